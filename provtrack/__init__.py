@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from provtrack._read.store import Store, open_store
     from provtrack._read.view import RunView
     from provtrack._write.functions import (
+        active_run,
         add_probe,
         define_metric,
         end_run,
@@ -49,6 +50,7 @@ __all__ = [
     "RunView",
     "Store",
     "__version__",
+    "active_run",
     "add_probe",
     "define_metric",
     "end_run",

@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Collection
+from datetime import datetime
 from typing import Any
 
 from provtrack._errors import BadTypeError, BadValueError, brief
@@ -65,6 +66,16 @@ def number(value: Any, what: str, *, least: float = -math.inf) -> float:
         bound = f", {least} or more" if math.isfinite(least) else ""
         raise BadValueError(f"{what}={brief(value)} cannot be used. Pass a finite number{bound}.")
     return float(value)
+
+
+def time_ns(value: object) -> int:
+    seconds = value.timestamp() if isinstance(value, datetime) else number(value, "time")
+    if not 0 <= seconds < INT64.stop / 1e9:
+        raise BadValueError(
+            f"time={brief(value)} is not between 1970 and 2262. Pass a datetime, or Unix seconds "
+            "rather than milliseconds."
+        )
+    return round(seconds * 1e6) * 1000
 
 
 def choice(value: object, what: str, choices: Collection[object]) -> None:

@@ -3,6 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable, Mapping
+from datetime import datetime
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from provtrack._errors import RunStateError
@@ -29,6 +30,14 @@ def _active() -> Run:
         ACTIVE.inherited = rejoin(handle)
         return ACTIVE.inherited
     raise RunStateError("No run is active. Call provtrack.start_run() before logging.")
+
+
+def active_run() -> Run | None:
+    """The open run that the module functions would log to, if there is one."""
+    run = ACTIVE.implied()
+    if run is None and (handle := handed_down()):
+        run = ACTIVE.inherited = rejoin(handle)
+    return run if run is not None and run._state != "ended" and run._open() else None
 
 
 def _on_active_run(method: Callable[Concatenate[Run, P], R]) -> Callable[P, R]:
@@ -67,11 +76,17 @@ flush = _on_active_run(Run.flush)
 
 
 @untraced
-def log(values: Mapping[str, Any], step: int | None = None, *, context: str | None = None) -> None:
+def log(
+    values: Mapping[str, Any],
+    step: int | None = None,
+    *,
+    context: str | None = None,
+    time: datetime | float | None = None,
+) -> None:
     """`Run.log` on the active run."""
-    if (run := _own.run) and (writer := run._writer):
+    if (run := _own.run) and (writer := run._writer) and time is None:
         return writer.points.log(values, step, context)
-    return _active().log(values, step, context=context)
+    return _active().log(values, step, context=context, time=time)
 
 
 @untraced

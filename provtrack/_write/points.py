@@ -69,6 +69,9 @@ class Points:
             return self._put(layout, record)
         return self._convert({checks.name(name): value}, step, context)
 
+    def log_at(self, values: Any, step: Any, context: Any, at_ns: int) -> None:
+        self._convert(values, step, context, at_ns)
+
     def log_image(self, name: Any, image: Any, step: Any, context: Any) -> None:
         name, context = checks.name(name), checks.context(context)
         array = media.image_array(name, image)
@@ -100,13 +103,17 @@ class Points:
     def forget_packers(self) -> None:
         self._packers, self._cached_names = {}, 0
 
-    def _convert(self, values: Any, step: Any, given_context: Any) -> None:
+    def _convert(
+        self, values: Any, step: Any, given_context: Any, at_ns: int | None = None
+    ) -> None:
         tell_torch()
-        if self._log_cpu_scalars(values, step, given_context):
+        if at_ns is None and self._log_cpu_scalars(values, step, given_context):
             return
         context = checks.context(given_context)
         plain = [(name, snapshot(name, value)) for name, value in flatten(values)]
         key = self._begin(step, context, [name for name, _ in plain])
+        if at_ns is not None:
+            key = key[0], at_ns, key[2]
         if later := [name for name, value in plain if isinstance(value, OnDevice)]:
             tensors = [value.tensor for _, value in plain if isinstance(value, OnDevice)]
             self._when_on_host(

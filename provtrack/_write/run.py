@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
+from datetime import datetime
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Literal, Self, TypeVar
@@ -78,15 +79,24 @@ class Run:
         return handle.attempt if handle else 1
 
     def log(
-        self, values: Mapping[str, Any], step: int | None = None, *, context: str | None = None
+        self,
+        values: Mapping[str, Any],
+        step: int | None = None,
+        *,
+        context: str | None = None,
+        time: datetime | float | None = None,
     ) -> None:
         """Log numbers, strings, lists, arrays and tensors, as they are at this moment.
 
         Nested mappings flatten with `/`, and None is skipped. Without `step`, a point's step is
-        its position in its series.
+        its position in its series. `time`, a datetime or Unix seconds, is for values that were
+        measured earlier.
         """
-        if writer := self._writer or self._open():
-            writer.points.log(values, step, context)
+        if not (writer := self._writer or self._open()):
+            return None
+        if time is None:
+            return writer.points.log(values, step, context)
+        return writer.points.log_at(values, step, context, checks.time_ns(time))
 
     def log_metric(
         self, name: str, value: Any, step: int | None = None, *, context: str | None = None

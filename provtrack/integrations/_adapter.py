@@ -1,0 +1,70 @@
+"""What every adapter promises: it finds or starts a run, and it never stops training."""
+
+import contextlib
+import functools
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any, Literal, ParamSpec
+
+import provtrack
+
+P = ParamSpec("P")
+_MOST_WARNINGS = 100
+_warned: set[str] = set()
+
+
+class Attachment:
+    """The active run, else one started with these arguments of `start_run`."""
+
+    def __init__(self, experiment: str = "default", **options: Any) -> None:
+        active = provtrack.active_run()
+        self.is_owner = active is None
+        self.run = active or provtrack.start_run(experiment, **options)
+        if active and options.get("params") is not None:
+            active.log_params(options["params"])
+
+    def close(self, status: Literal["finished", "failed", "interrupted"] | None = None) -> None:
+        """End the run if it was started here. Someone else's run is theirs to end."""
+        if self.is_owner:
+            self.run.end(status)
+
+
+def warn_once(topic: str, message: str) -> None:
+    """Never raises, even under `-W error`."""
+    if topic in _warned or len(_warned) >= _MOST_WARNINGS:
+        return
+    _warned.add(topic)
+    try:
+        warnings.warn_explicit(message, provtrack.ProvtrackWarning, "provtrack", 0, "provtrack")
+    except Exception:
+        with contextlib.suppress(Exception):
+            print(f"provtrack: {message}", file=sys.stderr)
+
+
+def unsupported(call: str, instead: str = "") -> None:
+    """For a call or an argument that has no counterpart here."""
+    warn_once(call, f"{call} is not recorded by provtrack. {instead}".rstrip())
+
+
+@contextlib.contextmanager
+def forgiven(call: str) -> Iterator[None]:
+    """Turn whatever the block raises into one warning that names `call`."""
+    try:
+        yield
+    except Exception as error:
+        warn_once(call, f"{call} was not recorded, and training goes on: {error}")
+
+
+def forgiving(function: Callable[P, None]) -> Callable[P, None]:
+    """`forgiven`, around a whole function."""
+
+    @functools.wraps(function)
+    def guarded(*args: P.args, **kwargs: P.kwargs) -> None:
+        try:
+            function(*args, **kwargs)
+        except Exception:
+            with forgiven(function.__qualname__):
+                raise
+
+    return guarded
