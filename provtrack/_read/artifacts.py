@@ -65,7 +65,7 @@ def as_table(record: RunRecord, history: History) -> pa.Table:
     return pa.Table.from_pylist(rows, SCHEMA)
 
 
-def find(record: RunRecord, name: str, step: int | None) -> Item:
+def find(record: RunRecord, name: str, step: int | None, sha256: str | None = None) -> Item:
     items = read_artifacts(record)
     named = [item for item in items if item.event.name == name]
     if not named:
@@ -80,6 +80,14 @@ def find(record: RunRecord, name: str, step: int | None) -> Item:
         raise NotFoundError(
             f"Run {record.paths.id} has no {name!r} at step {step}. Use one of {brief(steps)}."
         )
+    if sha256 is not None:
+        fitting = [item for item in fitting if item.content and item.content.sha256 == sha256]
+        if not fitting:
+            raise NotFoundError(
+                f"Run {record.paths.id} has no {name!r} with the digest {brief(sha256)}. "
+                "Use a whole one from `artifacts()`."
+            )
+        fitting = [item for item in fitting if item.stored] or fitting
     return max(reversed(fitting), key=lambda item: (item.event.role == "output", item.current))
 
 

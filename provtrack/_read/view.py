@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import difflib
+import importlib
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -247,13 +248,18 @@ class RunView:
         with self._record() as record:
             return artifacts.as_table(record, history)
 
-    def artifact_path(self, name: str, *, step: int | None = None) -> Path:
+    def artifact_path(
+        self, name: str, *, step: int | None = None, sha256: str | None = None
+    ) -> Path:
         """A local path to that save, the newest by default, with its digest checked.
 
-        It may lie inside the store: read it, but copy it before changing it.
+        `sha256` tells apart saves that share a step, or have none. The path may lie inside the
+        store: read it, but copy it before changing it.
         """
         with self._record() as record:
-            item = artifacts.find(record, _names([name])[0], _number("step", step))
+            item = artifacts.find(
+                record, _names([name])[0], _number("step", step), _label("sha256", sha256)
+            )
         return artifacts.local_path(self._paths.store, item)
 
     def prov(self) -> ProvDocument:
@@ -314,6 +320,10 @@ class RunView:
 
     def __repr__(self) -> str:
         return f"<RunView {self.id} {self.name!r} {self.status}>"
+
+    def _repr_html_(self) -> str:
+        # By name, since the viewer is a client of this layer.
+        return str(importlib.import_module("provtrack._viewer.notebook").run_as_html(self.path))
 
 
 def _names(names: Sequence[object]) -> list[str]:

@@ -9,7 +9,13 @@ from pathlib import Path
 
 import provtrack
 
-_TO_TRY = ["show {}", "metrics {} accuracy", "get {} best.pt", "export {} -o provenance.json"]
+_TO_TRY = [
+    "show {}",
+    "metrics {} accuracy",
+    "get {} best.pt",
+    "export {} -o provenance.json",
+    "report {} -o report.html",
+]
 
 
 def what_next(run: provtrack.Run, flipped: Sequence[int], slow_rank: int | None) -> str:

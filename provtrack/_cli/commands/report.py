@@ -1,0 +1,34 @@
+"""`provtrack report`."""
+
+import argparse
+
+from provtrack._cli.output import is_stream, writing
+from provtrack._cli.parsing import label
+from provtrack._cli.words import plain
+from provtrack._read.store import open_store
+from provtrack._viewer.extra import require
+from provtrack._viewer.report import build_report
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "runs",
+        metavar="RUN",
+        type=label,
+        nargs="*",
+        help="an id, the start of one, a name, or 'latest' (default: every run)",
+    )
+    parser.add_argument(
+        "-o", "--output", metavar="FILE", default="report.html", help="(default: report.html)"
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    require("A report", "plotly")
+    store = open_store(args.store)
+    views = [store.run(ref) for ref in args.runs]
+    with writing(args.output) as file:
+        file.write(build_report(store, views).encode())
+    if not is_stream(args.output):
+        print(plain(args.output))
+    return 0

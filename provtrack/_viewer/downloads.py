@@ -1,0 +1,58 @@
+"""Which artifacts may leave the store, and as what bytes."""
+
+import io
+import re
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from provtrack._errors import NotFoundError, brief
+from provtrack._viewer.source import Source
+
+_CHUNK_BYTES = 1 << 20
+
+
+def stored_path(source: Source, run: str, name: str, sha256: str) -> Path:
+    """Its digest is checked. A reference is refused: a record may name any path on the machine."""
+    found = source.run(run)
+    saves = [each for each in found.artifacts if (each["name"], each["sha256"]) == (name, sha256)]
+    if any(each["stored"] for each in saves):
+        path = found.view.artifact_path(name, sha256=sha256).resolve()
+        # A directory is put together from the store's objects, elsewhere if the store is read-only.
+        if path.is_dir() or path.is_relative_to(source.store.path.resolve()):
+            return path
+    raise NotFoundError(
+        f"The store holds no copy of {brief(name)} from run {run}, and nothing outside it is "
+        "served. Fetch it with `provtrack get`."
+    )
+
+
+def file_name(name: str) -> str:
+    base = re.split(r"[/\\]", name.rstrip("/\\"))[-1]
+    return "".join(each for each in base if each.isprintable()).strip(". ") or "artifact"
+
+
+def zipped(directory: Path) -> Iterator[bytes]:
+    """A piece at a time, so that a checkpoint of any size takes little memory."""
+    pipe = _Pipe()
+    with zipfile.ZipFile(pipe, "w") as archive:
+        for path in sorted(each for each in directory.rglob("*") if each.is_file()):
+            name = path.relative_to(directory).as_posix().encode(errors="replace").decode()
+            with open(path, "rb") as file, archive.open(name, "w", force_zip64=True) as member:
+                while chunk := file.read(_CHUNK_BYTES):
+                    member.write(chunk)
+                    yield pipe.drain()
+    yield pipe.drain()
+
+
+class _Pipe(io.RawIOBase):
+    def __init__(self) -> None:
+        self._parts: list[bytes] = []
+
+    def write(self, data: bytes) -> int:  # type: ignore[override]
+        self._parts.append(bytes(data))
+        return len(data)
+
+    def drain(self) -> bytes:
+        parts, self._parts = self._parts, []
+        return b"".join(parts)

@@ -1,0 +1,73 @@
+"""A run in a notebook: a summary in plain HTML, and its charts in a sandboxed frame."""
+
+import math
+from collections.abc import Iterable, Sequence
+from html import escape
+from pathlib import Path
+from typing import Any
+
+import provtrack
+from provtrack._errors import ProvtrackError
+from provtrack._viewer.extra import chart_library
+from provtrack._viewer.report import Answers, metrics_of
+from provtrack._viewer.source import Source
+
+_MOST_ROWS = 12
+_MOST_CHARTS = 6
+_MOST_CHARACTERS = 120
+_CHART_HEIGHT_PX = 250
+
+
+def run_as_html(path: Path) -> str:
+    """Of the run in that folder. The summary needs no script, so it shows wherever HTML does."""
+    answers = Answers(Source(provtrack.open_store(path.parent.parent), [path.name]))
+    run = answers.ask("run", run=path.name)
+    metrics = [
+        ("/".join(filter(None, (each["context"], each["name"]))), each["last"], each["best"])
+        for each in run["series"]
+    ]
+    failures = [each["failure"] for attempt in run["attempts"][-1:] for each in attempt["failures"]]
+    parts = [
+        f"<p><strong>{_text(run['name'])}</strong> <code>{_text(run['id'])}</code> · "
+        f"{run['status']} · {run['duration_s']:,.1f} s</p>",
+        *(f"<pre>{_text(f['type'])}: {_text(f['message'])}</pre>" for f in failures[:1] if f),
+        '<div style="display:flex;flex-wrap:wrap;gap:0 32px;align-items:start">',
+        _table(("param", "value"), list(run["params"].items())),
+        _table(("metric", "last", "best"), metrics),
+        "</div>",
+        _charts(answers, run["id"]) if metrics else "",
+    ]
+    return "".join(parts).encode(errors="backslashreplace").decode()
+
+
+def _charts(answers: Answers, run: str) -> str:
+    try:
+        chart_library()
+    except ProvtrackError as error:
+        return f"<p>{escape(str(error))}</p>"
+    metrics = metrics_of(answers, run)[:_MOST_CHARTS]
+    answers.ask("runs")
+    for metric in metrics:
+        answers.ask("series", run=run, metric=metric)
+    page = answers.as_page("Charts", only_charts_of=metrics)
+    height_px = math.ceil(len(metrics) / 3) * _CHART_HEIGHT_PX
+    return (
+        f'<iframe title="Charts" sandbox="allow-scripts" width="100%" height="{height_px}" '
+        f'style="border:0" srcdoc="{escape(page)}"></iframe>'
+    )
+
+
+def _table(heads: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:
+    def row(tag: str, cells: Iterable[Any]) -> str:
+        return "<tr>" + "".join(f"<{tag}>{_text(cell)}</{tag}>" for cell in cells) + "</tr>"
+
+    more = [[f"and {len(rows) - _MOST_ROWS:,} more"]] if len(rows) > _MOST_ROWS else []
+    body = "".join(row("td", cells) for cells in [*rows[:_MOST_ROWS], *more])
+    return f"<table><thead>{row('th', heads)}</thead><tbody>{body}</tbody></table>" if rows else ""
+
+
+def _text(value: Any) -> str:
+    text = "" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)
+    text = text if len(text) <= _MOST_CHARACTERS else f"{text[:_MOST_CHARACTERS]}…"
+    # In an element of its own, a dollar sign opens no formula for the notebook's MathJax.
+    return escape(text).replace("$", "<span>$</span>")

@@ -1,0 +1,74 @@
+"""A store and its runs as the answers see them: read once for each change on disk."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+from collections.abc import Callable, Hashable, Iterator
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from provtrack._viewer.cache import Cache
+
+if TYPE_CHECKING:
+    from provtrack import RunView, Store
+
+T = TypeVar("T")
+
+
+class Snapshot:
+    """A run at one `stamp`, which differs whenever a file of it has grown, come or gone."""
+
+    def __init__(self, view: RunView, cache: Cache) -> None:
+        self.view, self._cache = view, cache
+        sizes = sorted(_sizes(str(view.path)))
+        self.stamp = _digest(sizes)
+        self.size_bytes = sum(size for _, size in sizes)
+
+    def keep(self, key: Hashable, make: Callable[[], T]) -> T:
+        return self._cache.get((self.view.id, key), self.stamp, make)
+
+    @property
+    def description(self) -> dict[str, Any]:
+        return self.keep("description", self.view.describe)
+
+    @property
+    def artifacts(self) -> list[dict[str, Any]]:
+        return self.keep("artifacts", lambda: self.view.artifacts().to_pylist())
+
+
+class Source:
+    """`only` limits it to the runs with those ids."""
+
+    def __init__(self, store: Store, only: list[str] | None = None) -> None:
+        self.store, self.only = store, only
+        self._cache = Cache()
+        self._latest: dict[str, Snapshot] = {}
+
+    def run(self, run_id: str, *, afresh: bool = False) -> Snapshot:
+        """The last snapshot that was taken, so that all of a page's charts share one read."""
+        if afresh or run_id not in self._latest:
+            self._latest[run_id] = Snapshot(self.store.run(run_id), self._cache)
+        return self._latest[run_id]
+
+    def stamp(self) -> str:
+        """Differs when a run is started, resumed, tagged or removed."""
+        changed = []
+        for run in self.store.path.glob("runs/*"):
+            with contextlib.suppress(OSError):
+                changed.append((run.name, os.stat(f"{run}/events").st_mtime_ns))
+        return _digest(sorted(changed))
+
+
+def _sizes(folder: str) -> Iterator[tuple[str, int]]:
+    with contextlib.suppress(OSError), os.scandir(folder) as entries:
+        for entry in entries:
+            with contextlib.suppress(OSError):  # compacted since it was listed
+                if entry.is_dir(follow_symlinks=False):
+                    yield from _sizes(entry.path)
+                else:
+                    yield entry.path, entry.stat().st_size
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(ascii(value).encode()).hexdigest()[:16]

@@ -1,0 +1,56 @@
+// A card with a chart, which is loaded and kept up to date only while it is near the screen.
+
+import { h, nodes } from "./dom.js";
+import { live, update } from "./live.js";
+import { plot, warmUp } from "./plot.js";
+import { card, swatch } from "./widgets.js";
+
+const MOST_IN_LEGEND = 8;
+const onSight = new WeakMap();
+const watcher = new IntersectionObserver(
+  (entries) => {
+    for (const { target, isIntersecting } of entries) {
+      if (target.isConnected) onSight.get(target)(isIntersecting);
+      else watcher.unobserve(target);
+    }
+  },
+  { rootMargin: "300px", scrollMargin: "300px" },
+);
+
+function legend(entries) {
+  const left = entries.length - MOST_IN_LEGEND;
+  return [
+    entries
+      .slice(0, MOST_IN_LEGEND)
+      .map(({ label, colour }) =>
+        h("span.entry", { title: label }, swatch(colour), h("span.name", {}, label)),
+      ),
+    left > 0 && h("span.entry", {}, `and ${left} more`),
+  ];
+}
+
+/** `figureOf(await load())` gives what `plot` takes, with its `legend` and a `note`. */
+export function chart(title, aside, load, figureOf) {
+  const footer = h("footer.legend");
+  const host = h("div.chart", { role: "img", "aria-label": `Chart of ${title}` });
+  let isNear = new Promise((resolve) =>
+    onSight.set(host, (isNow) => {
+      resolve((isNear = isNow));
+      if (isNow) update(host);
+    }),
+  );
+  let last = null;
+  const loadIfNear = async () => {
+    if (await isNear) [last] = await Promise.all([load(), warmUp()]);
+    return last;
+  };
+  live(host, loadIfNear, async (found) => {
+    if (found === null) return;
+    const figure = figureOf(found);
+    const note = figure.note && h("span.note", {}, figure.note);
+    footer.replaceChildren(...nodes([legend(figure.legend ?? []), note]));
+    await plot(host, figure);
+  });
+  watcher.observe(host);
+  return card(title, aside, host, footer);
+}

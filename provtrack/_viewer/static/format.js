@@ -1,0 +1,61 @@
+// Values as people read them. NaN and the infinities arrive as text, which Number() reads.
+
+export function number(value, digits = 4) {
+  if (value == null) return "";
+  const n = Number(value);
+  if (!Number.isFinite(n)) return Number.isNaN(n) ? "NaN" : n > 0 ? "∞" : "−∞";
+  const size = Math.abs(n);
+  if (size >= 1e15 || (size < 1e-4 && n !== 0)) {
+    return Number(n.toPrecision(digits)).toExponential();
+  }
+  if (Number.isInteger(n) || size >= 10 ** digits) return Math.round(n).toLocaleString("en");
+  return String(Number(n.toPrecision(digits)));
+}
+
+/** A param, exactly. */
+export function exact(value) {
+  return typeof value === "string" ? value : JSON.stringify(value);
+}
+
+export function duration(seconds) {
+  if (seconds == null) return "";
+  if (seconds < 1e-3) return `${number(seconds * 1e6, 3)} µs`;
+  if (seconds < 1) return `${number(seconds * 1e3, 3)} ms`;
+  if (seconds < 60) return `${number(seconds, 3)} s`;
+  const whole = Math.round(seconds);
+  const minutes = Math.floor(whole / 60);
+  if (whole < 3600) return `${minutes} min ${whole % 60} s`;
+  return `${number(Math.floor(minutes / 60))} h ${minutes % 60} min`;
+}
+
+export function bytes(size) {
+  if (size == null) return "";
+  const power = Math.min(Math.floor(Math.log10(Math.max(Math.abs(size), 1)) / 3), 5);
+  return `${number(size / 1000 ** power, 3)} ${["B", "kB", "MB", "GB", "TB", "PB"][power]}`;
+}
+
+const MOMENT = new Intl.DateTimeFormat("en-GB", {
+  day: "numeric",
+  month: "short",
+  year: "numeric",
+  hour: "2-digit",
+  minute: "2-digit",
+});
+
+export function moment(time) {
+  return time ? MOMENT.format(new Date(time)) : "";
+}
+
+export function percent(share) {
+  return `${number(100 * share, share < 0.1 ? 2 : 3)}%`;
+}
+
+export function count(n, noun, plural = `${noun}s`) {
+  return `${number(n)} ${n === 1 ? noun : plural}`;
+}
+
+export function metricName([name, context]) {
+  return context == null ? name : `${context}/${name}`;
+}
+
+export const byName = new Intl.Collator("en", { numeric: true }).compare;

@@ -1,0 +1,188 @@
+// A chart for each metric of the selected runs.
+
+import { catalog, groupings } from "../catalog.js";
+import { h, icon } from "../dom.js";
+import { byName, count, metricName, number } from "../format.js";
+import { live } from "../live.js";
+import { metricChart, settings } from "../metric_chart.js";
+import { ask } from "../source.js";
+import { get, set } from "../state.js";
+import { empty, field, menu, pager, search, toggle } from "../widgets.js";
+
+const MOST_RUNS = 100;
+const MOST_AXES = 300;
+const known = new WeakMap();
+
+/** The run's metrics by their JSON, each with its precedence. */
+async function metricsOf(id) {
+  const { series } = await ask("run", { run: id });
+  if (!known.has(series)) {
+    known.set(
+      series,
+      new Map(series.map((s) => [JSON.stringify([s.name, s.context]), precedence(s)])),
+    );
+  }
+  return known.get(series);
+}
+
+/** Curves come before lone points; and of either, the loss, and then those that have a best. */
+function precedence({ name, count: points, direction }) {
+  return 3 * (points === 1) + (/^loss$/i.test(name) ? 0 : direction ? 1 : 2);
+}
+
+async function shownRuns() {
+  const rows = (await catalog()).selected.slice(0, MOST_RUNS);
+  return Promise.all(rows.map(async (row) => ({ row, metrics: await metricsOf(row.id) })));
+}
+
+function inOrder(metrics) {
+  return [...metrics]
+    .map(([key, place]) => [JSON.parse(key), place])
+    .sort(([a, p], [b, q]) => p - q || byName(metricName(a), metricName(b)))
+    .map(([metric]) => metric);
+}
+
+export async function leadingMetrics(id, most) {
+  return inOrder(await metricsOf(id)).slice(0, most);
+}
+
+async function everyMetric() {
+  const all = new Map();
+  for (const { metrics } of await shownRuns()) {
+    for (const [key, place] of metrics) all.set(key, Math.min(place, all.get(key) ?? place));
+  }
+  return inOrder(all);
+}
+
+function runsWith(metric) {
+  const key = JSON.stringify(metric);
+  return async () =>
+    (await shownRuns()).filter((run) => run.metrics.has(key)).map((run) => run.row);
+}
+
+export function chartsView() {
+  const page = pager(24);
+  const cards = new Map();
+  const cardOf = (metric) => {
+    const key = JSON.stringify(metric);
+    const onclick = () => set({ wide: get("wide") === key ? null : key });
+    const label = `Enlarge ${metricName(metric)}`;
+    const aside = h(
+      "button.quiet",
+      { onclick, "aria-label": label, "data-key": label },
+      icon("expand"),
+    );
+    if (!cards.get(key)?.isConnected)
+      cards.set(key, metricChart(metric, runsWith(metric), { aside }));
+    cards.get(key).classList.toggle("wide", get("wide") === key);
+    return cards.get(key);
+  };
+  const load = async () => {
+    const wanted = get("metric", "").toLowerCase().split(/\s+/);
+    const every = await everyMetric();
+    const found = every.filter((metric) =>
+      wanted.every((word) => metricName(metric).toLowerCase().includes(word)),
+    );
+    return {
+      ...page.cut(found),
+      hasAny: every.length > 0,
+      runs: (await catalog()).selected.length,
+      wide: get("wide"),
+    };
+  };
+  const grid = live(h("div"), load, ({ items, left, hasAny, runs }) => {
+    if (!runs)
+      return empty("No run is selected", "Tick the runs to compare, in the list or the table.");
+    if (!hasAny)
+      return empty(
+        "No metrics",
+        "These runs have logged no numbers.",
+        'run.log({"loss": loss}, step=step, context="train")',
+      );
+    if (!items.length) return empty("No metric matches", "Clear the filter to see them all.");
+    return [
+      runs > MOST_RUNS &&
+        h("p.hint", {}, `These are the first ${MOST_RUNS} of the ${count(runs, "selected run")}.`),
+      h("div.grid", {}, items.map(cardOf)),
+      page.button(left),
+    ];
+  });
+  return [toolbar(), grid];
+}
+
+export function compactCharts(metrics) {
+  return h(
+    "div.grid.compact",
+    {},
+    metrics.map((metric) => metricChart(metric, runsWith(metric))),
+  );
+}
+
+function toolbar() {
+  const axes = async () => [
+    ["", "Step"],
+    ["time", "Time"],
+    ...(await everyMetric())
+      .slice(0, MOST_AXES)
+      .map((metric) => [JSON.stringify(metric), metricName(metric)]),
+  ];
+  const xAxis = menu("x", "X axis", axes);
+  xAxis.addEventListener("change", () => set({ zoom: null }), { capture: true });
+  const oninput = (event) => set({ smooth: Number(event.target.value) || null });
+  const slider = h("input", {
+    type: "range",
+    min: 0,
+    max: 0.99,
+    step: 0.01,
+    value: settings().smoothing,
+    "aria-label": "Smoothing",
+    oninput,
+  });
+  return h(
+    "div.toolbar",
+    {},
+    search("metric", "Filter metrics"),
+    xAxis,
+    menu("ranks", "Ranks", () => [
+      ["", "Mean"],
+      ["apart", "Each"],
+    ]),
+    menu("group", "Group by", async () => groupings(await catalog())),
+    field("Smoothing", [
+      slider,
+      live(
+        h("output"),
+        () => settings().smoothing,
+        (weight) => number(weight),
+      ),
+    ]),
+    toggle("log", "Log scale"),
+    zoomControls(),
+  );
+}
+
+/** What a drag does, for the keyboard. */
+function zoomControls() {
+  const edge = (label) =>
+    h("input.edge", {
+      type: "number",
+      step: "any",
+      placeholder: label.toLowerCase(),
+      "aria-label": label,
+    });
+  const edges = [edge("From"), edge("To")];
+  const reset = h("button", { onclick: () => set({ zoom: null }) }, "Reset zoom");
+  const onchange = () => {
+    const span = edges.map((each) => each.valueAsNumber);
+    if (span[0] < span[1]) set({ zoom: JSON.stringify(span) });
+  };
+  const controls = h("span.field", { onchange }, edges, reset);
+  return live(
+    controls,
+    () => settings().span,
+    (span) => {
+      edges.forEach((each, at) => (each.value = span ? Number(span[at].toPrecision(9)) : ""));
+      reset.hidden = !span;
+    },
+  );
+}

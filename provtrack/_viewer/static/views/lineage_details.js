@@ -1,0 +1,128 @@
+// The panel beside the lineage graph: what a node is, and the way up and down from it.
+
+import { colourOf, select } from "../catalog.js";
+import { h } from "../dom.js";
+import { bytes, count, exact, number } from "../format.js";
+import { get, link, set } from "../state.js";
+import { card, facts, status } from "../widgets.js";
+
+const MOST_LISTED = 1000;
+const MOST_PARAMS = 40;
+
+export function details({ nodes, chosen, near, known, left }) {
+  if (!chosen.length) {
+    const runs = [...nodes.values()].filter((node) => node.type === "run").length;
+    return card(
+      "Lineage",
+      null,
+      h(
+        "div.panel",
+        {},
+        h(
+          "p",
+          {},
+          `${count(runs, "run")} and ${count(nodes.size - runs, "file")}, linked by content: an input of one run has the bytes that another saved.`,
+        ),
+        h(
+          "p.dim",
+          {},
+          "Click a box for its details, and to trace what made it and what came of it. A stack is many saves or runs. A dashed arrow is a fork, or one of several saves of the same bytes.",
+        ),
+        left > 0 && h("p.dim", {}, `${count(left, "more run")} are selected than are followed.`),
+      ),
+    );
+  }
+  const [node] = chosen;
+  const isOne = chosen.length === 1;
+  const neighbours = (way) =>
+    [...new Set(chosen.flatMap((each) => each[way]))].map((id) => nodes.get(id));
+  const walk = (way, label) => {
+    const isOn = get("walk") === way;
+    const onclick = () => set({ walk: isOn ? null : way });
+    return h(
+      "button",
+      {
+        "aria-pressed": String(isOn),
+        "data-key": way,
+        disabled: !isOn && near[way].size === chosen.length,
+        onclick,
+      },
+      label,
+    );
+  };
+  const title = isOne ? node.name : count(chosen.length, node.type === "run" ? "run" : node.kind);
+  const runId = node.type === "run" ? node.id : node.run;
+  return card(
+    title,
+    isOne && (node.type === "run" ? status(node.status) : h("span.tag", {}, node.kind)),
+    h(
+      "div.panel.scroll",
+      {},
+      h("div.toolbar.inline", {}, walk("up", "Only upstream"), walk("down", "Only downstream")),
+      isOne
+        ? node.type === "run"
+          ? runFacts(node)
+          : fileFacts(node)
+        : listed("In this stack", chosen),
+      listed("Upstream", neighbours("up")),
+      listed("Downstream", neighbours("down")),
+      isOne &&
+        known.has(runId) &&
+        h(
+          "div.toolbar.inline",
+          {},
+          h(
+            "a.button",
+            { href: link({ view: node.run ? "artifacts" : "overview", run: runId }) },
+            node.run ? "Open its artifacts" : "Open the run",
+          ),
+          !colourOf(runId) &&
+            h("button", { onclick: () => select([runId], true) }, "Follow this run too"),
+        ),
+    ),
+  );
+}
+
+function runFacts({ id, commit, dirty, params }) {
+  return facts([
+    ["Id", h("code", {}, id)],
+    ["Commit", commit && [h("code", {}, commit.slice(0, 12)), dirty && " with changes"]],
+    ...Object.entries(params ?? {})
+      .slice(0, MOST_PARAMS)
+      .map(([name, value]) => [name, h("code", {}, exact(value).slice(0, 200))]),
+  ]);
+}
+
+function fileFacts({ sha256, size_bytes: size, step, attempt, ranks, path, run }) {
+  return facts([
+    ["SHA-256", sha256 ? h("code", { title: sha256 }, sha256.slice(0, 16)) : "described only"],
+    ["Size", bytes(size)],
+    ["Step", number(step)],
+    [
+      "Saved by",
+      run ? (ranks.length > 1 ? count(ranks.length, "rank") : `rank ${ranks[0]}`) : "no run here",
+    ],
+    ["Attempt", attempt > 1 ? String(attempt) : null],
+    ["Path", path && h("code", {}, path)],
+  ]);
+}
+
+function listed(title, some) {
+  const item = ({ id, name, step, type, kind }) =>
+    h(
+      "li",
+      {},
+      h(
+        "button",
+        { "data-key": `to ${id}`, onclick: () => set({ node: id, box: null }) },
+        h("span.name", {}, name),
+        h("small", {}, type === "run" ? "run" : step == null ? kind : `step ${number(step)}`),
+      ),
+    );
+  return (
+    some.length > 0 && [
+      h("h3", {}, title, h("small", {}, ` ${number(some.length)}`)),
+      h("ul.neighbours", { "aria-label": title }, some.slice(0, MOST_LISTED).map(item)),
+    ]
+  );
+}

@@ -1,0 +1,193 @@
+// One run at a glance: how it ended, its figures, and what it was made from.
+
+import { catalog } from "../catalog.js";
+import { h } from "../dom.js";
+import { bytes, count, duration, exact, metricName, moment, number } from "../format.js";
+import { live } from "../live.js";
+import { USUAL_SETTINGS, metricChart } from "../metric_chart.js";
+import { ask } from "../source.js";
+import { card, empty, facts, pager, status, table, tile } from "../widgets.js";
+import { leadingMetrics } from "./charts.js";
+
+const MOST_TILES = 3;
+const MOST_CHARTS = 3;
+const MOST_CHARACTERS = 2000;
+
+export function overviewView(run) {
+  const load = () => ask("run", { run });
+  const own = async () => [(await catalog()).byId.get(run)];
+  const [metrics, params] = [pager(50), pager(100)];
+  const loadDetails = async () => {
+    const { series, params: values, attempts, models } = await load();
+    return {
+      series: metrics.cut(series),
+      values: params.cut(Object.entries(values)),
+      attempts,
+      models,
+    };
+  };
+  return [
+    live(h("div.stack"), load, (found) => [failures(found), warnings(found), tiles(found)]),
+    live(
+      h("div.grid.few"),
+      () => leadingMetrics(run, MOST_CHARTS),
+      (some) => some.map((metric) => metricChart(metric, own, { read: () => USUAL_SETTINGS })),
+    ),
+    live(h("div.columns"), loadDetails, ({ series, values, attempts, models }) => [
+      h("div.stack", {}, metricsCard(series, metrics), attempts.toReversed().map(attemptCard)),
+      h("div.stack", {}, paramsCard(values, params), models.map(modelCard)),
+    ]),
+  ];
+}
+
+function failures({ attempts }) {
+  return attempts.slice(-1).flatMap((attempt) => attempt.failures.map(failure));
+}
+
+function failure({ failure: raised, ranks, host, status: state, exit_code: code }) {
+  const who =
+    ranks.length > 1 ? count(ranks.length, "rank") : `Rank ${ranks[0]}${host ? ` on ${host}` : ""}`;
+  const how =
+    state === "crashed"
+      ? "stopped without a word, as after a kill or a lost node"
+      : `exited with code ${code}`;
+  return h(
+    "section.callout.bad",
+    { "aria-label": "Failure" },
+    h(
+      "h2",
+      {},
+      raised ? `${raised.type}: ${raised.message.slice(0, MOST_CHARACTERS)}` : `${who} ${how}`,
+    ),
+    raised && h("p", {}, `${who} raised it.`),
+    raised?.traceback && h("pre.scroll", { tabindex: 0 }, raised.traceback),
+  );
+}
+
+function warnings({ notices, damage, lost_values: lost }) {
+  const all = [
+    ...(lost ? [`${count(lost, "value")} could not be written.`] : []),
+    ...damage,
+    ...notices,
+  ];
+  return (
+    all.length > 0 &&
+    h(
+      "section.callout.warn",
+      {},
+      all.slice(0, 20).map((text) => h("p", {}, text)),
+    )
+  );
+}
+
+function tiles({ series, attempts, duration_s }) {
+  const { ranks, hosts } = attempts.at(-1);
+  const best = series
+    .filter((each) => each.best !== null)
+    .sort((a, b) => b.count - a.count)
+    .slice(0, MOST_TILES);
+  return h(
+    "div.tiles",
+    {},
+    best.map((each) =>
+      tile(
+        `Best ${metricName([each.name, each.context])}`,
+        number(each.best),
+        `at step ${number(each.best_step)}`,
+      ),
+    ),
+    tile("Duration", duration(duration_s), count(attempts.length, "attempt")),
+    tile(
+      "Ranks",
+      number(Object.values(ranks).reduce((a, b) => a + b, 0)),
+      `on ${count(hosts.length, "host")}`,
+    ),
+  );
+}
+
+function metricsCard({ items, left }, page) {
+  if (!items.length)
+    return card(
+      "Metrics",
+      null,
+      empty("No metrics", "Log a number to see it here.", 'run.log({"loss": loss}, step=step)'),
+    );
+  const figure = (name) => [name, (row) => number(row[name]), "number"];
+  const goal = (row) =>
+    row.goal === null
+      ? ""
+      : `${number(row.goal)} ${row.goal_step === null ? "not met" : `in ${duration(row.time_to_goal_s)}`}`;
+  const columns = [
+    ["metric", (row) => metricName([row.name, row.context])],
+    ...["last", "best", "min", "max", "count"].map(figure),
+    ...(items.some(goal) ? [["goal", goal, "number"]] : []),
+  ];
+  return card("Metrics", null, table(columns, items), page.button(left));
+}
+
+function paramsCard({ items, left }, page) {
+  if (!items.length)
+    return card(
+      "Params",
+      null,
+      empty("No params", "Give them at the start.", "provtrack.start_run(params=args)"),
+    );
+  const pairs = items.map(([name, value]) => [
+    name,
+    h("code", {}, exact(value).slice(0, MOST_CHARACTERS)),
+  ]);
+  return card("Params", null, facts(pairs), page.button(left));
+}
+
+function attemptCard(attempt, place) {
+  const { git, hosts } = attempt;
+  const commit = git?.commit && [
+    h("code", {}, git.commit.slice(0, 12)),
+    git.branch && ` on ${git.branch}`,
+    git.dirty && ", with uncommitted changes",
+  ];
+  return card(
+    `Attempt ${attempt.number}`,
+    status(attempt.status),
+    facts([
+      ["Started", moment(attempt.started)],
+      ["Command", h("code", {}, attempt.command.join(" ").slice(0, MOST_CHARACTERS))],
+      ["Commit", commit],
+      ["Launcher", attempt.launcher],
+      [
+        "Ranks",
+        Object.entries(attempt.ranks)
+          .map(([state, n]) => `${number(n)} ${state}`)
+          .join(", "),
+      ],
+      [
+        "Hosts",
+        hosts.slice(0, 8).join(", ") + (hosts.length > 8 ? ` and ${hosts.length - 8} more` : ""),
+      ],
+      ["Rewound to", attempt.rewind === null ? null : `step ${number(attempt.rewind)}`],
+    ]),
+    place > 0 && attempt.failures.map(failure),
+  );
+}
+
+function modelCard(model) {
+  return card(
+    model.name === "model" ? "Model" : `Model ${model.name}`,
+    null,
+    facts([
+      ["Class", [model.class_name, ...model.wrappers.toReversed()].join(" in ")],
+      [
+        "Parameters",
+        `${number(model.parameters)} (${number(model.trainable_parameters)} trainable)`,
+      ],
+      ["Memory", bytes(model.memory_bytes)],
+      ["Forward FLOPs", number(model.forward_flops)],
+    ]),
+    h(
+      "details",
+      {},
+      h("summary", {}, "Architecture"),
+      h("pre.scroll", { tabindex: 0 }, model.architecture),
+    ),
+  );
+}

@@ -1,0 +1,275 @@
+// Where each rank's time went, who holds the others up, and what the machines were doing.
+
+import { colour } from "../catalog.js";
+import { chart } from "../chart.js";
+import { parsed } from "../curves.js";
+import { h } from "../dom.js";
+import { bytes, count, duration, number, percent } from "../format.js";
+import { live } from "../live.js";
+import { ask } from "../source.js";
+import { get } from "../state.js";
+import { ALARM, lineTraces } from "../traces.js";
+import { card, empty, meter, swatch, table, tile, toggle } from "../widgets.js";
+
+const MOST_LYING_BARS = 12;
+const MOST_PHASES = 20;
+const MOST_STRAGGLERS = 5;
+const LEADING = new Map([
+  ["gpu_utilization_percent", "GPU utilisation"],
+  ["gpu_memory_used_bytes", "GPU memory"],
+  ["gpu_power_watts", "GPU power"],
+  ["gpu_temperature_celsius", "GPU temperature"],
+  ["process_cpu_percent", "CPU of each rank"],
+  ["memory_rss_bytes", "Memory of each rank"],
+  ["cpu_percent", "CPU of each host"],
+]);
+const UNITS = [
+  [/_bytes_per_s$/, "B/s", (value) => `${bytes(value)}/s`],
+  [/_bytes$/, "B", bytes],
+  [/_percent$/, "%"],
+  [/_watts$/, " W"],
+  [/_celsius$/, " °C"],
+  [/_joules$/, "J"],
+  [/_s$/, " s"],
+  [/$/, ""],
+];
+
+export function ranksView(run) {
+  const load = () => ask("phases", { run });
+  const hasPhases = async () => (await load()).phases.length > 0;
+  const loadStats = async () => {
+    const names = await ask("stats", { run });
+    const leading = [...LEADING.keys()].filter((name) => names.includes(name));
+    return get("stats") !== null
+      ? [...new Set([...leading, ...names.toSorted()])]
+      : leading.length
+        ? leading
+        : names;
+  };
+  return [
+    live(h("div.stack"), load, verdict),
+    live(h("div"), hasPhases, (has) => {
+      if (!has)
+        return empty(
+          "No phases",
+          "Time the parts of a step on every rank.",
+          'with run.phase("forward", step=step):\n    ...',
+        );
+      return h(
+        "div.columns.level",
+        {},
+        chart("Time by rank and phase", null, load, byRank),
+        live(h("div"), load, phaseTable),
+      );
+    }),
+    h("div.section", {}, h("h2", {}, "System"), toggle("stats", "All stats")),
+    live(h("div"), loadStats, (names) => {
+      if (!names.length)
+        return empty(
+          "No system stats",
+          "They are sampled unless you turn them off.",
+          "provtrack.start_run(system_interval=5.0)",
+        );
+      return h(
+        "div.grid",
+        {},
+        names.map((name) => statChart(run, name)),
+      );
+    }),
+    h("div.section", {}, h("h2", {}, "Energy")),
+    live(h("div.stack"), async () => (await ask("run", { run })).energy, energy),
+  ];
+}
+
+function verdict({ stragglers, ranks }) {
+  if (!stragglers.length) {
+    return (
+      ranks.length > 1 &&
+      h("p.hint", {}, `None of the ${count(ranks.length, "rank")} was found to hold the others up.`)
+    );
+  }
+  const left = stragglers.length - MOST_STRAGGLERS;
+  const said = (row) => [
+    h("h2", {}, `Rank ${row.rank}${row.host ? ` on ${row.host}` : ""} is slow in ${row.phase}`),
+    h(
+      "p",
+      {},
+      `It adds ${duration(row.excess_s)} to a call that takes its peers ${duration(row.peer_s)}, in ${number(row.slow_calls)} of ${count(row.calls, "call")}. `,
+      `That cost ${duration(row.cost_s)}, or ${percent(row.share)} of the training time.`,
+    ),
+  ];
+  return h(
+    "section.callout.warn",
+    { "aria-label": "Stragglers" },
+    stragglers.slice(0, MOST_STRAGGLERS).map(said),
+    left > 0 && h("p", {}, `And ${number(left)} more, which are marked below.`),
+  );
+}
+
+const total = (values) => values.reduce((a, b) => a + b, 0);
+
+/** The phases that took longest, in their own order, each with its colour. */
+function longest(phases) {
+  const kept = new Set(
+    phases.toSorted((a, b) => total(b.own_s) - total(a.own_s)).slice(0, MOST_PHASES),
+  );
+  return phases
+    .filter((phase) => kept.has(phase))
+    .map((phase, at) => ({
+      ...phase,
+      label: phase.encloses ? `rest of ${phase.name}` : phase.name,
+      colour: phase.encloses ? colour(9) : colour(at),
+    }));
+}
+
+function byRank({ ranks, phases, stragglers, clock }) {
+  const lying = ranks.length <= MOST_LYING_BARS;
+  const [across, along] = lying ? ["y", "x"] : ["x", "y"];
+  const shown = longest(phases);
+  const slow = new Set(stragglers.map((row) => row.rank));
+  const isBlamed = (rank, name) =>
+    stragglers.some((row) => row.rank === rank && row.phase === name);
+  const bars = shown.map(({ name, label, colour: color, own_s }) => ({
+    type: "bar",
+    orientation: lying ? "h" : "v",
+    [across]: ranks,
+    [along]: own_s,
+    marker: {
+      color,
+      line: { width: 0 },
+      pattern: hatching(
+        ranks.map((rank) => isBlamed(rank, name)),
+        color,
+      ),
+    },
+    tip: { label, colour: color, text: (point) => duration(point[along]) },
+  }));
+  const ends = [...slow].map((rank) =>
+    total(shown.map((phase) => phase.own_s[ranks.indexOf(rank)])),
+  );
+  const flags = {
+    x: [...slow],
+    y: ends,
+    mode: "markers",
+    cliponaxis: false,
+    marker: { symbol: "triangle-down", size: 11, color: ALARM },
+  };
+  const ticktext = ranks.map((rank) => (slow.has(rank) ? `slow · rank ${rank}` : `rank ${rank}`));
+  return {
+    traces: lying ? bars : [...bars, flags],
+    [across]: lying
+      ? { tickvals: ranks, ticktext, autorange: "reversed", showgrid: false }
+      : { tickprefix: "rank " },
+    [along]: { ticksuffix: " s", showgrid: true, fixedrange: true },
+    layout: { barmode: "stack", bargap: lying ? 0.45 : 0, hovermode: across, uirevision: "kept" },
+    heading: (point) => `rank ${point[across]}`,
+    legend: [...shown, ...(slow.size && !lying ? [{ label: "slow rank", colour: ALARM }] : [])],
+    note: clock === "device" && "device time",
+  };
+}
+
+function hatching(isHatched, bgcolor) {
+  const shape = isHatched.map((is) => (is ? "/" : ""));
+  return isHatched.includes(true)
+    ? { shape, bgcolor, fgcolor: "#fff", size: 8, solidity: 0.22 }
+    : {};
+}
+
+function phaseTable({ phases }) {
+  const all = total(phases.map((phase) => total(phase.own_s))) || 1;
+  const time = (name) => [name, (row) => duration(row[`${name}_s`]), "number"];
+  const share = (row) => [
+    meter(total(row.own_s) / all, row.colour),
+    percent(total(row.own_s) / all),
+  ];
+  return card(
+    "Phases",
+    "for each call",
+    table(
+      [
+        ["phase", (row) => [swatch(row.colour), row.name]],
+        ["own share", share],
+        ["calls", (row) => number(row.calls), "number"],
+        ...["mean", "p50", "p95"].map(time),
+      ],
+      longest(phases),
+    ),
+  );
+}
+
+function statChart(run, name) {
+  const [, ticksuffix, show = (value) => number(value) + ticksuffix] = UNITS.find(([ending]) =>
+    ending.test(name),
+  );
+  return chart(
+    LEADING.get(name) ?? name,
+    null,
+    () => ask("stat", { run, name }),
+    ({ lines, sources }) => {
+      const curves = lines.map((line, at) => ({
+        line,
+        label: line.label,
+        colour: colour(at),
+        show,
+      }));
+      return {
+        traces: curves.flatMap((curve) => lineTraces(parsed(curve.line), curve)),
+        x: { ticksuffix: " s" },
+        y: { ticksuffix, rangemode: "tozero", minexponent: 3 },
+        layout: { uirevision: "kept" },
+        heading: (point) => duration(point.x),
+        legend: curves,
+        note: sources > lines.length && "with its range",
+      };
+    },
+  );
+}
+
+function energy(found) {
+  if (found?.joules == null) {
+    const text =
+      "No GPU's counter or CPU's RAPL counter could be read. Most kernels let only root read RAPL.";
+    return empty(
+      "No energy was measured",
+      text,
+      "provtrack.start_run(carbon_intensity_g_per_kwh=380)  # for CO2e, where it is",
+    );
+  }
+  const inHours = (joules) =>
+    joules == null
+      ? ""
+      : joules < 3.6e6
+        ? `${number(joules / 3600, 3)} Wh`
+        : `${number(joules / 3.6e6, 3)} kWh`;
+  const intensity = found.carbon_intensity_g_per_kwh;
+  return [
+    h(
+      "div.tiles",
+      {},
+      tile(
+        "Energy",
+        inHours(found.joules),
+        found.source + (found.complete ? "" : ", and a lower bound"),
+      ),
+      tile(
+        "CO2e",
+        found.co2e_g === null ? "unknown" : `${number(found.co2e_g, 3)} g`,
+        intensity === null ? "give carbon_intensity_g_per_kwh" : `at ${number(intensity)} g/kWh`,
+      ),
+    ),
+    card(
+      "Devices",
+      null,
+      table(
+        [
+          ["kind", (row) => row.kind],
+          ["device", (row) => row.device],
+          ["host", (row) => row.host],
+          ["source", (row) => row.source + (row.whole_device ? ", whole device" : "")],
+          ["energy", (row) => inHours(row.joules), "number"],
+        ],
+        found.devices,
+      ),
+    ),
+  ];
+}
