@@ -1,0 +1,77 @@
+"""`provtrack import`."""
+
+import argparse
+import contextlib
+import dataclasses
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any, cast
+
+from provtrack._cli import as_json, words
+from provtrack._cli.progress import Progress
+from provtrack._errors import BadValueError, NotFoundError, warn
+from provtrack._exchange.importers.detect import FORMATS, Finder
+from provtrack._exchange.importers.publish import Importer, Result
+from provtrack._exchange.importers.source import Source
+from provtrack._format.paths import StorePaths
+from provtrack._probes.tree import existing_path
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "paths",
+        metavar="PATH",
+        nargs="+",
+        help="TensorBoard, MLflow, prov4ml, CSV or JSON Lines logs, or a folder to search for them",
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    store, results = StorePaths.locate(args.store), []
+    store.check_format()
+    with contextlib.ExitStack() as stack:
+        finder = Finder(store, stack)
+        sources = [
+            source for path in map(existing_path, args.paths) for source in finder.find(path)
+        ]
+        passed_over = words.some(map(str, finder.passed_over))
+        hint = f"Passed over, having no step column: {passed_over}. Name such a file to import it."
+        if not sources:
+            raise NotFoundError(
+                f"Found no TensorBoard, MLflow, prov4ml, CSV or JSON Lines logs in "
+                f"{words.some(args.paths)}. {hint if passed_over else 'Check the path.'}"
+            )
+        progress = Progress("Importing")
+        importer = Importer(store, FORMATS, progress.add_bytes)
+        for source in cast(Iterator[Source], progress.through(cast(Any, sources))):
+            results += importer.take(source)
+
+    if passed_over:
+        warn(hint)
+    for result in results:
+        for message in result.warnings:
+            warn(f"{result.source}: {message}")
+    failed = [result for result in results if result.error]
+    if len(results) == len(failed) == 1:
+        raise BadValueError(f"Cannot import {failed[0].source}. {failed[0].error}")
+    for result in failed:
+        print(
+            f"error: {words.plain(f'Cannot import {result.source}. {result.error}')}",
+            file=sys.stderr,
+        )
+    if args.json:
+        as_json.print_list(map(dataclasses.asdict, results))
+    else:
+        _report(results)
+    return int(bool(failed))
+
+
+def _report(results: list[Result]) -> None:
+    for result in results:
+        if result.outcome in ("added", "updated"):
+            points = words.count(result.points or 0, "point")
+            print(words.plain(f"{result.outcome:<7}  {result.id}  {result.name}  ({points})"))
+    counts = Counter(result.outcome for result in results)
+    told = ", ".join(f"{count:,} {outcome}" for outcome, count in sorted(counts.items()))
+    print(f"{words.count(len(results), 'run')}: {told}.")

@@ -1,0 +1,105 @@
+"""Finds the sources under a path."""
+
+import contextlib
+import functools
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from provtrack._errors import BadValueError, ProvtrackError
+from provtrack._exchange.importers import (
+    csv_log,
+    jsonl_log,
+    mlflow_files,
+    mlflow_run,
+    mlflow_sqlite,
+    prov4ml,
+    tensorboard,
+)
+from provtrack._exchange.importers.publish import workspace
+from provtrack._exchange.importers.source import NewDraft, Source, entries, refused, survey_files
+from provtrack._format.paths import StorePaths
+
+FORMATS = tuple(each.FORMAT for each in (tensorboard, mlflow_run, prov4ml, csv_log, jsonl_log))
+_DATABASES = (".db", ".sqlite", ".sqlite3")
+_MLFLOW_ARTIFACTS = re.compile(r"(m-)?[0-9a-f]{32}/artifacts")
+
+
+class Finder:
+    """`stack` holds open what the sources need, until they have been read."""
+
+    def __init__(self, store: StorePaths, stack: contextlib.ExitStack) -> None:
+        self._stack = stack
+        self._scratch = lambda: stack.enter_context(workspace(store))
+        self._seen: set[Path] = set()
+        self._claimed: set[Path] = set()  # folders whose event files belong to a run above them
+        self.passed_over: list[Path] = []  # tables with no steps, which are more likely data
+
+    def find(self, path: Path) -> list[Source]:
+        return list(self._in_folder(path)) if path.is_dir() else self._named_file(path)
+
+    def _named_file(self, path: Path) -> list[Source]:
+        if tensorboard.is_event_file(path) and (found := tensorboard.find(path.parent)):
+            return [found[0]]
+        if prov4ml.is_document(path) and (source := prov4ml.find(path.parent)):
+            return [source]
+        if mlflow_sqlite.is_database(path):
+            return mlflow_sqlite.find(path, self._stack, self._scratch)
+        suffix = path.suffix.lower()
+        for module in (csv_log, jsonl_log):
+            if suffix in module.SUFFIXES:
+                return [_table(module.FORMAT, module.read, path)]
+        for module in (jsonl_log, csv_log):
+            with contextlib.suppress(BadValueError):
+                if module.is_log(path):
+                    return [_table(module.FORMAT, module.read, path)]
+        return []
+
+    def _in_folder(self, folder: Path) -> Iterator[Source]:
+        if (real := folder.resolve()) in self._seen:
+            return
+        self._seen.add(real)
+        try:
+            if mlflow_files.is_run(folder):
+                yield from mlflow_files.find(folder)
+                return
+            if source := prov4ml.find(folder):
+                yield source
+                return
+            if folder not in self._claimed and (found := tensorboard.find(folder)):
+                yield found[0]
+                self._claimed.update(found[1])
+            children = [path for path in entries(folder) if not path.name.startswith(".")]
+        except OSError as error:
+            yield refused("folder", folder, error)
+            return
+        if (store := StorePaths(folder)).marker in children:  # old logs may lie beside its own
+            own = store.runs, store.objects, store.trash, store.jobs, store.cache
+            children = [path for path in children if path not in own]
+        for path in children:
+            try:
+                if not path.is_dir():
+                    yield from self._met_file(path)
+                elif not _MLFLOW_ARTIFACTS.fullmatch(f"{folder.name}/{path.name}"):
+                    yield from self._in_folder(path)
+            except (ProvtrackError, OSError) as error:
+                yield refused("file", path, error)
+
+    def _met_file(self, path: Path) -> list[Source]:
+        suffix = path.suffix.lower()
+        if not path.is_file():
+            return []
+        if suffix in _DATABASES and mlflow_sqlite.is_database(path):
+            return mlflow_sqlite.find(path, self._stack, self._scratch)
+        for module in (csv_log, jsonl_log):
+            if suffix in module.SUFFIXES:
+                with contextlib.suppress(BadValueError):
+                    if module.is_log(path):
+                        return [_table(module.FORMAT, module.read, path)]
+                self.passed_over.append(path)
+        return []
+
+
+def _table(format: str, read: Callable[[Path, NewDraft], None], path: Path) -> Source:
+    survey = functools.partial(survey_files, [path, path.with_name("hparams.yaml")])
+    return Source(format, path, survey, functools.partial(read, path))

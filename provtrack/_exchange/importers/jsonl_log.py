@@ -1,0 +1,84 @@
+"""JSON Lines metric logs: an object a line."""
+
+import itertools
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, TextIO
+
+from provtrack._errors import BadValueError
+from provtrack._exchange.importers import rows
+from provtrack._exchange.importers.literals import parse
+from provtrack._exchange.importers.rows import Row, Table
+from provtrack._exchange.importers.source import NewDraft
+from provtrack._exchange.importers.text_files import open_text
+from provtrack._write import checks
+
+FORMAT = "jsonl"
+SUFFIXES = (".jsonl", ".ndjson")
+_NOT_FINITE = (
+    "NaN",
+    "Infinity",
+    "-Infinity",
+    "nan",
+    "inf",
+    "-inf",
+)  # strict JSON has to quote them
+_LINES_LOOKED_AT = 20
+
+
+def is_log(path: Path) -> bool:
+    with open_text(path) as file:
+        objects = map(_object, itertools.islice(file, _LINES_LOOKED_AT))
+        return rows.has_steps(name for each in objects for name in each or ())
+
+
+def read(path: Path, new_draft: NewDraft) -> None:
+    with open_text(path) as file:
+        table = Table(path, new_draft)
+        table.read(_rows(file, table))
+
+
+def _rows(file: TextIO, table: Table) -> Iterator[Row]:
+    bad: list[int] = []
+    n_good = n_bad = 0
+    for number, line in enumerate(file, 1):
+        if not line.strip(" \t\r\n\x1a"):
+            continue
+        if (found := _object(line)) is not None:
+            n_good += 1
+            cells = dict(_leaves(found, "", 1))
+            if all(isinstance(value, str) for value in cells.values()):  # as when made from a CSV
+                cells = {name: parse(value) for name, value in cells.items()}
+            yield Row(number, cells)
+        elif not line.endswith(("\n", "\r")) and n_good:
+            table.cut_short(number)
+        else:
+            bad, n_bad = [*bad, number][:5], n_bad + 1
+    if n_bad > n_good:
+        raise BadValueError(
+            f"Line {bad[0]:,} is not a JSON object. Write one whole object on each line, as "
+            "`jq -c '.[]'` does with a list."
+        )
+    if bad:
+        listed = ", ".join(map(str, bad)) + ", ..." * (n_bad > len(bad))
+        table.warn(f"Lines that are not JSON objects are left out: {listed}.")
+
+
+def _object(line: str) -> dict[str, Any] | None:
+    try:
+        found = json.loads(line.lstrip("\ufeff").rstrip().removesuffix(","))
+    except (ValueError, RecursionError):
+        return None
+    return found if isinstance(found, dict) else None
+
+
+def _leaves(found: dict[str, Any], prefix: str, depth: int) -> Iterator[tuple[str, Any]]:
+    checks.nesting(depth, prefix)
+    for key, value in found.items():
+        if isinstance(value, dict):
+            yield from _leaves(value, f"{prefix}{key}/", depth + 1)
+        elif isinstance(value, str) and value in _NOT_FINITE:
+            yield prefix + key, float(value)
+        elif value is not None and value != "":
+            yield prefix + key, value

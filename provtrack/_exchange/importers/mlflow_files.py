@@ -1,0 +1,109 @@
+"""MLflow's file store: `mlruns/<experiment>/<run>/`."""
+
+import functools
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from provtrack._errors import BadValueError
+from provtrack._exchange.importers.draft import Draft
+from provtrack._exchange.importers.mlflow_run import (
+    Dataset,
+    Metric,
+    MlflowRun,
+    as_source,
+    find_artifacts,
+)
+from provtrack._exchange.importers.source import (
+    Source,
+    Survey,
+    entries,
+    read_yaml,
+    sizes_under,
+    survey_files,
+)
+
+_STATUSES = {1: "RUNNING", 2: "SCHEDULED", 3: "FINISHED", 4: "FAILED", 5: "KILLED"}
+
+
+def is_run(folder: Path) -> bool:
+    """A logged model has such a folder too, but its name begins with `m-`."""
+    has_records = (folder / "metrics").is_dir() or (folder / "params").is_dir()
+    return has_records and (folder / "meta.yaml").is_file() and not folder.name.startswith("m-")
+
+
+def find(folder: Path) -> list[Source]:
+    """Nothing, for a deleted run."""
+    if b"lifecycle_stage: deleted" in (folder / "meta.yaml").read_bytes():
+        return []
+
+    def survey(run: MlflowRun) -> Survey:
+        names = ("meta.yaml", "metrics", "params", "tags")
+        return survey_files([folder / name for name in names], run.facts())
+
+    load = functools.partial(_load, folder)
+    return [as_source(folder, load, survey, functools.partial(_metrics, folder / "metrics"))]
+
+
+def _load(folder: Path) -> MlflowRun:
+    meta = read_yaml(folder / "meta.yaml")
+    if not (run_id := str(meta.get("run_id") or meta.get("run_uuid") or "")):
+        raise BadValueError(f"{folder / 'meta.yaml'} names no run_id. Restore it from a backup.")
+    uri, status = str(meta.get("artifact_uri", "")), meta.get("status")
+    own = folder / "artifacts"
+    return MlflowRun(
+        id=run_id,
+        name=str(meta.get("run_name") or meta.get("name") or ""),
+        experiment=str(_meta(folder.parent).get("name") or folder.parent.name),
+        user=str(meta.get("user_id") or ""),
+        status=_STATUSES.get(status, "") if isinstance(status, int) else str(status),
+        start_ms=meta.get("start_time"),
+        end_ms=meta.get("end_time"),
+        params=_values(folder / "params"),
+        tags=_values(folder / "tags"),
+        artifact_uri=uri,
+        artifacts=own if entries(own) else find_artifacts(uri, run_id, folder.parent.parent.parent),
+        datasets=list(_datasets(folder)),
+        models=[
+            (str(_meta(model).get("name") or model.name), model / "artifacts")
+            for model in (folder.parent / "models" / e.name for e in entries(folder / "outputs"))
+            if (model / "artifacts").is_dir()
+        ],
+    )
+
+
+def _meta(folder: Path) -> dict[str, Any]:
+    return read_yaml(path) if (path := folder / "meta.yaml").is_file() else {}
+
+
+def _values(folder: Path) -> dict[str, str]:
+    return {
+        name: (folder / name).read_bytes().decode(errors="surrogateescape")
+        for name in sizes_under(folder)
+        if not Path(name).name.startswith(".")
+    }
+
+
+def _datasets(folder: Path) -> Iterator[Dataset]:
+    for use in map(_meta, entries(folder / "inputs")):
+        if dataset := _meta(folder.parent / "datasets" / Path(str(use.get("source_id"))).name):
+            context = (use.get("tags") or {}).get("mlflow.data.context")
+            name, digest, source = (str(dataset.get(key)) for key in ("name", "digest", "source"))
+            yield Dataset(name, digest, source, context and str(context))
+
+
+def _metrics(folder: Path, draft: Draft) -> Iterator[Metric]:
+    """A line is the time, the value and, since MLflow 1.0, the step."""
+    for name in sizes_under(folder):
+        if Path(name).name.startswith("."):
+            continue
+        with open(folder / name, "rb") as file:
+            for number, line in enumerate(file, 1):
+                if not line.endswith(b"\n"):
+                    draft.cut_short(folder / name, f"line {number:,}")
+                    break
+                try:
+                    time_ms, value, *rest = line.split()
+                    yield name, float(value), int(rest[0]) if rest else 0, int(time_ms)
+                except ValueError:
+                    draft.leave_out(f"damaged lines of metrics/{name}")

@@ -1,0 +1,125 @@
+"""The output folders of prov4ml 1, and of yProv4ML 2 and 3."""
+
+import functools
+import re
+from collections import Counter
+from pathlib import Path
+
+from provtrack._exchange.importers import prov4ml_metrics
+from provtrack._exchange.importers.draft import Draft
+from provtrack._exchange.importers.literals import as_value
+from provtrack._exchange.importers.prov4ml_document import Document, Label, read_document
+from provtrack._exchange.importers.source import (
+    NewDraft,
+    Source,
+    Survey,
+    entries,
+    sizes_under,
+    survey_files,
+)
+
+FORMAT = "prov4ml"
+_DOCUMENT = re.compile(
+    r"provgraph_(?P<v1>.+?)(?:_GR(?P<rank>[0-9]+))?\.json"
+    r"|prov_(?P<v2>.+)_GR(?P<rank2>[0-9]+)_[0-9]+\.json"
+)
+_METRIC_FOLDER = re.compile(r"tmp|metrics_GR[0-9]+")
+_METRIC_FILE = re.compile(r"(.+)_GR([0-9]+)\.(?:csv|zarr|nc)")
+_ARTIFACT_FOLDER = re.compile(r"artifacts(?:_GR([0-9]+))?")
+_CONTEXTS = {"training": "train", "evaluation": "test", "testing": "test"}
+
+
+def is_document(path: Path) -> bool:
+    return bool(_DOCUMENT.fullmatch(path.name))
+
+
+def find(folder: Path) -> Source | None:
+    """The document exists only once the run has ended, so metric files count too."""
+    documents = list(filter(is_document, entries(folder)))
+    files = [
+        path
+        for child in entries(folder)
+        if _METRIC_FOLDER.fullmatch(child.name)
+        for path in entries(child)
+        if _METRIC_FILE.fullmatch(path.name)
+    ]
+    if not documents and not files:
+        return None
+
+    def survey() -> Survey:
+        sizes = [sizes_under(path) for _, path in _artifact_folders(folder)]
+        return survey_files([*documents, *dict.fromkeys(path.parent for path in files)], sizes)
+
+    return Source(FORMAT, folder, survey, functools.partial(_read, folder, documents, files))
+
+
+def _read(folder: Path, paths: list[Path], files: list[Path], new_draft: NewDraft) -> None:
+    draft = new_draft()
+    draft.experiment = re.sub(r"_[0-9]+$", "", folder.name) or folder.name
+    documents: dict[int, Document] = {}
+    for path in paths:
+        if match := _DOCUMENT.fullmatch(path.name):
+            draft.experiment = match["v1"] or match["v2"]
+            documents[int(match["rank"] or match["rank2"] or 0)] = read_document(path, draft)
+    if not documents:
+        draft.status = "interrupted"
+        draft.warn("It has no PROV document, so the run did not end, and its params are unknown.")
+    for _, document in sorted(documents.items(), reverse=True):
+        draft.params |= document.params
+    draft.started_us = min((d.started_us for d in documents.values() if d.started_us), default=None)
+    draft.ended_us = max((d.ended_us for d in documents.values() if d.ended_us), default=None)
+
+    series: dict[tuple[int, Label], prov4ml_metrics.Rows] = {}
+    for rank, document in documents.items():
+        series |= {(rank, label): rows for label, rows in document.series.items()}
+    for path in files:  # where a document repeats a file, the file is read
+        if match := _METRIC_FILE.fullmatch(path.name):
+            rank = int(match[2])
+            known = documents[rank].labels.get(path.name) if rank in documents else None
+            label = prov4ml_metrics.label_in(path) or known or Label.of_stem(match[1])
+            series.pop((rank, label._replace(source=None)), None)
+            series[rank, label] = prov4ml_metrics.read_rows(path, draft)
+    _add_series(series, draft)
+    if not draft.marks:
+        draft.marks = {document.digest for document in documents.values()}
+    for rank, artifacts in _artifact_folders(folder):
+        _add_artifacts(artifacts, rank, draft)
+
+
+def _add_series(series: dict[tuple[int, Label], prov4ml_metrics.Rows], draft: Draft) -> None:
+    sources = Counter((rank, label.key, label.context) for rank, label in series)
+    for (rank, label), rows in series.items():
+        is_shared = label.source and sources[rank, label.key, label.context] > 1
+        name = f"{label.source}/{label.key}" if is_shared else label.key
+        context, is_marked = _context(label.context), False
+        for step, parsed, time_ms in rows:
+            if not is_marked and time_ms is not None:
+                draft.marks.add(f"{rank} {step} {time_ms} {parsed!r}")
+                is_marked = True
+            if (value := as_value(parsed)) is not None:
+                draft.add(name, value, step, time_ms and time_ms * 1000, context, rank)
+
+
+def _context(given: str | None) -> str | None:
+    if given is None or not re.match(r"Contexts?\.", given):
+        return given
+    word = given.partition(".")[2].lower()
+    return _CONTEXTS.get(word, word)
+
+
+def _artifact_folders(folder: Path) -> list[tuple[int, Path]]:
+    matches = ((_ARTIFACT_FOLDER.fullmatch(path.name), path) for path in entries(folder))
+    return [(int(match[1] or 0), path) for match, path in matches if match]
+
+
+def _add_artifacts(folder: Path, rank: int, draft: Draft) -> None:
+    """A model's versions are `<name>/<name>_<k>.pth`, and become saves of one artifact."""
+    for path in entries(folder):
+        pattern = re.compile(rf"{re.escape(path.name)}_([0-9]+)\.pth?")
+        matches = [(pattern.fullmatch(each.name), each) for each in entries(path)]
+        versions = sorted((int(match[1]), each) for match, each in matches if match)
+        if versions and len(versions) == len(matches):
+            for _, version in versions:
+                draft.add_output(version, path.name, "checkpoint", rank)
+        else:
+            draft.add_output(path, path.name, rank=rank)

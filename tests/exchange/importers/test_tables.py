@@ -1,0 +1,150 @@
+import math
+import shutil
+from pathlib import Path
+
+import pytest
+from lightning.pytorch.loggers import CSVLogger
+
+import provtrack
+from provtrack._cli import main
+from tests.exchange.importers.looks import notices, outcomes, points
+from tests.support import column, rows
+
+CLEAN = "step,loss,café\n1,0.5,\n2,1.234,1500\n"
+SAVED = {
+    "clean": CLEAN.encode(),
+    "mark and CRLF": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
+    "CR": CLEAN.replace("\n", "\r").encode(),
+    "UTF-16 and tabs": CLEAN.replace(",", "\t").encode("utf-16"),
+    "Windows": CLEAN.encode("cp1252"),
+    "decimal commas": "sep=;\nstep;loss;café\n1;0,5;\n2;1,234;1.500\n".encode(),
+    "thousands": 'step,loss,café\n1,0.5,N/A\n2,1.234,"1,500"\n'.encode(),
+    "full width": CLEAN.replace("0.5", "\uff10.\uff15").replace("1500", "1\xa0500").encode(),
+    "title": f"Results, May\n,,\n{CLEAN},,\n\n".encode(),
+    "case and spaces": CLEAN.replace("step", " STEP ").replace(",", " , ").encode(),
+    "index": ",step,loss,café\n0,1.0,0.5,\n1,2.0,1.234,1500.0\n".encode(),
+    "header again": "step,loss,café\n1,0.5\nstep,loss,café\n2,1.234,1500\n".encode(),
+    "long": "Metric,Step,Value\nloss,1,0.5\nloss,2,1.234\ncafé,2,1500\n".encode(),
+}
+
+
+def put(content, name="log.csv"):
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return name
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_a_csv_as_people_save_it_reads_like_a_clean_one(imported, form):
+    found = rows(imported(put(SAVED[form])).metrics(), "name", "step", "value")
+    assert found == [("loss", 1, 0.5), ("loss", 2, 1.234), ("café", 2, 1500)]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("step;loss\n1;1,234\n", "Line 2: 1,234 could be 1234 or 1.234"),
+        ("step,loss\n1,0,5\n", "Line 2 has a value under no heading"),
+        ("step,loss\n1.5,2\n", "Line 2: The step 1.5 is not a whole number"),
+        (f"step,loss\n{2**70},2\n", "out of range"),
+        ("step,loss,time\n1,2,01/02/2024\n", "'01/02/2024' is ambiguous"),
+        ("1,0.5\n2,0.4\n", "no header row"),
+        ("step,a,a\n1,2,3\n", "Two columns are named 'a'"),
+        ("step,loss\n", "no numbers"),
+        ("PK\3\4", "workbook"),
+    ],
+)
+def test_an_unclear_csv_is_refused_with_its_cause(bring, store, text, cause):
+    assert cause in bring(put(text), status=2)
+    assert list(store.glob("runs/*")) == []
+
+
+@pytest.mark.parametrize("time", ["14 Mar 2024 10:00 UTC", "14.03.2024 11:00+01:00", "1710410400"])
+@pytest.mark.parametrize("loss", ["(0.5)", "0.5-", "-50%"])
+def test_times_and_signs_have_several_spellings(imported, time, loss):
+    (point,) = imported(put(f"step,time,loss\n1,{time},{loss}\n")).metrics().to_pylist()
+    assert (point["time"].timestamp(), point["value"]) == (1710410400, -0.5)
+
+
+def test_json_numbers_in_quotes_are_numbers(imported):
+    assert points(imported(put('{"step": "1", "loss": "0.5"},\n', "log.jsonl"))) == [(1, 0.5)]
+
+
+def test_a_time_that_is_cut_short_costs_only_its_row(imported):
+    view = imported(put("step,loss,time\n1,0.5,2024-03-14T10:00Z\n2,0.4,2024-0"))
+    assert (points(view), view.status) == ([(1, 0.5)], "interrupted")
+
+
+def test_a_row_that_is_cut_short_is_left_out(imported):
+    view = imported(put("step,loss,acc\n1,0.5,0.25\n2,0.4"))
+    assert points(view) == [(1, 0.5), (1, 0.25)]
+    assert "cut short at line 3" in notices(view)
+
+
+def test_a_last_value_that_was_still_being_written_is_put_right(imported):
+    view = imported(put("step,loss\n1,0.5\n2,0.1"))
+    assert "no line end" in notices(view)
+    assert imported(put("step,loss\n1,0.5\n2,0.125\n")) == view
+    assert points(view) == [(1, 0.5), (2, 0.125)]
+
+
+def test_json_lines_keep_types_times_and_lists(imported):
+    lines = [
+        '{"_step": 1, "_timestamp": 1700000000.5, "train": {"loss": NaN}, "ids": [1, 2]}',
+        "a line that the program printed",
+        f'{{"_step": 2, "_timestamp": 1700000002500, "tokens": {2**62 + 1}, "said": "hi"}}',
+        '{"_step": 3, "tok',
+    ]
+    view = imported(put("\n".join(lines), "history.jsonl"))
+    assert math.isnan(view.summary("train/loss").last)
+    assert rows(view.metrics("tokens"), "step", "int_value") == [(2, 2**62 + 1)]
+    assert (column(view.arrays(), "int_value"), column(view.texts())) == ([[1, 2]], ["hi"])
+    assert view.describe()["duration_s"] == 2
+    assert "left out: 2." in notices(view)
+    assert "cut short at line 4" in notices(view)
+
+
+def test_a_long_log_of_several_runs_gives_each_its_own(bring):
+    line = '{{"run": "{}", "key": "loss", "value": {}, "step": 0, "split": "dev"}}\n'.format
+    assert outcomes(bring(put(line("a", 1) + line("b", 2), "all.jsonl"))) == ["added"] * 2
+    put(line("a", 1) + line("b", 2) + line("b", 3), "all.jsonl")
+    assert outcomes(bring("all.jsonl")) == ["unchanged", "updated"]
+    assert column(provtrack.open_store().run("b").metrics(context="dev")) == [2, 3]
+
+
+def test_lightnings_log_is_followed_as_it_gains_columns(imported):
+    logger = CSVLogger("logs")
+    logger.log_hyperparams({"lr": 1e-5, "sizes": (8, 4), "data": Path("d"), "opt": {"n": 2}})
+    logger.log_metrics({"loss": 0.1, "epoch": 0}, step=0)
+    logger.save()
+    view = imported("logs")
+    assert (view.experiment, view.name) == ("lightning_logs", "version_0")
+    assert view.params == {"lr": 1e-5, "sizes": [8, 4], "data": ["d"], "opt.n": 2}
+    logger.log_metrics({"accuracy": 0.5, "epoch": 0}, step=9)
+    logger.save()
+    assert imported("logs") == view
+    assert points(view, "loss", "accuracy") == [(0, 0.1), (9, 0.5)]
+
+
+def test_logs_that_only_begin_alike_are_runs_of_their_own(bring):
+    put("step,loss\n0,1\n1,0.5\n", "logs/short.csv")
+    put("step,loss\n0,1\n1,0.5\n2,0.25\n", "logs/two_epochs.csv")
+    put("step,loss\n0,1\n1,0.75\n", "logs/x.csv")
+    put("pixel,label\n0,1\n", "logs/data.csv")
+    assert outcomes(bring("logs")) == ["added"] * 3
+    shutil.move("logs", "moved")
+    put("step;loss\r\n0;1\r\n1;0,75\r\n", "moved/x from Excel.csv")
+    assert outcomes(bring("moved")) == ["unchanged"] * 4
+
+
+def test_an_export_comes_back(imported):
+    with provtrack.start_run(system_interval=None) as run:
+        run.log({"=sum": 0.1, "'x": math.inf, "caf\udce9": 2**62 + 1, "007": math.nan}, step=3)
+        run.log({"true": True}, context="-dev")
+    assert main(["export", run.id, "-o", "out.csv"]) == 0
+    names = "name", "context", "step", "value", "int_value", "rank", "attempt", "time"
+    back = imported("out.csv")
+    assert repr(rows(back.metrics(), *names)) == repr(
+        rows(provtrack.open_store().run(run.id).metrics(), *names)
+    )
+    assert notices(back) == ""
