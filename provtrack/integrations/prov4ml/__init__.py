@@ -1,0 +1,91 @@
+"""prov4ml and yprov4ml, recording to provtrack: `from provtrack.integrations import prov4ml`.
+
+Each function takes the arguments of all three generations. The getters are in `getters` and
+`utils.prov_getters`, and need pandas.
+"""
+
+import importlib
+from typing import Any
+
+from provtrack.integrations._calls import Absent
+from provtrack.integrations.prov4ml._files import (
+    log_artifact,
+    log_dataset,
+    log_input,
+    log_output,
+    log_source_code,
+)
+from provtrack.integrations.prov4ml._metrics import (
+    ProvenanceTrackedFunction,
+    create_context,
+    log_carbon_metrics,
+    log_context,
+    log_current_execution_time,
+    log_execution_command,
+    log_execution_end_time,
+    log_execution_start_time,
+    log_metric,
+    log_param,
+    log_system_metrics,
+    register_final_metric,
+)
+from provtrack.integrations.prov4ml._models import (
+    ProvenanceTrackedModel,
+    WeightDistributionTrackedModel,
+    log_flops_per_batch,
+    log_flops_per_epoch,
+    log_model,
+    log_model_layers_description,
+    log_model_memory_footprint,
+    save_model_version,
+)
+from provtrack.integrations.prov4ml._names import Context, FoldOperation, MetricsType
+from provtrack.integrations.prov4ml._runs import end_run, start_run, start_run_ctx
+
+__all__ = [
+    "Context",
+    "FoldOperation",
+    "MetricsType",
+    "ProvenanceTrackedFunction",
+    "ProvenanceTrackedModel",
+    "WeightDistributionTrackedModel",
+    "create_context",
+    "end_run",
+    "log_artifact",
+    "log_carbon_metrics",
+    "log_context",
+    "log_current_execution_time",
+    "log_dataset",
+    "log_execution_command",
+    "log_execution_end_time",
+    "log_execution_start_time",
+    "log_flops_per_batch",
+    "log_flops_per_epoch",
+    "log_input",
+    "log_metric",
+    "log_model",
+    "log_model_layers_description",
+    "log_model_memory_footprint",
+    "log_output",
+    "log_param",
+    "log_provenance_documents",
+    "log_source_code",
+    "log_system_metrics",
+    "register_final_metric",
+    "save_model_version",
+    "start_run",
+    "start_run_ctx",
+]
+
+log_provenance_documents = end_run
+
+
+def __getattr__(name: str) -> Any:
+    """These load pandas or Lightning, so they wait until they are asked for."""
+    if name in ("getters", "utils"):
+        return importlib.import_module(f"{__name__}.{name}")
+    if name == "ProvMLLogger":
+        return importlib.import_module(f"{__name__}._lightning").ProvMLLogger
+    if name.startswith("_"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return Absent(f"prov4ml.{name}")

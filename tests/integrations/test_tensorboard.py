@@ -1,0 +1,242 @@
+import io
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from torch.utils import tensorboard as real
+
+import provtrack
+from provtrack.integrations.tensorboard import SummaryWriter
+from tests.integrations.trackers import EXAMPLES, parameters, sources_of, warned
+from tests.support import ON_LOOPBACK, TORCHRUN, column, only_run, rows, run_script
+
+
+def runs_by_name():
+    return {view.name: view for view in provtrack.open_store().runs()}
+
+
+def test_every_method_has_the_parameters_of_the_real_one():
+    names = [name for name in vars(real.SummaryWriter) if not name.startswith("_")]
+    assert len(names) > 20
+    for name in ["__init__", *names]:
+        ours, theirs = vars(SummaryWriter)[name], getattr(real.SummaryWriter, name)
+        assert parameters(ours) == parameters(theirs), name
+
+
+def test_the_adapters_load_no_tracker_and_no_torch():
+    done = run_script("""
+        import sys
+        from provtrack.integrations import prov4ml, tensorboard, wandb
+        print({"torch", "tensorboard", "wandb", "prov4ml", "pandas"} & sys.modules.keys())
+    """)
+    assert done.stdout == "set()\n"
+
+
+def test_scalars_keep_their_steps_and_times_whatever_their_types():
+    with warned() as messages, SummaryWriter("logs") as writer:
+        writer.add_scalar("loss", torch.tensor([0.5], requires_grad=True), np.int64(1), 1e9)
+        writer.add_scalar("loss", np.float32(0.25), torch.tensor(2))
+        writer.add_scalar("loss", 2**53 + 1, 3.0)
+        writer.add_scalars("lr", {"head": 0.1, "body": 0.2}, 4.5)
+        writer.add_text("note", "hello", 5)
+    view = only_run()
+    assert (view.name, view.status, Path("logs").is_dir()) == ("logs", "finished", True)
+    assert rows(view.metrics(), "name", "step", "value", "int_value") == [
+        ("loss", 1, 0.5, None),
+        ("loss", 2, 0.25, None),
+        ("loss", 3, 2**53, 2**53 + 1),
+        ("lr/head", 4, 0.1, None),
+        ("lr/body", 4, 0.2, None),
+    ]
+    assert column(view.metrics(), "time")[0].timestamp() == 1e9
+    assert rows(view.texts(), "step", "value") == [(5, "hello")]
+    assert ["4.5 was recorded as 4" in each for each in messages] == [True]
+
+
+@pytest.mark.parametrize("convert", [torch.tensor, np.array])
+def test_an_image_has_the_same_pixels_in_every_layout(convert):
+    pixels = np.arange(36, dtype=np.uint8).reshape(3, 4, 3)  # every axis could be the channels
+    with SummaryWriter() as writer:
+        writer.add_image("a", convert(pixels), dataformats="HWC")
+        writer.add_image("b", convert(pixels.transpose(2, 0, 1)))
+        writer.add_image("c", convert(pixels[..., 0]), dataformats="HW")
+        writer.add_images("d", convert(np.stack([pixels] * 9)), dataformats="NHWC")
+    a, b, c, d = (np.array(Image.open(io.BytesIO(png))) for png in column(only_run().images()))
+    assert a.tolist() == b.tolist() == d[3:, :4].tolist() == pixels.tolist()
+    assert (c.tolist(), d.shape) == (pixels[..., 0].tolist(), (6, 32, 3))
+
+
+def test_a_curve_has_the_numbers_that_tensorboard_computes():
+    random = np.random.default_rng(0)
+    labels, scores = random.integers(0, 2, 200), random.random(200)
+    with SummaryWriter() as writer:
+        writer.add_pr_curve("pr", torch.tensor(labels), torch.tensor(scores), 1, 11)
+    expected = real.summary.compute_curve(labels, scores, 11)
+    np.testing.assert_allclose(column(only_run().arrays()), expected)
+
+
+def test_the_other_kinds_of_data_are_kept():
+    from matplotlib import pyplot
+
+    figure, points = pyplot.figure(figsize=(1, 1)), torch.ones(1, 2, 3)
+    with warned() as messages, SummaryWriter() as writer:
+        writer.add_figure("figure", figure, 1)
+        writer.add_histogram("weights", torch.arange(10.0), 1)
+        writer.add_histogram_raw("raw", 0, 2, 3, 4, 6, [1, 2], [1, 2], 1)
+        writer.add_tensor("tensor", points, 1)
+        writer.add_audio("audio", torch.zeros(1, 8), 1)
+        writer.add_embedding(points[0], ["a", "b"], torch.zeros(2, 1, 2, 2), 1, "words")
+        writer.add_mesh("mesh", points, global_step=1)
+        writer.add_image_with_boxes("seen", torch.zeros(3, 5, 5), torch.ones(1, 4), 1)
+        writer.add_graph(torch.nn.Linear(3, 2), points)
+    view = only_run()
+    arrays = dict(rows(view.arrays(), "name", "value"))
+    assert arrays.keys() == {
+        *("weights", "raw", "tensor", "audio", "words", "words/metadata"),
+        *("mesh/vertices", "seen/boxes"),
+    }
+    assert (arrays["raw"], sum(arrays["weights"][2::3])) == ([0, 1, 1, 1, 2, 2], 10)
+    assert column(view.images(), "name") == ["figure", "words/label_img", "seen"]
+    assert [model["forward_flops"] for model in view.describe()["models"]] == [24]
+    assert (messages, pyplot.fignum_exists(figure.number)) == ([], False)
+
+
+def test_what_cannot_be_honoured_warns_once_and_the_rest_is_kept():
+    with warned() as messages, SummaryWriter() as writer:
+        for step in range(2):
+            writer.add_video("clip", torch.zeros(1, 1, 3, 2, 2))
+            writer.add_scalars("m", {"bad": object(), "good": 1}, step)
+            writer.add_scalar("x", 1, step, display_name="X")
+            writer.add_image("flat", torch.zeros(5))
+            writer.add_openvino_graph("model.xml")
+    named = ["add_video", "m/bad", "display_name", "add_image", "add_openvino_graph"]
+    assert all(name in message for name, message in zip(named, messages, strict=True))
+    assert column(only_run().metrics(), "name") == ["m/good", "x"] * 2
+
+
+def test_writers_that_are_open_together_share_a_run_that_the_last_one_ends():
+    train, validation = SummaryWriter("exp/train"), SummaryWriter("exp/val")
+    train.add_scalar("loss", 1, 0)
+    train.close()
+    train.close()
+    validation.add_scalar("loss", 2, 0)
+    assert only_run().status == "running"
+    validation.close()
+    view = only_run()
+    assert (view.name, view.status, view.attempts) == ("exp", "finished", 1)
+    assert rows(view.metrics(), "context", "value") == [("train", 1), ("val", 2)]
+
+
+def test_writing_after_close_continues_the_run_and_so_does_a_writer_for_its_folder():
+    writer = SummaryWriter("exp")
+    for step in range(2):
+        writer.add_scalar("loss", step, step)
+        writer.close()
+    with SummaryWriter("exp") as writer:
+        writer.add_scalar("loss", 2, 2)
+    view = only_run()
+    assert (view.status, rows(view.metrics(), "context", "value")) == (
+        "finished",
+        [(None, 0), (None, 1), (None, 2)],
+    )
+
+
+@pytest.mark.parametrize("closes", [True, False])
+def test_trials_in_a_row_are_separate_runs_whether_or_not_they_close_their_writers(closes):
+    for trial in range(3):
+        train = SummaryWriter(f"trial{trial}/train")
+        test = SummaryWriter(f"trial{trial}/test")
+        train.add_scalar("loss", trial, 0)
+        test.add_scalar("loss", -trial, 0)
+        if closes:
+            train.close()
+            test.close()
+    assert {n: rows(v.metrics(), "context", "value") for n, v in runs_by_name().items()} == {
+        f"trial{trial}": [("train", trial), ("test", -trial)] for trial in range(3)
+    }
+
+
+def test_quick_trials_with_the_default_folder_are_separate_runs():
+    for trial in range(2):
+        SummaryWriter().add_scalar("loss", trial, 0)
+    assert [column(view.metrics()) for view in provtrack.open_store().runs()] == [[1], [0]]
+
+
+def test_inside_an_active_run_a_writer_logs_to_it_and_leaves_it_open():
+    with provtrack.start_run("mine") as run:
+        for folder in ("a", "b"):
+            with SummaryWriter(folder) as writer:
+                writer.add_scalar("x", 1)
+        run.log({"y": 2})
+    assert rows(only_run().metrics(), "name", "context") == [("x", None), ("x", "b"), ("y", None)]
+
+
+def test_hparams_are_params_and_further_trials_of_one_writer_are_child_runs():
+    with SummaryWriter("sweep") as writer:
+        for lr in (1, 2):
+            writer.add_hparams({"lr": lr}, {"score": lr * 10}, run_name=f"lr{lr}")
+        writer.add_scalar("after", 1)
+    runs = runs_by_name()
+    assert {n: (v.params, v.summary("score").last, v.status) for n, v in runs.items()} == {
+        "sweep": ({"lr": 1}, 10, "finished"),
+        "sweep/lr2": ({"lr": 2}, 20, "finished"),
+    }
+    assert runs["sweep/lr2"].parent == runs["sweep"].id
+
+
+@pytest.mark.slow
+def test_purge_step_resumes_the_run_of_that_folder_with_every_rank():
+    script = """
+        import os, sys
+        from provtrack.integrations.tensorboard import SummaryWriter
+        start, stop = map(int, sys.argv[1:])
+        writer = SummaryWriter(f"exp/rank{os.environ['RANK']}", purge_step=start)
+        for step in range(start, stop):
+            writer.add_scalar("loss", start, step)
+    """
+    launcher = [*TORCHRUN, *ON_LOOPBACK, "--nproc-per-node=2"]
+    run_script(script, 0, 5, launcher=launcher)
+    run_script(script, 2, 3, launcher=launcher)
+    view = only_run()
+    assert (view.name, view.attempts) == ("exp", 2)
+    merged = view.metrics(reduce="mean")
+    assert rows(merged, "step", "value", "n_ranks") == [(0, 0, 2), (1, 0, 2), (2, 2, 2)]
+
+
+def test_when_provtrack_is_disabled_nothing_is_recorded_or_said(monkeypatch, store):
+    monkeypatch.setenv("PROVTRACK_DISABLED", "1")
+    with warned() as messages, SummaryWriter("exp") as writer:
+        writer.add_scalar("x", 1)
+        writer.add_hparams({"lr": 1}, {})
+        writer.add_hparams({"lr": 2}, {})
+    assert (messages, store.exists()) == ([], False)
+
+
+@pytest.mark.slow
+def test_after_ctrl_c_the_example_ties_its_test_score_to_the_best_checkpoint():
+    command = [sys.executable, EXAMPLES / "tensorboard_spawn.py", "--epochs=10000"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, process_group=0) as job:
+        try:
+            next(line for line in job.stdout if "dev accuracy 0.9" in line)
+            os.killpg(job.pid, signal.SIGINT)  # as a terminal does
+            assert "stopped early" in job.communicate(timeout=120)[0]
+        finally:
+            if job.poll() is None:
+                os.killpg(job.pid, signal.SIGKILL)
+    view = only_run()
+    assert (job.returncode, view.status, view.params["accumulate"]) == (0, "finished", 2)
+    assert set(column(view.metrics("train/loss", reduce="mean"), "n_ranks")) == {2}
+    assert view.summary("test/accuracy").last > 0.8
+
+    *saves, used = view.artifacts().to_pylist()
+    best = max(view.metrics("dev/accuracy", rank=0).to_pylist(), key=lambda row: row["value"])
+    assert (used["role"], used["sha256"]) == ("input", saves[-1]["sha256"])
+    assert saves[-1]["step"] == best["step"]
+    assert sources_of(view, "test/accuracy") == {"best.pt"}
+    assert sources_of(view, "train/loss") == set()
