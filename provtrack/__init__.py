@@ -10,6 +10,7 @@ from provtrack._errors import ProvtrackError, ProvtrackWarning
 from provtrack._version import __version__
 
 if TYPE_CHECKING:
+    from provtrack._auto.autolog import autolog
     from provtrack._graph.lineage.result import Lineage
     from provtrack._probes.reading import Reading
     from provtrack._read.store import Store, open_store
@@ -52,6 +53,7 @@ __all__ = [
     "__version__",
     "active_run",
     "add_probe",
+    "autolog",
     "define_metric",
     "end_run",
     "flush",
@@ -82,6 +84,7 @@ _HOMES = {
     "Run": "_write.run",
     "RunView": "_read.view",
     "Store": "_read.store",
+    "autolog": "_auto.autolog",
     "open_store": "_read.store",
     "start_run": "_write.start",
 }

@@ -7,6 +7,7 @@ A command is a row of `COMMANDS` and a module of that name in `commands/`, with
 import argparse
 import difflib
 import importlib
+import keyword
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -24,9 +25,13 @@ class Command(NamedTuple):
 
 COMMANDS = {
     "demo": Command("Train a small model on several ranks, and record it"),
+    "run": Command("Track a command that has never heard of provtrack"),
+    "import": Command("Bring in another tracker's logs", reports=True),
     "runs": Command("List the runs, newest first", reports=True),
     "show": Command("Describe one run", reports=True),
     "metrics": Command("Print the values that a run logged", reports=True),
+    "ui": Command("Look at the store in a browser, live"),
+    "report": Command("Write runs as one HTML file"),
     "outliers": Command("Rank a run's samples by their loss, worst first", reports=True),
     "stragglers": Command("Name the ranks that hold the others up", reports=True),
     "sql": Command("Query the store with SQL", reports=True),
@@ -34,6 +39,8 @@ COMMANDS = {
     "why": Command("Trace a file back to the runs and data that made it", reports=True),
     "impact": Command("Find the runs and files that came of a file", reports=True),
     "diff": Command("Show what differs between two runs", reports=True),
+    "verify": Command("Check runs against their digests", reports=True),
+    "reproduce": Command("Make a run again, and say whether it is the same", reports=True),
     "get": Command("Copy an artifact out of a run"),
     "export": Command("Write a run in another format"),
     "validate": Command("Check a PROV document against W3C PROV-CONSTRAINTS", reports=True),
@@ -66,13 +73,14 @@ def parse(argv: Sequence[str]) -> tuple[Callable[[argparse.Namespace], int], arg
         closest = difflib.get_close_matches(name, COMMANDS, n=1)
         top.error(f"There is no command {name!r}" + "".join(f". Closest: {c!r}" for c in closest))
 
-    module = importlib.import_module(f"provtrack._cli.commands.{name}")
+    file = f"{name}_" if keyword.iskeyword(name) else name
+    module = importlib.import_module(f"provtrack._cli.commands.{file}")
     parser = _Parser(f"provtrack {name}", f"{COMMANDS[name].summary}.")
     if COMMANDS[name].reports:
         parser.add_argument("--json", action="store_true", help="print JSON, with nothing left out")
     module.add_arguments(parser)
     # Intermixed parsing lets a list of names follow an option, but it mishandles `--`.
-    read = parser.parse_args if "--" in rest else parser.parse_intermixed_args
+    read = parser.parse_args if "--" in rest or name == "run" else parser.parse_intermixed_args
     return module.run, read(rest, args)
 
 

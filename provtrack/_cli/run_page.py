@@ -80,6 +80,7 @@ def _header(screen: Screen, details: RunDetails) -> None:
             "started": words.moment(run.started),
             "duration": words.duration(run.duration_s),
             "command": next((shlex.join(each.command) for each in run.attempts[-1:]), None),
+            "exit code": next((str(a.exit_code) for a in run.attempts[-1:] if a.exit_code), None),
             "git": _git(details.git, short=screen.is_terminal) if details.git else None,
             "path": str(details.path),
         }

@@ -66,6 +66,7 @@ class AttemptSummary(Record):
     git: Git | None
     params: Values = Field(description="Those that this attempt logged.")
     rewind: int | None
+    exit_code: int | None = Field(default=None, description="Of the command of `provtrack run`.")
     ranks: list[RankSummary]
 
 

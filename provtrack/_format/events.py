@@ -58,8 +58,20 @@ class Start(Event):
     command: list[str] = []
     cwd: str | None = None
     seeds: dict[str, int] = {}
+    started_by: str | None = Field(default=None, description="The writer that launched this one.")
     provtrack_version: str
     carbon_intensity_g_per_kwh: float | None = Field(default=None, ge=0, allow_inf_nan=False)
+
+
+class Labels(Event):
+    """What `start_run` was given in a run that had already begun. It overrides the start's."""
+
+    type: Literal["labels"] = "labels"
+    experiment: str | None = None
+    name: str | None = None
+    group: str | None = None
+    parent: str | None = None
+    namespace: str | None = None
 
 
 class Params(Event):
@@ -266,6 +278,7 @@ class End(Event):
 
 AnyEvent = Annotated[
     Start
+    | Labels
     | Params
     | Code
     | Environment

@@ -15,8 +15,8 @@ FORMAT = 1
 TABLES = ("metrics", "arrays", "texts", "system", "phases", "samples", "images")
 RUN_ID = re.compile(r"[A-Za-z0-9]([A-Za-z0-9._-]{0,126}[A-Za-z0-9_-])?")
 
-Role = Literal["r", "w", "e"]
-_WRITER = re.compile(r"g([0-9]{1,9})-([0-9a-f]{10})-([rwe])([0-9]{1,9})-([0-9a-f]{8})")
+Role = Literal["r", "w", "s", "e"]
+_WRITER = re.compile(r"g([0-9]{1,9})-([0-9a-f]{10})-([rwse])([0-9]{1,9})-([0-9a-f]{8})")
 
 
 def random_hex(digits: int) -> str:
@@ -46,7 +46,7 @@ class WriterId(NamedTuple):
 
     generation: int
     launch: str
-    role: Role  # a rank, a rank's worker, or an editor such as `provtrack tag`
+    role: Role  # a rank, its worker, a supervisor (`provtrack run`), or an editor (`tag`)
     rank: int
     nonce: str
 
@@ -118,6 +118,10 @@ class RunPaths:
     @property
     def claims(self) -> Path:
         return self.root / "claims"
+
+    @property
+    def spool(self) -> Path:
+        return self.root / "spool"
 
     def event_file(self, writer: WriterId, number: int = 0) -> Path:
         return self.events / (f"{writer}.{number}.jsonl" if number else f"{writer}.jsonl")

@@ -25,7 +25,7 @@ def build_document(
     summary = record.summary()
     document = RunDocument(summary.id, run_namespace(record.first("namespace")))
     run = document.id("run")
-    ranks = [rank for attempt in summary.attempts for rank in attempt.ranks]
+    ranks = [each.summary for attempt in record.attempts for each in attempt.processes]
     document.prov.activity(
         run,
         *_span(ranks, ended=summary.status != "running"),
@@ -61,7 +61,7 @@ def build_document(
 def _add_attempt(
     document: RunDocument, run: QualifiedName, attempt: Attempt
 ) -> dict[WriterId, QualifiedName]:
-    """Returns the activity of each writer. A worker's is that of its rank."""
+    """Returns the activity of each writer. A worker's is its rank's, a launcher's the attempt."""
     this, start = document.id("attempt", attempt.number), attempt.start
     terms = attributes(
         "Attempt",
@@ -69,12 +69,13 @@ def _add_attempt(
         attempt=attempt.number,
         status=attempt.status,
         rewoundTo=attempt.rewind,
+        exitCode=attempt.exit_code,
         worldSize=start and start.world_size,
         launcher=start and start.launcher,
         command=start and entities.shell_words(start.command),
         workingDirectory=start and start.cwd,
     )
-    span = _span([rank.summary for rank in attempt.ranks], ended=attempt.status != "running")
+    span = _span([each.summary for each in attempt.processes], ended=attempt.status != "running")
     document.prov.activity(this, *span, [*terms, (DCTERMS["isPartOf"], run)])
     if attempt.number > 1:
         document.prov.communication(this, document.id("attempt", attempt.number - 1))
@@ -105,7 +106,10 @@ def _add_attempt(
         if rank.host is not None:
             host = hosts.get(rank.host) or Host(name=rank.host)
             document.prov.association(activity, entities.add_host(document, host))
-    return {writer.id: by_rank.get(writer.id.rank, this) for writer in attempt.writers}
+    launchers = {each.id for each in attempt.processes} - {each.id for each in attempt.ranks}
+    of_ranks = {writer.id: by_rank.get(writer.id.rank, this) for writer in attempt.writers}
+    own = {each.id: document.id("rank", each.id) for each in attempt.ranks}
+    return of_ranks | own | dict.fromkeys(launchers, this)
 
 
 def _span(ranks: list[RankSummary], *, ended: bool) -> Span:

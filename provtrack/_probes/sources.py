@@ -59,7 +59,7 @@ def project_modules(root: Path, entry: Path | None) -> list[Path]:
             if place := place_in_project(directory):
                 files.add(place / name)
     ordered = [entry, *sorted(files - {entry})] if entry else sorted(files)
-    return list(itertools.islice(filter(_is_small_file, ordered), MAX_FILES))
+    return list(itertools.islice(filter(is_small_file, ordered), MAX_FILES))
 
 
 def _attribute(owner: object, name: str) -> object:
@@ -84,7 +84,7 @@ def _in_environment(directory: Path, root: Path) -> bool:
     )
 
 
-def _is_small_file(path: Path) -> bool:
+def is_small_file(path: Path) -> bool:
     try:
         status = path.stat()
     except OSError:

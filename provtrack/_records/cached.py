@@ -17,4 +17,5 @@ def cached_summary(paths: RunPaths) -> RunSummary | None:
 
 def is_settled(summary: RunSummary) -> bool:
     """Whether the status rests on end records alone, and so cannot change as time passes."""
-    return all(r.duration_s is not None for each in summary.attempts[-1:] for r in each.ranks)
+    ranks = (rank for attempt in summary.attempts[-1:] for rank in attempt.ranks)
+    return summary.status != "running" and all(rank.duration_s is not None for rank in ranks)

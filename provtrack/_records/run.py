@@ -10,6 +10,7 @@ from provtrack._format.derived import AttemptSummary, RunSummary
 from provtrack._format.events import (
     Code,
     Compacted,
+    Labels,
     Loss,
     Model,
     Notice,
@@ -37,18 +38,62 @@ class Attempt:
     number: int
     writers: list[WriterLog]  # by rank; a rank before its workers
 
-    @property
+    @cached_property
     def ranks(self) -> list[WriterLog]:
-        return [writer for writer in self.writers if writer.id.role == "r"]
+        """A command that has no rank of its own is stood in for by its supervisor."""
+        ranks = [writer for writer in self.writers if writer.id.role == "r"]
+        # A script that starts its ranks, as with mp.spawn, gives up its seat to one of them.
+        taken = {
+            (rank.start.started_by, seat)
+            for rank in ranks
+            if rank.start and rank.start.started_by
+            for seat in (rank.id.rank, rank.start.process)
+        }
+        return [
+            rank
+            for rank in ranks
+            if not (taken and rank.start)
+            or taken.isdisjoint((str(rank.id), seat) for seat in (rank.id.rank, rank.start.process))
+        ] or self.supervisors
 
     @property
+    def supervisors(self) -> list[WriterLog]:
+        """`provtrack run`, once for each node that it was started on."""
+        return [writer for writer in self.writers if writer.id.role == "s"]
+
+    @property
+    def processes(self) -> list[WriterLog]:
+        """The ranks, and whatever launched them."""
+        return [writer for writer in self.writers if writer.id.role != "w"]
+
+    @cached_property
     def start(self) -> Start | None:
-        return next((rank.start for rank in self.ranks if rank.start), None)
+        """The lowest rank's, with the command and directory that the whole was started by."""
+        if not (starts := [rank.start for rank in self.ranks if rank.start]):
+            return None
+        if starts[0].started_by is None:
+            return starts[0]
+        outer = next((each.start for each in self.supervisors if each.start), starts[0])
+        size = max(start.world_size or 0 for start in starts) or None
+        return starts[0].model_copy(
+            update={"command": outer.command, "cwd": outer.cwd, "world_size": size}
+        )
+
+    @property
+    def exit_code(self) -> int | None:
+        codes = [each.end.exit_code for each in self.supervisors if each.end]
+        return next(filter(None, codes), codes[0] if codes else None)
 
     @property
     def status(self) -> Status:
-        ranks = by_blame(rank.summary for rank in self.ranks)
-        return ranks[0].status if ranks else "crashed"
+        """The ranks know best how they ended. What launched them can only add that it did not."""
+        if not self.ranks:
+            return "crashed"
+        own, whole = (
+            by_blame(each.summary for each in writers)[0].status
+            for writers in (self.ranks, self.processes)
+        )
+        return whole if whole == "running" or own == "finished" else own
 
     @property
     def params(self) -> dict[str, Any]:
@@ -65,7 +110,7 @@ class Attempt:
 
     @property
     def duration_s(self) -> float:
-        return max((seconds_in_run(rank.summary) for rank in self.ranks), default=0.0)
+        return max((seconds_in_run(each.summary) for each in self.processes), default=0.0)
 
     def of(self, kind: type[E]) -> list[E]:
         return [event for writer in self.writers for event in writer.of(kind)]
@@ -110,6 +155,7 @@ class RunRecord:
             launches.values(),
             key=lambda ws: (max(w.id.generation for w in ws), min(map(started, ws))),
         )
+        ordered = _with_supervisors_last(ordered)
         return [Attempt(number, writers) for number, writers in enumerate(ordered, 1)]
 
     @property
@@ -151,7 +197,7 @@ class RunRecord:
 
     def first(self, field: str) -> Any:
         """The first value that any launch gave for an argument of `start_run`."""
-        values = (getattr(start, field) for start in self.of(Start))
+        values = (getattr(event, field, None) for event in (*self.of(Labels), *self.of(Start)))
         return next((value for value in values if value is not None), None)
 
     def summary(self) -> RunSummary:
@@ -194,6 +240,17 @@ def fingerprint(paths: RunPaths) -> str:
     return stable_hex(32, sorted(sources))
 
 
+def _with_supervisors_last(attempts: list[list[WriterLog]]) -> list[list[WriterLog]]:
+    """A supervisor outlasts the restarts of its command, and belongs to the last of them."""
+    last = {w.start.started_by: writers for writers in attempts for w in writers if w.start}
+    for writers in attempts:
+        for supervisor in [writer for writer in writers if writer.id.role == "s"]:
+            if (home := last.get(str(supervisor.id), writers)) is not writers:
+                writers.remove(supervisor)
+                home.append(supervisor)
+    return [writers for writers in attempts if writers]
+
+
 def _segments_in(paths: RunPaths, folder: str) -> set[SegmentId]:
     return {segment for name in names_in(paths.root / folder) if (segment := SegmentId.of(name))}
 
@@ -209,5 +266,6 @@ def _summarise(attempt: Attempt) -> AttemptSummary:
         git=next((code.git for code in attempt.of(Code) if code.git), None),
         params=attempt.params,
         rewind=attempt.rewind,
+        exit_code=attempt.exit_code,
         ranks=[rank.summary for rank in attempt.ranks],
     )

@@ -69,7 +69,7 @@ def tag(paths: RunPaths, *, add: Sequence[str], remove: Sequence[str]) -> list[s
 
 def check_removable(paths: RunPaths, *, force: bool) -> None:
     record = RunRecord(paths)
-    for attempt, writer in ((each, rank) for each in record.attempts for rank in each.ranks):
+    for attempt, writer in ((each, rank) for each in record.attempts for rank in each.processes):
         if writer.start is None or (writer.end and not paths.heartbeat(writer.id).exists()):
             continue
         who = f"rank {writer.id.rank} (pid {writer.start.process.pid} on {writer.start.host})"

@@ -10,13 +10,14 @@ import os
 import signal
 import threading
 import weakref
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from provtrack._errors import RunStateError
 from provtrack._write import exits
 from provtrack._write.signals import ForkGuard, SignalWatch, on_main_thread
 
 if TYPE_CHECKING:
+    from provtrack._format.paths import StorePaths
     from provtrack._write.handle import Handle
     from provtrack._write.rank import Rank
     from provtrack._write.run import Run
@@ -27,12 +28,36 @@ class _Own(threading.local):
     run: Run | None = None
 
 
+class Asked(NamedTuple):
+    """The arguments of a `start_run`, checked."""
+
+    labels: dict[str, Any]
+    params: object
+    store: StorePaths | None
+    run_id: str | None
+    rank: int | None
+    world_size: int | None
+
+
+class Follower(Protocol):
+    """The capture of `autolog` and `provtrack run`, which has a say in `start_run`."""
+
+    def enclosing(self, asked: Asked) -> Run | None:
+        """Join the run that was begun for this process, if the script has not yet done so."""
+
+    def follow(self, run: Run) -> None: ...
+
+    def parent(self) -> str | None:
+        """What a further run of this process is forked from."""
+
+
 class ActiveRuns:
     def __init__(self) -> None:
         self.own = _Own()  # the run that each thread started last
         self.open: dict[Run, threading.Thread] = {}
         self.inherited: Run | None = None  # a parent process's, for a worker to log to
         self.last_ended: Run | None = None
+        self.follower: Follower | None = None
         self._workers: dict[Handle, Writer | None] = {}
         self._worker_runs: weakref.WeakSet[Run] = weakref.WeakSet()
         self._worker_lock = threading.RLock()
@@ -122,7 +147,7 @@ class ActiveRuns:
         inherited = None
         with contextlib.suppress(RunStateError):
             inherited = self.implied()
-        for run in [*self.open, *self._worker_runs]:
+        for run in filter(None, [*self.open, *self._worker_runs, self.own.run]):
             run._disown()
         for writer in filter(None, self._workers.values()):
             writer.channel.flusher.disown()

@@ -21,6 +21,11 @@ _MOST_DATASET_FILES_AT_THE_CALL = 20_000
 _MOST_INLINE_MEMBERS = 1000
 _QUICKLY_HASHED_BYTES = 8 << 20
 _COPY_STALL_S = 5.0
+_MOST_REMEMBERED_PATHS = 10_000
+_TOO_LARGE = (
+    "is over 1 GiB, so it is recorded as a reference and not copied. Pass copy=True to keep such "
+    "files, or copy=False to say that this is what you want."
+)
 
 Read = Callable[[BinaryIO, Progress], tuple[str, int]]
 
@@ -42,16 +47,16 @@ class Artifacts:
         self._hashing: Tasks | None = None
         self._unhashed: dict[str, Artifact] = {}
         self._is_stopped = False
+        self.waits_for_inputs = False
+        self.recorded: dict[tuple[str, str], float] = {}  # when, by role and path
 
-    def save(self, path: Path, event: Artifact, *, copy: bool | None) -> None:
+    def save(self, path: Path, event: Artifact, *, copy: bool | None, quiet: bool = False) -> None:
+        self.note(event)
         tree = self._list(path)
         if tree is not None and copy is None and tree.size_bytes > MOST_COPIED_BYTES:
             copy = False
-            self._channel.notice(
-                "large",
-                f"{path} is over 1 GiB, so it is recorded as a reference and not copied. Pass "
-                "copy=True to keep such files, or copy=False to say that this is what you want.",
-            )
+            if not quiet:
+                self._channel.notice("large", f"{path} {_TOO_LARGE}")
         if tree is None:
             self._record(event, None)
         elif copy is not False:
@@ -66,11 +71,13 @@ class Artifacts:
             self._hash_later(event, random_hex(16), lambda: tree)
 
     def use(self, path: Path, event: Artifact) -> None:
+        self.note(event)
         tree = self._list(path)
         self._record(event, self._hash(tree) if tree else None)
 
     def use_dataset(self, path: Path, event: Artifact) -> None:
         """A large dataset is hashed in the background, and by only one rank of the attempt."""
+        self.note(event)
         tree = self._list(path, most_files=_MOST_DATASET_FILES_AT_THE_CALL)
         if tree is None or (tree.is_complete and tree.size_bytes <= MOST_COPIED_BYTES):
             return self._record(event, self._hash(tree) if tree else None)
@@ -84,7 +91,8 @@ class Artifacts:
             return
         # An output's digest is worth the wait. A dataset of terabytes would use up all of it.
         outputs = any(event.role == "output" for event in self._unhashed.copy().values())
-        if not self._hashing.wait(timeout_s if outputs else min(timeout_s, 3.0)):
+        wait_s = timeout_s if outputs or self.waits_for_inputs else min(timeout_s, 3.0)
+        if not self._hashing.wait(wait_s):
             names = sorted({event.name for event in self._unhashed.copy().values()})
             self._channel.notice(
                 "unhashed",
@@ -96,6 +104,11 @@ class Artifacts:
         self._is_stopped = True
         if self._hashing is not None:
             self._hashing.stop(0.5)
+
+    def note(self, event: Artifact) -> None:
+        if len(self.recorded) >= _MOST_REMEMBERED_PATHS:
+            self.recorded = {}
+        self.recorded[event.role, event.path or ""] = time.monotonic()
 
     def _list(self, path: Path, most_files: int | None = None) -> Tree | None:
         try:

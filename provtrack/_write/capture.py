@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 from provtrack._format.events import Code, Git
+from provtrack._format.paths import stable_hex
 from provtrack._probes.environment import read_environment
 from provtrack._probes.git import read_checkout
 from provtrack._probes.sources import entry_script, project_modules
@@ -12,15 +13,17 @@ from provtrack._write.channel import Channel
 
 
 class Capture:
-    def __init__(self, channel: Channel, cwd: str | None) -> None:
+    def __init__(self, channel: Channel, cwd: str | None, scripts: list[Path] | None) -> None:
+        """With `scripts`, those are the program, and not this process's modules."""
         self._channel = channel
-        self._entry = entry_script()
+        self._scripts = scripts
+        self._entry = entry_script() if scripts is None else None
         self._cwd = cwd
         self._root: Path | None = None
         self._seen: set[Path] = set()
 
     def at_start(self) -> None:
-        if not self._channel.claim("code"):
+        if not self._channel.claim(f"code-{stable_hex(16, self._entry, self._scripts)}"):
             return
         self._channel.emit(read_environment())
         # An installed program's own folder says nothing about the project that it was run in.
@@ -42,8 +45,8 @@ class Capture:
         self._root = Path(checkout.root) if checkout else self._root_without_git()
         self._record(git, self._new_files())
 
-    def at_end(self) -> None:
-        """Add the modules that were imported after the start."""
+    def update(self) -> None:
+        """Add the modules that have been imported since."""
         if self._root is not None and (files := self._new_files()):
             self._record(None, files)
 
@@ -56,7 +59,11 @@ class Capture:
     def _new_files(self) -> dict[str, str]:
         assert self._root is not None
         files = {}
-        for path in project_modules(self._root, self._entry):
+        if self._scripts is None:
+            paths = project_modules(self._root, self._entry)
+        else:
+            paths = [path for path in self._scripts if path.is_relative_to(self._root)]
+        for path in paths:
             if path not in self._seen:
                 self._seen.add(path)
                 with contextlib.suppress(FileNotFoundError, PermissionError):

@@ -12,7 +12,7 @@ from provtrack._write.active import ACTIVE
 from provtrack._write.handle import handed_down, is_reimport
 from provtrack._write.phases import Phase, Phases
 from provtrack._write.run import Run, rejoin
-from provtrack._write.start import is_disabled
+from provtrack._write.switch import is_disabled
 from provtrack._write.untraced import untraced
 
 P = ParamSpec("P")

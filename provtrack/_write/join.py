@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from provtrack._errors import NotFoundError, RunStateError, warn
-from provtrack._format.paths import RunPaths, StorePaths, WriterId, random_hex, stable_hex
+from provtrack._format.paths import Role, RunPaths, StorePaths, WriterId, random_hex, stable_hex
 from provtrack._probes.launcher import Placement
 from provtrack._records.liveness import is_alive
 from provtrack._records.run import RunRecord
@@ -31,9 +31,10 @@ def join(
     run_id: str | None,
     resume: Resume,
     signature: str,
+    role: Role = "r",
 ) -> Joined:
     if place.token is None and run_id is not None:
-        return _join_without_token(store.run(run_id), place, resume)
+        return _join_without_token(store.run(run_id), place, resume, role)
     if place.token is None and (place.world_size or place.rank):
         warn(
             f"Rank {place.rank} cannot find the other ranks, so it records a run of its own. Call "
@@ -57,38 +58,45 @@ def join(
         paths = store.run(chosen)
         writers = _ranks(paths)
         # An earlier process of this launch, such as the first of two scripts, had this seat.
-        if not any(writer.launch == launch and writer.rank == place.rank for writer in writers):
+        if (launch, role, place.rank) not in {(w.launch, w.role, w.rank) for w in writers}:
             break
     if not any(writer.launch == launch for writer in writers):
         _check_resume(paths, resume, exists=bool(writers), is_named=run_id is not None)
     if run_id is None:
         jobs.note(launch, chosen)
-    return _enter(paths, writers, launch, place.rank)
+    return _enter(paths, writers, launch, role, place.rank)
 
 
-def _join_without_token(paths: RunPaths, place: Placement, resume: Resume) -> Joined:
+def take_seat(paths: RunPaths, launch: str, role: Role, rank: int) -> Joined:
+    """For a process that has been told its run and its launch."""
+    return _enter(paths, _ranks(paths), launch, role, rank)
+
+
+def _join_without_token(paths: RunPaths, place: Placement, resume: Resume, role: Role) -> Joined:
     """Join the newest attempt if it is of this size and lacks this rank; else begin the next."""
     writers = _ranks(paths)
     newest = max((writer.generation for writer in writers), default=0)
     launch = stable_hex(10, "no token", place.world_size, newest)
     present = {writer.rank for writer in writers if writer.launch == launch}
-    if not present or place.rank in present:
+    # The supervisors of a job's nodes have no numbers: they belong together while it runs.
+    is_free = RunRecord(paths).status == "running" if role == "s" else place.rank not in present
+    if not (present and is_free):
         _check_resume(paths, resume, exists=bool(writers), is_named=True)
         launch = stable_hex(10, "no token", place.world_size, newest + 1)
-    return _enter(paths, writers, launch, place.rank)
+    return _enter(paths, writers, launch, role, place.rank)
 
 
 def _ranks(paths: RunPaths) -> set[WriterId]:
-    return {writer for writer in paths.writers() if writer.role == "r"}
+    return {writer for writer in paths.writers() if writer.role in "rs"}
 
 
-def _enter(paths: RunPaths, writers: set[WriterId], launch: str, rank: int) -> Joined:
+def _enter(paths: RunPaths, writers: set[WriterId], launch: str, role: Role, rank: int) -> Joined:
     generations: dict[str, int] = {}
     for writer in writers:
         generations[writer.launch] = max(writer.generation, generations.get(writer.launch, 0))
     generation = generations.pop(launch, None) or max(generations.values(), default=0) + 1
     attempt = 1 + sum(other < generation for other in generations.values())
-    return Joined(paths, WriterId.new(generation, launch, "r", rank), attempt)
+    return Joined(paths, WriterId.new(generation, launch, role, rank), attempt)
 
 
 def _check_resume(paths: RunPaths, resume: Resume, *, exists: bool, is_named: bool) -> None:

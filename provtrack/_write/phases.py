@@ -24,12 +24,13 @@ _MOST_CACHED_LAYOUTS = 10_000
 _PAST_STEPS = 2**63
 # A function is asked on entry, since code is decorated long before its run starts.
 Source: TypeAlias = "Phases | Callable[[], Phases | None]"
+Moment: TypeAlias = tuple[int, Any]  # the host's clock and the device's event
 
 
 class _Thread(threading.local):
     def __init__(self, started_ns: int) -> None:
         self.open: list[Phase] = []
-        self.mark: tuple[int, Any] = started_ns, None  # the host's clock and the device's event
+        self.mark: Moment = started_ns, None
 
 
 class Phases:
@@ -58,6 +59,18 @@ class Phases:
             thread, now = self.thread, (phase._started_ns, phase._event)
             phase._time_ns -= phase._started_ns - thread.mark[0]
             (phase._started_ns, phase._event), thread.mark = thread.mark, now
+
+    def moment(self) -> Moment:
+        return perf_counter_ns(), _timing_event() if self.may_use_cuda else None
+
+    def put_past(self, layout: bytes, step: int | None, began: Moment, ended_ns: int) -> None:
+        """A phase that is known to be one only once it is over."""
+        started_ns, event = began
+        at_ns, seconds = time_ns() - perf_counter_ns() + started_ns, (ended_ns - started_ns) / 1e9
+        step = NO_STEP if step is None else step
+        if event is None:
+            return self.put(layout, _pack(next(self.seq), at_ns, step, seconds, nan))
+        return self.put_when_timed(layout, (next(self.seq), at_ns, step, seconds), event)
 
     def put_when_timed(self, layout: bytes, fields: tuple[Any, ...], start: Any) -> None:
         """The record waits for the device, which the caller does not."""

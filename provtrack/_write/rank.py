@@ -13,6 +13,7 @@ class Rank:
         self.writer = writer
         self.exits = ExitWatch()
         self._faults = FaultLog(writer.channel.paths.fault_file(writer.channel.id))
+        self.verdict: Ending | None = None  # of a script's own run inside this one
         self._may_end = [True]  # popped, since that is atomic for threads and signal handlers
 
     def ending(self, given: EndStatus | None, seen: Ending | None) -> Ending:
@@ -21,6 +22,8 @@ class Rank:
         ending = seen or self.exits.ending(None if given else channel.paths.exit_file(channel.id))
         if given == "finished":
             return Ending("finished")
+        if ending.status == "finished" and self.verdict is not None:
+            ending = self.verdict
         return ending._replace(
             status=given or ("interrupted" if self.writer.was_terminated else ending.status)
         )

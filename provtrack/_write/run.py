@@ -1,5 +1,6 @@
 """The Run: what a training script holds."""
 
+import importlib
 import os
 import re
 from collections.abc import Mapping
@@ -52,6 +53,7 @@ class Run:
         self._redactor: Redactor | None = None
         self._rank: Rank | None = None
         self._given_rank: int | None = None
+        self._outer: Rank | None = None  # that of `provtrack run`, which outlasts this one
 
     @property
     def id(self) -> str:
@@ -337,6 +339,13 @@ class Run:
     def __repr__(self) -> str:
         return f"<Run {self.id} rank {self.rank}: {self._state}>"
 
+    def _repr_html_(self) -> str | None:
+        if not self.id or not self.path.is_dir():
+            return None
+        self.flush()
+        # By name, since the viewer is a client of the layers below it.
+        return str(importlib.import_module("provtrack._viewer.notebook").run_as_html(self.path))
+
     def _phases(self) -> Phases | None:
         writer = self._writer or self._open()
         return writer.phases if writer else None
@@ -366,6 +375,11 @@ class Run:
         return self._writer
 
     def _end(self, status: EndStatus | None, seen: Ending | None) -> None:
+        if (outer := self._outer) is not None:
+            self._state, self._writer, self._outer = "ended", None, None
+            if (ending := outer.ending(status, seen)).status != "finished":
+                outer.verdict = ending
+            outer.writer.flush()
         if (rank := self._rank) is None:
             return
         ACTIVE.catch_up()
@@ -378,7 +392,7 @@ class Run:
         """In a forked child."""
         if self._rank is not None:
             self._rank.disown()
-        self._rank = self._writer = None
+        self._rank = self._writer = self._outer = None
         if self._state == "rank":
             self._state = "worker"
 

@@ -5,7 +5,7 @@ import getpass
 import os
 import socket
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from provtrack._errors import (
@@ -20,26 +20,23 @@ from provtrack._errors import (
 from provtrack._format.events import Params, Start
 from provtrack._format.paths import RUN_ID, StorePaths, stable_hex
 from provtrack._probes.environment import read_seeds
-from provtrack._probes.launcher import find_placement
+from provtrack._probes.launcher import Placement, find_placement
 from provtrack._probes.redaction import Redactor
 from provtrack._records.catalog import AmbiguousRunError, find_run
 from provtrack._records.liveness import this_process
 from provtrack._version import __version__
 from provtrack._write import checks
-from provtrack._write.active import ACTIVE
+from provtrack._write.active import ACTIVE, Asked
 from provtrack._write.handle import Handle, is_reimport
-from provtrack._write.join import Resume, join
+from provtrack._write.join import Joined, Resume, join
 from provtrack._write.params import flat_params
 from provtrack._write.rank import Rank
 from provtrack._write.run import Run
+from provtrack._write.switch import is_disabled
 from provtrack._write.untraced import tell_torch
 from provtrack._write.writer import Writer
 
 _RANKS = range(10**9)
-
-
-def is_disabled() -> bool:
-    return os.environ.get("PROVTRACK_DISABLED", "").lower() not in ("", "0", "false", "no", "off")
 
 
 def start_run(
@@ -99,7 +96,7 @@ def start_run(
     if isinstance(experiment, dict):
         raise BadTypeError(f"experiment must be a string, not {brief(experiment)}. Pass params=.")
     redactor = Redactor()
-    command = redactor.command([sys.executable, *_arguments()])
+    command = redactor.command(own_command())
     values = {} if params is None else flat_params(params, redactor)
     labels: dict[str, Any] = {
         "experiment": checks.name(experiment, "experiment"),
@@ -113,17 +110,32 @@ def start_run(
     flush_interval = checks.number(flush_interval, "flush_interval", least=0)
     if system_interval is not None:
         system_interval = checks.number(system_interval, "system_interval", least=0.001)
-    run_id = _run_id((os.environ.get("PROVTRACK_RUN_ID") or None) if run_id is None else run_id)
+    run_id = checked_run_id(run_id)
     paths = StorePaths.locate(store)
-    place = find_placement(
-        None if rank is None else checks.integer(rank, "rank", _RANKS),
-        None if world_size is None else checks.integer(world_size, "world_size", _RANKS[1:]),
-        has_run_id=run_id is not None,
-    )
+    rank = None if rank is None else checks.integer(rank, "rank", _RANKS)
+    if world_size is not None:
+        world_size = checks.integer(world_size, "world_size", _RANKS[1:])
 
-    try:
+    follower = ACTIVE.follower
+    if follower:
+        asked = Asked(
+            labels | {"parent": parent},
+            params,
+            None if store is None else paths,
+            run_id,
+            rank,
+            world_size,
+        )
+        if (enclosing := follower.enclosing(asked)) is not None:
+            return enclosing
+    place = find_placement(rank, world_size, has_run_id=run_id is not None)
+
+    with writable(paths):
         paths.create()
-        parent = None if parent is None else _parent(paths, parent)
+        if parent is not None:
+            parent = parent_id(paths, parent)
+        elif follower:
+            parent = follower.parent()
         joined = join(
             paths,
             place,
@@ -132,35 +144,59 @@ def start_run(
             resume=resume,
             signature=stable_hex(12, labels["name"], values, command[1:]),
         )
-        start = Start(
-            run_id=joined.paths.id,
-            parent=parent,
-            world_size=place.world_size,
-            local_rank=place.local_rank,
-            launcher=place.launcher,
-            host=socket.gethostname(),
-            user=_or_none(getpass.getuser),
-            process=this_process(),
-            command=command,
-            cwd=_or_none(os.getcwd),
-            seeds=read_seeds(),
-            provtrack_version=__version__,
-            **labels,
-        )
-        writer = Writer(
-            joined.paths, joined.writer, start, redactor, flush_interval_s=flush_interval
-        )
+        start = start_event(joined, place, command, parent=parent, **labels)
+        run = open_rank(joined, start, redactor, flush_interval, system_interval)
+    assert run._writer is not None
+    if values:
+        run._writer.channel.emit(Params(values=values))
+    run._writer.capture_code()
+    if follower:
+        follower.follow(run)
+    return run
+
+
+@contextlib.contextmanager
+def writable(store: StorePaths) -> Iterator[None]:
+    try:
+        yield
     except StoreError:
         raise
     except OSError as error:
         raise StoreError(
-            f"Cannot write to the store {paths.root}: {error.strerror or error}. Pass store=, or "
+            f"Cannot write to the store {store.root}: {error.strerror or error}. Pass store=, or "
             "set PROVTRACK_STORE, to a directory that you can write to."
         ) from None
 
-    if values:
-        writer.channel.emit(Params(values=values))
-    writer.watch_over_rank(system_interval)
+
+def start_event(joined: Joined, place: Placement, command: list[str], **labels: Any) -> Start:
+    labels.setdefault("carbon_intensity_g_per_kwh", _carbon_intensity(None))
+    return Start(
+        run_id=joined.paths.id,
+        world_size=place.world_size,
+        local_rank=place.local_rank,
+        launcher=place.launcher,
+        host=socket.gethostname(),
+        user=_or_none(getpass.getuser),
+        process=this_process(),
+        command=command,
+        cwd=_or_none(os.getcwd),
+        seeds=read_seeds(),
+        provtrack_version=__version__,
+        **labels,
+    )
+
+
+def open_rank(
+    joined: Joined,
+    start: Start,
+    redactor: Redactor,
+    flush_interval_s: float = 0.1,
+    system_interval_s: float | None = 5.0,
+) -> Run:
+    """Raises OSError if the store cannot be written."""
+    writer = Writer(joined.paths, joined.writer, start, redactor, flush_interval_s=flush_interval_s)
+    writer.watch_over_rank(system_interval_s)
+    run = Run()
     run._handle = Handle(
         str(joined.paths.root),
         str(joined.writer),
@@ -173,9 +209,10 @@ def start_run(
     return run
 
 
-def _arguments() -> list[str]:
-    """As they were typed, with `-m` and `-c`; but a spawned child's are its parent's."""
-    return sys.argv if "--multiprocessing-fork" in sys.orig_argv else sys.orig_argv[1:]
+def own_command() -> list[str]:
+    """As it was typed, with `-m` and `-c`; but a spawned child's is its parent's."""
+    is_child = "--multiprocessing-fork" in sys.orig_argv
+    return [sys.executable, *(sys.argv if is_child else sys.orig_argv[1:])]
 
 
 def _tags(tags: object) -> list[str]:
@@ -202,7 +239,8 @@ def _carbon_intensity(given: object) -> float | None:
         ) from None
 
 
-def _run_id(given: object) -> str | None:
+def checked_run_id(given: object) -> str | None:
+    given = (os.environ.get("PROVTRACK_RUN_ID") or None) if given is None else given
     run_id = checks.optional_name(given, "run_id")
     if run_id is not None and (run_id == "latest" or not RUN_ID.fullmatch(run_id)):
         raise BadValueError(
@@ -213,7 +251,7 @@ def _run_id(given: object) -> str | None:
     return run_id
 
 
-def _parent(store: StorePaths, given: object) -> str:
+def parent_id(store: StorePaths, given: object) -> str:
     ref = checks.name(getattr(given, "id", given), "parent")
     try:
         return find_run(store, ref).id

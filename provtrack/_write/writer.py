@@ -6,6 +6,8 @@ import importlib
 import os
 import threading
 import time
+from collections.abc import Callable
+from pathlib import Path
 
 from provtrack._format.events import End, Signal, Start
 from provtrack._format.paths import RunPaths, SegmentId, WriterId, names_in
@@ -50,7 +52,7 @@ class Writer:
     ) -> None:
         """Raises OSError if the store cannot be written. Nothing after this does."""
         self._started = time.monotonic()
-        self._start = start
+        self.start = start
         self._is_stopped = self._has_queued_end = False
         self._first_termination = threading.Lock()  # taken once, and never given back
         self._capture: Capture | None = None
@@ -72,19 +74,26 @@ class Writer:
         self.samples = Samples(buffer, seq, self.devices)
         self.watches: dict[int, Watch] = {}  # by the id of the model
         self.rewound_to = 0
+        self.before_end: list[Callable[[], None]] = []
         self.artifacts = Artifacts(channel)
         channel.flusher.start(start)
         self._chores = Tasks("compact", channel.failed)
 
     def watch_over_rank(self, system_interval_s: float | None) -> None:
-        """Begin the heartbeat, the capture and the sampling."""
+        """Begin the heartbeat and the sampling."""
         with contextlib.suppress(OSError):
             self._beat(padding=_RESERVE_BYTES)
         interval_s = liveness.HEARTBEAT_INTERVAL_S
         self._pulse = Tasks("pulse", self.channel.failed, tick=self._tick, interval_s=interval_s)
-        self._capture = Capture(self.channel, self._start.cwd)
-        self._chores.submit(self._capture.at_start)
-        self._sampler = Sampler(self.channel, system_interval_s, self._start.local_rank)
+        self._sampler = Sampler(self.channel, system_interval_s, self.start.local_rank)
+
+    def capture_code(self, scripts: list[Path] | None = None) -> None:
+        """In the background. A later call adds the modules that have been imported since."""
+        if self._capture is None:
+            self._capture = Capture(self.channel, self.start.cwd, scripts)
+            self._chores.submit(self._capture.at_start)
+        else:
+            self._chores.submit(self._capture.update)
 
     def add_probe(self, sensor: Sensor, label: str) -> None:
         if self._sampler is not None:
@@ -115,6 +124,9 @@ class Writer:
         """Returns within the deadline, whatever the disk does."""
         deadline, flusher = Deadline(_end_timeout_s()), self.channel.flusher
         try:
+            while self.before_end:
+                self.before_end.pop()()
+                deadline = Deadline(_end_timeout_s())  # copying the last outputs is not the end
             self.phases.has_ended = True
             for watch in self.watches.copy().values():
                 watch.remove()
@@ -122,8 +134,8 @@ class Writer:
             if self._sampler is not None:
                 self._sampler.last_sample()
             if self._record_end(ending, deadline):
-                if self._capture is not None:
-                    self._chores.submit(self._capture.at_end)
+                if self._pulse is not None:
+                    self.capture_code()
                 self.artifacts.finish(deadline.left_s * 0.8)
                 if self._pulse is not None:
                     self._pulse.stop(min(deadline.left_s, PATIENCE_S))

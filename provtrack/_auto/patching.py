@@ -1,0 +1,132 @@
+"""Watching calls to other libraries, without importing them and without changing what they do."""
+
+import functools
+import importlib.machinery
+import sys
+from collections.abc import Callable, Sequence
+from types import ModuleType
+from typing import Any
+
+from provtrack._errors import warn
+
+Hook = Callable[[ModuleType], None]
+_failed: set[str] = set()
+
+
+def failed(what: str, error: Exception) -> None:
+    if what not in _failed:
+        _failed.add(what)
+        warn(f"provtrack could not record {what}, and the program goes on: {error!r}")
+
+
+def after_import(name: str, hook: Hook) -> None:
+    """Call `hook` with the module once it is imported, which it may be already."""
+    if (module := sys.modules.get(name)) is not None:
+        return _call(hook, module)
+    if _FINDER not in sys.meta_path:
+        sys.meta_path.insert(0, _FINDER)
+    return _FINDER.hooks.setdefault(name, []).append(hook)
+
+
+def replace(owner: Any, name: str, new: Any) -> None:
+    """Set an attribute, and the copies that `from owner import name` has made of it."""
+    old = getattr(owner, name)
+    setattr(owner, name, new)
+    if isinstance(owner, ModuleType):
+        for module in sys.modules.copy().values():
+            if isinstance(module, ModuleType):
+                names = object.__getattribute__(module, "__dict__")  # wakes no lazy module
+                if names.get(name) is old:
+                    names[name] = new
+
+
+def watch(
+    owner: Any,
+    name: str,
+    *,
+    before: Callable[..., object] | None = None,
+    after: Callable[..., object] | None = None,
+    always: Callable[[], object] | None = None,
+) -> None:
+    """`before` gets a call's arguments; `after` its result and then its arguments.
+
+    Whatever they raise costs one warning. Whatever the call raises has its usual traceback.
+    """
+    function = getattr(owner, name)
+
+    @functools.wraps(function)
+    def watched(*args: Any, **kwargs: Any) -> Any:
+        if before is not None:
+            try:
+                before(*args, **kwargs)
+            except Exception as error:
+                failed(name, error)
+        try:
+            result = function(*args, **kwargs)
+        except BaseException as error:
+            _hide_frame(error)
+            raise
+        finally:
+            if always is not None:
+                always()
+        if after is not None:
+            try:
+                after(result, *args, **kwargs)
+            except Exception as error:
+                failed(name, error)
+        return result
+
+    replace(owner, name, watched)
+
+
+def _hide_frame(error: BaseException) -> None:
+    if error.__traceback__ is not None:
+        error.__traceback__ = error.__traceback__.tb_next
+
+
+def _call(hook: Hook, module: ModuleType) -> None:
+    try:
+        hook(module)
+    except Exception as error:
+        failed(f"the calls to {module.__name__}", error)
+
+
+class _Finder:
+    def __init__(self) -> None:
+        self.hooks: dict[str, list[Hook]] = {}
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> importlib.machinery.ModuleSpec | None:
+        if name not in self.hooks:
+            return None
+        for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
+            if (spec := finder.find_spec(name, path, target)) is not None:
+                if spec.loader is not None:
+                    spec.loader = _Loader(spec.loader)  # type: ignore[assignment]
+                return spec
+        return None
+
+
+class _Loader:
+    """Stands in for a module's own loader until the module runs."""
+
+    def __init__(self, loader: Any) -> None:
+        self._loader = loader
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+    def exec_module(self, module: Any) -> None:
+        name = module.__spec__.name
+        module.__loader__ = module.__spec__.loader = self._loader
+        try:
+            self._loader.exec_module(module)
+        except BaseException as error:
+            _hide_frame(error)
+            raise
+        for hook in _FINDER.hooks.pop(name, []):
+            _call(hook, sys.modules.get(name, module))
+
+
+_FINDER = _Finder()

@@ -1,0 +1,62 @@
+"""The capture of one process in one run."""
+
+import os
+import sys
+
+from provtrack._auto.console import Console
+from provtrack._auto.files.access import Spool
+from provtrack._auto.files.entries import Entries
+from provtrack._auto.files.ledger import Ledger
+from provtrack._auto.files.watcher import Watcher
+from provtrack._auto.invitation import Invitation, launcher_variables
+from provtrack._auto.steps import Steps
+from provtrack._probes.sources import entry_script
+from provtrack._write.run import Run
+from provtrack._write.threads import Tasks
+
+_TICK_S = 0.5
+
+
+class Recording:
+    def __init__(self, run: Run, watcher: Watcher, terms: Invitation) -> None:
+        """`terms` are those of the run as a whole. Who sends them is filled in here."""
+        assert run._writer is not None
+        assert run._handle is not None
+        self.run, self.writer = run, run._writer
+        self.invitation = terms._replace(
+            run_path=str(run.path),
+            writer=str(self.writer.channel.id),
+            pid=os.getpid(),
+            experiment=run._handle.experiment,
+            rank=run.rank,
+            world_size=self.writer.start.world_size,
+            is_from_supervisor=False,
+            variables=launcher_variables(),
+        )
+        watcher.places.add_store(self.invitation.store)
+        self.spool = Spool(self.invitation.spool)
+        self.entries = Entries(self.writer, copy=terms.copy)
+        self.ledger = Ledger(self.entries, watcher.places, self.spool, watcher.being_written)
+        self.steps = Steps(run, self.ledger)
+        self.consoles = {name: Console(self.writer, name) for name in ("stdout", "stderr")}
+        self._n_modules = 0
+        self._timer = Tasks(
+            "files", self.writer.channel.failed, tick=self._tick, interval_s=_TICK_S
+        )
+
+    def close(self) -> None:
+        self._timer.stop(0)
+        try:
+            self.ledger.settle(everything=True)
+            for console in self.consoles.values():
+                console.close()
+        except Exception as error:
+            self.writer.channel.failed(error)
+        self.spool.close()
+
+    def _tick(self) -> None:
+        self.ledger.settle()
+        # Soon after each import, so that a file edited while the job runs is kept as it ran.
+        if self._n_modules != len(sys.modules) and entry_script() is not None:
+            self._n_modules = len(sys.modules)
+            self.writer.capture_code()

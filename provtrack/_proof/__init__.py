@@ -1,0 +1,1 @@
+"""Whether a run is intact, and whether it can be made again."""
