@@ -52,7 +52,7 @@ def _find_header(file: TextIO) -> _Header:
     found = []
     for number, line in enumerate(lines, 1):
         try:
-            splits = [(d, next(_reader([line.replace("\0", "")], d), [])) for d in _DELIMITERS]
+            splits = [(d, _split(line, d)) for d in _DELIMITERS]
         except csv.Error:
             continue
         delimiter, cells = max(splits, key=lambda split: len(split[1]))
@@ -73,6 +73,10 @@ def _find_header(file: TextIO) -> _Header:
         twice = next(name for name in names if names.count(name) > 1)
         raise BadValueError(f"Two columns are named {brief(twice)}. Rename one of them.")
     return header
+
+
+def _split(line: str, delimiter: str) -> list[str]:
+    return next(_reader([line.replace("\0", "")], delimiter), [])
 
 
 def _reader(lines: Any, delimiter: str) -> Any:

@@ -8,7 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from provtrack._errors import brief
-from provtrack._exchange.importers.points import INT64, TABLE_OF, Series, Value, size_of, to_table
+from provtrack._exchange.importers.points import (
+    MOST_INT64,
+    TABLE_OF,
+    Series,
+    Value,
+    size_of,
+    to_table,
+)
 from provtrack._format.events import Artifact, Compacted, EndStatus
 from provtrack._format.paths import RunPaths, SegmentId, WriterId, random_hex
 from provtrack._records.parquet import write_table
@@ -16,7 +23,8 @@ from provtrack._write import checks
 
 # Events are written last, but take the numbers below this, since inputs come before points.
 FIRST_POINT_SEQ = 1 << 20
-_TIMES_US = range(1, 2**63 // 1000)
+_END_OF_TIME_US = 2**63 // 1000
+_NUMBERS = (float, int)
 _POINT_BYTES = 200
 _MOST_HELD_BYTES = 40 << 20
 
@@ -28,7 +36,7 @@ class Lane:
     id: WriterId
     held: dict[str, Series] = field(default_factory=lambda: defaultdict(lambda: defaultdict(list)))
     compacted: list[Compacted] = field(default_factory=list)
-    first_us: int = _TIMES_US.stop
+    first_us: int = _END_OF_TIME_US
     last_us: int = 0
 
 
@@ -94,15 +102,15 @@ class Draft:
     ) -> None:
         """A point with no time takes that of the one before, or else the source's own."""
         lane = self.lanes.get((attempt, rank)) or self.lane(attempt, rank)
-        if time_us is not None and time_us in _TIMES_US:
+        if time_us is not None and 0 < time_us < _END_OF_TIME_US:
             self._last_us = time_us
             if time_us > lane.last_us:
                 lane.last_us = time_us
             if time_us < lane.first_us:
                 lane.first_us = time_us
-        if step is not None and step not in INT64:
+        if step is not None and abs(step) > MOST_INT64:
             step = checks.step(step)
-        if type(value) is int and value not in INT64:
+        if type(value) is int and not -MOST_INT64 - 1 <= value <= MOST_INT64:
             self.warn(f"{brief(name)} has integers of over 64 bits, which are kept as floats.")
             value = float(value) if value.bit_length() < 1024 else math.inf * (1 - 2 * (value < 0))
         points = lane.held[TABLE_OF[type(value)]][name, context]
@@ -112,7 +120,7 @@ class Draft:
         points.append((seq, step, self._last_us or self.modified_us, value))
         self.points += 1
         desk = self._desk
-        desk.held_bytes += _POINT_BYTES + (0 if isinstance(value, float | int) else size_of(value))
+        desk.held_bytes += _POINT_BYTES + (0 if isinstance(value, _NUMBERS) else size_of(value))
         if desk.held_bytes > _MOST_HELD_BYTES:
             desk.flush()
 
@@ -169,4 +177,4 @@ class Draft:
 
 
 def microseconds(seconds: float) -> int | None:
-    return round(seconds * 1e6) if 0 < seconds < _TIMES_US.stop / 1e6 else None
+    return round(seconds * 1e6) if 0 < seconds < _END_OF_TIME_US / 1e6 else None

@@ -64,12 +64,24 @@ def _load(folder: Path) -> MlflowRun:
         artifact_uri=uri,
         artifacts=own if entries(own) else find_artifacts(uri, run_id, folder.parent.parent.parent),
         datasets=list(_datasets(folder)),
-        models=[
-            (str(_meta(model).get("name") or model.name), model / "artifacts")
-            for model in (folder.parent / "models" / e.name for e in entries(folder / "outputs"))
-            if (model / "artifacts").is_dir()
-        ],
+        models=_models(folder.parent / "models").get(run_id, []),
     )
+
+
+def _models(folder: Path) -> dict[str, list[tuple[str, Path]]]:
+    """The name and files of each logged model, by the run that made it."""
+    return _models_as_of(folder, folder.stat().st_mtime_ns) if folder.is_dir() else {}
+
+
+@functools.lru_cache(maxsize=1)  # every run of an experiment asks
+def _models_as_of(folder: Path, modified_ns: int) -> dict[str, list[tuple[str, Path]]]:
+    models: dict[str, list[tuple[str, Path]]] = {}
+    metas = [(_meta(path), path / "artifacts") for path in entries(folder)]
+    for meta, files in sorted(metas, key=lambda pair: str(pair[0].get("creation_timestamp"))):
+        if files.is_dir() and meta.get("lifecycle_stage") != "deleted":
+            model = str(meta.get("name") or files.parent.name), files
+            models.setdefault(str(meta.get("source_run_id")), []).append(model)
+    return models
 
 
 def _meta(folder: Path) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from provtrack._format.tables import SCHEMAS_WITHOUT_NOTES
 from provtrack._format.text import escape
 
-INT64 = range(-(2**63) + 1, 2**63)  # the lowest stands for "no step" in a journal
+MOST_INT64 = 2**63 - 1
 
 
 class Array(NamedTuple):

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from provtrack._errors import BadValueError, ProvtrackError, StoreError
+from provtrack._errors import BadValueError, ProvtrackError, StoreError, brief
 from provtrack._exchange.importers.draft import Desk, Draft
 from provtrack._exchange.importers.events import write_events
 from provtrack._exchange.importers.known import METADATA_KEY, Catalog, Known, State
@@ -57,8 +57,10 @@ class Importer:
                 desk.flush()
                 for draft in desk.drafts:
                     results.append(self._settle(source, survey, draft, len(desk.drafts)))
-        except (ProvtrackError, OSError) as error:
-            results.append(Result("failed", source.format, str(source.path), error=str(error)))
+        except Exception as error:  # whatever a damaged source causes, the others go on
+            is_explained = isinstance(error, ProvtrackError | OSError)
+            message = str(error) if is_explained else f"It is not as expected: {brief(error)}."
+            results.append(Result("failed", source.format, str(source.path), error=message))
         return results
 
     def _settle(self, source: Source, survey: Survey, draft: Draft, runs_in_source: int) -> Result:

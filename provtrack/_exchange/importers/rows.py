@@ -143,9 +143,9 @@ class Table:
             cells = {name: value}
         context = None if context is None else str(context)
         for name, parsed in cells.items():
-            if (value := as_value(parsed)) is None:
+            is_number = isinstance(parsed, (float, int))
+            if (value := parsed if is_number else as_value(parsed)) is None:
                 continue
-            is_number = isinstance(value, int | float)
             if self._is_numeric.setdefault(name, is_number) != is_number:
                 self.warn(f"{brief(name)} has text among its numbers, which is kept as text.")
             if is_number and not draft.marks:

@@ -63,7 +63,7 @@ def as_input(path: Path) -> Artifact:
         members.append(Member(path=name, sha256=sha256, size_bytes=size_bytes))
     return Artifact(
         role="input",
-        name=path.name,
+        name=f"imported/{path.name}",  # apart from any output of that name
         kind="log",
         path=str(path),
         is_directory=path.is_dir(),
@@ -99,8 +99,8 @@ def _untagged(loader: yaml.SafeLoader, tag: str, node: yaml.Node) -> object:
     return node.value or tag.rpartition(":")[2]
 
 
-_Loader.add_multi_constructor("", _untagged)  # type: ignore[no-untyped-call]
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", yaml.SafeLoader.construct_yaml_str)
+_Loader.add_multi_constructor("", _untagged)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 
 
 def read_yaml(path: Path) -> dict[Any, Any]:

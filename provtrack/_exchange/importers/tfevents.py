@@ -49,7 +49,7 @@ def _pool() -> Any:
             kind = kind.removeprefix("*")
             typed = {"type_name": kind} if kind in _MESSAGES else {"type": f"TYPE_{kind.upper()}"}
             described.field.add(name=field_name, number=int(number), label=label, **typed)
-    pool: Any = descriptor_pool.DescriptorPool()  # type: ignore[no-untyped-call]
+    pool: Any = descriptor_pool.DescriptorPool()
     pool.Add(file)
     return pool
 

@@ -121,12 +121,13 @@ def test_a_damaged_database_is_named(written, bring):
     assert "mlflow.db cannot be read" in bring("mlflow.db", status=2)
 
 
-def test_one_bad_run_does_not_stop_the_others(written, bring):
+@pytest.mark.parametrize("meta", ["run_id: [", "", "run_id: ../x"])
+def test_one_bad_run_does_not_stop_the_others(written, bring, meta):
     shutil.copytree(written / "files", "copy")
     (loss,) = Path("copy").rglob("metrics/train/loss")
     loss.write_bytes(loss.read_bytes()[:-3])
     (x,) = Path("copy").rglob("metrics/x")
-    (x.parent.parent / "meta.yaml").write_text("run_id: [")
+    (x.parent.parent / "meta.yaml").write_text(meta)
     assert sorted(outcomes(bring("copy", status=1))) == ["added", "failed"]
     assert run_named("parent").metrics("train/loss").num_rows == 3
     assert "cut short at line 4" in notices(run_named("parent"))
