@@ -86,6 +86,6 @@ def _snapshot(repository: str, commit: str | None) -> Path:
     warn_once(
         f"revisions of {repository}",
         f"Several revisions of {repository} are cached, and the model does not say which it is, "
-        "so main is recorded. To be exact, load it from the directory that snapshot_download gives.",
+        "so main is recorded. To be exact, load it from the path that snapshot_download gives.",
     )
     return cache / "snapshots" / main.read_text(encoding="utf-8").strip()

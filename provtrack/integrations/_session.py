@@ -35,7 +35,7 @@ class _Trial:
 
 
 _trials: "weakref.WeakKeyDictionary[provtrack.Run, _Trial]" = weakref.WeakKeyDictionary()
-_trials_by_given_id: Counter[str] = Counter()
+_trials_by_variable: Counter[str] = Counter()
 
 
 def _active() -> provtrack.Run | None:
@@ -60,6 +60,7 @@ class Session:
         self.run_id: str | None = None  # the run to reopen, if it has ended
         self.is_working = False
         self._is_off = False
+        self._trials_by_argument: Counter[str] = Counter()
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"run": provtrack.Run(), "is_working": False}
@@ -115,7 +116,7 @@ class Session:
             if trial.thread is not threading.current_thread() and active is not self.run:
                 active = None
             elif trial.has_begun and not trial.is_under_way():
-                active.end("failed" if trial.driver else "finished")
+                active.end("interrupted" if trial.driver else "finished")
                 active = None
         if is_new_trial:
             self.run_id, self._is_off = None, False
@@ -140,17 +141,23 @@ class Session:
             with forgiven("params"):
                 run.log_params(params)
 
+    def _next_id(self) -> str | None:
+        """One id cannot hold two trials, so those after the first are numbered."""
+        argument = self._given.get("run_id")
+        if not (given := argument or os.environ.get("PROVTRACK_RUN_ID")):
+            return None
+        counts = self._trials_by_argument if argument else _trials_by_variable
+        counts[given] += 1
+        return given if counts[given] == 1 else f"{given}-{counts[given]}"
+
     def _start(self) -> None:
         if self._is_off:
             return
         if self.run_id:
             arguments = self._arguments | {"run_id": self.run_id, "resume": "allow"}
         else:
-            arguments = self._arguments = self._given
-            if given := arguments.get("run_id") or os.environ.get("PROVTRACK_RUN_ID"):
-                _trials_by_given_id[given] += 1
-                if (number := _trials_by_given_id[given]) > 1:
-                    arguments = arguments | {"run_id": f"{given}-{number}"}
+            self._arguments = self._given
+            arguments = self._given | {"run_id": self._next_id()}
         self.run = provtrack.Run()
         with forgiven("The run"):
             self.run = provtrack.start_run(**arguments)

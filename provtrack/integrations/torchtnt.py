@@ -1,0 +1,242 @@
+"""TorchTNT: `fit(..., callbacks=[ProvtrackCallback()])`, and a `MetricLogger`."""
+
+import functools
+import os
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from torchtnt.framework.auto_unit import AutoUnit
+from torchtnt.framework.callback import Callback
+from torchtnt.framework.callbacks.base_checkpointer import BaseCheckpointer
+from torchtnt.utils.distributed import get_global_rank, get_world_size
+
+from provtrack.integrations import _inputs
+from provtrack.integrations._adapter import forgiven, forgiving, unsupported
+from provtrack.integrations._callers import callers_local, wrap
+from provtrack.integrations._session import Session
+
+__all__ = ["ProvtrackCallback", "ProvtrackLogger"]
+
+_LIMITS = ("max_epochs", "max_steps", "max_steps_per_epoch")
+_SETTINGS = ("gradient_accumulation_steps", "clip_grad_norm", "clip_grad_value", "step_lr_interval")
+
+
+class ProvtrackLogger:
+    """A `MetricLogger` for every rank. It logs to the active run, such as the callback's.
+
+    With no run active, its first value starts one, with these arguments of `start_run`.
+    """
+
+    def __init__(self, experiment: str = "default", **options: Any) -> None:
+        self._session = Session(experiment, options)
+
+    @forgiving
+    def log(self, name: str, data: Any, step: int) -> None:
+        self.log_dict({name: data}, step)
+
+    @forgiving
+    def log_dict(self, payload: Mapping[str, Any], step: int) -> None:
+        scalars = {name: _as_scalar(data) for name, data in payload.items()}
+        self._session.open(joins=True).log(scalars, step)
+
+    @forgiving
+    def close(self) -> None:
+        """Ends the run, unless the user or a callback has it."""
+        self._session.close()
+
+
+def _as_scalar(data: Any) -> Any:
+    """TorchTNT takes an array of one element for a number."""
+    shape = getattr(data, "shape", ())
+    return data.reshape(()) if shape and set(shape) == {1} else data
+
+
+class _Save(NamedTuple):
+    path: str
+    step: int
+    writing: Any  # the future of an asynchronous save, else None
+
+
+class ProvtrackCallback(Callback):  # type: ignore[misc]
+    """Records phases, settings, models, data and the checkpoints of TorchTNT's savers.
+
+    Args:
+        experiment: As for `start_run`.
+        restored_from: The checkpoint that the unit was restored from. Needed unless it is in the
+            directory of a saver among the callbacks.
+        copy_checkpoints: The `copy` of `log_artifact`. False keeps only paths and digests.
+        options: Any other arguments of `start_run`.
+    """
+
+    def __init__(
+        self,
+        experiment: str = "default",
+        *,
+        restored_from: str | os.PathLike[str] | None = None,
+        copy_checkpoints: bool | None = None,
+        **options: Any,
+    ) -> None:
+        self._session = Session(experiment, options)
+        self._restored_from = restored_from
+        self._copy = copy_checkpoints
+        self._loaders = _inputs.Loaders()
+        self._saves: list[_Save] = []
+        self._trained_to: int | None = None  # the steps that were seen to be completed
+        self._is_in_step = False
+
+    @forgiving
+    def on_train_start(self, state: Any, unit: Any) -> None:
+        step = unit.train_progress.num_steps_completed
+        self._begin(state, unit, is_new_trial=self._trained_to is not None and step == 0)
+        run = self._session.run
+        callbacks = callers_local("callbacks", "torchtnt") or ()
+        savers = [each for each in callbacks if isinstance(each, BaseCheckpointer)]
+        for saver in savers:
+            wrap(saver, "_checkpoint_impl", functools.partial(self._save, saver))
+        if step and step != self._trained_to:
+            _inputs.rewind_to_checkpoint(run, step)
+            if self._restored_from is None:
+                self._use_restored(savers, unit.train_progress)
+        self._trained_to = step
+        self._loaders.log(run, state.train_state.dataloader, "train")
+        settings = {name: getattr(state.train_state, name) for name in _LIMITS}
+        if isinstance(unit, AutoUnit):
+            settings |= {name: getattr(unit, name) for name in _SETTINGS}
+            settings["precision"] = unit.precision and str(unit.precision)
+        run.log_params({"unit": settings})
+        tracked = unit.tracked_optimizers().values()
+        optimizers = [getattr(each, "optimizer", each) for each in tracked]  # FSDP's are wrapped
+        run.log_params({"unit": _inputs.optimizer_params(optimizers)})
+        self._mark("setup", unit)
+
+    @forgiving
+    def on_train_epoch_start(self, state: Any, unit: Any) -> None:
+        self._mark("log_and_save", unit)
+
+    @forgiving
+    def on_train_step_start(self, state: Any, unit: Any) -> None:
+        self._mark("data", unit)
+        self._is_in_step = True
+
+    @forgiving
+    def on_train_step_end(self, state: Any, unit: Any) -> None:
+        self._end_step(unit)
+        output = state.train_state.step_output
+        if isinstance(unit, AutoUnit) and isinstance(output, tuple) and torch.is_tensor(output[0]):
+            # An AutoUnit has divided its loss by the number of batches that it accumulates.
+            loss = output[0].detach() * unit.gradient_accumulation_steps
+            step = unit.train_progress.num_steps_completed - 1
+            self._session.run.log({"step_loss": loss}, step, context="train")
+        if self._saves and self._log_finished_saves():
+            self._mark("checkpoint", unit)
+
+    @forgiving
+    def on_train_end(self, state: Any, unit: Any) -> None:
+        for save in self._saves:
+            with forgiven("A checkpoint"):
+                _wait_for(save.writing)
+        self._log_finished_saves()
+        self._session.rest(state)
+
+    @forgiving
+    def on_eval_start(self, state: Any, unit: Any) -> None:
+        if state.train_state is None:
+            self._begin(state, unit)
+        self._loaders.log(self._session.run, state.eval_state.dataloader, "validation")
+        self._mark("setup", unit, "validation")
+
+    @forgiving
+    def on_eval_end(self, state: Any, unit: Any) -> None:
+        self._mark("validation", unit, "validation")
+        if state.train_state is None:
+            self._session.rest(state)
+
+    @forgiving
+    def on_predict_start(self, state: Any, unit: Any) -> None:
+        self._begin(state, unit)
+        self._loaders.log(self._session.run, state.predict_state.dataloader, "predict")
+        self._mark("setup", unit, "predict")
+
+    @forgiving
+    def on_predict_end(self, state: Any, unit: Any) -> None:
+        self._mark("predict", unit, "predict")
+        self._session.rest(state)
+
+    @forgiving
+    def on_exception(self, state: Any, unit: Any, exc: BaseException) -> None:
+        self._log_finished_saves()
+        self._session.fail(state)
+
+    def _begin(self, state: Any, unit: Any, *, is_new_trial: bool = False) -> None:
+        before = self._session.run
+        if (run := self._session.begin(state, is_new_trial=is_new_trial)) is before:
+            return
+        self._session.check_rank(get_global_rank(), get_world_size())
+        if self._restored_from is not None and get_global_rank() == 0:
+            _inputs.use_checkpoint(run, self._restored_from)
+        for name, module in unit.tracked_modules().items():
+            with forgiven(f"The module {name}"):
+                run.log_model(module, name="model" if name == "module" else name)
+                if get_global_rank() == 0:  # the rank that records checkpoints
+                    _inputs.use_base_models(run, module)
+
+    def _use_restored(self, savers: list[Any], progress: Any) -> None:
+        """A restore has no hook. But a checkpoint is named for the progress that it holds."""
+        if get_global_rank() != 0:
+            return
+        epoch, step = progress.num_epochs_completed, progress.num_steps_completed
+        name = re.compile(rf"epoch_{epoch}_(train_)?step_{step}(_.*)?")
+        folders = {path for saver in savers for path in Path(saver.dirpath).glob("epoch_*")}
+        found = [path for path in folders if name.fullmatch(path.name)]
+        if len(found) == 1:
+            _inputs.use_checkpoint(self._session.run, found[0])
+        else:
+            unsupported(
+                f"The checkpoint that put this unit at step {step}",
+                "Name it with ProvtrackCallback(restored_from=...).",
+            )
+
+    def _mark(self, name: str, unit: Any, context: str = "train") -> None:
+        progress = getattr(unit, "train_progress", None)
+        self._session.run.mark(
+            name, step=progress and progress.num_steps_completed, context=context
+        )
+
+    def _end_step(self, unit: Any) -> None:
+        if self._is_in_step:
+            self._is_in_step, self._trained_to = False, unit.train_progress.num_steps_completed
+            self._session.run.mark("compute", step=self._trained_to - 1, context="train")
+
+    def _save(
+        self, saver: Any, save: Callable[..., bool], state: Any, unit: Any, **kwargs: Any
+    ) -> bool:
+        """Around a saver's own method, so before it deletes an older checkpoint."""
+        with forgiven("A phase"):
+            self._end_step(unit)  # if the saver comes first among the callbacks
+        is_saved = save(state, unit, **kwargs)
+        with forgiven("A checkpoint"):
+            if is_saved and get_global_rank() == 0:
+                step = unit.train_progress.num_steps_completed
+                writing = getattr(saver, "_prev_snapshot", None)
+                self._saves.append(_Save(kwargs["checkpoint_path"], step, writing))
+                self._log_finished_saves()
+            self._mark("checkpoint", unit)
+        return is_saved
+
+    def _log_finished_saves(self) -> bool:
+        finished = [save for save in self._saves if save.writing is None or save.writing.done()]
+        for save in finished:
+            self._saves.remove(save)
+            with forgiven("A checkpoint"):
+                _wait_for(save.writing)  # raises if it failed
+                run = self._session.run
+                run.log_artifact(save.path, kind="checkpoint", step=save.step, copy=self._copy)
+        return bool(finished)
+
+
+def _wait_for(writing: Any) -> None:
+    if writing is not None:
+        (writing.result if hasattr(writing, "result") else writing.wait)()
