@@ -55,7 +55,8 @@ class Session:
 
     def __init__(self, experiment: str, options: dict[str, Any]) -> None:
         inspect.signature(provtrack.start_run).bind(experiment, **options)  # refuses a misspelling
-        self._given = self._arguments = {"experiment": experiment, **options}
+        self._given: dict[str, Any] = {"experiment": experiment, **options}
+        self._arguments = self._given  # those of the run that it is in
         self.run = provtrack.Run()  # does nothing
         self.run_id: str | None = None  # the run to reopen, if it has ended
         self.is_working = False
@@ -153,6 +154,7 @@ class Session:
     def _start(self) -> None:
         if self._is_off:
             return
+        arguments: dict[str, Any]
         if self.run_id:
             arguments = self._arguments | {"run_id": self.run_id, "resume": "allow"}
         else:

@@ -226,12 +226,15 @@ class _First(_Hooks):
         self._run.log_params({"trainer": settings})
         self._run.log_params({"trainer": _inputs.optimizer_params(trainer.optimizers)})
 
+    @forgiving
     def on_validation_start(self, trainer: Any, model: Any) -> None:
         self._start_evaluation(trainer, model, trainer.val_dataloaders, "validation")
 
+    @forgiving
     def on_test_start(self, trainer: Any, model: Any) -> None:
         self._start_evaluation(trainer, model, trainer.test_dataloaders, "test")
 
+    @forgiving
     def on_predict_start(self, trainer: Any, model: Any) -> None:
         self._start_evaluation(trainer, model, trainer.predict_dataloaders, "predict")
 

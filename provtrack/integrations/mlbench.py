@@ -49,6 +49,8 @@ class Tracker:
 
     train_prefix = "train_"
     val_prefix = "val_"
+    _validation_started: float | None
+    _is_restored: bool
 
     def __init__(
         self,
@@ -260,7 +262,7 @@ class Tracker:
         self._session = Session("mlbench", {})
         self._described: provtrack.Run | None = None
         self._batch = contextlib.ExitStack()
-        self._validation_started: float | None = None
+        self._validation_started = None
         self._is_restored = is_restored
 
     @property
