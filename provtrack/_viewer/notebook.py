@@ -20,7 +20,7 @@ _CHART_HEIGHT_PX = 250
 
 def run_as_html(path: Path) -> str:
     """Of the run in that folder. The summary needs no script, so it shows wherever HTML does."""
-    answers = Answers(Source(provtrack.open_store(path.parent.parent), [path.name]))
+    answers = Answers(Source(provtrack.open_store(path.parent.parent)))
     run = answers.ask("run", run=path.name)
     metrics = [
         ("/".join(filter(None, (each["context"], each["name"]))), each["last"], each["best"])
@@ -35,18 +35,18 @@ def run_as_html(path: Path) -> str:
         _table(("param", "value"), list(run["params"].items())),
         _table(("metric", "last", "best"), metrics),
         "</div>",
-        _charts(answers, run["id"]) if metrics else "",
+        _charts(answers, run["id"], run["name"]) if metrics else "",
     ]
     return "".join(parts).encode(errors="backslashreplace").decode()
 
 
-def _charts(answers: Answers, run: str) -> str:
+def _charts(answers: Answers, run: str, name: str) -> str:
     try:
         chart_library()
     except ProvtrackError as error:
         return f"<p>{escape(str(error))}</p>"
     metrics = metrics_of(answers, run)[:_MOST_CHARTS]
-    answers.ask("runs")
+    answers.add("runs", {}, {"columns": {"id": [run], "name": [name]}})  # with no scan of the store
     for metric in metrics:
         answers.ask("series", run=run, metric=metric)
     page = answers.as_page("Charts", only_charts_of=metrics)

@@ -34,7 +34,7 @@ class Snapshot:
 
     @property
     def artifacts(self) -> list[dict[str, Any]]:
-        return self.keep("artifacts", lambda: self.view.artifacts().to_pylist())
+        return self.keep("artifacts", lambda: list(self.view.artifacts().to_pylist()))
 
 
 class Source:

@@ -1,5 +1,6 @@
 """Cuts a line down to what a chart can show, and loses no spike, end or NaN."""
 
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -51,7 +52,7 @@ def thin(
     inner = np.clip(np.searchsorted(line.x, edges.astype(line.x.dtype)), 1, count - 1)
     bounds = np.unique([0, 1, *inner, count - 1, count]).tolist()
     kept, trend = {1, count - 2}, []
-    for first, last in zip(bounds, bounds[1:], strict=False):
+    for first, last in pairwise(bounds):
         places, mean = _bucket(line.y[first:last])
         kept.update(first + place for place in places)
         trend.append((line.x[(first + last) // 2 if last - first > 1 else first], mean))

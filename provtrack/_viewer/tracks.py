@@ -1,6 +1,7 @@
 """A metric's points as arrays, a track for each rank of each attempt, and their mean."""
 
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -62,7 +63,7 @@ def _tracks(rows: pa.Table) -> list[Track]:
     columns[2] = columns[2].view(np.int64)
     return [
         Track(int(attempt[start]), int(rank[start]), *(each[start:end] for each in columns))
-        for start, end in zip(bounds, bounds[1:], strict=False)
+        for start, end in pairwise(bounds)
     ]
 
 

@@ -10,7 +10,7 @@ _OF_A_FILE = ("name", "kind", "sha256", "size_bytes", "path", "step", "ranks", "
 
 
 def lineage(source: Source, run: str) -> dict[str, Any]:
-    """Ids are the same in every run's answer, so that they can be merged. Edges point downstream."""
+    """Ids are the same in every run's answer, so that they merge. Edges point downstream."""
     view, graph = source.run(run).view, _Graph()
     graph.add_upstream(source.store.why(view).to_dict())
     graph.add_downstream(source.store.impact(view).to_dict())

@@ -1,7 +1,6 @@
 """Texts, images and histograms, a frame at a time; and the console's log."""
 
 import base64
-import re
 from typing import Any, Literal
 
 import numpy as np
@@ -19,7 +18,6 @@ _CONSOLE = [("stdout", "console"), ("stderr", "console")]
 _MOST_CHARACTERS = 100_000
 _MOST_LINES = 5_000
 _MOST_A_LINE = 2_000
-_TERMINAL_CODE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\))")
 
 
 def media(source: Source, run: str) -> list[dict[str, Any]]:
@@ -48,7 +46,7 @@ def frame(source: Source, run: str, kind: Kind, metric: Metric, index: int) -> d
 
 
 def log(source: Source, run: str) -> dict[str, Any]:
-    """The last lines, as a terminal would have left them: [stream, rank, text]."""
+    """The last lines, each as its stream, rank and text."""
     texts = _frames(source.run(run), "text")
     streams = [texts[key] for key in _CONSOLE if key in texts]
     lines: list[tuple[str, int, str]] = []
@@ -57,15 +55,14 @@ def log(source: Source, run: str) -> dict[str, Any]:
         last = rows.slice(max(rows.num_rows - _MOST_LINES - 1, 0))
         for at in reversed(range(last.num_rows)):
             stream, rank, text = (last[key][at].as_py() for key in ("name", "rank", "value"))
-            own = text.removesuffix("\n").split("\n")[-_MOST_LINES - 1 :]
-            lines += [(stream, rank, _as_shown(line)) for line in reversed(own)]
+            own = text.split("\n")[-_MOST_LINES - 1 :]
+            lines += [(stream, rank, _cut(line)) for line in reversed(own)]
             if len(lines) > _MOST_LINES:
                 break
     return {"lines": lines[:_MOST_LINES][::-1], "is_cut": len(lines) > _MOST_LINES}
 
 
-def _as_shown(line: str) -> str:
-    line = _TERMINAL_CODE.sub("", line.rstrip("\r").rpartition("\r")[2])
+def _cut(line: str) -> str:
     return line if len(line) <= _MOST_A_LINE else f"{line[:_MOST_A_LINE]}…"
 
 

@@ -67,7 +67,7 @@ function assignColours(ids) {
 export async function select(ids, isOn) {
   const now = new Set((await catalog()).selected.map((row) => row.id));
   for (const id of ids) isOn ? now.add(id) : now.delete(id);
-  set({ runs: [...now].join(",") });
+  set({ runs: [...now].join(","), a: null, b: null }); // the diff follows the selection
 }
 
 /** What runs can be grouped by, as the choices of a menu. */

@@ -97,7 +97,11 @@ export function figureOf({ how, runs }) {
         .filter(isInside)
         .map((each) => rule(each.x, run.colour, ` attempt ${each.number}`)),
     ),
-    x: { range: span && [...span], autorange: !span, ticksuffix: x === "time" ? " s" : "" },
+    x: {
+      ...(span && { range: [...span] }),
+      autorange: !span,
+      ticksuffix: x === "time" ? " s" : "",
+    },
     y: { type: isLog ? "log" : "linear", minorloglabels: "complete" },
     heading: (point) => (x === "time" ? duration(point.x) : `${axisName} ${number(point.x)}`),
     legend: drawn,

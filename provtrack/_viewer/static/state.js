@@ -32,7 +32,11 @@ export function link(changes) {
 export function pin(changes) {
   const fragment = link(changes);
   current = new URLSearchParams(fragment.slice(1));
-  if (location.protocol !== "about:") history.replaceState(null, "", fragment); // a notebook's frame
+  try {
+    history.replaceState(null, "", fragment);
+  } catch {
+    // A notebook's frame has no address, and Safari limits how often one may change.
+  }
 }
 
 /** For a control of the present view, which stays in place. */

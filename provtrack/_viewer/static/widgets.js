@@ -71,7 +71,7 @@ export function pager(size) {
 }
 
 export function runLink(row, view = "overview") {
-  const href = link({ view, run: row.id });
+  const href = link({ view, run: row.id, step: null, sample: null });
   return h(
     "a.run",
     { href, title: `${row.name} (${row.id})`, "data-key": `open ${row.id}` },

@@ -1,0 +1,136 @@
+import os
+import subprocess
+from urllib.parse import urlencode
+
+import pytest
+
+from tests.viewer import stores
+from tests.viewer.driving import CHROMIUM, PROVTRACK, chromium, serving, settle
+
+
+@pytest.fixture(scope="session")
+def full_store(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("viewer")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        for name in [name for name in os.environ if name.startswith("PROVTRACK_")]:
+            patch.delenv(name)
+        stores.everything(folder / "store", folder)
+    return folder / "store"
+
+
+@pytest.fixture(scope="session")
+def link(full_store):
+    with serving(full_store) as printed:
+        yield printed
+
+
+@pytest.fixture(scope="session")
+def report(full_store):
+    path = full_store.with_name("report.html")
+    subprocess.run([*PROVTRACK, "report", "--store", full_store, "-o", path], check=True)
+    return path.as_uri()
+
+
+# Not for the session: while playwright runs, so does an event loop that other tests would meet.
+@pytest.fixture(scope="module")
+def browser():
+    if CHROMIUM is None:
+        pytest.skip("there is no chromium on PATH")
+    with chromium() as started:
+        yield started
+
+
+class Viewer:
+    """A page, with ways to ask what it has drawn."""
+
+    def __init__(self, page, address):
+        self.page, self.address = page, address
+
+    def open(self, view, **state):
+        self.page.goto(f"{self.address}#{urlencode({'view': view, **state})}")
+        return self.settled()
+
+    def settled(self):
+        settle(self.page)
+        return self.page
+
+    def card(self, title):
+        return self.settled().get_by_role("region", name=title, exact=True)
+
+    def traces(self, title):
+        """What plotly holds for the chart, once it has put it on the screen."""
+        self.card(title).scroll_into_view_if_needed()
+        self.card(title).locator(".plot .trace").first.wait_for(state="attached")
+        return self.card(title).locator(".plot").evaluate("(plot) => plot.data")
+
+    def lines(self, title):
+        """Without the edges of bands, and marks."""
+        shown = [t for t in self.traces(title) if t["hoverinfo"] == "none" and "yaxis" not in t]
+        return [(trace["x"], trace["y"]) for trace in shown]
+
+    def marks(self, title, symbol):
+        marked = [trace for trace in self.traces(title) if "yaxis" in trace]
+        return [x for trace in marked if trace["marker"]["symbol"] == symbol for x in trace["x"]]
+
+    def point(self, title, x):
+        """Where that x is on the screen, halfway up the chart."""
+        self.traces(title)
+        return (
+            self.card(title)
+            .locator(".plot")
+            .evaluate(
+                """(plot, x) => {
+                    const box = plot.querySelector(".nsewdrag").getBoundingClientRect();
+                    const [low, high] = plot.layout.xaxis.range;
+                    return [box.x + (box.width * (x - low)) / (high - low), box.y + box.height / 2];
+                }""",
+                x,
+            )
+        )
+
+    def drag(self, title, start, end):
+        mouse = self.page.mouse
+        mouse.move(*self.point(title, start))
+        mouse.down()
+        mouse.move(*self.point(title, end), steps=4)
+        mouse.up()
+        self.page.wait_for_url("**zoom=*")
+
+    def rows(self, within):
+        return within.locator("tbody tr").evaluate_all(
+            "(rows) => rows.map((row) => [...row.cells].map((cell) => cell.textContent))"
+        )
+
+
+@pytest.fixture
+def viewer_of(browser):
+    """Each test also promises that no page logs an error, or asks another origin for anything."""
+    problems, contexts = [], []
+
+    def make(address, **options):
+        contexts.append(browser.new_context(viewport={"width": 1440, "height": 1000}, **options))
+        page = contexts[-1].new_page()
+        own = (address.partition("?")[0], "data:")
+        page.on("console", lambda said: said.type == "error" and problems.append(said.text))
+        page.on("pageerror", lambda error: problems.append(error.stack))
+        page.on("request", lambda sent: sent.url.startswith(own) or problems.append(sent.url))
+        return Viewer(page, address)
+
+    make.problems = problems
+    yield make
+    seen = list(problems)
+    for context in contexts:
+        context.close()
+    assert seen == []
+
+
+@pytest.fixture(params=["link", "report"])
+def viewer(request, viewer_of):
+    """The server and the report, which must show the same."""
+    return viewer_of(request.getfixturevalue(request.param))
+
+
+@pytest.fixture
+def served(viewer_of, link):
+    return viewer_of(link)

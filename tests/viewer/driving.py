@@ -1,0 +1,44 @@
+"""The real server and a real browser, for the tests, the benchmark and the README's picture."""
+
+import contextlib
+import shutil
+import signal
+import subprocess
+import sys
+
+PROVTRACK = [sys.executable, "-m", "provtrack"]
+CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser"])), None)
+_OFFLINE = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
+
+
+@contextlib.contextmanager
+def serving(store):
+    """Yields the link that `provtrack ui` prints."""
+    command = [*PROVTRACK, "ui", "--store", str(store), "--port", "0"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            yield next(line.strip() for line in server.stdout if "token=" in line)
+        finally:
+            server.send_signal(signal.SIGTERM)
+
+
+@contextlib.contextmanager
+def chromium():
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=CHROMIUM, args=_OFFLINE)
+
+
+def settle(page):
+    """Wait until nothing on the page is loading or being drawn."""
+    page.evaluate("() => new Promise((done) => setTimeout(done))")  # after any hashchange
+    page.locator(".app, .compact").wait_for()
+    page.locator("[aria-busy]").first.wait_for(state="detached")

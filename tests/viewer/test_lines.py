@@ -1,0 +1,68 @@
+"""Thinning, and the mean over ranks."""
+
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import provtrack
+from provtrack._viewer import tracks
+from provtrack._viewer.answers import answer
+from provtrack._viewer.source import Source
+from provtrack._viewer.thinning import Line, thin
+from tests.viewer import stores
+
+VALUES = st.floats(-1e6, 1e6) | st.sampled_from([math.nan, math.inf, -math.inf])
+
+
+@settings(deadline=None, database=None)
+@given(
+    st.lists(st.tuples(st.integers(0, 300), VALUES), min_size=20, max_size=200),
+    st.integers(0, 150),
+    st.integers(150, 300),
+)
+def test_thinning_keeps_a_ranges_extremes_ends_and_non_finite_values(points, start, end):
+    x, y = map(np.array, zip(*sorted(points, key=lambda point: point[0]), strict=True))
+    thinned = thin(Line(x, y), (start, end), buckets=3)
+    assert len(thinned["x"]) <= 3 * 5 + 4
+
+    def essentials(x, y):
+        inside = (start <= x) & (x <= end)
+        finite = sorted(y[inside & np.isfinite(y)])
+        odd = set(map(str, y[inside & ~np.isfinite(y)]))
+        return [*x[inside][:1], *x[inside][-1:]], finite[:1], finite[-1:], odd
+
+    assert essentials(thinned["x"], thinned["y"]) == essentials(x, y)
+
+
+def test_a_spike_on_one_rank_stays_in_the_band():
+    high = np.ones(1_000_000)
+    high[654_321] = 50
+    flat = np.ones_like(high)
+    assert thin(Line(np.arange(len(high)), flat, flat, high))["high"].max() == 50
+
+
+@pytest.mark.parametrize("most_at_once", [0, 10**6])
+def test_the_mean_of_uneven_ranks_is_that_of_the_read_api(store, monkeypatch, most_at_once):
+    monkeypatch.setattr(tracks, "_MOST_POINTS_AT_ONCE", most_at_once)
+    for rank, steps in enumerate([[0, 1, 1, 2, 5], [1, 0, 1, 1, 3], [0, 1]]):
+        with stores.start(store, "uneven", rank=rank, world_size=3) as run:
+            for place, step in enumerate(steps):
+                run.log({"loss": 10 * rank + place}, step=step)
+                run.log({"loss": -1}, step=step, context="other")
+    opened = provtrack.open_store()
+    found = answer(Source(opened), "series", {"run": "uneven", "metric": ["loss", None]})
+    for how, key in (("mean", "y"), ("min", "low"), ("max", "high")):
+        rows = opened.run("uneven").metrics("loss", reduce=how).to_pylist()
+        expected = sorted((row["step"], row["value"]) for row in rows if row["context"] is None)
+        assert sorted(zip(found["lines"][0]["x"], found["lines"][0][key], strict=True)) == expected
+
+
+def test_a_save_is_found_by_its_digest(full_store):
+    view = provtrack.open_store(full_store).run("media")
+    first = view.artifacts()["sha256"][0].as_py()
+    assert view.artifact_path("notes.txt", sha256=first).read_text() == "first"
+    with pytest.raises(LookupError, match="with the digest 'abc'"):
+        view.artifact_path("notes.txt", sha256="abc")

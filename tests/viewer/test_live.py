@@ -1,0 +1,101 @@
+"""What only the server does: zooming for detail, sharing a link, and following the store."""
+
+import subprocess
+import sys
+
+from playwright.sync_api import expect
+
+from tests.support import write_script
+from tests.viewer import stores
+from tests.viewer.driving import serving
+
+expect.set_options(timeout=30_000)
+TRAINING = """
+    import sys
+    import provtrack
+
+    run = provtrack.start_run("live", run_id="live", flush_interval=0)
+    step = 0
+    while line := sys.stdin.readline():
+        for step in range(step, int(line)):
+            run.log({"loss": step}, step=step)
+        step += 1
+        print(flush=True)
+"""
+
+
+def test_a_zoom_fetches_every_point_and_its_link_works_in_another_browser(viewer_of, link):
+    first = viewer_of(link, permissions=["clipboard-read", "clipboard-write"])
+    page = first.open("charts", runs="long")
+    assert "token" not in page.url
+    assert page.evaluate("document.cookie") == ""
+    first.drag("loss", 12_000, 13_000)
+    ((x, _),) = first.lines("loss")
+    assert x == list(range(x[0], x[-1] + 1))
+    assert x[0] < stores.SPIKE_STEP < x[-1] < 14_000
+
+    page.get_by_role("button", name="Copy link").click()
+    expect(page.get_by_role("button", name="Copied")).to_be_visible()
+    second = viewer_of(link)
+    second.page.goto(page.evaluate("navigator.clipboard.readText()"))
+    assert second.lines("loss")[0][0] == x
+    second.page.get_by_role("button", name="Reset zoom").click()
+    assert second.lines("loss")[0][0][-1] == stores.LONG_STEPS - 1
+
+
+def test_an_empty_store_is_followed_through_a_runs_life_and_death(viewer_of, store):
+    store.mkdir()
+    command = [sys.executable, write_script(TRAINING)]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+
+    def train_until(step):
+        print(step, file=training.stdin, flush=True)
+        training.stdout.readline()
+
+    def wait_for_last_step(step):
+        while viewer.lines("loss")[0][0][-1] != step:
+            page.wait_for_timeout(100)
+
+    with serving(store) as link:
+        viewer = viewer_of(link)
+        page = viewer.open("charts")
+        expect(page.locator(".empty")).to_contain_text("provtrack.start_run")
+        with subprocess.Popen(command, **pipes) as training:
+            train_until(10)
+            wait_for_last_step(9)
+
+            page.get_by_label("From").fill("5")
+            page.get_by_label("To", exact=True).fill("50")
+            page.keyboard.press("Enter")
+            with stores.start(store, "newer") as run:
+                run.log({"loss": 0}, step=7)
+            train_until(30)
+            wait_for_last_step(29)
+            expect(page.get_by_label("Compare newer")).not_to_be_checked()
+            plot = viewer.card("loss").locator(".plot")
+            assert plot.evaluate("(plot) => plot.layout.xaxis.range") == [5, 50]
+            expect(page.get_by_label("To", exact=True)).to_be_focused()
+
+            viewer.open("overview", run="live")
+            expect(page.locator(".heading .status")).to_have_text("running")
+            training.kill()
+        expect(page.locator(".heading .status")).to_have_text("crashed")
+        expect(viewer.card("Failure")).to_contain_text("stopped without a word")
+        assert viewer.lines("loss")[0][0][-1] == 29
+        assert viewer_of.problems == []
+    expect(page.get_by_role("status").first).to_have_text("Disconnected")
+    page.close()
+    viewer_of.problems.clear()  # the browser logs each request that found no server
+
+
+def test_thousands_of_metrics_are_paged_and_found(viewer_of, store):
+    with stores.start(store, "wide") as run:
+        for step in range(2):
+            run.log({f"layer{n}/norm": n + step for n in range(3000)}, step=step)
+    with serving(store) as link:
+        viewer = viewer_of(link)
+        page = viewer.open("charts")
+        assert page.locator(".chart").count() == 24
+        page.get_by_label("Filter metrics").fill("2999")
+        assert viewer.lines("layer2999/norm") == [([0, 1], [2999, 3000])]
+        page.close()

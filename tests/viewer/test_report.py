@@ -1,0 +1,129 @@
+import base64
+import gzip
+import json
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import expect
+
+from provtrack._cli import main
+from provtrack._probes import rapl
+from provtrack._viewer import report
+from provtrack._write import sampler
+from tests.probes.sysfs import write_tree, zone
+from tests.support import latest, run_script, wait_until
+from tests.viewer import stores
+from tests.viewer.driving import PROVTRACK
+
+
+def answers_in(path):
+    packed = re.search(r'id="answers">([^<]*)<', Path(path).read_text("utf-8"))[1]
+    return json.loads(gzip.decompress(base64.b64decode(packed)))
+
+
+@pytest.mark.slow
+def test_the_demo_offers_a_small_report_that_shows_its_planted_faults(viewer_of):
+    demo = [*PROVTRACK, "demo", "--bad-labels", "10", "--slow-rank", "1"]
+    out = subprocess.run(demo, capture_output=True, text=True, check=True).stdout
+    subprocess.run(out.splitlines()[-1], shell=True, check=True)
+    assert Path("report.html").stat().st_size < 6_000_000
+
+    viewer = viewer_of(Path("report.html").absolute().as_uri())
+    viewer.open("ranks")
+    expect(viewer.card("Stragglers")).to_contain_text(re.compile(r"Rank 1 on \S+ is slow in data"))
+    assert viewer.traces("Time by rank and phase")[0]["marker"]["pattern"]["shape"] == ["", "/"]
+    viewer.open("samples")
+    flipped = set(re.search("flipped label: (.*)", out)[1].split(", "))
+    assert len(flipped & {row[0] for row in viewer.rows(viewer.card("Outliers"))[:10]}) >= 7
+
+
+def test_a_diff_shows_the_lines_of_code_that_changed(viewer_of):
+    for depth in (2, 3):
+        run_script(f"import provtrack\ndepth = {depth}\nprovtrack.start_run(run_id='d{depth}')\n")
+    assert main(["report"]) == 0
+    viewer = viewer_of(Path("report.html").absolute().as_uri())
+    viewer.open("diff")
+    expect(viewer.card("Code").locator(".removed").first).to_have_text("-depth = 2")
+    expect(viewer.card("Code").locator(".added").first).to_have_text("+depth = 3")
+
+
+def test_energy_and_carbon_are_shown(store, tmp_path, viewer_of, monkeypatch):
+    monkeypatch.setattr(sampler, "_open_gpus", lambda rank: None)
+    monkeypatch.setattr(rapl, "POWERCAP", tmp_path / "powercap")
+    write_tree(rapl.POWERCAP, zone("intel-rapl:0", "package-0", 100))
+    with stores.start(store, "watts", system_interval=0.1, carbon_intensity_g_per_kwh=400):
+        wait_until(lambda: latest().system("cpu_energy_joules").num_rows)
+        write_tree(rapl.POWERCAP, zone("intel-rapl:0", "package-0", 100 + 7200))
+        wait_until(lambda: latest().describe()["energy"]["joules"])
+    assert main(["report"]) == 0
+    page = viewer_of(Path("report.html").absolute().as_uri()).open("ranks")
+    expect(page.locator(".tile strong")).to_have_text(["2 Wh", "0.8 g"])
+
+
+def test_many_runs_that_read_one_runs_checkpoints_are_a_stack(store, tmp_path, viewer_of):
+    with stores.start(store, "train") as run:
+        saves = [stores.save(run, tmp_path, f"{n}.pt", str(n), kind="model") for n in range(8)]
+    for number, path in enumerate(saves):
+        with stores.start(store, f"eval-{number}") as run:
+            run.use_artifact(path)
+            stores.save(run, tmp_path, "score.txt", f"score {number}")
+    with stores.start(store, "fork", parent="train"):
+        pass
+    assert main(["report", "train"]) == 0
+    page = viewer_of(Path("report.html").absolute().as_uri()).open("lineage")
+    assert sorted(page.locator(".node").all_inner_texts()) == [
+        "*.pt\n8 models",
+        "eval-*\n8 runs",
+        "fork\nrun · finished",
+        "score.txt\n8 files",
+        "train\nrun · finished",
+    ]
+    expect(page.locator(".arrows .dashed")).to_have_text("fork")
+
+
+def test_a_report_holds_only_the_runs_that_were_named(full_store, capsys):
+    assert main(["report", "--store", str(full_store), "a0", "b1", "a0", "-o", "two.html"]) == 0
+    assert capsys.readouterr() == ("two.html\n", "")
+    found = answers_in("two.html")
+    assert {given["run"] for _, given, _ in found if given} == {"a0", "b1"}
+    assert "onerror" not in json.dumps(found)
+
+
+def test_a_full_report_says_what_it_left_out(full_store, viewer_of, monkeypatch, capsys):
+    monkeypatch.setattr(report, "MOST_BYTES", 20_000)
+    assert main(["report", "--store", str(full_store), "long"]) == 0
+    assert "some views are left out" in capsys.readouterr().err
+    viewer = viewer_of(Path("report.html").absolute().as_uri())
+    page = viewer.open("charts")
+    assert max(filter(None, viewer.lines("loss")[0][1])) == 99
+    viewer.open("lineage")
+    expect(page.get_by_role("alert")).to_contain_text("not in the report")
+
+
+def test_an_unknown_run_leaves_the_old_report(full_store, capsys):
+    Path("report.html").write_text("old")
+    assert main(["report", "--store", str(full_store), "gone"]) == 2
+    assert "No run matches 'gone'" in capsys.readouterr().err
+    assert Path("report.html").read_text() == "old"
+
+
+def test_odd_values_and_an_empty_store_make_reports(store, viewer_of):
+    store.mkdir()
+    assert main(["report", "-o", "empty.html"]) == 0
+    page = viewer_of(Path("empty.html").absolute().as_uri()).open("runs")
+    expect(page.locator(".empty h2")).to_have_text("No runs yet")
+
+    params = {"nan": float("nan"), "huge": 10**30, "list": [1, {"a": None}], "bytes": "\udcff"}
+    with stores.start(store, "odd", name="caf\udce9", params=params) as run:
+        run.log({"never": float("nan"), "constructor": 1.5, "loss": float("inf")})
+        run.log({"/": 1e308, "loss": -1e308}, step=-(2**62), context="`")
+        run.log_histogram("nothing", [float("nan")])
+        run.log_samples(["x"], step=0)
+    assert main(["report"]) == 0
+    viewer = viewer_of(Path("report.html").absolute().as_uri())
+    for view in ("runs", "samples", "media", "ranks", "lineage", "diff", "overview", "charts"):
+        assert viewer.open(view).get_by_role("alert").all_inner_texts() == [], view
+    assert viewer.traces("constructor")[0]["text"] == ["1.5"]
+    assert viewer.marks("never", "x") == [0]

@@ -1,0 +1,151 @@
+"""Who may ask the server, and what it will hand over."""
+
+import contextlib
+import hashlib
+import io
+import signal
+import socket
+import subprocess
+import sys
+import zipfile
+
+import httpx
+import psutil
+import pytest
+
+import provtrack
+from provtrack._cli import main
+from tests.viewer import stores
+from tests.viewer.driving import PROVTRACK, serving
+
+PATHS = ["/", "/plotly.js", "/token", "/api/runs", "/artifact", "/nothing"]
+
+
+@contextlib.contextmanager
+def client_of(link):
+    with httpx.Client(base_url=link.partition("?")[0], trust_env=False, timeout=60) as client:
+        client.get(link).raise_for_status()
+        yield client
+
+
+@pytest.fixture
+def client(link):
+    with client_of(link) as opened:
+        yield opened
+
+
+def fetch(client, run, name, content):
+    sha256 = hashlib.sha256(content.encode()).hexdigest()
+    return client.get("/artifact", params={"run": run, "name": name, "sha256": sha256})
+
+
+def test_nothing_is_served_without_the_token(client, link):
+    cookie = client.get(link).headers["set-cookie"]
+    assert "HttpOnly" in cookie
+    assert "SameSite" in cookie
+    assert client.get("/api/runs").status_code == 200
+    client.cookies.clear()
+    for path in PATHS:
+        for query in ({}, {"token": ""}, {"token": "é"}, {"token": link.partition("=")[2][:-1]}):
+            assert client.get(path, params=query).status_code == 401
+    wrong = {"cookie": f"{cookie.partition('=')[0]}=wrong"}
+    assert client.get("/api/runs", headers=wrong).status_code == 401
+
+
+def test_the_host_must_be_this_machine_on_any_port(client, link):
+    for host in ("localhost:9999", "127.0.0.1:1234", "[::1]:80", "LOCALHOST"):
+        assert client.get(link, headers={"host": host}).status_code == 200
+    for host in ("other.test", "localhost.other.test", "127.0.0.1.test:80", "localhost:1@a.test"):
+        assert client.get(link, headers={"host": host}).status_code == 403
+
+
+def test_the_page_may_run_only_its_own_script(client):
+    policy = client.get("/").headers["content-security-policy"]
+    assert "default-src 'none'" in policy
+    assert "frame-ancestors 'none'" in policy
+    assert "unsafe" not in policy
+
+
+def test_each_save_is_an_attachment_with_its_own_bytes(client, full_store):
+    for content in ("first", "second"):
+        assert fetch(client, "media", "notes.txt", content).text == content
+    page = fetch(client, "markup", stores.MARKUP, stores.MARKUP)
+    assert page.text == stores.MARKUP
+    assert page.headers["content-type"] == "application/octet-stream"
+    assert page.headers["content-disposition"].startswith("attachment")
+    assert page.headers["x-content-type-options"] == "nosniff"
+
+    saves = provtrack.open_store(full_store).run("media").artifacts().to_pylist()
+    query = {"run": "media", "name": "shards", "sha256": saves[-1]["sha256"]}
+    archive = zipfile.ZipFile(io.BytesIO(client.get("/artifact", params=query).content))
+    assert {name: archive.read(name) for name in archive.namelist()} == {"0.bin": b"zero"}
+
+
+def test_a_reference_is_not_served(client, full_store):
+    assert provtrack.open_store(full_store).run("media").artifact_path("outside.bin").exists()
+    refused = fetch(client, "media", "outside.bin", "not for the browser")
+    assert refused.status_code == 404
+    assert "provtrack get" in refused.json()["error"]
+    assert fetch(client, "../..", "outside.bin", "").status_code == 404
+
+
+def test_a_link_out_of_the_store_is_not_followed_and_the_store_is_not_written(store, tmp_path):
+    def files():
+        return {path: path.lstat().st_mtime_ns for path in store.rglob("*")}
+
+    with stores.start(store, "linked") as run:
+        run.log({"loss": 1})
+        outside = stores.save(run, tmp_path, "file.txt", "content")
+    inside = provtrack.open_store().run("linked").artifact_path("file.txt")
+    inside.unlink()
+    inside.symlink_to(outside)
+    before = files()
+    with serving(store) as link, client_of(link) as client:
+        assert fetch(client, "linked", "file.txt", "content").status_code == 404
+        for question in ("run", "lineage", "phases", "outliers", "media"):
+            client.get(f"/api/{question}", params={"with": '{"run":"linked"}'}).raise_for_status()
+        assert client.post("/api/runs").status_code == 405
+    assert files() == before
+
+
+@pytest.mark.parametrize(
+    ("question", "given", "status", "said"),
+    [
+        ("nothing", "{}", 404, "no question 'nothing'"),
+        ("run", "[", 400, "Give a JSON object"),
+        ("run", "{}", 400, "run: Missing"),
+        ("run", '{"run":"gone"}', 404, "No run matches 'gone'"),
+        ("series", '{"run":"a0","metric":["loss",null],"span":[NaN,1]}', 400, "span"),
+        ("frame", '{"run":"a0","kind":"text","metric":["x",null],"index":0}', 404, "no text 0"),
+    ],
+)
+def test_a_bad_question_is_refused_in_words(client, question, given, status, said):
+    refused = client.get(f"/api/{question}", params={"with": given})
+    assert (refused.status_code, said in refused.json()["error"]) == (status, True), refused.text
+
+
+def test_it_listens_only_on_the_loopback_and_stops_quietly(full_store):
+    command = [*PROVTRACK, "ui", "--store", full_store, "--port", "0"]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, **pipes) as server:
+        with client_of(next(line.strip() for line in server.stdout if "token=" in line)):
+            sockets = psutil.Process(server.pid).net_connections()
+        server.send_signal(signal.SIGINT)
+        assert server.stderr.read() == ""
+    assert [each.laddr.ip for each in sockets if each.status == "LISTEN"] == ["127.0.0.1"]
+
+
+def test_a_busy_port_is_one_message(full_store, capsys):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = str(taken.getsockname()[1])
+        assert main(["ui", "--store", str(full_store), "--port", port]) == 2
+    assert f"port {port}: it is in use" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("command", ["ui", "report"])
+def test_a_missing_extra_is_named(command, monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "plotly", None)
+    assert main([command]) == 2
+    assert 'needs plotly. In a checkout of provtrack, run `pip install ".[ui]"`' in (
+        capsys.readouterr().err
+    )
