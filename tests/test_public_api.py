@@ -1,10 +1,13 @@
 """Programs rely on every line of the snapshot. Add lines to it; never change or remove one."""
 
+import importlib
 import inspect
+import pkgutil
 import re
 from pathlib import Path
 
 import provtrack
+from provtrack import integrations
 from provtrack._cli import main
 from provtrack._cli.parsing import COMMANDS
 
@@ -20,9 +23,17 @@ def function_lines(name, function):
         yield f"{name}({bare}) {place}"
 
 
+def public_names():
+    yield from ((name, getattr(provtrack, name)) for name in provtrack.__all__)
+    for found in pkgutil.walk_packages(integrations.__path__, "provtrack.integrations."):
+        if "._" not in found.name:
+            module = importlib.import_module(found.name)
+            for name in getattr(module, "__all__", ()):
+                yield f"{found.name.removeprefix('provtrack.')}.{name}", getattr(module, name)
+
+
 def python_lines():
-    for name in provtrack.__all__:
-        value = getattr(provtrack, name)
+    for name, value in public_names():
         if inspect.isfunction(value):
             yield from function_lines(name, value)
             continue

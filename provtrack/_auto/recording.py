@@ -10,6 +10,7 @@ from provtrack._auto.files.ledger import Ledger
 from provtrack._auto.files.watcher import Watcher
 from provtrack._auto.invitation import Invitation, launcher_variables
 from provtrack._auto.steps import Steps
+from provtrack._format.events import Notice
 from provtrack._probes.sources import entry_script
 from provtrack._write.run import Run
 from provtrack._write.threads import Tasks
@@ -43,6 +44,10 @@ class Recording:
         self._timer = Tasks(
             "files", self.writer.channel.failed, tick=self._tick, interval_s=_TICK_S
         )
+
+    def note(self, topic: str, message: str) -> None:
+        """Record a notice without printing it."""
+        self.writer.channel.flusher.add_event(Notice(message=message))
 
     def close(self) -> None:
         self._timer.stop(0)

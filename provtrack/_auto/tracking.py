@@ -20,6 +20,7 @@ from provtrack._auto.invitation import Invitation, Seat
 from provtrack._auto.patching import after_import, failed, watch
 from provtrack._auto.settings import watch_settings
 from provtrack._auto.steps import Steps, TorchHooks
+from provtrack._auto.trackers import Notice, Trackers
 from provtrack._write.switch import is_disabled
 
 if TYPE_CHECKING:
@@ -46,6 +47,7 @@ class Tracking:
     def install(self) -> None:
         self._watcher.install()
         watch_settings(self._on_params)
+        Trackers(self._noting).install()
         after_import("torch", lambda torch: TorchHooks(torch, self._steps).install())
         after_import("torch.distributed.distributed_c10d", self._watch_process_group)
         after_import("multiprocessing.process", self._watch_processes)
@@ -170,6 +172,12 @@ class Tracking:
             self.take_seat()
         current = self.current
         return current.steps if current else None
+
+    def _noting(self) -> Notice | None:
+        if self._invitation is not None:
+            self.take_seat()
+        current = self.current
+        return current.note if current else None
 
     def _watch_process_group(self, module: Any) -> None:
         def joined(*_: object, **__: object) -> None:

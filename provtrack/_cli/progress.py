@@ -4,10 +4,13 @@ import contextlib
 import sys
 import time
 from collections.abc import Iterator, Sequence
+from typing import TypeVar
 
 from provtrack._cli import words
 from provtrack._format.paths import RUN_ID, RunPaths, StorePaths, names_in
 from provtrack._records.catalog import find_run
+
+T = TypeVar("T")
 
 
 def chosen_runs(store: StorePaths, refs: Sequence[str]) -> list[RunPaths]:
@@ -28,7 +31,7 @@ class Progress:
         self._size_bytes = 0
         self._next_at = 0.0
 
-    def through(self, runs: Sequence[RunPaths]) -> Iterator[RunPaths]:
+    def through(self, runs: Sequence[T]) -> Iterator[T]:
         try:
             for number, run in enumerate(runs, 1):
                 self._place = f"run {number:,} of {len(runs):,}"

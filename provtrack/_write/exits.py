@@ -68,7 +68,7 @@ class ExitWatch:
         self._handled_at_start = sys.exception()
         self._main = _stack(threading.main_thread().ident)[-1:]
         self._thread = threading.get_ident()
-        own = _stack(self._thread)
+        own = _stack(self._thread)[1:]  # this frame would be a cycle, and keep its callers' locals
         pairs = itertools.pairwise(own)
         self._entry = [frame for frame, caller in pairs if _place(caller) in _CATCHERS][:1]
         self._child = [f for f in own if _place(f) == ("multiprocessing.process", "_bootstrap")][:1]
@@ -102,11 +102,12 @@ class ExitWatch:
 
 def _stack(thread: int | None) -> list[FrameType]:
     frames: list[FrameType] = []
-    frame = sys._current_frames().get(thread or 0)
+    is_own = thread == threading.get_ident()
+    frame = sys._getframe(1) if is_own else sys._current_frames().get(thread or 0)
     while frame is not None:
         frames.append(frame)
         frame = frame.f_back
-    return frames[1:] if thread == threading.get_ident() else frames  # this one would be a cycle
+    return frames
 
 
 def _place(frame: FrameType) -> tuple[object, str]:

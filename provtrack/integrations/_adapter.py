@@ -5,6 +5,7 @@ import functools
 import sys
 import warnings
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from typing import Any, Literal, ParamSpec
 
 import provtrack
@@ -12,6 +13,7 @@ import provtrack
 P = ParamSpec("P")
 _MOST_WARNINGS = 100
 _warned: set[str] = set()
+_listener: ContextVar[Callable[[str, str], None] | None] = ContextVar("listener", default=None)
 
 
 class Attachment:
@@ -35,11 +37,24 @@ def warn_once(topic: str, message: str) -> None:
     if topic in _warned or len(_warned) >= _MOST_WARNINGS:
         return
     _warned.add(topic)
+    if (listener := _listener.get()) is not None:
+        listener(topic, message)
+        return
     try:
         warnings.warn_explicit(message, provtrack.ProvtrackWarning, "provtrack", 0, "provtrack")
     except Exception:
         with contextlib.suppress(Exception):
             print(f"provtrack: {message}", file=sys.stderr)
+
+
+@contextlib.contextmanager
+def warnings_to(listener: Callable[[str, str], None]) -> Iterator[None]:
+    """Hand each topic and message to `listener`, in place of warning."""
+    token = _listener.set(listener)
+    try:
+        yield
+    finally:
+        _listener.reset(token)
 
 
 def unsupported(call: str, instead: str = "") -> None:

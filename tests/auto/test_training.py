@@ -206,7 +206,8 @@ def test_pretrained_models_are_whole_folders_with_lineage():
     source = """
         import sys
         from transformers import AutoModel, AutoTokenizer
-        model, tokenizer = (each.from_pretrained(sys.argv[1]) for each in (AutoModel, AutoTokenizer))
+        model = AutoModel.from_pretrained(sys.argv[1])
+        tokenizer = AutoTokenizer.from_pretrained(sys.argv[1])
         model.h = model.h[:0]
         model.config.n_layer = 0
         model.resize_token_embeddings(int(sys.argv[3]))

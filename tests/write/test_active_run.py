@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import provtrack
-from tests.support import column, latest, write_script
+from tests.support import column, latest, run_script, write_script
 
 
 def test_a_second_start_names_the_open_run_and_merges_nothing():
@@ -87,3 +87,16 @@ def test_fifty_jobs_with_equal_seeds_and_pids_stay_apart():
     subprocess.run([sys.executable, script], check=True)
     views = provtrack.open_store().runs()
     assert [(view.attempts, column(view.metrics())) for view in views] == [(1, [1])] * 50
+
+
+def test_starting_a_run_keeps_no_local_of_its_caller_alive():
+    run_script("""
+        import gc, weakref, provtrack
+        def train():
+            model = type("Model", (), {})()
+            provtrack.start_run()
+            return weakref.ref(model)
+        provtrack.start_run().end()
+        gc.disable()
+        assert train()() is None
+    """)

@@ -27,7 +27,7 @@ _NATIVE: list[tuple[str, str, int, str, Action]] = [
 
 
 class _Caller(NamedTuple):
-    is_ours: bool
+    is_ours: bool  # provtrack's own doing, or another tracker's
     is_script: bool
     functions: set[str]
 
@@ -217,7 +217,7 @@ def _caller(is_native: bool) -> _Caller:
     # With no frame, it is the interpreter that opens the script; past pathlib, it is the caller.
     nearest = next((file for file in files if "pathlib" not in file), None)
     return _Caller(
-        is_ours=first.startswith(_PACKAGE) and not is_native,
+        is_ours=(first.startswith(_PACKAGE) and not is_native) or "-packages/wandb/" in first,
         is_script=nearest is not None and not places.is_library(nearest),
         functions={frame.f_code.co_name for frame in frames},
     )

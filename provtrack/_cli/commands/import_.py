@@ -5,15 +5,12 @@ import contextlib
 import dataclasses
 import sys
 from collections import Counter
-from collections.abc import Iterator
-from typing import Any, cast
 
 from provtrack._cli import as_json, words
 from provtrack._cli.progress import Progress
 from provtrack._errors import BadValueError, NotFoundError, warn
 from provtrack._exchange.importers.detect import FORMATS, Finder
 from provtrack._exchange.importers.publish import Importer, Result
-from provtrack._exchange.importers.source import Source
 from provtrack._format.paths import StorePaths
 from provtrack._probes.tree import existing_path
 
@@ -44,7 +41,7 @@ def run(args: argparse.Namespace) -> int:
             )
         progress = Progress("Importing")
         importer = Importer(store, FORMATS, progress.add_bytes)
-        for source in cast(Iterator[Source], progress.through(cast(Any, sources))):
+        for source in progress.through(sources):
             results += importer.take(source)
 
     if passed_over:
