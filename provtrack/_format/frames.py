@@ -8,6 +8,7 @@ A frame holds consecutive calls, so a segment cut anywhere still reads as a pref
 logged. All integers are little-endian.
 """
 
+import functools
 import struct
 import zlib
 from collections.abc import Iterable, Iterator
@@ -36,6 +37,19 @@ def encode_frame(blocks: Iterable[Block]) -> bytes:
     for start in range(0, len(checked), _CRC_CHUNK):
         crc = zlib.crc32(view[start : start + _CRC_CHUNK], crc)
     return checked + _CRC.pack(crc)
+
+
+def lone_record_frame(layout: bytes, record: bytes) -> bytes:
+    """`encode_frame` for one record, with all that does not depend on it cached."""
+    head, crc = _head_of_one(layout, len(record))
+    return head + record + _CRC.pack(zlib.crc32(record, crc))
+
+
+@functools.lru_cache(256)
+def _head_of_one(layout: bytes, record_bytes: int) -> tuple[bytes, int]:
+    head = _HEAD.pack(_MAGIC, FORMAT, _BLOCK.size + len(layout) + record_bytes)
+    head += _BLOCK.pack(len(layout), record_bytes) + layout
+    return head, zlib.crc32(head)
 
 
 SEAL = encode_frame([])

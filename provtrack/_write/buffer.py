@@ -1,6 +1,5 @@
 """Records that are not on disk yet, within a fixed amount of memory."""
 
-import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -9,7 +8,7 @@ from provtrack._format.layouts import logged_values
 
 CAPACITY_BYTES = 128 << 20
 # What Python spends on a record beyond its bytes: the object's header and two list slots.
-_OVERHEAD_BYTES = 64
+OVERHEAD_BYTES = 64
 # Damage to one byte costs one frame, so frames are small.
 _FRAME_RECORDS = 256
 _FRAME_BYTES = 1 << 20
@@ -30,14 +29,15 @@ class Buffer:
     def __init__(self, on_pressure: Callable[[bytes, bytes], bool], *, always: bool) -> None:
         """`on_pressure` is offered each record while the buffer is filling up, or `always`."""
         self._items: list[bytes] = []
+        self.extend = self._items.extend
         self._on_pressure = on_pressure
-        self._threshold = -math.inf if always else CAPACITY_BYTES // 8
+        self.threshold = -1 if always else CAPACITY_BYTES // 8
         self.used_bytes = 0
         self.dropped_values = 0
 
     def put(self, layout: bytes, record: bytes) -> None:
-        size = len(layout) + len(record) + _OVERHEAD_BYTES
-        if self.used_bytes + size > self._threshold:
+        size = len(layout) + len(record) + OVERHEAD_BYTES
+        if self.used_bytes + size > self.threshold:
             if self._on_pressure(layout, record):
                 return
             if self.used_bytes + size > CAPACITY_BYTES:
@@ -59,7 +59,7 @@ class Buffer:
             width = len(chunk) if size <= _FRAME_BYTES else 2
             made = [_frame(chunk[at : at + width]) for at in range(0, len(chunk), width)]
             change = sum(len(frame.data) for frame in made) - size
-            self.used_bytes += change - _OVERHEAD_BYTES * (len(chunk) // 2)
+            self.used_bytes += change - OVERHEAD_BYTES * (len(chunk) // 2)
             frames += reversed(made)
         return frames[::-1]
 

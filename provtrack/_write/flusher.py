@@ -10,7 +10,7 @@ from pathlib import Path
 
 from provtrack._format.atomic import sync, sync_directory
 from provtrack._format.events import Compacted, Event, Loss
-from provtrack._format.frames import SEAL, encode_frame
+from provtrack._format.frames import SEAL, lone_record_frame
 from provtrack._format.layouts import logged_values
 from provtrack._format.lines import encode_event
 from provtrack._format.paths import RunPaths, SegmentId, WriterId
@@ -174,14 +174,16 @@ class Flusher:
 
     def _on_pressure(self, layout: bytes, record: bytes) -> bool:
         """Write the record through if that was asked for; else let a healthy disk catch up."""
-        if self.is_unwell:
+        if self.is_failing or self.is_stalled:
             return False
         if (lock := self._direct_lock) is not None:
-            with lock, contextlib.suppress(OSError):
-                self._direct.append(encode_frame([(layout, record)]))
-                self._written_values += logged_values(layout, record)
+            try:
+                with lock:
+                    self._direct.append(lone_record_frame(layout, record))
+                    self._written_values += logged_values(layout, record)
                 return True
-            self.is_failing = True  # until the flusher has managed to write it
+            except OSError:
+                self.is_failing = True  # until the flusher has managed to write it
         elif self.buffer.used_bytes:
             self.write()
         return False

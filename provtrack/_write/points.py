@@ -13,13 +13,13 @@ from provtrack._format.layouts import NO_STEP
 from provtrack._format.text import escape
 from provtrack._write import checks, media
 from provtrack._write.bests import Bests, Track
-from provtrack._write.buffer import Buffer
+from provtrack._write.buffer import OVERHEAD_BYTES, Buffer
 from provtrack._write.devices import Devices
 from provtrack._write.untraced import tell_torch, untraced
 from provtrack._write.values import Array, OnDevice, Value, flatten, snapshot
 
 Key = tuple[int, int, int]  # seq, time and step
-Packer = tuple[bytes, Callable[..., bytes]]
+Packer = tuple[bytes, Callable[..., bytes], int]  # a layout, its `pack`, and what a record weighs
 
 # Key sets that never repeat, such as a random subset of names a call, must not fill the memory.
 _MOST_CACHED_NAMES = 2 * checks.MOST_SERIES
@@ -42,31 +42,41 @@ class Points:
         devices: Devices,
         bests: Bests,
     ) -> None:
-        self._put = self._put_only = buffer.put
+        self._buffer, self._put, self._threshold = buffer, buffer.put, buffer.threshold
         self._seq, self._redact, self._devices, self._bests = seq, redact, devices, bests
         self._packers: dict[tuple[object, ...], Packer] = {}
         self._cached_names = 0
         self._series: set[tuple[str | None, str]] = set()
 
+    # These two end with the usual case of `Buffer.put` written out, which saves a fifth of a call.
+
     def log(self, values: Any, step: Any, context: Any) -> None:
         try:
             numbers = values.values()
-            layout, pack = self._packers[context, type(step), *values, *map(type, numbers)]
+            layout, pack, size = self._packers[context, type(step), *values, *map(type, numbers)]
             record = pack(next(self._seq), time_ns(), NO_STEP if step is None else step, *numbers)
         except (KeyError, TypeError, AttributeError, struct.error):
             pass
         else:
-            return self._put(layout, record)
+            buffer = self._buffer
+            if (used := buffer.used_bytes + size) > self._threshold:
+                return self._put(layout, record)
+            buffer.used_bytes = used
+            return buffer.extend((layout, record))
         return self._convert(values, step, context)
 
     def log_one(self, name: Any, value: Any, step: Any, context: Any) -> None:
         try:
-            layout, pack = self._packers[context, type(step), name, type(value)]
+            layout, pack, size = self._packers[context, type(step), name, type(value)]
             record = pack(next(self._seq), time_ns(), NO_STEP if step is None else step, value)
         except (KeyError, TypeError, struct.error):
             pass
         else:
-            return self._put(layout, record)
+            buffer = self._buffer
+            if (used := buffer.used_bytes + size) > self._threshold:
+                return self._put(layout, record)
+            buffer.used_bytes = used
+            return buffer.extend((layout, record))
         return self._convert({checks.name(name): value}, step, context)
 
     def log_at(self, values: Any, step: Any, context: Any, at_ns: int) -> None:
@@ -139,7 +149,7 @@ class Points:
                 else each
                 for each in values.values()
             ]
-            layout, pack = self._packers[context, int, *values, *map(type, numbers)]
+            layout, pack, _ = self._packers[context, int, *values, *map(type, numbers)]
             record = pack(next(self._seq), time_ns(), NO_STEP if step is None else step, *numbers)
         except (KeyError, TypeError, AttributeError, RuntimeError, struct.error):
             return False
@@ -156,15 +166,15 @@ class Points:
             put(arrays)
         else:
             self._devices.fetch(arrays, put)
-            self._put = self._put_and_poll
+            self._put, self._threshold = self._put_and_poll, -1
 
     def _put_and_poll(self, layout: bytes, record: bytes) -> None:
         """Stands in for `put` while values are on their way, so that any call collects them."""
-        self._put = self._put_only
+        self._put, self._threshold = self._buffer.put, self._buffer.threshold
         self._put(layout, record)
         self._devices.poll()
         if self._devices.is_waiting:
-            self._put = self._put_and_poll
+            self._put, self._threshold = self._put_and_poll, -1
 
     def _put_all(
         self, key: Key, context: str | None, plain: list[tuple[str, Value]]
@@ -179,7 +189,7 @@ class Points:
         if not (scalars := [pair for pair in plain if isinstance(pair[1], float | int)]):
             return (), None
         names, numbers = zip(*scalars, strict=True)
-        layout, pack = packer = self._packer(context, names, numbers)
+        layout, pack, _ = packer = self._packer(context, names, numbers)
         self._put(layout, pack(*key, *numbers))
         return names, packer
 
@@ -198,7 +208,9 @@ class Points:
             types = "".join("d" if isinstance(number, float) else "q" for number in numbers)
             layout = layouts.encode_layout("metrics", names, types, context=context)
             tracks = [self._bests.track(name, context) for name in names]
-            packer = layout, _tracking(layouts.scalar_record(types).pack, tracks)
+            record = layouts.scalar_record(types)
+            size = len(layout) + record.size + OVERHEAD_BYTES
+            packer = layout, _tracking(record.pack, tracks), size
             self._cache(key, packer, len(names))
         return packer
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import importlib
 import os
 import threading
 import time
@@ -11,15 +10,14 @@ from pathlib import Path
 
 from provtrack._format.events import End, Signal, Start
 from provtrack._format.paths import RunPaths, SegmentId, WriterId, names_in
-from provtrack._probes.forks import no_fork
 from provtrack._probes.reading import Sensor
 from provtrack._probes.redaction import Redactor
 from provtrack._records import liveness
-from provtrack._records.run import RunRecord
 from provtrack._write.artifacts import Artifacts
 from provtrack._write.bests import Bests, read_past
 from provtrack._write.capture import Capture
 from provtrack._write.channel import Channel
+from provtrack._write.compactor import IDLE_S, Compactor
 from provtrack._write.devices import Devices
 from provtrack._write.exits import Ending
 from provtrack._write.flusher import PATIENCE_S
@@ -77,7 +75,9 @@ class Writer:
         self.before_end: list[Callable[[], None]] = []
         self.artifacts = Artifacts(channel)
         channel.flusher.start(start)
-        self._chores = Tasks("compact", channel.failed)
+        self._compactor = compactor = Compactor(paths, channel.emit)
+        compactor.may_start_process &= writer.role != "w"  # a worker is killed without notice
+        self._chores = Tasks("compact", channel.failed, tick=compactor.close, interval_s=IDLE_S)
 
     def watch_over_rank(self, system_interval_s: float | None) -> None:
         """Begin the heartbeat and the sampling."""
@@ -128,6 +128,7 @@ class Writer:
                 self.before_end.pop()()
                 deadline = Deadline(_end_timeout_s())  # copying the last outputs is not the end
             self.phases.has_ended = True
+            self._compactor.may_start_process = False
             for watch in self.watches.copy().values():
                 watch.remove()
             self.devices.wait(min(deadline.left_s, FLUSH_TIMEOUT_S), give_up=True)
@@ -155,6 +156,7 @@ class Writer:
             for part in (self._pulse, self._chores):
                 if part is not None:
                     part.stop(0.1)
+            self._compactor.close()
             if self._sampler is not None:
                 self._sampler.stop()
             flusher.stop(PATIENCE_S)
@@ -198,13 +200,8 @@ class Writer:
         self._chores.submit(functools.partial(self._compact, segment))
 
     def _compact(self, segment: SegmentId) -> None:
-        _load("provtrack._records.compaction")
-        from provtrack._records.compaction import compact_segment
-
         try:
-            compact_segment(
-                self.channel.paths, segment, writer_is_done=True, note=self.channel.emit
-            )
+            self._compactor.compact(segment)
         except OSError as error:
             self.channel.notice("compact", f"Points stay in the journal for now: {error}.")
 
@@ -216,24 +213,12 @@ class Writer:
         others = (WriterId.of(name) for name in names_in(paths.heartbeats))
         if any(other and other.launch == self.channel.id.launch for other in others):
             return
-        _load("provtrack._records.compaction", "provtrack._finish")
-        from provtrack._finish import write_derived
-        from provtrack._records.compaction import compact_leftovers
-
         try:
-            compact_leftovers(RunRecord(paths), self.channel.emit)
-            write_derived(paths, most_rows=_MOST_ROWS_AT_END)
+            self._compactor.finish(_MOST_ROWS_AT_END)
         except OSError as error:
             self.channel.notice(
                 "finish", f"run.json and provenance.json were not written: {error}."
             )
-
-
-def _load(*modules: str) -> None:
-    """pyarrow and prov are imported when first needed, which keeps them out of `start_run`."""
-    with no_fork():
-        for module in modules:
-            importlib.import_module(module)
 
 
 def _end_timeout_s() -> float:
