@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.measures import Figures
-from benchmarks.plan import COLUMNS, ROWS, SUBJECT, Cell, Row
+from benchmarks.plan import COLUMNS, ROWS, Cell, Row, Target
 
 Results = dict[Cell, list[Figures]]
 
@@ -20,12 +20,12 @@ def table(results: Results) -> str:
     ]
     for row in ROWS:
         cells = [_number(_figure(results, row, column.title)) for column in COLUMNS]
-        lines.append([row.title, *cells, _verdict(results, row)])
+        lines.append([row.title, *cells, "; ".join(_verdict(results, row, t) for t in row.targets)])
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
 def misses(results: Results) -> list[Row]:
-    return [row for row in ROWS if row.target and not _is_met(results, row)]
+    return [row for row in ROWS if not all(_is_met(results, row, t) for t in row.targets)]
 
 
 def setting(versions: dict[str, str], rounds: int) -> str:
@@ -42,26 +42,22 @@ def _figure(results: Results, row: Row, column: str) -> float | None:
     return median(figures[row.figure] for figures in repeats) if repeats else None
 
 
-def _limit(results: Results, row: Row) -> float:
-    assert row.target is not None
-    scale = _figure(results, row, row.target.peer) if row.target.peer else 1
-    assert scale is not None
-    return row.target.limit * scale
+def _limit(results: Results, row: Row, target: Target) -> float:
+    peers = (_figure(results, row, column.title) for column in COLUMNS if column.is_peer)
+    return target.limit * (min(filter(None, peers)) if target.of_best_peer else 1)
 
 
-def _is_met(results: Results, row: Row) -> bool:
-    measured = _figure(results, row, SUBJECT)
-    return measured is not None and measured <= _limit(results, row)
+def _is_met(results: Results, row: Row, target: Target) -> bool:
+    measured = _figure(results, row, target.column)
+    return measured is not None and measured <= _limit(results, row, target)
 
 
-def _verdict(results: Results, row: Row) -> str:
-    if row.target is None:
-        return ""
-    limit = f"{row.target.limit:g}"
-    if row.target.peer:
-        share = Fraction(row.target.limit).limit_denominator(100)
-        limit = f"{_number(_limit(results, row))} ({share} of {row.target.peer})"
-    return f"≤ {limit}: {'met' if _is_met(results, row) else '**missed**'}"
+def _verdict(results: Results, row: Row, target: Target) -> str:
+    limit = f"{target.limit:g}"
+    if target.of_best_peer:
+        share = Fraction(target.limit).limit_denominator(100)
+        limit = f"{_number(_limit(results, row, target))} ({share} of the best peer)"
+    return f"≤ {limit}: {'met' if _is_met(results, row, target) else '**missed**'}"
 
 
 def _number(value: float | None) -> str:

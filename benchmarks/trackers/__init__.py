@@ -14,10 +14,12 @@ class Tracker(Protocol):
     stored_as: str
     # The tracker's own bound method where it has one, so that no wrapper is timed.
     log: Callable[[dict[str, float], int], object]
+    log_one: Callable[[str, float, int], object]
 
     def finish(self) -> None: ...
 
-    def read(self, name: str) -> Series: ...
+    def read(self, name: str) -> Series:
+        """A reader that must load every series at once keeps them in `_loaded`."""
 
 
 def start(module: str, folder: Path, options: dict[str, Any]) -> Tracker:

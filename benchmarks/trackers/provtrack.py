@@ -18,7 +18,7 @@ class Tracker:
     ) -> None:
         self._folder = folder
         self._run = provtrack.start_run("bench", store=folder, **options)
-        self.log = self._run.log
+        self.log, self.log_one = self._run.log, self._run.log_metric
         self._unused_times = _replace_clock(**clock) if clock else []
 
     def finish(self) -> None:

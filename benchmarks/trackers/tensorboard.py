@@ -2,8 +2,8 @@
 
 import functools
 from pathlib import Path
+from typing import Any
 
-from tensorboard.backend.event_processing.event_accumulator import SCALARS, EventAccumulator
 from torch.utils.tensorboard import SummaryWriter
 
 from benchmarks.workload import Series
@@ -15,7 +15,8 @@ class Tracker:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         # The default queue of ten makes nearly every call wait for the writing thread.
-        self._writer = SummaryWriter(str(folder), max_queue=1_000_000)
+        self._writer = SummaryWriter(str(folder), max_queue=10_000_000)
+        self.log_one = self._writer.add_scalar
 
     def log(self, values: dict[str, float], step: int) -> None:
         for name, value in values.items():
@@ -25,9 +26,11 @@ class Tracker:
         self._writer.close()
 
     def read(self, name: str) -> Series:
-        points = self._events.Scalars(name)
+        points = self._loaded.Scalars(name)
         return [point.step for point in points], [point.value for point in points]
 
     @functools.cached_property
-    def _events(self) -> EventAccumulator:
+    def _loaded(self) -> Any:
+        from tensorboard.backend.event_processing.event_accumulator import SCALARS, EventAccumulator
+
         return EventAccumulator(str(self._folder), size_guidance={SCALARS: 0}).Reload()

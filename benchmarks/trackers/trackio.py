@@ -1,9 +1,7 @@
 """trackio on local SQLite, with its system monitors and console capture off."""
 
-import functools
 import os
 from pathlib import Path
-from typing import Any
 
 from benchmarks.workload import Series
 
@@ -20,16 +18,16 @@ class Tracker:
         )
         self.log = self._run.log
 
+    def log_one(self, name: str, value: float, step: int) -> None:
+        self._run.log({name: value}, step)
+
     def finish(self) -> None:
         import trackio
 
         trackio.finish()
 
     def read(self, name: str) -> Series:
-        return [row["step"] for row in self._rows], [row[name] for row in self._rows]
-
-    @functools.cached_property
-    def _rows(self) -> list[dict[str, Any]]:
         from trackio.sqlite_storage import SQLiteStorage
 
-        return SQLiteStorage.get_logs("bench", "run")
+        points = SQLiteStorage.get_metric_values("bench", "run", name)
+        return [point["step"] for point in points], [point["value"] for point in points]
