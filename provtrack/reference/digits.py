@@ -143,6 +143,7 @@ def train(
         if done:
             best_path = earlier.artifact_path("best.pt")
 
+    run.log_param("total_steps", config.epochs * len(loader))  # for `show --follow`
     epochs = range(done + 1, config.epochs + 1)
     progress = tqdm(epochs, initial=done, total=config.epochs, unit="epoch", disable=not is_main)
     for epoch in progress:

@@ -11,9 +11,11 @@ import pyarrow as pa
 from provtrack._analysis.breakdown import break_down
 from provtrack._analysis.excerpts import count_images, count_samples
 from provtrack._cli import as_json
+from provtrack._cli.live_page import follow
 from provtrack._cli.parsing import add_run
 from provtrack._cli.run_page import RunDetails, print_run
 from provtrack._cli.screen import Screen
+from provtrack._errors import BadValueError
 from provtrack._format.derived import RunSummary
 from provtrack._read.store import open_store
 from provtrack._read.view import RunView
@@ -23,10 +25,16 @@ from provtrack._records.writers import by_blame
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_run(parser)
+    parser.add_argument("--follow", action="store_true", help="watch it until it ends")
 
 
 def run(args: argparse.Namespace) -> int:
-    details = _read(open_store(args.store).run(args.run))
+    if args.follow and args.json:
+        raise BadValueError("--follow draws for people, and has no --json. Leave one of them out.")
+    view = open_store(args.store).run(args.run)
+    if args.follow:
+        follow(view._paths)
+    details = _read(view)
     if args.json:
         as_json.print_object(_as_json(details))
     else:
