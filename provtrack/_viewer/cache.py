@@ -25,6 +25,7 @@ class Cache:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._slots: OrderedDict[Hashable, _Slot] = OrderedDict()
+        self._total_bytes = 0
 
     def get(self, key: Hashable, version: str, make: Callable[[], T]) -> T:
         """Threads that ask for one key at once wait for a single `make`."""
@@ -35,16 +36,18 @@ class Cache:
             if slot.version != version:
                 slot.version = slot.value = None  # never two versions in memory
                 slot.value, slot.version = make(), version
-                slot.size_bytes = max(_size_bytes(slot.value), _LEAST_BYTES_EACH)
-                self._trim()
+                self._count(key, slot, max(_size_bytes(slot.value), _LEAST_BYTES_EACH))
             value: T = slot.value
             return value
 
-    def _trim(self) -> None:
+    def _count(self, key: Hashable, slot: _Slot, size_bytes: int) -> None:
         with self._lock:
-            total = sum(slot.size_bytes for slot in self._slots.values())
-            while total > _MOST_BYTES and len(self._slots) > 1:
-                total -= self._slots.popitem(last=False)[1].size_bytes
+            if self._slots.get(key) is slot:  # else it was dropped while it was being made
+                self._total_bytes += size_bytes - slot.size_bytes
+                slot.size_bytes = size_bytes
+                self._slots.move_to_end(key)
+            while self._total_bytes > _MOST_BYTES and len(self._slots) > 1:
+                self._total_bytes -= self._slots.popitem(last=False)[1].size_bytes
 
 
 def _size_bytes(value: object) -> int:

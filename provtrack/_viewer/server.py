@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 from urllib.parse import quote
 
+import pyarrow as pa
 import uvicorn
 from starlette.applications import Starlette
 from starlette.requests import Request
@@ -44,6 +45,8 @@ def serve(store: Store, port: int | None, announce: Callable[[str, int], None]) 
         server_header=False,
         timeout_graceful_shutdown=1,
     )
+    config.load()
+    pa.array([])  # the first imports pandas, if it is installed, and no page should wait for that
     with _listen(port) as listener:
         port = listener.getsockname()[1]
         announce(f"http://127.0.0.1:{port}/?token={token}", port)

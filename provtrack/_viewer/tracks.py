@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from provtrack._viewer.groups import Groups
 from provtrack._viewer.source import Snapshot
 from provtrack._viewer.thinning import Array, Line
 
@@ -20,50 +20,52 @@ class Track(NamedTuple):
     rank: int
     step: Array
     value: Array
-    time_us: Array
-    seq: Array
+    time: pa.ChunkedArray  # these two are left as they were read, since few charts need them
+    seq: pa.ChunkedArray
 
 
 def tracks_of(run: Snapshot, name: str, context: str | None) -> list[Track]:
-    described = run.description
-    ranks = max((len(attempt["ranks"]) for attempt in described["attempts"]), default=1)
-    if ranks * sum(series["count"] for series in described["series"]) <= _MOST_POINTS_AT_ONCE:
-        rows = run.keep("metrics", lambda: split(run.view.metrics(), "name", "context"))
+    counts = run.keep("counts", lambda: _counts(run))
+    if run.keep("points", lambda: sum(counts.values())) <= _MOST_POINTS_AT_ONCE:
+        rows = run.keep("metrics", lambda: Groups(run.view.metrics(), "name", "context"))
         found = rows.get((name, context))
         return [] if found is None else run.keep((name, context), lambda: _tracks(found))
 
     def read() -> list[Track]:
-        rows = run.view.metrics(name)
-        if len(rows["context"].unique()) > 1:
-            column = rows["context"]
-            rows = rows.filter(column.is_null() if context is None else pc.equal(column, context))
-        return _tracks(rows) if rows["context"][:1].to_pylist() == [context] else []
+        is_shared = sum(each == name for each, _ in counts) > 1
+        rows = run.view.metrics(name, context=context if is_shared else None)
+        if context is None and rows["context"].null_count < len(rows):
+            rows = rows.filter(rows["context"].is_null())
+        return _tracks(rows) if len(rows) else []
 
-    return run.keep((name, context), read)
+    return run.keep((name, context), read) if (name, context) in counts else []
 
 
-def split(rows: pa.Table, *keys: str) -> dict[tuple[Any, ...], pa.Table]:
-    """The rows of each combination of values, in the order that they had."""
-    numbered = rows.select(keys).append_column("row", pa.array(np.arange(rows.num_rows)))
-    groups = numbered.group_by(keys, use_threads=False).aggregate([("row", "list")])
-    ordered = rows.take(pc.list_flatten(groups["row_list"])).combine_chunks()
-    sizes = pc.list_value_length(groups["row_list"]).to_numpy()
-    labels = zip(*(groups[key].to_pylist() for key in keys), strict=True)
-    return {
-        label: ordered.slice(end - size, size)
-        for label, size, end in zip(labels, sizes, sizes.cumsum(), strict=True)
-    }
+def _counts(run: Snapshot) -> dict[tuple[str, str | None], int]:
+    """The most points that each series may have, over all ranks."""
+    described = run.description
+    ranks = max((len(attempt["ranks"]) for attempt in described["attempts"]), default=1)
+    return {(each["name"], each["context"]): ranks * each["count"] for each in described["series"]}
 
 
 def _tracks(rows: pa.Table) -> list[Track]:
-    attempt, rank = rows["attempt"].to_numpy(), rows["rank"].to_numpy()
-    changes = np.flatnonzero((attempt[1:] != attempt[:-1]) | (rank[1:] != rank[:-1])) + 1
-    bounds = [0, *changes.tolist(), len(rank)]
-    columns = [rows[name].to_numpy() for name in ("step", "value", "time", "seq")]
-    columns[2] = columns[2].view(np.int64)
+    first, last = (
+        rows.select(["attempt", "rank"]).slice(at, 1).to_pylist() for at in (0, len(rows) - 1)
+    )
+    bounds = [0, len(rows)]
+    if first != last:
+        attempt, rank = rows["attempt"].to_numpy(), rows["rank"].to_numpy()
+        bounds[1:1] = np.flatnonzero((attempt[1:] != attempt[:-1]) | (rank[1:] != rank[:-1])) + 1
     return [
-        Track(int(attempt[start]), int(rank[start]), *(each[start:end] for each in columns))
-        for start, end in pairwise(bounds)
+        Track(
+            own["attempt"][0].as_py(),
+            own["rank"][0].as_py(),
+            own["step"].to_numpy(),
+            own["value"].to_numpy(),
+            own["time"],
+            own["seq"],
+        )
+        for own in (rows.slice(start, end - start) for start, end in pairwise(bounds))
     ]
 
 
@@ -80,8 +82,9 @@ def along(track: Track, others: Sequence[Track]) -> Array:
     x = np.where(before >= 0, values[order[before]], np.nan)
     for other in own:
         if (other.attempt, other.rank) == (track.attempt, track.rank):
-            at = np.minimum(np.searchsorted(other.seq, track.seq), len(other.seq) - 1)
-            x = np.where(other.seq[at] == track.seq, other.value[at], x)
+            calls, wanted = other.seq.to_numpy(), track.seq.to_numpy()
+            at = np.minimum(np.searchsorted(calls, wanted), len(calls) - 1)
+            x = np.where(calls[at] == wanted, other.value[at], x)
     return x
 
 

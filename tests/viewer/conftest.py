@@ -3,9 +3,13 @@ import subprocess
 from urllib.parse import urlencode
 
 import pytest
+from playwright.sync_api import expect
 
+from tests.conftest import LAUNCHER_VARIABLES
 from tests.viewer import stores
 from tests.viewer.driving import CHROMIUM, PROVTRACK, chromium, serving, settle
+
+expect.set_options(timeout=30_000)  # it only turns a hang into a failure
 
 
 @pytest.fixture(scope="session")
@@ -13,7 +17,7 @@ def full_store(tmp_path_factory):
     folder = tmp_path_factory.mktemp("viewer")
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
-        for name in [name for name in os.environ if name.startswith("PROVTRACK_")]:
+        for name in [name for name in os.environ if name.startswith(LAUNCHER_VARIABLES)]:
             patch.delenv(name)
         stores.everything(folder / "store", folder)
     return folder / "store"

@@ -9,7 +9,6 @@ from tests.support import write_script
 from tests.viewer import stores
 from tests.viewer.driving import serving
 
-expect.set_options(timeout=30_000)
 TRAINING = """
     import sys
     import provtrack

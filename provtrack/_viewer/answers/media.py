@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 
 from provtrack._errors import NotFoundError, brief
 from provtrack._viewer.answers.series import Metric
+from provtrack._viewer.groups import Groups
 from provtrack._viewer.source import Snapshot, Source
-from provtrack._viewer.tracks import split
 
 Kind = Literal["image", "histogram", "text"]
 _KINDS: tuple[Kind, ...] = ("image", "histogram", "text")
@@ -66,13 +66,13 @@ def _cut(line: str) -> str:
     return line if len(line) <= _MOST_A_LINE else f"{line[:_MOST_A_LINE]}…"
 
 
-def _frames(run: Snapshot, kind: Kind) -> dict[tuple[Any, ...], pa.Table]:
-    def read() -> dict[tuple[Any, ...], pa.Table]:
+def _frames(run: Snapshot, kind: Kind) -> Groups:
+    def read() -> Groups:
         rows = {"image": run.view.images, "text": run.view.texts, "histogram": run.view.arrays}[
             kind
         ]()
         if kind == "histogram":
             rows = rows.filter(pc.equal(rows["dtype"], "histogram"))
-        return split(rows.sort_by("step"), "name", "context")
+        return Groups(rows.sort_by("step"), "name", "context")
 
     return run.keep(kind, read)

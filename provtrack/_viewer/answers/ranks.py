@@ -5,12 +5,11 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from provtrack._viewer.answers.series import seconds_since_start
+from provtrack._viewer.groups import Groups
 from provtrack._viewer.source import Snapshot, Source
 from provtrack._viewer.thinning import BUCKETS, Line, by_x, thin
-from provtrack._viewer.tracks import split
 
 _MOST_LINES = 16
 
@@ -36,7 +35,7 @@ def _phases(run: Snapshot) -> dict[str, Any]:
             own_s[total["parent"]][place[total["rank"]]] -= total["s_sum"]
     parents = set(totals["parent"].to_pylist())
     found = []
-    for (name,), own in split(rows.select(["name", "s"]), "name").items():
+    for (name,), own in Groups(rows.select(["name", "s"]), "name").items():
         each = own["s"].to_numpy()
         p50, p95 = np.percentile(each, [50, 95])
         figures = {"calls": len(each), "mean_s": each.mean(), "p50_s": p50, "p95_s": p95}
@@ -62,7 +61,7 @@ def stat(source: Source, run: str, name: str) -> dict[str, Any]:
         return {"sources": 0, "lines": []}
     scope = rows["scope"][0].as_py()
     keys = ("rank", "device") if scope == "process" else ("host", "device")
-    parts = split(rows, *keys)
+    parts = Groups(rows, *keys)
     if len(parts) > _MOST_LINES:
         line = _envelope(_line(found, rows), rows.num_rows // len(parts))
         return {
@@ -77,13 +76,12 @@ def stat(source: Source, run: str, name: str) -> dict[str, Any]:
     return {"sources": len(parts), "lines": sorted(lines, key=lambda line: line["label"])}
 
 
-def _system(run: Snapshot) -> dict[tuple[Any, ...], pa.Table]:
-    return run.keep("system", lambda: split(run.view.system(), "name"))
+def _system(run: Snapshot) -> Groups:
+    return run.keep("system", lambda: Groups(run.view.system(), "name"))
 
 
 def _line(run: Snapshot, rows: pa.Table) -> Line:
-    time_us = pc.cast(rows["time"], pa.int64()).to_numpy()
-    return by_x(Line(seconds_since_start(run, time_us), rows["value"].to_numpy()))
+    return by_x(Line(seconds_since_start(run, rows["time"]), rows["value"].to_numpy()))
 
 
 def _envelope(line: Line, samples_each: int) -> Line:

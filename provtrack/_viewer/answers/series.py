@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import Any, Literal
 
 import numpy as np
+import pyarrow as pa
 
 from provtrack._viewer.source import Snapshot, Source
 from provtrack._viewer.thinning import BUCKETS, Array, Line, by_x, evenly, thin
@@ -61,12 +62,13 @@ def _places(run: Snapshot, tracks: Sequence[Track], axis: Axis) -> list[Array]:
     if axis == "step":
         return [track.step for track in tracks]
     if axis == "time":
-        return [seconds_since_start(run, track.time_us) for track in tracks]
+        return [seconds_since_start(run, track.time) for track in tracks]
     others = tracks_of(run, *axis)
     return [along(track, others) for track in tracks]
 
 
-def seconds_since_start(run: Snapshot, time_us: Array) -> Array:
+def seconds_since_start(run: Snapshot, time: pa.ChunkedArray) -> Array:
+    time_us = time.cast(pa.int64()).to_numpy()
     started = run.description["started"]
     start_us = datetime.fromisoformat(started).timestamp() * 1e6 if started else time_us.min()
     seconds: Array = (time_us - start_us) / 1e6

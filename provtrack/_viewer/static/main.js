@@ -5,6 +5,7 @@ import { h } from "./dom.js";
 import { follow } from "./follow.js";
 import { moment } from "./format.js";
 import { live, updateAll } from "./live.js";
+import { warmUp } from "./plot.js";
 import { showConnection, sideBar, topBar } from "./shell.js";
 import { ask, isReport } from "./source.js";
 import { get, onChange, pin } from "./state.js";
@@ -104,6 +105,7 @@ async function start() {
   });
   if (about.only_charts_of) return document.body.append(compactCharts(about.only_charts_of));
   if (isReport && (await catalog()).rows.length === 1) firstView = "overview";
+  if (currentView() === "charts") warmUp(); // while the server reads
   const main = live(h("main"), place, show);
   const skip = h(
     "button.skip",

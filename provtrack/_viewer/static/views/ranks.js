@@ -232,7 +232,7 @@ function energy(found) {
     return empty(
       "No energy was measured",
       text,
-      "provtrack.start_run(carbon_intensity_g_per_kwh=380)  # for CO2e, where it is",
+      "provtrack.start_run(carbon_intensity_g_per_kwh=380)  # adds CO2e to measured energy",
     );
   }
   const inHours = (joules) =>
