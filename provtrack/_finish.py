@@ -1,9 +1,12 @@
 """The derived files, run.json and provenance.json. This is their only writer."""
 
+import contextlib
+import hashlib
 import math
 
 from provtrack._format.atomic import write_atomically
-from provtrack._format.paths import RunPaths
+from provtrack._format.derived import Checksum, RunSummary, encode_summary
+from provtrack._format.paths import RunPaths, WriterId, names_in
 from provtrack._graph.build import build_document
 from provtrack._graph.serialise import to_prov_json
 from provtrack._records.energy import total_energy
@@ -13,6 +16,21 @@ from provtrack._records.summaries import TooLargeError, summarise
 
 def write_derived(paths: RunPaths, *, most_rows: float = math.inf) -> None:
     """Write both files. Series and energy are each left out if they take over `most_rows`."""
+    summary, provenance = derive(paths, most_rows=most_rows)
+    write_atomically(paths.provenance, provenance)
+    checksums = {paths.provenance.name: _checksum(provenance)}
+    # Tables need none here: their digests are in the events.
+    for folder in (paths.events, paths.journal):
+        for name in sorted(filter(WriterId.of, names_in(folder))):
+            with contextlib.suppress(OSError):  # compacted meanwhile, or listed as damage
+                if data := (folder / name).read_bytes():
+                    checksums[f"{folder.name}/{name}"] = _checksum(data)
+    # Last, so that its fingerprint vouches for both.
+    write_atomically(paths.summary, encode_summary(summary, checksums))
+
+
+def derive(paths: RunPaths, *, most_rows: float = math.inf) -> tuple[RunSummary, bytes]:
+    """The summary, and the text of provenance.json."""
     sources = fingerprint(paths)  # first, so that whatever is added meanwhile makes it stale
     record = RunRecord(paths)
     try:
@@ -23,10 +41,11 @@ def write_derived(paths: RunPaths, *, most_rows: float = math.inf) -> None:
         energy = total_energy(record, most_rows=most_rows)
     except TooLargeError:
         energy = None
-    document = build_document(record, series or [], energy)
-    write_atomically(paths.provenance, to_prov_json(document).encode())
-    # Last, so that its fingerprint vouches for both.
+    provenance = to_prov_json(build_document(record, series or [], energy)).encode()
     summaries = None if series is None else [each.summary for each in series]
     derived = {"fingerprint": sources, "series": summaries, "energy": energy}
-    summary = record.summary().model_copy(update=derived)
-    write_atomically(paths.summary, summary.model_dump_json(indent=1).encode() + b"\n")
+    return record.summary().model_copy(update=derived), provenance
+
+
+def _checksum(data: bytes) -> Checksum:
+    return Checksum(size_bytes=len(data), sha256=hashlib.sha256(data).hexdigest())

@@ -1,11 +1,13 @@
 """run.json: a summary that can be deleted and rebuilt from the records."""
 
+import json
 import math
+import zlib
 from typing import Annotated, Literal
 
 from pydantic import AwareDatetime, Field, PlainSerializer, WithJsonSchema
 
-from provtrack._format.events import Failure, Git, Model, Record, Status, Values
+from provtrack._format.events import Failure, Git, Model, Record, Sha256, Status, Values
 from provtrack._format.paths import FORMAT
 
 
@@ -102,6 +104,13 @@ class Energy(Record):
     devices: list[DeviceEnergy]
 
 
+class Checksum(Record):
+    """Of a file's first bytes: records only grow, so it holds whatever is added later."""
+
+    size_bytes: int = Field(ge=0)
+    sha256: Sha256
+
+
 class RunSummary(Record):
     """A run at a glance."""
 
@@ -128,3 +137,28 @@ class RunSummary(Record):
     lost_values: int
     notices: list[str]
     damage: list[str]
+    # These two describe the files and not the run, so only `encode_summary` writes them.
+    checksums: dict[str, Checksum] | None = Field(
+        default=None,
+        exclude=True,
+        description="By path: provenance.json, and the files of events/ and journal/.",
+    )
+    crc: str | None = Field(
+        default=None, exclude=True, description="The CRC-32 of the lines before this one."
+    )
+
+
+def encode_summary(summary: RunSummary, checksums: dict[str, Checksum]) -> bytes:
+    listed = (f"  {json.dumps(name)}: {each.model_dump_json()}" for name, each in checksums.items())
+    fields = summary.model_dump_json(indent=1).removesuffix("\n}")
+    checked = '{},\n "checksums": {{\n{}\n }},\n'.format(fields, ",\n".join(listed)).encode()
+    return checked + _last_lines(checked)
+
+
+def matches_its_crc(data: bytes) -> bool:
+    checked = data[: -len(_last_lines(b""))]
+    return data == checked + _last_lines(checked)
+
+
+def _last_lines(checked: bytes) -> bytes:
+    return b' "crc": "%08x"\n}\n' % zlib.crc32(checked)

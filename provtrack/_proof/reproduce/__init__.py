@@ -1,0 +1,1 @@
+"""Making a run again, away from the files of its first making."""

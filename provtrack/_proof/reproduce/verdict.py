@@ -1,0 +1,80 @@
+"""Whether a reproduction came out the same."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from typing import Literal
+
+from provtrack._auto.steps import CONTEXT
+from provtrack._proof.hashing import Hasher
+from provtrack._proof.reproduce.causes import likely_causes
+from provtrack._proof.reproduce.execute import Replay
+from provtrack._proof.reproduce.original import Original
+from provtrack._proof.reproduce.outputs import Output, compare_outputs
+from provtrack._proof.reproduce.plan import Plan
+from provtrack._proof.reproduce.series import Divergence, first_divergence, series_of
+from provtrack._proof.reproduce.timings import is_timing
+
+DIFFERENT = ("differs", "missing", "added")
+Result = Literal["identical", "different", "inconclusive"]
+
+
+@dataclass(frozen=True)
+class Verdict:
+    result: Result
+    run: str
+    status: str
+    series: int  # how many were compared, each rank's counted apart
+    values: int
+    divergences: list[Divergence]  # earliest first
+    set_aside: list[str]  # series that differ, but are timings or were to be ignored
+    outputs: list[Output]
+    causes: list[str]
+
+
+def judge(plan: Plan, replay: Replay, hasher: Hasher, ignore: Sequence[str]) -> Verdict:
+    original, record = plan.original, replay.record
+    sizes, divergences, set_aside = _compare_series(original, replay, ignore)
+    outputs = [
+        replace(each, state="ignored") if _is_named(each.path, ignore) else each
+        for each in compare_outputs(original, replay, hasher)
+    ]
+    has_failed = replay.stopped_at or record.status not in ("finished", original.record.status)
+    result: Result = "identical"
+    if has_failed or divergences or any(each.state in DIFFERENT for each in outputs):
+        result = "different"
+    elif not sizes and not any(each.state in ("identical", "times only") for each in outputs):
+        result = "inconclusive"
+    causes = likely_causes(plan, replay) if result == "different" else []
+    counts = len(sizes), sum(sizes)
+    return Verdict(
+        result, record.paths.id, record.status, *counts, divergences, set_aside, outputs, causes
+    )
+
+
+def _compare_series(
+    original: Original, replay: Replay, ignore: Sequence[str]
+) -> tuple[list[int], list[Divergence], list[str]]:
+    old, new = dict(series_of(original.record)), dict(series_of(replay.record))
+    was_stopped = original.record.status != "finished"
+    was_resumed = len(original.replayed) < len(original.record.attempts)
+    sizes, divergences, set_aside = [], [], []
+    # Without `provtrack run`, the first run lacks whatever that captures.
+    for key in old | new if original.is_tracked and not was_stopped else old:
+        then, now = old.get(key), new.get(key)
+        if was_stopped and then is not None and now is not None:
+            now = now.slice(0, then.num_rows)
+        found = first_divergence(key, then, now)
+        # Captured steps are counted from the start of each process.
+        is_miscounted = was_resumed and key.context == CONTEXT
+        if _is_named(key.label, ignore) or is_timing(key.label) or is_miscounted:
+            set_aside += [key.label] if found else []
+            continue
+        sizes.append(0 if then is None else then.num_rows)
+        divergences += [found] if found else []
+    divergences.sort(key=lambda each: (each.step, each.rank))
+    return sizes, divergences, sorted(set(set_aside))
+
+
+def _is_named(name: str, patterns: Sequence[str]) -> bool:
+    return any(name == p or fnmatchcase(name, p) or fnmatchcase(name, f"*/{p}") for p in patterns)
