@@ -12,7 +12,7 @@ from provtrack._version import __version__
 if TYPE_CHECKING:
     from provtrack._auto.autolog import autolog
     from provtrack._graph.lineage.result import Lineage
-    from provtrack._probes.reading import Reading
+    from provtrack._probes.sensors.reading import Reading
     from provtrack._read.store import Store, open_store
     from provtrack._read.view import RunView
     from provtrack._write.functions import (
@@ -80,7 +80,7 @@ __all__ = [
 
 _HOMES = {
     "Lineage": "_graph.lineage.result",
-    "Reading": "_probes.reading",
+    "Reading": "_probes.sensors.reading",
     "Run": "_write.run",
     "RunView": "_read.view",
     "Store": "_read.store",

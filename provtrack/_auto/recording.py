@@ -11,7 +11,7 @@ from provtrack._auto.files.watcher import Watcher
 from provtrack._auto.invitation import Invitation, launcher_variables
 from provtrack._auto.steps import Steps
 from provtrack._format.events import Notice
-from provtrack._probes.sources import entry_script
+from provtrack._probes.program.sources import entry_script
 from provtrack._write.run import Run
 from provtrack._write.threads import Tasks
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from provtrack._auto.invitation import Invitation, Seat, launcher_variables
 from provtrack._format.events import Labels, Tags
 from provtrack._format.paths import RunPaths, WriterId, stable_hex
-from provtrack._probes.launcher import Placement
+from provtrack._probes.launcher.placement import Placement
 from provtrack._probes.redaction import Redactor
 from provtrack._write.active import ACTIVE, Asked
 from provtrack._write.join import take_seat

@@ -23,9 +23,9 @@ from provtrack._auto.streams import Stream, are_one
 from provtrack._errors import BadValueError, brief, warn
 from provtrack._format.events import Failure
 from provtrack._format.paths import StorePaths, stable_hex
-from provtrack._probes.launcher import find_placement
+from provtrack._probes.launcher.placement import find_placement
+from provtrack._probes.program.sources import is_small_file
 from provtrack._probes.redaction import Redactor
-from provtrack._probes.sources import is_small_file
 from provtrack._probes.tree import existing_path
 from provtrack._records.run import RunRecord
 from provtrack._write import checks

@@ -83,7 +83,7 @@ class Tracking:
 
     def enclosing(self, asked: Asked) -> Run | None:
         from provtrack._auto import seats
-        from provtrack._probes.rendezvous import process_group
+        from provtrack._probes.launcher.rendezvous import process_group
 
         seat = process_group() if asked.rank is None else (asked.rank, asked.world_size)
         if seat is not None:

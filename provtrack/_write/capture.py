@@ -6,9 +6,9 @@ from pathlib import Path
 
 from provtrack._format.events import Code, Git
 from provtrack._format.paths import stable_hex
-from provtrack._probes.environment import read_environment
-from provtrack._probes.git import read_checkout
-from provtrack._probes.sources import entry_script, project_modules
+from provtrack._probes.program.environment import read_environment
+from provtrack._probes.program.git import read_checkout
+from provtrack._probes.program.sources import entry_script, project_modules
 from provtrack._write.channel import Channel
 
 

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from provtrack._errors import NotFoundError, RunStateError, warn
 from provtrack._format.paths import Role, RunPaths, StorePaths, WriterId, random_hex, stable_hex
-from provtrack._probes.launcher import Placement
+from provtrack._probes.launcher.placement import Placement
 from provtrack._records.liveness import is_alive
 from provtrack._records.run import RunRecord
 from provtrack._write.jobs import JobRuns

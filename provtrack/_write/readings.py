@@ -8,7 +8,7 @@ from typing import Any, get_args
 
 from provtrack._errors import brief
 from provtrack._format import layouts
-from provtrack._probes.reading import Reading, Scope, Sensor
+from provtrack._probes.sensors.reading import Reading, Scope, Sensor
 from provtrack._write.channel import Channel
 from provtrack._write.checks import MOST_NAME_CHARACTERS
 

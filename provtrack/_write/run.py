@@ -12,12 +12,12 @@ from typing import Any, Literal, Self, TypeVar
 from provtrack._errors import RunStateError
 from provtrack._format.events import Artifact, Definition, EndStatus, Params, Rewind
 from provtrack._format.paths import WriterId
-from provtrack._probes.dataset import describe_dataset
-from provtrack._probes.flops import count_flops
-from provtrack._probes.launcher import announced_rank
-from provtrack._probes.model import describe_model
-from provtrack._probes.reading import Probe, Sensor
+from provtrack._probes.launcher.placement import announced_rank
+from provtrack._probes.program.dataset import describe_dataset
+from provtrack._probes.program.flops import count_flops
+from provtrack._probes.program.model import describe_model
 from provtrack._probes.redaction import Redactor
+from provtrack._probes.sensors.reading import Probe, Sensor
 from provtrack._probes.tree import existing_path
 from provtrack._write import checks
 from provtrack._write.active import ACTIVE

@@ -11,14 +11,14 @@ from provtrack._errors import BadTypeError, brief
 from provtrack._format.events import Meter
 from provtrack._format.paths import stable_hex
 from provtrack._probes.forks import no_fork
-from provtrack._probes.reading import Sensor
+from provtrack._probes.sensors.reading import Sensor
 from provtrack._write.channel import Channel
 from provtrack._write.crew import Crew
 from provtrack._write.readings import Recorder
 
 if TYPE_CHECKING:
-    from provtrack._probes.gpus import GpuProbe
-    from provtrack._probes.torch_cuda import Context
+    from provtrack._probes.sensors.gpus import GpuProbe
+    from provtrack._probes.sensors.torch_cuda import Context
 
 _LAST_SAMPLE_S = 1.0
 _HUNG_S = 10.0
@@ -86,9 +86,9 @@ class Sampler:
 
     def _of_process(self) -> dict[str, Sensor]:
         with no_fork():
-            from provtrack._probes.process import ProcessProbe
-            from provtrack._probes.torch_cuda import allocator_memory
-            from provtrack._probes.workers import WorkersProbe
+            from provtrack._probes.sensors.process import ProcessProbe
+            from provtrack._probes.sensors.torch_cuda import allocator_memory
+            from provtrack._probes.sensors.workers import WorkersProbe
         return {
             "The process sensor": ProcessProbe().sample,
             "The workers sensor": WorkersProbe().sample,
@@ -98,7 +98,7 @@ class Sampler:
     def _of_cpu_energy(self) -> dict[str, Sensor]:
         """Every rank reads these, since any may be the first to start or the last to end."""
         with no_fork():
-            from provtrack._probes.rapl import RaplProbe
+            from provtrack._probes.sensors.rapl import RaplProbe
         probe = RaplProbe()
         meters = [
             Meter(kind=zone.kind, device=zone.device, range_joules=zone.range_joules)
@@ -112,9 +112,9 @@ class Sampler:
         if not self._claim("stats"):
             return {}
         with no_fork():
-            from provtrack._probes.disks import DiskProbe, store_space
-            from provtrack._probes.host import HostProbe
-            from provtrack._probes.network import NetworkProbe
+            from provtrack._probes.sensors.disks import DiskProbe, store_space
+            from provtrack._probes.sensors.host import HostProbe
+            from provtrack._probes.sensors.network import NetworkProbe
         return {
             "The host sensor": HostProbe().sample,
             "The disk sensor": DiskProbe().sample,
@@ -124,7 +124,7 @@ class Sampler:
 
     def _of_container(self) -> dict[str, Sensor]:
         with no_fork():
-            from provtrack._probes.cgroup import find_sensors
+            from provtrack._probes.sensors.cgroup import find_sensors
         found = find_sensors().items()
         return {f"The cgroup sensor {key}": sensor for key, sensor in found if self._claim(key)}
 
@@ -148,7 +148,7 @@ class Sampler:
     def _describe_host(self) -> None:
         if self._recorder.is_open and self._claim("host"):
             with no_fork():
-                from provtrack._probes.host import read_host
+                from provtrack._probes.program.hardware import read_host
             self._channel.emit(read_host(self._gpus.devices if self._gpus else []))
 
     def _uuid_of(self, context: Context) -> str | None:
@@ -184,8 +184,8 @@ def as_sensor(probe: Any) -> tuple[Sensor, str]:
 
 def _open_gpus(local_rank: int | None) -> GpuProbe | None:
     with no_fork():
-        from provtrack._probes.amd import AmdProbe
-        from provtrack._probes.nvml import NvmlProbe
+        from provtrack._probes.sensors.amd import AmdProbe
+        from provtrack._probes.sensors.nvml import NvmlProbe
     nvidia = NvmlProbe.open(local_rank)
     if nvidia is not None and not nvidia.devices:
         nvidia.close()

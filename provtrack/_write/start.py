@@ -19,8 +19,8 @@ from provtrack._errors import (
 )
 from provtrack._format.events import Params, Start
 from provtrack._format.paths import RUN_ID, StorePaths, stable_hex
-from provtrack._probes.environment import read_seeds
-from provtrack._probes.launcher import Placement, find_placement
+from provtrack._probes.launcher.placement import Placement, find_placement
+from provtrack._probes.program.environment import read_seeds
 from provtrack._probes.redaction import Redactor
 from provtrack._records.catalog import AmbiguousRunError, find_run
 from provtrack._records.liveness import this_process

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from provtrack._format.events import End, Signal, Start
 from provtrack._format.paths import RunPaths, SegmentId, WriterId, names_in
-from provtrack._probes.reading import Sensor
 from provtrack._probes.redaction import Redactor
+from provtrack._probes.sensors.reading import Sensor
 from provtrack._records import liveness
 from provtrack._write.artifacts import Artifacts
 from provtrack._write.bests import Bests, read_past

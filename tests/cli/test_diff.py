@@ -133,7 +133,7 @@ def test_packages_models_and_hardware_are_compared(monkeypatch, cli):
         Path(f"{name}/extra-{width}.0.dist-info").mkdir(parents=True)
         monkeypatch.syspath_prepend(name)
         host = Host(name=name, devices=[Device(uuid=name, name="T4")] * width)
-        monkeypatch.setattr("provtrack._probes.host.Host", lambda host=host, **_: host)
+        monkeypatch.setattr("provtrack._probes.program.hardware.Host", lambda host=host, **_: host)
         with provtrack.start_run(name) as run:
             run.log_model(torch.nn.Linear(1, width))
     assert diff("packages", "name", "a", "b") == [("extra", '"1.0"', '"2.0"')]

@@ -10,11 +10,11 @@ import pytest
 
 import provtrack
 from provtrack._cli import main
-from provtrack._probes import rapl
+from provtrack._probes.sensors import rapl
 from provtrack._records import parquet
 from provtrack._write import sampler, writer
-from tests.probes.stub_nvml import GPUS, MIG_INSTANCES, build_stub
-from tests.probes.sysfs import write_tree, zone
+from tests.probes.sensors.stub_nvml import GPUS, MIG_INSTANCES, build_stub
+from tests.probes.sensors.sysfs import write_tree, zone
 from tests.support import column, latest, run_script, wait_until
 
 
@@ -229,7 +229,7 @@ def test_without_a_counter_power_is_integrated_and_called_an_estimate(driver):
 )
 def test_only_the_gpu_that_torch_took_counts(driver, visible, used, board, whole_device):
     script = f"""
-    from provtrack._probes import gpus, torch_cuda
+    from provtrack._probes.sensors import gpus, torch_cuda
     with provtrack.start_run(system_interval=3600):
         await_sample("gpu_energy_joules")
         while provtrack.open_store().run("latest").system("gpu_memory_used_bytes").num_rows < 2:

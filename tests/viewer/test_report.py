@@ -9,10 +9,10 @@ import pytest
 from playwright.sync_api import expect
 
 from provtrack._cli import main
-from provtrack._probes import rapl
+from provtrack._probes.sensors import rapl
 from provtrack._viewer import report
 from provtrack._write import sampler
-from tests.probes.sysfs import write_tree, zone
+from tests.probes.sensors.sysfs import write_tree, zone
 from tests.support import latest, run_script, wait_until
 from tests.viewer import stores
 from tests.viewer.driving import PROVTRACK

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import torch
 
 import provtrack
-from tests.probes.stub_nvml import build_stub
+from tests.probes.sensors.stub_nvml import build_stub
 from tests.support import column, latest, rows, run_script, write_script
 
 

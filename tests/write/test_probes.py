@@ -12,7 +12,7 @@ import torch
 import provtrack
 from provtrack import Reading
 from provtrack._write import readings, sampler
-from tests.probes.stub_nvml import build_stub
+from tests.probes.sensors.stub_nvml import build_stub
 from tests.support import column, latest, rows, run_script, wait_until
 
 

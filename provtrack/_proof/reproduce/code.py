@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from provtrack._errors import warn
+from provtrack._probes.program.sources import is_small_file
 from provtrack._probes.redaction import REDACTED, Redactor
-from provtrack._probes.sources import is_small_file
 from provtrack._proof.hashing import Hasher
 from provtrack._proof.reproduce.original import Original, Remarks, sources_of
 from provtrack._proof.reproduce.repository import apply_diff

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from provtrack._analysis import facts
 from provtrack._format.events import Device, Environment, Host
-from provtrack._probes.environment import read_environment
-from provtrack._probes.host import read_host
+from provtrack._probes.program.environment import read_environment
+from provtrack._probes.program.hardware import read_host
 from provtrack._proof.reproduce.launch import Launch
 from provtrack._proof.reproduce.original import Original, Remarks
 from provtrack._records.run import Attempt
