@@ -9,7 +9,7 @@ from provtrack._cli.output import refuse_raster, writing
 from provtrack._cli.parsing import whole_number
 from provtrack._cli.screen import Screen, Styled
 from provtrack._cli.words import param
-from provtrack._exchange.drawing import Arrow, Box, draw_svg
+from provtrack._exchange.pictures.drawing import Arrow, Box, draw_svg
 from provtrack._format.text import unescape
 from provtrack._graph.lineage.result import Lineage, Node
 from provtrack._read.store import open_store

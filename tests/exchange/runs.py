@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 
 import provtrack
-from provtrack._exchange import EXPORTERS
+from provtrack._exchange.exporters import EXPORTERS
 
 NOT_UTF8 = os.fsdecode(b"caf\xe9")
 PRINTABLE = ["a \"b\" 'c'", "<b>&amp;</b>]]>", "λ 学习率 😀", "`a|b` *c*", "../x\\", "a\\|b"]

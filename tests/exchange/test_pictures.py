@@ -6,9 +6,9 @@ from xml.etree import ElementTree
 
 import pytest
 
-from provtrack._exchange.drawing import Arrow, Box, draw_svg
-from provtrack._exchange.folding import fold
-from provtrack._exchange.layout import lay_out
+from provtrack._exchange.pictures.drawing import Arrow, Box, draw_svg
+from provtrack._exchange.pictures.folding import fold
+from provtrack._exchange.pictures.layout import lay_out
 from tests.exchange.runs import NAMES, PRINTABLE, awkward, export, pipeline, start, view_of, write
 
 SVG = "{http://www.w3.org/2000/svg}"
@@ -37,7 +37,7 @@ def test_every_arrow_of_a_cycle_is_drawn():
 
 
 def test_a_chain_of_ten_thousand_that_share_an_input_is_drawn(monkeypatch):
-    monkeypatch.setattr("provtrack._exchange.layout._MOST_SLOTS", 100)
+    monkeypatch.setattr("provtrack._exchange.pictures.layout._MOST_SLOTS", 100)
     arrows = [Arrow(str(n), str(n + 1)) for n in range(10_000)]
     arrows += [Arrow(str(n), "data") for n in range(0, 10_000, 100)]
     assert draw_svg([], arrows).count("marker-end") == 10_100

@@ -10,7 +10,7 @@ from pathlib import Path
 from provtrack._cli.output import is_stream, refuse_raster, writing
 from provtrack._cli.parsing import add_run
 from provtrack._errors import BadValueError, MissingFileError
-from provtrack._exchange import EXPORTERS
+from provtrack._exchange.exporters import EXPORTERS
 from provtrack._format.atomic import temporary_in
 from provtrack._read.store import open_store
 

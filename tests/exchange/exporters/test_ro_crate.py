@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 from prov.model import ProvDocument
 
-from provtrack._exchange import EXPORTERS
-from provtrack._exchange.merge import merged_document
+from provtrack._exchange.exporters import EXPORTERS
+from provtrack._exchange.exporters.merge import merged_document
 from provtrack._format.text import unescape
 from tests.exchange.runs import NAMES, NOT_UTF8, awkward, export, pipeline, start, view_of, write
 from tests.support import ROOT

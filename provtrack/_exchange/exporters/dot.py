@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import BinaryIO
 
-from provtrack._exchange.drawing import COLOURS, shortened
-from provtrack._exchange.folding import fold
+from provtrack._exchange.pictures.drawing import COLOURS, shortened
+from provtrack._exchange.pictures.folding import fold
 from provtrack._exchange.text import visible
 from provtrack._read.view import RunView
 

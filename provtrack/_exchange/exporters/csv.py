@@ -9,7 +9,7 @@ from typing import BinaryIO
 
 import pyarrow as pa
 
-from provtrack._exchange.parquet import metrics_of
+from provtrack._exchange.exporters.parquet import metrics_of
 from provtrack._format.derived import json_number
 from provtrack._read.view import RunView
 

@@ -8,7 +8,7 @@ import rdflib
 from prov.model import ProvCommunication, ProvDocument, ProvElement
 
 import provtrack
-from provtrack._exchange.merge import merged_document
+from provtrack._exchange.exporters.merge import merged_document
 from tests.exchange.runs import NAMES, VALUES, awkward, export, pipeline, start, view_of, write
 
 READERS = {

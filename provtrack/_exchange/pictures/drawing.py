@@ -9,7 +9,7 @@ from html import escape
 from itertools import pairwise
 from typing import Literal
 
-from provtrack._exchange.layout import Size, Slot, lay_out
+from provtrack._exchange.pictures.layout import Size, Slot, lay_out
 from provtrack._exchange.text import visible
 
 # Fill and outline.

@@ -11,8 +11,8 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any, BinaryIO, cast
 
-from provtrack._exchange import EXPORTERS
-from provtrack._exchange.crate_metadata import DOCUMENTS, Crate
+from provtrack._exchange.exporters import EXPORTERS
+from provtrack._exchange.exporters.crate_metadata import DOCUMENTS, Crate
 from provtrack._format.text import escape
 from provtrack._read.view import RunView
 

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import BinaryIO
 
-from provtrack._exchange.drawing import draw_svg
-from provtrack._exchange.folding import fold
+from provtrack._exchange.pictures.drawing import draw_svg
+from provtrack._exchange.pictures.folding import fold
 from provtrack._read.view import RunView
 
 

@@ -11,7 +11,7 @@ from typing import Any
 from prov.constants import PROV_LABEL, PROV_N_MAP, PROV_VALUE
 from prov.model import ProvActivity, ProvAgent, ProvDocument, ProvRecord
 
-from provtrack._exchange.drawing import Arrow, Box
+from provtrack._exchange.pictures.drawing import Arrow, Box
 from provtrack._graph.vocabulary import DCTERMS, PT
 
 _MOST_LINES = 6

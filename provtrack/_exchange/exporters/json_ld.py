@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import BinaryIO
 
-from provtrack._exchange.merge import merged_document
+from provtrack._exchange.exporters.merge import merged_document
 from provtrack._read.view import RunView
 
 

@@ -1,0 +1,1 @@
+"""Graphs as pictures: `folding` chooses the boxes, `layout` places them, `drawing` draws."""
