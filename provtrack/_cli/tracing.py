@@ -40,7 +40,7 @@ def run(args: argparse.Namespace, direction: Direction) -> int:
         )
     else:
         from provtrack._graph.lineage.documents import DocumentWalk
-        from provtrack._graph.loading import load_document
+        from provtrack._graph.loading.documents import load_document
 
         walk = DocumentWalk(load_document(Path(args.document)), direction)
         lineage = walk.lineage(args.target, args.depth)

@@ -5,7 +5,7 @@ import pytest
 from prov.model import ProvDocument
 
 from provtrack._graph.constraints.check import check_source
-from provtrack._graph.source import read_source, read_stream
+from provtrack._graph.loading.source import read_source, read_stream
 from tests.support import shared
 
 T1, T2 = "2024-01-01T00:00:00Z", "2024-01-02T00:00:00Z"

@@ -7,8 +7,8 @@ from prov.model import ProvDerivation, ProvDocument, ProvGeneration
 
 from provtrack._errors import ProvtrackError, ProvtrackWarning
 from provtrack._graph.constraints.check import check_source
-from provtrack._graph.loading import load_document
-from provtrack._graph.source import MOST_BYTES, read_source
+from provtrack._graph.loading.documents import load_document
+from provtrack._graph.loading.source import MOST_BYTES, read_source
 from tests.support import shared
 
 FORMATS = ["json", "jsonld", "xml", "provn", "rdf"]

@@ -11,8 +11,8 @@ import rdflib
 from rdflib.plugins.sparql import prepareQuery
 
 import provtrack
-from provtrack._graph import sparql
-from provtrack._graph.sparql import QueryGraph
+from provtrack._graph.sparql import queries as sparql
+from provtrack._graph.sparql.queries import QueryGraph
 from provtrack._graph.vocabulary import PT
 from tests.support import ROOT, column, rows, run_script
 

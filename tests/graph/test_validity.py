@@ -8,8 +8,8 @@ from prov.model import ProvDocument
 
 import provtrack
 from provtrack._graph.constraints.check import check_source
-from provtrack._graph.loading import load_document
-from provtrack._graph.source import read_source
+from provtrack._graph.loading.documents import load_document
+from provtrack._graph.loading.source import read_source
 from tests.support import run_script
 
 FORMATS = [{"format": each} for each in ("json", "jsonld", "xml", "provn", "rdf")]

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from provtrack._cli.parsing import whole_number
 from provtrack._cli.result_table import print_result
-from provtrack._graph.loading import load_document
-from provtrack._graph.sparql import QueryGraph
+from provtrack._graph.loading.documents import load_document
+from provtrack._graph.sparql.queries import QueryGraph
 from provtrack._read.store import open_store
 
 

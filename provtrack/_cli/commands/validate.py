@@ -9,7 +9,7 @@ from provtrack._cli import words
 from provtrack._errors import BadValueError
 from provtrack._graph.constraints.check import Report, check_source
 from provtrack._graph.constraints.violations import Violation
-from provtrack._graph.source import FORMATS, Source, read_source, read_stream
+from provtrack._graph.loading.source import FORMATS, Source, read_source, read_stream
 
 _MOST_VIOLATIONS = 20
 _MOST_RECORDS = 10

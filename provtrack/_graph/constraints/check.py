@@ -10,7 +10,7 @@ from provtrack._graph.constraints.ordering import ordering_faults
 from provtrack._graph.constraints.readers import read_statements
 from provtrack._graph.constraints.statements import Document
 from provtrack._graph.constraints.violations import NUMBERS, Record, Violation
-from provtrack._graph.source import Source
+from provtrack._graph.loading.source import Source
 
 
 class Report(NamedTuple):

@@ -18,9 +18,9 @@ from provtrack._graph.constraints.statements import (
     Value,
     spread,
 )
-from provtrack._graph.loading import parse_document, reading
-from provtrack._graph.source import Source
-from provtrack._graph.syntax import PROV_XML, is_json_ld, json_tree, xml_tree
+from provtrack._graph.loading.documents import parse_document, reading
+from provtrack._graph.loading.source import Source
+from provtrack._graph.loading.syntax import PROV_XML, is_json_ld, json_tree, xml_tree
 
 _XSI_TYPE = "{http://www.w3.org/2001/XMLSchema-instance}type"
 _XML_SUBTYPES = {

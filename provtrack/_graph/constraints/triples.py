@@ -10,8 +10,8 @@ from rdflib.graph import DATASET_DEFAULT_GRAPH_ID
 
 from provtrack._errors import brief
 from provtrack._graph.constraints.statements import PROV, SHAPES, Document, Statement, Value, spread
-from provtrack._graph.loading import rdf_dataset
-from provtrack._graph.source import Source
+from provtrack._graph.loading.documents import rdf_dataset
+from provtrack._graph.loading.source import Source
 
 _CLASSES = {
     **dict.fromkeys(("Entity", "Plan", "Bundle", "Collection", "EmptyCollection"), "entity"),

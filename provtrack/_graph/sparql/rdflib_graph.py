@@ -10,8 +10,8 @@ from rdflib.plugins.sparql import prepareQuery
 from rdflib.query import Result
 
 from provtrack._errors import BadValueError
-from provtrack._graph.sparql import QueryGraph
-from provtrack._graph.sparql_text import refusal
+from provtrack._graph.sparql.queries import QueryGraph
+from provtrack._graph.sparql.text import refusal
 
 
 class OfflineGraph(rdflib.Graph):

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 from prov.model import ProvDocument
 
 from provtrack._errors import ProvtrackError, warn
-from provtrack._graph.source import Source, not_prov, read_source
-from provtrack._graph.syntax import is_json_ld, json_tree, too_deep, xml_tree
+from provtrack._graph.loading.source import Source, not_prov, read_source
+from provtrack._graph.loading.syntax import is_json_ld, json_tree, too_deep, xml_tree
 
 if TYPE_CHECKING:
     from rdflib import Dataset
@@ -101,7 +101,7 @@ def rdf_dataset(source: Source) -> "Dataset":
 def _from_turtle(source: Source) -> ProvDocument:
     from prov.serializers.provrdf import ProvRDFSerializer
 
-    from provtrack._graph.shorthand import expand_shorthand
+    from provtrack._graph.loading.shorthand import expand_shorthand
 
     dataset, document = rdf_dataset(source), ProvDocument()
     for graph in list(dataset.graphs()):

@@ -7,7 +7,7 @@ from typing import Any
 from lxml import etree
 
 from provtrack._errors import BadValueError
-from provtrack._graph.source import Source, not_prov
+from provtrack._graph.loading.source import Source, not_prov
 
 PROV_XML = "{http://www.w3.org/ns/prov#}"
 MOST_DEPTH = 100

@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 from pyoxigraph import Literal, NamedNode
 
-from provtrack._graph.rdf import XSD
+from provtrack._graph.sparql.rdf import XSD
 
 # The engine gives every kind of integer as xsd:integer.
 _READERS: dict[str, Callable[[str], object]] = {

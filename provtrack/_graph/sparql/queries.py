@@ -1,4 +1,4 @@
-"""SPARQL over a store or a PROV document. Importing this loads the engine, Oxigraph."""
+"""A graph in memory that answers queries. Importing this loads the engine, Oxigraph."""
 
 import contextlib
 import difflib
@@ -13,10 +13,10 @@ from prov.model import ProvDocument
 
 from provtrack._errors import BadValueError, warn
 from provtrack._format.paths import RUN_ID, RunPaths, StorePaths, names_in
-from provtrack._graph import rdf, sparql_text
 from provtrack._graph.build import build_document
 from provtrack._graph.serialise import to_prov_json
-from provtrack._graph.sparql_results import as_table
+from provtrack._graph.sparql import rdf, text
+from provtrack._graph.sparql.results import as_table
 from provtrack._records.cached import cached_summary, is_settled
 from provtrack._records.energy import total_energy
 from provtrack._records.run import RunRecord
@@ -74,8 +74,8 @@ class QueryGraph:
 
     def check(self, query: str, prefixes: Mapping[str, str]) -> None:
         """Raise if the query is mistyped or refused. Warn of terms that can match nothing."""
-        sparql_text.check(query, prefixes)
-        for iri, written in dict(sparql_text.terms(query, prefixes)).items():
+        text.check(query, prefixes)
+        for iri, written in dict(text.terms(query, prefixes)).items():
             for prefix in ("pt", "prov"):
                 term = iri.removeprefix(rdf.PREFIXES[prefix])
                 if term not in (iri, "") and not self._has(iri):

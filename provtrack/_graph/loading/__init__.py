@@ -1,0 +1,1 @@
+"""Reads any tool's PROV document. `documents.load_document` is the way in."""
