@@ -1,1 +1,1 @@
-"""Questions that take more than a look-up: one file each."""
+"""Questions that take more than a look-up."""

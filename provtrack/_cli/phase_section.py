@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from provtrack._analysis.breakdown import Breakdown
+from provtrack._analysis.phases.breakdown import Breakdown
 from provtrack._cli import words
 from provtrack._cli.screen import Column, Screen, Styled
 from provtrack._format.derived import Summary

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from provtrack._analysis.breakdown import Breakdown
+from provtrack._analysis.phases.breakdown import Breakdown
 from provtrack._cli import words
 from provtrack._cli.as_json import decoded
 from provtrack._cli.energy_section import print_energy

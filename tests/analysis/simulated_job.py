@@ -3,9 +3,9 @@
 import numpy as np
 import pyarrow as pa
 
-from provtrack._analysis.pairing import pair
-from provtrack._analysis.stragglers import judge
-from provtrack._analysis.timeline import as_timeline
+from provtrack._analysis.phases.pairing import pair
+from provtrack._analysis.phases.stragglers import judge
+from provtrack._analysis.phases.timeline import as_timeline
 
 STEP = [("data", 0.01), ("forward", 0.03), ("backward", 0.05), ("optimiser", 0.01)]
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import provtrack
-from provtrack._analysis.patches import between_patches
+from provtrack._analysis.diff.patches import between_patches
 from provtrack._format.events import Device, Host
 from tests.support import rows, run_script
 

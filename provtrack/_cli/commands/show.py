@@ -8,8 +8,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from provtrack._analysis.breakdown import break_down
 from provtrack._analysis.excerpts import count_images, count_samples
+from provtrack._analysis.phases.breakdown import break_down
 from provtrack._cli import as_json
 from provtrack._cli.live_page import follow
 from provtrack._cli.parsing import add_run

@@ -3,7 +3,7 @@
 import argparse
 from typing import Any
 
-from provtrack._analysis.stragglers import LEAST_SHARE, Verdict, find_stragglers
+from provtrack._analysis.phases.stragglers import LEAST_SHARE, Verdict, find_stragglers
 from provtrack._cli import as_json, words
 from provtrack._cli.parsing import add_run
 from provtrack._cli.screen import Column, Screen

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterator
 
-from provtrack._analysis import facts
+from provtrack._analysis.diff import facts
 from provtrack._auto.files.places import is_within
 from provtrack._format.events import Environment, Host, Model
 from provtrack._proof.files import files_of, parts_of

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from provtrack._analysis import facts
+from provtrack._analysis.diff import facts
 from provtrack._format.events import Device, Environment, Host
 from provtrack._probes.program.environment import read_environment
 from provtrack._probes.program.hardware import read_host

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from provtrack._analysis.pairing import FEWEST_CALLS, Paired, find_meetings, is_chore, pair
-from provtrack._analysis.timeline import Timeline, read_timeline
+from provtrack._analysis.phases.pairing import FEWEST_CALLS, Paired, find_meetings, is_chore, pair
+from provtrack._analysis.phases.timeline import Timeline, read_timeline
 from provtrack._errors import NotFoundError
 from provtrack._records.columns import Floats, Ints
 from provtrack._records.goals import phase_rows

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from provtrack._analysis.excerpts import Excerpt, excerpt
-from provtrack._analysis.timeline import Label, Timeline, read_timeline
+from provtrack._analysis.phases.timeline import Label, Timeline, read_timeline
 from provtrack._records.columns import Floats, Ints
 from provtrack._records.phases import PARTS_OF_A_STEP, kind_of
 from provtrack._records.run import RunRecord

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from provtrack._analysis.timeline import Label, Timeline
+from provtrack._analysis.phases.timeline import Label, Timeline
 from provtrack._records.columns import Floats, Ints, positions, run_starts
 from provtrack._records.phases import PARTS_OF_A_STEP, kind_of
 

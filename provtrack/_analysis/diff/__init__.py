@@ -7,8 +7,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from provtrack._analysis import facts, patches
-from provtrack._analysis.facts import Facts
+from provtrack._analysis.diff import facts, patches
+from provtrack._analysis.diff.facts import Facts
 from provtrack._errors import StoreError
 from provtrack._format.text import escape
 from provtrack._records.artifacts import Item
