@@ -9,7 +9,7 @@ import numpy as np
 
 import provtrack
 from provtrack._analysis.pulse import Follower
-from provtrack._cli.live_page import sparkline
+from provtrack._cli.pages.live import sparkline
 from provtrack._format.paths import RunPaths
 
 FOLLOW = [sys.executable, "-m", "provtrack", "show", "--follow"]

@@ -11,9 +11,9 @@ import pyarrow as pa
 from provtrack._analysis.excerpts import count_images, count_samples
 from provtrack._analysis.phases.breakdown import break_down
 from provtrack._cli import as_json
-from provtrack._cli.live_page import follow
+from provtrack._cli.pages.live import follow
+from provtrack._cli.pages.run import RunDetails, print_run
 from provtrack._cli.parsing import add_run
-from provtrack._cli.run_page import RunDetails, print_run
 from provtrack._cli.screen import Screen
 from provtrack._errors import BadValueError
 from provtrack._format.derived import RunSummary

@@ -8,8 +8,8 @@ from typing import Any
 from provtrack._analysis.phases.breakdown import Breakdown
 from provtrack._cli import words
 from provtrack._cli.as_json import decoded
-from provtrack._cli.energy_section import print_energy
-from provtrack._cli.phase_section import print_goals, print_phases
+from provtrack._cli.pages.energy import print_energy
+from provtrack._cli.pages.phases import print_goals, print_phases
 from provtrack._cli.screen import Column, Screen, Styled, status
 from provtrack._format.derived import RankSummary, RunSummary
 from provtrack._format.events import Git

@@ -1,0 +1,1 @@
+"""What `provtrack show` draws: the `run` page with its sections, and the `live` one."""
