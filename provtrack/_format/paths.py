@@ -1,5 +1,6 @@
 """Where things are in a store, and what their names say."""
 
+import contextlib
 import hashlib
 import json
 import os
@@ -12,11 +13,13 @@ from provtrack._errors import BadTypeError, StoreError, brief
 from provtrack._format.atomic import write_atomically
 
 FORMAT = 1
+MARKER = b'{"format": %d}\n' % FORMAT
 TABLES = ("metrics", "arrays", "texts", "system", "phases", "samples", "images")
 RUN_ID = re.compile(r"[A-Za-z0-9]([A-Za-z0-9._-]{0,126}[A-Za-z0-9_-])?")
 
 Role = Literal["r", "w", "s", "e"]
 _WRITER = re.compile(r"g([0-9]{1,9})-([0-9a-f]{10})-([rwse])([0-9]{1,9})-([0-9a-f]{8})")
+_KEYS_IN_URL = re.compile(r"(?s)(?<=://).*@|(?<=:/)(?!/).*@|\?.*")
 
 
 def random_hex(digits: int) -> str:
@@ -151,14 +154,23 @@ class StorePaths:
 
     @classmethod
     def locate(cls, path: str | os.PathLike[str] | None) -> Self:
-        """The given store, else `PROVTRACK_STORE`, else `./provruns`."""
-        if path is None:
-            path = os.environ.get("PROVTRACK_STORE") or "provruns"
-        if not isinstance(path, str | os.PathLike):
-            raise BadTypeError(f"The store must be a path, not {brief(path)}. Pass a directory.")
-        if "://" in os.fspath(path) or "\0" in os.fspath(path):
-            raise StoreError(f"The store {brief(path)} is not a local path. Pass a directory.")
+        """The given store, else `PROVTRACK_STORE`, else `./provruns`. It must be on disk."""
+        shown = brief(_KEYS_IN_URL.sub("", path := _chosen(path)))
+        if s3_url(path):
+            raise StoreError(
+                f"The store {shown} is in S3, where only `provtrack sync` writes. Use a directory "
+                "as the store, and sync that to the bucket."
+            )
+        if "://" in path or "\0" in path:
+            raise StoreError(f"The store {shown} is not a local path. Pass a directory.")
         return cls(Path(os.path.abspath(os.path.expanduser(path))))
+
+    def afresh(self) -> "StorePaths":
+        """These paths, less anything that they remember of a bucket."""
+        return self
+
+    def __str__(self) -> str:
+        return str(self.root)
 
     @property
     def marker(self) -> Path:
@@ -202,21 +214,38 @@ class StorePaths:
         self.check_format()
         self.runs.mkdir(parents=True, exist_ok=True)
         if not self.marker.exists():
-            write_atomically(self.marker, b'{"format": %d}\n' % FORMAT)
+            write_atomically(self.marker, MARKER)
 
     def check_format(self) -> None:
-        try:
-            found = json.loads(self.marker.read_bytes())["format"]
-            newer = found > FORMAT
-        except (FileNotFoundError, NotADirectoryError):
-            return
-        except (ValueError, LookupError, TypeError, RecursionError):
-            raise StoreError(
-                f"{self.marker} is damaged. Restore it, or delete it: each record carries its "
-                "format version too."
-            ) from None
-        if newer:
-            raise newer_format(self.root, found)
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+            check_marker(self.marker.read_bytes(), self.root)
+
+
+def s3_url(path: str | os.PathLike[str] | None) -> str | None:
+    """The URL, if the store that is meant is in S3. A `Path` of one has lost a slash."""
+    match = re.match(r"(?i)s3://?", path := _chosen(path))
+    return match and f"s3://{path[match.end() :]}"
+
+
+def _chosen(path: str | os.PathLike[str] | None) -> str:
+    if path is None:
+        return os.environ.get("PROVTRACK_STORE") or "provruns"
+    if not isinstance(path, str | os.PathLike):
+        raise BadTypeError(f"The store must be a path, not {brief(path)}. Pass a directory.")
+    return os.fspath(path)
+
+
+def check_marker(data: bytes, store: object) -> None:
+    try:
+        found = json.loads(data)["format"]
+        newer = found > FORMAT
+    except (ValueError, LookupError, TypeError, RecursionError):
+        raise StoreError(
+            f"{store}/store.json is damaged. Restore it, or delete it: each record carries its "
+            "format version too."
+        ) from None
+    if newer:
+        raise newer_format(store, found)
 
 
 def newer_format(place: object, found: object) -> StoreError:

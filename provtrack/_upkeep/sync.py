@@ -1,156 +1,140 @@
 """Copies a store's records into another store, which may hold other ranks of the same runs.
 
 Files are named by writer and only grow, so a merge is a union in which the longer file wins.
+They go in the order in which they were written: objects, each writer's points, and then events.
 """
 
 import contextlib
-import shutil
-from collections.abc import Callable
+import functools
 from pathlib import Path
 
 from provtrack._errors import warn
-from provtrack._finish import write_derived
-from provtrack._format.atomic import publishing, write_atomically
-from provtrack._format.paths import TABLES, RunPaths, SegmentId, StorePaths, names_in
-from provtrack._records import liveness
-from provtrack._records.cached import cached_summary
-from provtrack._records.objects import file_digest
+from provtrack._format.paths import TABLES, RunPaths, SegmentId, StorePaths, WriterId
 from provtrack._records.references import read_event_files, referenced
 from provtrack._records.run import RunRecord
+from provtrack._upkeep.destination import Destination, RefusedError, size_of
 
 _MOST_PASSES = 3
-
-
-class _DamagedError(Exception):
-    pass
 
 
 class Sync:
     """Stopped at any point, it leaves the destination readable; run again, it goes on."""
 
-    def __init__(self, destination: StorePaths, on_copy: Callable[[int], None]) -> None:
-        self._destination = destination
-        self._on_copy = on_copy
+    def __init__(self, destination: Destination) -> None:
+        self._to = destination
         self._refused: set[Path] = set()
-        self.files = self.size_bytes = 0
 
     @property
     def damaged(self) -> int:
         return len(self._refused)
 
     def run(self, source: RunPaths) -> None:
-        target = self._destination.run(source.id)
-        for _ in range(_MOST_PASSES):
-            if self._pass(source, target):
-                break
-        # Derived files are never copied: the source's may describe only its own ranks.
-        is_stale = cached_summary(target) is None or not target.provenance.exists()
-        if is_stale and (record := RunRecord(target)).attempts and record.status != "running":
-            write_derived(target)
+        target = self._to.paths.run(source.id)
+        with self._to.admitting(target, writers := source.writers()):
+            for _ in range(_MOST_PASSES):
+                if self._pass(source, target, writers):
+                    break
+        self._to.finish(source, target)
 
-    def _pass(self, source: RunPaths, target: RunPaths) -> bool:
-        """Returns False if a segment was compacted while it was being copied."""
+    def _pass(self, source: RunPaths, target: RunPaths, writers: set[WriterId]) -> bool:
+        """Returns False if a segment was compacted, or a writer ended, in the meantime."""
         # Read first and written last, so that no event arrives ahead of its points or objects.
-        events = read_event_files(source)
-        digests = referenced(source.store, events.values())
-        self._objects(source.store, digests)
+        events = {n: d for n, d in read_event_files(source).items() if WriterId.of(n) in writers}
+        digests = sorted(referenced(source.store, events.values()))
+        copy_object = functools.partial(self._object, source.store)
+        self._to.each(copy_object, digests)
         theirs, ours = RunRecord(source), RunRecord(target)
+        # One that has joined since the start waits for the next sync, which will announce it.
+        joined = source.writers() - writers
+        segments: dict[WriterId, list[SegmentId]] = {w: [] for w in theirs.writers.keys() - joined}
+        for segment in sorted(theirs.journals.union(*theirs.tables.values())):
+            segments.get(segment.writer, []).append(segment)
+        kept_still: list[bool] = []
+        self._to.each(
+            lambda own: kept_still.extend([self._segment(theirs, ours, each) for each in own]),
+            filter(None, segments.values()),
+        )
+        # Not by `heartbeat`, which in a bucket gives the present time while a lease holds.
+        beats = {w: (source.heartbeats / str(w), target.heartbeats / str(w)) for w in segments}
+        over = _ended(theirs) | _ended(ours)
+        self._to.each(lambda w: self._to.beat(theirs.writers[w], *beats[w]), beats.keys() - over)
+        grown = [name for name in events if len(events[name]) > size_of(target.events / name)]
+        self._to.each(
+            lambda name: self._extend(target.events / name, events[name]), filter(events.get, grown)
+        )
+        self._to.each(copy_object, digests)  # again, in case `gc` has been at the destination
 
-        is_whole = True
-        for segment in theirs.journals:
-            have = max(_size(target.segment(segment)), _compacted_size(ours, segment))
+        merged = RunRecord(target)
+        ended = _ended(merged)
+        spent = [target.segment(s) for s in merged.journals if _is_spent(theirs, merged, s)]
+        spent += [to for w, (path, to) in beats.items() if w in ended and not path.exists()]
+        self._to.each(self._to.remove, [path for path in spent if path.exists()])
+        return all(kept_still) and ended >= _ended(theirs) - joined
+
+    def _segment(self, theirs: RunRecord, ours: RunRecord, segment: SegmentId) -> bool:
+        """Returns False if it has turned into tables since it was listed."""
+        source, target, is_as_listed = theirs.paths, ours.paths, True
+        if segment in theirs.journals:
+            have = max(size_of(target.segment(segment)), _compacted_size(ours, segment))
             try:
                 if source.segment(segment).stat().st_size > have:
                     self._extend(target.segment(segment), source.segment(segment).read_bytes())
             except FileNotFoundError:
-                is_whole = False
+                is_as_listed = False
+        event = theirs.compacted.get(segment)
+        is_fuller = _compacted_size(theirs, segment) >= _compacted_size(ours, segment)
         for table in TABLES:
-            for segment in filter(None, map(SegmentId.of, names_in(source.root / table))):
-                to = target.table_file(table, segment)
-                path = source.table_file(table, segment)
-                is_fuller = _compacted_size(theirs, segment) >= _compacted_size(ours, segment)
-                if not to.exists() or (is_fuller and _size(to) != _size(path)):
-                    event = theirs.compacted.get(segment)
-                    # With no digest yet, it may fill a gap but not replace anything.
-                    if event is not None or not to.exists():
-                        self._copy(path, to, event.tables.get(table) if event else None)
+            if segment in theirs.tables[table] or not is_as_listed:
+                path, to = source.table_file(table, segment), target.table_file(table, segment)
+                # With no digest yet, it may fill a gap but not replace anything.
+                may_replace = is_fuller and event is not None and size_of(to) != size_of(path)
+                if path.exists() and (may_replace or not to.exists()):
+                    self._copy(path, to, event.tables.get(table) if event else None)
+        return is_as_listed
 
-        for name, data in events.items():
-            if len(data) > max(_size(target.events / name), 0):
-                self._extend(target.events / name, data)
-        self._objects(source.store, digests)  # again, in case `gc` has been at the destination
-
-        merged = RunRecord(target)
-        for segment in merged.journals & merged.compacted.keys():
-            event, size = merged.compacted[segment], _size(target.segment(segment))
-            # A whole segment that the source keeps beside its tables is damaged, and stays.
-            was_unlinked = segment in theirs.compacted and segment not in theirs.journals
-            is_spent = size < event.size_bytes or (size == event.size_bytes and was_unlinked)
-            if is_spent and all(target.table_file(name, segment).exists() for name in event.tables):
-                target.segment(segment).unlink(missing_ok=True)
-        self._heartbeats(theirs, target)
-        return is_whole
-
-    def _objects(self, store: StorePaths, digests: set[str]) -> None:
-        for sha256 in sorted(digests):
-            to = self._destination.object(sha256)
-            for path in [] if to.exists() else store.places_of(sha256):
-                # Not found: an input or a reference, whose bytes no store holds.
-                with contextlib.suppress(FileNotFoundError):
+    def _object(self, store: StorePaths, sha256: str) -> None:
+        # Not found: an input or a reference, whose bytes no store holds.
+        for path in store.places_of(sha256):
+            with contextlib.suppress(FileNotFoundError):
+                if path.stat().st_size > size_of(to := self._to.paths.object(sha256)):
                     self._copy(path, to, sha256)
-                    break
-
-    def _heartbeats(self, theirs: RunRecord, target: RunPaths) -> None:
-        for writer in theirs.writers.values():
-            path, to = theirs.paths.heartbeat(writer.id), target.heartbeat(writer.id)
-            beat, known = liveness.last_beat(path), liveness.last_beat(to)
-            if beat is None and writer.end is not None:
-                to.unlink(missing_ok=True)
-            elif beat is not None and (known is None or beat > known):
-                with contextlib.suppress(FileNotFoundError):
-                    self._copy(path, to)
+                return
 
     def _extend(self, to: Path, data: bytes) -> None:
         with contextlib.suppress(FileNotFoundError):
             if not data.startswith(have := to.read_bytes()):
                 if not have.startswith(data):
-                    self._refuse(to, "differs from its source. Delete whichever is damaged")
+                    name = f"{self._to.paths}/{to.relative_to(self._to.paths.root)}"
+                    remedy = "Delete whichever is damaged"
+                    self._refuse(to, f"{name} differs from its source. {remedy}.")
                 return
-        to.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(to, data)
-        self._count(len(data))
+        self._to.write(to, data)
 
-    def _copy(self, path: Path, to: Path, sha256: str | None = None) -> None:
-        mode = path.stat().st_mode  # before any folder is made for it
-        if path in self._refused:
-            return
-        to.parent.mkdir(parents=True, exist_ok=True)
+    def _copy(self, path: Path, to: Path, sha256: str | None) -> None:
         try:
-            with publishing(to) as temporary:
-                shutil.copyfile(path, temporary)
-                if sha256 is not None and file_digest(temporary) != sha256:
-                    raise _DamagedError
-                if not mode & 0o222:
-                    temporary.chmod(temporary.stat().st_mode & 0o444)
-                self._count(temporary.stat().st_size)
-        except _DamagedError:
-            self._refuse(path, "does not match its digest, and was not copied")
+            if path not in self._refused:
+                self._to.copy(path, to, sha256)
+        except RefusedError as error:
+            self._refuse(path, f"{path} {error}, and was not copied.")
 
-    def _refuse(self, path: Path, reason: str) -> None:
+    def _refuse(self, path: Path, message: str) -> None:
         self._refused.add(path)
-        warn(f"{path} {reason}.")
-
-    def _count(self, size_bytes: int) -> None:
-        self.files += 1
-        self.size_bytes += size_bytes
-        self._on_copy(size_bytes)
+        warn(message)
 
 
-def _size(path: Path) -> int:
-    try:
-        return path.stat().st_size
-    except FileNotFoundError:
-        return -1
+def _ended(record: RunRecord) -> set[WriterId]:
+    return {writer for writer, log in record.writers.items() if log.end is not None}
+
+
+def _is_spent(theirs: RunRecord, merged: RunRecord, segment: SegmentId) -> bool:
+    """Whether the destination's tables hold all that its copy of this journal does."""
+    if (event := merged.compacted.get(segment)) is None:
+        return False
+    size = size_of(merged.paths.segment(segment))
+    # A whole segment that the source keeps beside its tables is damaged, and stays.
+    was_unlinked = segment in theirs.compacted and segment not in theirs.journals
+    is_covered = size < event.size_bytes or (size == event.size_bytes and was_unlinked)
+    return is_covered and all(merged.paths.table_file(t, segment).exists() for t in event.tables)
 
 
 def _compacted_size(record: RunRecord, segment: SegmentId) -> int:

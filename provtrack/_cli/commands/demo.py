@@ -6,6 +6,7 @@ from typing import Any
 
 from provtrack._cli.parsing import label, whole_number
 from provtrack._errors import BadValueError, ProvtrackError, RunStateError
+from provtrack._format.paths import StorePaths
 from provtrack.reference.launch import launch
 
 _NEEDS = {"torch": "torch", "sklearn": "scikit-learn", "tqdm": "tqdm"}
@@ -51,6 +52,7 @@ def run(args: argparse.Namespace) -> int:
             f"The demo needs {', '.join(missing)}. In a checkout of provtrack, run "
             '`pip install ".[demo]"`.'
         )
+    StorePaths.locate(args.store)  # refused once here, and not by every rank
     ranks, options = args.ranks, {name: getattr(args, name) for name in ("store", *_KEPT_ON_RESUME)}
     if args.resume is not None:
         options["resume"], old_ranks, old = _unfinished(args.store, args.resume)

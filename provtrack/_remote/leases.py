@@ -1,0 +1,23 @@
+"""A heartbeat in a bucket: the writer's last beat and, if it was running, the time of the sync.
+
+A beat is good for a minute, but syncs may be much further apart. So readers take the last sync's
+word that a writer is running, until the next sync or until that word is too old.
+"""
+
+import time
+from datetime import datetime
+from pathlib import Path
+
+LEASE_S = 2 * 3600
+
+
+def encode(beat: datetime, *, is_running: bool) -> bytes:
+    times = [beat.timestamp(), time.time()] if is_running else [beat.timestamp()]
+    return b"".join(b"%012d\n" % each for each in times)
+
+
+def holds(heartbeat: Path) -> bool:
+    try:
+        return time.time() - int(heartbeat.read_bytes().split()[1]) < LEASE_S
+    except (OSError, ValueError, IndexError, OverflowError):
+        return False
