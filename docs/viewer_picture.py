@@ -21,7 +21,7 @@ def record(folder: Path) -> provtrack.Store:
     pipeline = [sys.executable, HERE.parent / "examples" / "pipeline" / "run_all.py"]
     for command in (pipeline, [*PROVTRACK, "demo", "--bad-labels", "10", "--slow-rank", "1"]):
         environment = os.environ | {"PROVTRACK_STORE": str(store)}
-        subprocess.run(command, cwd=folder, env=environment, check=True, capture_output=True)
+        subprocess.run(command, cwd=folder, env=environment, check=True)
     return provtrack.open_store(store)
 
 
