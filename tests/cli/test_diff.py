@@ -1,3 +1,4 @@
+import hashlib
 import math
 import os
 import shutil
@@ -177,3 +178,16 @@ def test_what_a_run_never_captured_is_not_listed_as_removed():
 def test_an_unknown_run_is_refused(cli):
     record("a")
     assert "No run matches 'nothing'" in cli("diff", "a", "nothing").refusal
+
+
+def test_a_terminal_gets_digests_as_short_as_still_differ_and_a_pipe_gets_them_whole(cli, terminal):
+    digests = {}
+    for name in "ab":
+        Path("data").write_text(name)
+        digests[name] = hashlib.sha256(name.encode()).hexdigest()
+        record(name, {"revision": name * 40, "close": "c" * 39 + name}, inputs=["data"])
+    shown = terminal(120, "diff", "a", "b").rows
+    assert ["revision", "a" * 12, "b" * 12] in shown
+    assert ["data", digests["a"][:12], digests["b"][:12]] in shown
+    assert ["close", *(f'"{"c" * 39}{name}"' for name in "ab")] in shown
+    assert ["data", *digests.values()] in cli("diff", "a", "b").rows

@@ -4,8 +4,10 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 import provtrack
+from tests.support import column, latest, wait_until
 
 
 def rank_of(size, rank):
@@ -82,3 +84,35 @@ def test_damage_is_shown_before_the_results(cli):
     events.write_bytes(events.read_bytes() + b"not an event\n")
     out = cli("show").out
     assert out.index("Damage") < out.index(events.name) < out.index("Metrics")
+
+
+def test_system_stats_are_those_of_a_glance_and_the_users_own(cli):
+    gpu = {"memory_used_bytes": 2**30, "memory_total_bytes": 2**32, "clock_mhz": 1400}
+    gpu |= {"utilization_percent": 90, "throttled_percent": 0}
+    readings = [provtrack.Reading(f"gpu_{n}", v, "GPU-0", "device") for n, v in gpu.items()]
+    with provtrack.start_run(system_interval=3600) as run:
+        run.add_probe(lambda: [*readings, provtrack.Reading("fan_rpm", 7)])
+        wait_until(lambda: {"fan_rpm", "workers_count"} <= set(column(latest().system(), "name")))
+    shown, every = cli("show"), cli("show", "--json").json["system"]
+    assert ["process", "fan_rpm", "7.0", "7.0"] in shown.rows
+    assert ["device", "gpu_memory_used", *["1.0", "GiB"] * 2, "4.0", "GiB"] in shown.rows
+    assert ["device", "gpu_utilization_percent", "90.0", "90.0"] in shown.rows
+    for detail in ("gpu_clock_mhz", "gpu_throttled_percent", "gpu_memory_total", "workers_count"):
+        assert detail not in shown.out
+        assert any(stat["name"].startswith(detail) for stat in every)
+
+
+def test_the_norms_of_a_watched_models_parameters_are_folded_on_every_page(cli):
+    for name in "ab":
+        model = torch.nn.Sequential(*(torch.nn.Linear(2, 2) for _ in range(3)))
+        with provtrack.start_run(name) as run:
+            run.watch(model, every=1)
+            model(torch.ones(2)).sum().backward()
+            torch.optim.SGD(model.parameters()).step()
+            run.log({"grad_norm/encoder": ord(name)}, context="mine")
+    for page in (cli("show", "a").out, cli("diff", "a", "b").out):
+        assert "6 under train/weight_norm/" in page
+        assert "0.weight" not in page
+        assert "weight_norm " in page
+        assert "grad_norm/encoder" in page
+    assert "weight_norm/0.weight" in {m["name"] for m in cli("show", "a", "--json").json["metrics"]}

@@ -8,7 +8,7 @@ import sys
 import textwrap
 from typing import Any
 
-from provtrack._cli import as_json, words
+from provtrack._cli import as_json, norms, words
 from provtrack._cli.parsing import label
 from provtrack._cli.screen import GAP, Cell, Column, Screen, Styled, status
 from provtrack._format.text import escape
@@ -48,8 +48,19 @@ def run(args: argparse.Namespace) -> int:
         screen.heading("No differences in what was recorded.")
     for section, own in itertools.groupby(rows, lambda row: row["section"]):
         screen.heading(section.capitalize())
-        _print_section(screen, section, list(own))
+        if section == "metrics":
+            _print_metrics(screen, list(own))
+        else:
+            _print_section(screen, section, list(own))
     return 0
+
+
+def _print_metrics(screen: Screen, rows: list[Row]) -> None:
+    left_out, note = norms.folded(row["name"] for row in rows)
+    if shown := [row for row in rows if row["name"] not in left_out]:
+        _print_section(screen, "metrics", shown)
+    if left_out:
+        screen.paragraph(note, "dim")
 
 
 def _print_section(screen: Screen, section: str, rows: list[Row]) -> None:
@@ -100,11 +111,10 @@ def _values(section: str, row: Row, short: bool) -> list[Cell]:
             cells.append(words.number(value))
         elif section == "model" and row["field"] == "architecture":
             cells.append(words.count(value.count("\n") + 1, "line"))
-        elif section in ("code", "data") and short:
-            cells.append(_DIGEST.sub(r"\1", words.param(value)))
         else:
             is_version = section in ("packages", "environment") and isinstance(value, str)
-            cells.append(value if is_version and value else words.param(value))
+            whole = value if is_version and value else words.param(value)
+            cells.append(_DIGEST.sub(r"\1", whole) if short else whole)
     is_alike = cells[0] == cells[1] and not row["detail"]
     return [row["a"], row["b"]] if is_alike else cells
 

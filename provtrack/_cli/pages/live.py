@@ -11,7 +11,7 @@ from rich.live import Live
 from rich.text import Text
 
 from provtrack._analysis.pulse import Follower, Health, Pulse
-from provtrack._cli import words
+from provtrack._cli import norms, words
 from provtrack._cli.screen import Column, Screen, Styled, status
 from provtrack._format.paths import RunPaths
 from provtrack._records.columns import Floats
@@ -120,14 +120,16 @@ def _ranks(page: _Page, pulse: Pulse) -> None:
 
 
 def _metrics(page: _Page, pulse: Pulse, most: int) -> None:
-    shown = pulse.curves[: max(most, 3)]
+    left_out, _ = norms.folded(norms.label(c.context, c.name) for c in pulse.curves)
+    kept = [c for c in pulse.curves if norms.label(c.context, c.name) not in left_out]
+    shown = kept[: max(most, 3)]
     note = f"  of rank {pulse.curves_rank}" * (len(pulse.ranks) > 1 and bool(shown))
     note += f"  ({len(shown)} of {len(pulse.curves):,})" * (len(shown) < len(pulse.curves))
     page.heading("Metrics", Styled(note, "dim"))
     if not shown:
         return page.paragraph("None yet. `provtrack.log` records them.", "dim")
     levels, width = _LEVELS if page.ellipsis == "…" else _PLAIN_LEVELS, min(page.room // 2 - 4, 60)
-    names = ["/".join(filter(None, (curve.context, curve.name))) for curve in shown]
+    names = [norms.label(curve.context, curve.name) for curve in shown]
     lines = [Styled(sparkline(curve.values, max(width, 8), levels), "cyan") for curve in shown]
     lasts = [words.number(float(curve.values[-1])) for curve in shown]
     return page.table(

@@ -1,32 +1,14 @@
 """The part of `show` that says where the time went."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 from provtrack._analysis.phases.breakdown import Breakdown
 from provtrack._cli import words
 from provtrack._cli.screen import Column, Screen, Styled
-from provtrack._format.derived import Summary
 
 Row = dict[str, Any]
 _MOST_ROWS = 30
-
-
-def print_goals(screen: Screen, series: Sequence[Summary]) -> None:
-    if not (aims := [each for each in series if each.goal is not None]):
-        return
-    steps = ["not reached" if each.goal_step is None else str(each.goal_step) for each in aims]
-    screen.heading("Goals")
-    screen.table(
-        [
-            Column("context", [each.context or "" for each in aims], least=10),
-            Column("name", [each.name for each in aims], least=12),
-            Column("goal", [words.number(each.goal) for each in aims], right=True),
-            Column("step", steps, right=True),
-            Column("wall time", [words.interval(s.time_to_goal_s) for s in aims], right=True),
-            Column("in steps", [words.interval(s.train_time_to_goal_s) for s in aims], right=True),
-        ]
-    )
 
 
 def print_phases(screen: Screen, phases: Breakdown | None) -> None:

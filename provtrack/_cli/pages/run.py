@@ -9,7 +9,9 @@ from provtrack._analysis.phases.breakdown import Breakdown
 from provtrack._cli import words
 from provtrack._cli.as_json import decoded
 from provtrack._cli.pages.energy import print_energy
-from provtrack._cli.pages.phases import print_goals, print_phases
+from provtrack._cli.pages.metrics import print_goals, print_metrics
+from provtrack._cli.pages.phases import print_phases
+from provtrack._cli.pages.system import print_system
 from provtrack._cli.screen import Column, Screen, Styled, status
 from provtrack._format.derived import RankSummary, RunSummary
 from provtrack._format.events import Git
@@ -56,7 +58,7 @@ def print_run(screen: Screen, details: RunDetails) -> None:
     _failures(screen, details.failures)
     _troubles(screen, run)
     _params(screen, details)
-    _metrics(screen, run)
+    print_metrics(screen, run.series or [])
     print_goals(screen, run.series or [])
     _other_series(screen, details)
     print_phases(screen, details.phases)
@@ -64,7 +66,7 @@ def print_run(screen: Screen, details: RunDetails) -> None:
     _artifacts(screen, "Outputs", [row for row in details.artifacts if row["role"] == "output"])
     _models(screen, run)
     _ranks(screen, run)
-    _system(screen, details.system)
+    print_system(screen, details.system)
     print_energy(screen, run.energy)
 
 
@@ -146,38 +148,6 @@ def _params(screen: Screen, details: RunDetails) -> None:
     if params:
         screen.heading("Params")
         screen.table([Column("", list(params)), Column("", list(map(told, params)), least=20)])
-
-
-def _metrics(screen: Screen, run: RunSummary) -> None:
-    if not run.series:
-        return
-    contexts = {c: index for index, c in enumerate(dict.fromkeys(s.context for s in run.series))}
-    series = sorted(run.series, key=lambda each: contexts[each.context])
-
-    def figures(header: str, field: str) -> Column:
-        return Column(header, [words.number(getattr(each, field)) for each in series], right=True)
-
-    # Bold rather than a column of its own, since the best is always the min or the max.
-    def extreme(which: str) -> Column:
-        cells = [
-            Styled(words.number(getattr(each, which)), "bold" * (each.direction == which))
-            for each in series
-        ]
-        return Column(which, cells, right=True)
-
-    best = ["" if s.best is None else f"{s.best_step} ({s.direction})" for s in series]
-    screen.heading("Metrics")
-    screen.table(
-        [
-            Column("context", [each.context or "" for each in series], least=10),
-            Column("name", [each.name for each in series], least=12),
-            figures("count", "count"),
-            figures("last", "last"),
-            extreme("min"),
-            extreme("max"),
-            Column("best step", best, right=True),
-        ]
-    )
 
 
 def _other_series(screen: Screen, details: RunDetails) -> None:
@@ -269,22 +239,3 @@ def _ranks(screen: Screen, run: RunSummary) -> None:
         joined = len({rank.rank for rank in attempt.ranks})
         if attempt.world_size and joined < attempt.world_size:
             screen.paragraph(f"{joined} of {attempt.world_size} ranks called start_run.", "dim")
-
-
-def _system(screen: Screen, stats: list[Row]) -> None:
-    # A mean says nothing of a counter that only rises, or of bits.
-    counters = ("_time_s", "_joules", "_cumulative_bytes", "_bitmask")
-    gauges = (row for row in stats if not row["name"].endswith(counters))
-    rows = sorted(gauges, key=lambda row: (row["scope"] or "", row["name"]))
-
-    def figures(key: str) -> Column:
-        cells = [
-            words.size(row[key]) if "_bytes" in row["name"] else f"{row[key]:.1f}" for row in rows
-        ]
-        return Column(key, cells, right=True)
-
-    if rows:
-        screen.heading("System")
-        names = Column("name", [row["name"].replace("_bytes", "") for row in rows], least=12)
-        scopes = Column("scope", [row["scope"] or "" for row in rows])
-        screen.table([scopes, names, figures("mean"), figures("max")])
