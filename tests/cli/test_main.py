@@ -137,3 +137,10 @@ def test_stopping_a_command_early_is_quiet(how):
             process.stdout.read()
         assert process.stderr.read() == b""
     assert process.returncode == (141 if how == "closed pipe" else 130)
+
+
+@pytest.mark.parametrize("command", ["sql", "sparql", "validate"])
+def test_closed_standard_input_is_refused_in_a_line(cli, monkeypatch, command):
+    provtrack.start_run(system_interval=None).end()
+    monkeypatch.setattr(sys, "stdin", None)
+    assert "Standard input is closed" in cli(command, "-").refusal

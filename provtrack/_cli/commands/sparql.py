@@ -2,9 +2,9 @@
 
 import argparse
 import json
-import sys
 from pathlib import Path
 
+from provtrack._cli import stdin
 from provtrack._cli.parsing import whole_number
 from provtrack._cli.result_table import print_result
 from provtrack._graph.loading.documents import load_document
@@ -27,9 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    query = args.query
-    if query == "-":
-        query = sys.stdin.buffer.read().decode("utf-8-sig", errors="surrogateescape")
+    query = stdin.text() if args.query == "-" else args.query
     if args.document is None:
         answer = open_store(args.store).sparql(query)
     else:

@@ -1,8 +1,8 @@
 """`provtrack sql`."""
 
 import argparse
-import sys
 
+from provtrack._cli import stdin
 from provtrack._cli.parsing import label, whole_number
 from provtrack._cli.result_table import print_result
 from provtrack._read.store import open_store
@@ -27,6 +27,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     store, query = open_store(args.store), args.query
     if query == "-":
-        query = label(sys.stdin.buffer.read().decode("utf-8-sig", "surrogateescape"))
+        query = label(stdin.text())
     print_result(store.sql(query), as_json=args.json, limit=args.limit)
     return 0

@@ -2,14 +2,12 @@
 
 import argparse
 import json
-import sys
 from pathlib import Path
 
-from provtrack._cli import words
-from provtrack._errors import BadValueError
+from provtrack._cli import stdin, words
 from provtrack._graph.constraints.check import Report, check_source
 from provtrack._graph.constraints.violations import Violation
-from provtrack._graph.loading.source import FORMATS, Source, read_source, read_stream
+from provtrack._graph.loading.source import FORMATS, read_source, read_stream
 
 _MOST_VIOLATIONS = 20
 _MOST_RECORDS = 10
@@ -20,21 +18,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    source = _source(args.file)
+    if args.file == "-":
+        source = read_stream(stdin.stream(), "standard input")
+    else:
+        source = read_source(Path(args.file))
     report = check_source(source)
     if args.json:
         print(json.dumps(_as_json(args.file, report), indent=2))
     else:
         print("\n".join(map(words.plain, _lines(source.name, report))))
     return 1 if report.violations else 0
-
-
-def _source(file: str) -> Source:
-    if file != "-":
-        return read_source(Path(file))
-    if sys.stdin is None:
-        raise BadValueError("Standard input is closed. Pipe a document in, or give its path.")
-    return read_stream(sys.stdin.buffer, "standard input")
 
 
 def _as_json(file: str, report: Report) -> dict[str, object]:

@@ -1,0 +1,18 @@
+"""What commands read for the argument `-`."""
+
+import sys
+from typing import BinaryIO
+
+from provtrack._errors import BadValueError
+
+
+def stream() -> BinaryIO:
+    if sys.stdin is None:
+        raise BadValueError(
+            "Standard input is closed. Pipe something in, or give it in place of -."
+        )
+    return sys.stdin.buffer
+
+
+def text() -> str:
+    return stream().read().decode("utf-8-sig", "surrogateescape")
