@@ -1,7 +1,8 @@
-"""Files that commands write."""
+"""Files and directories that commands write."""
 
 import contextlib
 import os
+import shutil
 import stat
 import sys
 from collections.abc import Iterator
@@ -9,7 +10,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from provtrack._errors import BadValueError, MissingFileError
-from provtrack._format.atomic import publishing
+from provtrack._format.atomic import publishing, temporary_in
 
 _STDOUT = ("-", "/dev/stdout")
 _DESCRIPTORS = ("/dev/stderr", "/dev/fd/", "/proc/self/fd/")
@@ -36,17 +37,46 @@ def writing(path: str) -> Iterator[BinaryIO]:
     target = Path(os.path.realpath(path))
     if target.is_dir() or path.endswith(os.sep):
         raise BadValueError(f"{path!r} names a directory. Give a file name after -o.")
-    if not target.parent.is_dir():
-        raise MissingFileError(f"Cannot write {path}: create the directory {target.parent} first.")
     with publishing(target) as temporary:
-        try:
+        with _creating(path, target):
             temporary.touch()
-        except OSError as error:  # the temporary name would mean nothing to the user
-            raise OSError(error.errno, error.strerror, path) from None
         if target.exists():
             temporary.chmod(stat.S_IMODE(target.stat().st_mode) & 0o777 | stat.S_IWUSR)
         with open(temporary, "wb") as file:
             yield file
+
+
+@contextlib.contextmanager
+def filling(path: str) -> Iterator[Path]:
+    """Yield a directory whose files then move to `path`, which must be new or empty."""
+    target = Path(os.path.realpath(path))
+    exists = target.exists()
+    if exists and (not target.is_dir() or any(target.iterdir())):
+        raise BadValueError(f"{path} is in the way. Give -o a new or empty directory, or a .zip.")
+    # One that exists is kept: it may be a mount point, or a shell's current directory.
+    building = temporary_in(target if exists else target.parent)
+    with _creating(path, target):
+        building.mkdir()
+    try:
+        yield building
+        if exists:
+            for child in list(building.iterdir()):
+                child.rename(target / child.name)
+        else:
+            building.rename(target)
+    finally:
+        shutil.rmtree(building, ignore_errors=True)
+
+
+@contextlib.contextmanager
+def _creating(path: str, target: Path) -> Iterator[None]:
+    """Errors speak of `path`, since a temporary name would mean nothing to the user."""
+    if not target.parent.is_dir():
+        raise MissingFileError(f"Cannot write {path}: create the directory {target.parent} first.")
+    try:
+        yield
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, path) from None
 
 
 def refuse_raster(path: str) -> None:

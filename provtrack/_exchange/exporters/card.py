@@ -8,7 +8,6 @@ from typing import Any, BinaryIO
 
 from provtrack._exchange.text import visible
 from provtrack._format.events import Environment, Host
-from provtrack._format.paths import StorePaths
 from provtrack._format.text import from_json_value
 from provtrack._read.view import RunView
 from provtrack._records.run import RunRecord
@@ -118,7 +117,7 @@ def _setting(view: RunView, run: dict[str, Any]) -> Iterator[Row]:
             yield "repository", _code(git["remote"])
             yield "commit", _code(git["commit"])
             yield "uncommitted changes", "yes" if git["dirty"] else "no"
-    for latest in RunRecord(StorePaths(view.path.parent.parent).run(view.id)).attempts[-1:]:
+    for latest in RunRecord(view._paths).attempts[-1:]:
         for environment in latest.of(Environment)[:1]:
             yield "Python", _code(environment.python)
             yield "platform", _code(environment.platform)

@@ -10,7 +10,7 @@ from typing import Any
 
 from provtrack._errors import StoreError
 from provtrack._format.events import Code, Content
-from provtrack._format.paths import StorePaths, stable_hex
+from provtrack._format.paths import stable_hex
 from provtrack._format.text import escape, from_json_value
 from provtrack._read.view import RunView
 from provtrack._records.artifacts import Item, read_artifacts
@@ -37,14 +37,14 @@ class Crate:
 
     def __init__(self, views: Sequence[RunView]) -> None:
         self.payload: dict[str, Path] = {}  # a path in the crate, and the object to put there
-        self._store = StorePaths(views[0].path.parent.parent)
+        self._store = views[0]._paths.store
         self._entities: dict[str, dict[str, Any]] = {}
         self._by_digest: dict[str, Link] = {}
         self._parts = [
             self._add(name, "File", name=name, encodingFormat=media_type)
             for name, (_, media_type) in DOCUMENTS.items()
         ]
-        records = [RunRecord(self._store.run(view.id)) for view in views]
+        records = [RunRecord(view._paths) for view in views]
         items = [[item for item in read_artifacts(record) if item.current] for record in records]
         # Stored saves come first, so that a use of the same bytes points at the file.
         for item in (item for each in items for item in each if item.stored):
