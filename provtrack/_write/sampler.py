@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import socket
 from collections.abc import Callable
@@ -24,6 +25,10 @@ _LAST_SAMPLE_S = 1.0
 _HUNG_S = 10.0
 
 
+class _StoreUnwell(Exception):
+    """A claim could not be written. That was warned of, and the next sample tries again."""
+
+
 class Sampler:
     """Takes a first and a last sample, however short the run. Describes the host even when off.
 
@@ -40,7 +45,7 @@ class Sampler:
         self._found: dict[str, dict[str, Sensor]] = {}
         self._added: dict[str, Sensor] = {}
         self._gpus: GpuProbe | None = None
-        self._has_looked_for_gpus = False
+        self._has_looked_for_gpus = self._is_host_settled = False
         self._meters: set[tuple[str, bool]] = set()
         self._crew = Crew(self._sample, interval_s, self._failed)
         self._crew.start()
@@ -129,11 +134,12 @@ class Sampler:
         return {f"The cgroup sensor {key}": sensor for key, sensor in found if self._claim(key)}
 
     def _sample_gpus(self) -> None:
-        if not self._has_looked_for_gpus:
-            self._has_looked_for_gpus = True
-            try:
+        try:
+            if not self._has_looked_for_gpus:
+                self._has_looked_for_gpus = True
                 self._gpus = _open_gpus(self._local_rank)
-            finally:
+        finally:
+            with contextlib.suppress(_StoreUnwell):
                 self._describe_host()
         if self._gpus is None or not self._is_on:
             return self._close()
@@ -146,7 +152,10 @@ class Sampler:
         return self._read(self._gpus.sensors(gpus))
 
     def _describe_host(self) -> None:
-        if self._recorder.is_open and self._claim("host"):
+        if self._is_host_settled or not self._recorder.is_open:
+            return
+        is_mine, self._is_host_settled = self._claim("host"), True
+        if is_mine:
             with no_fork():
                 from provtrack._probes.program.hardware import read_host
             self._channel.emit(read_host(self._gpus.devices if self._gpus else []))
@@ -160,14 +169,19 @@ class Sampler:
             self._channel.flusher.add_event(meter)
 
     def _claim(self, what: str) -> bool:
-        return self._channel.claim(f"{what}-{stable_hex(16, self._host)}")
+        try:
+            return self._channel.claim(f"{what}-{stable_hex(16, self._host)}")
+        except OSError as error:
+            if self._recorder.is_open:
+                self._channel.failed(error)
+            raise _StoreUnwell from error
 
     def _close(self) -> None:
         if self._gpus is not None:
             self._gpus.close()
 
     def _failed(self, name: str, error: BaseException) -> None:
-        if self._recorder.is_open:
+        if self._recorder.is_open and not isinstance(error, _StoreUnwell):
             self._channel.notice(name, f"{name} failed, so its stats have gaps: {brief(error)}")
 
 

@@ -1,3 +1,4 @@
+import errno
 import itertools
 import math
 import os
@@ -11,7 +12,11 @@ import torch
 
 import provtrack
 from provtrack import Reading
+from provtrack._format.events import Host
+from provtrack._format.paths import RunPaths
+from provtrack._records.run import RunRecord
 from provtrack._write import readings, sampler
+from provtrack._write.channel import Channel
 from tests.probes.sensors.stub_nvml import build_stub
 from tests.support import column, latest, rows, run_script, wait_until
 
@@ -130,3 +135,22 @@ def test_a_hung_driver_call_holds_up_neither_other_sensors_nor_the_end(tmp_path,
     run_script(script, env=os.environ | build_stub(tmp_path) | variables)
     assert (latest().status, count("gpu_power_watts")) == ("finished", 0)
     assert (latest().path / "provenance.json").exists()
+
+
+def test_a_claim_that_cannot_be_written_blames_the_store_and_is_made_later(monkeypatch):
+    claim, is_back, refused = Channel.claim, threading.Event(), set()
+
+    def claim_once_back(channel, task):
+        if not (is_back.is_set() or task.startswith("code")):
+            refused.add(task.partition("-")[0])
+            raise FileNotFoundError(errno.ENOENT, "No such file or directory")
+        return claim(channel, task)
+
+    monkeypatch.setattr(Channel, "claim", claim_once_back)
+    with warnings.catch_warnings(record=True), provtrack.start_run(system_interval=0.02) as run:
+        wait_until(lambda: {"host", "stats"} <= refused)
+        is_back.set()
+        wait_until(lambda: count("memory_total_bytes"))
+        wait_until(lambda: RunRecord(RunPaths(run.path)).attempts[0].of(Host))
+    (notice,) = latest().describe()["notices"]
+    assert notice.startswith("Cannot write to the store")
