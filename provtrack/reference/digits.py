@@ -28,6 +28,8 @@ from provtrack.reference.faults import Slowed, flip_labels
 from provtrack.reference.group import process_group
 from provtrack.reference.hints import what_next
 
+__all__: list[str] = []
+
 
 @dataclass(frozen=True)
 class Config:

@@ -9,6 +9,8 @@ from typing import Any
 import torch
 from torch.utils.data import TensorDataset
 
+__all__: list[str] = []
+
 
 def flip_labels(split: TensorDataset, count: int, seed: int) -> list[int]:
     """Give so many samples another digit's label, and return their ids."""

@@ -8,6 +8,8 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+__all__: list[str] = []
+
 
 @contextlib.contextmanager
 def process_group(rendezvous: str = "env://") -> Iterator[torch.device]:

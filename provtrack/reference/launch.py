@@ -17,6 +17,8 @@ from multiprocessing.process import BaseProcess
 
 import provtrack
 
+__all__: list[str] = []
+
 _GRACE_S = 5.0
 
 
