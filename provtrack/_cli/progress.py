@@ -7,18 +7,8 @@ from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
 from provtrack._cli import words
-from provtrack._format.paths import RUN_ID, RunPaths, StorePaths, names_in
-from provtrack._records.catalog import find_run
 
 T = TypeVar("T")
-
-
-def chosen_runs(store: StorePaths, refs: Sequence[str]) -> list[RunPaths]:
-    """Those named, or all. Every reference is checked before any run is touched."""
-    if refs:
-        return list(dict.fromkeys(find_run(store, ref) for ref in refs))
-    runs = (store.run(name) for name in sorted(names_in(store.runs)) if RUN_ID.fullmatch(name))
-    return [run for run in runs if run.writers()]
 
 
 class Progress:
