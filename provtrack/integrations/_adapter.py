@@ -2,8 +2,10 @@
 
 import contextlib
 import functools
+import os
 import sys
 import warnings
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any, Literal, ParamSpec
@@ -13,6 +15,7 @@ import provtrack
 P = ParamSpec("P")
 _MOST_WARNINGS = 100
 _warned: set[str] = set()
+_uses_of_id: Counter[str] = Counter()
 _listener: ContextVar[Callable[[str, str], None] | None] = ContextVar("listener", default=None)
 
 
@@ -30,6 +33,25 @@ class Attachment:
         """End the run if it was started here. Someone else's run is theirs to end."""
         if self.is_owner:
             self.run.end(status)
+
+
+def active_run() -> provtrack.Run | None:
+    """None also where several are open, each on a thread of its own."""
+    try:
+        return provtrack.active_run()
+    except provtrack.ProvtrackError:
+        return None
+
+
+def next_id(given: str, uses: Counter[str]) -> str:
+    """One id cannot hold two trials, so those after the first are numbered."""
+    uses[given] += 1
+    return given if uses[given] == 1 else f"{given}-{uses[given]}"
+
+
+def next_id_from_environment() -> str | None:
+    given = os.environ.get("PROVTRACK_RUN_ID")
+    return next_id(given, _uses_of_id) if given else None
 
 
 def warn_once(topic: str, message: str) -> None:

@@ -6,6 +6,7 @@ import hashlib
 import inspect
 import re
 import sys
+import uuid
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
@@ -68,6 +69,13 @@ class Absent:
         return self._name
 
 
+class Own(Attachment):
+    """A run that becomes this thread's, whatever is open on other threads."""
+
+    def __init__(self, experiment: str, **options: Any) -> None:
+        self.run, self.is_owner = provtrack.start_run(experiment, **options), True
+
+
 class Beside(Attachment):
     """A run of its own, although another is active. The other stays the active one."""
 
@@ -97,6 +105,11 @@ def script_name() -> str:
     """An experiment's name that is the same on every rank."""
     stem = Path(sys.argv[0] if sys.argv else "").stem
     return "default" if stem in ("", "-", "-c", "__main__", "ipykernel_launcher") else stem
+
+
+def new_run_id() -> str:
+    """For a run that must take neither the job's id nor a turn in the ranks' agreement on one."""
+    return uuid.uuid4().hex[:12]
 
 
 def as_run_id(given: str) -> str:

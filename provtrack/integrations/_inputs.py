@@ -25,8 +25,8 @@ class Loaders:
             self._run, self._seen = run, {}
         for name, loader in _named(loaders, context):
             dataset = getattr(loader, "dataset", loader)
-            if (context, id(dataset)) not in self._seen:
-                self._seen[context, id(dataset)] = dataset
+            if (name, id(dataset)) not in self._seen:
+                self._seen[name, id(dataset)] = dataset
                 with forgiven(f"The {context} data"):
                     run.log_dataset(loader, name=name, context=context)
 

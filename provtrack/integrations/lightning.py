@@ -15,7 +15,7 @@ import provtrack
 from provtrack.integrations import _inputs
 from provtrack.integrations._adapter import forgiven, forgiving
 from provtrack.integrations._callers import callers_local, wrap
-from provtrack.integrations._session import Session, is_in_users_run
+from provtrack.integrations._trials import Trials, is_in_users_run
 
 if TYPE_CHECKING or (
     "lightning" in sys.modules
@@ -46,7 +46,7 @@ class ProvtrackLogger(Logger):
         self, experiment: str = "default", *, copy_checkpoints: bool | None = None, **options: Any
     ) -> None:
         super().__init__()
-        self._session = Session(experiment, options)
+        self._trials = Trials(experiment, options)
         self._copy = copy_checkpoints
         self._trainer: Any = None  # while it works
         self._root = os.getcwd()
@@ -69,7 +69,7 @@ class ProvtrackLogger(Logger):
     @property
     def version(self) -> str | None:
         """The run's id, once it has started."""
-        return self._session.run.id or self._shared.get()[1] or None
+        return self._trials.run.id or self._shared.get()[1] or None
 
     @property
     def experiment(self) -> provtrack.Run:
@@ -77,13 +77,13 @@ class ProvtrackLogger(Logger):
         # Lightning asks for this on every rank, once they have met and before any hook.
         if self._trainer is None:
             with forgiven("The Trainer"):
-                if not self._session.run.id:
+                if not self._trials.run.id:
                     self._fitted, run_id = self._shared.get()
-                    self._session.run_id = run_id or None
+                    self._trials.run_id = run_id or None
                 trainer = callers_local("trainer", "lightning", "pytorch_lightning")
                 if self in getattr(trainer, "loggers", ()) and trainer.state.status == "running":
                     self._begin(trainer)
-        run = self._session.open()
+        run = self._trials.open()
         while self._early_params:
             with forgiven("log_hyperparams"):
                 run.log_params(self._early_params.pop(0))
@@ -110,22 +110,22 @@ class ProvtrackLogger(Logger):
     def finalize(self, status: str) -> None:
         """A run that went well stays open for `test`, until the next trial or the script's end."""
         if (trainer := self._trainer) is None:
-            if status != "failed" and (self._early_params or self._session.run.id):
+            if status != "failed" and (self._early_params or self._trials.run.id):
                 self.experiment.flush()
             return
         if status == "finished":  # Slurm is about to requeue the job, which goes on until then
-            self._session.run.flush()
+            self._trials.run.flush()
             return
         if self._saving is not None:
             wait([self._saving])
         self._trainer = self._saving = None
         trainer.callbacks = [each for each in trainer.callbacks if not isinstance(each, _Hooks)]
-        self._shared.set(self._fitted, self._session.run_id or "")
+        self._shared.set(self._fitted, self._trials.run_id or "")
         if status == "failed":
             is_terminated = type(sys.exception()).__name__ == "SIGTERMException"
-            self._session.fail(trainer, "interrupted" if is_terminated else None)
+            self._trials.fail(trainer, "interrupted" if is_terminated else None)
         else:
-            self._session.rest(trainer)
+            self._trials.rest(trainer)
 
     def _begin(self, trainer: Any) -> None:
         is_new_trial = False
@@ -133,12 +133,12 @@ class ProvtrackLogger(Logger):
             stamp = vars(trainer).setdefault("_provtrack_stamp", os.urandom(8).hex())
             is_new_trial = self._fitted not in ("", stamp)
             self._fitted = stamp
-        self._session.begin(trainer, is_new_trial=is_new_trial)
-        self._session.check_rank(trainer.global_rank, trainer.world_size)
+        self._trials.begin(trainer, is_new_trial=is_new_trial)
+        self._trials.check_rank(trainer.global_rank, trainer.world_size)
         self._trainer, self._root = trainer, trainer.default_root_dir
         monitors = [*trainer.early_stopping_callbacks, *trainer.checkpoint_callbacks]
         self._best = {c.monitor: c.mode for c in monitors if getattr(c, "monitor", None)}
-        run = self._session.run
+        run = self._trials.run
         trainer.callbacks = [_First(run, self._loaders), *trainer.callbacks, _Last(run)]
         wrap(trainer, "save_checkpoint", functools.partial(self._save, trainer))
 

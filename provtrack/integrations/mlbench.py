@@ -16,7 +16,7 @@ import provtrack
 from provtrack.integrations import _inputs
 from provtrack.integrations._adapter import forgiven, forgiving
 from provtrack.integrations._callers import callers_local
-from provtrack.integrations._session import Session
+from provtrack.integrations._trials import Trials
 
 __all__ = ["Tracker"]
 
@@ -96,8 +96,8 @@ class Tracker:
         self.start_time = time.time()
         with forgiven("Tracker.start"):
             if not self._is_restored:
-                self._session.begin(self)
-                self._session.rest(self)
+                self._trials.begin(self)
+                self._trials.rest(self)
             self._run()
 
     def train(self) -> None:
@@ -246,7 +246,7 @@ class Tracker:
             if archive is not None and (path := _torchs_file()):
                 # torch.save lets go of its archive as it returns, when the file is whole.
                 weakref.finalize(archive, _log_save, self._run(), path, self._step).atexit = False
-        transient = ("_session", "_described", "_batch", "_validation_started", "_is_restored")
+        transient = ("_trials", "_described", "_batch", "_validation_started", "_is_restored")
         return {name: value for name, value in vars(self).items() if name not in transient}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -256,10 +256,10 @@ class Tracker:
             if path := _torchs_file():
                 _loaded.append(path)
                 if provtrack.active_run():
-                    _use_loaded(self._session.open(joins=True))
+                    _use_loaded(self._trials.open(joins=True))
 
     def _enter_process(self, *, is_restored: bool) -> None:
-        self._session = Session("mlbench", {})
+        self._trials = Trials("mlbench", {})
         self._described: provtrack.Run | None = None
         self._batch = contextlib.ExitStack()
         self._validation_started = None
@@ -281,7 +281,7 @@ class Tracker:
         return [(name, end - start) for (_, start), (name, end) in pairs]
 
     def _run(self) -> provtrack.Run:
-        run = self._session.open(joins=True)
+        run = self._trials.open(joins=True)
         _use_loaded(run)
         if run is not self._described:
             self._described = run

@@ -15,8 +15,9 @@ from torchtnt.utils.distributed import get_global_rank, get_world_size
 
 from provtrack.integrations import _inputs
 from provtrack.integrations._adapter import forgiven, forgiving, unsupported
+from provtrack.integrations._arrays import scalar
 from provtrack.integrations._callers import callers_local, wrap
-from provtrack.integrations._session import Session
+from provtrack.integrations._trials import Trials
 
 __all__ = ["ProvtrackCallback", "ProvtrackLogger"]
 
@@ -31,7 +32,7 @@ class ProvtrackLogger:
     """
 
     def __init__(self, experiment: str = "default", **options: Any) -> None:
-        self._session = Session(experiment, options)
+        self._trials = Trials(experiment, options)
 
     @forgiving
     def log(self, name: str, data: Any, step: int) -> None:
@@ -39,19 +40,13 @@ class ProvtrackLogger:
 
     @forgiving
     def log_dict(self, payload: Mapping[str, Any], step: int) -> None:
-        scalars = {name: _as_scalar(data) for name, data in payload.items()}
-        self._session.open(joins=True).log(scalars, step)
+        scalars = {name: scalar(data) for name, data in payload.items()}
+        self._trials.open(joins=True).log(scalars, step)
 
     @forgiving
     def close(self) -> None:
         """Ends the run, unless the user or a callback has it."""
-        self._session.close()
-
-
-def _as_scalar(data: Any) -> Any:
-    """TorchTNT takes an array of one element for a number."""
-    shape = getattr(data, "shape", ())
-    return data.reshape(()) if shape and set(shape) == {1} else data
+        self._trials.close()
 
 
 class _Save(NamedTuple):
@@ -79,7 +74,7 @@ class ProvtrackCallback(Callback):  # type: ignore[misc]
         copy_checkpoints: bool | None = None,
         **options: Any,
     ) -> None:
-        self._session = Session(experiment, options)
+        self._trials = Trials(experiment, options)
         self._restored_from = restored_from
         self._copy = copy_checkpoints
         self._loaders = _inputs.Loaders()
@@ -91,7 +86,7 @@ class ProvtrackCallback(Callback):  # type: ignore[misc]
     def on_train_start(self, state: Any, unit: Any) -> None:
         step = unit.train_progress.num_steps_completed
         self._begin(state, unit, is_new_trial=self._trained_to is not None and step == 0)
-        run = self._session.run
+        run = self._trials.run
         callbacks = callers_local("callbacks", "torchtnt") or ()
         savers = [each for each in callbacks if isinstance(each, BaseCheckpointer)]
         for saver in savers:
@@ -99,7 +94,7 @@ class ProvtrackCallback(Callback):  # type: ignore[misc]
         if step and step != self._trained_to:
             _inputs.rewind_to_checkpoint(run, step)
             if self._restored_from is None:
-                self._use_restored(savers, unit.train_progress)
+                self._use_restored(savers, unit)
         self._trained_to = step
         self._loaders.log(run, state.train_state.dataloader, "train")
         settings = {name: getattr(state.train_state, name) for name in _LIMITS}
@@ -129,7 +124,7 @@ class ProvtrackCallback(Callback):  # type: ignore[misc]
             # An AutoUnit has divided its loss by the number of batches that it accumulates.
             loss = output[0].detach() * unit.gradient_accumulation_steps
             step = unit.train_progress.num_steps_completed - 1
-            self._session.run.log({"step_loss": loss}, step, context="train")
+            self._trials.run.log({"step_loss": loss}, step, context="train")
         if self._saves and self._log_finished_saves():
             self._mark("checkpoint", unit)
 
@@ -139,42 +134,42 @@ class ProvtrackCallback(Callback):  # type: ignore[misc]
             with forgiven("A checkpoint"):
                 _wait_for(save.writing)
         self._log_finished_saves()
-        self._session.rest(state)
+        self._trials.rest(state)
 
     @forgiving
     def on_eval_start(self, state: Any, unit: Any) -> None:
         if state.train_state is None:
             self._begin(state, unit)
-        self._loaders.log(self._session.run, state.eval_state.dataloader, "validation")
+        self._loaders.log(self._trials.run, state.eval_state.dataloader, "validation")
         self._mark("setup", unit, "validation")
 
     @forgiving
     def on_eval_end(self, state: Any, unit: Any) -> None:
         self._mark("validation", unit, "validation")
         if state.train_state is None:
-            self._session.rest(state)
+            self._trials.rest(state)
 
     @forgiving
     def on_predict_start(self, state: Any, unit: Any) -> None:
         self._begin(state, unit)
-        self._loaders.log(self._session.run, state.predict_state.dataloader, "predict")
+        self._loaders.log(self._trials.run, state.predict_state.dataloader, "predict")
         self._mark("setup", unit, "predict")
 
     @forgiving
     def on_predict_end(self, state: Any, unit: Any) -> None:
         self._mark("predict", unit, "predict")
-        self._session.rest(state)
+        self._trials.rest(state)
 
     @forgiving
     def on_exception(self, state: Any, unit: Any, exc: BaseException) -> None:
         self._log_finished_saves()
-        self._session.fail(state)
+        self._trials.fail(state)
 
     def _begin(self, state: Any, unit: Any, *, is_new_trial: bool = False) -> None:
-        before = self._session.run
-        if (run := self._session.begin(state, is_new_trial=is_new_trial)) is before:
+        before = self._trials.run
+        if (run := self._trials.begin(state, is_new_trial=is_new_trial)) is before:
             return
-        self._session.check_rank(get_global_rank(), get_world_size())
+        self._trials.check_rank(get_global_rank(), get_world_size())
         if self._restored_from is not None and get_global_rank() == 0:
             _inputs.use_checkpoint(run, self._restored_from)
         for name, module in unit.tracked_modules().items():
@@ -183,16 +178,22 @@ class ProvtrackCallback(Callback):  # type: ignore[misc]
                 if get_global_rank() == 0:  # the rank that records checkpoints
                     _inputs.use_base_models(run, module)
 
-    def _use_restored(self, savers: list[Any], progress: Any) -> None:
+    def _use_restored(self, savers: list[Any], unit: Any) -> None:
         """A restore has no hook. But a checkpoint is named for the progress that it holds."""
         if get_global_rank() != 0:
             return
-        epoch, step = progress.num_epochs_completed, progress.num_steps_completed
+        epoch, step = (
+            unit.train_progress.num_epochs_completed,
+            unit.train_progress.num_steps_completed,
+        )
         name = re.compile(rf"epoch_{epoch}_(train_)?step_{step}(_.*)?")
         folders = {path for saver in savers for path in Path(saver.dirpath).glob("epoch_*")}
         found = [path for path in folders if name.fullmatch(path.name)]
+        if len(found) > 1 and hasattr(unit, "eval_progress"):  # from before and after evaluating
+            evaluated = f"_eval_step_{unit.eval_progress.num_steps_completed}_"
+            found = [path for path in found if evaluated in f"{path.name}_"]
         if len(found) == 1:
-            _inputs.use_checkpoint(self._session.run, found[0])
+            _inputs.use_checkpoint(self._trials.run, found[0])
         else:
             unsupported(
                 f"The checkpoint that put this unit at step {step}",
@@ -201,14 +202,12 @@ class ProvtrackCallback(Callback):  # type: ignore[misc]
 
     def _mark(self, name: str, unit: Any, context: str = "train") -> None:
         progress = getattr(unit, "train_progress", None)
-        self._session.run.mark(
-            name, step=progress and progress.num_steps_completed, context=context
-        )
+        self._trials.run.mark(name, step=progress and progress.num_steps_completed, context=context)
 
     def _end_step(self, unit: Any) -> None:
         if self._is_in_step:
             self._is_in_step, self._trained_to = False, unit.train_progress.num_steps_completed
-            self._session.run.mark("compute", step=self._trained_to - 1, context="train")
+            self._trials.run.mark("compute", step=self._trained_to - 1, context="train")
 
     def _save(
         self, saver: Any, save: Callable[..., bool], state: Any, unit: Any, **kwargs: Any
@@ -232,7 +231,7 @@ class ProvtrackCallback(Callback):  # type: ignore[misc]
             self._saves.remove(save)
             with forgiven("A checkpoint"):
                 _wait_for(save.writing)  # raises if it failed
-                run = self._session.run
+                run = self._trials.run
                 run.log_artifact(save.path, kind="checkpoint", step=save.step, copy=self._copy)
         return bool(finished)
 

@@ -13,11 +13,12 @@ import provtrack
 from provtrack.integrations import _inputs
 from provtrack.integrations._adapter import forgiven, forgiving
 from provtrack.integrations._callers import callers, callers_local, wrap
-from provtrack.integrations._session import Session
+from provtrack.integrations._trials import Trials
 
 __all__ = ["ProvtrackCallback"]
 
 _A_RANKS_OWN = re.compile(r"rng_state_(\d+)\.pth")
+_USUAL_PREFIX = re.compile(r"^(eval|test|predict)(_|$)")
 
 
 class ProvtrackCallback(TrainerCallback):
@@ -32,7 +33,7 @@ class ProvtrackCallback(TrainerCallback):
     def __init__(
         self, experiment: str = "default", *, copy_checkpoints: bool | None = None, **options: Any
     ) -> None:
-        self._session = Session(experiment, options)
+        self._trials = Trials(experiment, options)
         self._copy = copy_checkpoints
         self._loaders = _inputs.Loaders()
         self._has_trained = self._has_new_trainer = False
@@ -40,13 +41,14 @@ class ProvtrackCallback(TrainerCallback):
     @forgiving
     def on_init_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         self._has_new_trainer = self._has_trained
+        self._name_run(args)
         self._follow(_trainer())
 
     @forgiving
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         self._follow(trainer := _trainer())  # for a callback that was added later
         # Training that neither resumes nor retries with a smaller batch is another trial.
-        is_retry = self._session.is_working and args.auto_find_batch_size
+        is_retry = self._trials.is_working and args.auto_find_batch_size
         starts_over = self._has_trained and state.global_step == 0 and not is_retry
         run = self._begin(trainer, args, kwargs["model"], starts_over=starts_over)
         self._has_trained = True
@@ -65,8 +67,8 @@ class ProvtrackCallback(TrainerCallback):
     @forgiving
     def on_train_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         if args.load_best_model_at_end and state.best_model_checkpoint and args.should_save:
-            _inputs.use_checkpoint(self._session.run, state.best_model_checkpoint)
-        self._session.rest(_trainer())
+            _inputs.use_checkpoint(self._trials.run, state.best_model_checkpoint)
+        self._trials.rest(_trainer())
 
     @forgiving
     def on_log(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
@@ -79,7 +81,7 @@ class ProvtrackCallback(TrainerCallback):
     @forgiving
     def on_save(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         """No barrier follows a save, so each rank records the file that only it knows is whole."""
-        trainer, run, step = _trainer(), self._session.open(), state.global_step
+        trainer, run, step = _trainer(), self._trials.open(), state.global_step
         is_search = state.is_hyper_param_search
         root = trainer._get_output_dir(trainer._trial) if is_search else args.output_dir
         folder = Path(root, f"{PREFIX_CHECKPOINT_DIR}-{step}")
@@ -109,31 +111,37 @@ class ProvtrackCallback(TrainerCallback):
         self._mark("optimizer", state.global_step)
 
     def _mark(self, name: str, step: int, context: str = "train") -> None:
-        self._session.run.mark(name, step=step, context=context)
+        self._trials.run.mark(name, step=step, context=context)
 
     def _log(self, args: Any, state: Any, logs: Mapping[str, Any], kwargs: Any) -> None:
-        run, context = self._session.run, _context(logs)
-        if not self._session.is_working:
+        run, context = self._trials.run, _context(logs)
+        if not self._trials.is_working:
             run = self._begin(self, args, kwargs["model"])
-            self._session.rest(self)
+            self._trials.rest(self)
         if context != "train":
-            self._loaders.log(run, kwargs["eval_dataloader"], context)
+            loader, own = kwargs["eval_dataloader"], _USUAL_PREFIX.sub("", _prefix(logs))
+            self._loaders.log(run, {own: loader} if own else loader, context)
         self._mark("log" if context == "train" else context, state.global_step, context)
         run.log(logs, state.global_step, context=context)
 
     def _begin(
         self, driver: object, args: Any, model: Any, *, starts_over: bool = False
     ) -> provtrack.Run:
-        before, is_new_trial = self._session.run, starts_over or self._has_new_trainer
+        before, is_new_trial = self._trials.run, starts_over or self._has_new_trainer
         if is_new_trial:
             self._has_trained = self._has_new_trainer = False
-        run = self._session.begin(driver, is_new_trial=is_new_trial)
+        self._name_run(args)
+        run = self._trials.begin(driver, is_new_trial=is_new_trial)
         if run is not before or is_new_trial:
             self._describe(run, args, model)
         return run
 
+    def _name_run(self, args: Any) -> None:
+        # Before transformers 5, a run_name that is not given is the output_dir.
+        self._trials.default_name = None if args.run_name == args.output_dir else args.run_name
+
     def _describe(self, run: provtrack.Run, args: Any, model: Any) -> None:
-        self._session.check_rank(args.process_index, args.world_size)
+        self._trials.check_rank(args.process_index, args.world_size)
         if args.should_save:  # a save comes from the inputs of the rank that made it
             _inputs.use_base_models(run, model)
         with forgiven("The model and its settings"):
@@ -151,7 +159,7 @@ class ProvtrackCallback(TrainerCallback):
         try:
             return train(*args, **kwargs)
         except BaseException:
-            self._session.fail(trainer)
+            self._trials.fail(trainer)
             raise
 
     def _save_model(
@@ -161,7 +169,7 @@ class ProvtrackCallback(TrainerCallback):
         if kwargs.get("_internal_call") or self not in trainer.callback_handler.callbacks:
             return
         with forgiven("save_model"):
-            run, step = self._session.open(), trainer.state.global_step
+            run, step = self._trials.open(), trainer.state.global_step
             if not trainer.args.should_save:
                 return
             given = args[0] if args else kwargs.get("output_dir")
@@ -173,7 +181,7 @@ class ProvtrackCallback(TrainerCallback):
                 self._log_part(path, folder.name, "model", step)
 
     def _log_part(self, path: Path, name: str, kind: str, step: int) -> None:
-        self._session.run.log_artifact(
+        self._trials.run.log_artifact(
             path, name=name, kind=kind, step=step, copy=self._copy, shard=True
         )
 
@@ -183,9 +191,13 @@ def _trainer() -> Trainer:
     return next(owner for owner in owners if isinstance(owner, Trainer))
 
 
-def _context(logs: Mapping[str, Any]) -> str:
+def _prefix(logs: Mapping[str, Any]) -> str:
     """An evaluation logs its `<metric_key_prefix>_runtime`, whatever that prefix is."""
     timed = next((name for name in logs if name.endswith("_runtime")), "train_runtime")
-    if timed == "train_runtime":
+    return timed.removesuffix("_runtime")
+
+
+def _context(logs: Mapping[str, Any]) -> str:
+    if (prefix := _prefix(logs)) == "train":
         return "validation" if any(name.startswith("eval_") for name in logs) else "train"
-    return "test" if timed.startswith(("test", "predict")) else "validation"
+    return "test" if prefix.startswith(("test", "predict")) else "validation"

@@ -13,7 +13,7 @@ import torch
 
 import provtrack
 from provtrack.integrations import prov4ml
-from provtrack.integrations.prov4ml import Context, getters
+from provtrack.integrations.prov4ml import Context, _runs, getters
 from provtrack.integrations.prov4ml.utils import prov_getters
 from tests.integrations.trackers import EXAMPLES, sources_of, warned
 from tests.support import ON_LOOPBACK, TORCHRUN, column, only_run, rows, run_script
@@ -26,6 +26,7 @@ SITE = "www.example.org"
 def _ended():
     yield
     prov4ml.end_run()
+    _runs._last_start.clear()
 
 
 @pytest.fixture
@@ -165,6 +166,17 @@ def test_inside_an_active_run_it_logs_to_that_run_and_leaves_it_open():
         prov4ml.end_run()
         run.log({"x": 2})
     assert (column(only_run().metrics()), Path("prov").exists()) == ([1, 2], False)
+
+
+def test_a_call_after_end_run_warns_once_and_stays_in_the_same_store(recorded, store):
+    with warned() as messages:
+        for step in range(2):
+            prov4ml.log_metric("Loss", 9, TRAINING, step=step)
+    prov4ml.end_run()
+    late, first = provtrack.open_store("prov").runs(experiment="exp")
+    assert (column(late.metrics()), first.summary("Loss", context="train").count) == ([9, 9], 4)
+    assert ["after prov4ml.end_run" in each for each in messages] == [True]
+    assert not store.exists()
 
 
 def test_the_tasks_of_a_slurm_step_are_ranks_of_one_run():

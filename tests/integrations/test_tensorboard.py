@@ -3,6 +3,8 @@ import os
 import signal
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -120,7 +122,7 @@ def test_what_cannot_be_honoured_warns_once_and_the_rest_is_kept():
     assert column(only_run().metrics(), "name") == ["m/good", "x"] * 2
 
 
-def test_writers_that_are_open_together_share_a_run_that_the_last_one_ends():
+def test_the_splits_of_one_folder_share_a_run_that_the_last_writer_ends():
     train, validation = SummaryWriter("exp/train"), SummaryWriter("exp/val")
     train.add_scalar("loss", 1, 0)
     train.close()
@@ -131,6 +133,52 @@ def test_writers_that_are_open_together_share_a_run_that_the_last_one_ends():
     view = only_run()
     assert (view.name, view.status, view.attempts) == ("exp", "finished", 1)
     assert rows(view.metrics(), "context", "value") == [("train", 1), ("val", 2)]
+
+
+def losses_by_name():
+    return {n: rows(v.metrics("loss"), "context", "value") for n, v in runs_by_name().items()}
+
+
+@pytest.mark.parametrize("run_id", ["", "together"])
+def test_trials_that_are_open_together_are_separate_runs(run_id, monkeypatch):
+    monkeypatch.setenv("PROVTRACK_RUN_ID", run_id)
+    unclosed = SummaryWriter("runs/earlier")
+    unclosed.add_scalar("loss", 0, 0)
+    writers = {lr: SummaryWriter(f"runs/lr{lr}") for lr in (1, 2)}
+    for lr, writer in writers.items():
+        writer.add_scalar("loss", lr, 0)
+        writer.add_hparams({"lr": lr}, {})
+    writers[1].close()
+    assert {n: (v.params, v.status) for n, v in runs_by_name().items()} == {
+        "runs/earlier": ({}, "running"),
+        "runs/lr1": ({"lr": 1}, "finished"),
+        "runs/lr2": ({"lr": 2}, "running"),
+    }
+    writers[2].close()
+    assert [losses_by_name()[f"runs/lr{lr}"] for lr in (1, 2)] == [[(None, 1)], [(None, 2)]]
+
+
+def test_trials_on_threads_are_separate_runs_each_active_on_its_own():
+    together = threading.Barrier(3, timeout=60)
+
+    def trial(lr):
+        with SummaryWriter(f"lr{lr}/train") as train, SummaryWriter(f"lr{lr}/val") as validation:
+            together.wait()
+            provtrack.log_param("lr", lr)
+            train.add_scalar("loss", lr, 0)
+            validation.add_scalar("loss", -lr, 0)
+
+    with warned() as messages, ThreadPoolExecutor(3) as pool:
+        list(pool.map(trial, (1, 2, 3)))
+    assert losses_by_name() == {f"lr{n}": [("train", n), ("val", -n)] for n in (1, 2, 3)}
+    assert (messages, runs_by_name()["lr2"].params) == ([], {"lr": 2})
+
+
+def test_a_folder_inside_another_is_part_of_its_run_and_one_beside_it_is_not():
+    with SummaryWriter("a") as a, SummaryWriter("a/ema") as ema, SummaryWriter("ab") as other:
+        for value, writer in enumerate((a, ema, other)):
+            writer.add_scalar("loss", value, 0)
+    assert losses_by_name() == {"a": [(None, 0), ("ema", 1)], "ab": [(None, 2)]}
 
 
 def test_writing_after_close_continues_the_run_and_so_does_a_writer_for_its_folder():
@@ -154,9 +202,11 @@ def test_trials_in_a_row_are_separate_runs_whether_or_not_they_close_their_write
         test = SummaryWriter(f"trial{trial}/test")
         train.add_scalar("loss", trial, 0)
         test.add_scalar("loss", -trial, 0)
+        assert provtrack.active_run().id == runs_by_name()[f"trial{trial}"].id
         if closes:
             train.close()
             test.close()
+    provtrack.end_run()
     assert {n: rows(v.metrics(), "context", "value") for n, v in runs_by_name().items()} == {
         f"trial{trial}": [("train", trial), ("test", -trial)] for trial in range(3)
     }
@@ -165,16 +215,19 @@ def test_trials_in_a_row_are_separate_runs_whether_or_not_they_close_their_write
 def test_quick_trials_with_the_default_folder_are_separate_runs():
     for trial in range(2):
         SummaryWriter().add_scalar("loss", trial, 0)
+    provtrack.flush()
     assert [column(view.metrics()) for view in provtrack.open_store().runs()] == [[1], [0]]
 
 
 def test_inside_an_active_run_a_writer_logs_to_it_and_leaves_it_open():
     with provtrack.start_run("mine") as run:
-        for folder in ("a", "b"):
-            with SummaryWriter(folder) as writer:
-                writer.add_scalar("x", 1)
+        with SummaryWriter("a") as a, SummaryWriter("b") as b:
+            a.add_scalar("x", 1)
+            b.add_scalar("x", 1)
+        with SummaryWriter("c") as later:
+            later.add_scalar("x", 1)
         run.log({"y": 2})
-    assert rows(only_run().metrics(), "name", "context") == [("x", None), ("x", "b"), ("y", None)]
+    assert column(only_run().metrics(), "context") == [None, "b", "c", None]
 
 
 def test_hparams_are_params_and_further_trials_of_one_writer_are_child_runs():

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from torch.utils.data import DataLoader, TensorDataset
-from torchtnt.framework import AutoUnit, evaluate, train
+from torchtnt.framework import AutoUnit, evaluate, fit, train
 from torchtnt.framework.callbacks.dcp_saver import DistributedCheckpointSaver
 
 import provtrack
@@ -101,6 +101,22 @@ def test_a_checkpoint_from_elsewhere_is_asked_for_and_then_linked():
     provtrack.end_run()
     first, _, third = runs()
     assert first.id in ancestry(third.id)[0]
+
+
+@pytest.mark.parametrize("evaluated", [0, 4])
+def test_of_two_checkpoints_of_one_training_step_the_restored_one_is_the_input(evaluated):
+    def callbacks():
+        return [ProvtrackCallback(), DistributedCheckpointSaver("out", save_every_n_epochs=1)]
+
+    fit(Unit(), DATA, DATA, max_epochs=1, callbacks=callbacks())
+    assert len(list(Path("out").iterdir())) == 2
+    name = f"epoch_1_train_step_4_eval_step_{evaluated}"
+    DistributedCheckpointSaver.restore(f"out/{name}", unit := Unit())
+    fit(unit, DATA, DATA, max_epochs=2, callbacks=callbacks())
+    provtrack.end_run()
+    first, second = runs()
+    assert artifacts(second, "input", "checkpoint") == [(name, None)]
+    assert first.id in ancestry(second.id)[0]
 
 
 def test_the_logger_alone_starts_a_run_and_close_ends_it():

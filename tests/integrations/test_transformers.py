@@ -83,6 +83,25 @@ def test_evaluate_train_predict_and_save_model_are_one_run():
     assert "checkpoint-4" not in saved
 
 
+def test_each_dataset_that_is_evaluated_is_an_input():
+    one = trainer(ProvtrackCallback)
+    for _ in range(2):
+        one.evaluate()
+    one.evaluate(DATA[:2], metric_key_prefix="ood")
+    one.evaluate({"a": DATA[:3], "b": DATA[3:6]})
+    one.predict(DATA[:4])
+    names = ["validation", "validation/ood", "validation/a", "validation/b", "test"]
+    assert [name for name, _ in artifacts(only_run(), "input", "dataset")] == names
+
+
+def test_run_name_names_each_trial_unless_the_callback_does():
+    shared = ProvtrackCallback("tuning")
+    for name in ("a", "b", None):
+        trainer(shared, run_name=name, max_steps=1, save_strategy="no").train()
+    trainer(ProvtrackCallback(name="mine"), run_name="c").evaluate()
+    assert [view.name for view in runs()] == ["a", "b", "tuning", "mine"]
+
+
 @pytest.mark.parametrize("is_shared", [False, True])
 def test_trials_are_runs_of_their_own_each_with_its_status(is_shared):
     shared = ProvtrackCallback()

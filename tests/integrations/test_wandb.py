@@ -242,6 +242,50 @@ def test_a_second_init_does_as_reinit_says():
     assert len(messages) == 1
 
 
+@pytest.mark.parametrize("run_id", ["", "given"])
+def test_a_call_outside_a_run_warns_once_and_the_next_init_is_honoured(run_id, monkeypatch):
+    monkeypatch.setenv("WANDB_RUN_ID", run_id)
+    with warned() as messages:
+        wandb.config.early = 1
+        wandb.log({"x": 0})
+        wandb.init(project="p", name="mine", config={"opt": {"b": 0.9}})
+        assert dict(wandb.config) == {"early": 1, "opt": {"b": 0.9}}
+        wandb.log({"x": 1})
+        wandb.finish()
+        wandb.log({"x": 2})
+        wandb.finish()
+    views = provtrack.open_store().runs()[::-1]
+    assert [column(view.metrics()) for view in views] == [[0], [1], [2]]
+    assert (views[1].experiment, views[1].name, views[1].attempts) == ("p", "mine", 1)
+    assert ["after wandb.finish" in each for each in messages] == [True]
+
+
+def test_inside_an_active_run_an_init_after_log_gives_its_config_and_counts_on():
+    with warned() as messages, provtrack.start_run():
+        wandb.log({"x": 0})
+        wandb.init(config={"lr": 1})
+        wandb.log({"x": 1})
+    view = only_run()
+    assert (messages, view.params, column(view.metrics(), "step")) == ([], {"lr": 1}, [0, 1])
+
+
+def test_an_open_row_is_on_disk_at_once_so_a_key_that_is_logged_again_gives_two_points():
+    with wandb.init() as run:
+        wandb.log({"loss": 1}, commit=False)
+        provtrack.flush()
+        assert column(only_run().metrics()) == [1]
+        wandb.log({"loss": 2})
+    assert rows(only_run().metrics(), "step", "value") == [(0, 1), (0, 2)]
+    assert run.summary["loss"] == only_run().summary("loss").last == 2
+
+
+def test_labels_that_are_set_later_are_params():
+    with wandb.init(name="first", tags=["a"]) as run:
+        run.name, run.tags = "second", (*run.tags, "b")
+    view = only_run()
+    assert (view.name, view.params) == ("first", {"wandb.name": "second", "wandb.tags": ["a", "b"]})
+
+
 def test_an_exception_in_the_block_fails_the_run():
     with pytest.raises(ZeroDivisionError), wandb.init():
         raise ZeroDivisionError

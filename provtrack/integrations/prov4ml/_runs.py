@@ -8,11 +8,12 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from provtrack.integrations._adapter import Attachment, forgiven, unsupported
+from provtrack.integrations._adapter import Attachment, forgiven, unsupported, warn_once
 from provtrack.integrations._calls import (
     as_run_id,
     is_open,
     left_out,
+    new_run_id,
     script_name,
     tolerant,
     view_of,
@@ -43,12 +44,20 @@ class State:
 
 
 _state: State | None = None
+_last_start: dict[str, Any] = {}  # where `start_run` last put a run of its own
 
 
 def current() -> State:
     global _state
     if _state is None or not is_open(_state.run):
-        _state = State(Attachment(script_name()))
+        late = _last_start and _last_start | {"run_id": new_run_id()}
+        _state = State(Attachment(**late or {"experiment": script_name()}))
+        if late and _state.attachment.is_owner:
+            warn_once(
+                "no prov4ml run",
+                "A call came after prov4ml.end_run, so it is kept in a run of its own, "
+                f"{_state.run.id}, in {late['store']}. Make it before end_run.",
+            )
     return _state
 
 
@@ -84,6 +93,8 @@ def start_run(
         resume="allow",
     )
     _state = State(attachment)
+    if attachment.is_owner and attachment.run.id:
+        _last_start.update(experiment=experiment, store=attachment.run.path.parent.parent)
 
 
 @tolerant("prov4ml")

@@ -23,8 +23,8 @@ Time = float | None
 class SummaryWriter:
     """Logs to the active run, else to one that is named after `log_dir`.
 
-    Writers that are open together share a run, which ends when the last is closed. The folder is
-    made, since scripts save their files there, but no event file is written.
+    Writers whose folders are parts of one share a run, which ends when the last is closed. The
+    folder is made, since scripts save their files there, but no event file is written.
     """
 
     def __init__(

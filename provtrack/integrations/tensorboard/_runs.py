@@ -1,53 +1,60 @@
-"""Which run a writer belongs to. Writers that are open together share one, with a context each."""
+"""Which run a writer belongs to: writers share one only if their folders are parts of one."""
 
 import contextlib
 import gc
 import os
 import re
 import threading
-import uuid
 import weakref
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import provtrack
-from provtrack.integrations._adapter import Attachment
-from provtrack.integrations._calls import Beside, is_open, script_name
+from provtrack.integrations._adapter import Attachment, active_run, next_id_from_environment
+from provtrack.integrations._calls import Beside, Own, is_open, new_run_id, script_name
 
 _SPLIT = re.compile(r"train(ing)?|val(id|idation)?|dev|eval(uation)?|test(ing)?", re.IGNORECASE)
 _RANK = re.compile(r"[-_./]rank[-_]?[0-9]+(?=/|$)", re.IGNORECASE)
 
 _lock = threading.RLock()
-_by_run_id: dict[str, "_Shared"] = {}
-_by_folder: dict[str, "_Shared"] = {}
+_by_run: dict[provtrack.Run, "_Shared"] = {}
+_by_root: dict[Path, "_Shared"] = {}
 
 
 class _Shared:
-    """A run, and the writers that have logged to it."""
+    """A run, and the writers that log to it."""
 
-    def __init__(self, name: str, run_id: str | None) -> None:
-        self.name = name
+    def __init__(self, name: str, purge_step: int | None) -> None:
+        self.name, self._purge_step = name, purge_step
+        self.attachment: Attachment | None = None  # until the run starts
+        self.thread = threading.current_thread()
         self.open: weakref.WeakSet[Seat] = weakref.WeakSet()
-        self.written: weakref.WeakSet[Seat] = weakref.WeakSet()
-        self.has_points = False
+        self.folders: set[Path] = set()  # its root and splits, but not those that lie inside them
         self.contexts: dict[str, str | None] = {}
         self.hparams: dict[str, Any] = {}
-        self.attachment = Attachment(script_name(), name=name, run_id=run_id, resume="allow")
-        _by_run_id[self.run.id] = self
 
     @property
-    def run(self) -> provtrack.Run:
-        return self.attachment.run
+    def is_users(self) -> bool:
+        return self.attachment is not None and not self.attachment.is_owner
 
-    def reopen(self) -> None:
-        """As the run's next attempt. Someone else's run is not reopened."""
-        if self.attachment.is_owner and not is_open(self.run):
-            start = Beside if provtrack.active_run() else Attachment
-            store, run_id = self.run.path.parent.parent, self.run.id
-            self.attachment = start(
-                script_name(), name=self.name, store=store, run_id=run_id, resume="allow"
-            )
+    def run(self) -> provtrack.Run:
+        """Started if need be, or reopened as its next attempt. A user's is not reopened."""
+        before = self.attachment
+        if before is not None and (self.is_users or is_open(before.run)):
+            return before.run
+        options: dict[str, Any]
+        if before is not None:
+            options = {"store": before.run.path.parent.parent, "run_id": before.run.id}
+        else:
+            run_id = next_id_from_environment()
+            if run_id is None and self._purge_step is not None:
+                run_id = _run_named(self.name)
+            options = {"run_id": run_id}
+        start = Own if _is_thread_free() else Beside
+        self.attachment = start(script_name(), name=self.name, resume="allow", **options)
+        self.thread, _by_run[self.attachment.run] = threading.current_thread(), self
+        return self.attachment.run
 
     def context_for(self, folder: str, split: str | None) -> str | None:
         if folder not in self.contexts:
@@ -63,32 +70,39 @@ class Seat:
         path = Path(_RANK.sub("", log_dir) or log_dir)
         self._split = path.name if _SPLIT.fullmatch(path.name) else None
         self._name = str(path.parent if self._split else path)
-        self._folder = str(path)
-        # A default folder is named by the second, so two quick trials may be given the same.
-        self._root = os.path.abspath(self._name) if is_named else None
-        self._purge_step = purge_step
+        self._folder, self._purge_step = str(path), purge_step
+        self._run: provtrack.Run | None = None  # from its first value until it is closed
         self.context: str | None = None
         with _lock:
-            shared = self._find_run()
-            self._came_late = shared.has_points
-            self._enter(shared)
+            # A default folder is named by the second, so two quick trials may be given the same.
+            shared = self._users_run() or (self._run_of_folder() if is_named else None)
+            self._shared = shared or _Shared(self._name, purge_step)
+            self._shared.open.add(self)
+            # With `writer = SummaryWriter(...)` in a loop, the last trial's writer goes only after
+            # this one is made. Then the run starts at the first value, to become the active one.
+            if self._shared.attachment is not None or _is_thread_free():
+                self._start()
 
     def run(self) -> provtrack.Run:
         """The run to write to now."""
-        if not self._is_ready:
+        if (run := self._run) is None:
             with _lock:
-                self._get_ready()
-        return self._shared.run
+                self._shared.open.add(self)
+                run = self._run = self._start()
+                self.context = self._shared.context_for(self._folder, self._split)
+        return run
 
     def flush(self) -> None:
-        self._shared.run.flush()
+        if self._shared.attachment is not None:
+            self._shared.attachment.run.flush()
 
     def close(self) -> None:
         with _lock:
-            was_open, self._is_ready = self in self._shared.open, False
-            self._shared.open.discard(self)
-            if was_open and not self._shared.open and self._shared.attachment.is_owner:
-                self._shared.attachment.close()
+            shared, self._run = self._shared, None
+            was_open = self in shared.open
+            shared.open.discard(self)
+            if was_open and not shared.open and shared.attachment and not shared.is_users:
+                shared.attachment.close()
             else:
                 self.flush()
 
@@ -107,66 +121,66 @@ class Seat:
             params=hparams,
             parent=run.id or None,
             store=run.path.parent.parent,
-            run_id=uuid.uuid4().hex[:12],
+            run_id=new_run_id(),
             rank=0,
             world_size=1,
             system_interval=None,
         ).run
 
-    def _find_run(self) -> _Shared:
-        active = provtrack.active_run()
-        same_folder = _by_folder.get(self._root or "")
-        if active is not None:
-            shared = _by_run_id.get(active.id)
-            if shared is None or shared.run is not active:
-                return _Shared(self._name, None)
-            if shared is same_folder or not shared.attachment.is_owner or _any_left(shared.open):
-                return shared
-            shared.attachment.close()  # its writers were dropped without being closed
-        if same_folder is not None and same_folder.attachment.is_owner:
-            same_folder.reopen()
-            return same_folder
-        return _Shared(self._name, None if self._purge_step is None else _run_named(self._name))
-
-    def _enter(self, shared: _Shared) -> None:
-        self._shared, self._is_ready = shared, False
-        shared.open.add(self)
+    def _start(self) -> provtrack.Run:
+        run = self._shared.run()
         if self._purge_step is not None:
-            shared.run.rewind(self._purge_step)
-        if self._root is not None and not self._came_late:
-            _by_folder[self._root] = shared
+            run.rewind(self._purge_step)
+            self._purge_step = None
+        return run
 
-    def _get_ready(self) -> None:
-        shared = self._shared
-        is_elsewhere = _by_folder.get(self._root or "") is not shared
-        may_be_next = self._came_late and is_elsewhere and shared.attachment.is_owner
-        if may_be_next and not _any_left(shared.written):
-            # `writer = SummaryWriter(...)` in a loop: the last trial's writer went only after
-            # this one had been made.
-            shared.attachment.close()
-            newcomers, fresh = list(shared.open), _Shared(self._name, None)
-            shared.open.clear()
-            for seat in {self, *newcomers}:
-                seat._came_late = False
-                seat._enter(fresh)
-            shared = fresh
-        shared.reopen()
-        shared.open.add(self)
-        shared.written.add(self)
-        shared.has_points = self._is_ready = True
-        self.context = shared.context_for(self._folder, self._split)
+    def _users_run(self) -> _Shared | None:
+        if (active := active_run()) is None:
+            return None
+        if active not in _by_run:
+            shared = _by_run[active] = _Shared(self._name, None)
+            shared.attachment = Attachment()
+        return _by_run[active] if _by_run[active].is_users else None
+
+    def _run_of_folder(self) -> _Shared:
+        root, folder = Path(os.path.abspath(self._name)), Path(os.path.abspath(self._folder))
+        if root not in _by_root:
+            nested = {
+                shared
+                for shared in _by_root.values()
+                if shared.open
+                for other in shared.folders
+                if folder.is_relative_to(other) or other.is_relative_to(folder)
+            }
+            if len(nested) == 1:  # a folder that holds several runs is part of none
+                return nested.pop()
+            _by_root[root] = _Shared(self._name, self._purge_step)
+        _by_root[root].folders.add(folder)
+        return _by_root[root]
 
 
-def _any_left(seats: "weakref.WeakSet[Seat]") -> bool:
-    if seats:
-        gc.collect()  # a dropped writer is often in a cycle, with the trainer that held it
-    return bool(seats)
+def _is_thread_free() -> bool:
+    """Whether a run can start on this thread, once those whose writers it dropped have ended."""
+    here = threading.current_thread()
+
+    def is_held() -> bool:
+        for run, shared in list(_by_run.items()):
+            is_unattended = shared.thread is here or not shared.thread.is_alive()
+            if shared.attachment and is_unattended and not shared.open:
+                shared.attachment.close()
+            if not is_open(run) or not run.id:
+                del _by_run[run]
+        holder = _by_run.get(active) if (active := active_run()) else None
+        return active is not None and (holder is None or holder.is_users or holder.thread is here)
+
+    if not is_held():
+        return True
+    gc.collect()  # a dropped writer is often in a cycle, with the trainer that held it
+    return not is_held()
 
 
 def _run_named(name: str) -> str | None:
     """The run that an earlier launch left for this folder."""
-    if os.environ.get("PROVTRACK_RUN_ID"):
-        return None
     with contextlib.suppress(provtrack.ProvtrackError):  # there is no store yet
         for view in provtrack.open_store().runs(experiment=script_name()):
             if view.name == name:

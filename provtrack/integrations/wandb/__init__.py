@@ -13,7 +13,15 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import provtrack
 from provtrack.integrations._adapter import Attachment, forgiven, unsupported, warn_once
-from provtrack.integrations._calls import Absent, Beside, as_run_id, is_open, left_out, script_name
+from provtrack.integrations._calls import (
+    Absent,
+    Beside,
+    as_run_id,
+    is_open,
+    left_out,
+    new_run_id,
+    script_name,
+)
 from provtrack.integrations.wandb._artifacts import Artifact
 from provtrack.integrations.wandb._media import Histogram, Image, Table
 from provtrack.integrations.wandb._run import Run
@@ -53,6 +61,7 @@ R = TypeVar("R")
 run: Run | None = None
 config = Config()  # what is put in these two before `init` goes to the next run
 summary = Summary()
+_implicit: Run | None = None  # begun by a call that came with no run open
 
 Settings = types.SimpleNamespace
 Error = provtrack.ProvtrackError
@@ -114,6 +123,10 @@ def init(
 
     reinit = chosen(reinit, "reinit")
     previous = _open_run()
+    replaced = previous if previous is _implicit else None
+    if replaced is not None:
+        replaced.finish()
+        globals()["config"], previous = replaced.config, None
     if previous is not None and reinit != "create_new":
         in_notebook = "ipykernel" in sys.modules and reinit in (None, "default")
         if not (reinit in (True, "finish_previous") or in_notebook or previous.disabled):
@@ -152,6 +165,8 @@ def init(
     labels["name"] = labels["name"] or attachment.run.id or "disabled"
     started = Run(attachment, labels | extras, chosen(dir, "root_dir", "DIR") or ".", _forget)
 
+    if replaced is not None and replaced._run is attachment.run:
+        started.step = replaced.step
     with forgiven("wandb.init(resume_from=, fork_from=)"):
         if origin := resume_from or fork_from:
             started.step = int(origin.partition("?_step=")[2]) + 1
@@ -213,12 +228,25 @@ def _open_run() -> Run | None:
     return run
 
 
+def _init_for(call: str) -> Run:
+    """wandb would raise. Here the call is kept, and the script's own `init` is still to come."""
+    global _implicit
+    _implicit = init(id=new_run_id(), resume="allow")
+    if _implicit._attachment.is_owner and not _implicit.disabled:
+        warn_once(
+            "no wandb run",
+            f"wandb.{call} came before wandb.init or after wandb.finish, so it is kept in a run "
+            f"of its own, {_implicit.id}. Call it between the two.",
+        )
+    return _implicit
+
+
 def _on_open_run(method: Callable[Concatenate[Run, P], R]) -> Callable[P, R | None]:
     @functools.wraps(method)
     def function(*args: P.args, **kwargs: P.kwargs) -> R | None:
         if (target := _open_run()) is None:
             with forgiven(f"wandb.{method.__name__}"):
-                target = init()
+                target = _init_for(method.__name__)
         return None if target is None else method(target, *args, **kwargs)
 
     return function

@@ -5,7 +5,6 @@ stays open until the script ends, the training fails, or the next trial begins.
 """
 
 import inspect
-import os
 import threading
 import weakref
 from collections import Counter
@@ -13,13 +12,19 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import provtrack
-from provtrack.integrations._adapter import forgiven, warn_once
+from provtrack.integrations._adapter import (
+    active_run,
+    forgiven,
+    next_id,
+    next_id_from_environment,
+    warn_once,
+)
 from provtrack.integrations._callers import callers
 
 
 @dataclass
 class _Trial:
-    """What is known of a run that a session started."""
+    """What is known of a run that an adapter started."""
 
     arguments: dict[str, Any]
     thread: threading.Thread = field(default_factory=threading.current_thread)
@@ -34,23 +39,15 @@ class _Trial:
         )
 
 
-_trials: "weakref.WeakKeyDictionary[provtrack.Run, _Trial]" = weakref.WeakKeyDictionary()
-_trials_by_variable: Counter[str] = Counter()
-
-
-def _active() -> provtrack.Run | None:
-    try:
-        return provtrack.active_run()
-    except provtrack.ProvtrackError:  # several trials, each on a thread of its own
-        return None
+_started: "weakref.WeakKeyDictionary[provtrack.Run, _Trial]" = weakref.WeakKeyDictionary()
 
 
 def is_in_users_run() -> bool:
-    """Whether a run is active that no session started."""
-    return (active := _active()) is not None and active not in _trials
+    """Whether a run is active that is no trial."""
+    return (active := active_run()) is not None and active not in _started
 
 
-class Session:
+class Trials:
     """Starts its run late, when the ranks can find one another. Only making one can raise."""
 
     def __init__(self, experiment: str, options: dict[str, Any]) -> None:
@@ -59,9 +56,10 @@ class Session:
         self._arguments = self._given  # those of the run that it is in
         self.run = provtrack.Run()  # does nothing
         self.run_id: str | None = None  # the run to reopen, if it has ended
+        self.default_name: str | None = None  # the framework's, for the next run
         self.is_working = False
         self._is_off = False
-        self._trials_by_argument: Counter[str] = Counter()
+        self._uses_of_id: Counter[str] = Counter()
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"run": provtrack.Run(), "is_working": False}
@@ -76,25 +74,25 @@ class Session:
         """A fit, test or prediction begins, in a loop that has `driver` as `self` or `state`."""
         self._find(joins=False, is_new_trial=is_new_trial)
         self.is_working = True
-        if (trial := _trials.get(self.run)) and not trial.is_under_way():
+        if (trial := _started.get(self.run)) and not trial.is_under_way():
             trial.has_begun, trial.driver = True, weakref.ref(driver)
         return self.run
 
     def rest(self, driver: object) -> None:
         """It has ended well."""
         self.is_working = False
-        if (trial := _trials.get(self.run)) and trial.driver and trial.driver() is driver:
+        if (trial := _started.get(self.run)) and trial.driver and trial.driver() is driver:
             trial.driver = None
 
     def fail(self, driver: object, status: Literal["interrupted"] | None = None) -> None:
         """It has raised the exception that is being handled. A user's run is theirs to end."""
         self.is_working = False
-        if (trial := _trials.get(self.run)) and trial.driver and trial.driver() is driver:
+        if (trial := _started.get(self.run)) and trial.driver and trial.driver() is driver:
             self.run.end(status)
 
     def close(self) -> None:
         """End a run that was started here, unless a trainer has it and may go on."""
-        if (trial := _trials.get(self.run)) and not trial.has_begun:
+        if (trial := _started.get(self.run)) and not trial.has_begun:
             self.run.end()
             self.run_id = None
         else:
@@ -110,10 +108,10 @@ class Session:
             )
 
     def _find(self, *, joins: bool, is_new_trial: bool) -> None:
-        active = _active()
+        active = active_run()
         if active is self.run and not is_new_trial:
             return
-        if active and (trial := _trials.get(active)) and not joins:
+        if active and (trial := _started.get(active)) and not joins:
             if trial.thread is not threading.current_thread() and active is not self.run:
                 active = None
             elif trial.has_begun and not trial.is_under_way():
@@ -128,7 +126,7 @@ class Session:
 
     def _adopt(self, run: provtrack.Run) -> None:
         self.run, self.run_id = run, None
-        if trial := _trials.get(run):
+        if trial := _started.get(run):
             self.run_id, self._arguments = run.id, trial.arguments
             if self._given.keys() - {"experiment", "params"} - trial.arguments.keys() or (
                 self._given["experiment"] not in ("default", trial.arguments["experiment"])
@@ -143,13 +141,8 @@ class Session:
                 run.log_params(params)
 
     def _next_id(self) -> str | None:
-        """One id cannot hold two trials, so those after the first are numbered."""
-        argument = self._given.get("run_id")
-        if not (given := argument or os.environ.get("PROVTRACK_RUN_ID")):
-            return None
-        counts = self._trials_by_argument if argument else _trials_by_variable
-        counts[given] += 1
-        return given if counts[given] == 1 else f"{given}-{counts[given]}"
+        given = self._given.get("run_id")
+        return next_id(given, self._uses_of_id) if given else next_id_from_environment()
 
     def _start(self) -> None:
         if self._is_off:
@@ -158,12 +151,13 @@ class Session:
         if self.run_id:
             arguments = self._arguments | {"run_id": self.run_id, "resume": "allow"}
         else:
-            self._arguments = self._given
-            arguments = self._given | {"run_id": self._next_id()}
+            named = {"name": self.default_name} if self.default_name else {}
+            self._arguments = named | self._given
+            arguments = self._arguments | {"run_id": self._next_id()}
         self.run = provtrack.Run()
         with forgiven("The run"):
             self.run = provtrack.start_run(**arguments)
         if self.run.id:
-            self.run_id, _trials[self.run] = self.run.id, _Trial(self._arguments)
+            self.run_id, _started[self.run] = self.run.id, _Trial(self._arguments)
         else:
             self._is_off = True
