@@ -3,8 +3,11 @@
 import argparse
 import contextlib
 import dataclasses
+import os
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from pathlib import Path
 
 from provtrack._cli import as_json, words
 from provtrack._cli.progress import Progress
@@ -29,26 +32,23 @@ def run(args: argparse.Namespace) -> int:
     store.check_format()
     with contextlib.ExitStack() as stack:
         finder = Finder(store, stack)
-        sources = [
-            source for path in map(existing_path, args.paths) for source in finder.find(path)
-        ]
-        passed_over = words.some(map(str, finder.passed_over))
-        hint = f"Passed over, having no step column: {passed_over}. Name such a file to import it."
+        sources = [source for path in map(_existing, args.paths) for source in finder.find(path)]
+        hints = _folded(finder.unsupported)
+        if names := words.some(map(str, finder.passed_over)):
+            hints += [f"Passed over, having no step column: {names}. Name one to import it."]
         if not sources:
             raise NotFoundError(
                 f"Found no TensorBoard, MLflow, prov4ml, CSV or JSON Lines logs in "
-                f"{words.some(args.paths)}. {hint if passed_over else 'Check the path.'}"
+                f"{words.some(args.paths)}. {' '.join(hints) or 'Check the path.'}"
             )
         progress = Progress("Importing")
         importer = Importer(store, FORMATS, progress.add_bytes)
         for source in progress.through(sources):
             results += importer.take(source)
 
-    if passed_over:
-        warn(hint)
-    for result in results:
-        for message in result.warnings:
-            warn(f"{result.source}: {message}")
+    warnings = _folded((_place(each), message) for each in results for message in each.warnings)
+    for message in hints + warnings:
+        warn(message)
     failed = [result for result in results if result.error]
     if len(results) == len(failed) == 1:
         raise BadValueError(f"Cannot import {failed[0].source}. {failed[0].error}")
@@ -62,6 +62,29 @@ def run(args: argparse.Namespace) -> int:
     else:
         _report(results)
     return int(bool(failed))
+
+
+def _existing(given: str) -> Path:
+    try:
+        return existing_path(given)
+    except FileNotFoundError:
+        missing = f"There is no file or directory {given!r} (at {os.path.abspath(given)})."
+        raise NotFoundError(f"{missing} Check the path.") from None
+
+
+def _place(result: Result) -> str:
+    """With the run's name, unless the path tells it."""
+    path = Path(result.source)
+    return str(path) if result.name in (*path.parts, path.stem) else f"{path} (run {result.name})"
+
+
+def _folded(messages: Iterable[tuple[object, str]]) -> list[str]:
+    """Each message once, with its places. The rarest come last, where they are seen."""
+    places = defaultdict(list)
+    for place, message in messages:
+        places[message].append(str(place))
+    by_count = sorted(places, key=lambda message: -len(places[message]))
+    return [f"{words.some(places[message])}: {message}" for message in by_count]
 
 
 def _report(results: list[Result]) -> None:

@@ -4,6 +4,7 @@ import csv
 import itertools
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
@@ -42,6 +43,9 @@ def is_log(path: Path) -> bool:
 def read(path: Path, new_draft: NewDraft) -> None:
     with open_text(path) as file:
         header = _find_header(file)
+        for name, count in Counter(filter(None, header.names)).items():
+            if count > 1:
+                raise BadValueError(f"Two columns are named {brief(name)}. Rename one of them.")
         table = Table(path, new_draft)
         table.read(_rows(file, header, table))
 
@@ -68,10 +72,6 @@ def _find_header(file: TextIO) -> _Header:
     header = max(known or named, key=lambda h: (h in named, width(h)), default=None)
     if header is None or (not known and any(h.line < header.line for h in found if h not in named)):
         raise BadValueError("It has no header row. Name the columns, such as `step,loss`.")
-    names = [name for name in header.names if name]
-    if len(set(names)) < len(names):
-        twice = next(name for name in names if names.count(name) > 1)
-        raise BadValueError(f"Two columns are named {brief(twice)}. Rename one of them.")
     return header
 
 

@@ -23,6 +23,11 @@ from provtrack._format.paths import StorePaths
 FORMATS = tuple(each.FORMAT for each in (tensorboard, mlflow_run, prov4ml, csv_log, jsonl_log))
 _DATABASES = (".db", ".sqlite", ".sqlite3")
 _MLFLOW_ARTIFACTS = re.compile(r"(m-)?[0-9a-f]{32}/artifacts")
+_UNSUPPORTED = {
+    "*.wandb": "W&B's own format is not supported. Import the run's history as CSV instead.",
+    "trainer_state.json": "The format of trainer_state.json is not supported. Import what "
+    "`jq -c '.log_history[]' trainer_state.json > log.jsonl` writes instead.",
+}
 
 
 class Finder:
@@ -34,11 +39,19 @@ class Finder:
         self._seen: set[Path] = set()
         self._claimed: set[Path] = set()  # folders whose event files belong to a run above them
         self.passed_over: list[Path] = []  # tables with no steps, which are more likely data
+        self.unsupported: list[tuple[Path, str]] = []  # other trackers' logs, each with a remedy
 
     def find(self, path: Path) -> list[Source]:
         return list(self._in_folder(path)) if path.is_dir() else self._named_file(path)
 
+    def _is_unsupported(self, path: Path) -> bool:
+        found = [(path, remedy) for name, remedy in _UNSUPPORTED.items() if path.match(name)]
+        self.unsupported += found
+        return bool(found)
+
     def _named_file(self, path: Path) -> list[Source]:
+        if self._is_unsupported(path):
+            return []
         if tensorboard.is_event_file(path) and (found := tensorboard.find(path.parent)):
             return [found[0]]
         if prov4ml.is_document(path) and (source := prov4ml.find(path.parent)):
@@ -87,7 +100,7 @@ class Finder:
 
     def _met_file(self, path: Path) -> list[Source]:
         suffix = path.suffix.lower()
-        if not path.is_file():
+        if not path.is_file() or self._is_unsupported(path):
             return []
         if suffix in _DATABASES and mlflow_sqlite.is_database(path):
             return mlflow_sqlite.find(path, self._stack, self._scratch)

@@ -9,21 +9,15 @@ from typing import Any, TextIO
 from provtrack._errors import BadValueError
 from provtrack._exchange.importers import rows
 from provtrack._exchange.importers.literals import parse
-from provtrack._exchange.importers.rows import Row, Table
+from provtrack._exchange.importers.rows import Lines, Row, Table
 from provtrack._exchange.importers.source import NewDraft
 from provtrack._exchange.importers.text_files import open_text
 from provtrack._write import checks
 
 FORMAT = "jsonl"
 SUFFIXES = (".jsonl", ".ndjson")
-_NOT_FINITE = (
-    "NaN",
-    "Infinity",
-    "-Infinity",
-    "nan",
-    "inf",
-    "-inf",
-)  # strict JSON has to quote them
+# Strict JSON has to quote these.
+_NOT_FINITE = ("NaN", "Infinity", "-Infinity", "nan", "inf", "-inf")
 _LINES_LOOKED_AT = 20
 
 
@@ -40,8 +34,7 @@ def read(path: Path, new_draft: NewDraft) -> None:
 
 
 def _rows(file: TextIO, table: Table) -> Iterator[Row]:
-    bad: list[int] = []
-    n_good = n_bad = 0
+    bad, n_good = Lines(), 0
     for number, line in enumerate(file, 1):
         if not line.strip(" \t\r\n\x1a"):
             continue
@@ -54,15 +47,14 @@ def _rows(file: TextIO, table: Table) -> Iterator[Row]:
         elif not line.endswith(("\n", "\r")) and n_good:
             table.cut_short(number)
         else:
-            bad, n_bad = [*bad, number][:5], n_bad + 1
-    if n_bad > n_good:
+            bad.add(number)
+    if len(bad) > n_good:
         raise BadValueError(
-            f"Line {bad[0]:,} is not a JSON object. Write one whole object on each line, as "
+            f"Line {bad.first[0]:,} is not a JSON object. Write one whole object on each line, as "
             "`jq -c '.[]'` does with a list."
         )
     if bad:
-        listed = ", ".join(map(str, bad)) + ", ..." * (n_bad > len(bad))
-        table.warn(f"Lines that are not JSON objects are left out: {listed}.")
+        table.warn(f"Lines that are not JSON objects are left out: {bad}.")
 
 
 def _object(line: str) -> dict[str, Any] | None:

@@ -30,9 +30,9 @@ _VALUES = ("value", "metric_value")
 _CONTEXTS = ("context", "split", "phase", "stage", "mode")
 _RUNS = ("run_id", "run_uuid", "run", "run_name")
 KNOWN_HEADINGS = frozenset(_STEPS + _TIMES + _NAMES + _VALUES)
-LABEL_HEADINGS = frozenset(
-    ("name", "metric_name", "context", "run_id", "run_uuid")
-)  # never numbers
+# Their cells are never numbers.
+LABEL_HEADINGS = frozenset(("name", "metric_name", "context", "run_id", "run_uuid"))
+_STATISTIC = re.compile(r"(mean|average|avg|median|std|min|max|sum|total|best):?", re.IGNORECASE)
 _LEAST_TIME_S = 1e8  # a smaller number under "time" is a duration
 _MOST_RUNS = 10_000
 _DOTTED_DATE = re.compile(r"([0-9]{1,2})\.([0-9]{1,2})\.([0-9]{4})")
@@ -49,12 +49,34 @@ def has_steps(names: Iterable[str]) -> bool:
     return not set(map(heading, names)).isdisjoint(_STEPS)
 
 
+class Lines:
+    """Counts lines for a warning, which names the first few."""
+
+    def __init__(self) -> None:
+        self.first: list[int] = []
+        self._count = 0
+
+    def add(self, line: int) -> None:
+        self.first, self._count = [*self.first, line][:5], self._count + 1
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __str__(self) -> str:
+        more = self._count - len(self.first)
+        return ", ".join(map(str, self.first)) + f" and {more:,} more" * bool(more)
+
+
 class _Columns:
     """Which column says what, judged by its heading and by its first values."""
 
     def __init__(self, sample: list[Row]) -> None:
         self._sample = sample
         self._names = {heading(name): name for row in sample for name in row.cells}
+        counter = self._find(_STEPS, object)
+        self._counter = counter if counter and not all(map(_is_word, self._of(counter))) else None
+        self._sample = [row for row in sample if self.label_of(row) is None]
+        self._names = {heading(name): name for row in self._sample for name in row.cells}
         self.name = self._find(_NAMES, str)
         self.value = self._find(_VALUES, object) if self.name else None
         self.name = self.name if self.value else None
@@ -72,12 +94,26 @@ class _Columns:
         if self.rank and not self.name and 0 not in self._of(self.rank):
             self.rank = None  # of a LoRA adapter, for instance
 
+    def label_of(self, row: Row) -> object:
+        """What a row that sums up the others calls itself, such as `mean`. None for any other."""
+        if self._counter is None:
+            return None
+        if self._counter in row.cells:
+            return step if _is_word(step := row.cells[self._counter]) else None
+        name, first = next(iter(row.cells.items()), ("", None))
+        is_label = isinstance(first, str) and heading(name) not in _NAMES + _RUNS
+        return first if is_label and _STATISTIC.fullmatch(str(first)) else None
+
     def _of(self, name: str) -> list[Any]:
         return [row.cells[name] for row in self._sample if name in row.cells]
 
     def _find(self, headings: Iterable[str], *kinds: type) -> str | None:
         names = (self._names[each] for each in headings if each in self._names)
         return next((n for n in names if all(isinstance(v, kinds) for v in self._of(n))), None)
+
+
+def _is_word(value: object) -> bool:
+    return isinstance(value, str) and not re.search("[0-9]", value)
 
 
 def _is_moment(value: object) -> bool:
@@ -95,6 +131,9 @@ class Table:
         self._cut_at: int | None = None
         self._warnings: dict[str, None] = {}
         self._is_numeric: dict[str, bool] = {}
+        self._last_steps: dict[tuple[Draft, int], int] = {}  # by run and rank
+        self._stepless = Lines()
+        self._labelled = Lines()
 
     def cut_short(self, line: int) -> None:
         self._cut_at = line
@@ -106,6 +145,9 @@ class Table:
         sample = list(itertools.islice(rows, SAMPLE_ROWS))
         columns = _Columns(sample)
         for row in itertools.chain(sample, rows):
+            if columns.label_of(row) is not None:
+                self._labelled.add(row.line)
+                continue
             try:
                 self._take(row, columns)
             except BadValueError as error:
@@ -117,6 +159,12 @@ class Table:
                 "It holds no numbers. Expected a column for each metric beside `step`, or the "
                 "columns `name` and `value`."
             )
+        if self._labelled:
+            self.warn(
+                f"Lines with a word such as `mean` for a step are left out: {self._labelled}."
+            )
+        if self._stepless:
+            self.warn(f"Lines with no step take that of the row before, or 0: {self._stepless}.")
         if columns.time is None:
             self.warn("It has no times, so each point is given that of the file's last change.")
         for draft in self._drafts.values():
@@ -133,6 +181,11 @@ class Table:
         context = cells.pop(columns.context, None)
         rank = _whole(cells.pop(columns.rank, 0), "rank") or 0
         attempt = (_whole(cells.pop(columns.attempt, 1), "attempt") or 1) - 1
+        if step is not None:
+            self._last_steps[draft, rank] = step
+        elif columns.step is not None and cells:
+            step = self._last_steps.get((draft, rank), 0)
+            self._stepless.add(row.line)
         if columns.name in cells:
             name, value = str(cells.pop(columns.name)), cells.pop(columns.value, None)
             value = cells.pop("int_value", value)

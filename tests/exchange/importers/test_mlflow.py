@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import provtrack
+from provtrack._cli import main
 from tests.exchange.importers.looks import notices, outcomes, points, snapshot
 from tests.support import column, rows
 
@@ -85,6 +86,15 @@ def test_a_copy_adds_nothing_and_the_source_is_untouched(written, kind, bring):
     shutil.copytree(written / kind, "copy")
     assert outcomes(bring(written / kind, "copy")) == ["unchanged"] * 4
     assert snapshot(written) == before
+
+
+def test_a_warning_about_a_run_in_a_database_names_it(written, capsys):
+    shutil.copytree(written / "sqlite", "copy")
+    (path,) = Path("copy").glob("*.db")
+    with contextlib.closing(sqlite3.connect(path)) as database, database:
+        database.execute("update runs set status = 'RUNNING' where name = 'child'")
+    assert main(["import", str(path)]) == 0
+    assert "(run child): MLflow has no end" in capsys.readouterr().err
 
 
 def test_rows_that_are_still_in_the_log_of_a_live_database_are_seen(written, bring):

@@ -66,6 +66,65 @@ def test_times_and_signs_have_several_spellings(imported, time, loss):
     assert (point["time"].timestamp(), point["value"]) == (1710410400, -0.5)
 
 
+@pytest.mark.parametrize(
+    ("name", "text", "steps", "line"),
+    [
+        ("a.csv", "loss,step\n0.5,10\n0.4,\n0.3,30\n", [10, 10, 30], 3),
+        ("a.csv", "loss,step\n0.5,\n0.4,7\n", [0, 7], 2),
+        ("a.csv", "rank,step,loss\n0,5,1\n1,9,1\n0,,1\n", [5, 5, 9], 4),
+        ("a.jsonl", '{"step": 5, "loss": 1}\n{"eval": 3}\n', [5, 5], 2),
+    ],
+)
+def test_a_row_with_no_step_takes_that_of_the_row_before(imported, name, text, steps, line):
+    view = imported(put(text, name))
+    assert sorted(column(view.metrics(), "step")) == steps
+    assert f"take that of the row before, or 0: {line}." in notices(view)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "epoch,loss\n1,0.6\n2,0.4\nmean,0.5\n",
+        "step,loss\n1,0.6\n2,0.4\nMittel,0.5\nmin,0.4\nmax,0.6",
+        "note,step,loss\n,1,0.6\n,2,0.4\nAverage:,,0.5\n",
+    ],
+)
+def test_a_footer_is_left_out_with_a_warning(imported, text):
+    view = imported(put(text))
+    assert points(view) == [(1, 0.6), (2, 0.4)]
+    assert "are left out: 4" in notices(view)
+
+
+def test_a_search_names_the_fault_of_a_log_that_has_steps(bring):
+    put("step,loss,loss\n0,1,2\n", "logs/twice.csv")
+    assert "Two columns are named 'loss'" in bring("logs", status=2)
+
+
+def test_a_warning_is_said_once_for_all_its_files_and_before_the_rare_ones(capsys):
+    put("step,loss\n0,9\n,8\n", "logs/0.csv")
+    for n in range(1, 6):
+        put(f"step,loss\n0,{n}\n", f"logs/{n}.csv")
+    assert main(["import", "logs"]) == 0
+    common, rare = capsys.readouterr().err.splitlines()
+    assert "2.csv and 3 more: It has no times" in common
+    assert "0.csv: Lines with no step" in rare
+
+
+@pytest.mark.parametrize(
+    ("given", "said"),
+    [
+        ("nope", "nope). Check the path."),
+        ("wandb", "W&B's own format is not supported"),
+        ("out", "trainer_state.json is not supported"),
+        ("out/trainer_state.json", "trainer_state.json is not supported"),
+    ],
+)
+def test_what_cannot_be_imported_is_told_apart(bring, given, said):
+    put(b":W&B", "wandb/offline-run-1/run-1.wandb")
+    put('{\n"epoch": 1,\n"log_history": [{"step": 1, "loss": 2}]}', "out/trainer_state.json")
+    assert said in bring(given, status=2)
+
+
 def test_json_numbers_in_quotes_are_numbers(imported):
     assert points(imported(put('{"step": "1", "loss": "0.5"},\n', "log.jsonl"))) == [(1, 0.5)]
 

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 from torch.utils.tensorboard import SummaryWriter
 
 import provtrack
@@ -53,6 +54,13 @@ def test_every_kind_of_value_arrives_as_it_was_written(imported):
     assert (np.array(Image.open(io.BytesIO(column(view.images())[0]))) == picture).all()
     assert repr(sorted(view.params.items())) == repr([("depth", 3), ("lr", 0.1), ("net", "mlp")])
     assert "audio clips (1)" in notices(view)
+
+
+def test_a_bool_among_the_hparams_stays_one_where_the_file_has_it(imported):
+    with SummaryWriter("logs") as writer:
+        writer.file_writer.add_summary(hparams_pb({"kept": True}))
+        writer.add_hparams({"by_torch": True}, {"score": 1})  # which writes the number 1.0
+    assert repr(sorted(imported("logs").params.items())) == "[('by_torch', 1), ('kept', True)]"
 
 
 def test_folders_become_runs_ranks_and_contexts(bring):
