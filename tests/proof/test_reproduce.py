@@ -171,8 +171,10 @@ def test_an_editable_install_with_a_finder_leads_into_the_scratch(
 def test_the_first_step_that_differs_is_named_with_its_cause(reproduce, cli):
     run_script(
         """
-        import random, time, numpy as np, provtrack
+        import random, tempfile, time, numpy as np, provtrack
         with provtrack.start_run(store="../store") as run:
+            with tempfile.NamedTemporaryFile(prefix="model-", suffix=".pt") as file:
+                run.log_artifact(file.name)
             for step in range(5):
                 nan = float("nan")
                 run.log({"nan": nan, "v": np.array([nan, 1]), "step_time": time.time()}, step=step)
@@ -185,10 +187,25 @@ def test_the_first_step_that_differs_is_named_with_its_cause(reproduce, cli):
     verdict = reproduce(result="different")
     found = [(each["table"], each["series"], each["step"]) for each in verdict["divergences"]]
     assert found == [("samples", "l", 2), ("metrics", "loss", 3), ("arrays", "ids", 4)]
-    assert verdict["set_aside"] == ["step_time"]
+    assert (verdict["set_aside"], *states(verdict).values()) == (["step_time"], "identical")
     assert verdict["causes"] == ["Python's generator is never seeded. Call random.seed."]
     done = cli("reproduce", first, "--execute", "--ignore=l", "--ignore=lo*", "--ignore=ids")
     assert (done.status, "Verdict: identical" in done.out) == (0, True)
+
+
+def test_a_changed_package_is_in_the_plan_and_among_the_causes(
+    tmp_path, monkeypatch, cli, reproduce
+):
+    write("../site/lib.py", "VALUE = 'old'")
+    os.mkdir("../site/lib-1.0.dist-info")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
+    monkeypatch.syspath_prepend(tmp_path / "site")
+    tracked("import lib; open('out', 'w').write(lib.VALUE)")
+    write("../site/lib.py", "VALUE = 'new'")
+    os.rename("../site/lib-1.0.dist-info", "../site/lib-2.0.dist-info")
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    assert ["lib", "1.0", "2.0"] in cli("reproduce", "latest").rows
+    assert reproduce(result="different")["causes"] == ["lib was 1.0, and is 2.0 now."]
 
 
 def test_outputs_that_differ_only_in_times_are_set_aside(reproduce):

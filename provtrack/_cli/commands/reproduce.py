@@ -109,7 +109,7 @@ def _print_plan(screen: Screen, plan: Plan) -> None:
             "command": " && ".join(map(shlex.join, plan.commands)),
             "directory": fields["directory"],
             "variables": " ".join(f"{name}={text}" for name, text in fields["variables"].items()),
-            "commit": git and git.commit,
+            "commit": git.commit if git else None,
             "uncommitted": f"{words.count(n_changed, 'file')}: {plan.code.diff}" if diff else None,
             "source files": words.some(fields["source_files"], 5),
             "edited since": words.some(plan.code.edited, 5),
@@ -150,7 +150,7 @@ def _print_verdict(screen: Screen, verdict: Verdict, kept: str | None) -> None:
     screen.heading("Verdict: ", Styled(verdict.result, style))
     states = Counter(each.state for each in verdict.outputs)
     aside = [each.path for each in verdict.outputs if each.state in ("times only", "ignored")]
-    first = next(iter(verdict.divergences), None)
+    firsts = (f"{d.series} at step {d.step}, on rank {d.rank}" for d in verdict.divergences)
     series = f"{verdict.series:,} series, {words.count(verdict.values, 'value')}"
     screen.fields(
         {
@@ -158,7 +158,7 @@ def _print_verdict(screen: Screen, verdict: Verdict, kept: str | None) -> None:
             "compared": series if verdict.series else None,
             "outputs": ", ".join(f"{n:,} {state}" for state, n in states.items()),
             "set aside": words.some([*verdict.set_aside, *aside], _MOST_LISTED),
-            "first differs": first and f"{first.series} at step {first.step}, on rank {first.rank}",
+            "first differs": next(firsts, None),
             "scratch": kept,
         }
     )

@@ -35,7 +35,7 @@ def run(args: argparse.Namespace) -> int:
     progress = Progress("Verifying")
     verifier = Verifier(store, Hasher(progress.add_bytes), store_only=args.store_only)
     runs = runs_in(store) if is_whole_store else [_find(store, args.run)]
-    reports, others = [], []
+    reports, others = list[Report](), list[Finding]()
     for paths in progress.through(runs):
         reports.append(verifier.run(paths))
         if is_whole_store and paths == runs[-1]:

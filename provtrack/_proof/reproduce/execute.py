@@ -116,13 +116,12 @@ def _environment(plan: Plan, launch: Launch, scratch: Scratch) -> dict[str, str]
     for entry in environment.get("PATH", os.defpath).split(os.pathsep):
         is_own = plan.original.in_project(entry) and not in_an_environment(entry)
         search += [scratch.mirror(entry), entry] if is_own else [entry]
-    os.makedirs(temporary := os.path.join(scratch.top, "tmp"), exist_ok=True)
     return {
         **environment,
         **launch.variables,
         "PATH": os.pathsep.join(search),
         "PWD": scratch.mirror(launch.cwd),
-        "TMPDIR": temporary,
+        "TMPDIR": scratch.temporary,
         "GIT_CEILING_DIRECTORIES": scratch.top,
         "PROVTRACK_STORE": str(plan.original.store.root),
         "PYTHONDONTWRITEBYTECODE": "1",

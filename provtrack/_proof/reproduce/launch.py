@@ -1,5 +1,6 @@
 """The command that starts an attempt again, with all its ranks."""
 
+import contextlib
 import os
 import re
 import shutil
@@ -8,11 +9,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from provtrack._format.events import Artifact, Environment, Start
+from provtrack._format.paths import RUN_ID, RunPaths, names_in
 from provtrack._format.text import unescape
 from provtrack._probes.redaction import REDACTED
 from provtrack._proof.files import joined, local_path
 from provtrack._proof.reproduce.original import Original, Remarks
-from provtrack._records.catalog import overviews
+from provtrack._records.catalog import overview
 from provtrack._records.run import Attempt, RunRecord
 
 _TORCHRUN = (
@@ -94,22 +96,24 @@ def _with_launcher(
 
 def check_first_of_its_process(original: Original, remarks: Remarks) -> None:
     """The command's first `start_run` is the one that joins the new run."""
-    start, own = original.start, original.record.paths.id
-    for run in () if original.is_tracked else overviews(original.store):
-        first = run.attempts[0].ranks[:1]
-        is_earlier = run.started is not None and run.started < start.time and run.id != own
-        if (
-            is_earlier
-            and first
-            and (first[0].host, first[0].pid) == (start.host, start.process.pid)
-        ):
-            other = RunRecord(original.store.run(run.id)).attempts[0].start
-            if other is not None and other.process == start.process:
+    start, store = original.start, original.store
+    for run_id in () if original.is_tracked else filter(RUN_ID.fullmatch, names_in(store.runs)):
+        with contextlib.suppress(OSError):
+            if _began_before(store.run(run_id), start) and run_id != original.record.paths.id:
                 remarks.obstacles.append(
-                    f"The same process made run {run.id} before this one, and only the first run "
+                    f"The same process made run {run_id} before this one, and only the first run "
                     "of a process can be made again. Give each run a command of its own."
                 )
                 return
+
+
+def _began_before(paths: RunPaths, start: Start) -> bool:
+    """Whether the process of `start` had begun that run earlier."""
+    ranks = (rank for attempt in overview(paths).attempts for rank in attempt.ranks)
+    return any(rank.pid == start.process.pid for rank in ranks) and any(
+        each.process == start.process and each.time < start.time
+        for each in RunRecord(paths).of(Start)
+    )
 
 
 def with_secrets(command: list[str], values: Iterator[str]) -> list[str]:

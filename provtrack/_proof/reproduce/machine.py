@@ -35,8 +35,8 @@ def changes_here(original: Original, launch: Launch, remarks: Remarks) -> list[C
                 "once it has run, and it needs provtrack among them."
             )
         seen = [name for name in then.variables | here.variables if "VISIBLE_DEVICES" in name]
-        old, new = ({name: each.variables.get(name) for name in seen} for each in (then, here))
-        changes += _between("variable", old, new)
+        visible = ({name: each.variables.get(name) for name in seen} for each in (then, here))
+        changes += _between("variable", *visible)
         changes += _between("machine", {"platform": then.platform}, {"platform": here.platform})
     for host in attempt.of(Host)[:1]:
         changes += _between("machine", _hardware(host), _hardware(read_host(_gpus_here())))

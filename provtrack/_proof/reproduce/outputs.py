@@ -1,12 +1,15 @@
 """Compares the files that two runs wrote."""
 
+import os
 import re
 import zipfile
-from collections.abc import Iterator
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from provtrack._auto.files.places import is_within
 from provtrack._proof.files import files_of
 from provtrack._proof.hashing import Hasher
 from provtrack._proof.reproduce.execute import Replay
@@ -16,8 +19,8 @@ from provtrack._records.artifacts import read_artifacts
 from provtrack._records.run import RunRecord
 
 State = Literal["identical", "differs", "missing", "added", "times only", "ignored", "no digest"]
-# What a name may have in it that is of the launch: a date, a run's id, a temporary name.
-_OF_THE_LAUNCH = re.compile(r".*/tmp[\w]{8}|[0-9a-f]{8,}|\d{4}-?\d\d-?\d\d([T_/ -]?[\d:-]{4,})?")
+# What a name may have in it that is of the launch: a run's id, or a date.
+_OF_THE_LAUNCH = re.compile(r"[0-9a-f]{8,}|\d{4}-?\d\d-?\d\d([T_/ -]?[\d:-]{4,})?")
 
 
 @dataclass(frozen=True)
@@ -32,20 +35,19 @@ class Output:
 
 @dataclass
 class _File:
-    path: str
     versions: list[str | None]
     is_of_a_stop: bool  # only saved by an attempt that did not finish
 
 
+_Files = dict[tuple[int, str], _File]  # by rank and path
+
+
 def compare_outputs(original: Original, replay: Replay, hasher: Hasher) -> Iterator[Output]:
     old, new = _files(original.record, replay), _files(replay.record, replay)
-    renamed: dict[tuple[int, str], list[_File]] = {}
-    for rank, path in [key for key in new if key not in old]:
-        renamed.setdefault((rank, _OF_THE_LAUNCH.sub("", path)), []).append(new.pop((rank, path)))
+    pairs = _paired(old, new, original, replay)
     was_stopped = original.record.status != "finished"
     for (rank, path), then in old.items():
-        alike = renamed.get((rank, _OF_THE_LAUNCH.sub("", path)))
-        now = new.get((rank, path)) or (alike.pop(0) if alike else None)
+        now = pairs.get((rank, path))
         shown, last = original.shown(path), then.versions[-1]
         if now is None:
             if not then.is_of_a_stop or (was_stopped and replay.record.status == "finished"):
@@ -61,14 +63,41 @@ def compare_outputs(original: Original, replay: Replay, hasher: Hasher) -> Itera
             found = _how(last, now.versions[-1], original, replay, hasher)
             yield Output(shown, rank, found[0], last, now.versions[-1], found[1])
     if original.is_tracked and not was_stopped:
-        for (rank, _), files in renamed.items():
-            for file in files:
-                yield Output(original.shown(file.path), rank, "added", None, file.versions[-1])
+        for (rank, path), file in new.items():
+            yield Output(original.shown(path), rank, "added", None, file.versions[-1])
 
 
-def _files(record: RunRecord, replay: Replay) -> dict[tuple[int, str], _File]:
+def _paired(old: _Files, new: _Files, original: Original, replay: Replay) -> _Files:
+    """Takes out of `new` the counterpart of each old file, by ever looser likenesses of name."""
+
+    def if_temporary(part: Callable[[str], str]) -> Callable[[str], str | None]:
+        def likeness(path: str) -> str | None:
+            is_gone = not original.in_project(path) and not os.path.exists(path)
+            return part(path) if is_gone or is_within(path, replay.scratch.temporary) else None
+
+        return likeness
+
+    likenesses: list[Callable[[str], str | None]] = [
+        str,
+        lambda path: _OF_THE_LAUNCH.sub("", path),
+        if_temporary(os.path.basename),
+        if_temporary(lambda path: os.path.splitext(path)[1]),
+    ]
+    pairs: _Files = {}
+    for likeness in likenesses:
+        waiting: defaultdict[object, deque[tuple[int, str]]] = defaultdict(deque)
+        for rank, path in new:
+            if (like := likeness(path)) is not None:
+                waiting[rank, like].append((rank, path))
+        for rank, path in [key for key in old if key not in pairs]:
+            if alike := waiting[rank, likeness(path)]:
+                pairs[rank, path] = new.pop(alike.popleft())
+    return pairs
+
+
+def _files(record: RunRecord, replay: Replay) -> _Files:
     """By single file, since one run may have on record as a folder what the other has not."""
-    found: dict[tuple[int, str], _File] = {}
+    found: _Files = {}
     for item in read_artifacts(record):
         is_of_a_stop = record.attempts[item.attempt - 1].status != "finished"
         for part in item.parts if item.current and item.event.role == "output" else ():
@@ -76,7 +105,7 @@ def _files(record: RunRecord, replay: Replay) -> dict[tuple[int, str], _File]:
             unknown = {part.event.path or part.event.name: None}
             for path, sha256 in (unknown if digests is None else digests).items():
                 path = replay.scratch.original(path)
-                file = found.setdefault((part.writer.rank, path), _File(path, [], True))
+                file = found.setdefault((part.writer.rank, path), _File([], True))
                 file.versions.append(sha256)
                 file.is_of_a_stop &= is_of_a_stop
     return found

@@ -20,7 +20,9 @@ class Scratch:
                 raise BadValueError(f"{given!r} is not empty. Give --scratch a new directory.")
         self.top = os.path.realpath(given or tempfile.mkdtemp(prefix="provtrack-reproduce-"))
         self.root = os.path.join(self.top, "root")
+        self.temporary = os.path.join(self.top, "tmp")
         os.mkdir(self.root)
+        os.mkdir(self.temporary)
 
     def mirror(self, path: str) -> str:
         return self.root + joined("/", path).rstrip("/")

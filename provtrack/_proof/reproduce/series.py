@@ -66,7 +66,9 @@ def first_divergence(key: Key, then: pa.Table | None, now: pa.Table | None) -> D
 
 
 def _divergence(key: Key, at: int, then: pa.Table | None, now: pa.Table | None) -> Divergence:
-    points = [rows.slice(at, 1).to_pylist() if rows is not None else [] for rows in (then, now)]
+    points: list[list[dict[str, Any]]] = [
+        [] if rows is None else rows.slice(at, 1).to_pylist() for rows in (then, now)
+    ]
     step = min(point["step"] for found in points for point in found)
     values = (_value(found[0]) if found and found[0]["step"] == step else None for found in points)
     return Divergence(key.table, key.label, key.rank, step, *values)
