@@ -105,7 +105,7 @@ def test_a_warning_is_said_once_for_all_its_files_and_before_the_rare_ones(capsy
     for n in range(1, 6):
         put(f"step,loss\n0,{n}\n", f"logs/{n}.csv")
     assert main(["import", "logs"]) == 0
-    common, rare = capsys.readouterr().err.splitlines()
+    common, rare = capsys.readouterr().err.split("warning: ")[1:]
     assert "2.csv and 3 more: It has no times" in common
     assert "0.csv: Lines with no step" in rare
 
