@@ -5,32 +5,29 @@ import json
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any, Literal, NamedTuple
 
-import pyarrow as pa
-
 from provtrack._errors import warn
-from provtrack._format.derived import RunSummary, Summary
 from provtrack._format.paths import RunPaths, StorePaths
-from provtrack._format.tables import TIME
-from provtrack._format.text import from_json_value
-from provtrack._records.catalog import overviews
+from provtrack._records.catalog import listings
+from provtrack._records.listing import Figure, Listing
 from provtrack._records.run import RunRecord
-from provtrack._records.summaries import summarise
 
+# With their types in SQL.
 FIELDS = {
-    "id": pa.string(),
-    "name": pa.string(),
-    "experiment": pa.string(),
-    "group": pa.string(),
-    "parent": pa.string(),
-    "status": pa.string(),
-    "tags": pa.list_(pa.string()),
-    "started": TIME,
-    "duration_s": pa.float64(),
-    "ranks": pa.int64(),
-    "attempts": pa.int64(),
+    "id": "VARCHAR",
+    "name": "VARCHAR",
+    "experiment": "VARCHAR",
+    "group": "VARCHAR",
+    "parent": "VARCHAR",
+    "status": "VARCHAR",
+    "tags": "VARCHAR[]",
+    "started": "TIMESTAMPTZ",
+    "duration_s": "DOUBLE",
+    "ranks": "BIGINT",
+    "attempts": "BIGINT",
 }
 Family = Literal["field", "params", "metrics"]
 _MOST_NAMES = 30
+_NONE: frozenset[str] = frozenset()
 
 
 class Key(NamedTuple):
@@ -44,24 +41,47 @@ class Key(NamedTuple):
 class Entry:
     """Points are read only for a run whose summaries are not on disk, and only when asked for."""
 
-    def __init__(self, paths: RunPaths, run: RunSummary) -> None:
-        self.paths, self.run = paths, run
-        self.known_series = {metric_name(each): each for each in _by_precedence(run.series or [])}
-        self._is_complete = run.series is not None
-        self._looked_for: set[str] = set()
+    __slots__ = ("_figures", "_is_complete", "_looked_for", "_params", "_store", "run")
+
+    def __init__(self, store: StorePaths, run: Listing) -> None:
+        self._store, self.run = store, run
+        self._params: dict[str, Any] | None = None
+        self._figures: dict[str, Figure] | None = None
+        self._is_complete = run.figures_json is not None
+        self._looked_for: frozenset[str] = _NONE
+
+    @property
+    def paths(self) -> RunPaths:
+        return self._store.run(self.run.id)
+
+    @property
+    def params(self) -> dict[str, Any]:
+        if self._params is None:
+            self._params = self.run.params()
+        return self._params
+
+    @property
+    def known_figures(self) -> dict[str, Figure]:
+        if self._figures is None:
+            self._figures = _by_name(self.run.figures())
+        return self._figures
 
     def load(self, metrics: Collection[str] | None = None) -> None:
         """Work out these metrics, or all of them, in one pass."""
-        wanted = set(metrics or ()) - self._looked_for
-        if self._is_complete or (metrics is not None and not wanted):
+        if self._is_complete:
             return
+        wanted = set(metrics or ()) - self._looked_for
+        if metrics is not None and not wanted:
+            return
+        from provtrack._records.summaries import summarise  # Arrow is slow to import
+
         # Any slash may be the one that ends the context.
         names = {key[at + 1 :] for key in wanted for at, char in enumerate(key) if char == "/"}
         record = RunRecord(self.paths)
-        found = [series.summary for series in summarise(record, sorted(names | wanted))]
-        for series in _by_precedence(found):
-            if metrics is None or metric_name(series) in wanted:
-                self.known_series[metric_name(series)] = series
+        found = [Figure.of(series.summary) for series in summarise(record, sorted(names | wanted))]
+        for name, figure in _by_name(found).items():
+            if metrics is None or name in wanted:
+                self.known_figures[name] = figure
         for damage in record.damage:
             warn(f"Run {self.run.id}: {damage}. What is intact was read.")
         self._looked_for |= wanted
@@ -70,41 +90,36 @@ class Entry:
     def names(self, family: Family) -> Collection[str]:
         if family == "metrics":
             self.load()
-            return self.known_series
-        return FIELDS if family == "field" else self.run.params
+            return self.known_figures
+        return FIELDS if family == "field" else self.params
 
     def has(self, key: Key) -> bool:
         if key.family == "metrics":
             self.load([key.name])
-            return key.name in self.known_series
+            return key.name in self.known_figures
         return key.name in self.names(key.family)
 
     def value(self, key: Key) -> Any:
-        """None where the run lacks it. A metric is its best value if defined, else its last."""
-        if not self.has(key):
-            return None
-        if key.family == "params":
-            return from_json_value(self.run.params[key.name])
-        if key.family == "metrics":
-            series = self.known_series[key.name]
-            return series.last if series.best is None else series.best
-        if key.name == "ranks":
-            return len({rank.rank for attempt in self.run.attempts[-1:] for rank in attempt.ranks})
-        return len(self.run.attempts) if key.name == "attempts" else getattr(self.run, key.name)
+        """None where the run lacks it."""
+        family, name = key
+        if family == "params":
+            return self.params.get(name)
+        if family == "field":
+            return getattr(self.run, name) if name in FIELDS else None
+        self.load([name])
+        figure = self.known_figures.get(name)
+        return None if figure is None else figure.value
 
 
 def entries_of(store: StorePaths) -> list[Entry]:
     """Newest first."""
-    return [Entry(store.run(run.id), run) for run in overviews(store)]
+    return [Entry(store, run) for run in listings(store)]
 
 
-def metric_name(series: Summary) -> str:
-    return series.name if series.context is None else f"{series.context}/{series.name}"
-
-
-def _by_precedence(series: Sequence[Summary]) -> list[Summary]:
+def _by_name(figures: Sequence[Figure]) -> dict[str, Figure]:
     """Where `a/b` is both a bare name and a context with a name, the second stands."""
-    return sorted(series, key=lambda each: each.context is not None)
+    bare = {each.name: each for each in figures if each.context is None}
+    return bare | {f"{f.context}/{f.name}": f for f in figures if f.context is not None}
 
 
 def all_names(entries: Iterable[Entry], family: Family) -> list[str]:

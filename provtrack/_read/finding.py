@@ -6,9 +6,6 @@ from collections.abc import Callable, Hashable, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple, TypeVar
 
-import numpy as np
-import pyarrow as pa
-
 from provtrack._errors import BadTypeError, BadValueError, brief
 from provtrack._format.paths import StorePaths
 from provtrack._format.text import escape
@@ -121,23 +118,10 @@ class Selection:
             entry.load(metrics)
 
 
-def as_table(columns: Columns) -> pa.Table:
-    """A column whose values share no type holds them as text."""
-    return pa.table({name: _array(values, FIELDS.get(name)) for name, values in columns.items()})
-
-
-def _array(values: list[Any], kind: pa.DataType | None) -> pa.Array:
-    kinds = {type(value) for value in values if value is not None}
-    if kind is not None or (len(kinds) < 2 and dict not in kinds) or kinds == {int, float}:
-        try:
-            return pa.array(values, kind)
-        except (pa.ArrowException, OverflowError):
-            pass
-    return pa.array([None if value is None else as_text(value) for value in values], pa.string())
-
-
 def _statistics(group: Sequence[Entry], key: Key) -> dict[str, Any]:
     """Over the runs that have a number. A run that diverged to NaN makes them all NaN."""
+    import numpy as np  # slow to import, and a plain listing needs none of it
+
     found = [entry.value(key) for entry in group]
     values = np.array([value for value in found if isinstance(value, int | float)], float)
     if len(values) == 0:

@@ -8,6 +8,7 @@ from provtrack._errors import brief, warn
 from provtrack._format.text import unescape
 from provtrack._read.entries import Entry, choices
 from provtrack._read.view import RunView, _check_choice, _label, _names, _number
+from provtrack._records.chunks import names_among
 from provtrack._records.columns import empty_table, from_strings
 from provtrack._records.history import History
 from provtrack._records.reduce import COMBINE, Reduction, reduce_ranks
@@ -39,13 +40,13 @@ def metrics_of(
     parts = []
     for entry in entries:
         rows = RunView(entry.paths)._rows("metrics", names, context, rank, history)
-        missing.difference_update(rows["name"].unique().to_pylist() if missing else ())
+        missing.difference_update(names_among(rows) if missing else ())
         parts.append(finished(rows, entry.run.id))
     is_settled = entries and all(entry.run.status != "running" for entry in entries)
     if missing and is_settled and context is None and rank is None:
         for entry in entries:
             entry.load()
-        known = sorted({each.name for entry in entries for each in entry.known_series.values()})
+        known = sorted({each.name for entry in entries for each in entry.known_figures.values()})
         for name in sorted(missing):
             hint = choices("metrics", known, name)
             context_part, _, bare = name.partition("/")

@@ -7,12 +7,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from provtrack._format.paths import RUN_ID, TABLES, RunPaths, StorePaths, names_in
-from provtrack._format.text import from_json_value
 from provtrack._read import artifacts
-from provtrack._read.entries import FIELDS, Entry, Key, as_text
+from provtrack._read.entries import as_text
 from provtrack._read.many import points_schema, with_run_id
+from provtrack._read.runs_table import FIELD_TYPES
 from provtrack._read.sql_scope import Scope
-from provtrack._records.catalog import overview
+from provtrack._records.catalog import overview, read_listing
 from provtrack._records.columns import with_column
 from provtrack._records.history import read_rows
 from provtrack._records.run import RunRecord
@@ -26,7 +26,7 @@ VIEWS = (
 _BATCH_ROWS = 122_880
 _TEXT, _FLOAT, _INT = pa.string(), pa.float64(), pa.int64()
 _SCHEMAS = {
-    "runs": pa.schema({name: kind for name, kind in FIELDS.items() if name != "id"}),
+    "runs": pa.schema({name: kind for name, kind in FIELD_TYPES.items() if name != "id"}),
     "params": pa.schema(
         {"name": _TEXT, "value": _TEXT, "number": _FLOAT, "int_value": _INT, "type": _TEXT}
     ),
@@ -105,7 +105,7 @@ class View:
 
     def _tables(self, paths: RunPaths) -> Iterator[pa.Table]:
         if self._name in ("runs", "params", "summaries"):
-            rows = self._from_overview(Entry(paths, overview(paths)))
+            rows = self._from_overview(paths)
             yield pa.Table.from_pylist(rows, _SCHEMAS[self._name])
             return
         record = RunRecord(paths)
@@ -117,16 +117,17 @@ class View:
             yield read_rows(record, self._name, self._names)
         self._note_damage(record)
 
-    def _from_overview(self, entry: Entry) -> Sequence[dict[str, Any]]:
-        if not entry.run.attempts:
-            return []
-        if self._name == "runs":
-            return [{name: entry.value(Key("field", name)) for name in FIELDS}]
-        if self._name == "params":
-            return [_param(name, from_json_value(v)) for name, v in entry.run.params.items()]
-        found = entry.run.series
+    def _from_overview(self, paths: RunPaths) -> Sequence[dict[str, Any]]:
+        if self._name != "summaries":
+            run = read_listing(paths)
+            if not run.attempts:
+                return []
+            if self._name == "runs":
+                return [{name: getattr(run, name) for name in FIELD_TYPES}]
+            return [_param(name, value) for name, value in run.params().items()]
+        found = overview(paths).series
         if found is None:
-            record = RunRecord(entry.paths)
+            record = RunRecord(paths)
             found = [series.summary for series in summarise(record, self._names)]
             self._note_damage(record)
         return [dict(summary) for summary in found]

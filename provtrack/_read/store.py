@@ -1,41 +1,57 @@
 """Finding runs in a store."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import pyarrow as pa
-
-from provtrack._analysis import diff
 from provtrack._errors import BadTypeError, StoreError, brief
-from provtrack._format.paths import StorePaths, names_in
-from provtrack._graph.lineage.result import Lineage
-from provtrack._read.finding import Selection, as_table
-from provtrack._read.many import metrics_of
-from provtrack._read.targets import Target, trace
-from provtrack._read.view import RunView
+from provtrack._format.paths import StorePaths, names_in, s3_url
+from provtrack._read.finding import Selection
 from provtrack._records.catalog import find_run
-from provtrack._records.history import History
-from provtrack._records.reduce import Reduction
 
+# Each method imports what it needs: Arrow takes longer to load than 10,000 runs take to list.
 if TYPE_CHECKING:
+    import pyarrow as pa
     import rdflib
 
+    from provtrack._graph.lineage.result import Lineage
+    from provtrack._read.targets import Target
+    from provtrack._read.view import RunView
+    from provtrack._records.history import History
+    from provtrack._records.reduce import Reduction
 
-def open_store(path: str | os.PathLike[str] | None = None) -> "Store":
-    """Open `path`, else `PROVTRACK_STORE`, else `./provruns`. It may be read-only."""
+# The `path` of a store in S3 leads back to the bucket, since it holds only part of the files.
+_MIRRORS: dict[Path, StorePaths] = {}
+
+
+def open_store(path: str | os.PathLike[str] | None = None) -> Store:
+    """Open `path`, else `PROVTRACK_STORE`, else `./provruns`: a directory, or an `s3://` URL."""
     return Store(path)
+
+
+def open_to_change(path: str | os.PathLike[str] | None) -> Store:
+    """Refuses a store in S3."""
+    return Store(StorePaths.locate(path).root)
 
 
 class Store:
     """A directory of runs. It never writes records. Get one from `open_store`."""
 
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
-        self._paths = paths = StorePaths.locate(path)
+        if url := s3_url(path):
+            from provtrack._remote.paths import open_bucket  # loads the AWS SDK
+
+            self._opened: StorePaths = open_bucket(url)
+            _MIRRORS[self._opened.root] = self._opened
+            return
+        paths = StorePaths.locate(path)
+        self._opened = paths = _MIRRORS.get(paths.root, paths)
         try:
             paths.check_format()
-            if paths.marker.exists() or paths.runs.is_dir():
+            if paths.root in _MIRRORS or paths.marker.exists() or paths.runs.is_dir():
                 return
             is_empty = paths.root.is_dir() and not names_in(paths.root)
         except StoreError:
@@ -55,7 +71,12 @@ class Store:
 
     @property
     def path(self) -> Path:
-        return self._paths.root
+        """The directory. For a store in S3, its local mirror, with the runs that it has now."""
+        return self._paths.runs.parent
+
+    @property
+    def _paths(self) -> StorePaths:
+        return self._opened.afresh()
 
     def runs(self, where: str | None = None, *, experiment: str | None = None) -> list[RunView]:
         """The runs, newest first.
@@ -63,7 +84,10 @@ class Store:
         `where` is an SQL expression, such as
         `params."optim.lr" < 1e-3 and metrics."validation/accuracy" > 0.9`.
         """
-        return [RunView(entry.paths) for entry in Selection(self._paths, where, experiment).entries]
+        from provtrack._read.view import RunView
+
+        entries = Selection(self._paths, where, experiment).entries
+        return [RunView(entry.paths, entry.run) for entry in entries]
 
     def runs_table(
         self,
@@ -78,6 +102,8 @@ class Store:
         A key of `sort` may end in ` desc`. With `group_by`, a row for each group, with its `count`
         and each metric's mean, std, min, max and count.
         """
+        from provtrack._read.runs_table import as_table
+
         found = Selection(self._paths, where, experiment)
         sort, group_by = ([k] if isinstance(k, str) else k or () for k in (sort, group_by))
         if group_by:
@@ -96,6 +122,8 @@ class Store:
         history: History = "current",
     ) -> pa.Table:
         """`RunView.metrics` of the runs that `runs` gives, in one table with `run_id`."""
+        from provtrack._read.many import metrics_of
+
         entries = Selection(self._paths, where, experiment).entries
         return metrics_of(
             entries, names, context=context, rank=rank, reduce=reduce, history=history
@@ -109,6 +137,8 @@ class Store:
 
     def run(self, ref: str) -> RunView:
         """The run with this id, name or unique id prefix, or the `"latest"` one."""
+        from provtrack._read.view import RunView
+
         if not isinstance(ref, str):
             raise BadTypeError(f"A run is named by a string, not {brief(ref)}. Pass its id.")
         return RunView(find_run(self._paths, ref))
@@ -118,33 +148,40 @@ class Store:
 
         The target is a path (matched by content), a digest or a run. `depth` counts runs.
         """
+        from provtrack._read.targets import trace
+
         return trace(self._paths, target, "why", depth)
 
     def impact(self, target: Target, *, depth: int | None = None) -> Lineage:
         """What came of a file: the runs that used it, their later saves, and so on downstream."""
+        from provtrack._read.targets import trace
+
         return trace(self._paths, target, "impact", depth)
 
     def diff(self, a: str | RunView, b: str | RunView) -> pa.Table:
         """What differs between two runs: the likeliest causes first, and metrics last."""
+        from provtrack._analysis import diff
+        from provtrack._read.view import RunView
+
         first, second = (run if isinstance(run, RunView) else self.run(run) for run in (a, b))
         with first._record() as record_a, second._record() as record_b:
             return diff.as_table(diff.differences(record_a, record_b))
 
-    def sparql(self, query: str) -> "pa.Table | bool":
+    def sparql(self, query: str) -> pa.Table | bool:
         """Run SPARQL 1.1 over the PROV-O graph of every run. It can reach no network.
 
         ASK gives a bool. SELECT gives a table, as do CONSTRUCT and DESCRIBE, with a row a triple.
         """
-        from provtrack._graph.sparql import QueryGraph  # only queries need the engine
+        from provtrack._graph.sparql.queries import QueryGraph  # only queries need the engine
 
         return QueryGraph.of_store(self._paths).answer(query)
 
-    def graph(self) -> "rdflib.Graph":
+    def graph(self) -> rdflib.Graph:
         """The graph that `sparql` queries, as it is now, in memory and with its prefixes bound."""
-        from provtrack._graph.rdflib_graph import as_rdflib
-        from provtrack._graph.sparql import QueryGraph
+        from provtrack._graph.sparql.queries import QueryGraph
+        from provtrack._graph.sparql.rdflib_graph import as_rdflib
 
         return as_rdflib(QueryGraph.of_store(self._paths))
 
     def __repr__(self) -> str:
-        return f"Store({str(self.path)!r})"
+        return f"Store({str(self._opened)!r})"

@@ -3,7 +3,7 @@
 import os
 import re
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from provtrack._errors import BadTypeError, BadValueError, NotFoundError, brief
 from provtrack._format.events import Content, Member
@@ -11,16 +11,19 @@ from provtrack._format.manifest import directory_content
 from provtrack._format.paths import StorePaths
 from provtrack._format.text import escape
 from provtrack._graph.lineage.index import Bytes, Index, Occurrence, bytes_of
+from provtrack._graph.lineage.mentions import LEAST_DIGITS
 from provtrack._graph.lineage.result import Lineage, Link, Node
 from provtrack._graph.lineage.runs import Downstream, Upstream
 from provtrack._probes.tree import existing_path, list_tree
-from provtrack._read.view import RunView
 from provtrack._records.catalog import AmbiguousRunError, find_run
 from provtrack._records.objects import file_digest
 
-Target = str | os.PathLike[str] | RunView
+if TYPE_CHECKING:
+    from provtrack._read.view import RunView
+
+Target: TypeAlias = "str | os.PathLike[str] | RunView"
 Direction = Literal["why", "impact"]
-_DIGEST = re.compile(r"(?:sha256[:-])?([0-9a-f]{8,64})")
+_DIGEST = re.compile(rf"(?:sha256[:-])?([0-9a-f]{{{LEAST_DIGITS},64}})")
 
 
 def trace(store: StorePaths, target: Target, direction: Direction, depth: int | None) -> Lineage:
@@ -41,7 +44,7 @@ def _root(index: Index, target: object, direction: Direction) -> Node:
         # A folder that happens to have a run's name, and that no run recorded, means the run.
         if file.facts["known"] or not (isinstance(target, str) and path.is_dir()):
             return file
-    if text in index.mentions:  # before a look-up that reads every run's name
+    if len(text) == 64 and text in index.mentions.digests(text):  # before any run's name is read
         return _file(index, "content", _recorded_content(index, text), direction, None)
     try:
         return _run(index, text, direction)
@@ -52,7 +55,7 @@ def _root(index: Index, target: object, direction: Direction) -> Node:
             raise
         no_run = error
     if match := _DIGEST.fullmatch(text.lower()):
-        digests = [digest for digest in index.mentions if digest.startswith(match[1])]
+        digests = index.mentions.digests(match[1])
         if len(digests) > 1:
             raise NotFoundError(f"{text!r} starts the digests {digests[:5]}. Give more digits.")
         if digests or len(match[1]) == 64:
@@ -125,7 +128,7 @@ def _hash(store: StorePaths, path: Path) -> Bytes:
 
 def _recorded_content(index: Index, digest: str) -> Bytes:
     """With its files, if the digest is a directory's."""
-    for run in map(index.run, index.mentions.get(digest, [])):
+    for run in map(index.run, index.mentions.of_digests([digest])):
         for each in (*run.saves, *run.uses):
             if each.identity == digest and each.content:
                 return each.content

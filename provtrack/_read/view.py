@@ -12,22 +12,25 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from provtrack._analysis.outliers import find_outliers
-from provtrack._analysis.stragglers import find_stragglers
+from provtrack._analysis.phases.stragglers import find_stragglers
 from provtrack._errors import BadTypeError, BadValueError, NotFoundError, brief, warn
 from provtrack._format.derived import Energy, Summary
 from provtrack._format.events import Status
 from provtrack._format.paths import RunPaths
-from provtrack._format.text import escape, from_json_value, map_text, unescape
+from provtrack._format.text import escape, map_text, unescape
 from provtrack._graph.build import build_document
 from provtrack._read import artifacts
 from provtrack._records.cached import cached_summary
-from provtrack._records.catalog import overview
+from provtrack._records.catalog import read_listing
+from provtrack._records.chunks import names_among
 from provtrack._records.energy import total_energy
 from provtrack._records.history import History, read_rows
+from provtrack._records.listing import Listing
 from provtrack._records.reduce import COMBINE, Reduction, reduce_ranks
 from provtrack._records.run import RunRecord
 from provtrack._records.samples import read_samples
 from provtrack._records.segments import check_files
+from provtrack._records.stamps import folder_of
 from provtrack._records.summaries import summarise
 
 if TYPE_CHECKING:
@@ -41,8 +44,8 @@ class RunView:
     later attempt logged again or rewound past; `"all"` hides nothing.
     """
 
-    def __init__(self, paths: RunPaths) -> None:
-        self._paths = paths
+    def __init__(self, paths: RunPaths, listing: Listing | None = None) -> None:
+        self._paths, self._listing = paths, listing
         self._reported: set[str] = set()
 
     @property
@@ -55,45 +58,45 @@ class RunView:
 
     @property
     def name(self) -> str:
-        return unescape(overview(self._paths).name)
+        return unescape(self._labels().name)
 
     @property
     def experiment(self) -> str:
-        return unescape(overview(self._paths).experiment)
+        return unescape(self._labels().experiment)
 
     @property
     def group(self) -> str | None:
-        group = overview(self._paths).group
+        group = self._labels().group
         return group and unescape(group)
 
     @property
     def parent(self) -> str | None:
         """The id of the run that this one was forked from."""
-        return overview(self._paths).parent
+        return self._labels().parent
 
     @property
     def status(self) -> Status:
-        return overview(self._paths).status
+        return self._state().status
 
     @property
     def params(self) -> dict[str, Any]:
         """Flat, with dots. The latest attempt's value wins, and among its ranks the lowest's."""
-        stored = overview(self._paths).params
-        return {unescape(k): map_text(from_json_value(v), unescape) for k, v in stored.items()}
+        run = self._labels()
+        params = run.params()
+        return dict(map_text(params, unescape)) if "␛" in run.params_json else params
 
     @property
     def tags(self) -> list[str]:
-        return [unescape(tag) for tag in overview(self._paths).tags]
+        return [unescape(tag) for tag in self._labels().tags]
 
     @property
     def attempts(self) -> int:
-        return len(overview(self._paths).attempts)
+        return self._state().attempts
 
     @property
     def ranks(self) -> int:
         """How many ranks joined the latest attempt."""
-        latest = overview(self._paths).attempts[-1:]
-        return len({rank.rank for attempt in latest for rank in attempt.ranks})
+        return self._state().ranks
 
     def describe(self) -> dict[str, Any]:
         """Everything that run.json holds, up to date, as JSON values. Names any damage."""
@@ -132,9 +135,9 @@ class RunView:
         """
         _check_choice("reduce", reduce, [None, *COMBINE])
         rows = self._rows("metrics", names, context, rank, history)
-        is_settled = not self._reported and context is None and rank is None
-        if names and is_settled and self.status != "running":
-            for name in set(_names(names)).difference(rows["name"].unique().to_pylist()):
+        if names and not self._reported and context is None and rank is None:
+            missing = set(_names(names)).difference(names_among(rows))
+            for name in missing if missing and self.status != "running" else ():
                 warn(self._no_metric(RunRecord(self._paths), unescape(name)))
         return rows if reduce is None else reduce_ranks(rows, reduce)
 
@@ -266,6 +269,16 @@ class RunView:
         """The run's W3C PROV graph."""
         with self._record() as record:
             return build_document(record, summarise(record), self._energy(record))
+
+    def _labels(self) -> Listing:
+        if self._listing is None or not self._listing.has_current_labels(folder_of(self._paths)):
+            self._listing = read_listing(self._paths)
+        return self._listing
+
+    def _state(self) -> Listing:
+        if self._listing is None or not self._listing.is_current(folder_of(self._paths)):
+            self._listing = read_listing(self._paths)
+        return self._listing
 
     def _rows(
         self, table: str, names: Sequence[str], context: object, rank: object, history: History

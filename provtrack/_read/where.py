@@ -6,16 +6,17 @@ judged apart.
 """
 
 import itertools
+import json
 import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from datetime import datetime
 from decimal import Decimal
 from typing import Any, Literal
 
 import duckdb
-import pyarrow as pa
 
 from provtrack._errors import BadValueError
 from provtrack._read import duck
@@ -26,7 +27,9 @@ _HEAD = 'SELECT "#" FROM "#runs" WHERE '
 _FAMILIES: dict[str, Family] = {"params": "params", "metrics": "metrics"}
 _ORDERINGS = ("COMPARE_LESSTHAN", "COMPARE_GREATERTHAN", "COMPARE_BETWEEN", "COMPARE_NOT_BETWEEN")
 _NUMBERS = {"INTEGER", "NUMERIC", "BOOLEAN"}
-_HUGE_INTEGER = pa.decimal128(38, 0)
+_HUGE_INTEGER = "DECIMAL(38, 0)"
+_NULL = '"NULL"'
+_SCALARS = {None: _NULL, bool: "BOOLEAN", int: "BIGINT", float: "DOUBLE", str: "VARCHAR"}
 _MOST_TRIES = 256
 _VOCABULARY = f'Use {", ".join(FIELDS)}, params."NAME" or metrics."CONTEXT/NAME".'
 
@@ -87,7 +90,7 @@ def matching(entries: Sequence[Entry], where: str, *, among: Sequence[Entry]) ->
             _check_names(query, mentions, entries, among)
             renamed = [(m.start, m.end, f' "#{n}" ') for n, m in enumerate(mentions)]
             query.edit([*renamed, *_numbers_among_strings(tree)])
-            chosen = _evaluate(connection, query.data.decode(), mentions, entries)
+            chosen = _evaluate(connection, query.data.decode(), _fields(tree), mentions, entries)
         except duckdb.Error as error:
             raise query.refusal(Problem.of(error)) from None
     return [entry for index, entry in enumerate(entries) if index in chosen]
@@ -171,39 +174,63 @@ def _check_names(
             raise query.refusal(problem, hint)
 
 
+def _fields(tree: Node) -> list[str]:
+    """Those that the expression can reach."""
+    nodes = list(duck.walk(tree))
+    if any(node.get("class") in ("STAR", "SUBQUERY", "POSITIONAL_REFERENCE") for node in nodes):
+        return list(FIELDS)
+    named = {name.lower() for node in nodes for name in node.get("column_names", ())}
+    return [name for name in FIELDS if name in named or "#runs" in named]
+
+
 def _evaluate(
-    connection: duck.Connection, query: str, mentions: Sequence[_Mention], entries: Sequence[Entry]
+    connection: duck.Connection,
+    query: str,
+    fields: Sequence[str],
+    mentions: Sequence[_Mention],
+    entries: Sequence[Entry],
 ) -> set[int]:
     columns = [[_typed(mention.value(entry)) for entry in entries] for mention in mentions]
     counts = [Counter(kind for value, kind in each if value is not None) for each in columns]
-    usual = [max(count, key=count.__getitem__, default=pa.null()) for count in counts]
+    usual = [max(count, key=count.__getitem__, default=_NULL) for count in counts]
     mixed = [n for n, count in enumerate(counts) if len(count) > 1]
-    groups: dict[tuple[pa.DataType, ...], list[int]] = {} if entries else {tuple(usual): []}
+    groups: dict[tuple[str, ...], list[int]] = {} if entries else {(): []}
     for row in range(len(entries)):
-        cells = zip((column[row] for column in columns), usual, strict=True)
-        kinds = tuple(other if value is None else kind for (value, kind), other in cells)
+        cells = (columns[n][row] + (usual[n],) for n in mixed)
+        kinds = tuple(other if value is None else kind for value, kind, other in cells)
         groups.setdefault(kinds, []).append(row)
 
     chosen: set[int] = set()
     for kinds, rows in groups.items():
-        table = {"#": pa.array(rows, pa.int64())}
-        for name, kind in FIELDS.items():
-            table[name] = pa.array([entries[row].value(Key("field", name)) for row in rows], kind)
-        for n, kind in enumerate(kinds):
-            table[f"#{n}"] = pa.array([columns[n][row][0] for row in rows], kind)
+        table = {"#": _column(rows, "BIGINT")}
+        for name in fields:
+            table[name] = _column([getattr(entries[row].run, name) for row in rows], FIELDS[name])
+        for n, kind in (dict(enumerate(usual)) | dict(zip(mixed, kinds, strict=False))).items():
+            table[f"#{n}"] = _column([columns[n][row][0] for row in rows], kind)
         chosen.update(_judge(connection, query, table, mixed))
     return chosen
 
 
+def _column(values: list[Any], kind: str) -> str:
+    """As SQL, by way of JSON. Arrow would bring in pandas, which takes half a second to load."""
+    if kind == _NULL:
+        return "NULL"
+    if kind == _HUGE_INTEGER:
+        values = [None if value is None else str(value) for value in values]
+    text = json.dumps(values, default=datetime.isoformat).replace("'", "''")
+    return f"unnest(from_json('{text}', '{json.dumps([kind])}'))"
+
+
 def _judge(
-    connection: duck.Connection, query: str, table: dict[str, pa.Array], mixed: Sequence[int]
+    connection: duck.Connection, query: str, table: dict[str, str], mixed: Sequence[int]
 ) -> list[int]:
     """Where these runs' types do not suit the expression, as few mentions as possible are NULL."""
     subsets = (each for n in range(len(mixed)) for each in itertools.combinations(mixed, n))
     errors = []
     for blanked in (*itertools.islice(subsets, _MOST_TRIES), mixed):
-        blanks = {f"#{n}": pa.nulls(len(table["#"])) for n in blanked}
-        connection.register("#runs", pa.table(table | blanks))
+        columns = table | {f"#{n}": "NULL" for n in blanked}
+        listed = ", ".join(f'{column} AS "{name}"' for name, column in columns.items())
+        connection.execute(f'CREATE OR REPLACE VIEW "#runs" AS SELECT {listed}')
         try:
             return [row for (row,) in connection.execute(query).fetchall()]
         except (duckdb.BinderException, duckdb.ConversionException) as error:
@@ -211,20 +238,29 @@ def _judge(
     raise errors[-1]
 
 
-def _typed(value: Any) -> tuple[Any, pa.DataType]:
+def _typed(value: Any) -> tuple[Any, str]:
+    if value is None or isinstance(value, float):
+        return value, "DOUBLE"
     if isinstance(value, bool):
-        return value, pa.bool_()
+        return value, "BOOLEAN"
     if isinstance(value, int):
         if -(2**63) <= value < 2**63:
-            return value, pa.int64()
+            return value, "BIGINT"
         if abs(value) < 10**38:
             return value, _HUGE_INTEGER
-        value = float(Decimal(value))
-    if value is None or isinstance(value, float):
-        return value, pa.float64()
-    if isinstance(value, list) and not any(isinstance(item, dict) for item in value):
-        try:
-            return value, pa.scalar(value).type
-        except (pa.ArrowException, OverflowError):
-            pass
-    return as_text(value), pa.string()
+        return float(Decimal(value)), "DOUBLE"
+    if isinstance(value, list) and (kind := _common_type(value)):
+        return value, f"{kind}[]"
+    return as_text(value), "VARCHAR"
+
+
+def _common_type(items: list[Any]) -> str | None:
+    kinds = {type(item) for item in items if item is not None}
+    if kinds == {list}:
+        inner = _common_type([each for item in items for each in item or ()])
+        return inner and f"{inner}[]"
+    if any(type(item) is int and not -(2**63) <= item < 2**63 for item in items):
+        return None
+    if kinds == {int, float}:
+        return "DOUBLE"
+    return None if len(kinds) > 1 else _SCALARS.get(next(iter(kinds), None))

@@ -2,16 +2,17 @@
 
 import difflib
 from collections import Counter
-from datetime import UTC, datetime
 
-from provtrack._errors import NotFoundError, brief, warn
+from provtrack._errors import NotFoundError, brief
 from provtrack._format.derived import RunSummary
-from provtrack._format.paths import RUN_ID, RunPaths, StorePaths, names_in
+from provtrack._format.events import Process
+from provtrack._format.paths import RUN_ID, RunPaths, StorePaths
 from provtrack._format.text import escape
 from provtrack._records.cached import cached_summary, is_settled
+from provtrack._records.indexes import RunIndex
+from provtrack._records.listing import Listing
 from provtrack._records.run import RunRecord
-
-_LONG_AGO = datetime.min.replace(tzinfo=UTC)
+from provtrack._records.stamps import Clock, folder_of, stamp_events, stamp_points
 
 
 class AmbiguousRunError(NotFoundError):
@@ -20,33 +21,57 @@ class AmbiguousRunError(NotFoundError):
 
 def overview(paths: RunPaths) -> RunSummary:
     """The run without reading a point: from run.json if that is current, else from its events."""
+    return _overview(paths)[0]
+
+
+def _overview(paths: RunPaths) -> tuple[RunSummary, RunRecord | None]:
     cached = cached_summary(paths)
     if cached is not None and is_settled(cached):
-        return cached
-    return RunRecord(paths).summary().model_copy(update={"series": cached and cached.series})
+        return cached, None
+    record = RunRecord(paths)
+    return record.summary().model_copy(update={"series": cached and cached.series}), record
 
 
-def overviews(store: StorePaths) -> list[RunSummary]:
-    """Newest first. A run that cannot be read costs a warning, never the listing."""
-    runs = []
-    for run_id in filter(RUN_ID.fullmatch, names_in(store.runs)):
-        try:
-            runs.append(overview(store.run(run_id)))
-        except OSError as error:
-            warn(f"Run {run_id} is left out: {error}")
-    runs.sort(key=lambda run: (_last_start(run), run.id), reverse=True)
-    return [run for run in runs if run.attempts]
+def read_listing(paths: RunPaths, clock: Clock | None = None) -> Listing:
+    root = folder_of(paths)
+    events = stamp_events(root, clock)
+    points = None if clock is None else stamp_points(root, clock)
+    run, record = _overview(paths)
+    if record is None:
+        return Listing.of(run, [], events, points)
+    if not all(writer.was_read for writer in record.writers.values()):
+        events = None
+    sees_heartbeats = points is not None and "/heartbeats" in points.names
+    return Listing.of(run, _silent(record, sees_heartbeats), events, points)
+
+
+def _silent(record: RunRecord, sees_heartbeats: bool) -> list[Process] | None:
+    """Those that left no end, provided that a reader on any machine would give them all up."""
+    unended = [w for attempt in record.attempts for w in attempt.processes if w.end is None]
+    if any(w.is_running or w.was_seen_lately or not sees_heartbeats for w in unended):
+        return None
+    return [writer.start.process for writer in unended if writer.start]
+
+
+_INDEX = RunIndex("runs", 1, read_listing, Listing.to_cells, Listing.if_current)
+
+
+def listings(store: StorePaths) -> list[Listing]:
+    """Newest first."""
+    runs = [run for run in _INDEX.rows(store).values() if run.attempts]
+    return sorted(runs, key=lambda run: (run.last_start_s, run.id), reverse=True)
 
 
 def find_run(store: StorePaths, ref: str) -> RunPaths:
     """By id, `"latest"`, name or unique id prefix, in that order."""
     if RUN_ID.fullmatch(ref) and store.run(ref).writers():
         return store.run(ref)
-    runs = overviews(store)
+    runs = listings(store)
     if ref == "latest":
         matches = runs[:1]
     else:
-        matches = [run for run in runs if ref == run.id or run.name == escape(ref)]
+        name = escape(ref)
+        matches = [run for run in runs if ref == run.id or run.name == name]
         matches = matches or [run for run in runs if ref and run.id.startswith(ref)]
     if len(matches) == 1:
         return store.run(matches[0].id)
@@ -59,13 +84,7 @@ def find_run(store: StorePaths, ref: str) -> RunPaths:
     raise NotFoundError(f"No run matches {brief(ref)} in {store.root}. {_hint(ref, runs)}")
 
 
-def _last_start(run: RunSummary) -> datetime:
-    """A run that was just resumed is the latest, however old it is."""
-    starts = [rank.started for each in run.attempts[-1:] for rank in each.ranks if rank.started]
-    return min(starts, default=_LONG_AGO)
-
-
-def _hint(ref: str, runs: list[RunSummary]) -> str:
+def _hint(ref: str, runs: list[Listing]) -> str:
     if not runs:
         return "It has no runs yet: record one with `provtrack.start_run()` or `provtrack demo`."
     counts = Counter(run.name for run in runs) + Counter(run.id for run in runs)

@@ -1,12 +1,16 @@
 """A table's rows as a reader sees them: by attempt, with steps filled in and replays hidden."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Literal
 
 import numpy as np
 import pyarrow as pa
 
+from provtrack._format.paths import SegmentId
 from provtrack._records import columns
+from provtrack._records.chunks import Constants, is_constant, kept, with_label
 from provtrack._records.columns import Ints, Mask, from_numpy, to_numpy
 from provtrack._records.run import RunRecord
 from provtrack._records.segments import (
@@ -17,6 +21,8 @@ from provtrack._records.segments import (
 )
 
 History = Literal["current", "all"]
+_FEWEST_SEGMENTS_FOR_THREADS = 8
+_MOST_THREADS = 4  # more would only wait for the interpreter
 
 
 def read_rows(
@@ -32,24 +38,42 @@ def read_rows(
     segments = segments_by_writer(record, table)
     # What one rank replays hides the others' points too, so with attempts all ranks are read.
     only_rank = rank if len(record.attempts) == 1 else None
-    parts, numbers = [columns.empty_table(stored_schema(table))], [0]
+    constants = Constants()
+
+    def read(segment: SegmentId) -> pa.Table:
+        rows = read_segment(record, table, segment, names)
+        return constants.shrink(rows if context is None else with_label(rows, "context", [context]))
+
+    parts, numbers = [columns.empty_table(stored_schema(table))], []
     for attempt in record.attempts:
+        number = from_numpy(np.array([attempt.number], np.int32))[0]
         for writer in attempt.writers:
             if writer.id in segments and only_rank in (None, writer.id.rank):
-                own = [read_segment(record, table, s, names) for s in segments[writer.id]]
-                if context is not None:
-                    own = [part.filter(columns.is_in(part["context"], [context])) for part in own]
-                parts.append(in_logging_order(own))
-                numbers.append(attempt.number)
+                parts.append(part := in_logging_order(_each(read, segments[writer.id])))
+                numbers += [constants.repeat(number, len(chunk)) for chunk in part["seq"].chunks]
     rows = pa.concat_tables(parts)
-    number = np.repeat(np.array(numbers, np.int32), [part.num_rows for part in parts])
-    rows = rows.add_column(rows.schema.get_field_index("rank") + 1, "attempt", from_numpy(number))
+    after_rank = rows.schema.get_field_index("rank") + 1
+    rows = rows.add_column(after_rank, "attempt", pa.chunked_array(numbers, pa.int32()))
 
     if "step" in rows.column_names:
         rows = through_history(record, rows, history)
     if rank is not None and only_rank is None:
         rows = rows.filter(from_numpy(to_numpy(rows["rank"]) == rank))
     return rows
+
+
+def _each(read: Callable[[SegmentId], pa.Table], segments: list[SegmentId]) -> list[pa.Table]:
+    if len(segments) < _FEWEST_SEGMENTS_FOR_THREADS:
+        return list(map(read, segments))
+    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS))
+    try:
+        try:
+            results = pool.map(read, segments)
+        except RuntimeError:  # no thread may start once the interpreter is exiting
+            results = map(read, segments)
+        return list(results)
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def through_history(record: RunRecord, rows: pa.Table, history: History) -> pa.Table:
@@ -60,7 +84,7 @@ def through_history(record: RunRecord, rows: pa.Table, history: History) -> pa.T
     if not explicit.all():
         rows = columns.with_column(rows, "step", from_numpy(_steps(record, rows, explicit)))
     if history == "current" and len(record.attempts) > 1:
-        rows = rows.filter(from_numpy(~_hidden(record, rows, explicit)))
+        rows = kept(rows, ~_hidden(record, rows, explicit))
     return rows
 
 
@@ -74,6 +98,9 @@ def _steps(record: RunRecord, rows: pa.Table, explicit: Mask) -> Ints:
     An attempt goes on from the furthest point of any rank, so ranks that a kill left at different
     lengths are in step again; after a rewind, it goes on from there.
     """
+    if all(is_constant(rows[label]) for label in ("attempt", "rank", "context", "name")):
+        position = np.arange(rows.num_rows)
+        return np.where(explicit, to_numpy(rows["step"]), position) if explicit.any() else position
     series, attempt = series_of(rows), to_numpy(rows["attempt"])
     position = columns.positions(attempt, series, to_numpy(rows["rank"]))
     length = np.zeros(series.max() + 1, np.int64)
@@ -88,12 +115,32 @@ def _steps(record: RunRecord, rows: pa.Table, explicit: Mask) -> Ints:
 
 def _hidden(record: RunRecord, rows: pa.Table, explicit: Mask) -> Mask:
     step, attempt = to_numpy(rows["step"]), to_numpy(rows["attempt"])
-    order, starts, sizes = columns.group(series_of(rows), step, explicit)
-    hidden = np.empty(len(step), bool)
-    hidden[order] = attempt[order] < np.repeat(np.maximum.reduceat(attempt[order], starts), sizes)
-    hidden &= explicit
-    bounds = np.searchsorted(attempt, np.arange(1, len(record.attempts) + 2))
-    for each, start, end in zip(record.attempts, bounds, bounds[1:], strict=False):
+    bounds = np.searchsorted(attempt, np.arange(1, len(record.attempts) + 2, dtype=attempt.dtype))
+    spans = [
+        (each, slice(start, end))
+        for each, start, end in zip(record.attempts, bounds, bounds[1:], strict=False)
+        if start < end
+    ]
+    hidden = np.zeros(len(step), bool)
+    # Only where attempts overlap, which is seldom more than the steps since a checkpoint.
+    if (contested := _overlap(step, [span for _, span in spans]) & explicit).any():
+        labels = kept(rows.select(["name", "context"]), contested)
+        order, starts, sizes = columns.group(series_of(labels), step[contested])
+        at = np.flatnonzero(contested)[order]
+        hidden[at] = attempt[at] < np.repeat(np.maximum.reduceat(attempt[at], starts), sizes)
+    for each, span in spans:
         if (cutoff := record.cutoff(each.number)) is not None:
-            hidden[start:end] |= step[start:end] >= cutoff
+            hidden[span] |= step[span] >= cutoff
     return hidden
+
+
+def _overlap(step: Ints, spans: list[slice]) -> Mask:
+    """The rows whose step an earlier or a later attempt may also have."""
+    lows, highs = [step[span].min() for span in spans], [step[span].max() for span in spans]
+    overlap = np.zeros(len(step), bool)
+    for index, span in enumerate(spans):
+        if index > 0:
+            overlap[span] |= step[span] <= max(highs[:index])
+        if index + 1 < len(spans):
+            overlap[span] |= step[span] >= min(lows[index + 1 :])
+    return overlap

@@ -4,6 +4,7 @@ import os
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from provtrack._format.derived import AttemptSummary, RunSummary
@@ -31,6 +32,7 @@ from provtrack._format.paths import (
 from provtrack._records.writers import E, WriterLog, by_blame, seconds_in_run
 
 _NEVER = datetime.max.replace(tzinfo=UTC)
+_SOURCES = frozenset({"events", "journal", *TABLES})
 
 
 @dataclass(frozen=True)
@@ -89,9 +91,12 @@ class Attempt:
         """The ranks know best how they ended. What launched them can only add that it did not."""
         if not self.ranks:
             return "crashed"
+        # A shell script that succeeds has dealt with the failures of its earlier programs.
+        is_success = bool(self.supervisors) and self.exit_code == 0
+        last = {(w.id.role, w.id.rank): w for w in self.processes}.values()
         own, whole = (
             by_blame(each.summary for each in writers)[0].status
-            for writers in (self.ranks, self.processes)
+            for writers in ((last, last) if is_success else (self.ranks, self.processes))
         )
         return whole if whole == "running" or own == "finished" else own
 
@@ -132,7 +137,8 @@ class RunRecord:
         self.writers = {writer: WriterLog(paths, writer, files) for writer, files in names.items()}
         # Journals first: a segment that is compacted in between is then in at least one listing.
         self.journals = _segments_in(paths, "journal")
-        self.tables = {table: _segments_in(paths, table) for table in TABLES}
+        folders = names_in(paths.root)
+        self.tables = {t: _segments_in(paths, t) if t in folders else set() for t in TABLES}
         for segment in self.journals.union(*self.tables.values()):
             if segment.writer not in self.writers:
                 self.writers[segment.writer] = WriterLog(paths, segment.writer, [])
@@ -227,14 +233,14 @@ class RunRecord:
 
 def fingerprint(paths: RunPaths) -> str:
     """Changes whenever a record is added to the run, since files only grow or are replaced."""
-    sources = []
-    for folder in ("events", "journal", *TABLES):
-        directory = paths.root / folder
-        for name in names_in(directory):
+    sources, root = [], paths.root
+    for folder in _SOURCES.intersection(names_in(root)):
+        for name in names_in(root / folder):
+            path = f"{root}/{folder}/{name}"
             try:
                 # An exit code arrives after the derived files, and is news only if it is not 0.
-                if not name.endswith(".exit") or any((directory / name).read_bytes()):
-                    sources.append((folder, name, os.stat(f"{directory}/{name}").st_size))
+                if not name.endswith(".exit") or any(Path(path).read_bytes()):
+                    sources.append((folder, name, os.stat(path).st_size))
             except FileNotFoundError:
                 sources.append((folder, name, -1))
     return stable_hex(32, sorted(sources))

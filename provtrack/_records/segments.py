@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import functools
 import itertools
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,7 +14,8 @@ from provtrack._format.events import Notice
 from provtrack._format.paths import TABLES, SegmentId, WriterId
 from provtrack._format.tables import SCHEMAS_WITHOUT_NOTES
 from provtrack._records import parquet
-from provtrack._records.columns import codes, empty_table, from_numpy, is_in, positions, to_numpy
+from provtrack._records.chunks import with_label
+from provtrack._records.columns import Ints, codes, empty_table, from_numpy, positions, to_numpy
 from provtrack._records.decode import Decoded, decode_segment
 from provtrack._records.run import RunRecord
 from provtrack._records.writers import WriterLog
@@ -97,7 +99,7 @@ def read_segment(
         )
         parts.append(rows)
     if names:
-        parts = [part.filter(is_in(part["name"], names)) for part in parts]
+        parts = [with_label(part, "name", names) for part in parts]
     if len(parts) < 2:
         return parts[0] if parts else empty_table(schema)
     rows = in_logging_order(parts)
@@ -141,21 +143,22 @@ def has_lost_its_seal(writer: WriterLog, data: bytes, segment: SegmentId) -> boo
 def in_logging_order(parts: list[pa.Table]) -> pa.Table:
     """Join one writer's segments, without the records that a retried write repeated."""
     parts = [part for part in parts if part.num_rows] or parts[:1]
-    rows = pa.concat_tables(parts)
-    seq = to_numpy(rows["seq"])
-    keep = np.arange(len(seq))
-    if len(parts) > 1:
-        starts = np.cumsum([0, *(part.num_rows for part in parts[:-1])])
-        first, last = np.minimum.reduceat(seq, starts), np.maximum.reduceat(seq, starts)
-        if (first[1:] <= np.maximum.accumulate(last)[:-1]).any():
-            name = codes(rows["name"])
-            part = np.repeat(starts, np.diff(starts, append=len(seq)))
-            keep = np.flatnonzero(positions(seq, name, positions(part, seq, name)) == 0)
-    if len(keep) == len(seq) and (seq[1:] >= seq[:-1]).all():
-        return rows
+    seqs = [to_numpy(part["seq"]) for part in parts]
+    if all(earlier.max() < later.min() for earlier, later in itertools.pairwise(seqs)):
+        return pa.concat_tables(map(_by_seq, parts, seqs))
+    rows, seq = pa.concat_tables(parts), np.concatenate(seqs)
+    name, part = codes(rows["name"]), np.repeat(np.arange(len(parts)), list(map(len, seqs)))
+    keep = np.flatnonzero(positions(seq, name, positions(part, seq, name)) == 0)
     return rows.take(from_numpy(keep[np.argsort(seq[keep], kind="stable")]))
 
 
+def _by_seq(rows: pa.Table, seq: Ints) -> pa.Table:
+    if (seq[1:] >= seq[:-1]).all():
+        return rows
+    return rows.take(from_numpy(np.argsort(seq, kind="stable")))
+
+
+@functools.cache
 def stored_schema(table: str) -> pa.Schema:
     """The columns that are read. The others follow from the file's name."""
     columns = SCHEMAS_WITHOUT_NOTES[table]

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from provtrack._format.derived import RankSummary
 from provtrack._format.events import End, Event, Failure, Signal, Start, Status
@@ -44,6 +44,7 @@ class WriterLog:
         by_seq: dict[int, Event] = {}
         self._damage: list[str] = []
         self._torn: list[str] = []
+        self.was_read = True
         for name in self._file_names:
             if not name.endswith(".jsonl"):
                 continue
@@ -54,6 +55,7 @@ class WriterLog:
                 if error.errno is None:  # a newer format
                     raise
                 self._damage.append(f"events/{name} cannot be read: {error.strerror}")
+                self.was_read = False
                 continue
             by_seq.update((event.seq, event) for event in found.events)
             if found.bad_lines:
@@ -62,11 +64,14 @@ class WriterLog:
             if found.torn:
                 self._torn.append(f"events/{name} is cut short at byte {len(data)}")
         self.events = [by_seq[seq] for seq in sorted(by_seq)]
+        self._by_kind: dict[type[Event], list[Any]] = {}
+        for event in self.events:
+            self._by_kind.setdefault(type(event), []).append(event)
         self.start = next(iter(self.of(Start)), None)
         self.end = next(iter(self.of(End)), None)
 
     def of(self, kind: type[E]) -> list[E]:
-        return [event for event in self.events if isinstance(event, kind)]
+        return list(self._by_kind.get(kind, ()))
 
     @property
     def damage(self) -> list[str]:
@@ -93,6 +98,10 @@ class WriterLog:
             return False
         if self.start is not None and liveness.is_alive(self.start.process) is not None:
             return True
+        return self.was_seen_lately
+
+    @property
+    def was_seen_lately(self) -> bool:
         if self.last_seen is None:
             return False
         return (datetime.now(UTC) - self.last_seen).total_seconds() < liveness.HEARTBEAT_TIMEOUT_S

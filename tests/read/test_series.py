@@ -92,3 +92,23 @@ def test_one_series_of_a_long_run_is_read_whole_across_segments():
             run.log({f"m{n}": math.sin(step * n) for n in range(10)}, step)
     assert len(list(run.path.glob("metrics/*.parquet"))) > 1
     assert column(latest().metrics("m7")) == [math.sin(step * 7) for step in range(100_000)]
+
+
+def test_a_long_series_comes_back_whole_and_shares_its_constant_columns(monkeypatch):
+    monkeypatch.setattr(flusher, "SEGMENT_BYTES", 1)
+    for attempt, steps in ((1, range(45_000)), (2, range(44_000, 50_000))):
+        with provtrack.start_run(
+            run_id="r", resume="allow", system_interval=None, flush_interval=60
+        ) as run:
+            for step in steps:
+                run.log({"x": step + attempt / 4, "y": step}, step, context="train")
+                if step % 5000 == 4999:
+                    run.flush()
+    table = latest().metrics("x", context="train")
+    attempts = [1] * 44_000 + [2] * 6000
+    assert column(table, "attempt") == attempts
+    assert column(table) == [step + attempt / 4 for step, attempt in enumerate(attempts)]
+    assert set(rows(table, "name", "context", "rank", "int_value")) == {("x", "train", 0, None)}
+    assert table.get_total_buffer_size() < 0.8 * table.combine_chunks().get_total_buffer_size()
+    assert column(latest().metrics("y"), "int_value") == list(range(50_000))
+    assert latest().metrics("x", context="test").num_rows == 0

@@ -73,7 +73,8 @@ def test_derived_files_are_rebuilt_in_memory(change):
     with provtrack.start_run(run_id="r", resume="allow") as run:
         run.log({"x": 2.0})
     expected = latest().describe()
-    assert {**expected, "fingerprint": ""} == {**json.loads(path.read_bytes()), "fingerprint": ""}
+    of_the_files = dict.fromkeys(["fingerprint", "checksums", "crc"])
+    assert expected | of_the_files == json.loads(path.read_bytes()) | of_the_files
     path.unlink()
     if change != "deleted":
         path.write_bytes(first if change == "stale" else first[:50])

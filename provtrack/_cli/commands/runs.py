@@ -3,7 +3,6 @@
 import argparse
 import itertools
 import re
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
@@ -12,12 +11,12 @@ from typing import Any
 from provtrack._cli import as_json, words
 from provtrack._cli.parsing import label, whole_number
 from provtrack._cli.screen import GAP, Cell, Column, Screen, Styled, status
-from provtrack._format.derived import Summary
 from provtrack._read.entries import Entry, Key
 from provtrack._read.finding import STATISTICS, Columns, Selection
 from provtrack._read.store import Store, open_store
+from provtrack._records.catalog import listings, overview
+from provtrack._records.listing import Figure
 
-Row = dict[str, Any]
 _MOST_EXTRAS = 12  # of params, and of metrics
 _CONTEXT_ORDER = {"test": 0, "validation": 1, "train": 3}
 _PARAM_ROOM = 20
@@ -73,7 +72,7 @@ def run(args: argparse.Namespace) -> int:
         as_json.print_list(
             (dict(zip(chosen, row, strict=True)) for row in cells)
             if chosen
-            else (as_json.run_fields(entry.run) for entry in found.entries)
+            else (as_json.run_fields(overview(entry.paths)) for entry in found.entries)
         )
         return 0
 
@@ -98,7 +97,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _why_none(store: Store, args: argparse.Namespace) -> str:
-    experiments = [view.experiment for view in store.runs()]
+    experiments = [run.experiment for run in listings(store._paths)]
     if not experiments:
         return f"No runs in {store.path}. Record one with `provtrack demo`."
     if args.experiment is None or args.experiment in experiments:
@@ -158,29 +157,29 @@ def _run_columns(
     entries: Sequence[Entry], sorted_by: Sequence[Key], screen: Screen
 ) -> tuple[list[Column], int]:
     """Who and how; then whatever tells the runs apart, and how much of that found no room."""
-    rows = [as_json.run_fields(entry.run) for entry in entries]
+    rows = [entry.run for entry in entries]
     is_tight = screen.room < _ROOM_FOR_DATES
-    times = (row["started"] for row in rows)
+    times = (row.started for row in rows)
     starts = [words.roughly(t) if is_tight else words.moment(t, "%Y-%m-%d %H:%M") for t in times]
     always = [
-        Column("id", [row["id"] for row in rows]),
-        Column("name", [row["name"] for row in rows], least=max(screen.room // 6, 10)),
-        Column("status", [status(row["status"]) for row in rows]),
+        Column("id", [row.id for row in rows]),
+        Column("name", [row.name for row in rows], least=max(screen.room // 6, 10)),
+        Column("status", [status(row.status) for row in rows]),
         Column("started", starts),
-        Column("duration", [words.duration(row["duration_s"]) for row in rows], right=True),
+        Column("duration", [words.duration(row.duration_s) for row in rows], right=True),
     ]
     counts = [
-        Column(key, [str(row[key]) for row in rows], right=True) for key in ("ranks", "attempts")
+        Column(key, [str(getattr(row, key)) for row in rows], right=True)
+        for key in ("ranks", "attempts")
     ]
     pinned = [
         _column(str(key), [entry.value(key) for entry in entries])
         for key in sorted_by
         if key.family != "field" or key.name in ("experiment", "group", "parent", "tags")
     ]
-    params = _params(rows, but={key.name for key in sorted_by if key.family == "params"})
-    metrics = _metrics(entries, but={key.name for key in sorted_by if key.family == "metrics"})
-    n_extras = len(params) + len(metrics)
-    params, metrics = params[:_MOST_EXTRAS], metrics[:_MOST_EXTRAS]
+    params, n_params = _params(entries, but={k.name for k in sorted_by if k.family == "params"})
+    metrics, n_metrics = _metrics(entries, but={k.name for k in sorted_by if k.family == "metrics"})
+    n_extras = n_params + n_metrics
 
     # What the runs are judged by outranks when they ran.
     lead, dropped = pinned or metrics[:1], 0
@@ -202,7 +201,7 @@ def _run_columns(
 
 def _fitting(always: Sequence[Column], wanted: Sequence[Column], screen: Screen) -> list[Column]:
     def needs(column: Column) -> int:
-        width = screen.width(column)
+        width = screen.width(replace(column, cells=list(set(column.cells))))
         return GAP + (min(width, column.least) if column.least and screen.is_terminal else width)
 
     room = screen.room + GAP - sum(map(needs, always))
@@ -214,40 +213,47 @@ def _fitting(always: Sequence[Column], wanted: Sequence[Column], screen: Screen)
     return chosen
 
 
-def _params(rows: list[Row], *, but: set[str]) -> list[Column]:
-    """Those whose values differ among the runs that have them, the commonest first."""
+def _params(entries: Sequence[Entry], *, but: set[str]) -> tuple[list[Column], int]:
+    """The commonest few whose values differ among the runs that have them, and how many do."""
+    rows = [entry.params for entry in entries]
+    found: dict[str, list[Any]] = {}
+    for row in rows:
+        for key, value in row.items():
+            found.setdefault(key, []).append(value)
+    keys = [key for key, values in found.items() if key not in but and _differ(values)]
+    keys.sort(key=lambda key: -len(found[key]))
     columns = []
-    for key, _ in Counter(key for row in rows for key in row["params"]).most_common():
-        cells = [words.param(row["params"][key]) if key in row["params"] else "" for row in rows]
-        if key not in but and len(set(cells) - {""}) > 1:
-            columns.append(Column(key, cells, right=True, least=_PARAM_ROOM))
-    return columns
+    for key in keys[:_MOST_EXTRAS]:
+        # By repr, which tells 1 from 1.0 and True.
+        values = dict(zip(map(repr, found[key]), found[key], strict=True))
+        texts = {same: words.param(value) for same, value in values.items()}
+        cells = [texts[repr(row[key])] if key in row else "" for row in rows]
+        columns.append(Column(key, cells, right=True, least=_PARAM_ROOM))
+    return columns, len(keys)
 
 
-def _metrics(entries: Sequence[Entry], *, but: set[str]) -> list[Column]:
-    """The best value where one is defined, else the last. Defined and held-out series first."""
-    found: dict[tuple[str | None, str], dict[int, Summary]] = {}
+def _differ(values: Sequence[Any]) -> bool:
+    first = repr(values[0])
+    return any(repr(value) != first for value in values)
+
+
+def _metrics(entries: Sequence[Entry], *, but: set[str]) -> tuple[list[Column], int]:
+    """The first few, with defined and held-out series foremost, and the number of them all."""
+    found: dict[tuple[str | None, str], dict[int, Figure]] = {}
     for index, entry in enumerate(entries):
-        for name, series in entry.known_series.items():
+        for name, figure in entry.known_figures.items():
             if name not in but:
-                found.setdefault((series.context, series.name), {})[index] = series
+                found.setdefault(figure[:2], {})[index] = figure
 
     def interest(key: tuple[str | None, str]) -> tuple[object, ...]:
-        directions = {series.direction for series in found[key].values()}
+        directions = {figure.direction for figure in found[key].values()}
         context = _CONTEXT_ORDER.get(key[0] or "", 2)
         return directions == {None}, -len(found[key]), "max" not in directions, context
 
-    def headline(series: Summary | None) -> str:
-        if series is None:
-            return ""
-        return words.number(series.last if series.best is None else series.best)
-
-    return [
-        Column(
-            name,
-            [headline(found[context, name].get(index)) for index in range(len(entries))],
-            right=True,
-            above=context or "",
-        )
-        for context, name in sorted(found, key=interest)
-    ]
+    columns = []
+    for context, name in sorted(found, key=interest)[:_MOST_EXTRAS]:
+        cells = [""] * len(entries)
+        for index, figure in found[context, name].items():
+            cells[index] = words.number(figure.value)
+        columns.append(Column(name, cells, right=True, above=context or ""))
+    return columns, len(found)

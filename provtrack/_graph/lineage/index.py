@@ -2,22 +2,18 @@
 
 import contextlib
 import hashlib
-import json
-import re
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 from provtrack._errors import StoreError, warn
 from provtrack._format.events import Content
-from provtrack._format.paths import RUN_ID, StorePaths, names_in
+from provtrack._format.paths import StorePaths
+from provtrack._graph.lineage.mentions import Mentions
 from provtrack._records.artifacts import Item, read_artifacts
 from provtrack._records.objects import members_of
-from provtrack._records.references import read_event_files, referenced
 from provtrack._records.run import RunRecord
 
 EMPTY = hashlib.sha256().hexdigest()
-_PARENT = re.compile(rb'"parent":"([^"]+)"')
 
 
 @dataclass(frozen=True)
@@ -82,23 +78,12 @@ class IndexedRun:
 
 
 class Index:
-    """Scans every run's events as raw text for digests, and parses only the runs that matter."""
+    """Parses only the runs that may mention what is asked about."""
 
     def __init__(self, store: StorePaths) -> None:
-        self.store = store
+        self.store, self.mentions = store, Mentions(store)
         self._runs: dict[str, IndexedRun] = {}
-        self.mentions: dict[str, list[str]] = {}
-        self.forks: dict[str, list[str]] = {}
         self._found: dict[tuple[Bytes, bool], list[Occurrence]] = {}
-        for run_id, files in self._event_files():
-            digests = referenced(store, files)
-            if any(b'"shard":true' in data for data in files):  # its digest is in no one event
-                contents = (save.item.content for save in self.run(run_id).saves)
-                digests.update(content.sha256 for content in contents if content)
-            for digest in digests:
-                self.mentions.setdefault(digest, []).append(run_id)
-            for parent in {found for data in files for found in _PARENT.findall(data)}:
-                self.forks.setdefault(parent.decode(errors="replace"), []).append(run_id)
 
     def run(self, run_id: str) -> IndexedRun:
         if run_id not in self._runs:
@@ -127,17 +112,15 @@ class Index:
 
     def at_path(self, path: str) -> list[Occurrence]:
         """Whatever was recorded at this path or URL, with any content or none."""
-        text = b'"path":' + json.dumps(path, ensure_ascii=False).encode()
-        runs = [self.run(each) for each, files in self._event_files() if text in b"".join(files)]
+        runs = map(self.run, self.mentions.of_path(path))
         return [o for run in runs for o in (*run.saves, *run.uses) if o.item.path == path]
 
     def _sharing(self, content: Bytes, *, saves: bool) -> list[Occurrence]:
         if (content, saves) not in self._found:
             digests = {content.sha256, *content.files} if content.files else set()
-            ids = sorted({run_id for digest in digests for run_id in self.mentions.get(digest, [])})
             self._found[content, saves] = [
                 each
-                for run in map(self.run, ids)
+                for run in map(self.run, self.mentions.of_digests(digests))
                 for each in (run.saves if saves else run.uses)
                 if (theirs := each.content)
                 and (
@@ -147,13 +130,6 @@ class Index:
                 )
             ]
         return self._found[content, saves]
-
-    def _event_files(self) -> Iterator[tuple[str, Iterable[bytes]]]:
-        for run_id in filter(RUN_ID.fullmatch, names_in(self.store.runs)):
-            try:
-                yield run_id, read_event_files(self.store.run(run_id)).values()
-            except OSError as error:
-                warn(f"Run {run_id} is left out: {error}")
 
 
 def bytes_of(store: StorePaths, content: Content) -> Bytes:

@@ -93,7 +93,7 @@ class Downstream:
 
     def of_source(self, sha256: str) -> list[Link]:
         """The runs that captured a source file with this digest."""
-        runs = map(self._index.run, self._index.mentions.get(sha256, []))
+        runs = map(self._index.run, self._index.mentions.of_digests([sha256]))
         return [
             Link(self.of_run(run, "source code of"))
             for run in runs
@@ -103,7 +103,7 @@ class Downstream:
     def of_run(self, run: IndexedRun, relation: str = "run") -> Node:
         def links() -> Iterator[Link]:
             yield from self._outputs(run.saves)
-            for fork in map(self._index.run, self._index.forks.get(run.id, [])):
+            for fork in map(self._index.run, self._index.mentions.of_parent(run.id)):
                 if fork.record.first("parent") == run.id:
                     yield Link(self.of_run(fork, "forked into"))
 

@@ -1,0 +1,107 @@
+"""Which runs may mention a digest, a path or a parent, without reading them all each time.
+
+Each is boiled down to a short token, so a run that is named here only may mention it.
+"""
+
+import json
+import re
+import zlib
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from provtrack._format.paths import RunPaths, StorePaths
+from provtrack._records.artifacts import read_artifacts
+from provtrack._records.indexes import RunIndex
+from provtrack._records.references import lacks_a_manifest, read_event_files, referenced
+from provtrack._records.run import RunRecord
+from provtrack._records.stamps import Clock, Stamp, folder_of, stamp_events
+
+LEAST_DIGITS = 8
+_PLACES = re.compile(rb'"pa(?:th|rent)":"[^"\\]*(?:\\.[^"\\]*)*"')
+# After this many look-ups, a table of all the tokens is faster than searching each run's.
+_MOST_SEARCHES = 16
+
+
+class _Tokens(NamedTuple):
+    text: str  # joined by spaces
+    stamp: Stamp | None
+
+
+class Mentions:
+    def __init__(self, store: StorePaths) -> None:
+        self._store = store
+        self._texts = {run_id: row.text for run_id, row in _INDEX.rows(store).items()}
+        self._searches = 0
+        self._table: dict[str, list[str]] = {}
+
+    def of_digests(self, digests: Iterable[str]) -> list[str]:
+        return self._runs({digest[:LEAST_DIGITS] for digest in digests})
+
+    def of_path(self, path: str) -> list[str]:
+        return self._runs({_field_token("path", path)})
+
+    def of_parent(self, run_id: str) -> list[str]:
+        return self._runs({_field_token("parent", run_id)})
+
+    def digests(self, prefix: str) -> list[str]:
+        """The recorded digests that start so, for certain."""
+        found: set[str] = set()
+        for run_id in self.of_digests([prefix]):
+            paths = self._store.run(run_id)
+            found.update(d for d in _digests(paths, _event_data(paths)) if d.startswith(prefix))
+            if prefix in found:
+                break
+        return sorted(found)
+
+    def _runs(self, tokens: set[str]) -> list[str]:
+        self._searches += len(tokens)
+        if self._searches <= _MOST_SEARCHES:
+            texts = self._texts.items()
+            return sorted({run_id for token in tokens for run_id, text in texts if token in text})
+        if not self._table:
+            for run_id, text in self._texts.items():
+                for token in text.split():
+                    self._table.setdefault(token, []).append(run_id)
+        return sorted({run_id for token in tokens for run_id in self._table.get(token, ())})
+
+
+def _field_token(field: str, value: str) -> str:
+    return _token(f'"{field}":{json.dumps(value, ensure_ascii=False)}'.encode())
+
+
+def _token(text: bytes) -> str:
+    return f"{zlib.crc32(text):08x}"
+
+
+def _event_data(paths: RunPaths) -> list[bytes]:
+    return list(read_event_files(paths).values())
+
+
+def _digests(paths: RunPaths, files: Sequence[bytes]) -> set[str]:
+    digests = referenced(paths.store, files)
+    if any(b'"shard":true' in data for data in files):  # its digest is in no one event
+        contents = (item.content for item in read_artifacts(RunRecord(paths)))
+        digests.update(content.sha256 for content in contents if content)
+    return digests
+
+
+def _read(paths: RunPaths, clock: Clock | None) -> _Tokens:
+    stamp = None if clock is None else stamp_events(folder_of(paths), clock)
+    files = _event_data(paths)
+    if stamp is not None and lacks_a_manifest(paths.store, files):  # it may yet arrive
+        stamp = None
+    tokens = {digest[:LEAST_DIGITS] for digest in _digests(paths, files)}
+    tokens.update(_token(place) for data in files for place in _PLACES.findall(data))
+    return _Tokens(" ".join(tokens), stamp)
+
+
+def _to_cells(row: _Tokens) -> Sequence[Any] | None:
+    return [row.text, *row.stamp] if row.stamp is not None and row.stamp.is_lasting else None
+
+
+def _if_current(root: str, cells: list[Any]) -> _Tokens | None:
+    stamp = Stamp(cells[1], cells[2])
+    return _Tokens(cells[0], stamp) if stamp.holds(root) else None
+
+
+_INDEX = RunIndex("mentions", 1, _read, _to_cells, _if_current)
