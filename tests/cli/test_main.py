@@ -57,7 +57,7 @@ def test_the_store_may_come_before_or_after_the_command(cli):
 @pytest.mark.parametrize(
     ("argv", "told"),
     [
-        (["rusn"], "Closest: 'runs'"),
+        (["shwo"], "Closest: 'show'"),
         (["runs", "--limit", "many"], "'many' is not a whole number"),
         (["runs", "--colour"], "provtrack runs --help"),
         (["runs", "--store", "nowhere"], "no provtrack store"),
