@@ -2,6 +2,7 @@
 
 import json
 import sys
+import textwrap
 from pathlib import Path
 
 import provtrack
@@ -29,6 +30,24 @@ LOG_RANK_IN_A_GROUP = """
     dist.barrier()
     dist.destroy_process_group()
 """
+
+
+def failing_once(before, after=""):
+    """A script whose rank 1 fails in the first attempt, once rank 0 too has run `before`."""
+    return f"""
+    import os, pathlib, time, provtrack
+    is_first = not os.path.exists("failed")
+    with provtrack.start_run() as run:
+        {before}
+        if is_first and run.rank == 0:
+            open("ready", "w").close()
+            time.sleep(600)
+        if is_first:
+            while not os.path.exists("ready"):
+                time.sleep(0.01)
+            open("failed", "w").close()
+            raise RuntimeError("out of luck")
+{textwrap.indent(textwrap.dedent(after), " " * 8)}"""
 
 
 def assert_one_run_of(n_ranks, launcher, view):

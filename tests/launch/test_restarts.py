@@ -1,25 +1,19 @@
 import pytest
 
 import provtrack
-from tests.launch.checks import PYTHON, assert_one_run_of, attempts, endings, runs_by_name
+from tests.launch.checks import (
+    PYTHON,
+    assert_one_run_of,
+    attempts,
+    endings,
+    failing_once,
+    runs_by_name,
+)
 from tests.support import ON_LOOPBACK, TORCHRUN, only_run, rows, run_script, write_script
 
 TWO_RANKS = [*TORCHRUN, *ON_LOOPBACK, "--nproc-per-node=2"]
 
-FAILS_ONCE = """
-    import os, time, provtrack
-    is_first = not os.path.exists("failed")
-    with provtrack.start_run() as run:
-        run.log({"x": run.attempt}, step=0)
-        if is_first and run.rank == 0:
-            open("ready", "w").close()
-            time.sleep(600)
-        if is_first:
-            while not os.path.exists("ready"):
-                time.sleep(0.01)
-            open("failed", "w").close()
-            raise RuntimeError("out of luck")
-"""
+FAILS_ONCE = failing_once('run.log({"x": run.attempt}, step=0)')
 
 
 def test_a_restart_by_torchrun_is_the_second_attempt_of_the_run_that_failed():

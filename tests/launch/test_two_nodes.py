@@ -1,6 +1,6 @@
 import pytest
 
-from tests.launch.checks import PYTHON, attempts, endings
+from tests.launch.checks import PYTHON, attempts, endings, failing_once
 from tests.support import column, only_run, rows, write_script
 
 pytestmark = pytest.mark.slow
@@ -42,25 +42,13 @@ def test_two_nodes_continue_one_run_when_only_one_of_them_counts_the_restart(
     nodes, store, is_shared
 ):
     """The other agent restarts its rank because a node is waiting, which it does not count."""
-    script = write_script(
-        """
-        import os, pathlib, time, provtrack
-        is_first = not os.path.exists("failed")
-        with provtrack.start_run() as run:
-            run.log({"count": int(os.environ["TORCHELASTIC_RESTART_COUNT"])})
-            if is_first and run.rank == 0:
-                open("ready", "w").close()
-                time.sleep(600)
-            if is_first:
-                while not os.path.exists("ready"):
-                    time.sleep(0.01)
-                open("failed", "w").close()
-                raise RuntimeError
-            (path := pathlib.Path(f"part{run.rank}")).write_text(f"of rank {run.rank}")
-            run.log_artifact(path, name="parts", step=1, shard=True)
-            path.unlink()
-        """
-    )
+    count = 'run.log({"count": int(os.environ["TORCHELASTIC_RESTART_COUNT"])})'
+    save = """
+        (path := pathlib.Path(f"part{run.rank}")).write_text(f"of rank {run.rank}")
+        run.log_artifact(path, name="parts", step=1, shard=True)
+        path.unlink()
+    """
+    script = write_script(failing_once(count, save))
     stores = [store if is_shared else node.folder / "store" for node in nodes]
     options = ["--rdzv-backend=c10d", "--rdzv-endpoint=node0", "--max-restarts=1"]
     agents = [
