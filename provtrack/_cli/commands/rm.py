@@ -4,27 +4,40 @@ import argparse
 import sys
 
 from provtrack._cli import words
+from provtrack._cli.choosing import chosen_runs
 from provtrack._cli.parsing import label
-from provtrack._cli.progress import chosen_runs
-from provtrack._read.store import open_store
+from provtrack._errors import BadValueError, brief
+from provtrack._read.store import open_to_change
 from provtrack._records.catalog import overview
 from provtrack._upkeep.edit import check_removable, remove
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("runs", metavar="RUN", type=label, nargs="+")
-    parser.add_argument("-y", "--yes", action="store_true", help="do not ask on a terminal")
+    parser.add_argument(
+        "-y",
+        "--yes",
+        action="store_true",
+        help="do not ask; with no terminal, needed except for whole ids",
+    )
     parser.add_argument(
         "--force", action="store_true", help="even if a rank on another host left no end record"
     )
 
 
 def run(args: argparse.Namespace) -> int:
-    runs = chosen_runs(open_store(args.store)._paths, args.runs)
+    runs = chosen_runs(open_to_change(args.store)._paths, args.runs)
     for paths in runs:
         check_removable(paths, force=args.force)
     names = words.plain(", ".join(f"{paths.id} ({overview(paths).name})" for paths in runs))
-    if not args.yes and sys.stdin is not None and sys.stdin.isatty():
+    can_ask = sys.stdin is not None and sys.stdin.isatty()
+    guessed = [ref for ref in args.runs if ref not in {paths.id for paths in runs}]
+    if guessed and not (args.yes or can_ask):
+        raise BadValueError(
+            f"{brief(guessed[0])} is not a whole id, and there is no terminal to ask on. "
+            f"To remove {names}, give whole ids or pass --yes."
+        )
+    if can_ask and not args.yes:
         print(f"Remove {names} for good? [y/N] ", end="", file=sys.stderr, flush=True)
         if sys.stdin.readline().strip().lower() not in ("y", "yes"):
             print("Nothing was removed.")
