@@ -4,7 +4,7 @@ import functools
 import importlib.machinery
 import sys
 from collections.abc import Callable, Sequence
-from types import ModuleType
+from types import MethodType, ModuleType
 from typing import Any
 
 from provtrack._errors import warn
@@ -76,6 +76,8 @@ def watch(
                 failed(name, error)
         return result
 
+    if isinstance(function, MethodType) and isinstance(owner, ModuleType):
+        watched.__module__, watched.__qualname__ = owner.__name__, name  # where pickle looks
     replace(owner, name, watched)
 
 

@@ -16,6 +16,7 @@ from provtrack._write.run import Run
 from provtrack._write.threads import Tasks
 
 _TICK_S = 0.5
+_LAST_MOMENT_S = 0.8  # mpirun kills a second after it terminates
 
 
 class Recording:
@@ -49,10 +50,16 @@ class Recording:
         """Record a notice without printing it."""
         self.writer.channel.flusher.add_event(Notice(message=message))
 
+    def hurry(self) -> None:
+        """The process is about to be terminated, and may be held up only for a moment."""
+        self._timer.submit(lambda: self.ledger.settle("all"))
+        self._timer.wait(_LAST_MOMENT_S)
+
     def close(self) -> None:
         self._timer.stop(0)
         try:
-            self.ledger.settle(everything=True)
+            self.steps.stepped_by_hand()
+            self.ledger.settle("all", flush=True)
             for console in self.consoles.values():
                 console.close()
         except Exception as error:

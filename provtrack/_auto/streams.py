@@ -12,7 +12,7 @@ from collections.abc import Callable
 from provtrack._write.threads import Deadline, start_thread
 
 # For what the command left running in the background, which may hold the stream open for ever.
-_LAST_OUTPUT_S = 1.0
+_LAST_OUTPUT_S = 0.3
 
 
 class Stream:
@@ -57,6 +57,17 @@ class Stream:
                     self._pass_on(data)
                 else:
                     return
+            # What it left running goes on writing, as it would have.
+            os.posix_spawnp(
+                "cat",
+                ["cat"],
+                os.environ,
+                file_actions=[
+                    (os.POSIX_SPAWN_DUP2, self._reader, 0),
+                    (os.POSIX_SPAWN_DUP2, self._target, 1),
+                    (os.POSIX_SPAWN_OPEN, 2, os.devnull, os.O_WRONLY, 0),
+                ],
+            )
         except OSError:
             pass  # the terminal has closed; or our reader has, and the command must find that out
         finally:

@@ -92,7 +92,7 @@ def supervise(job: Job) -> Outcome:
         ending = _ending(status, was_terminated=writer.was_terminated)
         timer.stop(0)
         _record_outputs(job, outputs, writer, entries, is_complete=status == 0)
-        ledger.settle(everything=True)
+        ledger.settle("all")
     except OSError as error:
         ending = Ending("failed", None, Failure(type=type(error).__name__, message=str(error)))
         raise

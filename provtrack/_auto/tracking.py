@@ -19,12 +19,13 @@ from provtrack._auto.files.watcher import Watcher
 from provtrack._auto.invitation import Invitation, Seat
 from provtrack._auto.patching import after_import, failed, watch
 from provtrack._auto.settings import watch_settings
-from provtrack._auto.steps import Steps, TorchHooks
+from provtrack._auto.torch_hooks import TorchHooks
 from provtrack._auto.trackers import Notice, Trackers
 from provtrack._write.switch import is_disabled
 
 if TYPE_CHECKING:
     from provtrack._auto.recording import Recording
+    from provtrack._auto.steps import Steps
     from provtrack._write.active import Asked
     from provtrack._write.run import Run
 
@@ -52,6 +53,7 @@ class Tracking:
         after_import("torch.distributed.distributed_c10d", self._watch_process_group)
         after_import("multiprocessing.process", self._watch_processes)
         after_import("provtrack._write.active", lambda m: setattr(m.ACTIVE, "follower", self))
+        watch(os, "_exit", before=self._exiting)
         os.register_at_fork(before=self._open_spool, after_in_child=self._after_fork)
 
     @property
@@ -77,7 +79,7 @@ class Tracking:
     def follow(self, run: Run) -> None:
         invited, self._invitation = self._invitation, None
         if (current := self.current) is not None:
-            current.ledger.settle(inputs=True)
+            current.ledger.settle("closed")
             self._watcher.forget_reads()
         self._record(run, current.invitation if current else invited)
 
@@ -113,6 +115,7 @@ class Tracking:
             run.log_params(self._held_params)
         self._held_reads, self._held_params = [], {}
         recording.writer.before_end.append(lambda: self._close(recording))
+        recording.writer.before_death.append(recording.hurry)
         self.recordings = [*self.recordings, recording]
         recording.invitation.send(os.environ)
 
@@ -131,7 +134,7 @@ class Tracking:
         if current is None or current.run is not self.unjoined:
             return self.take_seat(seat)
         if current.run.rank != seat[0] and current.writer.start.started_by:
-            current.ledger.settle(inputs=True)
+            current.ledger.settle("inputs")
             self._invitation = current.invitation
             self.take_seat(seat)
             current.run.end("finished")
@@ -155,11 +158,16 @@ class Tracking:
         """A child that becomes a rank takes on this process's inputs, so they must be on disk."""
         if (current := self.current) is not None:
             current.spool.open()
-            current.ledger.settle(inputs=True)
+            current.ledger.settle("inputs")
 
     def _open_spool(self) -> None:
         if (current := self.current) is not None:
             current.spool.open()
+
+    def _exiting(self, status: int) -> None:
+        """`os._exit` runs no exit hook."""
+        for recording in reversed(self.recordings):
+            recording.run.end("failed" if status else "finished")
 
     def _after_fork(self) -> None:
         if self.recordings:

@@ -1,5 +1,6 @@
 """A DuckDB that can reach nothing outside the process, and its errors in plain words."""
 
+import contextlib
 import json
 import re
 from collections.abc import Callable, Iterator
@@ -26,9 +27,11 @@ def connect() -> Connection:
             "temp_directory": "",
         }
     )
+    # In a notebook without ipywidgets the bar is off, and even turning it off raises.
+    with contextlib.suppress(duckdb.InvalidInputException):
+        connection.execute("SET enable_progress_bar = false")
     connection.execute(
-        "SET TimeZone = 'UTC'; SET enable_progress_bar = false; SET errors_as_json = true;"
-        "SET lock_configuration = true"
+        "SET TimeZone = 'UTC'; SET errors_as_json = true; SET lock_configuration = true"
     )
     return connection
 

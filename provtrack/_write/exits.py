@@ -54,6 +54,7 @@ def _failure(error: BaseException) -> Failure:
     if (origin := error.__traceback__) and origin.tb_frame.f_code is _noting_exit.__code__:
         # Nothing handled it, so its traceback never gained the callers' frames.
         lines = [*traceback.format_stack(origin.tb_frame.f_back), lines[-1]]
+    lines = [line for line in lines if f", in {_noting_exit.__name__}\n" not in line]
     return Failure(
         type=type(error).__name__,
         message=message[: _MOST_FAILURE_CHARACTERS // 4],

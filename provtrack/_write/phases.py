@@ -27,6 +27,11 @@ Source: TypeAlias = "Phases | Callable[[], Phases | None]"
 Moment: TypeAlias = tuple[int, Any]  # the host's clock and the device's event
 
 
+def phase_layout(name: Any, context: Any, parent: str | None) -> bytes:
+    labels = {"context": checks.context(context), "parent": parent and checks.name(parent)}
+    return layouts.encode_layout("phases", [checks.name(name)], "d", **labels)
+
+
 class _Thread(threading.local):
     def __init__(self, started_ns: int) -> None:
         self.open: list[Phase] = []
@@ -46,8 +51,7 @@ class Phases:
         self._devices = devices
 
     def layout(self, name: Any, context: Any, parent: str | None) -> bytes:
-        labels = {"context": checks.context(context), "parent": parent and checks.name(parent)}
-        layout = layouts.encode_layout("phases", [checks.name(name)], "d", **labels)
+        layout = phase_layout(name, context, parent)
         if len(self.layouts) > _MOST_CACHED_LAYOUTS:
             self.layouts.clear()
         self.layouts[name, context, parent] = layout
@@ -63,18 +67,15 @@ class Phases:
     def moment(self) -> Moment:
         return perf_counter_ns(), _timing_event() if self.may_use_cuda else None
 
-    def put_past(self, layout: bytes, step: int | None, began: Moment, ended_ns: int) -> None:
+    def put_past(self, layout: bytes, step: int | None, began: Moment, ended: Moment) -> None:
         """A phase that is known to be one only once it is over."""
-        started_ns, event = began
-        at_ns, seconds = time_ns() - perf_counter_ns() + started_ns, (ended_ns - started_ns) / 1e9
-        step = NO_STEP if step is None else step
-        if event is None:
-            return self.put(layout, _pack(next(self.seq), at_ns, step, seconds, nan))
-        return self.put_when_timed(layout, (next(self.seq), at_ns, step, seconds), event)
+        at_ns, seconds = time_ns() - perf_counter_ns() + began[0], (ended[0] - began[0]) / 1e9
+        fields = next(self.seq), at_ns, NO_STEP if step is None else step, seconds
+        self.put_when_timed(layout, fields, began[1], ended[1])
 
-    def put_when_timed(self, layout: bytes, fields: tuple[Any, ...], start: Any) -> None:
+    def put_when_timed(self, layout: bytes, fields: tuple[Any, ...], start: Any, end: Any) -> None:
         """The record waits for the device, which the caller does not."""
-        if (end := _timing_event()) is None:
+        if start is None or end is None:
             return self.put(layout, _pack(*fields, nan))
 
         def arrived() -> None:
@@ -145,7 +146,7 @@ class Phase:
             phases.put(self._layout, _pack(self._seq, self._time_ns, step, seconds, nan))
         else:
             fields = self._seq, self._time_ns, step, seconds
-            phases.put_when_timed(self._layout, fields, self._event)
+            phases.put_when_timed(self._layout, fields, self._event, _timing_event())
 
     def __call__(self, function: Callable[P, R]) -> Callable[P, R]:
         """Outside a run, as in inference or a test, the function runs and is not timed."""

@@ -45,6 +45,8 @@ class Rank:
     def terminated(self, *, fatally: bool) -> None:
         self.writer.note_termination()
         if fatally:
+            for hook in self.writer.before_death:
+                hook()
             self._close_fault_log()
             self.writer.end_at_once(Ending("interrupted"))
 

@@ -12,6 +12,7 @@ from provtrack._errors import BadTypeError, brief
 from provtrack._format.events import Meter
 from provtrack._format.paths import stable_hex
 from provtrack._probes.forks import no_fork
+from provtrack._probes.sensors.drivers import open_gpus
 from provtrack._probes.sensors.reading import Sensor
 from provtrack._write.channel import Channel
 from provtrack._write.crew import Crew
@@ -137,7 +138,7 @@ class Sampler:
         try:
             if not self._has_looked_for_gpus:
                 self._has_looked_for_gpus = True
-                self._gpus = _open_gpus(self._local_rank)
+                self._gpus = open_gpus(self._local_rank)
         finally:
             with contextlib.suppress(_StoreUnwell):
                 self._describe_host()
@@ -194,14 +195,3 @@ def as_sensor(probe: Any) -> tuple[Sensor, str]:
             "that yields provtrack.Reading(name, value)."
         )
     return sensor, getattr(probe, "__name__", type(probe).__name__)
-
-
-def _open_gpus(local_rank: int | None) -> GpuProbe | None:
-    with no_fork():
-        from provtrack._probes.sensors.amd import AmdProbe
-        from provtrack._probes.sensors.nvml import NvmlProbe
-    nvidia = NvmlProbe.open(local_rank)
-    if nvidia is not None and not nvidia.devices:
-        nvidia.close()
-        nvidia = None
-    return nvidia or AmdProbe.open(local_rank)

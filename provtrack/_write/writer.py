@@ -73,6 +73,7 @@ class Writer:
         self.watches: dict[int, Watch] = {}  # by the id of the model
         self.rewound_to = 0
         self.before_end: list[Callable[[], None]] = []
+        self.before_death: list[Callable[[], None]] = []
         self.artifacts = Artifacts(channel)
         channel.flusher.start(start)
         self._compactor = compactor = Compactor(paths, channel.emit)

@@ -140,6 +140,26 @@ def test_many_files_written_and_many_read_are_one_folder_that_links_the_runs():
     assert "raw.txt" in str(store.why("total.txt"))
 
 
+def test_a_folder_with_older_files_is_not_claimed_and_a_copy_is_no_input():
+    make("results/last_week.txt")
+    tracked("""
+        import shutil
+        for n in range(40):
+            open(f"results/{n}.txt", "w").write(str(n))
+        shutil.copy("results/0.txt", "best.txt")
+    """)
+    assert files() == [("output", f"{name}.txt") for name in (*range(40), "best")]
+
+
+def test_parquet_files_are_seen():
+    tracked("""
+        import pandas as pd
+        pd.DataFrame({"x": [1]}).to_parquet("a.parquet")
+        pd.read_parquet("a.parquet")
+    """)
+    assert files() == [("output", "a.parquet"), ("input", "a.parquet")]
+
+
 def test_outputs_can_be_left_where_they_are():
     tracked("open('out', 'w').write('x')", options=["--no-copy"])
     assert rows(only_run().artifacts(), "stored", "sha256") == [(False, digest(b"x"))]

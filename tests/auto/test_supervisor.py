@@ -41,7 +41,9 @@ def start(source):
         ("pass", "finished"),
         ("sys.exit(3)", "failed"),
         ("raise SystemExit(4)", "failed"),
-        ("os._exit(5)", "crashed"),
+        ("os._exit(5)", "failed"),
+        ("os._exit(0)", "finished"),
+        ("import pickle, random; pickle.dumps([random.seed, os._exit])", "finished"),
         ("{}['key']", "failed"),
         ("argparse.ArgumentParser().parse_known_args(3)", "failed"),
         ("raise KeyboardInterrupt", "interrupted"),
@@ -116,6 +118,27 @@ def test_a_reader_that_leaves_ends_the_command_as_it_would_have():
     assert process.wait() == -signal.SIGPIPE
 
 
+def test_what_the_command_leaves_running_can_still_write():
+    command = [*RUN, "sh", "-c", "(while [ ! -e go ]; do sleep 0.1; done; echo late) & echo first"]
+    with open("out", "w") as out:
+        subprocess.run(command, stdout=out, stderr=out, check=True)
+    Path("go").touch()
+    assert wait_until(lambda: Path("out").read_text() == "first\nlate\n")
+
+
+def test_a_script_that_is_terminated_keeps_its_log():
+    source = """
+        import os, time
+        log = open("log.txt", "a")
+        print("kept", file=log, flush=True)
+        print("never flushed", file=log)
+        os.kill(os.getpid(), 15)
+        time.sleep(60)
+    """
+    tracked(source, code=-signal.SIGTERM)
+    assert only_run().artifact_path("log.txt").read_text() == "kept\n"
+
+
 def test_endless_output_keeps_its_start_and_its_end():
     subprocess.run([*RUN, "seq", "4000000"], stdout=subprocess.DEVNULL, check=True)
     text = printed(only_run())
@@ -154,7 +177,8 @@ def test_a_shell_script_is_one_run_with_its_python_programs():
     write_script("open('b.txt', 'w').write(open('a.txt').read() + 'b')", "second.py")
     Path("raw.txt").write_text("raw")
     python = sys.executable
-    shell = f"{python} first.py; {python} -c 'exit(1)'; {python} second.py"
+    write_script("exit(1)", "fails.py")
+    shell = f"{python} first.py; {python} -c 'exit(1)'; {python} fails.py; {python} second.py"
     tracked(shell, launcher=["sh"], name="all.sh")
     view = only_run()
     assert (view.status, view.attempts, view.name) == ("finished", 1, "all")
@@ -207,14 +231,15 @@ def test_further_trials_are_runs_of_their_own():
         for trial in range(3):
             provtrack.start_run(name=f"trial{trial}")
             provtrack.log({"x": trial})
-            open(f"out{trial}", "w").write(str(trial))
+            open("out", "w").write(str(trial))
             provtrack.end_run("failed" if trial == 0 else None)
     """)
     first, *others = map(provtrack.open_store().run, ["trial0", "trial1", "trial2"])
     assert [view.status for view in (first, *others)] == ["failed", "finished", "finished"]
     for trial, view in enumerate([first, *others]):
         assert rows(view.metrics(), "value") == [(trial,)]
-        assert files(view) == [("output", f"out{trial}")]
+        assert files(view) == [("output", "out")]
+        assert view.artifact_path("out").read_text() == str(trial)
     assert {view.parent for view in others} == {first.id}
 
 

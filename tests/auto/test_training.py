@@ -244,6 +244,29 @@ def test_closures_rotation_and_a_resume_keep_their_steps():
     assert saves == [("output", f"{step}.pt", step) for step in range(1, 7)]
 
 
+def test_optimisers_that_take_turns_share_a_step_and_a_later_one_goes_on():
+    source = """
+        import torch
+        def train(optimisers):
+            for step in range(2):
+                for number, optimiser in enumerate(optimisers):
+                    (0 * weight + number).sum().backward()
+                    optimiser.step()
+        weight = torch.ones(1, requires_grad=True)
+        train([torch.optim.SGD([weight], 0.5), torch.optim.Adam([weight], 0.25)])
+        train([torch.optim.SGD([weight], 0.125)])
+        torch.save(weight, "w.pt")
+        (weight * torch.nan).sum().backward()
+        raise ValueError
+    """
+    tracked(source, code=1)
+    view = only_run()
+    assert rows(view.metrics("lr"), "step", "value") == [(0, 0.5), (1, 0.5), (2, 0.125), (3, 0.125)]
+    assert rows(view.metrics("loss2"), "step", "value") == [(0, 1), (1, 1)]
+    assert str(column(view.metrics("loss"))) == "[0.0, 0.0, 0.0, 0.0, nan]"
+    assert (view.params["optimizer2.name"], column(view.artifacts(), "step")) == ("Adam", [4])
+
+
 @pytest.mark.slow
 def test_a_compiled_model_is_compiled_once_and_nothing_is_warned():
     source = """

@@ -13,7 +13,7 @@ CELLS = [
     "run = provtrack.start_run('notebook', params={'lr': 0.25})\n"
     "for step in range(3): run.log({'loss': 3 - step}, step=step)\n"
     "run",
-    "run.end(); provtrack.open_store().run('latest')",
+    "run.end(); provtrack.open_store().runs('params.lr > 0')[0]",
 ]
 
 

@@ -20,9 +20,9 @@ def fold(
     folders: Collection[str],
     is_barred: Callable[[str], bool],
     *,
-    only_mostly_touched: bool = False,
+    least: int = MANY_FILES,
 ) -> set[str]:
-    """The outermost folders that hold many of `files`, among them `folders` from an earlier call.
+    """The outermost folders that hold `least` of `files`, with `folders` of an earlier call.
 
     A folder qualifies when many of its entries were touched, or most of them. An entry counts if it
     is one of the files, holds one directly, or qualifies itself; so a disk is never taken for a
@@ -37,9 +37,9 @@ def fold(
     found = set(folders)
     for folder in sorted(weight, key=len, reverse=True):
         count = direct[folder] + len(touched.get(folder, ()))
-        if weight[folder] < MANY_FILES or count < 2 or is_barred(folder):
+        if weight[folder] < least or count < 2 or is_barred(folder):
             continue
-        if (count >= MANY_FILES and not only_mostly_touched) or _has_fewer(folder, 2 * count):
+        if count >= MANY_FILES or _has_fewer(folder, 2 * count):
             found.add(folder)
             touched.setdefault(os.path.dirname(folder), set()).add(folder)
     return {each for each in found if found.isdisjoint(ancestors(os.path.dirname(each)))}

@@ -4,12 +4,14 @@ An access waits here for a moment, since a file may yet be renamed, removed as s
 to be one of a great many. It is recorded before anything that this process does can change it.
 """
 
+import functools
 import os
 import threading
 import time
 from collections import deque
 from collections.abc import Collection
 from dataclasses import dataclass
+from typing import Literal
 
 from provtrack._auto.files.access import MANY_FILES, Access, Spool, state_at
 from provtrack._auto.files.descriptors import flush_open_files, open_for_writing
@@ -17,7 +19,11 @@ from provtrack._auto.files.entries import Entries
 from provtrack._auto.files.folding import ancestors, fold
 from provtrack._auto.files.places import Places, is_within, looks_temporary
 
+Urgency = Literal["ready", "inputs", "closed", "all"]
+
 _QUIET_S = 1.0
+_MOST_COPIED_FILES = 1000
+_FEW_SAMPLES = 4  # that a DataLoader has read, for their folder to be the dataset
 _PATIENT_S = 60.0
 _MOST_LINKS = 100_000
 _WEIGHTS = (".pt", ".pth", ".ckpt", ".safetensors", ".bin", ".pth.tar")
@@ -27,7 +33,7 @@ _WEIGHTS = (".pt", ".pth", ".ckpt", ".safetensors", ".bin", ".pth.tar")
 class _Write:
     access: Access
     step: int
-    is_folded: bool = False
+    n_folded: int = 0  # the files that it stands for
 
     @property
     def holds_weights(self) -> bool:
@@ -45,6 +51,7 @@ class Ledger:
         self._being_written = being_written
         self._lock = threading.RLock()
         self._is_settling = False
+        self._began_ns = time.time_ns()
         self._incoming: deque[Access] = deque()
         self._reads: dict[str, Access] = {}
         self._writes: dict[str, _Write] = {}
@@ -59,24 +66,29 @@ class Ledger:
             with self._lock:
                 self._take_in()
 
-    def settle(self, *, inputs: bool = False, everything: bool = False) -> None:
-        """Record what is ready; with `inputs`, also all reads but a DataLoader's."""
+    def settle(self, urgency: Urgency = "ready", *, flush: bool = False) -> None:
+        """Record what is ready; or also the inputs, but a DataLoader's; or all but open files."""
         with self._lock:
             self._incoming.extendleft(reversed(self._spool.take()))
             self._take_in()
-            if everything:
+            if flush:
                 flush_open_files(self._writes)
-            now = time.monotonic()
-            newest = max((read.at_s for read in self._reads.values()), default=0)
-            due = {
-                path
-                for path, read in self._reads.items()
-                if everything
-                or now - read.at_s > _PATIENT_S
-                or (read.kind != "dataset" and (inputs or now - newest > _QUIET_S))
-            }
             self._fold_writes()
-            self._record(due, set(self._writes) if everything else self._ready_writes(now))
+            now, reads, writes = time.monotonic(), set(self._reads), set(self._writes)
+            if urgency in ("ready", "inputs"):
+                reads, writes = self._ready_reads(now, urgency), self._ready_writes(now)
+            elif urgency == "closed":
+                writes -= self._unfinished(writes)
+            self._record(reads, writes)
+
+    def _ready_reads(self, now: float, urgency: Urgency) -> set[str]:
+        newest = max((read.at_s for read in self._reads.values()), default=0)
+        is_time = urgency == "inputs" or now - newest > _QUIET_S
+        return {
+            path
+            for path, read in self._reads.items()
+            if now - read.at_s > _PATIENT_S or (is_time and read.kind != "dataset")
+        }
 
     def _take_in(self) -> None:
         while self._incoming and not self._is_settling:  # as it is under a signal handler
@@ -94,6 +106,10 @@ class Ledger:
                 self._write(access)
 
     def _read(self, access: Access) -> None:
+        if access.kind == "copy":  # copying a checkpoint to "best" is not learning from it
+            if access.path in self._saved or self._enclosing(access.path):
+                return
+            access = access._replace(kind="file")
         if self._datasets.isdisjoint(ancestors(access.path)):
             self._reads.setdefault(access.path, access)
 
@@ -108,6 +124,7 @@ class Ledger:
             self._save_first(was_read, set())
         if (earlier := self._enclosing(path)) is not None:
             earlier.access, earlier.step = earlier.access._replace(at_s=access.at_s), self.step
+            earlier.n_folded += bool(earlier.n_folded)
             return
         if access.kind == "model":  # the files that were just put beside it are part of it
             self._save_first(set(), {p for p in self._within(path) if self._is_old(p)})
@@ -175,21 +192,28 @@ class Ledger:
             if not write.access.is_temporary:
                 by_step.setdefault(write.step, []).append(write)
         for step, writes in by_step.items():
-            folders = [each.access.path for each in writes if each.is_folded]
-            files = {each.access.path for each in writes if not each.is_folded}
+            folders = [each.access.path for each in writes if each.n_folded]
+            files = {each.access.path for each in writes if not each.n_folded}
             files |= {path for path, (at_step, _) in self._saved.items() if at_step == step}
             if len(files) < MANY_FILES and len(folders) < 2:
                 continue
             read = {a for path in (*self._inputs, *self._datasets) for a in ancestors(path)}
-            for folder in fold(
-                files,
-                folders,
-                lambda each, read=read: each in read or self._places.is_too_wide(each),  # type: ignore[misc]
-                only_mostly_touched=True,
-            ):
-                if inside := [self._writes.pop(each).access for each in self._within(folder)]:
-                    newest = max(access.at_s for access in inside)
-                    self._writes[folder] = _Write(Access("write", folder, newest), step, True)
+            for folder in fold(files, folders, functools.partial(self._is_not_own, files, read)):
+                if inside := [self._writes.pop(each) for each in self._within(folder)]:
+                    access = Access("write", folder, max(each.access.at_s for each in inside))
+                    self._writes[folder] = _Write(
+                        access, step, sum(e.n_folded or 1 for e in inside)
+                    )
+
+    def _is_not_own(self, written: set[str], read: set[str], folder: str) -> bool:
+        """A folder is an output only if nothing in it is older than the run."""
+        if folder in read or self._places.is_too_wide(folder):
+            return True
+        for parent, _, names in os.walk(folder):
+            for path in (os.path.join(parent, name) for name in names):
+                if path not in written and (state_at(path) or (0, 0))[1] < self._began_ns:
+                    return True
+        return False
 
     def _ready_writes(self, now: float) -> set[str]:
         plain = [each for each in self._writes.values() if each.access.action != "append"]
@@ -201,7 +225,7 @@ class Ledger:
             is_rested = (
                 write.holds_weights or now - self._saved.get(path, (0, -1e9))[1] > _PATIENT_S
             )
-            if (is_old or (is_quiet and not write.is_folded)) and is_rested:
+            if (is_old or (is_quiet and not write.n_folded)) and is_rested:
                 ready.add(path)
         ready -= {path for path in ready if looks_temporary(path)}
         return ready - self._unfinished(ready)
@@ -259,6 +283,8 @@ class Ledger:
             return is_own or self._places.is_too_wide(folder)
 
         self._datasets = fold(self._inputs | waiting, self._datasets, is_barred)
+        samples = [read.path for read in files if read.kind == "dataset"]
+        self._datasets = fold(samples, self._datasets, is_barred, least=_FEW_SAMPLES)
         self._inputs = {p for p in self._inputs if self._datasets.isdisjoint(ancestors(p))}
         folded: dict[str, Access] = {}
         for read in sorted(due, key=_when):
@@ -273,7 +299,9 @@ class Ledger:
             return  # gone, or opened but never changed
         if access.kind == "file" and write.holds_weights and write.step:
             access = access._replace(kind="checkpoint")
-        if self._entries.save(access, write.step or None, is_bulk=write.is_folded):
+        if self._entries.save(
+            access, write.step or None, is_bulk=write.n_folded > _MOST_COPIED_FILES
+        ):
             self._saved[access.path] = write.step, time.monotonic()
 
 

@@ -22,6 +22,12 @@ _NATIVE: list[tuple[str, str, int, str, Action]] = [
     ("torch.serialization", "save", 1, "f", "write"),
     ("torch.jit._serialization", "save", 1, "f", "write"),
     ("torch.jit._serialization", "load", 0, "f", "read"),
+    ("torch.jit._script", "ScriptModule.save", 1, "f", "write"),
+    ("torch.jit._script", "RecursiveScriptModule.save", 1, "f", "write"),
+    ("pyarrow.parquet.core", "ParquetWriter.__init__", 1, "where", "write"),
+    ("pyarrow.parquet.core", "ParquetFile.__init__", 1, "source", "read"),
+    ("pyarrow.parquet.core", "read_table", 0, "source", "read"),
+    ("pandas.io.parquet", "to_parquet", 1, "path", "write"),
     ("safetensors", "serialize_file", 1, "filename", "write"),
 ]
 
@@ -67,7 +73,6 @@ class Watcher:
         sys.addaudithook(audit)
         for native in _NATIVE:
             after_import(native[0], functools.partial(self._watch_native, *native[1:]))
-        after_import("torch.jit._script", self._watch_script_modules)
         after_import("safetensors", self._watch_safe_open)
 
     def forget_reads(self) -> None:
@@ -91,6 +96,10 @@ class Watcher:
             return
         if self.places.is_foreign(path) or (caller := _caller(is_native)).is_ours:
             return
+        if action == "read" and is_native and os.path.isdir(path):  # of Parquet files
+            if not self.places.is_too_wide(path):
+                self._on_access(Access("read", path, time.monotonic(), kind="dataset"))
+            return
         if action == "read" and path.endswith(".py") and not caller.is_script:
             return  # an import, or a traceback: code is captured apart
         is_temporary = self._is_temporary(path)
@@ -104,6 +113,8 @@ class Watcher:
             access = access._replace(path=folder, state=None, kind="model")
         elif action == "read" and caller.functions & _LOADERS:
             access = access._replace(kind="dataset")
+        elif action == "read" and "copyfile" in caller.functions:
+            access = access._replace(kind="copy")
         self._on_access(access)
         if action != "read":
             self._may_have_open_files = True
@@ -160,7 +171,7 @@ class Watcher:
             self._on_child()
 
     def _watch_native(
-        self, function: str, position: int, keyword: str, action: Action, owner: Any
+        self, function: str, position: int, keyword: str, action: Action, module: Any
     ) -> None:
         def before(*args: Any, **kwargs: Any) -> None:
             path = _absolute(args[position] if len(args) > position else kwargs.get(keyword))
@@ -171,11 +182,8 @@ class Watcher:
         def always() -> None:
             del self.being_written[-1:]
 
-        watch(owner, function, before=before, always=always)
-
-    def _watch_script_modules(self, module: Any) -> None:
-        for kind in (module.ScriptModule, module.RecursiveScriptModule):
-            self._watch_native("save", 1, "f", "write", kind)
+        kind, _, function = function.rpartition(".")
+        watch(getattr(module, kind) if kind else module, function, before=before, always=always)
 
     def _watch_safe_open(self, module: Any) -> None:
         """It is a native class, which can be neither changed nor subclassed."""

@@ -9,10 +9,10 @@ from provtrack._analysis.diff import facts
 from provtrack._format.events import Device, Environment, Host
 from provtrack._probes.program.environment import read_environment
 from provtrack._probes.program.hardware import read_host
+from provtrack._probes.sensors.drivers import open_gpus
 from provtrack._proof.reproduce.launch import Launch
 from provtrack._proof.reproduce.original import Original, Remarks
 from provtrack._records.run import Attempt
-from provtrack._write.sampler import _open_gpus
 
 
 class Change(NamedTuple):
@@ -55,7 +55,7 @@ def changes_between(old: Attempt, new: Attempt) -> Iterator[Change]:
 
 
 def _gpus_here() -> list[Device]:
-    if (probe := _open_gpus(None)) is None:
+    if (probe := open_gpus(None)) is None:
         return []
     probe.close()
     return probe.devices
