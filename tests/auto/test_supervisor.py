@@ -187,6 +187,28 @@ def test_a_shell_script_is_one_run_with_its_python_programs():
     assert all(f"  {name}" in graph for name in ("all.sh", "first.py", "second.py"))
 
 
+def test_each_program_of_a_shell_script_has_its_own_arguments_and_errors(capsys):
+    source = """
+        import argparse
+        parser = argparse.ArgumentParser()
+        parser.add_argument("rate", type=int)
+        rate = parser.parse_args().rate
+        open(f"{rate}.txt", "w").write(open("a").read() + open("b").read() + str(rate))
+    """
+    write_script(source, "one.py")
+    for name in "ab":
+        Path(name).write_text("equal")
+    tracked(f"for n in 1 2 x; do {sys.executable} one.py $n; done", launcher=["sh"], code=2)
+    for rate in (1, 2):
+        answer = str(provtrack.open_store().why(f"{rate}.txt"))
+        assert f"params  rate={rate}" in answer
+        assert "also used as b" in answer
+    main(["show"])
+    page = capsys.readouterr().out
+    assert "invalid int value: 'x'" in page
+    assert "exits.py" not in page
+
+
 def test_a_python_that_cannot_be_reached_is_reported():
     done = tracked("print(1)", launcher=[sys.executable, "-I"])
     assert "ran untracked" in done.stderr

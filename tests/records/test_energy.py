@@ -21,7 +21,7 @@ from tests.support import column, latest, run_script, wait_until
 @pytest.fixture(autouse=True)
 def powercap(tmp_path, monkeypatch):
     monkeypatch.setattr(rapl, "POWERCAP", tmp_path / "powercap")
-    monkeypatch.setattr(sampler, "_open_gpus", lambda rank: None)
+    monkeypatch.setattr(sampler, "open_gpus", lambda rank: None)
     monkeypatch.setattr(sampler, "_LAST_SAMPLE_S", 60)
 
 

@@ -50,7 +50,7 @@ def test_a_diff_shows_the_lines_of_code_that_changed(viewer_of):
 
 
 def test_energy_and_carbon_are_shown(store, tmp_path, viewer_of, monkeypatch):
-    monkeypatch.setattr(sampler, "_open_gpus", lambda rank: None)
+    monkeypatch.setattr(sampler, "open_gpus", lambda rank: None)
     monkeypatch.setattr(rapl, "POWERCAP", tmp_path / "powercap")
     write_tree(rapl.POWERCAP, zone("intel-rapl:0", "package-0", 100))
     with stores.start(store, "watts", system_interval=0.1, carbon_intensity_g_per_kwh=400):

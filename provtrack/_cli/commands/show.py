@@ -16,11 +16,13 @@ from provtrack._cli.pages.run import RunDetails, print_run
 from provtrack._cli.parsing import add_run
 from provtrack._cli.screen import Screen
 from provtrack._errors import BadValueError
-from provtrack._format.derived import RunSummary
+from provtrack._format.derived import RankSummary, RunSummary
 from provtrack._read.store import open_store
 from provtrack._read.view import RunView
 from provtrack._records.columns import codes, from_numpy, group, to_numpy
 from provtrack._records.writers import by_blame
+
+_LAST_LINES = 8
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -60,7 +62,17 @@ def _read(view: RunView) -> RunDetails:
         samples=samples,
         phases=phases,
         system=_system(view.system()),
+        last_output=_last_output(view, ranks[0]) if summary.status != "finished" and ranks else "",
     )
+
+
+def _last_output(view: RunView, blamed: RankSummary) -> str:
+    is_explained = blamed.failure and blamed.failure.traceback and blamed.exit_code is None
+    if blamed.status == "running" or is_explained:
+        return ""
+    rows = view.texts(context="console")
+    texts = rows.slice(max(rows.num_rows - _LAST_LINES, 0))["value"].to_pylist()
+    return "\n".join("\n".join(texts).split("\n")[-_LAST_LINES:])
 
 
 def _counts(rows: pa.Table) -> list[dict[str, Any]]:

@@ -35,6 +35,7 @@ class RunDetails:
     samples: list[Row]
     phases: Breakdown | None
     system: list[Row]
+    last_output: str  # of a command that failed with no traceback to show
 
     @property
     def git(self) -> Git | None:
@@ -56,6 +57,9 @@ def print_run(screen: Screen, details: RunDetails) -> None:
     run = details.summary
     _header(screen, details)
     _failures(screen, details.failures)
+    if details.last_output:
+        screen.heading("Last output")
+        screen.paragraph(details.last_output, wrap=False)
     _troubles(screen, run)
     _params(screen, details)
     print_metrics(screen, run.series or [])

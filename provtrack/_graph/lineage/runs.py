@@ -4,7 +4,7 @@ import json
 from collections.abc import Hashable, Iterable, Iterator
 from typing import Any
 
-from provtrack._format.events import Code
+from provtrack._format.events import Code, Params
 from provtrack._format.paths import RUN_ID
 from provtrack._format.text import from_json_value
 from provtrack._graph.lineage.index import Bytes, Index, IndexedRun, Occurrence
@@ -39,6 +39,10 @@ class Upstream:
     def _save(self, same: list[Occurrence], wanted: Bytes) -> Node:
         save, run = same[0], same[0].run
         facts = _run_facts(run, save.item.attempt) | _file_facts(same)
+        part = save.item.parts[0]  # its own process may have had other params at the time
+        for event in run.record.writers[part.writer].of(Params):
+            if event.seq < part.event.seq:
+                facts["params"] |= {k: from_json_value(v) for k, v in event.values.items()}
         before = [use for use in run.uses if any(use.precedes(each) for each in same)]
         notes = _run_notes(facts)
         known = {use.identity for use in before}
@@ -55,9 +59,11 @@ class Upstream:
         )
 
     def _inputs(self, uses: list[Occurrence]) -> list[Link]:
-        return [Link(self._input(same[0])) for same in _grouped(uses, lambda use: use.identity)]
+        return [Link(self._input(same)) for same in _grouped(uses, lambda use: use.identity)]
 
-    def _input(self, use: Occurrence) -> Node:
+    def _input(self, same: list[Occurrence]) -> Node:
+        use = same[0]
+        others = sorted({each.item.event.name for each in same} - {use.item.event.name})
         facts, content = _file_facts([use]), use.content
         title = _file_title(facts)
         if content is None:
@@ -68,7 +74,7 @@ class Upstream:
             use,
             "input",
             title,
-            [],
+            [f"also used as {', '.join(others[:5])}"] if others else [],
             facts,
             next=lambda: self.of_content(content, use) if content else [],
         )
