@@ -87,6 +87,8 @@ class Tracking:
         from provtrack._auto import seats
         from provtrack._probes.launcher.rendezvous import process_group
 
+        if self.unjoined is not None and asked.labels["parent"] == self.unjoined.id:
+            return None
         seat = process_group() if asked.rank is None else (asked.rank, asked.world_size)
         if seat is not None:
             self._move_to(seat)

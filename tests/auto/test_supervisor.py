@@ -265,6 +265,12 @@ def test_further_trials_are_runs_of_their_own():
     assert {view.parent for view in others} == {first.id}
 
 
+def test_a_child_of_this_run_is_not_this_run():
+    tracked("import provtrack as p; p.start_run(name='child', parent=p.active_run().id).end()")
+    store = provtrack.open_store()
+    assert store.run("child").parent == store.run("train").id
+
+
 def test_a_run_is_resumed_by_its_id():
     for code in (1, 0):
         tracked(f"exit({code})", options=["--run-id", "job"], code=code)
