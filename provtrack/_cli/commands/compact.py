@@ -3,9 +3,10 @@
 import argparse
 
 from provtrack._cli import as_json, words
+from provtrack._cli.choosing import chosen_runs
 from provtrack._cli.parsing import label
-from provtrack._cli.progress import Progress, chosen_runs
-from provtrack._read.store import open_store
+from provtrack._cli.progress import Progress
+from provtrack._read.store import open_to_change
 from provtrack._upkeep.edit import compact
 
 
@@ -14,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    runs = chosen_runs(open_store(args.store)._paths, args.runs)
+    runs = chosen_runs(open_to_change(args.store)._paths, args.runs)
     compacted = left = 0
     for paths in Progress("Compacting").through(runs):
         try:

@@ -6,7 +6,7 @@ import dataclasses
 from provtrack._cli import as_json
 from provtrack._cli.words import count, size, some
 from provtrack._errors import StoreError
-from provtrack._read.store import open_store
+from provtrack._read.store import open_to_change
 from provtrack._upkeep.collect import collect, damaged_runs
 
 
@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    store = open_store(args.store)._paths
+    store = open_to_change(args.store)._paths
     if not args.force and (damaged := damaged_runs(store)):
         raise StoreError(
             f"The events of {some(damaged)} are damaged, so artifacts that they refer to may look "

@@ -4,7 +4,7 @@ import argparse
 
 from provtrack._cli import as_json, words
 from provtrack._cli.parsing import add_run, label
-from provtrack._read.store import open_store
+from provtrack._read.store import open_to_change
 from provtrack._upkeep.edit import tag
 from provtrack._write import checks
 
@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     add = [checks.name(name, "A tag") for name in args.add]
-    tags = tag(open_store(args.store).run(args.run)._paths, add=add, remove=args.remove)
+    tags = tag(open_to_change(args.store).run(args.run)._paths, add=add, remove=args.remove)
     if args.json:
         as_json.print_list(tags)
     else:
