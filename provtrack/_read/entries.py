@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 from provtrack._errors import warn
 from provtrack._format.paths import RunPaths, StorePaths
 from provtrack._records.catalog import listings
-from provtrack._records.listing import Figure, Listing
+from provtrack._records.listing import Figures, Listing, figures_of
 from provtrack._records.run import RunRecord
 
 # With their types in SQL.
@@ -46,7 +46,7 @@ class Entry:
     def __init__(self, store: StorePaths, run: Listing) -> None:
         self._store, self.run = store, run
         self._params: dict[str, Any] | None = None
-        self._figures: dict[str, Figure] | None = None
+        self._figures: Figures | None = None
         self._is_complete = run.figures_json is not None
         self._looked_for: frozenset[str] = _NONE
 
@@ -61,9 +61,9 @@ class Entry:
         return self._params
 
     @property
-    def known_figures(self) -> dict[str, Figure]:
+    def known_figures(self) -> Figures:
         if self._figures is None:
-            self._figures = _by_name(self.run.figures())
+            self._figures = self.run.figures()
         return self._figures
 
     def load(self, metrics: Collection[str] | None = None) -> None:
@@ -78,8 +78,8 @@ class Entry:
         # Any slash may be the one that ends the context.
         names = {key[at + 1 :] for key in wanted for at, char in enumerate(key) if char == "/"}
         record = RunRecord(self.paths)
-        found = [Figure.of(series.summary) for series in summarise(record, sorted(names | wanted))]
-        for name, figure in _by_name(found).items():
+        found = [series.summary for series in summarise(record, sorted(names | wanted))]
+        for name, figure in figures_of(found).items():
             if metrics is None or name in wanted:
                 self.known_figures[name] = figure
         for damage in record.damage:
@@ -106,20 +106,15 @@ class Entry:
             return self.params.get(name)
         if family == "field":
             return getattr(self.run, name) if name in FIELDS else None
-        self.load([name])
+        if not self._is_complete:
+            self.load([name])
         figure = self.known_figures.get(name)
-        return None if figure is None else figure.value
+        return None if figure is None else figure[-1]
 
 
 def entries_of(store: StorePaths) -> list[Entry]:
     """Newest first."""
     return [Entry(store, run) for run in listings(store)]
-
-
-def _by_name(figures: Sequence[Figure]) -> dict[str, Figure]:
-    """Where `a/b` is both a bare name and a context with a name, the second stands."""
-    bare = {each.name: each for each in figures if each.context is None}
-    return bare | {f"{f.context}/{f.name}": f for f in figures if f.context is not None}
 
 
 def all_names(entries: Iterable[Entry], family: Family) -> list[str]:

@@ -46,7 +46,7 @@ def metrics_of(
     if missing and is_settled and context is None and rank is None:
         for entry in entries:
             entry.load()
-        known = sorted({each.name for entry in entries for each in entry.known_figures.values()})
+        known = sorted({name for each in entries for _, name, _, _ in each.known_figures.values()})
         for name in sorted(missing):
             hint = choices("metrics", known, name)
             context_part, _, bare = name.partition("/")

@@ -12,9 +12,10 @@ from provtrack._read.entries import as_text
 from provtrack._read.many import points_schema, with_run_id
 from provtrack._read.runs_table import FIELD_TYPES
 from provtrack._read.sql_scope import Scope
-from provtrack._records.catalog import overview, read_listing
+from provtrack._records.catalog import listings, overview, read_listing
 from provtrack._records.columns import with_column
 from provtrack._records.history import read_rows
+from provtrack._records.listing import Listing
 from provtrack._records.run import RunRecord
 from provtrack._records.samples import sample_batches
 from provtrack._records.summaries import summarise
@@ -92,6 +93,10 @@ class View:
 
     def _batches(self) -> Iterator[pa.RecordBatch]:
         try:
+            if self._name in ("runs", "params"):
+                cells = [row for run in self._listings() for row in self._from_listing(run)]
+                yield from pa.Table.from_pylist(cells, self._schema).to_batches(_BATCH_ROWS)
+                return
             for paths in self._runs():
                 try:
                     for rows in self._tables(paths):
@@ -104,9 +109,8 @@ class View:
             raise
 
     def _tables(self, paths: RunPaths) -> Iterator[pa.Table]:
-        if self._name in ("runs", "params", "summaries"):
-            rows = self._from_overview(paths)
-            yield pa.Table.from_pylist(rows, _SCHEMAS[self._name])
+        if self._name == "summaries":
+            yield pa.Table.from_pylist(self._summaries(paths), _SCHEMAS[self._name])
             return
         record = RunRecord(paths)
         if self._name == "artifacts":
@@ -117,14 +121,23 @@ class View:
             yield read_rows(record, self._name, self._names)
         self._note_damage(record)
 
-    def _from_overview(self, paths: RunPaths) -> Sequence[dict[str, Any]]:
-        if self._name != "summaries":
-            run = read_listing(paths)
-            if not run.attempts:
-                return []
-            if self._name == "runs":
-                return [{name: getattr(run, name) for name in FIELD_TYPES}]
-            return [_param(name, value) for name, value in run.params().items()]
+    def _listings(self) -> Iterator[Listing]:
+        if self._scope.run_ids is None and not self.is_closed:
+            yield from sorted(listings(self._store, self.warnings.setdefault), key=lambda r: r.id)
+            return
+        for paths in self._runs():
+            try:
+                if (run := read_listing(paths)).attempts:
+                    yield run
+            except OSError as error:
+                self.warnings[f"Run {paths.id} is left out: {error}"] = None
+
+    def _from_listing(self, run: Listing) -> list[dict[str, Any]]:
+        if self._name == "runs":
+            return [{name: getattr(run, name) for name in FIELD_TYPES} | {"run_id": run.id}]
+        return [_param(name, value) | {"run_id": run.id} for name, value in run.params().items()]
+
+    def _summaries(self, paths: RunPaths) -> Sequence[dict[str, Any]]:
         found = overview(paths).series
         if found is None:
             record = RunRecord(paths)

@@ -14,7 +14,7 @@ import pyarrow as pa
 from provtrack._analysis.outliers import find_outliers
 from provtrack._analysis.phases.stragglers import find_stragglers
 from provtrack._errors import BadTypeError, BadValueError, NotFoundError, brief, warn
-from provtrack._format.derived import Energy, Summary
+from provtrack._format.derived import Energy, RunSummary, Summary
 from provtrack._format.events import Status
 from provtrack._format.paths import RunPaths
 from provtrack._format.text import escape, map_text, unescape
@@ -100,8 +100,8 @@ class RunView:
 
     def describe(self) -> dict[str, Any]:
         """Everything that run.json holds, up to date, as JSON values. Names any damage."""
-        record = RunRecord(self._paths)
-        series, energy = self._series(record), self._energy(record)
+        record, cached = RunRecord(self._paths), cached_summary(self._paths)
+        series, energy = _series(record, cached), _energy(record, cached)
         check_files(record)
         summary = record.summary().model_copy(update={"series": series, "energy": energy})
         return summary.model_dump(mode="json", exclude={"fingerprint"})
@@ -110,7 +110,7 @@ class RunView:
         """Count, last, min, max and best of a series: current history, ranks averaged."""
         names = _names([name])
         with self._record() as record:
-            found = self._series(record, names)
+            found = _series(record, cached_summary(self._paths), names)
             exact = [each for each in found if each.context == _label("context", context)]
             if exact or (context is None and len(found) == 1):
                 return (exact or found)[0]
@@ -268,7 +268,8 @@ class RunView:
     def prov(self) -> ProvDocument:
         """The run's W3C PROV graph."""
         with self._record() as record:
-            return build_document(record, summarise(record), self._energy(record))
+            energy = _energy(record, cached_summary(self._paths))
+            return build_document(record, summarise(record), energy)
 
     def _labels(self) -> Listing:
         if self._listing is None or not self._listing.has_current_labels(folder_of(self._paths)):
@@ -299,19 +300,9 @@ class RunView:
         for table in ("arrays", "texts", "images"):
             if read_rows(record, table, [escape(name)]).num_rows:
                 return f"{problem} It is among its {table}(): only a 0-d number is a metric."
-        known = sorted({each.name for each in self._series(record)})
+        known = sorted({each.name for each in _series(record, cached_summary(self._paths))})
         closest = difflib.get_close_matches(name[:200], known[:5000], n=3) or known[:10]
         return f"{problem} " + (f"Try one of {closest}." if known else "Record one with `log`.")
-
-    def _series(self, record: RunRecord, names: Sequence[str] = ()) -> list[Summary]:
-        cached = cached_summary(self._paths)
-        if cached is None or cached.series is None:
-            return [series.summary for series in summarise(record, names)]
-        return [series for series in cached.series if not names or series.name in names]
-
-    def _energy(self, record: RunRecord) -> Energy | None:
-        cached = cached_summary(self._paths)
-        return (cached and cached.energy) or total_energy(record)
 
     @contextlib.contextmanager
     def _record(self) -> Iterator[RunRecord]:
@@ -337,6 +328,18 @@ class RunView:
     def _repr_html_(self) -> str:
         # By name, since the viewer is a client of this layer.
         return str(importlib.import_module("provtrack._viewer.notebook").run_as_html(self.path))
+
+
+def _series(
+    record: RunRecord, cached: RunSummary | None, names: Sequence[str] = ()
+) -> list[Summary]:
+    if cached is None or cached.series is None:
+        return [series.summary for series in summarise(record, names)]
+    return [series for series in cached.series if not names or series.name in names]
+
+
+def _energy(record: RunRecord, cached: RunSummary | None) -> Energy | None:
+    return (cached and cached.energy) or total_energy(record)
 
 
 def _names(names: Sequence[object]) -> list[str]:

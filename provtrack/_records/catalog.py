@@ -2,8 +2,9 @@
 
 import difflib
 from collections import Counter
+from collections.abc import Callable
 
-from provtrack._errors import NotFoundError, brief
+from provtrack._errors import NotFoundError, brief, warn
 from provtrack._format.derived import RunSummary
 from provtrack._format.events import Process
 from provtrack._format.paths import RUN_ID, RunPaths, StorePaths
@@ -53,12 +54,12 @@ def _silent(record: RunRecord, sees_heartbeats: bool) -> list[Process] | None:
     return [writer.start.process for writer in unended if writer.start]
 
 
-_INDEX = RunIndex("runs", 1, read_listing, Listing.to_cells, Listing.if_current)
+_INDEX = RunIndex("runs", 2, read_listing, Listing.to_cells, Listing.if_current)
 
 
-def listings(store: StorePaths) -> list[Listing]:
+def listings(store: StorePaths, report: Callable[[str], None] = warn) -> list[Listing]:
     """Newest first."""
-    runs = [run for run in _INDEX.rows(store).values() if run.attempts]
+    runs = [run for run in _INDEX.rows(store, report).values() if run.attempts]
     return sorted(runs, key=lambda run: (run.last_start_s, run.id), reverse=True)
 
 

@@ -1,8 +1,8 @@
 """A table's rows as a reader sees them: by attempt, with steps filled in and replays hidden."""
 
+import contextlib
 import os
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Literal
 
 import numpy as np
@@ -65,15 +65,16 @@ def read_rows(
 def _each(read: Callable[[SegmentId], pa.Table], segments: list[SegmentId]) -> list[pa.Table]:
     if len(segments) < _FEWEST_SEGMENTS_FOR_THREADS:
         return list(map(read, segments))
-    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS))
-    try:
+    # Once the interpreter is exiting, the pool can be neither imported nor started.
+    with contextlib.suppress(RuntimeError):
+        from concurrent.futures import ThreadPoolExecutor
+
+        pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS))
         try:
-            results = pool.map(read, segments)
-        except RuntimeError:  # no thread may start once the interpreter is exiting
-            results = map(read, segments)
-        return list(results)
-    finally:
-        pool.shutdown(cancel_futures=True)
+            return list(pool.map(read, segments))
+        finally:
+            pool.shutdown(cancel_futures=True)
+    return list(map(read, segments))
 
 
 def through_history(record: RunRecord, rows: pa.Table, history: History) -> pa.Table:

@@ -27,7 +27,7 @@ class RunIndex(Generic[Row]):
     to_cells: Callable[[Row], Sequence[Any] | None]  # None for a row that will not last
     if_current: Callable[[str, list[Any]], Row | None]  # from the run's folder and the cells
 
-    def rows(self, store: StorePaths) -> dict[str, Row]:
+    def rows(self, store: StorePaths, report: Callable[[str], None] = warn) -> dict[str, Row]:
         """By run id. A run that cannot be read costs a warning, never the others."""
         run_ids, saved, runs = names_in(store.runs), self._load(store), f"{store.runs}/"
         rows: dict[str, Row] = {}
@@ -44,7 +44,7 @@ class RunIndex(Generic[Row]):
             try:
                 rows[run_id] = fresh = self.read(store.run(run_id), clock)
             except OSError as error:
-                warn(f"Run {run_id} is left out: {error}")
+                report(f"Run {run_id} is left out: {error}")
                 continue
             if clock is not None and (new_cells := self.to_cells(fresh)) is not None:
                 kept[run_id] = new_cells

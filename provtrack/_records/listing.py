@@ -2,8 +2,8 @@
 
 import json
 import math
-from collections.abc import Sequence
-from datetime import datetime
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,18 +19,20 @@ _to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 _from_json = json.JSONDecoder().raw_decode
 
 
-class Figure(NamedTuple):
-    """A metric as one number: its best value if one is defined, else its last."""
+# A metric as one number, its best if one is defined and else its last: context, name, direction
+# and that number. By `context/name`.
+Figure = tuple[str | None, str, str | None, float]
+Figures = dict[str, Figure]
 
-    context: str | None
-    name: str
-    direction: str | None
-    value: float
 
-    @classmethod
-    def of(cls, series: Summary) -> "Figure":
-        value = series.last if series.best is None else series.best
-        return cls(series.context, series.name, series.direction, value)
+def figures_of(series: Iterable[Summary]) -> Figures:
+    """Where `a/b` is both a bare name and a context with a name, the second stands."""
+    figures: Figures = {}
+    for each in sorted(series, key=lambda each: each.context is not None):
+        key = each.name if each.context is None else f"{each.context}/{each.name}"
+        value = each.last if each.best is None else each.best
+        figures[key] = each.context, each.name, each.direction, value
+    return figures
 
 
 class Listing(NamedTuple):
@@ -73,13 +75,13 @@ class Listing(NamedTuple):
             parent=run.parent,
             status=run.status,
             tags=run.tags,
-            started_iso=None if run.started is None else run.started.isoformat(),
+            started_iso=None if run.started is None else run.started.astimezone(UTC).isoformat(),
             duration_s=run.duration_s,
             ranks=len({rank.rank for rank in ranks}),
             attempts=len(run.attempts),
             last_start_s=min(starts, default=-math.inf),
             params_json=_to_json(run.params),
-            figures_json=None if run.series is None else _to_json([*map(Figure.of, run.series)]),
+            figures_json=None if run.series is None else _to_json(figures_of(run.series)),
             fingerprint=run.fingerprint,
             silent=None if silent is None else [process.model_dump() for process in silent],
             events=events,
@@ -97,8 +99,9 @@ class Listing(NamedTuple):
             return {name: from_json_value(value) for name, value in params.items()}
         return params
 
-    def figures(self) -> list[Figure]:
-        return list(map(Figure._make, _from_json(self.figures_json or "[]")[0]))
+    def figures(self) -> Figures:
+        figures: Figures = _from_json(self.figures_json or "{}")[0]
+        return figures
 
     def has_current_labels(self, root: str) -> bool:
         """Whether the names, tags and params still stand. They follow from events alone."""

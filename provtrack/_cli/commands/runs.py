@@ -1,9 +1,12 @@
 """`provtrack runs`."""
 
 import argparse
+import functools
+import gc
 import itertools
 import re
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
 from typing import Any
@@ -15,7 +18,6 @@ from provtrack._read.entries import Entry, Key
 from provtrack._read.finding import STATISTICS, Columns, Selection
 from provtrack._read.store import Store, open_store
 from provtrack._records.catalog import listings, overview
-from provtrack._records.listing import Figure
 
 _MOST_EXTRAS = 12  # of params, and of metrics
 _CONTEXT_ORDER = {"test": 0, "validation": 1, "train": 3}
@@ -55,6 +57,14 @@ def _keys(argument: str) -> list[str]:
 
 
 def run(args: argparse.Namespace) -> int:
+    gc.disable()  # all that is read is kept to the end, so looking for garbage only costs time
+    try:
+        return _print_runs(args)
+    finally:
+        gc.enable()
+
+
+def _print_runs(args: argparse.Namespace) -> int:
     store = open_store(args.store)
     found = Selection(store._paths, args.where, args.experiment)
     if args.group_by:
@@ -159,13 +169,17 @@ def _run_columns(
     """Who and how; then whatever tells the runs apart, and how much of that found no room."""
     rows = [entry.run for entry in entries]
     is_tight = screen.room < _ROOM_FOR_DATES
-    times = (row.started for row in rows)
-    starts = [words.roughly(t) if is_tight else words.moment(t, "%Y-%m-%d %H:%M") for t in times]
+    minutes = [row.started_iso and row.started_iso[: len("YYYY-MM-DDThh:mm")] for row in rows]
+    times = {key: row.started for key, row in dict(zip(minutes, rows, strict=True)).items()}
+    told = {
+        minute: words.roughly(time) if is_tight else words.moment(time, "%Y-%m-%d %H:%M")
+        for minute, time in times.items()
+    }
     always = [
         Column("id", [row.id for row in rows]),
         Column("name", [row.name for row in rows], least=max(screen.room // 6, 10)),
-        Column("status", [status(row.status) for row in rows]),
-        Column("started", starts),
+        Column("status", list(map(functools.cache(status), (row.status for row in rows)))),
+        Column("started", [told[minute] for minute in minutes]),
         Column("duration", [words.duration(row.duration_s) for row in rows], right=True),
     ]
     counts = [
@@ -216,44 +230,50 @@ def _fitting(always: Sequence[Column], wanted: Sequence[Column], screen: Screen)
 def _params(entries: Sequence[Entry], *, but: set[str]) -> tuple[list[Column], int]:
     """The commonest few whose values differ among the runs that have them, and how many do."""
     rows = [entry.params for entry in entries]
-    found: dict[str, list[Any]] = {}
-    for row in rows:
-        for key, value in row.items():
-            found.setdefault(key, []).append(value)
-    keys = [key for key, values in found.items() if key not in but and _differ(values)]
-    keys.sort(key=lambda key: -len(found[key]))
-    columns = []
-    for key in keys[:_MOST_EXTRAS]:
-        # By repr, which tells 1 from 1.0 and True.
-        values = dict(zip(map(repr, found[key]), found[key], strict=True))
-        texts = {same: words.param(value) for same, value in values.items()}
-        cells = [texts[repr(row[key])] if key in row else "" for row in rows]
-        columns.append(Column(key, cells, right=True, least=_PARAM_ROOM))
+    counts = Counter(itertools.chain.from_iterable(rows))
+    keys = [
+        key
+        for key, _ in counts.most_common()
+        if key not in but and _differ(row[key] for row in rows if key in row)
+    ]
+    columns = [
+        Column(key, _param_cells(rows, key), right=True, least=_PARAM_ROOM)
+        for key in keys[:_MOST_EXTRAS]
+    ]
     return columns, len(keys)
 
 
-def _differ(values: Sequence[Any]) -> bool:
-    first = repr(values[0])
+def _differ(values: Iterator[Any]) -> bool:
+    first = repr(next(values))  # which tells 1 from 1.0 and True
     return any(repr(value) != first for value in values)
+
+
+def _param_cells(rows: Sequence[dict[str, Any]], key: str) -> list[str]:
+    """Each distinct value is put into words only once."""
+    reprs = [repr(row[key]) if key in row else "" for row in rows]
+    examples = dict(zip(reprs, rows, strict=True))
+    texts = {same: same and words.param(row[key]) for same, row in examples.items()}
+    return [texts[same] for same in reprs]
 
 
 def _metrics(entries: Sequence[Entry], *, but: set[str]) -> tuple[list[Column], int]:
     """The first few, with defined and held-out series foremost, and the number of them all."""
-    found: dict[tuple[str | None, str], dict[int, Figure]] = {}
+    found: dict[tuple[str | None, str], dict[int, float]] = defaultdict(dict)
+    defined: dict[tuple[str | None, str], set[str]] = defaultdict(set)
     for index, entry in enumerate(entries):
-        for name, figure in entry.known_figures.items():
-            if name not in but:
-                found.setdefault(figure[:2], {})[index] = figure
+        for key, (context, name, direction, value) in entry.known_figures.items():
+            if key not in but:
+                found[context, name][index] = value
+                if direction is not None:
+                    defined[context, name].add(direction)
 
     def interest(key: tuple[str | None, str]) -> tuple[object, ...]:
-        directions = {figure.direction for figure in found[key].values()}
+        directions = defined.get(key, ())
         context = _CONTEXT_ORDER.get(key[0] or "", 2)
-        return directions == {None}, -len(found[key]), "max" not in directions, context
+        return not directions, -len(found[key]), "max" not in directions, context
 
     columns = []
     for context, name in sorted(found, key=interest)[:_MOST_EXTRAS]:
-        cells = [""] * len(entries)
-        for index, figure in found[context, name].items():
-            cells[index] = words.number(figure.value)
+        cells = list(map(words.number, map(found[context, name].get, range(len(entries)))))
         columns.append(Column(name, cells, right=True, above=context or ""))
     return columns, len(found)

@@ -1,0 +1,1 @@
+"""Reading at scale, against the targets: `python -m benchmarks.scale`."""
