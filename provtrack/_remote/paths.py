@@ -150,7 +150,7 @@ class MirrorRun(RunPaths):
         self._as_listed = RunPaths(listings.mirror.root / "runs" / run_id)
 
     @property
-    def root(self) -> Path:  # type: ignore[override]
+    def root(self) -> Path:
         self._listings.runs(f"runs/{self.id}")
         return self._as_listed.root
 

@@ -1,5 +1,8 @@
+import base64
+import gzip
 import os
 import pickle
+import re
 import shutil
 from pathlib import Path
 
@@ -7,6 +10,7 @@ import pytest
 
 import provtrack
 from provtrack._read.sql_views import VIEWS
+from provtrack._viewer.source import Source
 from tests.remote.runs import record_all_kinds, save
 from tests.support import column, run_script, wait_until
 
@@ -38,6 +42,13 @@ def files_in(folder):
     }
 
 
+def answers_in(report):
+    (packed,) = re.findall(r'id="answers">([^<]*)', Path(report).read_text())
+    text = gzip.decompress(base64.b64decode(packed)).decode()
+    assert "unstepped" in text
+    return re.sub(r'"(stamp|store)":"[^"]*"', "", text).split(",")
+
+
 def test_every_read_command_answers_from_the_bucket_as_from_the_directory(cli, s3, store):
     record_all_kinds()
     cli("compact")
@@ -67,7 +78,7 @@ def test_every_read_command_answers_from_the_bucket_as_from_the_directory(cli, s
     assert {name for name in local if local[name] != remote[name]} <= {
         "crate/ro-crate-metadata.json"
     }
-    assert "unstepped" in Path("remote.html").read_text()
+    assert answers_in("remote.html") == answers_in("local.html")
     assert "loss" in provtrack.open_store(s3.url).run("train")._repr_html_()
 
 
@@ -160,3 +171,14 @@ def test_a_lost_connection_is_an_error_and_never_a_partial_answer(cli, s3):
     assert "cannot be reached" in cli("sql", "FROM metrics", "--store", s3.url).refusal
     s3.relay.before = lambda method, key: False
     assert len(cli("sql", "FROM metrics", "--store", s3.url, "--json").json) == 1
+
+
+def test_the_viewer_learns_of_later_syncs(cli, s3):
+    save("first")
+    cli("sync", s3.url)
+    source = Source(provtrack.open_store(s3.url))
+    runs, run = source.stamp(), source.run("first").stamp
+    assert source.stamp() == runs
+    save("first", resume="allow")
+    cli("sync", s3.url)
+    assert (source.stamp() != runs, source.run("first", afresh=True).stamp != run) == (True, True)

@@ -12,7 +12,7 @@ from tests.remote.servers import ACCESS_KEY, BUCKET, SECRET_KEY, free_ports
 
 WRITES = [
     *(["tag", "r", "t"], ["rm", "r", "--yes"], ["gc"], ["compact"], ["import", "."], ["demo"]),
-    ["run", "--", "true"],
+    *(["run", "--", "true"], ["reproduce", "r", "--execute"]),
 ]
 
 

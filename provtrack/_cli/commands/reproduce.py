@@ -17,7 +17,7 @@ from provtrack._proof.reproduce.execute import execute
 from provtrack._proof.reproduce.plan import Plan, make_plan
 from provtrack._proof.reproduce.scratch import Scratch
 from provtrack._proof.reproduce.verdict import DIFFERENT, Verdict, judge
-from provtrack._read.store import open_store
+from provtrack._read.store import open_store, open_to_change
 from provtrack._records.catalog import find_run
 from provtrack._records.run import RunRecord
 
@@ -44,7 +44,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    paths = find_run(open_store(args.store)._paths, args.run)
+    paths = find_run((open_to_change if args.execute else open_store)(args.store)._paths, args.run)
     progress, screen = Progress("Checking the inputs of"), Screen()
     for each in progress.through([paths]):
         hasher = Hasher(progress.add_bytes)
