@@ -18,11 +18,13 @@ from provtrack._records.segments import read_segment, segments_by_writer
 from provtrack._records.stats import Stats, series_stats
 
 _BATCH_ROWS = 4_000_000
+# Summing up a series and giving it a node in the graph take as long as reading this many points.
+_ROWS_A_SERIES = 400
 Key = tuple[str, str | None]
 
 
 class TooLargeError(Exception):
-    """Summing up would read more points than the caller allowed."""
+    """Summing up would take longer than reading as many points as the caller allowed."""
 
 
 @dataclass
@@ -50,12 +52,17 @@ def summarise(
                 if stats is None:
                     if (most_rows := most_rows - rows) < 0:
                         raise TooLargeError
-                    stats = series_stats(read_segment(record, "metrics", segment, names))
+                    points = read_segment(record, "metrics", segment, names)
+                    if len(points["name"].unique()) * _ROWS_A_SERIES > most_rows:
+                        raise TooLargeError
+                    stats = series_stats(points)
                 for piece in stats:
                     if not names or piece.name in names:
                         by_writer = pieces.setdefault((piece.name, piece.context), {})
                         by_writer.setdefault(writer.id, []).append(piece)
 
+    if (most_rows := most_rows - len(pieces) * _ROWS_A_SERIES) < 0:
+        raise TooLargeError
     merged: dict[Key, Stats] = {}
     to_read: dict[str, int] = {}
     for key, by_writer in pieces.items():

@@ -1,3 +1,4 @@
+import json
 import math
 
 import pytest
@@ -5,7 +6,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import provtrack
-from provtrack._write import flusher
+from provtrack._write import flusher, writer
 from tests.support import column, latest, rows
 
 
@@ -112,3 +113,12 @@ def test_a_long_series_comes_back_whole_and_shares_its_constant_columns(monkeypa
     assert table.get_total_buffer_size() < 0.8 * table.combine_chunks().get_total_buffer_size()
     assert column(latest().metrics("y"), "int_value") == list(range(50_000))
     assert latest().metrics("x", context="test").num_rows == 0
+
+
+@pytest.mark.parametrize("names", [30, 6000])
+def test_the_end_leaves_very_many_series_for_readers_to_sum_up(names, monkeypatch):
+    monkeypatch.setattr(writer, "_MOST_ROWS_AT_END", names * 300)
+    with provtrack.start_run(system_interval=None) as run:
+        run.log({f"m{n}": n for n in range(names)})
+    assert json.loads((run.path / "run.json").read_bytes())["series"] is None
+    assert [each["last"] for each in latest().describe()["series"]] == list(range(names))
