@@ -5,7 +5,7 @@ DEVICE ?= cpu
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test test-slow test-long lint schemas picture bench bench-step
+.PHONY: demo test test-slow test-long lint schemas picture bench bench-write bench-step bench-scale bench-viewer
 
 demo: $(VENV)/.demo
 	$(BIN)/provtrack demo
@@ -31,11 +31,21 @@ schemas: $(VENV)/.dev
 picture: $(VENV)/.dev
 	$(BIN)/python docs/prov_model.py > docs/prov-model.svg
 
-bench: $(VENV)/.demo $(PEERS)/.peers
+bench:
+	$(MAKE) --keep-going --jobs 1 bench-write bench-step bench-scale bench-viewer
+
+bench-write: $(VENV)/.demo $(PEERS)/.peers
 	$(BIN)/python -m benchmarks --peers $(PEERS)
 
 bench-step: $(VENV)/.demo
-	$(BIN)/python -m benchmarks.step --device $(DEVICE)
+	$(BIN)/python -m benchmarks.step --device $(DEVICE); status=$$?; \
+	$(BIN)/python -m benchmarks.autolog && exit $$status
+
+bench-scale: $(VENV)/.demo
+	$(BIN)/python -m benchmarks.scale
+
+bench-viewer: $(VENV)/.dev
+	$(BIN)/python -m benchmarks.viewer
 
 $(PEERS)/.peers: benchmarks/peers.txt constraints.txt
 	$(PYTHON) -m venv $(PEERS)

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import provtrack
 
+__all__: list[str] = []
+
 _TO_TRY = [
     "show {}",
     "metrics {} accuracy",

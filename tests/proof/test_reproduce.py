@@ -390,3 +390,19 @@ def test_the_example_traces_verifies_and_reproduces(tmp_path):
     unseeded = printed["provtrack reproduce unseeded --execute --scratch scratch"]
     assert "autolog/loss at step 0" in unseeded
     assert "torch's generator is never seeded" in unseeded
+
+
+def test_a_shell_script_that_names_the_checkout_is_not_run(cli, project):
+    tracked(f"echo made > {project}/out.txt", launcher=["sh"], name="go.sh")
+    write("out.txt", "mine")
+    done = cli("reproduce", "latest", "--execute")
+    assert (done.status, Path("out.txt").read_text()) == (2, "mine")
+    assert f"go.sh names {project}/out.txt" in done.err
+
+
+def test_other_printed_lines_are_shown_and_an_appended_file_is_the_cause(reproduce):
+    write("log.txt", "earlier\n")
+    tracked("import os; print('same'); print(os.getpid()); open('log.txt', 'a').write('now')")
+    verdict = reproduce(result="different")
+    assert verdict["causes"] == ["The run added to log.txt, which now began empty."]
+    assert [line.isdigit() for line in verdict["printed"]] == [True, True]

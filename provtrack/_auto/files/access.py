@@ -20,6 +20,7 @@ class Access(NamedTuple):
     name: str | None = None
     is_temporary: bool = False
     source: str | None = None  # of a rename
+    kept_bytes: int = 0  # of a file that is appended to
 
 
 def state_at(path: str) -> State | None:

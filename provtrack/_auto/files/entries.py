@@ -84,6 +84,7 @@ class Entries:
             step=step,
             path=access.path,
             is_directory=os.path.isdir(access.path),
+            metadata={"appended_to_bytes": access.kept_bytes} if access.kept_bytes else {},
         )
 
     def _name(self, path: str) -> str:

@@ -130,6 +130,8 @@ class Ledger:
             self._save_first(set(), {p for p in self._within(path) if self._is_old(p)})
             for each in self._within(path):
                 del self._writes[each]
+        if access.action == "append" and access.state is not None and path not in self._saved:
+            access = access._replace(kept_bytes=access.state[0])
         if access.state is not None and time.time() - access.state[1] / 1e9 < 2:
             access = access._replace(state=None)  # too fresh for a rewrite to show in its times
         self._writes[path] = _Write(access, self.step)

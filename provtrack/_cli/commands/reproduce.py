@@ -2,6 +2,8 @@
 
 import argparse
 import dataclasses
+import os
+import re
 import shlex
 from collections import Counter
 from typing import Any
@@ -102,7 +104,7 @@ def _plan_fields(plan: Plan) -> dict[str, Any]:
 def _print_plan(screen: Screen, plan: Plan) -> None:
     fields, git = _plan_fields(plan), plan.original.git
     diff = plan.code.diff.read_bytes() if plan.code.diff else b""
-    n_changed = (b"\n" + diff).count(b"\ndiff --git ")
+    changed = re.findall(r'(?m)^diff --git "?a/(.*?)"? "?b/', os.fsdecode(diff))
     screen.heading(f"Plan for run {fields['run']}")
     screen.fields(
         {
@@ -110,7 +112,8 @@ def _print_plan(screen: Screen, plan: Plan) -> None:
             "directory": fields["directory"],
             "variables": " ".join(f"{name}={text}" for name, text in fields["variables"].items()),
             "commit": git.commit if git else None,
-            "uncommitted": f"{words.count(n_changed, 'file')}: {plan.code.diff}" if diff else None,
+            "uncommitted": words.some(changed, 5),
+            "their diff": str(plan.code.diff) if diff else None,
             "source files": words.some(fields["source_files"], 5),
             "edited since": words.some(plan.code.edited, 5),
             "packages": f"{len(fields['packages']):,} on record" if fields["packages"] else None,
@@ -136,7 +139,7 @@ def _print_plan(screen: Screen, plan: Plan) -> None:
     else:
         screen.paragraph("No difference found.")
     for title, lines, style in (
-        ("Mind", plan.remarks.caveats, "yellow"),
+        ("Caveats", plan.remarks.caveats, "yellow"),
         ("In the way", plan.remarks.obstacles, "red"),
     ):
         if lines:
@@ -164,6 +167,9 @@ def _print_verdict(screen: Screen, verdict: Verdict, kept: str | None) -> None:
     )
     if verdict.result == "inconclusive":
         screen.paragraph("The run has no metric, array, sample or output to compare.")
+    if verdict.printed:
+        screen.heading("What it printed differs", Styled("  which is not judged", "dim"))
+        screen.fields({"then": verdict.printed[0][:200], "now": verdict.printed[1][:200]})
     if verdict.divergences:
         screen.heading("Series that differ")
         rows = [

@@ -113,6 +113,8 @@ def _print_store(screen: Screen, reports: Sequence[Report], others: Sequence[Fin
 def _verdict(report: Report) -> Styled:
     if report.status is None:
         return Styled("unverifiable", "yellow")
+    if {each.place for each in report.findings if each.is_damage} == {"disk"}:
+        return Styled("intact in the store, but not on disk", "bold red")
     return Styled("intact", "bold green") if report.is_intact else Styled("damaged", "bold red")
 
 

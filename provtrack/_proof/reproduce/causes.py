@@ -65,6 +65,7 @@ def _failure(plan: Plan, replay: Replay) -> Iterator[str]:
     elif record.status not in ("finished", plan.original.record.status):
         failures = (rank.summary.failure for rank in record.attempts[-1].ranks)
         said = next((f": {each.type}: {each.message}" for each in failures if each), "")
+        said = said or f", with exit code {record.attempts[-1].exit_code}."
         yield f"The command ended as {record.status}{said.replace(replay.scratch.root, '')}"
         if "FileNotFoundError" in said or "ModuleNotFoundError" in said:
             yield "If that is a file which is not on record, add it with --with PATH."
@@ -84,6 +85,10 @@ def _files(plan: Plan, replay: Replay) -> Iterator[str]:
         path = other[0]
         how = "" if is_within(path, replay.scratch.root) else " by a fixed path"
         yield f"It read {original.shown(unmirror(path))}{how}, and that is not as it was."
+    for part in original.parts:
+        if part.event.metadata.get("appended_to_bytes"):
+            name = original.shown(part.event.path or "")
+            yield f"The run added to {name}, which now began empty."
     for each in plan.inputs.inputs:
         if each.origin == "unchecked":
             yield f"{original.shown(each.path or '')} has no digest, and may have changed."

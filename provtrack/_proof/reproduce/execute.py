@@ -1,4 +1,10 @@
-"""Builds the scratch directory, and runs the command there as a new run."""
+"""Builds the scratch directory, and runs the command there as a new run.
+
+The commit comes from the original repository, or else the present one, and no hook or filter runs.
+Each input comes from the disk, the store or the commit, whichever has its digest; after 1 GiB,
+files that the run only read are linked to. Absolute paths in the command, `PYTHONPATH` and editable
+installs lead into the scratch directory. Variables that change numbers are set as they were.
+"""
 
 import os
 import re

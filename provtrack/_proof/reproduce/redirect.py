@@ -1,5 +1,6 @@
 """The paths in a command, and whether all that the run wrote can be led into the scratch."""
 
+import itertools
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -89,6 +90,23 @@ class Redirect:
             "path as an argument, or make it relative."
             for problem in problems.values()
         ]
+        remarks.obstacles += [
+            f"{self._original.shown(source)} names {path}, and only Python can be kept from "
+            "changing your files. Have it take that path as an argument, or make it relative."
+            for source, text in texts.items()
+            if not source.endswith(".py")
+            for path in itertools.islice(self._exposed_by(text), 1)
+        ]
+
+    def _exposed_by(self, script: str) -> Iterator[str]:
+        """The fixed paths of a shell script that lie in the project, or that it redirects to."""
+        text = re.sub(r"(?m)^\s*#.*", "", script)
+        for found in _ABSOLUTE.finditer(text):
+            path = joined("/", found[0])
+            is_target = text[: found.start()].rstrip(" \"'").endswith(">")
+            is_exposed = self._original.in_project(path) or (is_target and os.path.isfile(path))
+            if is_exposed and self._is_the_users(path):
+                yield path
 
     def _paths_in(self, word: str) -> Iterator[tuple[int, str]]:
         """The absolute ones that are to lead into the scratch directory."""

@@ -48,12 +48,12 @@ def without_times(path: Path, renames: Mapping[str, str]) -> object | None:
         text = data.decode()
         for new, old in renames.items():
             text = text.replace(new, old)
-        return None if "\0" in text else _without_time_columns(_without_moments(text))
+        return None if "\0" in text else _without_time_columns(without_moments(text))
     except (OSError, ValueError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error, csv.Error):
         return None
 
 
-def _without_moments(text: str) -> str:
+def without_moments(text: str) -> str:
     text = _MOMENT.sub("<time>", text)
     return _NAMED_NUMBER.sub(lambda m: f"{m[1]}{m[2]}<time>" if is_timing(m[1]) else m[0], text)
 

@@ -1,10 +1,12 @@
 """Whether a reproduction came out the same."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Literal
 
+from provtrack._auto import console
 from provtrack._auto.steps import CONTEXT
 from provtrack._proof.hashing import Hasher
 from provtrack._proof.reproduce.causes import likely_causes
@@ -13,7 +15,9 @@ from provtrack._proof.reproduce.original import Original
 from provtrack._proof.reproduce.outputs import Output, compare_outputs
 from provtrack._proof.reproduce.plan import Plan
 from provtrack._proof.reproduce.series import Divergence, first_divergence, series_of
-from provtrack._proof.reproduce.timings import is_timing
+from provtrack._proof.reproduce.timings import is_timing, without_moments
+from provtrack._records.history import read_rows
+from provtrack._records.run import RunRecord
 
 DIFFERENT = ("differs", "missing", "added")
 Result = Literal["identical", "different", "inconclusive"]
@@ -30,6 +34,7 @@ class Verdict:
     set_aside: list[str]  # series that differ, but are timings or were to be ignored
     outputs: list[Output]
     causes: list[str]
+    printed: tuple[str, str] | None  # the first line of stdout that differs, which decides nothing
 
 
 def judge(plan: Plan, replay: Replay, hasher: Hasher, ignore: Sequence[str]) -> Verdict:
@@ -47,9 +52,22 @@ def judge(plan: Plan, replay: Replay, hasher: Hasher, ignore: Sequence[str]) -> 
         result = "inconclusive"
     causes = likely_causes(plan, replay) if result == "different" else []
     counts = len(sizes), sum(sizes)
-    return Verdict(
-        result, record.paths.id, record.status, *counts, divergences, set_aside, outputs, causes
-    )
+    findings = divergences, set_aside, outputs, causes, _first_other_line(original, replay)
+    return Verdict(result, record.paths.id, record.status, *counts, *findings)
+
+
+def _first_other_line(original: Original, replay: Replay) -> tuple[str, str] | None:
+    """Lines are matched in any order, since ranks print as they please."""
+
+    def lines(record: RunRecord) -> Counter[str]:
+        texts = read_rows(record, "texts", ["stdout"], context=console.CONTEXT)["value"]
+        text = "\n".join(texts.to_pylist()).replace(replay.scratch.root, "")
+        return Counter(without_moments(text.replace(record.paths.id, "<run>")).splitlines())
+
+    then, now = lines(original.record), lines(replay.record)
+    if not original.is_tracked or then == now:
+        return None
+    return next(iter(then - now), ""), next(iter(now - then), "")
 
 
 def _compare_series(

@@ -1,4 +1,4 @@
-"""A run's digest. How it is computed is a permanent promise, set out in docs/proof.md."""
+"""A run's digest. Its method is a permanent promise, set out in docs/store-format.md."""
 
 import hashlib
 import json
