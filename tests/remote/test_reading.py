@@ -46,7 +46,7 @@ def answers_in(report):
     (packed,) = re.findall(r'id="answers">([^<]*)', Path(report).read_text())
     text = gzip.decompress(base64.b64decode(packed)).decode()
     assert "unstepped" in text
-    return re.sub(r'"(stamp|store)":"[^"]*"', "", text).split(",")
+    return re.sub(r'"(made|stamp|store)":"[^"]*"', "", text).split(",")
 
 
 def test_every_read_command_answers_from_the_bucket_as_from_the_directory(cli, s3, store):
