@@ -87,7 +87,7 @@ def _file(index: Index, name: str, content: Bytes, direction: Direction, path: s
     if not content.files:
         notes.append("It is empty, and empty files link nothing.")
     elif not upstream and not users:
-        notes.append(f"No run in {index.store.root} saved or used these bytes.")
+        notes.append(f"No run in {index.store} saved or used these bytes.")
         for other in here[-1:]:
             notes.append(
                 f"Run {other.run.id} recorded other bytes at this path: it has changed since."

@@ -79,10 +79,10 @@ def find_run(store: StorePaths, ref: str) -> RunPaths:
     if matches:
         listed = ", ".join(f"{run.id} ({run.name}, {run.status})" for run in matches[:10])
         raise AmbiguousRunError(
-            f"{brief(ref)} fits {len(matches)} runs in {store.root}: {listed}"
+            f"{brief(ref)} fits {len(matches)} runs in {store}: {listed}"
             f"{', ...' * (len(matches) > 10)}. Use one of their ids."
         )
-    raise NotFoundError(f"No run matches {brief(ref)} in {store.root}. {_hint(ref, runs)}")
+    raise NotFoundError(f"No run matches {brief(ref)} in {store}. {_hint(ref, runs)}")
 
 
 def _hint(ref: str, runs: list[Listing]) -> str:

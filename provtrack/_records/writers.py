@@ -36,6 +36,7 @@ class WriterLog:
             self.end is None
             and self.start is not None
             and liveness.is_alive(self.start.process) is False
+            and not paths.vouches_for(writer)
         )
         if self.provably_dead:
             self._read()
@@ -98,7 +99,7 @@ class WriterLog:
             return False
         if self.start is not None and liveness.is_alive(self.start.process) is not None:
             return True
-        return self.was_seen_lately
+        return self.was_seen_lately or self._paths.vouches_for(self.id)
 
     @property
     def was_seen_lately(self) -> bool:
