@@ -11,6 +11,7 @@ from provtrack._errors import BadTypeError, StoreError, brief
 from provtrack._format.paths import StorePaths, names_in, s3_url
 from provtrack._read.finding import Selection
 from provtrack._records.catalog import find_run
+from provtrack._records.garbage import collector_paused
 
 # Each method imports what it needs: Arrow takes longer to load than 10,000 runs take to list.
 if TYPE_CHECKING:
@@ -86,8 +87,9 @@ class Store:
         """
         from provtrack._read.view import RunView
 
-        entries = Selection(self._paths, where, experiment).entries
-        return [RunView(entry.paths, entry.run) for entry in entries]
+        with collector_paused():
+            entries = Selection(self._paths, where, experiment).entries
+            return [RunView(entry.paths, entry.run) for entry in entries]
 
     def runs_table(
         self,

@@ -16,6 +16,7 @@ from provtrack._graph.lineage.result import Lineage, Link, Node
 from provtrack._graph.lineage.runs import Downstream, Upstream
 from provtrack._probes.tree import existing_path, list_tree
 from provtrack._records.catalog import AmbiguousRunError, find_run
+from provtrack._records.garbage import collector_paused
 from provtrack._records.objects import file_digest
 
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ Direction = Literal["why", "impact"]
 _DIGEST = re.compile(rf"(?:sha256[:-])?([0-9a-f]{{{LEAST_DIGITS},64}})")
 
 
+@collector_paused()
 def trace(store: StorePaths, target: Target, direction: Direction, depth: int | None) -> Lineage:
     if depth is not None and (type(depth) is not int or depth < 0):
         raise BadValueError(f"depth={brief(depth)} cannot be used. Pass a count of runs, or None.")

@@ -24,13 +24,14 @@ from provtrack._records.cached import cached_summary
 from provtrack._records.catalog import read_listing
 from provtrack._records.chunks import names_among
 from provtrack._records.energy import total_energy
+from provtrack._records.garbage import collector_paused
 from provtrack._records.history import History, read_rows
 from provtrack._records.listing import Listing
 from provtrack._records.reduce import COMBINE, Reduction, reduce_ranks
 from provtrack._records.run import RunRecord
 from provtrack._records.samples import read_samples
 from provtrack._records.segments import check_files
-from provtrack._records.stamps import folder_of
+from provtrack._records.stamps import catch_up
 from provtrack._records.summaries import summarise
 
 if TYPE_CHECKING:
@@ -100,11 +101,12 @@ class RunView:
 
     def describe(self) -> dict[str, Any]:
         """Everything that run.json holds, up to date, as JSON values. Names any damage."""
-        record, cached = RunRecord(self._paths), cached_summary(self._paths)
-        series, energy = _series(record, cached), _energy(record, cached)
-        check_files(record)
-        summary = record.summary().model_copy(update={"series": series, "energy": energy})
-        return summary.model_dump(mode="json", exclude={"fingerprint"})
+        with collector_paused():
+            record, cached = RunRecord(self._paths), cached_summary(self._paths)
+            series, energy = _series(record, cached), _energy(record, cached)
+            check_files(record)
+            summary = record.summary().model_copy(update={"series": series, "energy": energy})
+            return summary.model_dump(mode="json", exclude={"fingerprint"})
 
     def summary(self, name: str, *, context: str | None = None) -> Summary:
         """Count, last, min, max and best of a series: current history, ranks averaged."""
@@ -272,12 +274,14 @@ class RunView:
             return build_document(record, summarise(record), energy)
 
     def _labels(self) -> Listing:
-        if self._listing is None or not self._listing.has_current_labels(folder_of(self._paths)):
+        catch_up(self._paths)
+        if self._listing is None or not self._listing.has_current_labels():
             self._listing = read_listing(self._paths)
         return self._listing
 
     def _state(self) -> Listing:
-        if self._listing is None or not self._listing.is_current(folder_of(self._paths)):
+        catch_up(self._paths)
+        if self._listing is None or not self._listing.is_current(self._paths):
             self._listing = read_listing(self._paths)
         return self._listing
 

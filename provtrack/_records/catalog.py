@@ -13,7 +13,7 @@ from provtrack._records.cached import cached_summary, is_settled
 from provtrack._records.indexes import RunIndex
 from provtrack._records.listing import Listing
 from provtrack._records.run import RunRecord
-from provtrack._records.stamps import Clock, folder_of, stamp_events, stamp_points
+from provtrack._records.stamps import Clock, catch_up, stamp_events, stamp_points
 
 
 class AmbiguousRunError(NotFoundError):
@@ -34,7 +34,8 @@ def _overview(paths: RunPaths) -> tuple[RunSummary, RunRecord | None]:
 
 
 def read_listing(paths: RunPaths, clock: Clock | None = None) -> Listing:
-    root = folder_of(paths)
+    catch_up(paths)
+    root = str(paths.root)
     events = stamp_events(root, clock)
     points = None if clock is None else stamp_points(root, clock)
     run, record = _overview(paths)
@@ -42,7 +43,7 @@ def read_listing(paths: RunPaths, clock: Clock | None = None) -> Listing:
         return Listing.of(run, [], events, points)
     if not all(writer.was_read for writer in record.writers.values()):
         events = None
-    sees_heartbeats = points is not None and "/heartbeats" in points.names
+    sees_heartbeats = points is not None and f"{root}/heartbeats" in points.paths
     return Listing.of(run, _silent(record, sees_heartbeats), events, points)
 
 

@@ -10,6 +10,7 @@ from typing import Any, Generic, TypeVar
 from provtrack._errors import warn
 from provtrack._format.atomic import write_atomically
 from provtrack._format.paths import RUN_ID, RunPaths, StorePaths, names_in
+from provtrack._records.garbage import collector_paused
 from provtrack._records.stamps import Clock, read_clock
 from provtrack._version import __version__
 
@@ -24,9 +25,10 @@ class RunIndex(Generic[Row]):
     name: str
     layout: int  # raise it when the cells of a row change their meaning
     read: Callable[[RunPaths, Clock | None], Row]
-    to_cells: Callable[[Row], Sequence[Any] | None]  # None for a row that will not last
+    to_cells: Callable[[Row, str], Sequence[Any] | None]  # None for a row that will not last
     if_current: Callable[[str, list[Any]], Row | None]  # from the run's folder and the cells
 
+    @collector_paused()
     def rows(self, store: StorePaths, report: Callable[[str], None] = warn) -> dict[str, Row]:
         """By run id. A run that cannot be read costs a warning, never the others."""
         run_ids, saved, runs = names_in(store.runs), self._load(store), f"{store.runs}/"
@@ -46,7 +48,7 @@ class RunIndex(Generic[Row]):
             except OSError as error:
                 report(f"Run {run_id} is left out: {error}")
                 continue
-            if clock is not None and (new_cells := self.to_cells(fresh)) is not None:
+            if clock is not None and (new_cells := self.to_cells(fresh, runs + run_id)) is not None:
                 kept[run_id] = new_cells
         if saved or len(kept) - n_before >= worth:  # what is left in `saved` has been removed
             self._save(store, kept)

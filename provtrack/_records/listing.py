@@ -4,7 +4,6 @@ import json
 import math
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from provtrack._format.derived import RunSummary, Summary
@@ -103,27 +102,32 @@ class Listing(NamedTuple):
         figures: Figures = _from_json(self.figures_json or "{}")[0]
         return figures
 
-    def has_current_labels(self, root: str) -> bool:
+    def has_current_labels(self) -> bool:
         """Whether the names, tags and params still stand. They follow from events alone."""
-        return self.events is not None and self.events.holds(root)
+        return self.events is not None and self.events.holds()
 
-    def is_current(self, root: str) -> bool:
-        if self.silent is None or not self.has_current_labels(root):
+    def is_current(self, paths: RunPaths | None = None) -> bool:
+        if self.silent is None or not self.has_current_labels():
             return False
         # On its own machine, a job that is only suspended is known to be running.
         if self.silent and any(liveness.is_alive(Process(**each)) for each in self.silent):
             return False
         if self.points is not None:
-            return self.points.holds(root)
-        return self.fingerprint != "" and self.fingerprint == fingerprint(RunPaths(Path(root)))
+            return self.points.holds()
+        return (
+            paths is not None and self.fingerprint != "" and self.fingerprint == fingerprint(paths)
+        )
 
-    def to_cells(self) -> Sequence[Any] | None:
+    def to_cells(self, root: str) -> Sequence[Any] | None:
         events, points = self.events, self.points
         if self.silent is None or events is None or points is None:
             return None
-        return [*self[:-2], *events, *points] if events.is_lasting and points.is_lasting else None
+        if not (events.is_lasting and points.is_lasting):
+            return None
+        return [*self[:-2], *events.to_cells(root), *points.to_cells(root)]
 
     @classmethod
     def if_current(cls, root: str, cells: list[Any]) -> "Listing | None":
-        run = cls._make([*cells[:-4], Stamp._make(cells[-4:-2]), Stamp._make(cells[-2:])])
-        return run if run.is_current(root) else None
+        events = Stamp.from_cells(root, cells[-4], cells[-3])
+        run = cls._make([*cells[:-4], events, Stamp.from_cells(root, cells[-2], cells[-1])])
+        return run if run.is_current() else None

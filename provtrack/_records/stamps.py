@@ -5,12 +5,18 @@ one by its change time, but only if the filesystem's clock had moved on before t
 until then a second change can get the time of the first. Failing that, the folder is listed again.
 """
 
+import operator
 import os
+from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
 from provtrack._format.atomic import temporary_in
 from provtrack._format.paths import TABLES, RunPaths, StorePaths
 
+Marks = dict[str, Hashable]  # by the path below the run's folder
+_state: Callable[[os.stat_result], Hashable] = operator.attrgetter(
+    "st_ino", "st_size", "st_ctime_ns"
+)
 _LISTED = "/"  # ends the name of a folder that is known by its entries, and not by its time
 
 
@@ -37,43 +43,48 @@ def read_clock(store: StorePaths) -> Clock | None:
     return Clock(folder.st_dev, now_ns) if folder.st_ctime_ns >= now_ns else None
 
 
-def folder_of(paths: RunPaths) -> str:
-    """As text, since a `Path` costs more than the `stat` that it is made for."""
-    # Other paths are a bucket's mirror, which catches up when it is asked for the events.
-    return str(paths.root if type(paths) is RunPaths else paths.events.parent)
+def catch_up(paths: RunPaths) -> None:
+    """Call before a stamp is taken or checked. Other paths than these are a bucket's mirror."""
+    if type(paths) is not RunPaths:
+        _ = paths.events
 
 
 class Stamp(NamedTuple):
     """The state of some of a run's files and folders. Take it before reading them."""
 
-    names: str  # below the run's folder, and joined by NUL
+    paths: tuple[str, ...]  # as text, since a `Path` costs more than the `stat` that it is for
     mark: int
+    is_lasting: bool  # whether it means anything to another process
 
-    @property
-    def is_lasting(self) -> bool:
-        """Whether it means anything to another process."""
-        return _LISTED + "\0" not in self.names + "\0"
-
-    def holds(self, root: str) -> bool:
+    def holds(self) -> bool:
         try:
-            return hash(tuple([_mark(root + name) for name in self.names.split("\0")])) == self.mark
+            if self.is_lasting:
+                return hash(tuple(map(_state, map(os.stat, self.paths)))) == self.mark
+            return hash(tuple(map(_mark, self.paths))) == self.mark
         except OSError:
             return False
+
+    def to_cells(self, root: str) -> tuple[str, int]:
+        return "\0".join(path.removeprefix(root) for path in self.paths), self.mark
+
+    @classmethod
+    def from_cells(cls, root: str, names: str, mark: int) -> "Stamp":
+        return cls(tuple([root + name for name in names.split("\0")]), mark, True)
 
 
 def stamp_events(root: str, clock: Clock | None) -> Stamp | None:
     """Holds until the run gains or loses an event."""
-    marks: dict[str, int] = {}
+    marks: Marks = {}
     try:
         _add_files(marks, root, "/events", clock)
     except OSError:
         return None
-    return _stamp(marks)
+    return _stamp(root, marks)
 
 
 def stamp_points(root: str, clock: Clock) -> Stamp | None:
     """Holds until the run gains or loses a point, a heartbeat goes on, or run.json is replaced."""
-    marks: dict[str, int] = {}
+    marks: Marks = {}
     try:
         for name in _add_folder(marks, root, "", clock):
             if name == "journal" or (name == "heartbeats" and os.listdir(f"{root}/{name}")):
@@ -82,43 +93,41 @@ def stamp_points(root: str, clock: Clock) -> Stamp | None:
                 marks[f"/{name}"] = _timed_mark(f"{root}/{name}", clock)
     except OSError:
         return None
-    return _stamp(marks)
+    return _stamp(root, marks)
 
 
 class _TooRecentError(OSError):
     pass
 
 
-def _stamp(marks: dict[str, int]) -> Stamp:
-    return Stamp("\0".join(marks), hash(tuple(marks.values())))
+def _stamp(root: str, marks: Marks) -> Stamp:
+    is_lasting = not any(name.endswith(_LISTED) for name in marks)
+    return Stamp(tuple(root + name for name in marks), hash(tuple(marks.values())), is_lasting)
 
 
-def _add_files(marks: dict[str, int], root: str, folder: str, clock: Clock | None) -> None:
+def _add_files(marks: Marks, root: str, folder: str, clock: Clock | None) -> None:
     for name in _add_folder(marks, root, folder, clock):
         if not name.startswith("."):
             marks[f"{folder}/{name}"] = _mark(f"{root}{folder}/{name}")
 
 
-def _add_folder(marks: dict[str, int], root: str, folder: str, clock: Clock | None) -> list[str]:
+def _add_folder(marks: Marks, root: str, folder: str, clock: Clock | None) -> list[str]:
     try:
         marks[folder] = _timed_mark(root + folder, clock)
     except _TooRecentError:
         names = os.listdir(root + folder)
-        marks[folder + _LISTED] = hash(frozenset(names))
+        marks[folder + _LISTED] = frozenset(names)
         return names
     return os.listdir(root + folder)
 
 
-def _timed_mark(folder: str, clock: Clock | None) -> int:
+def _timed_mark(folder: str, clock: Clock | None) -> Hashable:
     if clock is not None:
         found = os.stat(folder)
         if found.st_dev == clock.device and found.st_ctime_ns < clock.now_ns:
-            return hash((found.st_ino, found.st_size, found.st_ctime_ns))
+            return _state(found)
     raise _TooRecentError
 
 
-def _mark(path: str) -> int:
-    if path[-1] == _LISTED:
-        return hash(frozenset(os.listdir(path)))
-    found = os.stat(path)
-    return hash((found.st_ino, found.st_size, found.st_ctime_ns))
+def _mark(path: str) -> Hashable:
+    return frozenset(os.listdir(path)) if path.endswith(_LISTED) else _state(os.stat(path))

@@ -2,7 +2,6 @@
 
 import argparse
 import functools
-import gc
 import itertools
 import re
 from collections import Counter, defaultdict
@@ -18,6 +17,7 @@ from provtrack._read.entries import Entry, Key
 from provtrack._read.finding import STATISTICS, Columns, Selection
 from provtrack._read.store import Store, open_store
 from provtrack._records.catalog import listings, overview
+from provtrack._records.garbage import collector_paused
 
 _MOST_EXTRAS = 12  # of params, and of metrics
 _CONTEXT_ORDER = {"test": 0, "validation": 1, "train": 3}
@@ -56,15 +56,8 @@ def _keys(argument: str) -> list[str]:
     return [key.strip() for key in keys] or [argument]
 
 
+@collector_paused()
 def run(args: argparse.Namespace) -> int:
-    gc.disable()  # all that is read is kept to the end, so looking for garbage only costs time
-    try:
-        return _print_runs(args)
-    finally:
-        gc.enable()
-
-
-def _print_runs(args: argparse.Namespace) -> int:
     store = open_store(args.store)
     found = Selection(store._paths, args.where, args.experiment)
     if args.group_by:

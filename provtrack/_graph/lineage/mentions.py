@@ -14,7 +14,7 @@ from provtrack._records.artifacts import read_artifacts
 from provtrack._records.indexes import RunIndex
 from provtrack._records.references import lacks_a_manifest, read_event_files, referenced
 from provtrack._records.run import RunRecord
-from provtrack._records.stamps import Clock, Stamp, folder_of, stamp_events
+from provtrack._records.stamps import Clock, Stamp, stamp_events
 
 LEAST_DIGITS = 8
 _PLACES = re.compile(rb'"pa(?:th|rent)":"[^"\\]*(?:\\.[^"\\]*)*"')
@@ -86,7 +86,7 @@ def _digests(paths: RunPaths, files: Sequence[bytes]) -> set[str]:
 
 
 def _read(paths: RunPaths, clock: Clock | None) -> _Tokens:
-    stamp = None if clock is None else stamp_events(folder_of(paths), clock)
+    stamp = None if clock is None else stamp_events(str(paths.root), clock)
     files = _event_data(paths)
     if stamp is not None and lacks_a_manifest(paths.store, files):  # it may yet arrive
         stamp = None
@@ -95,13 +95,13 @@ def _read(paths: RunPaths, clock: Clock | None) -> _Tokens:
     return _Tokens(" ".join(tokens), stamp)
 
 
-def _to_cells(row: _Tokens) -> Sequence[Any] | None:
-    return [row.text, *row.stamp] if row.stamp is not None and row.stamp.is_lasting else None
+def _to_cells(row: _Tokens, root: str) -> Sequence[Any] | None:
+    return [row.text, *row.stamp.to_cells(root)] if row.stamp and row.stamp.is_lasting else None
 
 
 def _if_current(root: str, cells: list[Any]) -> _Tokens | None:
-    stamp = Stamp(cells[1], cells[2])
-    return _Tokens(cells[0], stamp) if stamp.holds(root) else None
+    stamp = Stamp.from_cells(root, cells[1], cells[2])
+    return _Tokens(cells[0], stamp) if stamp.holds() else None
 
 
 _INDEX = RunIndex("mentions", 1, _read, _to_cells, _if_current)
