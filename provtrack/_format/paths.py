@@ -144,6 +144,10 @@ class RunPaths:
     def table_file(self, table: str, segment: SegmentId) -> Path:
         return self.root / table / f"{segment}.parquet"
 
+    def vouches_for(self, writer: WriterId) -> bool:
+        """Whether the store itself says that the writer is running, as a bucket may."""
+        return False
+
     def writers(self) -> set[WriterId]:
         return {writer for name in names_in(self.events) if (writer := WriterId.of(name))}
 

@@ -19,7 +19,6 @@ from provtrack._format.paths import (
     check_marker,
     names_in,
 )
-from provtrack._records import liveness
 from provtrack._remote import leases
 from provtrack._remote.address import Address
 from provtrack._remote.bucket import Bucket
@@ -172,12 +171,8 @@ class MirrorRun(RunPaths):
     def table_file(self, table: str, segment: SegmentId) -> Path:
         return LazyFile.of(self._mirror, self._as_listed.table_file(table, segment))
 
-    def heartbeat(self, writer: WriterId) -> Path:
-        """A beat of this moment, for a writer that the last sync vouches for."""
-        if not leases.holds(path := self._as_listed.heartbeat(writer)):
-            return path
-        liveness.beat(now := self._mirror.root / ".now")
-        return now
+    def vouches_for(self, writer: WriterId) -> bool:
+        return leases.holds(self._as_listed.heartbeat(writer))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, MirrorRun) and other._as_listed == self._as_listed

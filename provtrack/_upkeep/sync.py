@@ -54,8 +54,7 @@ class Sync:
             lambda own: kept_still.extend([self._segment(theirs, ours, each) for each in own]),
             filter(None, segments.values()),
         )
-        # Not by `heartbeat`, which in a bucket gives the present time while a lease holds.
-        beats = {w: (source.heartbeats / str(w), target.heartbeats / str(w)) for w in segments}
+        beats = {w: (source.heartbeat(w), target.heartbeat(w)) for w in segments}
         over = _ended(theirs) | _ended(ours)
         self._to.each(lambda w: self._to.beat(theirs.writers[w], *beats[w]), beats.keys() - over)
         grown = [name for name in events if len(events[name]) > size_of(target.events / name)]

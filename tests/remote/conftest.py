@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import pyarrow.fs
 import pytest
 
-from provtrack._records import liveness
 from tests.cli.conftest import cli  # noqa: F401
 from tests.remote.servers import BUCKET, ENVIRONMENT, Relay, seaweedfs
 
@@ -64,9 +63,3 @@ def s3(server, monkeypatch):
     with Relay(port) as relay:
         monkeypatch.setenv("AWS_ENDPOINT_URL", relay.url)
         yield Prefix(f"{uuid.uuid4().hex}/my runs", relay, files, f"http://127.0.0.1:{port}")
-
-
-@pytest.fixture
-def another_host(monkeypatch):
-    """This process can no longer tell whether a writer's process exists."""
-    monkeypatch.setattr(liveness, "_pid_space", lambda: "another host")

@@ -49,7 +49,7 @@ def looks_during_sync(s3, look):
     return seen
 
 
-def test_a_reader_sees_each_point_once_at_every_moment_of_every_sync(cli, s3, another_host):
+def test_a_reader_sees_each_point_once_at_every_moment_of_every_sync(cli, s3):
     def look(store):
         if not (views := store.runs()):
             return None, 0
