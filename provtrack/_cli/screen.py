@@ -40,6 +40,14 @@ class Column:
     above: str = ""  # a second line of header
 
 
+def _texts(column: Column) -> list[str]:
+    return [cell if isinstance(cell, str) else cell.text for cell in column.cells]
+
+
+def _is_plain(text: str) -> bool:
+    return text.isascii() and text.isprintable()
+
+
 class Screen:
     def __init__(self) -> None:
         self._console = Console()
@@ -76,8 +84,10 @@ class Screen:
         self.table([labels, Column("", list(shown.values()))], indent=indent)
 
     def width(self, column: Column) -> int:
-        cells = [column.above, column.header, *column.cells]
-        return max(cell_len(self._safe(cell).text) for cell in cells)
+        texts = [column.above, column.header, *_texts(column)]
+        if _is_plain("".join(texts)):
+            return max(map(len, texts))
+        return max(cell_len(self._safe(text).text) for text in texts)
 
     def table(
         self,
@@ -93,10 +103,24 @@ class Screen:
         for header in ([c.above for c in columns], [c.header for c in columns]):
             if any(header):
                 self._row([Styled(text, "dim") for text in header], columns, widths, indent)
+        if columns and not (self.is_terminal or notes):
+            padded = (self._padded(c, width) for c, width in zip(columns, widths, strict=True))
+            lines = map((" " * GAP).join, zip(*padded, strict=True))
+            sys.stdout.write("".join(f"{' ' * indent}{line}".rstrip() + "\n" for line in lines))
+            self._is_blank = False
+            return
         for index, row in enumerate(zip(*(column.cells for column in columns), strict=True)):
             if notes and index in notes:
                 self.line(" " * indent, Styled(notes[index], "dim"))
             self._row(row, columns, widths, indent)
+
+    def _padded(self, column: Column, width: int) -> list[str]:
+        """A column at a time, which is many times faster than a cell at a time."""
+        texts, pad = _texts(column), str.rjust if column.right else str.ljust
+        if _is_plain("".join(texts)):
+            return [pad(text, width) for text in texts]
+        safe = (self._safe(text).text for text in texts)
+        return [pad(text, width + len(text) - cell_len(text)) for text in safe]
 
     def _widths(self, columns: Sequence[Column], room: int) -> list[int]:
         widths = [self.width(column) for column in columns]
@@ -134,7 +158,7 @@ class Screen:
 
     def _safe(self, cell: Cell) -> Styled:
         text, style = (cell, "") if isinstance(cell, str) else cell
-        if not (text.isascii() and text.isprintable()):
+        if not _is_plain(text):
             # Escaped here rather than by the stream, so that columns still line up.
             text = plain(text).encode(self._encoding, "backslashreplace").decode(self._encoding)
         return Styled(text, style)
