@@ -1,6 +1,6 @@
 """How many of 10 flipped labels `outliers` puts in its top 10, on scikit-learn's digits.
 
-`python -m benchmarks.outliers_digits` prints the table in docs/samples.md.
+`python -m benchmarks.outliers_digits` gives the figures in docs/performance.md.
 """
 
 import tempfile

@@ -1,4 +1,8 @@
-"""Cuts a line down to what a chart can show, and loses no spike, end or NaN."""
+"""Cuts a line down to what a chart can show, and loses no spike, end or NaN.
+
+Each of `BUCKETS` equal slices keeps its least and greatest value, and a NaN if it has one.
+Smoothing and the means of groups then use the slices' means.
+"""
 
 from itertools import pairwise
 from typing import Any, NamedTuple

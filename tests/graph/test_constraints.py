@@ -168,7 +168,15 @@ def test_the_corpus_verdicts_hold_but_for_the_documented_ones():
         if bool(check_source(read_source(path)).violations) != (path.parent.name == "fail")
     }
     assert len(paths) == 166
-    assert differing == {"usage-fail5", "usage-fail7", "delegation-fail4", "delegation-success4"}
+    assert differing == {
+        # Valid here: an entity is used at two times, and no constraint makes usages unique.
+        "usage-fail5",
+        "usage-fail7",
+        # Valid here: by definition 4 a missing activity is unknown, not "none", and so it unifies.
+        "delegation-fail4",
+        # Invalid here: the responsible agent is mandatory, and another record cannot supply it.
+        "delegation-success4",
+    }
 
 
 def test_every_round_trip_case_gets_the_same_verdict_as_json_and_as_xml():

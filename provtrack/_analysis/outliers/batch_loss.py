@@ -1,4 +1,11 @@
-"""Estimates each sample's loss from the mean losses of the batches that it was in."""
+"""Estimates each sample's loss from the mean losses of the batches that it was in.
+
+1. `pairing` finds each batch's loss.
+2. The median of the 31 losses around it on its rank is taken off. The few most extreme results are
+   capped, so that a single spike does not put its whole batch on top.
+3. A ridge regression with no negative coefficients fits these to who was in each batch. A batch
+   counts by its size.
+"""
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -8,10 +15,10 @@ from provtrack._analysis.outliers.pairing import pair
 from provtrack._analysis.outliers.ridge import Membership, fit
 from provtrack._analysis.outliers.scores import MOST_LOSS, Failures, Scores
 from provtrack._analysis.outliers.source import Source
-from provtrack._records import columns
-from provtrack._records.columns import Floats, Ints, Mask, to_numpy
-from provtrack._records.history import read_rows
 from provtrack._records.run import RunRecord
+from provtrack._records.series.history import read_rows
+from provtrack._records.tables import columns
+from provtrack._records.tables.columns import Floats, Ints, Mask, to_numpy
 
 _HALF_WINDOW = 15
 _MEDIANS_AT_ONCE = 1 << 16

@@ -2,6 +2,16 @@
 
 A collective makes every rank's step equally long, so a long phase proves nothing: it may be spent
 waiting. A rank lags in a phase if it takes longer there than its peers *and* leaves it after them.
+
+1. Each call is compared with the median of the same call on the other ranks, less any phases inside
+   it. Each attempt is judged alone, without its first five calls (or first tenth, if fewer).
+2. Lateness is counted from the edge of a phase that the ranks pass most nearly together, so clocks
+   need not agree. A rank whose time rises and falls with another's lateness is waiting for it.
+3. A steady lag must pass a sign test. Stalls must come at least three times as often as on other
+   ranks, and pass a binomial test. Either must cost `LEAST_SHARE` of the training time.
+
+Chores are never blamed, nor is an occasional phase in which only rank 0 does any work. Of a run too
+long to hold, evenly spaced blocks of calls are compared.
 """
 
 import math
@@ -15,10 +25,10 @@ import pyarrow as pa
 from provtrack._analysis.phases.pairing import FEWEST_CALLS, Paired, find_meetings, is_chore, pair
 from provtrack._analysis.phases.timeline import Timeline, read_timeline
 from provtrack._errors import NotFoundError
-from provtrack._records.columns import Floats, Ints
-from provtrack._records.goals import phase_rows
 from provtrack._records.run import RunRecord
-from provtrack._records.segments import segments_by_writer
+from provtrack._records.series.goals import phase_rows
+from provtrack._records.tables.columns import Floats, Ints
+from provtrack._records.tables.segments import segments_by_writer
 from provtrack._records.writers import WriterLog
 
 LEAST_SHARE = 0.05  # of the training time
