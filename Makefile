@@ -11,10 +11,10 @@ demo: $(VENV)/.demo
 	$(BIN)/provtrack demo
 
 test: $(VENV)/.dev .venv-crate/.tools
-	$(BIN)/pytest --numprocesses 2
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 test-slow: $(VENV)/.dev
-	$(BIN)/pytest --numprocesses 2 -m slow
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m slow
 
 test-long: $(VENV)/.dev
 	$(BIN)/pytest -m long

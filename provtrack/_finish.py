@@ -9,9 +9,9 @@ from provtrack._format.derived import Checksum, RunSummary, encode_summary
 from provtrack._format.paths import RunPaths, WriterId, names_in
 from provtrack._graph.build import build_document
 from provtrack._graph.serialise import to_prov_json
-from provtrack._records.energy import total_energy
 from provtrack._records.run import RunRecord, fingerprint
-from provtrack._records.summaries import TooLargeError, summarise
+from provtrack._records.series.energy import total_energy
+from provtrack._records.series.summaries import TooLargeError, summarise
 
 
 def write_derived(paths: RunPaths, *, most_rows: float = math.inf) -> None:

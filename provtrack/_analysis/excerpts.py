@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from provtrack._format.paths import SegmentId
-from provtrack._records import parquet
-from provtrack._records.columns import codes, from_numpy, group, to_numpy
 from provtrack._records.run import RunRecord
-from provtrack._records.segments import read_segment, segments_by_writer
+from provtrack._records.tables import parquet
+from provtrack._records.tables.columns import codes, from_numpy, group, to_numpy
+from provtrack._records.tables.segments import read_segment, segments_by_writer
 
 _MOST_ROWS = 1_000_000
 _MOST_BYTES = 32 << 20

@@ -9,9 +9,9 @@ import pyarrow as pa
 
 from provtrack._format.derived import RankSummary, RunSummary
 from provtrack._format.paths import RunPaths, SegmentId
-from provtrack._records.columns import Floats, codes, run_starts, to_numpy, validity
 from provtrack._records.run import RunRecord
-from provtrack._records.segments import read_segment, segments_by_writer
+from provtrack._records.tables.columns import Floats, codes, run_starts, to_numpy, validity
+from provtrack._records.tables.segments import read_segment, segments_by_writer
 from provtrack._records.writers import WriterLog
 
 _CURVE_SEGMENTS = 8

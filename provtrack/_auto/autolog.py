@@ -4,10 +4,10 @@ from provtrack._auto import commands, tracking
 from provtrack._auto.console import watch_streams
 from provtrack._auto.invitation import Invitation
 from provtrack._auto.patching import failed
-from provtrack._write import checks
-from provtrack._write.active import ACTIVE
+from provtrack._write.calls import checks
 from provtrack._write.functions import active_run
-from provtrack._write.handle import is_reimport
+from provtrack._write.life.active import ACTIVE
+from provtrack._write.life.handle import is_reimport
 from provtrack._write.start import own_command, start_run
 from provtrack._write.switch import is_disabled
 

@@ -8,8 +8,8 @@ from provtrack._format.events import Labels, Tags
 from provtrack._format.paths import RunPaths, WriterId, stable_hex
 from provtrack._probes.launcher.placement import Placement
 from provtrack._probes.redaction import Redactor
-from provtrack._write.active import ACTIVE, Asked
-from provtrack._write.join import take_seat
+from provtrack._write.life.active import ACTIVE, Asked
+from provtrack._write.life.join import take_seat
 from provtrack._write.run import Run
 from provtrack._write.start import open_rank, own_command, parent_id, start_event
 

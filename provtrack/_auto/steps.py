@@ -4,7 +4,7 @@ import weakref
 from typing import Any
 
 from provtrack._auto.files.ledger import Ledger
-from provtrack._write.phases import Moment, phase_layout
+from provtrack._write.calls.phases import Moment, phase_layout
 from provtrack._write.run import Run
 
 # A context of its own keeps these series apart from any of the same name that the script logs.

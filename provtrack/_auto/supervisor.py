@@ -28,9 +28,9 @@ from provtrack._probes.program.sources import is_small_file
 from provtrack._probes.redaction import Redactor
 from provtrack._probes.tree import existing_path
 from provtrack._records.run import RunRecord
-from provtrack._write import checks
-from provtrack._write.exits import Ending
-from provtrack._write.join import Resume, join
+from provtrack._write.calls import checks
+from provtrack._write.life.exits import Ending
+from provtrack._write.life.join import Resume, join
 from provtrack._write.start import checked_run_id, parent_id, start_event, writable
 from provtrack._write.threads import Tasks
 from provtrack._write.writer import Writer

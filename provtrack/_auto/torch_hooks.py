@@ -12,7 +12,7 @@ from provtrack._auto.patching import failed, watch
 
 if TYPE_CHECKING:
     from provtrack._auto.steps import Steps
-    from provtrack._write.phases import Moment
+    from provtrack._write.calls.phases import Moment
 
 _BACK_TO_BACK_NS = 200_000
 _MOST_HELD_PHASES = 4096  # past this, the optimiser is not what steps the model
@@ -71,7 +71,7 @@ class TorchHooks:
         self._module_hooks.pop(id(self), None)
         if isinstance(model := getattr(model, "__self__", model), self._torch.nn.Module):
             self._model = weakref.ref(model)
-        from provtrack._write.untraced import tell_torch, untraced
+        from provtrack._write.calls.untraced import tell_torch, untraced
 
         untraced(TorchHooks)
         tell_torch()

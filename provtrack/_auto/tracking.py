@@ -26,7 +26,7 @@ from provtrack._write.switch import is_disabled
 if TYPE_CHECKING:
     from provtrack._auto.recording import Recording
     from provtrack._auto.steps import Steps
-    from provtrack._write.active import Asked
+    from provtrack._write.life.active import Asked
     from provtrack._write.run import Run
 
 _MOST_HELD_READS = 10_000
@@ -52,7 +52,7 @@ class Tracking:
         after_import("torch", lambda torch: TorchHooks(torch, self._steps).install())
         after_import("torch.distributed.distributed_c10d", self._watch_process_group)
         after_import("multiprocessing.process", self._watch_processes)
-        after_import("provtrack._write.active", lambda m: setattr(m.ACTIVE, "follower", self))
+        after_import("provtrack._write.life.active", lambda m: setattr(m.ACTIVE, "follower", self))
         watch(os, "_exit", before=self._exiting)
         os.register_at_fork(before=self._open_spool, after_in_child=self._after_fork)
 
@@ -60,7 +60,7 @@ class Tracking:
     def current(self) -> Recording | None:
         """That of the run which this thread started, else of the newest."""
         if len(recordings := self.recordings) > 1:
-            own = sys.modules["provtrack._write.active"].ACTIVE.own.run
+            own = sys.modules["provtrack._write.life.active"].ACTIVE.own.run
             return next((each for each in recordings if each.run is own), recordings[-1])
         return recordings[0] if recordings else None
 

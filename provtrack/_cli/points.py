@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from provtrack._cli import words
 from provtrack._cli.screen import GAP, Column, Screen, Styled
-from provtrack._records.columns import Ints, from_numpy, run_starts, to_numpy
-from provtrack._records.history import series_of
+from provtrack._records.series.history import series_of
+from provtrack._records.tables.columns import Ints, from_numpy, run_starts, to_numpy
 
 _MOST_ELEMENTS = 6
 

@@ -203,6 +203,9 @@ class StorePaths:
     def run(self, run_id: str) -> RunPaths:
         return RunPaths(self.runs / run_id)
 
+    def run_ids(self) -> list[str]:
+        return sorted(filter(RUN_ID.fullmatch, names_in(self.runs)))
+
     def object(self, sha256: str) -> Path:
         return self.objects / sha256[:2] / sha256
 

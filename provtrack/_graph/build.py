@@ -13,7 +13,7 @@ from provtrack._graph.document import RunDocument, attributes
 from provtrack._graph.energy import add_energy
 from provtrack._graph.vocabulary import DCTERMS, run_namespace
 from provtrack._records.run import Attempt, RunRecord
-from provtrack._records.summaries import Series
+from provtrack._records.series.summaries import Series
 from provtrack._records.writers import seconds_in_run
 
 Span = tuple[datetime | None, datetime | None]

@@ -17,9 +17,9 @@ from provtrack._format.paths import StorePaths
 from provtrack._format.tables import TIME
 from provtrack._format.text import unescape
 from provtrack._records.artifacts import Item, read_artifacts
-from provtrack._records.history import History
 from provtrack._records.objects import file_digest, find_object, members_of
 from provtrack._records.run import RunRecord
+from provtrack._records.series.history import History
 
 SCHEMA = pa.schema(
     {

@@ -7,8 +7,8 @@ from typing import Any, Literal, NamedTuple
 
 from provtrack._errors import warn
 from provtrack._format.paths import RunPaths, StorePaths
-from provtrack._records.catalog import listings
-from provtrack._records.listing import Figures, Listing, figures_of
+from provtrack._records.finding.catalog import listings
+from provtrack._records.finding.listing import Figures, Listing, figures_of
 from provtrack._records.run import RunRecord
 
 # With their types in SQL.
@@ -73,7 +73,7 @@ class Entry:
         wanted = set(metrics or ()) - self._looked_for
         if metrics is not None and not wanted:
             return
-        from provtrack._records.summaries import summarise  # Arrow is slow to import
+        from provtrack._records.series.summaries import summarise  # Arrow is slow to import
 
         # Any slash may be the one that ends the context.
         names = {key[at + 1 :] for key in wanted for at, char in enumerate(key) if char == "/"}

@@ -8,11 +8,11 @@ from provtrack._errors import brief, warn
 from provtrack._format.text import unescape
 from provtrack._read.entries import Entry, choices
 from provtrack._read.view import RunView, _check_choice, _label, _names, _number
-from provtrack._records.chunks import names_among
-from provtrack._records.columns import empty_table, from_strings
-from provtrack._records.history import History
-from provtrack._records.reduce import COMBINE, Reduction, reduce_ranks
-from provtrack._records.segments import stored_schema
+from provtrack._records.series.history import History
+from provtrack._records.series.reduce import COMBINE, Reduction, reduce_ranks
+from provtrack._records.tables.chunks import names_among
+from provtrack._records.tables.columns import empty_table, from_strings
+from provtrack._records.tables.segments import stored_schema
 
 
 def with_run_id(rows: pa.Table, run_id: str) -> pa.Table:

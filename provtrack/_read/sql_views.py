@@ -6,19 +6,19 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from provtrack._format.paths import RUN_ID, TABLES, RunPaths, StorePaths, names_in
+from provtrack._format.paths import TABLES, RunPaths, StorePaths
 from provtrack._read import artifacts
 from provtrack._read.entries import as_text
 from provtrack._read.many import points_schema, with_run_id
 from provtrack._read.runs_table import FIELD_TYPES
 from provtrack._read.sql_scope import Scope
-from provtrack._records.catalog import listings, overview, read_listing
-from provtrack._records.columns import with_column
-from provtrack._records.history import read_rows
-from provtrack._records.listing import Listing
+from provtrack._records.finding.catalog import listings, overview, read_listing
+from provtrack._records.finding.listing import Listing
 from provtrack._records.run import RunRecord
-from provtrack._records.samples import sample_batches
-from provtrack._records.summaries import summarise
+from provtrack._records.series.history import read_rows
+from provtrack._records.series.samples import sample_batches
+from provtrack._records.series.summaries import summarise
+from provtrack._records.tables.columns import with_column
 
 VIEWS = (
     *("runs", "params", "summaries", "metrics", "arrays", "texts"),
@@ -87,7 +87,7 @@ class View:
 
     def _runs(self) -> Iterator[RunPaths]:
         wanted = self._scope.run_ids
-        for run_id in sorted(filter(RUN_ID.fullmatch, names_in(self._store.runs))):
+        for run_id in self._store.run_ids():
             if not self.is_closed and (wanted is None or run_id in wanted):
                 yield self._store.run(run_id)
 

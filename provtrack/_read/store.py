@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from provtrack._errors import BadTypeError, StoreError, brief
 from provtrack._format.paths import StorePaths, names_in, s3_url
 from provtrack._read.finding import Selection
-from provtrack._records.catalog import find_run
+from provtrack._records.finding.catalog import find_run
 from provtrack._records.garbage import collector_paused
 
 # Each method imports what it needs: Arrow takes longer to load than 10,000 runs take to list.
@@ -21,8 +21,8 @@ if TYPE_CHECKING:
     from provtrack._graph.lineage.result import Lineage
     from provtrack._read.targets import Target
     from provtrack._read.view import RunView
-    from provtrack._records.history import History
-    from provtrack._records.reduce import Reduction
+    from provtrack._records.series.history import History
+    from provtrack._records.series.reduce import Reduction
 
 # The `path` of a store in S3 leads back to the bucket, since it holds only part of the files.
 _MIRRORS: dict[Path, StorePaths] = {}

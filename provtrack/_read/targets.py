@@ -15,7 +15,7 @@ from provtrack._graph.lineage.mentions import LEAST_DIGITS
 from provtrack._graph.lineage.result import Lineage, Link, Node
 from provtrack._graph.lineage.runs import Downstream, Upstream
 from provtrack._probes.tree import existing_path, list_tree
-from provtrack._records.catalog import AmbiguousRunError, find_run
+from provtrack._records.finding.catalog import AmbiguousRunError, find_run
 from provtrack._records.garbage import collector_paused
 from provtrack._records.objects import file_digest
 

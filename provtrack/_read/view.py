@@ -20,19 +20,19 @@ from provtrack._format.paths import RunPaths
 from provtrack._format.text import escape, map_text, unescape
 from provtrack._graph.build import build_document
 from provtrack._read import artifacts
-from provtrack._records.cached import cached_summary
-from provtrack._records.catalog import read_listing
-from provtrack._records.chunks import names_among
-from provtrack._records.energy import total_energy
+from provtrack._records.finding.cached import cached_summary
+from provtrack._records.finding.catalog import read_listing
+from provtrack._records.finding.listing import Listing
+from provtrack._records.finding.stamps import catch_up
 from provtrack._records.garbage import collector_paused
-from provtrack._records.history import History, read_rows
-from provtrack._records.listing import Listing
-from provtrack._records.reduce import COMBINE, Reduction, reduce_ranks
 from provtrack._records.run import RunRecord
-from provtrack._records.samples import read_samples
-from provtrack._records.segments import check_files
-from provtrack._records.stamps import catch_up
-from provtrack._records.summaries import summarise
+from provtrack._records.series.energy import total_energy
+from provtrack._records.series.history import History, read_rows
+from provtrack._records.series.reduce import COMBINE, Reduction, reduce_ranks
+from provtrack._records.series.samples import read_samples
+from provtrack._records.series.summaries import summarise
+from provtrack._records.tables.chunks import names_among
+from provtrack._records.tables.segments import check_files
 
 if TYPE_CHECKING:
     from prov.model import ProvDocument

@@ -10,7 +10,7 @@ from provtrack._finish import write_derived
 from provtrack._format.atomic import publishing, write_atomically
 from provtrack._format.paths import RunPaths, StorePaths, WriterId
 from provtrack._records import liveness
-from provtrack._records.cached import cached_summary
+from provtrack._records.finding.cached import cached_summary
 from provtrack._records.objects import file_digest
 from provtrack._records.run import RunRecord
 from provtrack._records.writers import WriterLog

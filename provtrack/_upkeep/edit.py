@@ -12,9 +12,9 @@ from provtrack._format.lines import encode_event
 from provtrack._format.paths import RunPaths, SegmentId, WriterId, random_hex
 from provtrack._format.text import escape
 from provtrack._records import liveness
-from provtrack._records.cached import cached_summary
-from provtrack._records.compaction import compact_leftovers
+from provtrack._records.finding.cached import cached_summary
 from provtrack._records.run import RunRecord
+from provtrack._records.tables.compaction import compact_leftovers
 
 REMOVED_PREFIX = ".removed-"
 

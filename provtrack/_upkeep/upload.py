@@ -14,7 +14,7 @@ from typing import BinaryIO, TypeVar
 from provtrack._finish import write_derived
 from provtrack._format.paths import MARKER, RunPaths, WriterId, names_in, stable_hex
 from provtrack._records import liveness
-from provtrack._records.cached import cached_summary
+from provtrack._records.finding.cached import cached_summary
 from provtrack._records.objects import file_digest
 from provtrack._records.run import fingerprint
 from provtrack._records.writers import WriterLog

@@ -8,12 +8,12 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from provtrack._errors import RunStateError
 from provtrack._format.events import EndStatus
-from provtrack._write.active import ACTIVE
-from provtrack._write.handle import handed_down, is_reimport
-from provtrack._write.phases import Phase, Phases
+from provtrack._write.calls.phases import Phase, Phases
+from provtrack._write.calls.untraced import untraced
+from provtrack._write.life.active import ACTIVE
+from provtrack._write.life.handle import handed_down, is_reimport
 from provtrack._write.run import Run, rejoin
 from provtrack._write.switch import is_disabled
-from provtrack._write.untraced import untraced
 
 P = ParamSpec("P")
 R = TypeVar("R")

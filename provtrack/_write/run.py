@@ -19,17 +19,17 @@ from provtrack._probes.program.model import describe_model
 from provtrack._probes.redaction import Redactor
 from provtrack._probes.sensors.reading import Probe, Sensor
 from provtrack._probes.tree import existing_path
-from provtrack._write import checks
-from provtrack._write.active import ACTIVE
-from provtrack._write.bests import Bests
-from provtrack._write.exits import Ending, ending_of
-from provtrack._write.handle import Handle, handed_down
-from provtrack._write.params import flat_params, plain_metadata
-from provtrack._write.phases import Phase, Phases
-from provtrack._write.rank import Rank
-from provtrack._write.sampler import as_sensor
-from provtrack._write.untraced import tell_torch, untraced
-from provtrack._write.watch import Watch
+from provtrack._write.calls import checks
+from provtrack._write.calls.bests import Bests
+from provtrack._write.calls.params import flat_params, plain_metadata
+from provtrack._write.calls.phases import Phase, Phases
+from provtrack._write.calls.untraced import tell_torch, untraced
+from provtrack._write.calls.watch import Watch
+from provtrack._write.life.active import ACTIVE
+from provtrack._write.life.exits import Ending, ending_of
+from provtrack._write.life.handle import Handle, handed_down
+from provtrack._write.life.rank import Rank
+from provtrack._write.sampling.sampler import as_sensor
 from provtrack._write.writer import END_TIMEOUT_S, FLUSH_TIMEOUT_S, Writer
 
 StrPath = str | os.PathLike[str]

@@ -22,18 +22,18 @@ from provtrack._format.paths import RUN_ID, StorePaths, stable_hex
 from provtrack._probes.launcher.placement import Placement, find_placement
 from provtrack._probes.program.environment import read_seeds
 from provtrack._probes.redaction import Redactor
-from provtrack._records.catalog import AmbiguousRunError, find_run
+from provtrack._records.finding.catalog import AmbiguousRunError, find_run
 from provtrack._records.liveness import this_process
 from provtrack._version import __version__
-from provtrack._write import checks
-from provtrack._write.active import ACTIVE, Asked
-from provtrack._write.handle import Handle, is_reimport
-from provtrack._write.join import Joined, Resume, join
-from provtrack._write.params import flat_params
-from provtrack._write.rank import Rank
+from provtrack._write.calls import checks
+from provtrack._write.calls.params import flat_params
+from provtrack._write.calls.untraced import tell_torch
+from provtrack._write.life.active import ACTIVE, Asked
+from provtrack._write.life.handle import Handle, is_reimport
+from provtrack._write.life.join import Joined, Resume, join
+from provtrack._write.life.rank import Rank
 from provtrack._write.run import Run
 from provtrack._write.switch import is_disabled
-from provtrack._write.untraced import tell_torch
 from provtrack._write.writer import Writer
 
 _RANKS = range(10**9)

@@ -13,20 +13,20 @@ from provtrack._format.paths import RunPaths, SegmentId, WriterId, names_in
 from provtrack._probes.redaction import Redactor
 from provtrack._probes.sensors.reading import Sensor
 from provtrack._records import liveness
-from provtrack._write.artifacts import Artifacts
-from provtrack._write.bests import Bests, read_past
-from provtrack._write.capture import Capture
-from provtrack._write.channel import Channel
-from provtrack._write.compactor import IDLE_S, Compactor
-from provtrack._write.devices import Devices
-from provtrack._write.exits import Ending
-from provtrack._write.flusher import PATIENCE_S
-from provtrack._write.phases import Phases
-from provtrack._write.points import Points
-from provtrack._write.sampler import Sampler
-from provtrack._write.samples import Samples
+from provtrack._write.calls.bests import Bests, read_past
+from provtrack._write.calls.devices import Devices
+from provtrack._write.calls.phases import Phases
+from provtrack._write.calls.points import Points
+from provtrack._write.calls.samples import Samples
+from provtrack._write.calls.watch import Watch
+from provtrack._write.disk.artifacts import Artifacts
+from provtrack._write.disk.capture import Capture
+from provtrack._write.disk.channel import Channel
+from provtrack._write.disk.compactor import IDLE_S, Compactor
+from provtrack._write.disk.flusher import PATIENCE_S
+from provtrack._write.life.exits import Ending
+from provtrack._write.sampling.sampler import Sampler
 from provtrack._write.threads import Deadline, Tasks
-from provtrack._write.watch import Watch
 
 FLUSH_TIMEOUT_S = 10.0
 END_TIMEOUT_S = 30.0

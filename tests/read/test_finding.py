@@ -98,7 +98,7 @@ def test_an_empty_store_matches_nothing(store):
 
 def test_filtering_finished_runs_opens_no_parquet(varied, monkeypatch):
     monkeypatch.delattr(pyarrow.parquet, "ParquetFile")
-    monkeypatch.delattr("provtrack._records.summaries.summarise")
+    monkeypatch.delattr("provtrack._records.series.summaries.summarise")
     assert len(varied.runs('metrics."validation/accuracy" > 0')) == 2
 
 
@@ -116,7 +116,7 @@ def test_live_and_killed_runs_are_filtered_by_their_metrics(monkeypatch):
     store = provtrack.open_store()
     assert [view.name for view in store.runs('metrics."grad/norm" = 3')] == ["killed"]
     assert [view.name for view in store.runs('metrics."train/grad/norm" = 5')] == ["live"]
-    monkeypatch.delattr("provtrack._records.summaries.summarise")
+    monkeypatch.delattr("provtrack._records.series.summaries.summarise")
     assert [view.name for view in store.runs("params.lr = 1")] == ["live"]
 
 

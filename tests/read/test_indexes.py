@@ -13,7 +13,8 @@ import pytest
 import provtrack
 from provtrack._cli import main
 from provtrack._format.paths import StorePaths
-from provtrack._records import catalog, indexes, liveness, stamps
+from provtrack._records import liveness
+from provtrack._records.finding import catalog, indexes, stamps
 from tests.support import wait_until, write_script
 
 INDEXES = ["mentions", "runs"]

@@ -6,7 +6,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import provtrack
-from provtrack._write import flusher, writer
+from provtrack._write import writer
+from provtrack._write.disk import flusher
 from tests.support import column, latest, rows
 
 

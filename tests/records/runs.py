@@ -9,8 +9,8 @@ import pytest
 
 import provtrack
 from provtrack._format.paths import RunPaths
-from provtrack._records.compaction import compact_leftovers
 from provtrack._records.run import RunRecord
+from provtrack._records.tables.compaction import compact_leftovers
 from provtrack._write.writer import Writer
 from tests.records.workload import calls, points_of
 

@@ -15,9 +15,9 @@ import provtrack
 from provtrack._format import frames
 from provtrack._format.paths import SegmentId
 from provtrack._format.tables import FORMAT_KEY
-from provtrack._records import parquet
-from provtrack._records.decode import decode_segment
-from provtrack._write import flusher
+from provtrack._records.tables import parquet
+from provtrack._records.tables.decode import decode_segment
+from provtrack._write.disk import flusher
 from tests.records.runs import (
     STEPS,
     checked_line,

@@ -11,8 +11,9 @@ import pytest
 import provtrack
 from provtrack._cli import main
 from provtrack._probes.sensors import rapl
-from provtrack._records import parquet
-from provtrack._write import sampler, writer
+from provtrack._records.tables import parquet
+from provtrack._write import writer
+from provtrack._write.sampling import sampler
 from tests.probes.sensors.stub_nvml import GPUS, MIG_INSTANCES, build_stub
 from tests.probes.sensors.sysfs import write_tree, zone
 from tests.support import column, latest, run_script, wait_until
@@ -170,7 +171,7 @@ def test_a_long_run_leaves_its_energy_to_readers_and_compact(monkeypatch):
 
 ON_GPU = """
     import os, pathlib, sys, time, types, provtrack
-    from provtrack._write import sampler
+    from provtrack._write.sampling import sampler
     sampler._LAST_SAMPLE_S = 60
 
     def counter_at(joules):

@@ -16,7 +16,7 @@ import provtrack
 from provtrack._format import frames, layouts
 from provtrack._format.lines import scan_events
 from provtrack._format.paths import TABLES, SegmentId
-from provtrack._records.decode import decode_segment
+from provtrack._records.tables.decode import decode_segment
 from tests.records.runs import (
     STEPS,
     checked_line,

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from provtrack._records.joules import count_once, counted, integrated
+from provtrack._records.series.joules import count_once, counted, integrated
 
 
 def floats(*values):

@@ -8,16 +8,16 @@ import pytest
 
 import provtrack
 from provtrack._format.paths import RunPaths
-from provtrack._records.history import read_rows
 from provtrack._records.run import RunRecord
-from provtrack._write import flusher
+from provtrack._records.series.history import read_rows
+from provtrack._write.disk import flusher
 from tests.support import column, rows, wait_until, write_script
 
 RANKS = 3
 WRITER = """
     import sys
     import provtrack
-    from provtrack._write import flusher
+    from provtrack._write.disk import flusher
 
     flusher.SEGMENT_BYTES = 4000
     rank = int(sys.argv[1])

@@ -17,8 +17,8 @@ import provtrack
 import provtrack._finish
 import provtrack._write.start
 from provtrack._format.lines import event_adapter
-from provtrack._records import compaction
-from provtrack._write import flusher
+from provtrack._records.tables import compaction
+from provtrack._write.disk import flusher
 from tests.records.workload import artifact_bytes, calls_at
 
 

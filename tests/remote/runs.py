@@ -11,7 +11,7 @@ import provtrack
 from tests.support import run_script, write_script
 
 STEERED = """
-import sys, provtrack, provtrack._write.flusher as flusher
+import sys, provtrack, provtrack._write.disk.flusher as flusher
 flusher.SEGMENT_BYTES = 2000
 with provtrack.start_run(run_id=sys.argv[1], flush_interval=0, system_interval=None) as run:
     count = 0

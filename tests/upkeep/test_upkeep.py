@@ -22,7 +22,7 @@ run.flush()
 os.kill(os.getpid(), 9)
 """
 BUSY = """
-import os, time, provtrack, provtrack._write.flusher as flusher
+import os, time, provtrack, provtrack._write.disk.flusher as flusher
 flusher.SEGMENT_BYTES = 2000
 with provtrack.start_run(run_id="live", flush_interval=0.01) as run:
     step = 0

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import provtrack
-from provtrack._write import artifacts
+from provtrack._write.disk import artifacts
 from tests.support import column, latest, rows
 
 

@@ -9,7 +9,7 @@ import textwrap
 import pytest
 
 import provtrack
-from provtrack._write import buffer
+from provtrack._write.disk import buffer
 from tests.support import column, latest, run_script, wait_until
 
 PRELUDE = """

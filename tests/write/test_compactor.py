@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 import provtrack
-from provtrack._write import compactor
+from provtrack._write.disk import compactor
 from tests.support import column, only_run, run_script, wait_until
 
 ROW = {f"m{n}": 0.5 for n in range(10)}

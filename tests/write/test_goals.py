@@ -3,7 +3,7 @@ import math
 import pytest
 
 import provtrack
-from provtrack._write import phases
+from provtrack._write.calls import phases
 from tests.support import latest
 
 

@@ -12,9 +12,9 @@ import pytest
 
 import provtrack
 from provtrack._format.paths import RunPaths
-from provtrack._records import compaction
 from provtrack._records.run import RunRecord
-from provtrack._write import flusher
+from provtrack._records.tables import compaction
+from provtrack._write.disk import flusher
 from tests.records import victims
 from tests.records.workload import artifact_bytes, calls, points_of, rows_of
 from tests.support import ROOT, column, only_run, wait_until

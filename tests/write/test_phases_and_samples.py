@@ -6,7 +6,8 @@ import pytest
 import torch
 
 import provtrack
-from provtrack._write import flusher, phases
+from provtrack._write.calls import phases
+from provtrack._write.disk import flusher
 from tests.support import column, latest, rows
 
 

@@ -15,8 +15,8 @@ from provtrack import Reading
 from provtrack._format.events import Host
 from provtrack._format.paths import RunPaths
 from provtrack._records.run import RunRecord
-from provtrack._write import readings, sampler
-from provtrack._write.channel import Channel
+from provtrack._write.disk.channel import Channel
+from provtrack._write.sampling import readings, sampler
 from tests.probes.sensors.stub_nvml import build_stub
 from tests.support import column, latest, rows, run_script, wait_until
 

@@ -45,7 +45,7 @@ def test_dataloader_workers_log_to_the_run_and_neither_repeat_nor_end_it(method)
 def test_forks_in_the_midst_of_flushing_never_hang_and_leave_no_files():
     run_script(
         """
-        import os, signal, sys, provtrack, provtrack._write.flusher as flusher
+        import os, signal, sys, provtrack, provtrack._write.disk.flusher as flusher
         flusher.SEGMENT_BYTES = 20_000
         with provtrack.start_run(flush_interval=0.002) as run:
             for step in range(20_000):

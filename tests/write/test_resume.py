@@ -121,7 +121,7 @@ def test_a_clock_that_steps_back_disturbs_no_order_and_no_duration(monkeypatch):
         run.log({"x": 1})
         monkeypatch.setattr(events, "datetime", Earlier)
         monkeypatch.setattr(
-            "provtrack._write.points.time_ns", lambda: time.time_ns() - 3600 * 10**9
+            "provtrack._write.calls.points.time_ns", lambda: time.time_ns() - 3600 * 10**9
         )
         run.log({"x": 2})
         run.end("failed")

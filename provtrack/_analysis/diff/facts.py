@@ -9,9 +9,9 @@ from typing import Any
 from provtrack._format.events import Code, Environment, Host, Model
 from provtrack._format.text import from_json_value
 from provtrack._records.artifacts import Item, read_artifacts
-from provtrack._records.cached import cached_summary
+from provtrack._records.finding.cached import cached_summary
 from provtrack._records.run import Attempt, RunRecord
-from provtrack._records.summaries import summarise
+from provtrack._records.series.summaries import summarise
 
 Facts = dict[tuple[str, str | None], Any]
 

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from provtrack._analysis.outliers.source import Source
 from provtrack._errors import BadValueError, NotFoundError
-from provtrack._records import columns
-from provtrack._records.columns import Floats, Ints, from_numpy, to_numpy
 from provtrack._records.run import RunRecord
-from provtrack._records.samples import array_batches, sample_batches, sample_ids
+from provtrack._records.series.samples import array_batches, sample_batches, sample_ids
+from provtrack._records.tables import columns
+from provtrack._records.tables.columns import Floats, Ints, from_numpy, to_numpy
 
 Numbers = NDArray[np.int32]
 _CHUNK_ROWS = 1 << 20

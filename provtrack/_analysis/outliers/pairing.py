@@ -5,8 +5,8 @@ import numpy as np
 from provtrack._analysis.outliers.calls import Keys
 from provtrack._analysis.outliers.source import Source
 from provtrack._errors import NotFoundError, warn
-from provtrack._records import columns
-from provtrack._records.columns import Ints
+from provtrack._records.tables import columns
+from provtrack._records.tables.columns import Ints
 
 
 def pair(calls: Keys, losses: Keys, source: Source) -> Ints:

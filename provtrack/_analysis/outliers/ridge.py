@@ -3,7 +3,7 @@
 import numpy as np
 
 from provtrack._analysis.outliers.calls import Numbers
-from provtrack._records.columns import Floats, Ints, Mask
+from provtrack._records.tables.columns import Floats, Ints, Mask
 
 # The penalty pulls each sample towards 0 as hard as this many ordinary visits would.
 _PRIOR_VISITS = 2.0

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from provtrack._records.columns import Floats, Ints, Mask
+from provtrack._records.tables.columns import Floats, Ints, Mask
 
 # Far beyond any loss that means something, and small enough to be squared.
 MOST_LOSS = 1e100

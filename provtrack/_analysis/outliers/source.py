@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from provtrack._errors import NotFoundError, brief
-from provtrack._records import columns
-from provtrack._records.columns import from_numpy
 from provtrack._records.run import RunRecord
-from provtrack._records.segments import read_segment, segments_by_writer
+from provtrack._records.tables import columns
+from provtrack._records.tables.columns import from_numpy
+from provtrack._records.tables.segments import read_segment, segments_by_writer
 
 _ADD = 'run.log_samples(ids, {"loss": losses}, step=step)'
 _MOST_NAMES_TOLD = 10

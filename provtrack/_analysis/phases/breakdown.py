@@ -9,9 +9,9 @@ import numpy as np
 
 from provtrack._analysis.excerpts import Excerpt, excerpt
 from provtrack._analysis.phases.timeline import Label, Timeline, read_timeline
-from provtrack._records.columns import Floats, Ints
-from provtrack._records.phases import PARTS_OF_A_STEP, kind_of
 from provtrack._records.run import RunRecord
+from provtrack._records.series.phases import PARTS_OF_A_STEP, kind_of
+from provtrack._records.tables.columns import Floats, Ints
 
 Row = dict[str, Any]
 # With more calls than this of every phase at each step, the steps that were given are epochs.

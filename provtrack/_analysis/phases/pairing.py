@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from provtrack._analysis.phases.timeline import Label, Timeline
-from provtrack._records.columns import Floats, Ints, positions, run_starts
-from provtrack._records.phases import PARTS_OF_A_STEP, kind_of
+from provtrack._records.series.phases import PARTS_OF_A_STEP, kind_of
+from provtrack._records.tables.columns import Floats, Ints, positions, run_starts
 
 FEWEST_CALLS = 10
 _MOST_WARM_UP_CALLS = 5

@@ -71,7 +71,7 @@ def run(args: argparse.Namespace) -> int:
 def _unfinished(store: str | None, ref: str) -> tuple[str, int, dict[str, Any]]:
     """The run's id, ranks and params."""
     from provtrack._read.store import open_store  # slow to import, and a new demo needs none of it
-    from provtrack._records.catalog import overview
+    from provtrack._records.finding.catalog import overview
 
     run = overview(open_store(store).run(ref)._paths)
     if run.experiment != "digits" or "demo" not in run.tags:

@@ -13,7 +13,7 @@ from provtrack._errors import BadValueError, NotFoundError, brief, warn
 from provtrack._format.text import escape
 from provtrack._read.store import open_store
 from provtrack._read.view import RunView
-from provtrack._records.reduce import COMBINE, reduce_ranks
+from provtrack._records.series.reduce import COMBINE, reduce_ranks
 
 _BATCH_ROWS = 4096
 

@@ -20,7 +20,7 @@ from provtrack._proof.reproduce.plan import Plan, make_plan
 from provtrack._proof.reproduce.scratch import Scratch
 from provtrack._proof.reproduce.verdict import DIFFERENT, Verdict, judge
 from provtrack._read.store import open_store, open_to_change
-from provtrack._records.catalog import find_run
+from provtrack._records.finding.catalog import find_run
 from provtrack._records.run import RunRecord
 
 _MOST_LISTED = 12

@@ -8,7 +8,7 @@ from provtrack._cli.choosing import chosen_runs
 from provtrack._cli.parsing import label
 from provtrack._errors import BadValueError, brief
 from provtrack._read.store import open_to_change
-from provtrack._records.catalog import overview
+from provtrack._records.finding.catalog import overview
 from provtrack._upkeep.edit import check_removable, remove
 
 

@@ -16,7 +16,7 @@ from provtrack._cli.screen import GAP, Cell, Column, Screen, Styled, status
 from provtrack._read.entries import Entry, Key
 from provtrack._read.finding import STATISTICS, Columns, Selection
 from provtrack._read.store import Store, open_store
-from provtrack._records.catalog import listings, overview
+from provtrack._records.finding.catalog import listings, overview
 from provtrack._records.garbage import collector_paused
 
 _MOST_EXTRAS = 12  # of params, and of metrics

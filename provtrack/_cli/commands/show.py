@@ -19,7 +19,7 @@ from provtrack._errors import BadValueError
 from provtrack._format.derived import RankSummary, RunSummary
 from provtrack._read.store import open_store
 from provtrack._read.view import RunView
-from provtrack._records.columns import codes, from_numpy, group, to_numpy
+from provtrack._records.tables.columns import codes, from_numpy, group, to_numpy
 from provtrack._records.writers import by_blame
 
 _LAST_LINES = 8

@@ -6,7 +6,7 @@ from provtrack._cli import as_json, words
 from provtrack._cli.parsing import add_run, label
 from provtrack._read.store import open_to_change
 from provtrack._upkeep.edit import tag
-from provtrack._write import checks
+from provtrack._write.calls import checks
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -16,7 +16,7 @@ from provtrack._proof.hashing import Hasher
 from provtrack._proof.verify.check import Report, Verifier, has_records, runs_in
 from provtrack._proof.verify.findings import Finding
 from provtrack._read.store import open_store
-from provtrack._records.catalog import find_run
+from provtrack._records.finding.catalog import find_run
 
 _MOST_LISTED = 20
 

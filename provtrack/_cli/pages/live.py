@@ -14,7 +14,7 @@ from provtrack._analysis.pulse import Follower, Health, Pulse
 from provtrack._cli import norms, words
 from provtrack._cli.screen import Column, Screen, Styled, status
 from provtrack._format.paths import RunPaths
-from provtrack._records.columns import Floats
+from provtrack._records.tables.columns import Floats
 
 _PAUSE_S = 1.0
 _PAGES_SKIPPED_IN_A_PIPE = 10

@@ -18,8 +18,8 @@ from provtrack._exchange.importers.points import (
 )
 from provtrack._format.events import Artifact, Compacted, EndStatus
 from provtrack._format.paths import RunPaths, SegmentId, WriterId, random_hex
-from provtrack._records.parquet import write_table
-from provtrack._write import checks
+from provtrack._records.tables.parquet import write_table
+from provtrack._write.calls import checks
 
 # Events are written last, but take the numbers below this, since inputs come before points.
 FIRST_POINT_SEQ = 1 << 20

@@ -25,9 +25,9 @@ from provtrack._format.paths import StorePaths
 from provtrack._probes.redaction import Redactor
 from provtrack._probes.tree import list_tree
 from provtrack._version import __version__
-from provtrack._write.artifacts import MOST_COPIED_BYTES
-from provtrack._write.objects import Objects
-from provtrack._write.params import flat_params
+from provtrack._write.calls.params import flat_params
+from provtrack._write.disk.artifacts import MOST_COPIED_BYTES
+from provtrack._write.disk.objects import Objects
 
 LAUNCHER = "import"
 _NO_PROCESS = Process(pid=1, pid_space="", started="")

@@ -12,7 +12,7 @@ from provtrack._exchange.importers.literals import parse
 from provtrack._exchange.importers.rows import Lines, Row, Table
 from provtrack._exchange.importers.source import NewDraft
 from provtrack._exchange.importers.text_files import open_text
-from provtrack._write import checks
+from provtrack._write.calls import checks
 
 FORMAT = "jsonl"
 SUFFIXES = (".jsonl", ".ndjson")

@@ -13,9 +13,9 @@ from provtrack._exchange.importers.events import LAUNCHER
 from provtrack._format.events import Artifact, Record
 from provtrack._format.paths import RunPaths, StorePaths, WriterId, names_in
 from provtrack._format.text import unescape
-from provtrack._records import parquet
-from provtrack._records.columns import to_numpy
 from provtrack._records.run import RunRecord
+from provtrack._records.tables import parquet
+from provtrack._records.tables.columns import to_numpy
 
 METADATA_KEY = "import"
 

@@ -19,7 +19,7 @@ from provtrack._format.events import Process
 from provtrack._format.paths import RunPaths, StorePaths, WriterId, names_in, random_hex, stable_hex
 from provtrack._records import liveness
 from provtrack._records.references import read_event_files, referenced
-from provtrack._write.objects import Objects
+from provtrack._write.disk.objects import Objects
 
 _REPLACED = ".replaced-"
 

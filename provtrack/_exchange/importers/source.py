@@ -13,7 +13,7 @@ from provtrack._format.events import Artifact, Content, Member
 from provtrack._format.manifest import directory_content
 from provtrack._format.paths import stable_hex
 from provtrack._probes.tree import list_tree
-from provtrack._write.objects import digest_stream
+from provtrack._write.disk.objects import digest_stream
 
 if TYPE_CHECKING:
     from provtrack._exchange.importers.draft import Draft

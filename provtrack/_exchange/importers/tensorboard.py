@@ -22,7 +22,7 @@ from provtrack._exchange.importers.source import (
     survey_files,
 )
 from provtrack._exchange.importers.tfevents import message_class, read_events
-from provtrack._write.checks import MOST_ARRAY_ELEMENTS
+from provtrack._write.calls.checks import MOST_ARRAY_ELEMENTS
 
 FORMAT = "tensorboard"
 _FILE_NAME = re.compile(r".*tfevents\.[0-9]+\.(?P<host>.+?)(?:\.(?P<pid>[0-9]+)\.[0-9]+.*)?")

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 
 from provtrack._format.paths import RunPaths, StorePaths
 from provtrack._records.artifacts import read_artifacts
-from provtrack._records.indexes import RunIndex
+from provtrack._records.finding.indexes import RunIndex
+from provtrack._records.finding.stamps import Clock, Stamp, stamp_events
 from provtrack._records.references import lacks_a_manifest, read_event_files, referenced
 from provtrack._records.run import RunRecord
-from provtrack._records.stamps import Clock, Stamp, stamp_events
 
 LEAST_DIGITS = 8
 _PLACES = re.compile(rb'"pa(?:th|rent)":"[^"\\]*(?:\\.[^"\\]*)*"')

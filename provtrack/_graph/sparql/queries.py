@@ -12,15 +12,15 @@ import pyoxigraph
 from prov.model import ProvDocument
 
 from provtrack._errors import BadValueError, warn
-from provtrack._format.paths import RUN_ID, RunPaths, StorePaths, names_in
+from provtrack._format.paths import RunPaths, StorePaths, names_in
 from provtrack._graph.build import build_document
 from provtrack._graph.serialise import to_prov_json
 from provtrack._graph.sparql import rdf, text
 from provtrack._graph.sparql.results import as_table
-from provtrack._records.cached import cached_summary, is_settled
-from provtrack._records.energy import total_energy
+from provtrack._records.finding.cached import cached_summary, is_settled
 from provtrack._records.run import RunRecord
-from provtrack._records.summaries import summarise
+from provtrack._records.series.energy import total_energy
+from provtrack._records.series.summaries import summarise
 
 # What a graph may hold, so that a term which this store happens to lack is not taken for a typo.
 TERMS = re.findall(
@@ -108,7 +108,7 @@ def _warn_if_unknown(written: str, prefix: str, term: str) -> None:
 
 def _documents(store: StorePaths) -> Iterator[Any]:
     """Each run's PROV-JSON. A run that cannot be read costs a warning, never the query."""
-    for run_id in sorted(filter(RUN_ID.fullmatch, names_in(store.runs))):
+    for run_id in store.run_ids():
         try:
             yield _saved(store.run(run_id)) or _built(store.run(run_id))
         except OSError as error:

@@ -9,12 +9,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from provtrack._format.events import Artifact, Environment, Start
-from provtrack._format.paths import RUN_ID, RunPaths, names_in
+from provtrack._format.paths import RunPaths
 from provtrack._format.text import unescape
 from provtrack._probes.redaction import REDACTED
 from provtrack._proof.files import joined, local_path
 from provtrack._proof.reproduce.original import Original, Remarks
-from provtrack._records.catalog import overview
+from provtrack._records.finding.catalog import overview
 from provtrack._records.run import Attempt, RunRecord
 
 _TORCHRUN = (
@@ -97,7 +97,7 @@ def _with_launcher(
 def check_first_of_its_process(original: Original, remarks: Remarks) -> None:
     """The command's first `start_run` is the one that joins the new run."""
     start, store = original.start, original.store
-    for run_id in () if original.is_tracked else filter(RUN_ID.fullmatch, names_in(store.runs)):
+    for run_id in () if original.is_tracked else store.run_ids():
         with contextlib.suppress(OSError):
             if _began_before(store.run(run_id), start) and run_id != original.record.paths.id:
                 remarks.obstacles.append(

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from provtrack._records.columns import codes, run_starts, to_numpy
-from provtrack._records.history import read_rows
 from provtrack._records.run import RunRecord
+from provtrack._records.series.history import read_rows
+from provtrack._records.tables.columns import codes, run_starts, to_numpy
 
 _VALUES = {
     "metrics": ("value", "int_value"),

@@ -16,8 +16,8 @@ from provtrack._proof.reproduce.outputs import Output, compare_outputs
 from provtrack._proof.reproduce.plan import Plan
 from provtrack._proof.reproduce.series import Divergence, first_divergence, series_of
 from provtrack._proof.reproduce.timings import is_timing, without_moments
-from provtrack._records.history import read_rows
 from provtrack._records.run import RunRecord
+from provtrack._records.series.history import read_rows
 
 DIFFERENT = ("differs", "missing", "added")
 Result = Literal["identical", "different", "inconclusive"]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from provtrack._errors import StoreError
 from provtrack._format.events import Status
-from provtrack._format.paths import RUN_ID, TABLES, RunPaths, StorePaths, names_in
+from provtrack._format.paths import TABLES, RunPaths, StorePaths, names_in
 from provtrack._proof.hashing import Hasher
 from provtrack._proof.verify.derived import check_derived
 from provtrack._proof.verify.digest import run_digest
@@ -38,7 +38,7 @@ def has_records(paths: RunPaths) -> bool:
 
 
 def runs_in(store: StorePaths) -> list[RunPaths]:
-    runs = (store.run(name) for name in sorted(names_in(store.runs)) if RUN_ID.fullmatch(name))
+    runs = map(store.run, store.run_ids())
     return list(filter(has_records, runs))
 
 

@@ -9,7 +9,7 @@ from provtrack._proof.hashing import Hasher
 from provtrack._proof.verify.digest import events_digest, rows_digest
 from provtrack._proof.verify.findings import Finding, unreadable
 from provtrack._records.run import RunRecord
-from provtrack._records.segments import read_segment, segments_by_writer
+from provtrack._records.tables.segments import read_segment, segments_by_writer
 
 _READERS_WORDS = re.compile(r"(\w+/\S+) (?:is )?(.*)")
 

@@ -12,7 +12,7 @@ import provtrack
 from provtrack._cli import main
 from provtrack._exchange.importers import draft
 from provtrack._format.paths import RunPaths
-from provtrack._records.cached import cached_summary
+from provtrack._records.finding.cached import cached_summary
 from tests.exchange.importers.looks import outcomes
 from tests.support import column, only_run, run_script
 

@@ -1,0 +1,1 @@
+"""What the tables say, across segments, ranks and attempts."""

@@ -1,0 +1,1 @@
+"""The way from the buffer to the store."""

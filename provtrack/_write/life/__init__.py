@@ -1,0 +1,1 @@
+"""How a process finds its run, and how it leaves it."""

@@ -1,0 +1,1 @@
+"""Reading the sensors, off the training thread."""
