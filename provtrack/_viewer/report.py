@@ -6,19 +6,21 @@ import base64
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from provtrack._errors import ProvtrackError, warn
 from provtrack._viewer.answers import answer, as_json
 from provtrack._viewer.answers.samples import is_small
 from provtrack._viewer.answers.series import Metric
-from provtrack._viewer.downloads import file_name, stored_path
+from provtrack._viewer.downloads import file_name, stored_copy
 from provtrack._viewer.extra import chart_library
 from provtrack._viewer.page import standalone_page
 from provtrack._viewer.source import Source
 from provtrack._viewer.thinning import evenly
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
     from provtrack import RunView, Store
 
 Question = tuple[str, dict[str, Any]]
@@ -97,11 +99,11 @@ def _fill(
 
 
 def _facts(answers: Answers, run: str) -> Iterator[Question]:
-    yield from (("run", {}), ("artifacts", {}))
+    yield from (("run", {}), ("metrics", {}), ("artifacts", {}))
 
 
 def metrics_of(answers: Answers, run: str) -> list[Metric]:
-    return [(each["name"], each["context"]) for each in answers.ask("run", run=run)["series"]]
+    return [(each["name"], each["context"]) for each in answers.ask("metrics", run=run)]
 
 
 def _charts(answers: Answers, run: str) -> Iterator[Question]:
@@ -110,7 +112,8 @@ def _charts(answers: Answers, run: str) -> Iterator[Question]:
 
 
 def _other_views(answers: Answers, run: str) -> Iterator[Question]:
-    yield from ((name, {}) for name in ("phases", "stats", "outliers", "spikes", "media", "log"))
+    for question in ("phases", "stragglers", "stats", "outliers", "spikes", "media", "log"):
+        yield question, {}
     for name in answers.ask("stats", run=run):
         yield "stat", {"name": name}
     for row in answers.ask("outliers", run=run)["rows"]:
@@ -136,7 +139,7 @@ def _files(answers: Answers, run: str) -> Iterator[Question]:
 
 
 def _file(source: Source, run: str, name: str, sha256: str) -> dict[str, str]:
-    data = stored_path(source, run, name, sha256).read_bytes()
+    data = cast("Path", stored_copy(source, run, name, sha256)).read_bytes()  # never a directory
     return {"name": file_name(name), "base64": base64.b64encode(data).decode()}
 
 

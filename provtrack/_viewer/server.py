@@ -20,7 +20,7 @@ from starlette.types import ASGIApp
 
 from provtrack._errors import BadValueError, NotFoundError, ProvtrackError, brief
 from provtrack._viewer.answers import answer, as_json
-from provtrack._viewer.downloads import file_name, stored_path, zipped
+from provtrack._viewer.downloads import file_name, stored_copy, zipped
 from provtrack._viewer.extra import chart_library
 from provtrack._viewer.guard import Guard
 from provtrack._viewer.page import live_page
@@ -68,7 +68,7 @@ def _listen(port: int | None) -> socket.socket:
 
 
 def _application(store: Store, token: str) -> ASGIApp:
-    source, page, library = Source(store), live_page(), chart_library()
+    source, page, library = Source(store), live_page(), chart_library().read_bytes()
 
     def home(_: Request) -> Response:
         policy = f"{page.policy}; frame-ancestors 'none'"
@@ -76,7 +76,7 @@ def _application(store: Store, token: str) -> ASGIApp:
 
     def charts(_: Request) -> Response:
         headers = {"Cache-Control": "private, max-age=86400"}
-        return FileResponse(library, media_type="text/javascript", headers=headers)
+        return Response(library, media_type="text/javascript", headers=headers)
 
     def question(request: Request) -> Response:
         text = request.query_params.get("with", "{}")
@@ -90,11 +90,11 @@ def _application(store: Store, token: str) -> ASGIApp:
 
     def artifact(request: Request) -> Response:
         run, name, sha256 = (request.query_params.get(key, "") for key in ("run", "name", "sha256"))
-        path = stored_path(source, run, name, sha256)
-        if not path.is_dir():
-            return FileResponse(path, media_type=_OCTETS, filename=file_name(name))
+        copy = stored_copy(source, run, name, sha256)
+        if not isinstance(copy, dict):
+            return FileResponse(copy, media_type=_OCTETS, filename=file_name(name))
         disposition = f"attachment; filename*=utf-8''{quote(file_name(name))}.zip"
-        return StreamingResponse(zipped(path), 200, {"Content-Disposition": disposition}, _OCTETS)
+        return StreamingResponse(zipped(copy), 200, {"Content-Disposition": disposition}, _OCTETS)
 
     def refusal(_: Request, error: Exception) -> Response:
         return _json({"error": str(error)}, 404 if isinstance(error, NotFoundError) else 400)

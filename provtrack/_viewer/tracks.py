@@ -43,9 +43,8 @@ def tracks_of(run: Snapshot, name: str, context: str | None) -> list[Track]:
 
 def _counts(run: Snapshot) -> dict[tuple[str, str | None], int]:
     """The most points that each series may have, over all ranks."""
-    described = run.description
-    ranks = max((len(attempt["ranks"]) for attempt in described["attempts"]), default=1)
-    return {(each["name"], each["context"]): ranks * each["count"] for each in described["series"]}
+    series, ranks = run.outline["series"], run.outline["ranks"]
+    return {(each["name"], each["context"]): ranks * each["count"] for each in series}
 
 
 def _tracks(rows: pa.Table) -> list[Track]:

@@ -1,3 +1,4 @@
+import contextlib
 import os
 import subprocess
 from urllib.parse import urlencode
@@ -53,6 +54,7 @@ class Viewer:
 
     def open(self, view, **state):
         self.page.goto(f"{self.address}#{urlencode({'view': view, **state})}")
+        self.address = self.page.url.partition("#")[0].partition("?")[0]  # the token would reload
         return self.settled()
 
     def settled(self):
@@ -107,32 +109,53 @@ class Viewer:
         )
 
 
-@pytest.fixture
-def viewer_of(browser):
-    """Each test also promises that no page logs an error, or asks another origin for anything."""
-    problems, contexts = [], []
+class Pages:
+    """Opens pages, and notes each error that one logs and each request to another origin."""
 
-    def make(address, **options):
-        contexts.append(browser.new_context(viewport={"width": 1440, "height": 1000}, **options))
-        page = contexts[-1].new_page()
+    def __init__(self, browser):
+        self.browser, self.problems, self.contexts = browser, [], []
+
+    def __call__(self, address, **options):
+        size, problems = {"width": 1440, "height": 1000}, self.problems
+        self.contexts.append(self.browser.new_context(viewport=size, **options))
+        page = self.contexts[-1].new_page()
         own = (address.partition("?")[0], "data:")
         page.on("console", lambda said: said.type == "error" and problems.append(said.text))
         page.on("pageerror", lambda error: problems.append(error.stack))
         page.on("request", lambda sent: sent.url.startswith(own) or problems.append(sent.url))
         return Viewer(page, address)
 
-    make.problems = problems
-    yield make
-    seen = list(problems)
-    for context in contexts:
-        context.close()
-    assert seen == []
+    def check(self):
+        seen, self.problems[:] = list(self.problems), []
+        assert seen == []
+
+    def close(self):
+        for context in self.contexts:
+            context.close()
 
 
-@pytest.fixture(params=["link", "report"])
-def viewer(request, viewer_of):
+@pytest.fixture
+def viewer_of(browser):
+    """Each test also promises that no page logs an error, or asks another origin for anything."""
+    with contextlib.closing(Pages(browser)) as pages:
+        yield pages
+        pages.check()
+
+
+@pytest.fixture(scope="module", params=["link", "report"])
+def kept_page(request, browser):
+    """One for all of a module's tests, since a new page takes a second to load plotly.js."""
+    with contextlib.closing(Pages(browser)) as pages:
+        yield pages, pages(request.getfixturevalue(request.param))
+
+
+@pytest.fixture
+def viewer(kept_page):
     """The server and the report, which must show the same."""
-    return viewer_of(request.getfixturevalue(request.param))
+    pages, viewer = kept_page
+    yield viewer
+    viewer.page.mouse.move(0, 0)
+    pages.check()
 
 
 @pytest.fixture

@@ -38,6 +38,14 @@ def sweep(store):
                     run.log({"accuracy": accuracy}, step=step, context="validation")
 
 
+def awkward(store):
+    """Params that JavaScript reads differently, or that have the name of a field."""
+    for at in (0, 1):
+        params = {"big": 2**60 + 1 - at, "aug": bool(at), "name": f"net{at}", "decay": at or None}
+        with start(store, f"odd{at}", "awkward", params=params) as run:
+            run.log({"score": at + 1})
+
+
 def long(store):
     with start(store, "long") as run:
         for step in range(LONG_STEPS):
@@ -103,6 +111,16 @@ def media(store, folder):
         raise RuntimeError("out of memory")
 
 
+def reader(store, folder):
+    """Uses what `media` saved, and saves at each step beside `resumed`."""
+    with start(store, "reader") as run:
+        for name in ("notes.txt", "shards", "outside.bin"):
+            run.use_artifact(Path(folder, name))
+        for step in range(100):
+            run.log({"loss": step - 1}, step=step)
+            run.log_artifact(Path(folder, "last.pt"), kind="checkpoint", step=step)
+
+
 def markup(store, folder):
     """Markup wherever a user can put text."""
     options = {"name": MARKUP, "group": MARKUP, "tags": [MARKUP], "params": {MARKUP: MARKUP}}
@@ -118,8 +136,8 @@ def markup(store, folder):
 
 
 def everything(store, folder):
-    for make in (markup, media, chain, resumed):
+    for make in (markup, media, chain, resumed, reader):
         make(store, folder)
-    for make in (long, ranks, samples, sweep):
+    for make in (awkward, long, ranks, samples, sweep):
         make(store)
     ranks(store, "many", 18)

@@ -11,7 +11,7 @@ from playwright.sync_api import expect
 from provtrack._cli import main
 from provtrack._probes.sensors import rapl
 from provtrack._viewer import report
-from provtrack._write import sampler
+from provtrack._write.sampling import sampler
 from tests.probes.sensors.sysfs import write_tree, zone
 from tests.support import latest, run_script, wait_until
 from tests.viewer import stores
@@ -125,5 +125,6 @@ def test_odd_values_and_an_empty_store_make_reports(store, viewer_of):
     viewer = viewer_of(Path("report.html").absolute().as_uri())
     for view in ("runs", "samples", "media", "ranks", "lineage", "diff", "overview", "charts"):
         assert viewer.open(view).get_by_role("alert").all_inner_texts() == [], view
-    assert viewer.traces("constructor")[0]["text"] == ["1.5"]
+    (lone,) = viewer.traces("constructor")
+    assert (lone["mode"], lone["text"]) == ("markers+text", ["1.5"])
     assert viewer.marks("never", "x") == [0]

@@ -81,6 +81,17 @@ def test_each_save_is_an_attachment_with_its_own_bytes(client, full_store):
     assert {name: archive.read(name) for name in archive.namelist()} == {"0.bin": b"zero"}
 
 
+def test_an_input_that_another_run_saved_is_served_from_the_store(client, full_store):
+    assert fetch(client, "reader", "notes.txt", "second").text == "second"
+    assert fetch(client, "reader", "outside.bin", "not for the browser").status_code == 404
+    inputs = client.get("/api/artifacts", params={"with": '{"run":"reader"}'}).json()[:3]
+    assert [each["stored"] for each in inputs] == [True, True, False]
+
+    query = {"run": "reader", "name": "shards", "sha256": inputs[1]["sha256"]}
+    archive = zipfile.ZipFile(io.BytesIO(client.get("/artifact", params=query).content))
+    assert {name: archive.read(name) for name in archive.namelist()} == {"0.bin": b"zero"}
+
+
 def test_a_reference_is_not_served(client, full_store):
     assert provtrack.open_store(full_store).run("media").artifact_path("outside.bin").exists()
     refused = fetch(client, "media", "outside.bin", "not for the browser")
@@ -96,12 +107,14 @@ def test_a_link_out_of_the_store_is_not_followed_and_the_store_is_not_written(st
     with stores.start(store, "linked") as run:
         run.log({"loss": 1})
         outside = stores.save(run, tmp_path, "file.txt", "content")
+        run.use_artifact(outside, name="input")
     inside = provtrack.open_store().run("linked").artifact_path("file.txt")
     inside.unlink()
     inside.symlink_to(outside)
     before = files()
     with serving(store) as link, client_of(link) as client:
         assert fetch(client, "linked", "file.txt", "content").status_code == 404
+        assert fetch(client, "linked", "input", "content").status_code == 404
         for question in ("run", "lineage", "phases", "outliers", "media"):
             client.get(f"/api/{question}", params={"with": '{"run":"linked"}'}).raise_for_status()
         assert client.post("/api/runs").status_code == 405

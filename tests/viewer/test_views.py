@@ -36,6 +36,31 @@ def test_runs_are_filtered_sorted_grouped_and_selected(viewer):
     assert [y for _, y in viewer.lines("train/loss")] == [[10, 9, 8, 7, 6], [11, 10, 9, 8, 7]]
 
 
+def test_the_filter_reads_values_as_python_writes_them(served):
+    page = served.open("runs", sort="params.big", filter="awkward")
+    assert names(served) == ["odd1", "odd0"]
+    served.open("runs", sort="-params.big")
+    for term, found in [
+        ("", ["odd0", "odd1"]),
+        (f"big={2**60 + 1}", ["odd0"]),
+        (f"big<{2**60 + 1}", ["odd1"]),
+        ("aug=True", ["odd1"]),
+        ("aug!=true", ["odd0"]),
+        ("decay=None", ["odd0"]),
+        ("decay!=None", ["odd1"]),
+        ("duration>0", ["odd0", "odd1"]),
+        ("params.name=net1", ["odd1"]),
+    ]:
+        page.get_by_label("Filter runs").fill(f"awkward {term}")
+        assert names(served) == found, term
+    page.get_by_label("Group by").select_option(label="params.name")
+    assert names(served) == ["params.name: net1 1 run", "odd1"]
+
+    page.set_viewport_size({"width": 760, "height": 600})
+    assert page.locator(".runs .scroll").evaluate("(box) => (box.scrollLeft = 999, box.scrollLeft)")
+    expect(page.locator(".runs a.run")).to_be_in_viewport(ratio=1)
+
+
 def test_a_chart_has_other_axes_a_log_scale_smoothing_and_group_means(viewer):
     page = viewer.open("charts", runs="a0,a1", group="params.lr")
     low, high, mean = (trace["y"] for trace in viewer.traces("train/loss"))
@@ -160,6 +185,12 @@ def test_a_failure_has_its_traceback_and_artifacts_download(viewer):
     reference = page.locator("tr", has_text="outside.bin")
     expect(reference).to_contain_text("not in the store")
     assert reference.get_by_role("link").count() == 0
+    expect(page.locator("tr", has_text="shards").locator(".tag")).to_have_text("directory")
+
+    viewer.open("artifacts", run="reader")
+    with page.expect_download() as saved:
+        viewer.card("Inputs").get_by_label("Download notes.txt").click()
+    assert Path(saved.value.path()).read_text() == "second"
 
 
 def test_a_diff_shows_what_differs(viewer):

@@ -45,8 +45,14 @@ def _phases(run: Snapshot) -> dict[str, Any]:
         "ranks": ranks,
         "clock": "device" if on_device else "host",
         "phases": sorted(found, key=lambda phase: phase["encloses"]),
-        "stragglers": run.view.stragglers().to_pylist() if len(ranks) > 1 else [],
     }
+
+
+def stragglers(source: Source, run: str) -> list[dict[str, Any]]:
+    found = source.run(run)
+    if len(phases(source, run)["ranks"]) < 2:
+        return []
+    return found.keep("stragglers", lambda: list(found.view.stragglers().to_pylist()))
 
 
 def stats(source: Source, run: str) -> list[str]:

@@ -5,6 +5,7 @@ from collections import Counter
 from typing import Any
 
 from provtrack._errors import NotFoundError
+from provtrack._viewer.downloads import objects_of_reference
 from provtrack._viewer.source import Source
 
 _MOST_FAILURES = 8
@@ -42,6 +43,12 @@ def run(source: Source, run: str) -> dict[str, Any]:
     }
 
 
+def metrics(source: Source, run: str) -> list[dict[str, Any]]:
+    """All that a page must know before it asks for the series."""
+    series = source.run(run, afresh=True).outline["series"]
+    return [{key: s[key] for key in ("name", "context", "count", "direction")} for s in series]
+
+
 def _attempt(attempt: dict[str, Any]) -> dict[str, Any]:
     """With its ranks summed up, since there may be thousands."""
     ranks = attempt["ranks"]
@@ -61,7 +68,11 @@ def _attempt(attempt: dict[str, Any]) -> dict[str, Any]:
 
 
 def artifacts(source: Source, run: str) -> list[dict[str, Any]]:
-    return source.run(run).artifacts
+    """`stored` is also true of an input or a reference whose bytes another save has put there."""
+    found = source.run(run)
+    references = {each["sha256"] for each in found.artifacts if not each["stored"]}
+    held = {sha256 for sha256 in references if objects_of_reference(found, sha256)}
+    return [each | {"stored": each["stored"] or each["sha256"] in held} for each in found.artifacts]
 
 
 def diff(source: Source, run: str, other: str) -> list[dict[str, Any]]:

@@ -33,7 +33,7 @@ def outliers(source: Source, run: str) -> dict[str, Any]:
 
 def spikes(source: Source, run: str) -> dict[str, Any]:
     """The training loss, and the steps at which it stands furthest above its neighbours."""
-    losses = [s for s in source.run(run).description["series"] if "loss" in s["name"].lower()]
+    losses = [s for s in source.run(run).outline["series"] if "loss" in s["name"].lower()]
     if not losses:
         return {"metric": None, "steps": []}
     loss = max(losses, key=lambda each: (each["count"], each["name"] == "loss"))

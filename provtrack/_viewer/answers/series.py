@@ -69,7 +69,7 @@ def _places(run: Snapshot, tracks: Sequence[Track], axis: Axis) -> list[Array]:
 
 def seconds_since_start(run: Snapshot, time: pa.ChunkedArray) -> Array:
     time_us = time.cast(pa.int64()).to_numpy()
-    started = run.description["started"]
+    started = run.outline["started"]
     start_us = datetime.fromisoformat(started).timestamp() * 1e6 if started else time_us.min()
     seconds: Array = (time_us - start_us) / 1e6
     return seconds

@@ -1,5 +1,6 @@
 // The runs, which of them are selected, and the colour of each.
 
+import { exact } from "./format.js";
 import { ask } from "./source.js";
 import { get, set } from "./state.js";
 
@@ -15,17 +16,21 @@ const PALETTE = [
   "#b9764f",
   "#7f8ca8",
 ];
+export const COLOURS = PALETTE.length;
 const SELECTED_AT_FIRST = 6;
 const tables = new WeakMap();
+const TITLES = { duration_s: "duration" };
 const slots = new Map();
+let shown = new Set();
+let colours = new Map();
 
 export function colour(index) {
-  return PALETTE[index % PALETTE.length];
+  return PALETTE[index % COLOURS];
 }
 
-/** A run keeps its colour for as long as it is selected. */
+/** Of a selected run: its own, or its group's while the charts draw groups. */
 export function colourOf(id) {
-  return slots.has(id) ? colour(slots.get(id)) : null;
+  return colours.get(id) ?? null;
 }
 
 /** Rows, newest first, and those that are `selected`. */
@@ -35,7 +40,7 @@ export async function catalog() {
   const table = tables.get(answer);
   const ids = get("runs")?.split(",") ?? table.rows.slice(0, SELECTED_AT_FIRST).map((r) => r.id);
   const selected = [...new Set(ids)].map((id) => table.byId.get(id)).filter(Boolean);
-  assignColours(selected.map((row) => row.id));
+  assignColours(table, selected);
   return { ...table, selected };
 }
 
@@ -53,15 +58,27 @@ function asRows({ store, stamp, columns }) {
   return { store, stamp, keys, rows, varies, byId: new Map(rows.map((row) => [row.id, row])) };
 }
 
-function assignColours(ids) {
-  const wanted = new Set(ids);
-  for (const id of slots.keys()) if (!wanted.has(id)) slots.delete(id);
-  const taken = new Set(slots.values());
-  let free = 0;
-  for (const id of ids.filter((each) => !slots.has(each))) {
-    while (taken.has(free)) free++;
-    slots.set(id, free++);
+function assignColours({ rows, keys }, selected) {
+  const group = get("view") === "charts" && get("group");
+  const ownerOf = (row) => (group ? groupOf(row, group, keys) : row.id);
+  const wanted = new Set(selected.map(ownerOf));
+  const added = [...wanted].filter((owner) => !shown.has(owner));
+  if (added.length) {
+    // A colour goes by age, so that it outlasts a reload. It gives way only to one that is shown.
+    const byAge = [...new Set(rows.map(ownerOf).reverse())];
+    const taken = new Set([...wanted].filter((each) => shown.has(each)).map((o) => slots.get(o)));
+    const displaced = [];
+    for (const owner of added) {
+      if (!slots.has(owner)) slots.set(owner, byAge.indexOf(owner) % COLOURS);
+      taken.has(slots.get(owner)) ? displaced.push(owner) : taken.add(slots.get(owner));
+    }
+    for (const owner of displaced) {
+      slots.set(owner, [...PALETTE.keys()].find((slot) => !taken.has(slot)) ?? slots.get(owner));
+      taken.add(slots.get(owner));
+    }
   }
+  shown = wanted;
+  colours = new Map(selected.map((row) => [row.id, colour(slots.get(ownerOf(row)))]));
 }
 
 export async function select(ids, isOn) {
@@ -74,9 +91,19 @@ export async function select(ids, isOn) {
 export function groupings({ keys }) {
   const fields = ["experiment", "group", "name", "status"];
   const found = keys.filter((key) => fields.includes(key) || key.startsWith("params."));
-  return [["", "None"], ...found.map((key) => [key, shortKey(key)])];
+  return [["", "None"], ...found.map((key) => [key, nameOf(key, keys)])];
+}
+
+/** The name of the run's group, when runs are grouped by `key`. */
+export function groupOf(row, key, keys) {
+  return `${nameOf(key, keys)}: ${exact(row[key]) ?? "none"}`;
+}
+
+/** Short, unless that is the name of a field, as for a param called `name`. */
+function nameOf(key, keys) {
+  return keys.includes(shortKey(key)) ? key : shortKey(key);
 }
 
 export function shortKey(key) {
-  return key.replace(/^(params|metrics)\./, "");
+  return Object.hasOwn(TITLES, key) ? TITLES[key] : key.replace(/^(params|metrics)\./, "");
 }

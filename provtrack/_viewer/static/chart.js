@@ -22,8 +22,8 @@ function legend(entries) {
   return [
     entries
       .slice(0, MOST_IN_LEGEND)
-      .map(({ label, colour }) =>
-        h("span.entry", { title: label }, swatch(colour), h("span.name", {}, label)),
+      .map(({ label, colour, dash }) =>
+        h("span.entry", { title: label }, swatch(colour, dash), h("span.name", {}, label)),
       ),
     left > 0 && h("span.entry", {}, `and ${left} more`),
   ];

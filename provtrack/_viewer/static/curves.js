@@ -20,18 +20,28 @@ function asNumber(value) {
   return value === null ? NaN : Number(value);
 }
 
-/** An exponential moving average that is not dragged towards zero at its start. */
-export function smoothed(line, weight) {
-  const { x, y } = line.trend ?? line;
+/** How many logged points each point of an answer's line, or of its trend, stands for. */
+export function pointsEach(line) {
+  return line.count / ((line.trend ?? line).x.length || 1);
+}
+
+/**
+ * An exponential moving average of an answer's `line`, not dragged towards zero at its start.
+ * `weight` is for a point of `whole`, the line with no zoom, so a zoom shows the same curve.
+ */
+export function smoothed(line, whole, weight, span) {
+  const [fine, coarse] = [parsed(line, span), parsed(whole)].map((each) => each.trend ?? each);
   let sum = 0;
   let total = 0;
-  const average = (value) => {
+  const average = (value, kept) => {
     if (!Number.isFinite(value)) return value;
-    sum = sum * weight + value;
-    total = total * weight + 1;
+    sum = sum * kept + value * (1 - kept);
+    total = total * kept + (1 - kept);
     return sum / total;
   };
-  return { x, y: y.map(average) };
+  coarse.y.forEach((value, at) => coarse.x[at] < fine.x[0] && average(value, weight));
+  const kept = weight ** (pointsEach(line) / pointsEach(whole));
+  return { x: fine.x, y: fine.y.map((value) => average(value, kept)) };
 }
 
 /** The mean of the lines, and the band that they span. Each counts from its first x to its last. */

@@ -34,16 +34,17 @@ export function bytes(size) {
   return `${number(size / 1000 ** power, 3)} ${["B", "kB", "MB", "GB", "TB", "PB"][power]}`;
 }
 
-const MOMENT = new Intl.DateTimeFormat("en-GB", {
-  day: "numeric",
-  month: "short",
-  year: "numeric",
-  hour: "2-digit",
-  minute: "2-digit",
-});
+let dates; // slow to make, and the charts need none
 
 export function moment(time) {
-  return time ? MOMENT.format(new Date(time)) : "";
+  dates ??= new Intl.DateTimeFormat("en-GB", {
+    day: "numeric",
+    month: "short",
+    year: "numeric",
+    hour: "2-digit",
+    minute: "2-digit",
+  });
+  return time ? dates.format(new Date(time)) : "";
 }
 
 export function percent(share) {

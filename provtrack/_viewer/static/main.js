@@ -105,7 +105,7 @@ async function start() {
   });
   if (about.only_charts_of) return document.body.append(compactCharts(about.only_charts_of));
   if (isReport && (await catalog()).rows.length === 1) firstView = "overview";
-  if (currentView() === "charts") warmUp(); // while the server reads
+  if (["charts", "ranks"].includes(currentView())) warmUp(); // while the server reads
   const main = live(h("main"), place, show);
   const skip = h(
     "button.skip",

@@ -1,12 +1,12 @@
 // One metric's chart over several runs, drawn as the URL's settings say.
 
-import { colour, colourOf, shortKey } from "./catalog.js";
+import { COLOURS, catalog, colour, colourOf, groupOf } from "./catalog.js";
 import { chart } from "./chart.js";
-import { meanOf, parsed } from "./curves.js";
-import { count, duration, exact, metricName, number } from "./format.js";
+import { meanOf, parsed, pointsEach, smoothed } from "./curves.js";
+import { count, duration, metricName, number } from "./format.js";
 import { ask } from "./source.js";
 import { get, getJson, set } from "./state.js";
-import { checkpointTraces, lineTraces, nonFiniteTraces, rule } from "./traces.js";
+import { checkpointTraces, lineTraces, nonFiniteTraces, rule, spacedOut, variant } from "./traces.js";
 
 export const USUAL_SETTINGS = {
   x: null,
@@ -33,16 +33,25 @@ export function settings() {
   };
 }
 
+export async function seriesOf(run, metric, { x, span, apart }) {
+  const found = await ask("series", { run, metric, x, span });
+  return apart && found.ranks > 1 ? ask("series", { run, metric, x, span, apart }) : found;
+}
+
 /** `loadRuns` gives the rows of the runs that have the metric, and `read` the settings. */
 export function metricChart(metric, loadRuns, { aside, read = settings } = {}) {
   const load = async () => {
     const how = read();
     const one = async (row) => {
-      const given = { run: row.id, metric, x: how.x, span: how.span };
-      let found = await ask("series", given);
-      if (how.apart && found.ranks > 1) found = await ask("series", { ...given, apart: true });
-      const group = how.group && `${shortKey(how.group)}: ${exact(row[how.group]) ?? "none"}`;
-      return { ...found, label: row.label, colour: colourOf(row.id) ?? colour(0), group };
+      const found = await seriesOf(row.id, metric, how);
+      const whole = how.smoothing && (await seriesOf(row.id, metric, { ...how, span: null }));
+      return {
+        ...found,
+        wholeLines: how.span ? whole.lines : undefined,
+        label: row.label,
+        colour: colourOf(row.id) ?? colour(0),
+        group: how.group && groupOf(row, how.group, (await catalog()).keys),
+      };
     };
     return { how, runs: await Promise.all((await loadRuns()).map(one)) };
   };
@@ -52,45 +61,67 @@ export function metricChart(metric, loadRuns, { aside, read = settings } = {}) {
   }));
 }
 
+/** To whole steps, or to a thousandth of the span on another axis. */
 function zoomTo(span) {
-  set({ zoom: span && JSON.stringify(span.map((edge) => Number(edge.toPrecision(12)))) });
+  if (!span) return set({ zoom: null });
+  const unit = settings().x ? 10 ** (Math.floor(Math.log10(span[1] - span[0])) - 2) : 1;
+  const edges = [Math.floor(span[0] / unit), Math.ceil(span[1] / unit)];
+  set({ zoom: JSON.stringify(edges.map((edge) => Number((edge * unit).toPrecision(15)))) });
 }
 
-export function figureOf({ how, runs }) {
-  const { span, smoothing, isLog, x } = how;
-  const curves = runs.flatMap((run) =>
+function curvesOf(runs, { span, smoothing }) {
+  const lookOf = (run, at) =>
+    runs.length === 1 && run.lines.length > 1
+      ? variant(colour(at), Math.floor(at / COLOURS))
+      : variant(run.colour, at);
+  return runs.flatMap((run) =>
     run.lines.map((line, at) => ({
+      ...lookOf(run, at),
       line: parsed(line, span),
-      group: run.group,
+      smooth: smoothing ? smoothed(line, run.wholeLines?.[at] ?? line, smoothing, span) : null,
+      run,
       label:
         run.lines.length > 1
           ? `${runs.length > 1 ? `${run.label} · ` : ""}rank ${line.rank}`
           : run.label,
-      colour: run.lines.length > 1 && runs.length === 1 ? colour(at) : run.colour,
     })),
   );
+}
+
+export function figureOf({ how, runs }) {
+  const { span, isLog, x } = how;
+  const curves = curvesOf(runs, how);
   const drawn = how.group ? groupMeans(curves) : curves;
-  if (
-    !span &&
-    drawn.length &&
-    drawn.every(({ line }) => line.y.length === 1 && Number.isFinite(line.y[0]))
-  ) {
-    return barsOf(drawn);
-  }
+  const isOnePoint = ({ line }) => line.y.length === 1 && Number.isFinite(line.y[0]);
+  if (!span && drawn.length > 1 && drawn.every(isOnePoint)) return barsOf(drawn);
+
   const marked = how.group ? [] : runs;
   const extent = [
     Math.min(...curves.map((c) => c.line.x[0] ?? Infinity)),
     Math.max(...curves.map((c) => c.line.x.at(-1) ?? -Infinity)),
   ];
-  const isInside = (mark) => mark.x >= extent[0] && mark.x <= extent[1];
+  const [left, right] = span ?? extent;
+  const isInside = (mark) =>
+    mark.x >= Math.max(left, extent[0]) && mark.x <= Math.min(right, extent[1]);
+  const saves = marked
+    .map((run) => ({ run, all: run.checkpoints.filter(isInside) }))
+    .filter(({ all }) => all.length)
+    .map((each) => ({ ...each, shown: spacedOut(each.all, right - left) }));
+  const onScale = (line) =>
+    line && isLog ? { ...line, y: line.y.map((y) => (y > 0 ? y : NaN)) } : line;
   const axisName = Array.isArray(x) ? metricName(x) : "step";
+  const notes = [
+    ...notesOn(runs, how),
+    saves.some(({ all, shown }) => shown.length < all.length) && "zoom for more checkpoints",
+    isLog && drawn.some(({ line }) => line.y.some((y) => y <= 0)) && "values ≤ 0 are left out",
+  ];
   return {
     traces: [
-      ...drawn.flatMap((curve) => lineTraces(curve.line, { ...curve, smoothing })),
-      ...curves.flatMap((curve) => nonFiniteTraces(curve.line, curve.label)),
-      ...marked.flatMap((run) =>
-        checkpointTraces(run.checkpoints.filter(isInside), run.label, run.colour),
+      ...drawn.flatMap(({ line, smooth, ...look }) =>
+        lineTraces(onScale(line), { ...look, smooth: onScale(smooth), isLabelled: !drawn[1] }),
       ),
+      ...curves.flatMap((curve) => nonFiniteTraces(curve.line, curve.label)),
+      ...saves.flatMap(({ run, shown }, lane) => checkpointTraces(shown, run, lane)),
     ],
     shapes: marked.flatMap((run) =>
       run.attempts
@@ -99,18 +130,19 @@ export function figureOf({ how, runs }) {
     ),
     x: {
       ...(span && { range: [...span] }),
+      ...(extent[0] === extent[1] && { tickvals: [extent[0]] }),
       autorange: !span,
       ticksuffix: x === "time" ? " s" : "",
     },
     y: { type: isLog ? "log" : "linear", minorloglabels: "complete" },
     heading: (point) => (x === "time" ? duration(point.x) : `${axisName} ${number(point.x)}`),
     legend: drawn,
-    note: noteOn(runs, how),
+    note: notes.filter(Boolean).join(" · "),
     layout: { uirevision: JSON.stringify([x, span, isLog]) },
   };
 }
 
-/** A metric that each run logged once, such as a test score, is no curve. */
+/** A metric that several runs each logged once, such as a test score, is no curve. */
 function barsOf(curves) {
   const bar = ({ line, label, colour: color }, at) => ({
     type: "bar",
@@ -123,7 +155,7 @@ function barsOf(curves) {
     cliponaxis: false,
     tip: { label, colour: color, text: (point) => number(point.x, 6) },
   });
-  const spare = Math.max(5 - curves.length, 0) / 2 + 0.5; // so that a lone bar is not a block
+  const spare = Math.max(5 - curves.length, 0) / 2 + 0.5; // so that few bars are not blocks
   return {
     traces: curves.map(bar),
     x: { showgrid: true, fixedrange: true },
@@ -140,24 +172,29 @@ function barsOf(curves) {
 }
 
 function groupMeans(curves) {
-  return [...Map.groupBy(curves, (curve) => curve.group)].map(([name, own]) => ({
-    line: own.length > 1 ? meanOf(own.map((curve) => curve.line)) : own[0].line,
+  const mean = (lines) => (lines.length > 1 ? meanOf(lines) : lines[0]);
+  return [...Map.groupBy(curves, (curve) => curve.run.group)].map(([name, own]) => ({
+    line: mean(own.map((curve) => curve.line)),
+    smooth: own[0].smooth && mean(own.map((curve) => curve.smooth)),
     label: `${name} (${own.length})`,
-    colour: own[0].colour,
+    colour: own[0].run.colour,
   }));
 }
 
-function noteOn(runs, { apart, group, x }) {
+function notesOn(runs, { apart, group, x, smoothing }) {
   const lines = runs.flatMap((run) => run.lines);
   const points = lines.reduce((sum, line) => sum + line.count, 0);
   const ranks = Math.max(0, ...runs.map((run) => run.ranks));
   const partial = runs.find((run) => apart && run.lines.length < run.ranks);
-  const notes = [
+  const wholes = runs.flatMap((run) => run.wholeLines ?? run.lines).filter((line) => line.count);
+  const reaches = wholes.map((line) => Number((pointsEach(line) / (1 - smoothing)).toPrecision(2)));
+  const reach = [...new Set([Math.min(...reaches), Math.max(...reaches)])].map((n) => number(n));
+  return [
     Array.isArray(x) && !points && "no point has this x",
     group ? "mean and range" : !apart && ranks > 1 && `mean of ${count(ranks, "rank")}`,
     partial && `the ${partial.lines.length} most unusual of ${count(partial.ranks, "rank")}`,
     lines.some((line) => line.trend) && `thinned from ${number(points)}`,
+    smoothing && wholes.length && `smoothed over about ${reach.join(" to ")} points`,
     lines.some((line) => line.y.some((y) => typeof y === "string")) && "✕ NaN or ∞",
   ];
-  return notes.filter(Boolean).join(" · ");
 }

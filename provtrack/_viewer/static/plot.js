@@ -68,12 +68,17 @@ export async function plot(host, figure) {
   if (isNew) listen(element);
 }
 
-function layoutOf({ x, y, shapes, layout }, element) {
+/** Past its SI prefixes plotly.js writes a styled superscript, which the page's policy refuses. */
+function exponents(traces, axis) {
+  const isExtreme = (value) => value && (Math.abs(value) > 1e13 || Math.abs(value) < 1e-13);
+  return { exponentformat: traces.some((trace) => trace[axis].some(isExtreme)) ? "e" : "SI" };
+}
+
+function layoutOf({ traces, x, y, shapes, layout }, element) {
   const axis = {
     gridcolor: GRID,
     zeroline: false,
     automargin: true,
-    exponentformat: "SI",
     minexponent: 4,
     ticklabelstandoff: 6,
   };
@@ -87,8 +92,15 @@ function layoutOf({ x, y, shapes, layout }, element) {
     showlegend: false,
     hovermode: "x",
     hoverdistance: -1,
-    xaxis: { ...axis, showgrid: false, showline: true, linecolor: GRID, ...x },
-    yaxis: { ...axis, fixedrange: true, nticks: 6, ...y },
+    xaxis: {
+      ...axis,
+      ...exponents(traces, "x"),
+      showgrid: false,
+      showline: true,
+      linecolor: GRID,
+      ...x,
+    },
+    yaxis: { ...axis, ...exponents(traces, "y"), fixedrange: true, nticks: 6, ...y },
     yaxis2: { overlaying: "y", range: [0, 1], visible: false, fixedrange: true }, // for marks
     shapes,
     ...layout,
@@ -132,10 +144,10 @@ function showTooltip(figure, hover) {
     .filter((point) => !figure.traces[point.curveNumber].yaxis || isClose(point))
     .sort((a, b) => a.curveNumber - b.curveNumber)
     .map((point) => {
-      const { label, colour, text } = figure.traces[point.curveNumber].tip;
+      const { label, colour, dash, text } = figure.traces[point.curveNumber].tip;
       const elsewhere = isOnALine(point) && point.x !== near.x;
       const value = [text(point), elsewhere && h("small", {}, ` at ${number(point.x)}`)];
-      return h("div", {}, swatch(colour), h("span.name", {}, label), h("b", {}, value));
+      return h("div", {}, swatch(colour, dash), h("span.name", {}, label), h("b", {}, value));
     });
   const left = rows.length - MOST_IN_TOOLTIP;
   tooltip.replaceChildren(

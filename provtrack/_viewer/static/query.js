@@ -20,6 +20,9 @@ export function filtered(rows, keys, text) {
     if (!operator) return (row) => wordsOf(row).includes(unquoted(term).toLowerCase());
     const key = keyFor(unquoted(name), keys);
     const test = TESTS[operator.replace("==", "=")];
+    if (/^(none|null)$/i.test(value) && operator.match(/^!?=/)) {
+      return (row) => test(key in row ? compare(row[key], value) : 0);
+    }
     return (row) => !value || (key in row && test(compare(row[key], unquoted(value))));
   });
   return rows.filter((row) => tests.every((test) => test(row)));
@@ -31,8 +34,9 @@ function wordsOf({ name, id, experiment, group, status, tags }) {
 
 function keyFor(name, keys) {
   const ending = keys.filter((key) => key.endsWith(`/${name}`) || key.endsWith(`.${name}`));
-  const found = keys.find((key) => key === name) ?? keys.find((key) => shortKey(key) === name);
-  if (found || ending.length === 1) return found ?? ending[0];
+  const found = [name, `params.${name}`, `metrics.${name}`].find((key) => keys.includes(key));
+  const titled = keys.find((key) => shortKey(key) === name);
+  if (found || titled || ending.length === 1) return found ?? titled ?? ending[0];
   const hint = ending.length
     ? `Use one of ${ending.slice(0, 5).map(shortKey).join(", ")}.`
     : "Columns lists them.";
@@ -43,15 +47,20 @@ function keyFor(name, keys) {
 function compare(value, text) {
   if (Array.isArray(value) && value.includes(text)) return 0;
   if (exact(value) === text) return 0;
+  if (/^(true|false)$/i.test(text) && exact(value).toLowerCase() === text.toLowerCase()) return 0;
   return Number.isNaN(Number(text)) && typeof value === "string"
     ? byName(value, text)
-    : numeric(value) - Number(text);
+    : byValue(numeric(value), numeric(text));
 }
 
+/** An integer that is too large for a number arrives as text, and stays exact. */
 function numeric(value) {
-  return typeof value === "number" || (typeof value === "string" && value.trim())
-    ? Number(value)
-    : NaN;
+  if (typeof value !== "string") return typeof value === "number" ? value : NaN;
+  return /^[-+]?\d+$/.test(value) ? BigInt(value) : value.trim() ? Number(value) : NaN;
+}
+
+function byValue(a, b) {
+  return a < b ? -1 : a > b ? 1 : a >= b ? 0 : NaN;
 }
 
 /** By `KEY` or `-KEY`. Either way: numbers, then text, then NaN, then what is missing. */
@@ -62,6 +71,6 @@ export function sorted(rows, order) {
     value == null ? 3 : value === "NaN" ? 2 : Number.isNaN(numeric(value)) ? 1 : 0;
   return rows.toSorted(({ [key]: a }, { [key]: b }) => {
     if (tier(a) !== tier(b) || tier(a) > 1) return tier(a) - tier(b);
-    return sign * (tier(a) ? byName(exact(a), exact(b)) : numeric(a) - numeric(b) || 0);
+    return sign * (tier(a) ? byName(exact(a), exact(b)) : byValue(numeric(a), numeric(b)));
   });
 }

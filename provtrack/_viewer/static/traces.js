@@ -1,28 +1,44 @@
 // Lines, bands and marks, as `plot` takes them.
 
-import { smoothed } from "./curves.js";
 import { number } from "./format.js";
 
 export const ALARM = "#e5484d";
+const DASHES = [undefined, [7, 3], [2, 2], [8, 2, 2, 2]];
+const SHADES = [
+  [0, 0],
+  [255, 0.35],
+  [0, 0.3],
+  [255, 0.6],
+];
 const FEW_POINTS = 3;
-const MOST_CROSSES = 30; // in a stretch as wide as the chart
+const MOST_MARKS = 40; // in a stretch as wide as the chart
+const LANES = 6;
+
+const channels = (colour) => [1, 3, 5].map((at) => parseInt(colour.slice(at, at + 2), 16));
 
 function faded(colour, alpha) {
-  const [r, g, b] = [1, 3, 5].map((at) => parseInt(colour.slice(at, at + 2), 16));
-  return `rgba(${r},${g},${b},${alpha})`;
+  return `rgba(${channels(colour).join(",")},${alpha})`;
+}
+
+/** The `at`-th way to draw a line that is still known by this colour. There are 16. */
+export function variant(colour, at) {
+  const [toward, share] = SHADES[Math.floor(at / DASHES.length) % SHADES.length];
+  const mixed = channels(colour).map((each) => Math.round(each + (toward - each) * share));
+  const hex = mixed.map((each) => each.toString(16).padStart(2, "0")).join("");
+  return { colour: `#${hex}`, dash: DASHES[at % DASHES.length] };
 }
 
 const finite = (values) => values.map((value) => (Number.isFinite(value) ? value : null));
 
-/** With `smoothing`, the line as it was logged stays faintly behind. */
-export function lineTraces(line, { label, colour, smoothing = 0, show = number }) {
+/** With a `smooth` line, the line as it was logged stays faintly behind. */
+export function lineTraces(line, { label, colour, dash, smooth, isLabelled, show = number }) {
   const stroke = ({ x, y }, color, width) => ({
     x,
     y: finite(y),
     mode: "lines",
-    line: { color, width, simplify: false },
+    line: { color, width, simplify: false, dash: dash?.map((px) => `${px}px`).join(",") },
   });
-  const main = smoothing ? smoothed(line, smoothing) : line;
+  const main = smooth ?? line;
   const text = (point) => show(point.y);
   // A point with no finite neighbour has no segment to show it.
   const isAlone = (_, at) => ![at - 1, at + 1].some((near) => Number.isFinite(main.y[near]));
@@ -32,10 +48,21 @@ export function lineTraces(line, { label, colour, smoothing = 0, show = number }
     marker: { color: colour, size, opacity: 1, line: { width: 0 } },
     cliponaxis: main.y.length > FEW_POINTS,
   };
+  const figure = main.y.length === 1 &&
+    isLabelled && {
+      mode: "markers+text",
+      text: [show(main.y[0])],
+      textposition: "top center",
+    };
   return [
     ...bandTraces(line, colour),
-    ...(smoothing ? [stroke(line, faded(colour, 0.22), 1)] : []),
-    { ...stroke(main, colour, main.trend ? 1.25 : 1.75), ...dots, tip: { label, colour, text } },
+    ...(smooth ? [stroke(line, faded(colour, 0.22), 1)] : []),
+    {
+      ...stroke(main, colour, main.trend ? 1.25 : 1.75),
+      ...dots,
+      ...figure,
+      tip: { label, colour, dash, text },
+    },
   ];
 }
 
@@ -54,7 +81,7 @@ function bandTraces({ x, low, high }, colour) {
 /** Crosses along the top, where a line is NaN or infinite. */
 export function nonFiniteTraces({ x, y }, label) {
   const at = [];
-  const apart = (x.at(-1) - x[0]) / MOST_CROSSES;
+  const apart = (x.at(-1) - x[0]) / MOST_MARKS;
   for (const i of x.keys()) {
     const isInAStretch = at.length && !Number.isFinite(y[i - 1]) && x[i] - x[at.at(-1)] < apart;
     if (!Number.isFinite(y[i]) && !isInAStretch) at.push(i);
@@ -68,12 +95,22 @@ export function nonFiniteTraces({ x, y }, label) {
   );
 }
 
-export function checkpointTraces(checkpoints, label, colour) {
+/** Those that have room on an axis of this width, the last among them. */
+export function spacedOut(marks, width) {
+  const kept = [];
+  for (const mark of marks.toSorted((a, b) => b.x - a.x)) {
+    if (!kept.length || kept.at(-1).x - mark.x >= width / MOST_MARKS) kept.push(mark);
+  }
+  return kept.reverse();
+}
+
+/** Each run's are in a `lane` of their own, since runs tend to save at the same steps. */
+export function checkpointTraces(checkpoints, { label, colour }, lane) {
   const text = (point) => `checkpoint, step ${number(checkpoints[point.pointIndex].step)}`;
   const marker = { symbol: "triangle-up", size: 6, color: faded(colour, 0.6) };
   return marks(
     checkpoints.map((each) => each.x),
-    0.014,
+    0.014 + 0.032 * (lane % LANES),
     marker,
     { label, colour, text },
   );

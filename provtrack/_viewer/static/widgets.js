@@ -1,7 +1,7 @@
 // The pieces that views share.
 
 import { colourOf, select } from "./catalog.js";
-import { h } from "./dom.js";
+import { h, svg } from "./dom.js";
 import { number } from "./format.js";
 import { live, prose, updateAll } from "./live.js";
 import { get, link, set } from "./state.js";
@@ -21,8 +21,10 @@ export function status(name) {
   return h("span.status", { class: name }, name);
 }
 
-export function swatch(colour) {
-  return h("span.swatch", { style: { "--colour": colour } });
+export function swatch(colour, dash) {
+  if (!dash) return h("span.swatch", { style: { "--colour": colour } });
+  const line = svg("path", { d: "M0 4.5h20", stroke: colour, "stroke-dasharray": dash.join(" ") });
+  return svg("svg.swatch", { "aria-hidden": "true" }, line);
 }
 
 export function tile(label, value, note) {

@@ -42,13 +42,16 @@ function list(run, role, title, call) {
         null,
         empty(`No ${title.toLowerCase()}`, "Record files, and their lineage follows.", call),
       );
-    return card(title, count(total, "file"), table(COLUMNS, rows), page.button(left));
+    return card(title, count(total, "artifact"), table(COLUMNS, rows), page.button(left));
   });
 }
 
+// "file" is the kind of whatever was given none.
+const kindOf = ({ kind, n_files }) => (kind === "file" && n_files !== null ? "directory" : kind);
+
 const COLUMNS = [
   ["name", (row) => h("strong", { title: row.name }, row.name)],
-  ["kind", (row) => [h("span.tag", {}, row.kind), row.context && h("span.tag", {}, row.context)]],
+  ["kind", (row) => [h("span.tag", {}, kindOf(row)), row.context && h("span.tag", {}, row.context)]],
   ["step", (row) => number(row.step), "number"],
   [
     "size",

@@ -4,7 +4,7 @@ import { catalog, groupings } from "../catalog.js";
 import { h, icon } from "../dom.js";
 import { byName, count, metricName, number } from "../format.js";
 import { live } from "../live.js";
-import { metricChart, settings } from "../metric_chart.js";
+import { metricChart, seriesOf, settings } from "../metric_chart.js";
 import { ask } from "../source.js";
 import { get, set } from "../state.js";
 import { empty, field, menu, pager, search, toggle } from "../widgets.js";
@@ -15,7 +15,7 @@ const known = new WeakMap();
 
 /** The run's metrics by their JSON, each with its precedence. */
 async function metricsOf(id) {
-  const { series } = await ask("run", { run: id });
+  const series = await ask("metrics", { run: id });
   if (!known.has(series)) {
     known.set(
       series,
@@ -83,6 +83,9 @@ export function chartsView() {
     const found = every.filter((metric) =>
       wanted.every((word) => metricName(metric).toLowerCase().includes(word)),
     );
+    // A chart asks once it is laid out, and by then the chart library has the page's only thread.
+    const first = found.length ? await runsWith(found[0])() : [];
+    for (const row of first) seriesOf(row.id, found[0], settings()).catch(() => {}); // it will say
     return {
       ...page.cut(found),
       hasAny: every.length > 0,
@@ -171,18 +174,24 @@ function zoomControls() {
       "aria-label": label,
     });
   const edges = [edge("From"), edge("To")];
-  const reset = h("button", { onclick: () => set({ zoom: null }) }, "Reset zoom");
+  const onclick = () => set({ zoom: null });
+  // It is always there, so that a zoom cannot wrap the toolbar and move the charts.
+  const reset = h("button", { onclick, "aria-label": "Reset zoom" }, "Reset");
+  const problem = h("span.objection", { role: "alert", hidden: true }, "From must be below To.");
   const onchange = () => {
     const span = edges.map((each) => each.valueAsNumber);
+    problem.hidden = !(span[0] >= span[1]);
     if (span[0] < span[1]) set({ zoom: JSON.stringify(span) });
+    else if (span.every(Number.isNaN)) set({ zoom: null });
   };
-  const controls = h("span.field", { onchange }, edges, reset);
+  const controls = h("span.field.zoom", { onchange }, edges, reset, problem);
   return live(
     controls,
     () => settings().span,
     (span) => {
-      edges.forEach((each, at) => (each.value = span ? Number(span[at].toPrecision(9)) : ""));
-      reset.hidden = !span;
+      edges.forEach((each, at) => (each.value = span ? span[at] : ""));
+      reset.disabled = !span;
+      problem.hidden = true;
     },
   );
 }

@@ -5,7 +5,7 @@ import { chart } from "../chart.js";
 import { parsed } from "../curves.js";
 import { h } from "../dom.js";
 import { bytes, count, duration, number, percent } from "../format.js";
-import { live } from "../live.js";
+import { live, updateAll } from "../live.js";
 import { ask } from "../source.js";
 import { get } from "../state.js";
 import { ALARM, lineTraces } from "../traces.js";
@@ -37,8 +37,19 @@ const UNITS = [
 export function ranksView(run) {
   const load = () => ask("phases", { run });
   const hasPhases = async () => (await load()).phases.length > 0;
+  // Each question reads a file of every rank. Asked at once, all would come as late as the last.
+  const after = (earlier, question) => () => {
+    const next = () => ask(question, { run });
+    return earlier().then(next, next);
+  };
+  const statNames = after(load, "stats");
+  const slowRanks = after(statNames, "stragglers");
+  const described = after(slowRanks, "run");
+  let stragglers = [];
+  const loadBars = async () => ({ ...(await load()), stragglers });
+  const loadVerdict = async () => ({ stragglers: await slowRanks(), ranks: (await load()).ranks });
   const loadStats = async () => {
-    const names = await ask("stats", { run });
+    const names = await statNames();
     const leading = [...LEADING.keys()].filter((name) => names.includes(name));
     return get("stats") !== null
       ? [...new Set([...leading, ...names.toSorted()])]
@@ -47,7 +58,11 @@ export function ranksView(run) {
         : names;
   };
   return [
-    live(h("div.stack"), load, verdict),
+    live(h("div.stack.verdict"), loadVerdict, (found) => {
+      stragglers = found.stragglers;
+      if (stragglers.length) updateAll();
+      return verdict(found);
+    }),
     live(h("div"), hasPhases, (has) => {
       if (!has)
         return empty(
@@ -58,7 +73,7 @@ export function ranksView(run) {
       return h(
         "div.columns.level",
         {},
-        chart("Time by rank and phase", null, load, byRank),
+        chart("Time by rank and phase", null, loadBars, byRank),
         live(h("div"), load, phaseTable),
       );
     }),
@@ -77,7 +92,7 @@ export function ranksView(run) {
       );
     }),
     h("div.section", {}, h("h2", {}, "Energy")),
-    live(h("div.stack"), async () => (await ask("run", { run })).energy, energy),
+    live(h("div.stack"), async () => (await described()).energy, energy),
   ];
 }
 

@@ -1,6 +1,6 @@
 // The table of runs: filter, sort, group, and select to compare.
 
-import { catalog, groupings, shortKey } from "../catalog.js";
+import { catalog, groupOf, groupings, shortKey } from "../catalog.js";
 import { h } from "../dom.js";
 import { count, duration, exact, moment, number } from "../format.js";
 import { live } from "../live.js";
@@ -10,7 +10,6 @@ import { checkbox, menu, pager, runLink, search, status } from "../widgets.js";
 
 const USUAL_OF_A_FAMILY = 4;
 const MOST_TO_CHOOSE_FROM = 200;
-const TITLES = { duration_s: "duration" };
 const familyOf = (key) => key.match(/^(params|metrics)\./)?.[1] ?? "";
 const isNumeric = (key) =>
   familyOf(key) === "metrics" || ["duration_s", "ranks", "attempts"].includes(key);
@@ -22,7 +21,7 @@ export function runsView() {
     const keys = columnsOf(table);
     const group = get("group");
     const rows = sorted(filtered(table.rows, table.keys, get("filter", "")), get("sort"));
-    const groups = [...Map.groupBy(rows, (row) => (group ? (exact(row[group]) ?? "none") : null))];
+    const groups = [...Map.groupBy(rows, (row) => group && groupOf(row, group, table.keys))];
     const { items, left } = page.cut(
       groups.flatMap(([name, own]) => [...(group ? [{ name, own }] : []), ...own]),
     );
@@ -152,7 +151,7 @@ function head(keys, ids) {
       "th",
       { scope: "col", "aria-sort": direction, class: classesOf(key, keys) },
       h("small", {}, family === "metrics" ? "best or last" : family || ""),
-      h("button", { onclick, title: key, "data-key": `sort ${key}` }, TITLES[key] ?? shortKey(key)),
+      h("button", { onclick, title: key, "data-key": `sort ${key}` }, shortKey(key)),
     );
   };
   return h(
@@ -179,7 +178,7 @@ function summedUp({ name, own }, keys) {
       values.reduce((sum, value) => sum + (value - mean) ** 2, 0) / (values.length - 1);
     return [number(mean), values.length > 1 ? ` ± ${number(Math.sqrt(variance), 2)}` : ""];
   });
-  return { title: `${shortKey(get("group"))}: ${name}`, ids: own.map((each) => each.id), means };
+  return { title: name, ids: own.map((each) => each.id), means };
 }
 
 function row(line, keys) {

@@ -1,0 +1,81 @@
+"""What a chart keeps the same as it is zoomed, grouped, and given other runs."""
+
+import json
+from urllib.parse import parse_qs, urlsplit
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.viewer.stores import SPIKE_STEP
+
+
+def strokes(viewer, title):
+    lines = [t for t in viewer.traces(title) if t["hoverinfo"] == "none" and "yaxis" not in t]
+    return [(trace["line"]["color"], trace["line"].get("dash")) for trace in lines]
+
+
+def in_the_list(viewer, run):
+    box = viewer.settled().get_by_label(f"Compare {run}", exact=True)
+    return box.evaluate("(box) => box.style.getPropertyValue('--colour')")
+
+
+def test_a_zoom_shows_the_same_smoothed_curve(viewer):
+    def peak(**zoom):
+        viewer.open("charts", runs="long", smooth=0.9, **zoom)
+        expect(viewer.card("loss")).to_contain_text("smoothed over about 330 points")
+        return max(filter(None, viewer.lines("loss")[0][1])) - 2
+
+    whole = peak()
+    for reach in (20, 3000):  # every point, and thinned anew
+        zoom = json.dumps([SPIKE_STEP - reach, SPIKE_STEP + reach])
+        assert peak(zoom=zoom) == pytest.approx(whole, rel=0.1)
+
+    viewer.open("charts", runs="a0", smooth=0.5)
+    ((_, unzoomed),) = viewer.lines("train/loss")
+    viewer.open("charts", runs="a0", smooth=0.5, zoom="[3,4]")
+    assert viewer.lines("train/loss") == [([2, 3, 4], unzoomed[2:])]
+
+
+def test_a_run_keeps_its_colour_and_lines_match_the_list(served):
+    page = served.open("charts", runs="a0,a1,b0")
+    before = {run: in_the_list(served, run) for run in ("a0", "a1", "b0")}
+    assert [colour for colour, _ in strokes(served, "train/loss")] == [*before.values()]
+    for run in ("a0", "b1", "a0"):
+        served.settled().get_by_label(f"Compare {run}").click()
+    page.reload()
+    assert {run: in_the_list(served, run) for run in before} == before
+
+    page.get_by_label("Group by").select_option("params.lr")
+    (a, _), (b, _) = strokes(served, "train/loss")
+    assert a != b
+    assert [in_the_list(served, run) for run in ("a0", "a1", "b0", "b1")] == [a, a, b, b]
+
+    for runs, lines in (("many", 16), ("many,ranks", 18)):
+        served.open("charts", runs=runs, ranks="apart")
+        assert len(set(strokes(served, "loss"))) == lines
+
+
+def test_a_zoom_moves_no_chart_and_what_is_not_drawn_is_said(served):
+    served.page.set_viewport_size({"width": 1366, "height": 768})
+    page = served.open("charts", runs="reader,resumed", log=1)
+    assert served.lines("loss")[0][1][:3] == [None, None, 1]
+    expect(served.card("loss")).to_contain_text("zoom for more checkpoints · values ≤ 0 are left")
+    first, second = (trace for trace in served.traces("loss") if "yaxis" in trace)
+    assert (first["x"], second["x"]) == ([*range(0, 100, 3)], [3, 7])
+    assert first["y"][0] != second["y"][0]
+
+    top = served.card("loss").bounding_box()["y"]
+    served.drag("loss", 20.5, 50.5)
+    assert served.card("loss").bounding_box()["y"] == top
+    assert parse_qs(urlsplit(page.url).fragment)["zoom"] == ["[20,51]"]
+    assert served.marks("loss", "triangle-up") == [*range(20, 52)]
+
+    page.get_by_label("From").fill("60")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("alert")).to_have_text("From must be below To.")
+
+    served.open("charts", runs="odd0,odd1")
+    assert [(bar["type"], bar["x"]) for bar in served.traces("score")] == [
+        ("bar", [1]),
+        ("bar", [2]),
+    ]
