@@ -1,7 +1,7 @@
 """A script's parsed arguments and its seeds, as params."""
 
 import functools
-import operator
+import numbers
 import sys
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -42,14 +42,14 @@ class _Seed:
         self._is_known = False
 
     def __call__(self, result: object, *args: Any, **kwargs: Any) -> None:
-        seed: Any = next(iter([*args, *kwargs.values()]), None)
-        if self._is_known or not hasattr(seed, "__index__") or getattr(seed, "ndim", 0):
+        seed = next(iter([*args, *kwargs.values()]), None)
+        if self._is_known or not isinstance(seed, numbers.Integral):
             return
         # Libraries make generators of their own all the time, and those are not the script's.
         if self._label == "numpy_generator" and _is_called_by_library():
             return
         self._is_known = True
-        self._record({f"seed.{self._label}": operator.index(seed)})
+        self._record({f"seed.{self._label}": int(seed)})
 
 
 def _is_called_by_library() -> bool:

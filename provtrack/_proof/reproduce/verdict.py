@@ -51,9 +51,18 @@ def judge(plan: Plan, replay: Replay, hasher: Hasher, ignore: Sequence[str]) -> 
     elif not sizes and not any(each.state in ("identical", "times only") for each in outputs):
         result = "inconclusive"
     causes = likely_causes(plan, replay) if result == "different" else []
-    counts = len(sizes), sum(sizes)
-    findings = divergences, set_aside, outputs, causes, _first_other_line(original, replay)
-    return Verdict(result, record.paths.id, record.status, *counts, *findings)
+    return Verdict(
+        result=result,
+        run=record.paths.id,
+        status=record.status,
+        series=len(sizes),
+        values=sum(sizes),
+        divergences=divergences,
+        set_aside=set_aside,
+        outputs=outputs,
+        causes=causes,
+        printed=_first_other_line(original, replay),
+    )
 
 
 def _first_other_line(original: Original, replay: Replay) -> tuple[str, str] | None:
