@@ -185,8 +185,12 @@ class Writer:
         return not flusher.is_stalled
 
     def _beat(self, padding: int = 0) -> None:
-        self.channel.paths.heartbeats.mkdir(exist_ok=True)
-        liveness.beat(self.channel.paths.heartbeat(self.channel.id), padding=padding)
+        path = self.channel.paths.heartbeat(self.channel.id)
+        try:
+            liveness.beat(path, padding=padding)
+        except FileNotFoundError:
+            path.parent.mkdir(exist_ok=True)
+            liveness.beat(path, padding=padding)
 
     def _tick(self) -> None:
         with contextlib.suppress(OSError):  # the flusher reports a bad disk

@@ -22,6 +22,7 @@ SEGMENT_BYTES = 4 << 20
 # The longest that a call waits for a disk that has stopped answering. Later calls do not wait.
 PATIENCE_S = 2.0
 _RETRY_S = 0.25
+_IDLE_CHECK_S = 5.0
 _WRITE_BYTES = 2 << 20
 _MOST_HELD_EVENT_BYTES = 16 << 20
 
@@ -55,7 +56,7 @@ class Flusher:
         self._replay_bytes = self._held_event_bytes = 0
         self._written_values = self._lost_values = self._recorded_loss = 0
         self._unsynced: set[Path] = set()
-        self._synced: list[object] = []
+        self._synced: dict[Path, int] = {}  # the open files, and how much of each is safe
 
         numbers = itertools.count()
         segments = map(lambda n: paths.segment(SegmentId(writer, n)), numbers)  # noqa: C417
@@ -147,22 +148,18 @@ class Flusher:
     def sync(self) -> None:
         """Make all that was written survive a power cut. Any background thread may call it."""
         appenders = (self._events, self._journal, self._direct)
-        state: list[object] = [(each.path, each.size_bytes) for each in appenders]
         # The open files first: one that is closed in between is then in at least one of the two.
-        current = {each.path for each in appenders if each.path}
-        closed = self._unsynced.copy()
-        if state == self._synced and not closed:
-            return
-        for path in current | closed:
+        sizes = {path: each.size_bytes for each in appenders if (path := each.path)}
+        closed, synced = self._unsynced.copy(), self._synced
+        grown = {path for path, size in sizes.items() if synced.get(path) != size}
+        for path in grown | closed:
             with contextlib.suppress(FileNotFoundError):  # compacted, and so synced
                 sync(path)
-        store = self._paths.store.root
-        for folder in {
-            p for path in current | closed for p in path.parents if p.is_relative_to(store)
-        }:
+        store, new = self._paths.store.root, (grown | closed) - synced.keys()
+        for folder in {p for path in new for p in path.parents if p.is_relative_to(store)}:
             sync_directory(folder)
         self._unsynced -= closed
-        self._synced = state
+        self._synced = sizes
 
     def _wait(self, timeout_s: float) -> bool:
         if self._thread.wait(timeout_s):
@@ -206,7 +203,10 @@ class Flusher:
             raise
 
     def _tick(self) -> float:
-        if (began := time.monotonic()) >= self._retry_at:
+        began = time.monotonic()
+        has_work = self.buffer.used_bytes or self._lines or self._direct_lock or self.is_failing
+        # With nothing to write it only checks that the store is still there, which can be rare.
+        if began >= self._retry_at + (0 if has_work else _IDLE_CHECK_S):
             self._write()
         return self._pause_s(time.monotonic() - began)
 
