@@ -53,7 +53,7 @@ def objects_of_reference(run: Snapshot, sha256: str | None) -> dict[str, str] | 
         return {each.content.sha256: each for each in items if each.content and not each.stored}
 
     item = run.keep("references", references).get(sha256)
-    digests = item and _digests(paths.store, item)
+    digests = _digests(paths.store, item) if item else {}
     is_held = digests and all(paths.store.object(each).is_file() for each in digests.values())
     return digests if is_held else None
 
