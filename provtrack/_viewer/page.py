@@ -17,6 +17,7 @@ _IMPORT = re.compile(r'^import (\{[^}]*\}) from "([^"]+)";$', re.MULTILINE)
 _EXPORT = re.compile(r"^export (?=(?:async function|function|const) (\w+))", re.MULTILINE)
 # plotly.js adds a style sheet for maps, which the policy would refuse, unless its id is taken.
 _SHEET_ID = re.compile(rb'getElementById\("([0-9a-f]{64})"\)')
+_FACTORY = re.compile(rb"\A(.{,1000}? : this, )(\(\) => \{\n.*\n\})(\)\);\s*)\Z", re.DOTALL)
 
 
 class Page(NamedTuple):
@@ -24,14 +25,19 @@ class Page(NamedTuple):
     policy: str  # its Content-Security-Policy
 
 
+def library_script() -> bytes:
+    """plotly.js. With its factory in parentheses, a browser parses those megabytes once less."""
+    return _FACTORY.sub(rb"\1(\2)\3", chart_library().read_bytes(), count=1)
+
+
 def live_page() -> Page:
-    blocks = _sheet_stand_ins(chart_library().read_bytes())
+    blocks = _sheet_stand_ins(library_script())
     return _page("provtrack", blocks, scripts="'self'", connections="'self'")
 
 
 def standalone_page(title: str, answers: bytes) -> Page:
     """With the answers and the chart library inside it. It can open no connection."""
-    library = chart_library().read_bytes()
+    library = library_script()
     blocks = _sheet_stand_ins(library) + "".join(
         f'<script type="application/gzip" id="{name}">{_packed(data)}</script>\n'
         for name, data in (("answers", answers), ("library", library))

@@ -21,9 +21,8 @@ from starlette.types import ASGIApp
 from provtrack._errors import BadValueError, NotFoundError, ProvtrackError, brief
 from provtrack._viewer.answers import answer, as_json
 from provtrack._viewer.downloads import file_name, stored_copy, zipped
-from provtrack._viewer.extra import chart_library
 from provtrack._viewer.guard import Guard
-from provtrack._viewer.page import live_page
+from provtrack._viewer.page import library_script, live_page
 from provtrack._viewer.source import Source
 
 if TYPE_CHECKING:
@@ -68,7 +67,7 @@ def _listen(port: int | None) -> socket.socket:
 
 
 def _application(store: Store, token: str) -> ASGIApp:
-    source, page, library = Source(store), live_page(), chart_library().read_bytes()
+    source, page, library = Source(store), live_page(), library_script()
 
     def home(_: Request) -> Response:
         policy = f"{page.policy}; frame-ancestors 'none'"
