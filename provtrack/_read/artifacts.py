@@ -91,7 +91,7 @@ def find(record: RunRecord, name: str, step: int | None, sha256: str | None = No
     return max(reversed(fitting), key=lambda item: (item.event.role == "output", item.current))
 
 
-def local_path(store: StorePaths, item: Item) -> Path:
+def local_path(store: StorePaths, item: Item, *, in_store: bool = False) -> Path:
     name, content = item.event.name, item.content
     if content is None or item.path is None:
         raise NotFoundError(
@@ -99,13 +99,13 @@ def local_path(store: StorePaths, item: Item) -> Path:
             if item.path
             else f"{name!r} was a dataset in memory, so there is no file to fetch."
         )
-    original = Path(unescape(item.path))
+    original, in_store = Path(unescape(item.path)), in_store or item.stored
     if not item.is_directory:
-        if item.stored or not _has_digest(original, content.sha256):
+        if in_store or not _has_digest(original, content.sha256):
             return _stored(store, content.sha256, item)
         return original
     members = members_of(store, content)
-    if not item.stored and _is_as_recorded(original, members, exactly=not item.event.shard):
+    if not in_store and _is_as_recorded(original, members, exactly=not item.event.shard):
         return original
     return _checkout(store, item, content, members)
 

@@ -20,7 +20,7 @@ from provtrack._format.paths import RunPaths
 from provtrack._format.text import escape, map_text, unescape
 from provtrack._graph.build import build_document
 from provtrack._read import artifacts
-from provtrack._records.finding.cached import cached_summary
+from provtrack._records.finding.cached import cached_summary, is_settled
 from provtrack._records.finding.catalog import read_listing
 from provtrack._records.finding.listing import Listing
 from provtrack._records.finding.stamps import catch_up
@@ -99,12 +99,19 @@ class RunView:
         """How many ranks joined the latest attempt."""
         return self._state().ranks
 
-    def describe(self) -> dict[str, Any]:
-        """Everything that run.json holds, up to date, as JSON values. Names any damage."""
+    def describe(self, *, check: bool = True) -> dict[str, Any]:
+        """Everything that run.json holds, up to date, as JSON values.
+
+        It reads up to 64 MiB of tables to name any damage in them, unless `check` is false.
+        """
         with collector_paused():
-            record, cached = RunRecord(self._paths), cached_summary(self._paths)
+            cached = cached_summary(self._paths)
+            if not check and cached and cached.series is not None and is_settled(cached):
+                return cached.model_dump(mode="json", exclude={"fingerprint"})
+            record = RunRecord(self._paths)
             series, energy = _series(record, cached), _energy(record, cached)
-            check_files(record)
+            if check:
+                check_files(record)
             summary = record.summary().model_copy(update={"series": series, "energy": energy})
             return summary.model_dump(mode="json", exclude={"fingerprint"})
 
@@ -254,18 +261,24 @@ class RunView:
             return artifacts.as_table(record, history)
 
     def artifact_path(
-        self, name: str, *, step: int | None = None, sha256: str | None = None
+        self,
+        name: str,
+        *,
+        step: int | None = None,
+        sha256: str | None = None,
+        in_store: bool = False,
     ) -> Path:
         """A local path to that save, the newest by default, with its digest checked.
 
         `sha256` tells apart saves that share a step, or have none. The path may lie inside the
-        store: read it, but copy it before changing it.
+        store: read it, but copy it before changing it. With `in_store`, the place where a
+        reference was is not looked at.
         """
         with self._record() as record:
             item = artifacts.find(
                 record, _names([name])[0], _number("step", step), _label("sha256", sha256)
             )
-        return artifacts.local_path(self._paths.store, item)
+        return artifacts.local_path(self._paths.store, item, in_store=in_store)
 
     def prov(self) -> ProvDocument:
         """The run's W3C PROV graph."""

@@ -1,6 +1,5 @@
 """The live viewer, the one-file report and a run's face in a notebook.
 
 One front end (`static/`) asks questions (`answers/`). The server answers them as they come, and a
-report carries the answers with it. It reads through the public API, but for a run's outline
-(`source.py`) and the store's copy of a reference (`downloads.py`).
+report carries the answers with it. It reads only through the public API.
 """

@@ -8,8 +8,6 @@ import os
 from collections.abc import Callable, Hashable, Iterator
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from provtrack._format.paths import RunPaths
-from provtrack._records.finding.cached import cached_summary
 from provtrack._viewer.cache import Cache
 
 if TYPE_CHECKING:
@@ -39,11 +37,7 @@ class Snapshot:
         """Its `series`, `started` and most `ranks`, without `describe`'s search for damage."""
 
         def read() -> dict[str, Any]:
-            cached = cached_summary(RunPaths(self.view.path))
-            if cached is None or cached.series is None:
-                found = self.description
-            else:
-                found = cached.model_dump(mode="json", include={"series", "started", "attempts"})
+            found = self.view.describe(check=False)
             ranks = max((len(attempt["ranks"]) for attempt in found["attempts"]), default=1)
             return {"series": found["series"], "started": found["started"], "ranks": ranks}
 

@@ -97,3 +97,9 @@ def test_importing_loads_nothing_heavy_and_neither_side_needs_torch_or_pandas():
         assert provtrack.open_store().run("latest").summary("x").last == 1
         """
     )
+
+
+def test_a_description_without_the_check_is_the_same_for_an_intact_run():
+    with provtrack.start_run() as run:
+        run.log({"x": 1.0})
+    assert latest().describe(check=False) == latest().describe()

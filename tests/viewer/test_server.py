@@ -85,7 +85,7 @@ def test_an_input_that_another_run_saved_is_served_from_the_store(client, full_s
     assert fetch(client, "reader", "notes.txt", "second").text == "second"
     assert fetch(client, "reader", "outside.bin", "not for the browser").status_code == 404
     inputs = client.get("/api/artifacts", params={"with": '{"run":"reader"}'}).json()[:3]
-    assert [each["stored"] for each in inputs] == [True, True, False]
+    assert [each["stored"] for each in inputs] == [True, False, False]
 
     query = {"run": "reader", "name": "shards", "sha256": inputs[1]["sha256"]}
     archive = zipfile.ZipFile(io.BytesIO(client.get("/artifact", params=query).content))

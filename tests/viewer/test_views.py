@@ -183,7 +183,7 @@ def test_a_failure_has_its_traceback_and_artifacts_download(viewer):
     assert saved.value.suggested_filename == "notes.txt"
     assert Path(saved.value.path()).read_text() == "second"
     reference = page.locator("tr", has_text="outside.bin")
-    expect(reference).to_contain_text("not in the store")
+    expect(reference).to_contain_text("not copied")
     assert reference.get_by_role("link").count() == 0
     expect(page.locator("tr", has_text="shards").locator(".tag")).to_have_text("directory")
 

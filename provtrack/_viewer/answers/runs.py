@@ -5,7 +5,6 @@ from collections import Counter
 from typing import Any
 
 from provtrack._errors import NotFoundError
-from provtrack._viewer.downloads import objects_of_reference
 from provtrack._viewer.source import Source
 
 _MOST_FAILURES = 8
@@ -68,11 +67,13 @@ def _attempt(attempt: dict[str, Any]) -> dict[str, Any]:
 
 
 def artifacts(source: Source, run: str) -> list[dict[str, Any]]:
-    """`stored` is also true of an input or a reference whose bytes another save has put there."""
-    found = source.run(run)
-    references = {each["sha256"] for each in found.artifacts if not each["stored"]}
-    held = {sha256 for sha256 in references if objects_of_reference(found, sha256)}
-    return [each | {"stored": each["stored"] or each["sha256"] in held} for each in found.artifacts]
+    """`stored` is also true of a single file whose bytes another save has put in the store."""
+
+    def is_held(row: dict[str, Any]) -> bool:
+        sha256: str = (row["n_files"] is None and row["sha256"]) or ""
+        return bool(sha256) and (source.store.path / "objects" / sha256[:2] / sha256).is_file()
+
+    return [row | {"stored": row["stored"] or is_held(row)} for row in source.run(run).artifacts]
 
 
 def diff(source: Source, run: str, other: str) -> list[dict[str, Any]]:

@@ -74,7 +74,7 @@ function whereabouts({ link, stored, path, name }) {
   const text = stored
     ? "in the store: use provtrack get"
     : path
-      ? `not in the store; was at ${path}`
+      ? `not copied; was at ${path}`
       : "was in memory";
   return h("span.dim", { title: text }, text);
 }
