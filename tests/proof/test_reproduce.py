@@ -106,7 +106,7 @@ def test_a_checkout_that_has_moved_on_is_rebuilt_and_left_untouched(
     everything = snapshot(tmp_path)
     plan = cli("reproduce", first.id).out
     assert all(
-        text in plan for text in ("train.py '--out=", "1 file", "from the commit", "--execute")
+        text in plan for text in ("train.py '--out=", "unread.txt", "from the commit", "--execute")
     )
     assert snapshot(tmp_path) == everything
 
