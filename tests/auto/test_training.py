@@ -163,7 +163,12 @@ if __name__ == "__main__":
 
 @pytest.mark.parametrize(
     ("count", "workers"),
-    [(400, []), (400, ["spawn"]), pytest.param(100_000, ["fork"], marks=pytest.mark.slow)],
+    [
+        (400, []),
+        (400, ["fork"]),
+        (400, ["spawn"]),
+        pytest.param(100_000, ["fork"], marks=pytest.mark.long),
+    ],
 )
 def test_a_folder_that_a_loader_reads_is_one_dataset(count, workers):
     for label in range(100):

@@ -200,7 +200,7 @@ def test_a_launcher_in_a_requeued_job_continues_its_run(slurm, request, launcher
     assert [(a.launcher, len(a.ranks)) for a in attempts(view)] == [(launcher, 2)] * 2
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_ranks_that_start_a_minute_late_join_their_runs_under_every_launcher(slurm, mpi):
     script = write_script(
         """

@@ -187,7 +187,7 @@ def test_many_checkpoints_are_folded_and_odd_names_stay_text(capsys):
     assert len(impact("da\x1bta").to_dict()["nodes"]) == 31
 
 
-@pytest.mark.parametrize("length", [1100, pytest.param(10_000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("length", [1100, pytest.param(10_000, marks=pytest.mark.long)])
 def test_a_long_chain_of_runs_is_walked_and_printed(store, length):
     paths, process = StorePaths(store), this_process()
     paths.create()

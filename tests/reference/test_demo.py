@@ -196,8 +196,10 @@ def test_an_unusable_store_is_one_message(tmp_path):
     assert str(tmp_path / "file") in done.stderr
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("ranks", [1, 3, 4])
+@pytest.mark.parametrize(
+    "ranks",
+    [pytest.param(n, marks=pytest.mark.slow if n == 1 else pytest.mark.long) for n in (1, 3, 4)],
+)
 def test_any_number_of_ranks_learns(ranks):
     subprocess.run([*DEMO, "--ranks", str(ranks)], check=True)
     view = provtrack.open_store().run("latest")
@@ -205,7 +207,7 @@ def test_any_number_of_ranks_learns(ranks):
     assert view.summary("accuracy", context="test").last >= 0.95
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_torchrun_restarts_the_loop_as_a_new_attempt(store):
     def has_checkpoint():
         with contextlib.suppress(provtrack.ProvtrackError):

@@ -131,7 +131,7 @@ def test_a_notebook_cell_that_failed_leaves_its_run_open_and_apart():
     ]
 
 
-@pytest.mark.parametrize("count", [40, pytest.param(1000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count", [40, pytest.param(1000, marks=pytest.mark.long)])
 def test_many_runs_in_one_process_leak_no_descriptor_or_thread(count):
     done = run_script(
         f"""
