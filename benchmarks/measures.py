@@ -7,13 +7,14 @@ import re
 from array import array
 from pathlib import Path
 from statistics import median
-from time import perf_counter, perf_counter_ns
+from time import perf_counter, perf_counter_ns, sleep
 
 import numpy as np
 
 from benchmarks.trackers import Tracker
 from benchmarks.workload import Workload
 
+_SETTLING_S = 1.0
 Figures = dict[str, float]
 
 
@@ -43,6 +44,7 @@ def one_at_a_time(tracker: Tracker, workload: Workload) -> Figures:
     (name,), log = workload.names, tracker.log_one
     values = [row[name] for row in workload.rows()]
     _freeze()
+    sleep(_SETTLING_S)  # a tracker's start-up threads would fill most of so short a trial
     began = perf_counter()
     for step, value in enumerate(values):
         log(name, value, step)

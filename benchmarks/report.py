@@ -56,7 +56,8 @@ def _verdict(results: Results, row: Row, target: Target) -> str:
     limit = f"{target.limit:g}"
     if target.of_best_peer:
         share = Fraction(target.limit).limit_denominator(100)
-        limit = f"{_number(_limit(results, row, target))} ({share} of the best peer)"
+        of_whom = f"{share} of " * (share != 1) + "the best peer"
+        limit = f"{_number(_limit(results, row, target))} ({of_whom})"
     return f"≤ {limit}: {'met' if _is_met(results, row, target) else '**missed**'}"
 
 

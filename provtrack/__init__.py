@@ -95,11 +95,15 @@ if not TYPE_CHECKING:  # so that type checkers still catch a misspelt name
         if name not in __all__:
             raise AttributeError(f"module 'provtrack' has no attribute {name!r}")
         home = _HOMES.get(name, "_write.functions")
-        # All of a side at once, so that no name is first looked up inside a compiled step.
-        for each in set(__all__) - globals().keys():
-            own = _HOMES.get(each, "_write.functions")
-            if own.partition(".")[0] == home.partition(".")[0]:
-                globals()[each] = getattr(importlib.import_module(f"provtrack.{own}"), each)
+        from provtrack._records.garbage import collector_paused
+
+        # All of a side at once, so that no name is first looked up inside a compiled step. Beside
+        # torch, a full collection in the middle of it would take a third of the time.
+        with collector_paused():
+            for each in set(__all__) - globals().keys():
+                own = _HOMES.get(each, "_write.functions")
+                if own.partition(".")[0] == home.partition(".")[0]:
+                    globals()[each] = getattr(importlib.import_module(f"provtrack.{own}"), each)
         return globals()[name]
 
 

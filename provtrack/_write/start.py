@@ -22,7 +22,6 @@ from provtrack._format.paths import RUN_ID, StorePaths, stable_hex
 from provtrack._probes.launcher.placement import Placement, find_placement
 from provtrack._probes.program.environment import read_seeds
 from provtrack._probes.redaction import Redactor
-from provtrack._records.finding.catalog import AmbiguousRunError, find_run
 from provtrack._records.liveness import this_process
 from provtrack._version import __version__
 from provtrack._write.calls import checks
@@ -252,6 +251,8 @@ def checked_run_id(given: object) -> str | None:
 
 
 def parent_id(store: StorePaths, given: object) -> str:
+    from provtrack._records.finding.catalog import AmbiguousRunError, find_run  # seldom needed
+
     ref = checks.name(getattr(given, "id", given), "parent")
     try:
         return find_run(store, ref).id
