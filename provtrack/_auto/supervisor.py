@@ -26,7 +26,7 @@ from provtrack._format.paths import StorePaths, stable_hex
 from provtrack._probes.launcher.placement import find_placement
 from provtrack._probes.program.sources import is_small_file
 from provtrack._probes.redaction import Redactor
-from provtrack._probes.tree import existing_path
+from provtrack._probes.tree import State, existing_path
 from provtrack._records.run import RunRecord
 from provtrack._write.calls import checks
 from provtrack._write.life.exits import Ending
@@ -198,7 +198,7 @@ def _ending(status: int, *, was_terminated: bool) -> Ending:
 
 def _record_outputs(
     job: Job,
-    outputs: dict[str, tuple[int, int, int] | None],
+    outputs: dict[str, State | None],
     writer: Writer,
     entries: Entries,
     *,

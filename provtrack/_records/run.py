@@ -44,19 +44,16 @@ class Attempt:
     def ranks(self) -> list[WriterLog]:
         """A command that has no rank of its own is stood in for by its supervisor."""
         ranks = [writer for writer in self.writers if writer.id.role == "r"]
-        # A script that starts its ranks, as with mp.spawn, gives up its seat to one of them.
-        taken = {
-            (rank.start.started_by, seat)
-            for rank in ranks
-            if rank.start and rank.start.started_by
-            for seat in (rank.id.rank, rank.start.process)
-        }
-        return [
-            rank
-            for rank in ranks
-            if not (taken and rank.start)
-            or taken.isdisjoint((str(rank.id), seat) for seat in (rank.id.rank, rank.start.process))
-        ] or self.supervisors
+        # A script that starts its ranks, as with mp.spawn, gives up its seat to one of them; and
+        # so does a process that turns out to have another rank.
+        by_id, replaced = {str(rank.id): rank for rank in ranks}, set()
+        for rank in ranks:
+            parent = by_id.get(rank.start.started_by or "") if rank.start else None
+            if not (rank.start and parent and parent.start):
+                continue
+            if parent.id.rank == rank.id.rank or parent.start.process == rank.start.process:
+                replaced.add(parent.id)
+        return [rank for rank in ranks if rank.id not in replaced] or self.supervisors
 
     @property
     def supervisors(self) -> list[WriterLog]:

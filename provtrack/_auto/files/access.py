@@ -5,8 +5,9 @@ import json
 import os
 from typing import Literal, NamedTuple
 
+from provtrack._probes.tree import State, state_of
+
 Action = Literal["read", "write", "append", "still open", "rename", "remove"]
-State = tuple[int, int, int]
 # So many files of one folder are no longer single inputs or outputs, but that folder.
 MANY_FILES = 32
 
@@ -25,10 +26,9 @@ class Access(NamedTuple):
 
 def state_at(path: str) -> State | None:
     try:
-        status = os.stat(path)
+        return state_of(os.stat(path))
     except (OSError, ValueError):
         return None
-    return status.st_size, status.st_mtime_ns, status.st_ino
 
 
 def report(spool: str, access: Access) -> None:

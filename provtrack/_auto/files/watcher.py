@@ -10,9 +10,10 @@ from types import FrameType
 from typing import Any, NamedTuple
 
 from provtrack._auto.files import places
-from provtrack._auto.files.access import MANY_FILES, Access, Action, State, state_at
+from provtrack._auto.files.access import MANY_FILES, Access, Action, state_at
 from provtrack._auto.files.descriptors import open_for_writing
 from provtrack._auto.patching import after_import, failed, replace, watch
+from provtrack._probes.tree import State, state_of
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__)))) + os.sep
 _LOADERS = {"_next_data", "_worker_loop"}
@@ -133,7 +134,7 @@ class Watcher:
         if len(self._read) > _MOST_REMEMBERED:
             self._read = {}
         known = self._read.setdefault(folder, {})
-        state = status.st_size, status.st_mtime_ns, status.st_ino
+        state = state_of(status)
         if not stat.S_ISREG(status.st_mode) or known.get(path) == state:
             return False
         known[path] = state
