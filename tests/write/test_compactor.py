@@ -1,5 +1,6 @@
 """Large segments are compacted by another process, which the run can do without."""
 
+import contextlib
 import signal
 import sys
 
@@ -7,7 +8,9 @@ import psutil
 import pytest
 
 import provtrack
+from provtrack._format.events import Compacted
 from provtrack._write.disk import compactor
+from provtrack._write.disk.channel import Channel
 from tests.support import column, only_run, run_script, wait_until
 
 ROW = {f"m{n}": 0.5 for n in range(10)}
@@ -23,8 +26,13 @@ def fill_a_segment(run, number):
 
 
 def compactors():
-    children = psutil.Process().children()
-    return [each for each in children if each.status() == "zombie" or "-I" in each.cmdline()]
+    """Those that have ended count until they are waited for."""
+    found = []
+    for child in psutil.Process().children():
+        with contextlib.suppress(psutil.NoSuchProcess):
+            if child.status() == "zombie" or "-I" in child.cmdline():
+                found.append(child)
+    return found
 
 
 def assert_whole(segments):
@@ -49,15 +57,28 @@ def test_the_training_process_never_loads_pyarrow():
     assert_whole(1)
 
 
-def test_a_compactor_that_is_killed_is_replaced_and_none_is_left():
-    before = set(compactors())
-    with provtrack.start_run() as run:
-        fill_a_segment(run, 0)
+@pytest.mark.parametrize("when", ["idle", "at work"])
+def test_a_compactor_that_is_killed_is_replaced_and_none_is_left(when, monkeypatch):
+    before, killed, emit = set(compactors()), [], Channel.emit
+
+    def kill():
         (first,) = set(compactors()) - before
         first.send_signal(signal.SIGKILL)
+        killed.append(first)
+
+    def kill_and_emit(channel, event, **options):
+        if isinstance(event, Compacted) and when == "at work" and not killed:
+            kill()
+        emit(channel, event, **options)
+
+    monkeypatch.setattr(Channel, "emit", kill_and_emit)
+    with provtrack.start_run() as run:
+        fill_a_segment(run, 0)
+        if when == "idle":
+            kill()
         fill_a_segment(run, 1)
         fill_a_segment(run, 2)
-        assert len(set(compactors()) - before - {first}) == 1
+        assert len(set(compactors()) - before - set(killed)) == len(killed) == 1
     assert set(compactors()) <= before
     assert_whole(3)
 

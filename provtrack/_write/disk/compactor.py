@@ -66,7 +66,7 @@ class Compactor:
             try:
                 return child.ask([task, str(self._paths.root), argument], self._note)
             except _GoneError:
-                self.may_start_process &= child.has_answered
+                self.may_start_process &= child.has_answered  # else Python cannot run here
                 self.close()
         return _perform(task, self._paths, argument, self._note)
 
@@ -90,10 +90,10 @@ class _Child:
 
     def ask(self, request: list[Any], note: Note) -> None:
         kind, content = self._exchange(request)
+        self.has_answered = True
         while kind == "note":
             note(Compacted.model_validate_json(content))
             kind, content = self._exchange("noted")
-        self.has_answered = True
         if kind == "error":
             raise OSError(content)
 
