@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import difflib
 import importlib
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,13 +12,14 @@ import pyarrow as pa
 
 from provtrack._analysis.outliers import find_outliers
 from provtrack._analysis.phases.stragglers import find_stragglers
-from provtrack._errors import BadTypeError, BadValueError, NotFoundError, brief, warn
+from provtrack._errors import NotFoundError, warn
 from provtrack._format.derived import Energy, RunSummary, Summary
 from provtrack._format.events import Status
 from provtrack._format.paths import RunPaths
 from provtrack._format.text import escape, map_text, unescape
 from provtrack._graph.build import build_document
-from provtrack._read import artifacts
+from provtrack._read import arguments, artifacts
+from provtrack._read.absent import no_such
 from provtrack._records.finding.cached import cached_summary, is_settled
 from provtrack._records.finding.catalog import read_listing
 from provtrack._records.finding.listing import Listing
@@ -117,10 +117,10 @@ class RunView:
 
     def summary(self, name: str, *, context: str | None = None) -> Summary:
         """Count, last, min, max and best of a series: current history, ranks averaged."""
-        names = _names([name])
+        names = arguments.names([name])
         with self._record() as record:
             found = _series(record, cached_summary(self._paths), names)
-            exact = [each for each in found if each.context == _label("context", context)]
+            exact = [each for each in found if each.context == arguments.label("context", context)]
             if exact or (context is None and len(found) == 1):
                 return (exact or found)[0]
             if found:
@@ -128,7 +128,7 @@ class RunView:
                     f"In run {self.id}, {name!r} has the contexts "
                     f"{[each.context for each in found]}. Pass one of them as context=."
                 )
-            raise NotFoundError(self._no_metric(record, name))
+            raise NotFoundError(self._no_such(record, "metrics", name))
 
     def metrics(
         self,
@@ -142,12 +142,9 @@ class RunView:
 
         `reduce` combines each rank's k-th point at a step, and adds the column `n_ranks`.
         """
-        _check_choice("reduce", reduce, [None, *COMBINE])
+        arguments.choice("reduce", reduce, [None, *COMBINE])
         rows = self._rows("metrics", names, context, rank, history)
-        if names and not self._reported and context is None and rank is None:
-            missing = set(_names(names)).difference(names_among(rows))
-            for name in missing if missing and self.status != "running" else ():
-                warn(self._no_metric(RunRecord(self._paths), unescape(name)))
+        self._warn_of_absent("metrics", names, rows, context, rank)
         return rows if reduce is None else reduce_ranks(rows, reduce)
 
     def arrays(
@@ -188,7 +185,9 @@ class RunView:
         history: History = "current",
     ) -> pa.Table:
         """Each timed phase, in the order in which they began. `time` is its start."""
-        return self._rows("phases", names, context, rank, history)
+        rows = self._rows("phases", names, context, rank, history)
+        self._warn_of_absent("phases", names, rows, context, rank)
+        return rows
 
     def samples(
         self,
@@ -203,17 +202,21 @@ class RunView:
 
         The filters apply as the files are read, so a narrow question takes little memory.
         """
-        _check_choice("history", history, ["current", "all"])
+        arguments.choice("history", history, ["current", "all"])
         with self._record() as record:
-            return read_samples(
+            rows = read_samples(
                 record,
-                _names(names),
-                sample=escape(sample) if isinstance(sample, str) else _number("sample", sample),
-                step=_number("step", step),
-                context=_label("context", context),
-                rank=_number("rank", rank),
+                arguments.names(names),
+                sample=escape(sample)
+                if isinstance(sample, str)
+                else arguments.number("sample", sample),
+                step=arguments.number("step", step),
+                context=arguments.label("context", context),
+                rank=arguments.number("rank", rank),
                 history=history,
             )
+        self._warn_of_absent("samples", names, rows, sample, step, context, rank)
+        return rows
 
     def outliers(
         self,
@@ -229,14 +232,14 @@ class RunView:
         the samples' are then estimated. `ids` names an array with each batch's ids, for a run
         that has no `log_samples`. The column `method` says which way was taken.
         """
-        count = _number("top", top)
+        count = arguments.number("top", top)
         with self._record() as record:
             return find_outliers(
                 record,
                 10 if count is None else count,
-                loss=_label("loss", loss),
-                ids=_label("ids", ids),
-                context=_label("context", context),
+                loss=arguments.label("loss", loss),
+                ids=arguments.label("ids", ids),
+                context=arguments.label("context", context),
             )
 
     def stragglers(self) -> pa.Table:
@@ -252,11 +255,13 @@ class RunView:
 
     def system(self, *names: str, rank: int | None = None) -> pa.Table:
         """Sampled CPU, memory and GPU stats. A name ends in its unit."""
-        return self._rows("system", names, None, rank, "all")
+        rows = self._rows("system", names, None, rank, "all")
+        self._warn_of_absent("system", names, rows, rank)
+        return rows
 
     def artifacts(self, *, history: History = "current") -> pa.Table:
         """Each input used and each output saved, oldest first."""
-        _check_choice("history", history, ["current", "all"])
+        arguments.choice("history", history, ["current", "all"])
         with self._record() as record:
             return artifacts.as_table(record, history)
 
@@ -276,7 +281,10 @@ class RunView:
         """
         with self._record() as record:
             item = artifacts.find(
-                record, _names([name])[0], _number("step", step), _label("sha256", sha256)
+                record,
+                arguments.names([name])[0],
+                arguments.number("step", step),
+                arguments.label("sha256", sha256),
             )
         return artifacts.local_path(self._paths.store, item, in_store=in_store)
 
@@ -301,25 +309,32 @@ class RunView:
     def _rows(
         self, table: str, names: Sequence[str], context: object, rank: object, history: History
     ) -> pa.Table:
-        _check_choice("history", history, ["current", "all"])
+        arguments.choice("history", history, ["current", "all"])
         with self._record() as record:
             return read_rows(
                 record,
                 table,
-                _names(names),
-                context=_label("context", context),
-                rank=_number("rank", rank),
+                arguments.names(names),
+                context=arguments.label("context", context),
+                rank=arguments.number("rank", rank),
                 history=history,
             )
 
-    def _no_metric(self, record: RunRecord, name: str) -> str:
-        problem = f"Run {self.id} has no metric {brief(name)}."
-        for table in ("arrays", "texts", "images"):
-            if read_rows(record, table, [escape(name)]).num_rows:
-                return f"{problem} It is among its {table}(): only a 0-d number is a metric."
-        known = sorted({each.name for each in _series(record, cached_summary(self._paths))})
-        closest = difflib.get_close_matches(name[:200], known[:5000], n=3) or known[:10]
-        return f"{problem} " + (f"Try one of {closest}." if known else "Record one with `log`.")
+    def _warn_of_absent(
+        self, table: str, names: Sequence[str], rows: pa.Table, *filters: object
+    ) -> None:
+        """Unless a filter, damage, or the run's being under way may explain it."""
+        if not names or self._reported or any(each is not None for each in filters):
+            return
+        absent = set(arguments.names(names)).difference(names_among(rows))
+        for name in sorted(absent) if absent and self.status != "running" else ():
+            warn(self._no_such(RunRecord(self._paths), table, unescape(name)))
+
+    def _no_such(self, record: RunRecord, table: str, name: str) -> str:
+        if table != "metrics":
+            return no_such(record, table, name)
+        series = _series(record, cached_summary(self._paths))
+        return no_such(record, table, name, (each.name for each in series))
 
     @contextlib.contextmanager
     def _record(self) -> Iterator[RunRecord]:
@@ -357,29 +372,3 @@ def _series(
 
 def _energy(record: RunRecord, cached: RunSummary | None) -> Energy | None:
     return (cached and cached.energy) or total_energy(record)
-
-
-def _names(names: Sequence[object]) -> list[str]:
-    for name in names:
-        if not isinstance(name, str):
-            raise BadTypeError(
-                f"A name must be a string, not {brief(name)}. Pass each as its own argument."
-            )
-    return [escape(str(name)) for name in names]
-
-
-def _label(what: str, value: object) -> str | None:
-    if value is not None and not isinstance(value, str):
-        raise BadTypeError(f"{what} must be a string, not {brief(value)}. Leave it out for all.")
-    return value and escape(value)
-
-
-def _number(what: str, value: Any) -> int | None:
-    if value is not None and not hasattr(value, "__index__"):
-        raise BadTypeError(f"{what} must be an integer, not {brief(value)}. Pass int({what}).")
-    return None if value is None else int(value)
-
-
-def _check_choice(what: str, value: object, choices: Collection[object]) -> None:
-    if value not in choices:
-        raise BadValueError(f"{what}={brief(value)} is not known. Use one of {list(choices)}.")

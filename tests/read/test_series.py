@@ -1,5 +1,6 @@
 import json
 import math
+import warnings
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -123,3 +124,16 @@ def test_the_end_leaves_very_many_series_for_readers_to_sum_up(names, monkeypatc
         run.log({f"m{n}": n for n in range(names)})
     assert json.loads((run.path / "run.json").read_bytes())["series"] is None
     assert [each["last"] for each in latest().describe()["series"]] == list(range(names))
+
+
+@pytest.mark.parametrize(
+    ("table", "name"), [("phases", "forward"), ("samples", "loss"), ("system", "memory_rss_bytes")]
+)
+def test_a_misspelt_name_is_warned_of_in_every_table_that_has_fixed_ones(table, name):
+    with provtrack.start_run() as run, run.phase("forward"):
+        run.log_samples([1]), run.log_samples([2], {"loss": [0.5]})
+    read = getattr(provtrack.open_store().run(run.id), table)
+    with pytest.warns(match=rf"has no .* '{name}x'. Try one of \['{name}'"):
+        assert read(name + "x").num_rows == 0
+    with warnings.catch_warnings(action="error"):
+        assert (read(name).num_rows > 0, read(name, rank=1).num_rows) == (True, 0)
