@@ -33,6 +33,11 @@ def test_a_sure_but_small_lag_is_not_reported():
     assert named(simulate(slow(1, "data", 0.002), noise=0.01)) == []
 
 
+def test_a_share_is_of_the_slow_ranks_time_where_the_others_do_not_wait():
+    (found,) = findings(simulate(slow(1, "data", 0.9), meet=[], noise=0.01))
+    assert found["share"] == pytest.approx(0.9, rel=0.02)
+
+
 def test_a_slow_start_is_not_a_lag():
     assert named(simulate(slow(1, "data", 5.0, lambda step: step < 5))) == []
 

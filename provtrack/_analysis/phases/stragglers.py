@@ -152,7 +152,8 @@ def judge(phases: Sequence[Paired], hosts: dict[int, str | None]) -> Iterator[di
                 "rank": rank,
                 "phase": phase.label.name,
                 "host": hosts[rank],
-                "share": lag.cost_s / training_s,
+                # Ranks that never wait for each other take as long as the slowest, not the mean.
+                "share": lag.cost_s / max(training_s, _timed_s(phases, rank), lag.cost_s),
                 "peer_s": usual_s,
                 "calls": phase.total_calls,
                 "clock": "device" if phase.on_device else "host",
@@ -165,6 +166,11 @@ def _training_s(phases: Sequence[Paired]) -> float:
     busiest = max(phases, key=lambda phase: phase.total_calls)
     gaps_s = np.diff(busiest.start_s[0])
     return max(timed_s, float(np.median(gaps_s)) * busiest.total_calls if len(gaps_s) else 0.0)
+
+
+def _timed_s(phases: Sequence[Paired], rank: int) -> float:
+    own = (phase for phase in phases if rank in phase.ranks)
+    return sum(float(each.own_s[each.ranks == rank].mean()) * each.total_calls for each in own)
 
 
 def _peers(values: Floats) -> Floats:
