@@ -5,7 +5,7 @@ DEVICE ?= cpu
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test test-slow test-long lint schemas picture bench bench-write bench-step bench-scale bench-viewer
+.PHONY: bytecode demo test test-slow test-long lint schemas picture bench bench-write bench-step bench-scale bench-viewer
 
 demo: $(VENV)/.demo
 	$(BIN)/provtrack demo
@@ -46,6 +46,11 @@ bench-scale: $(VENV)/.demo
 
 bench-viewer: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.viewer
+
+# Where PYTHONDONTWRITEBYTECODE is set, each of a thousand child processes would compile the package.
+test test-slow test-long bench-write bench-step bench-scale bench-viewer: bytecode
+bytecode: | $(BIN)/python
+	$(BIN)/python -m compileall -q provtrack
 
 $(PEERS)/.peers: benchmarks/peers.txt constraints.txt
 	$(PYTHON) -m venv $(PEERS)
