@@ -104,8 +104,9 @@ def _is_old(status: os.stat_result) -> bool:
 def _sweep(store: StorePaths, wanted: set[str]) -> None:
     """Delete what interrupted work left behind, and what only removed runs needed."""
     runs = set(names_in(store.runs))
+    own = store.runs, store.objects, store.jobs, store.cache  # the user's may lie beside these
     temporary = (
-        path for place in ("*", "*/*", "*/*/*") for path in store.root.glob(f"{place}/.*.tmp")
+        path for top in own for depth in range(3) for path in top.glob("*/" * depth + ".*.tmp")
     )
     notes = (path for path in store.jobs.glob("*/*") if path.suffix[1:] not in runs)
     for path in (*temporary, *notes):

@@ -242,3 +242,16 @@ def test_a_read_only_store_is_read_in_full_and_refuses_changes_clearly(store):
 def _make_out():
     os.mkdir("out")
     Path("out/a").write_text("a")
+
+
+def test_gc_leaves_alone_the_users_files_in_a_folder_that_is_also_the_store(
+    cli, store, monkeypatch
+):
+    provtrack.start_run(system_interval=None).end()
+    own, users = store / "objects" / ".0123.tmp", store / "notes" / ".draft.tmp"
+    for path in (own, users):
+        path.parent.mkdir(exist_ok=True)
+        path.touch()
+    monkeypatch.setattr(collect, "GRACE_S", -60)
+    cli("gc")
+    assert (own.exists(), users.exists()) == (False, True)
