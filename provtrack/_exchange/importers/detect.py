@@ -18,6 +18,7 @@ from provtrack._exchange.importers import (
 )
 from provtrack._exchange.importers.publish import workspace
 from provtrack._exchange.importers.source import NewDraft, Source, entries, refused, survey_files
+from provtrack._exchange.importers.text_files import NotTextError
 from provtrack._format.paths import StorePaths
 
 FORMATS = tuple(each.FORMAT for each in (tensorboard, mlflow_run, prov4ml, csv_log, jsonl_log))
@@ -39,7 +40,7 @@ class Finder:
         self._seen: set[Path] = set()
         self._claimed: set[Path] = set()  # folders whose event files belong to a run above them
         self.passed_over: list[Path] = []  # tables with no steps, which are more likely data
-        self.unsupported: list[tuple[Path, str]] = []  # other trackers' logs, each with a remedy
+        self.unsupported: list[tuple[Path, str]] = []  # logs in other forms, each with a remedy
 
     def find(self, path: Path) -> list[Source]:
         return list(self._in_folder(path)) if path.is_dir() else self._named_file(path)
@@ -62,10 +63,14 @@ class Finder:
         for module in (csv_log, jsonl_log):
             if suffix in module.SUFFIXES:
                 return [_table(module.FORMAT, module.read, path)]
-        for module in (jsonl_log, csv_log):
-            with contextlib.suppress(BadValueError):
+        try:
+            for module in (jsonl_log, csv_log):
                 if module.is_log(path):
                     return [_table(module.FORMAT, module.read, path)]
+        except NotTextError as error:
+            self.unsupported.append((path, str(error)))
+        except BadValueError:
+            pass  # text, but no table
         return []
 
     def _in_folder(self, folder: Path) -> Iterator[Source]:

@@ -41,8 +41,8 @@ def _rows(file: TextIO, table: Table) -> Iterator[Row]:
         if (found := _object(line)) is not None:
             n_good += 1
             cells = dict(_leaves(found, "", 1))
-            if all(isinstance(value, str) for value in cells.values()):  # as when made from a CSV
-                cells = {name: parse(value) for name, value in cells.items()}
+            if _quotes_numbers(cells):
+                cells = {name: parse(v) if isinstance(v, str) else v for name, v in cells.items()}
             yield Row(number, cells)
         elif not line.endswith(("\n", "\r")) and n_good:
             table.cut_short(number)
@@ -55,6 +55,12 @@ def _rows(file: TextIO, table: Table) -> Iterator[Row]:
         )
     if bad:
         table.warn(f"Lines that are not JSON objects are left out: {bad}.")
+
+
+def _quotes_numbers(cells: dict[str, Any]) -> bool:
+    """As when it was made from a CSV."""
+    texts = {name: value for name, value in cells.items() if isinstance(value, str)}
+    return len(texts) == len(cells) or rows.has_steps(n for n in texts if texts[n].isdecimal())
 
 
 def _object(line: str) -> dict[str, Any] | None:

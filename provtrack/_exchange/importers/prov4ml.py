@@ -1,10 +1,12 @@
 """The output folders of prov4ml 1, and of yProv4ML 2 and 3."""
 
 import functools
+import math
 import re
 from collections import Counter
 from pathlib import Path
 
+from provtrack._errors import BadValueError
 from provtrack._exchange.importers import prov4ml_metrics
 from provtrack._exchange.importers.draft import Draft
 from provtrack._exchange.importers.literals import as_value
@@ -26,6 +28,7 @@ _DOCUMENT = re.compile(
 _METRIC_FOLDER = re.compile(r"tmp|metrics_GR[0-9]+")
 _METRIC_FILE = re.compile(r"(.+)_GR([0-9]+)\.(?:csv|zarr|nc)")
 _ARTIFACT_FOLDER = re.compile(r"artifacts(?:_GR([0-9]+))?")
+_LATEST_SECONDS = 1e11
 _CONTEXTS = {"training": "train", "evaluation": "test", "testing": "test"}
 
 
@@ -57,10 +60,16 @@ def _read(folder: Path, paths: list[Path], files: list[Path], new_draft: NewDraf
     draft = new_draft()
     draft.experiment = re.sub(r"_[0-9]+$", "", folder.name) or folder.name
     documents: dict[int, Document] = {}
+    named: dict[int, Path] = {}
     for path in paths:
         if match := _DOCUMENT.fullmatch(path.name):
+            rank = int(match["rank"] or match["rank2"] or 0)
+            if (other := named.setdefault(rank, path)) != path:
+                raise BadValueError(
+                    f"{other.name} and {path.name} are of two runs. Give each its own folder."
+                )
             draft.experiment = match["v1"] or match["v2"]
-            documents[int(match["rank"] or match["rank2"] or 0)] = read_document(path, draft)
+            documents[rank] = read_document(path, draft)
     if not documents:
         draft.status = "interrupted"
         draft.warn("It has no PROV document, so the run did not end, and its params are unknown.")
@@ -69,17 +78,16 @@ def _read(folder: Path, paths: list[Path], files: list[Path], new_draft: NewDraf
     draft.started_us = min((d.started_us for d in documents.values() if d.started_us), default=None)
     draft.ended_us = max((d.ended_us for d in documents.values() if d.ended_us), default=None)
 
-    series: dict[tuple[int, Label], prov4ml_metrics.Rows] = {}
-    for rank, document in documents.items():
-        series |= {(rank, label): rows for label, rows in document.series.items()}
+    listed = {(r, label): rows for r in documents for label, rows in documents[r].series.items()}
+    filed: dict[tuple[int, Label], prov4ml_metrics.Rows] = {}
     for path in files:  # where a document repeats a file, the file is read
         if match := _METRIC_FILE.fullmatch(path.name):
             rank = int(match[2])
             known = documents[rank].labels.get(path.name) if rank in documents else None
             label = prov4ml_metrics.label_in(path) or known or Label.of_stem(match[1])
-            series.pop((rank, label._replace(source=None)), None)
-            series[rank, label] = prov4ml_metrics.read_rows(path, draft)
-    _add_series(series, draft)
+            listed.pop((rank, label._replace(source=None)), None)
+            filed[rank, label] = prov4ml_metrics.read_rows(path, draft)
+    _add_series(listed | filed, draft)
     if not draft.marks:
         draft.marks = {document.digest for document in documents.values()}
     for rank, artifacts in _artifact_folders(folder):
@@ -92,12 +100,28 @@ def _add_series(series: dict[tuple[int, Label], prov4ml_metrics.Rows], draft: Dr
         is_shared = label.source and sources[rank, label.key, label.context] > 1
         name = f"{label.source}/{label.key}" if is_shared else label.key
         context, is_marked = _context(label.context), False
-        for step, parsed, time_ms in rows:
-            if not is_marked and time_ms is not None:
-                draft.marks.add(f"{rank} {step} {time_ms} {parsed!r}")
+        for given_step, parsed, time in rows:
+            step, time_us = _step(given_step, draft), _microseconds(time)
+            if not is_marked and time_us is not None:
+                draft.marks.add(f"{rank} {step} {time_us // 1000} {parsed!r}")
                 is_marked = True
             if (value := as_value(parsed)) is not None:
-                draft.add(name, value, step, time_ms and time_ms * 1000, context, rank)
+                draft.add(name, value, step, time_us, context, rank)
+
+
+def _step(given: object, draft: Draft) -> int | None:
+    if not isinstance(given, int | float) or not math.isfinite(given):
+        return None
+    if given % 1:
+        draft.warn("Fractional steps are cut to integers.")
+    return int(given)
+
+
+def _microseconds(time: object) -> int | None:
+    """prov4ml's own times are in milliseconds, but a caller may have given it seconds."""
+    if not isinstance(time, int | float) or not math.isfinite(time):
+        return None
+    return round(time * (10**6 if time < _LATEST_SECONDS else 1000))
 
 
 def _context(given: str | None) -> str | None:

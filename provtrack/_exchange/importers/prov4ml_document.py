@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, Self
 from provtrack._exchange.importers.draft import Draft, microseconds
 from provtrack._exchange.importers.literals import parse
 
-Row = tuple[int | None, Any, int | None]  # step, parsed value, time in milliseconds
+Row = tuple[Any, Any, Any]  # step, value and time, each as it was parsed
 _V1_LISTS = [f"prov-ml:metric_{name}_list" for name in ("epoch", "value", "timestamp")]
 _ENUM_CONTEXT = re.compile(r"(.+)_(Contexts?\.[A-Z0-9_]*[A-Z0-9])(?:_(.+))?")
 
@@ -52,7 +52,8 @@ def read_document(path: Path, draft: Draft) -> Document:
         content = json.loads(data)
     except (ValueError, RecursionError) as error:
         draft.status = "interrupted"
-        draft.warn(f"{path.name} is cut short or damaged ({error}), so its params are left out.")
+        lost = "its params, and any metrics that only it holds, are left out"
+        draft.warn(f"{path.name} is cut short or damaged ({error}), so {lost}.")
         return document
     for name, fields in _records(content, "entity"):
         _take_entity(name, fields, document, draft)
@@ -100,14 +101,8 @@ def _listed_rows(name: str, fields: dict[str, Any], draft: Draft) -> Iterator[Ro
         draft.warn(f"The metric {name!r} is left out: it is not three plain lists of one length.")
         return
     for row in zip(*lists, strict=True):
-        step, value, time_ms = (parse(cell) if isinstance(cell, str) else cell for cell in row)
-        yield whole(step), value, whole(time_ms)
-
-
-def whole(value: object) -> int | None:
-    if isinstance(value, float) and value.is_integer():
-        return int(value)
-    return value if isinstance(value, int) else None
+        step, value, time = (parse(cell) if isinstance(cell, str) else cell for cell in row)
+        yield step, value, time
 
 
 def _records(content: Any, kind: str) -> Iterator[tuple[str, dict[str, Any]]]:

@@ -15,7 +15,8 @@ from provtrack._exchange.importers.prov4ml_document import Label, Row
 
 Rows = Iterator[Row]
 # Values are not quoted, and a list holds the separator: so the two ends are taken off.
-_ROW = re.compile(r"(-?[0-9]{1,19}|None)([^\w.\[(-]) *(.*)\2 *([0-9]{1,19})(?:\.[0-9]*)?")
+_NUMBER = r"[0-9]{1,19}(?:\.[0-9]+)?"
+_ROW = re.compile(rf"(-?{_NUMBER}|None)([^\w.\[(-]) *(.*)\2 *({_NUMBER})")
 _V3_HEADER = re.compile(r"epoch\W+value\W+timestep")
 _ARRAYS = ("epochs", "values", "timestamps")
 _CHUNK_ROWS = 100_000
@@ -27,10 +28,12 @@ def label_in(path: Path) -> Label | None:
         return None
     with open(path, encoding="utf-8-sig", errors="surrogateescape") as file:
         header = file.readline().strip()
+    if _V3_HEADER.fullmatch(header):
+        return None
     stem = path.name.rpartition("_GR")[0]
     for separator in ("\t", ", ", ",", ";", "|", " "):
         cells = header.rsplit(separator, 2)
-        if len(cells) == 3 and not _V3_HEADER.fullmatch(header) and stem.endswith(cells[1]):
+        if len(cells) == 3 and cells[1] and stem.endswith(cells[1]):
             return Label.of(*cells)
     return None
 
@@ -51,13 +54,16 @@ def _text_rows(path: Path, draft: Draft) -> Rows:
                 draft.leave_out(f"damaged lines of {path.name}")
                 pending = ""
             if match := _ROW.fullmatch(pending + text):
-                step = None if match[1] == "None" else int(match[1])
-                yield step, parse(match[3]), int(match[4])
+                yield _number(match[1]), parse(match[3]), _number(match[4])
                 pending = ""
             elif number > 1 and text:
                 pending += f"{text} "
         if pending:
             draft.leave_out(f"damaged lines of {path.name}")
+
+
+def _number(text: str) -> int | float | None:
+    return None if text == "None" else float(text) if "." in text else int(text)
 
 
 def _array_rows(path: Path) -> Rows:

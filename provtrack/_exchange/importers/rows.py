@@ -31,7 +31,7 @@ _CONTEXTS = ("context", "split", "phase", "stage", "mode")
 _RUNS = ("run_id", "run_uuid", "run", "run_name")
 KNOWN_HEADINGS = frozenset(_STEPS + _TIMES + _NAMES + _VALUES)
 # Their cells are never numbers.
-LABEL_HEADINGS = frozenset(("name", "metric_name", "context", "run_id", "run_uuid"))
+LABEL_HEADINGS = frozenset(("name", "metric_name", "context", "run_id", "run_uuid", "run_name"))
 _STATISTIC = re.compile(r"(mean|average|avg|median|std|min|max|sum|total|best):?", re.IGNORECASE)
 _LEAST_TIME_S = 1e8  # a smaller number under "time" is a duration
 _MOST_RUNS = 10_000
@@ -134,6 +134,7 @@ class Table:
         self._last_steps: dict[tuple[Draft, int], int] = {}  # by run and rank
         self._stepless = Lines()
         self._labelled = Lines()
+        self._nameless = Lines()
 
     def cut_short(self, line: int) -> None:
         self._cut_at = line
@@ -147,6 +148,9 @@ class Table:
         for row in itertools.chain(sample, rows):
             if columns.label_of(row) is not None:
                 self._labelled.add(row.line)
+                continue
+            if columns.value in row.cells and columns.name not in row.cells:
+                self._nameless.add(row.line)
                 continue
             try:
                 self._take(row, columns)
@@ -163,6 +167,8 @@ class Table:
             self.warn(
                 f"Lines with a word such as `mean` for a step are left out: {self._labelled}."
             )
+        if self._nameless:
+            self.warn(f"Lines with a value and no name are left out: {self._nameless}.")
         if self._stepless:
             self.warn(f"Lines with no step take that of the row before, or 0: {self._stepless}.")
         if columns.time is None:
@@ -175,7 +181,7 @@ class Table:
 
     def _take(self, row: Row, columns: _Columns) -> None:
         cells: dict[Any, Any] = row.cells
-        draft = self._draft(cells.pop(columns.run, None))
+        draft = self._draft(run := cells.pop(columns.run, None))
         step = _whole(cells.pop(columns.step, None), "step")
         time_us = self._time(cells.pop(columns.time)) if columns.time in cells else None
         context = cells.pop(columns.context, None)
@@ -202,7 +208,7 @@ class Table:
             if self._is_numeric.setdefault(name, is_number) != is_number:
                 self.warn(f"{brief(name)} has text among its numbers, which is kept as text.")
             if is_number and not draft.marks:
-                draft.marks.add(ascii((name, step, value, time_us, draft.params)))
+                draft.marks.add(ascii((run, name, step, value, time_us, draft.params)))
             draft.add(name, value, step, time_us, context, rank, attempt)
         if row.is_settled:
             draft.settled_points = draft.points

@@ -5,6 +5,7 @@ import itertools
 import math
 import re
 import struct
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -50,6 +51,7 @@ class _Part(NamedTuple):
     context: str | None = None
     rank: int = 0
     suffix: str = ""
+    is_side: bool = False  # the writer of the run's own folder made it
 
 
 def is_event_file(path: Path) -> bool:
@@ -79,15 +81,15 @@ def find(folder: Path) -> tuple[Source, list[Path]] | None:
     return source, [part.folder for part in parts]
 
 
+def _age(path: Path) -> list[tuple[int, str]]:
+    """The name holds the second, the process, and a count within that process."""
+    return [(len(word) if word.isdigit() else 0, word) for word in path.name.split(".")]
+
+
 def _files(folder: Path) -> list[Path]:
-    """Oldest first: the name holds the second, the process, and a count within that process."""
-
-    def order(path: Path) -> list[tuple[int, str]]:
-        words = path.name.split(".")
-        return [(len(word) if word.isdigit() else 0, word) for word in words]
-
+    """Oldest first."""
     try:
-        return sorted(filter(is_event_file, entries(folder)), key=order)
+        return sorted(filter(is_event_file, entries(folder)), key=_age)
     except PermissionError:  # the walk comes to that folder too, and reports it
         return []
 
@@ -104,9 +106,10 @@ def _side_writers(own: list[Path], children: list[Path]) -> list[_Part]:
         tag = next((_text(v.tag) for e in itertools.islice(events, 4) for v in e.summary.value), "")
         prefix = tag.replace("/", "_") + "_"
         if tag.startswith("_hparams_/"):
-            trials.append(_Part(child, "hparams"))
+            trials.append(_Part(child, "hparams", is_side=True))
         elif tag and child.name.startswith(prefix):
-            scalars.append(_Part(child, suffix=f"/{child.name.removeprefix(prefix)}"))
+            suffix = f"/{child.name.removeprefix(prefix)}"
+            scalars.append(_Part(child, suffix=suffix, is_side=True))
     return scalars + (trials if len(trials) == 1 else [])  # several are a sweep: a run each
 
 
@@ -117,25 +120,37 @@ def _process(path: Path) -> tuple[str | None, ...]:
 
 def _read(folder: Path, parts: list[_Part], new_draft: NewDraft) -> None:
     draft = new_draft()
-    for part in parts:
-        reader = _Reader(draft, part)
-        status = draft.status
+    sides = _by_maker(folder, [part for part in parts if part.is_side])
+    for part in (part for part in parts if not part.is_side):
+        reader, status = _Reader(draft, part.rank), draft.status
         for path in _files(part.folder):
             if draft.status == "interrupted":  # a later file has taken up where that one broke off
                 draft.status = status
             draft.host = draft.host or _process(path)[0]
-            reader.read(path)
+            for each in [(path, part), *sides[path]]:
+                reader.read(*each)
     read_hparams(folder, draft)
 
 
+def _by_maker(folder: Path, parts: list[_Part]) -> dict[Path, list[tuple[Path, _Part]]]:
+    """Side files, by the file of the writer that made them, whose attempt they belong to."""
+    own, found = _files(folder), defaultdict(list)
+    for part in parts:
+        for path in _files(part.folder):
+            earlier = [each for each in own if _age(each) <= _age(path)] or own[:1]
+            makers = [each for each in earlier if _process(each) == _process(path)] or earlier
+            found[makers[-1]].append((path, part))
+    return found
+
+
 class _Reader:
-    def __init__(self, draft: Draft, part: _Part) -> None:
-        self._draft, self._part = draft, part
+    def __init__(self, draft: Draft, rank: int) -> None:
+        self._draft, self._rank = draft, rank
         self._attempt = 0
         self._plugins: dict[bytes, bytes] = {}  # only a tag's first value need name its plugin
 
-    def read(self, path: Path) -> None:
-        draft, (_, context, rank, suffix) = self._draft, self._part
+    def read(self, path: Path, part: _Part) -> None:
+        draft, rank, context, suffix = self._draft, self._rank, part.context, part.suffix
         damaged: list[int] = []
         events = read_events(
             path,
@@ -165,7 +180,7 @@ class _Reader:
     def _other(self, event: Any) -> None:
         if event.HasField("graph"):
             self._draft.leave_out("model graphs")
-        has_points = (self._attempt, self._part.rank) in self._draft.lanes
+        has_points = (self._attempt, self._rank) in self._draft.lanes
         if event.session.status == _SESSION_START and has_points:  # as `purge_step` writes
             self._attempt += 1
             self._draft.rewinds.setdefault(self._attempt, event.step)

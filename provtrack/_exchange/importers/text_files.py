@@ -20,13 +20,17 @@ _NOT_TEXT = {
 _HEAD_BYTES = 1 << 20
 
 
+class NotTextError(BadValueError):
+    """The file is a workbook or an archive."""
+
+
 def open_text(path: Path) -> TextIO:
     """Line ends are left as they are, which the csv module needs."""
     with open(path, "rb") as file:
         head = file.read(_HEAD_BYTES)
     for start, what in _NOT_TEXT.items():
         if head.startswith(start):
-            raise BadValueError(f"It is {what}.")
+            raise NotTextError(f"It is {what}.")
     encoding = _encoding(head)
     errors = "replace" if encoding.startswith(("utf-16", "utf-32")) else "surrogateescape"
     return open(path, encoding=encoding, errors=errors, newline="")

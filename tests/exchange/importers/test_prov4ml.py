@@ -86,6 +86,28 @@ def test_the_third_generation_takes_its_names_from_the_document(imported):
     assert column(view.arrays("top_1")) == [[1, 2, 3]]
 
 
+def test_series_that_differ_only_in_their_source_are_all_kept(imported):
+    for source, value in (("None", 1), ("gpu", 2)):
+        text = f"epoch,value,timestep\n0,{value},{T0}\n"
+        put({f"metrics_GR0/load_train_{source}_GR0.csv": text})
+    assert rows(imported("prov").metrics(), "name", "value") == [("load", 1), ("gpu/load", 2)]
+
+
+def test_steps_may_be_floats_and_times_may_be_seconds(imported):
+    text = f"A title,,\n1.0,0.5,{T0 // 1000}\n2.5,0.25,{T0 + 2000}\n"
+    document = {"entity": {"b_Context.TRAINING": listed([7.5], "[1]")}}
+    put({"provgraph_demo.json": document, "tmp/a_Context.TRAINING_GR0.csv": text})
+    view = imported("prov")
+    assert (points(view, "a"), points(view, "b")) == ([(1, 0.5), (2, 0.25)], [(7, 1)])
+    assert view.describe()["duration_s"] == 2
+    assert "Fractional steps" in notices(view)
+
+
+def test_documents_of_two_runs_in_one_folder_are_not_taken_for_one(bring):
+    put({"provgraph_a.json": V1, "provgraph_b.json": V1})
+    assert "provgraph_a.json and provgraph_b.json" in bring("prov", status=2)
+
+
 def test_lists_are_never_evaluated(imported):
     code = "[__import__('pathlib').Path('evaluated').touch()]"
     text = f"b\tContext.TRAINING\tNone\n0\t{code}\t{T0}\n"

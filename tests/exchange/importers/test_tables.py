@@ -117,16 +117,23 @@ def test_a_warning_is_said_once_for_all_its_files_and_before_the_rare_ones(capsy
         ("wandb", "W&B's own format is not supported"),
         ("out", "trainer_state.json is not supported"),
         ("out/trainer_state.json", "trainer_state.json is not supported"),
+        ("log.xlsx", "It is a workbook"),
+        ("log.csv.gz", "Unpack it with gunzip"),
     ],
 )
 def test_what_cannot_be_imported_is_told_apart(bring, given, said):
     put(b":W&B", "wandb/offline-run-1/run-1.wandb")
+    put(b"PK\3\4", "log.xlsx")
+    put(b"\x1f\x8b", "log.csv.gz")
     put('{\n"epoch": 1,\n"log_history": [{"step": 1, "loss": 2}]}', "out/trainer_state.json")
     assert said in bring(given, status=2)
 
 
-def test_json_numbers_in_quotes_are_numbers(imported):
-    assert points(imported(put('{"step": "1", "loss": "0.5"},\n', "log.jsonl"))) == [(1, 0.5)]
+@pytest.mark.parametrize(
+    "line", ['{"epoch": "1", "loss": "0.5"},', '{"step": "1", "loss": "0.5", "ids": [1]}']
+)
+def test_json_numbers_in_quotes_are_numbers(imported, line):
+    assert points(imported(put(f"{line}\n", "log.jsonl"))) == [(1, 0.5)]
 
 
 def test_a_time_that_is_cut_short_costs_only_its_row(imported):
@@ -207,3 +214,17 @@ def test_an_export_comes_back(imported):
         rows(provtrack.open_store().run(run.id).metrics(), *names)
     )
     assert notices(back) == ""
+
+
+def test_runs_of_one_table_stay_apart_when_their_numbers_are_equal(bring):
+    put("run_name,step,accuracy\n0.01,0,0.9\n0.10,0,0.9\n")
+    assert [(each["outcome"], each["name"]) for each in bring("log.csv")] == [
+        ("added", "0.01"),
+        ("added", "0.10"),
+    ]
+
+
+def test_a_total_below_a_long_table_is_no_run(imported):
+    view = imported(put("run_id,name,step,value\na,loss,1,0.5\na,loss,2,0.25\nTotal,,3,0.75\n"))
+    assert points(view) == [(1, 0.5), (2, 0.25)]
+    assert "no name are left out: 4" in notices(view)

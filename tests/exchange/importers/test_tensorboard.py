@@ -85,6 +85,14 @@ def test_a_purge_hides_the_steps_that_it_replays(imported):
     assert view.metrics(history="all").num_rows == 7
 
 
+def test_a_purge_keeps_what_add_scalars_wrote_after_it(imported):
+    for steps, purge_step in ((range(4), None), ([2], 2)):
+        with SummaryWriter("logs", purge_step=purge_step) as writer:
+            for step in steps:
+                writer.add_scalars("loss", {"dev": step + (purge_step or 0)}, step)
+    assert points(imported("logs"), "loss/dev") == [(0, 0), (1, 1), (2, 4)]
+
+
 @pytest.mark.parametrize("lost_bytes", [1, 10, 35])
 def test_a_file_cut_short_gives_its_intact_part(imported, lost_bytes):
     path = write("logs", range(5))
