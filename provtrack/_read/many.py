@@ -6,8 +6,9 @@ import pyarrow as pa
 
 from provtrack._errors import brief, warn
 from provtrack._format.text import unescape
+from provtrack._read import arguments
 from provtrack._read.entries import Entry, choices
-from provtrack._read.view import RunView, _check_choice, _label, _names, _number
+from provtrack._read.view import RunView
 from provtrack._records.series.history import History
 from provtrack._records.series.reduce import COMBINE, Reduction, reduce_ranks
 from provtrack._records.tables.chunks import names_among
@@ -29,10 +30,10 @@ def metrics_of(
     history: History,
 ) -> pa.Table:
     """A name is warned of only if none of the runs has it."""
-    _check_choice("reduce", reduce, [None, *COMBINE])
-    _check_choice("history", history, ["current", "all"])
-    _label("context", context), _number("rank", rank)
-    missing = set(_names(names))
+    arguments.choice("reduce", reduce, [None, *COMBINE])
+    arguments.choice("history", history, ["current", "all"])
+    arguments.label("context", context), arguments.number("rank", rank)
+    missing = set(arguments.names(names))
 
     def finished(rows: pa.Table, run_id: str) -> pa.Table:
         return with_run_id(rows if reduce is None else reduce_ranks(rows, reduce), run_id)
