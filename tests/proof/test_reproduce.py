@@ -191,6 +191,7 @@ def test_the_first_step_that_differs_is_named_with_its_cause(reproduce, cli):
     assert verdict["causes"] == ["Python's generator is never seeded. Call random.seed."]
     done = cli("reproduce", first, "--execute", "--ignore=l", "--ignore=lo*", "--ignore=ids")
     assert (done.status, "Verdict: identical" in done.out) == (0, True)
+    assert "What is set aside differs" in done.out
 
 
 def test_a_changed_package_is_in_the_plan_and_among_the_causes(
@@ -223,6 +224,24 @@ def test_outputs_that_differ_only_in_times_are_set_aside(reproduce):
     found = states(reproduce(result="different"))
     assert [found.pop(name) for name in ("a.json", "b.csv", "c.gz")] == ["times only"] * 3
     assert (found.pop("d.log"), *found.values()) == ("differs", "identical")
+
+
+def test_results_that_look_like_timings_are_compared_when_they_are_named(reproduce):
+    tracked(
+        """
+        import os, provtrack
+        provtrack.log({"survival_time": os.getpid(), "step_time": os.getpid()}, context="test")
+        open("a.json", "w").write(f'{{"survival_time": {os.getpid()}}}')
+        open("b.csv", "w").write(f"n,survival_time\\n1,{os.getpid()}")
+        for name in ("c.txt", "d.txt"):
+            open(name, "w").write(f"step_time={os.getpid()}")
+        """
+    )
+    verdict = reproduce("--compare=survival_*", "--compare=c.txt", result="different")
+    assert [each["series"] for each in verdict["divergences"]] == ["test/survival_time"]
+    assert verdict["set_aside"] == ["test/step_time"]
+    differ = dict.fromkeys(["a.json", "b.csv", "c.txt"], "differs")
+    assert states(verdict) == differ | {"d.txt": "times only"}
 
 
 @pytest.mark.parametrize("name", ["epoch_time", "train/tokens_per_second", "it/s", "peakMemory"])

@@ -16,6 +16,7 @@ from provtrack._errors import RunStateError, brief
 from provtrack._format.events import Environment
 from provtrack._proof.hashing import Hasher
 from provtrack._proof.reproduce.execute import execute
+from provtrack._proof.reproduce.leniency import Leniency
 from provtrack._proof.reproduce.plan import Plan, make_plan
 from provtrack._proof.reproduce.scratch import Scratch
 from provtrack._proof.reproduce.verdict import DIFFERENT, Verdict, judge
@@ -41,6 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         ("--with", "extra", "PATH", "a file or folder that it needs and that is not on record"),
         ("--secret", "secrets", "NAME", "the environment variable for the next redacted secret"),
         ("--ignore", "ignore", "PATTERN", "series or outputs that may differ"),
+        ("--compare", "compare", "PATTERN", "series or outputs that only look like timings"),
     ):
         add(flag, dest=name, metavar=value, action="append", default=[], help=f"{text}; repeatable")
 
@@ -69,7 +71,8 @@ def run(args: argparse.Namespace) -> int:
         if args.scratch is None:
             scratch.remove()
         raise
-    verdict = judge(plan, replay, Hasher(lambda size_bytes: None), args.ignore)
+    leniency = Leniency(args.ignore, args.compare)
+    verdict = judge(plan, replay, Hasher(lambda size_bytes: None), leniency)
     kept: str | None = scratch.mirror(plan.original.cwd)
     if verdict.result == "identical" and args.scratch is None:
         scratch.remove()
@@ -165,6 +168,11 @@ def _print_verdict(screen: Screen, verdict: Verdict, kept: str | None) -> None:
             "scratch": kept,
         }
     )
+    if verdict.set_aside or states["times only"]:
+        screen.paragraph(
+            "What is set aside differs, and is not judged. If a result was taken for a timing, "
+            "name it with --compare."
+        )
     if verdict.result == "inconclusive":
         screen.paragraph("The run has no metric, array, sample or output to compare.")
     if verdict.printed:

@@ -13,6 +13,7 @@ from provtrack._auto.files.places import is_within
 from provtrack._proof.files import files_of
 from provtrack._proof.hashing import Hasher
 from provtrack._proof.reproduce.execute import Replay
+from provtrack._proof.reproduce.leniency import Leniency
 from provtrack._proof.reproduce.original import Original
 from provtrack._proof.reproduce.timings import without_times
 from provtrack._records.artifacts import read_artifacts
@@ -42,10 +43,13 @@ class _File:
 _Files = dict[tuple[int, str], _File]  # by rank and path
 
 
-def compare_outputs(original: Original, replay: Replay, hasher: Hasher) -> Iterator[Output]:
+def compare_outputs(
+    original: Original, replay: Replay, hasher: Hasher, leniency: Leniency
+) -> Iterator[Output]:
     old, new = _files(original.record, replay), _files(replay.record, replay)
     pairs = _paired(old, new, original, replay)
     was_stopped = original.record.status != "finished"
+    renames = {replay.scratch.root: "", replay.record.paths.id: original.record.paths.id}
     for (rank, path), then in old.items():
         now = pairs.get((rank, path))
         shown, last = original.shown(path), then.versions[-1]
@@ -60,8 +64,14 @@ def compare_outputs(original: Original, replay: Replay, hasher: Hasher) -> Itera
         ):
             yield Output(shown, rank, "identical", last, last)
         else:
-            found = _how(last, now.versions[-1], original, replay, hasher)
-            yield Output(shown, rank, found[0], last, now.versions[-1], found[1])
+            newest = now.versions[-1]
+            a, b = (hasher.intact_object(original.store, each) for each in (last, newest))
+            if a is None or b is None:
+                yield Output(shown, rank, "differs", last, newest)
+            elif not leniency.insists_on(shown) and _differ_in_times(a, b, renames, leniency):
+                yield Output(shown, rank, "times only", last, newest)
+            else:
+                yield Output(shown, rank, "differs", last, newest, _note_on_tensors(a, b))
     if original.is_tracked and not was_stopped:
         for (rank, path), file in new.items():
             yield Output(original.shown(path), rank, "added", None, file.versions[-1])
@@ -111,18 +121,15 @@ def _files(record: RunRecord, replay: Replay) -> _Files:
     return found
 
 
-def _how(
-    then: str, now: str, original: Original, replay: Replay, hasher: Hasher
-) -> tuple[State, str | None]:
-    a, b = (hasher.intact_object(original.store, each) for each in (then, now))
-    if a is None or b is None:
-        return "differs", None
-    renames = {replay.scratch.root: "", replay.record.paths.id: original.record.paths.id}
-    if (rest := without_times(a, {})) is not None and rest == without_times(b, renames):
-        return "times only", None
-    if (tensors := _tensors(a)) and tensors == _tensors(b):
-        return "differs", "its tensors are the same; it may hold a path or a time beside them"
-    return "differs", None
+def _differ_in_times(then: Path, now: Path, renames: dict[str, str], leniency: Leniency) -> bool:
+    rest = without_times(then, {}, leniency.is_timing)
+    return rest is not None and rest == without_times(now, renames, leniency.is_timing)
+
+
+def _note_on_tensors(then: Path, now: Path) -> str | None:
+    if (tensors := _tensors(then)) and tensors == _tensors(now):
+        return "its tensors are the same; it may hold a path or a time beside them"
+    return None
 
 
 def _tensors(path: Path) -> list[tuple[int, int]]:

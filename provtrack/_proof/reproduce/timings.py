@@ -6,7 +6,7 @@ import io
 import re
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 _MOST_BYTES = 16 << 20
@@ -30,7 +30,9 @@ def is_timing(name: str) -> bool:
     return bool(_OF_THE_MACHINE.search(words)) and not _OF_THE_MODEL.search(words)
 
 
-def without_times(path: Path, renames: Mapping[str, str]) -> object | None:
+def without_times(
+    path: Path, renames: Mapping[str, str], is_time: Callable[[str], bool] = is_timing
+) -> object | None:
     """What is left of a small text file or archive once times are out. None for other files."""
     if path.stat().st_size > _MOST_BYTES:
         return None
@@ -48,21 +50,23 @@ def without_times(path: Path, renames: Mapping[str, str]) -> object | None:
         text = data.decode()
         for new, old in renames.items():
             text = text.replace(new, old)
-        return None if "\0" in text else _without_time_columns(without_moments(text))
+        if "\0" in text:
+            return None
+        return _without_time_columns(without_moments(text, is_time), is_time)
     except (OSError, ValueError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error, csv.Error):
         return None
 
 
-def without_moments(text: str) -> str:
+def without_moments(text: str, is_time: Callable[[str], bool] = is_timing) -> str:
     text = _MOMENT.sub("<time>", text)
-    return _NAMED_NUMBER.sub(lambda m: f"{m[1]}{m[2]}<time>" if is_timing(m[1]) else m[0], text)
+    return _NAMED_NUMBER.sub(lambda m: f"{m[1]}{m[2]}<time>" if is_time(m[1]) else m[0], text)
 
 
-def _without_time_columns(text: str) -> object:
+def _without_time_columns(text: str, is_time: Callable[[str], bool]) -> object:
     header = text.partition("\n")[0]
     if not re.fullmatch(r"""[\w/ ".()-]*([,\t;][\w/ ".()-]+)+\r?""", header[:10_000]):
         return text
     names, *rows = csv.reader(io.StringIO(text), delimiter=max(",\t;", key=header.count))
-    times = {index for index, name in enumerate(names) if is_timing(name)}
+    times = {index for index, name in enumerate(names) if is_time(name)}
     kept = [[cell for index, cell in enumerate(row) if index not in times] for row in rows]
     return [names, *kept] if times else text

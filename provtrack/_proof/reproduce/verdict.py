@@ -1,9 +1,7 @@
 """Whether a reproduction came out the same."""
 
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from fnmatch import fnmatchcase
 from typing import Literal
 
 from provtrack._auto import console
@@ -11,11 +9,12 @@ from provtrack._auto.steps import CONTEXT
 from provtrack._proof.hashing import Hasher
 from provtrack._proof.reproduce.causes import likely_causes
 from provtrack._proof.reproduce.execute import Replay
+from provtrack._proof.reproduce.leniency import Leniency
 from provtrack._proof.reproduce.original import Original
 from provtrack._proof.reproduce.outputs import Output, compare_outputs
 from provtrack._proof.reproduce.plan import Plan
 from provtrack._proof.reproduce.series import Divergence, first_divergence, series_of
-from provtrack._proof.reproduce.timings import is_timing, without_moments
+from provtrack._proof.reproduce.timings import without_moments
 from provtrack._records.run import RunRecord
 from provtrack._records.series.history import read_rows
 
@@ -37,12 +36,12 @@ class Verdict:
     printed: tuple[str, str] | None  # the first line of stdout that differs, which decides nothing
 
 
-def judge(plan: Plan, replay: Replay, hasher: Hasher, ignore: Sequence[str]) -> Verdict:
+def judge(plan: Plan, replay: Replay, hasher: Hasher, leniency: Leniency) -> Verdict:
     original, record = plan.original, replay.record
-    sizes, divergences, set_aside = _compare_series(original, replay, ignore)
+    sizes, divergences, set_aside = _compare_series(original, replay, leniency)
     outputs = [
-        replace(each, state="ignored") if _is_named(each.path, ignore) else each
-        for each in compare_outputs(original, replay, hasher)
+        replace(each, state="ignored") if leniency.ignores(each.path) else each
+        for each in compare_outputs(original, replay, hasher, leniency)
     ]
     has_failed = replay.stopped_at or record.status not in ("finished", original.record.status)
     result: Result = "identical"
@@ -80,7 +79,7 @@ def _first_other_line(original: Original, replay: Replay) -> tuple[str, str] | N
 
 
 def _compare_series(
-    original: Original, replay: Replay, ignore: Sequence[str]
+    original: Original, replay: Replay, leniency: Leniency
 ) -> tuple[list[int], list[Divergence], list[str]]:
     old, new = dict(series_of(original.record)), dict(series_of(replay.record))
     was_stopped = original.record.status != "finished"
@@ -94,14 +93,10 @@ def _compare_series(
         found = first_divergence(key, then, now)
         # Captured steps are counted from the start of each process.
         is_miscounted = was_resumed and key.context == CONTEXT
-        if _is_named(key.label, ignore) or is_timing(key.label) or is_miscounted:
+        if leniency.ignores(key.label) or leniency.is_timing(key.label) or is_miscounted:
             set_aside += [key.label] if found else []
             continue
         sizes.append(0 if then is None else then.num_rows)
         divergences += [found] if found else []
     divergences.sort(key=lambda each: (each.step, each.rank))
     return sizes, divergences, sorted(set(set_aside))
-
-
-def _is_named(name: str, patterns: Sequence[str]) -> bool:
-    return any(name == p or fnmatchcase(name, p) or fnmatchcase(name, f"*/{p}") for p in patterns)
