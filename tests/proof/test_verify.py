@@ -142,10 +142,22 @@ def test_one_flipped_bit_in_any_file_is_found_and_its_file_is_named(everything):
 
 
 @pytest.mark.long
-@pytest.mark.timeout(3600)
-def test_every_byte_of_each_small_file_and_a_sample_of_the_others_is_covered(everything):
+@pytest.mark.timeout(1200)
+def test_every_byte_of_a_finished_run_is_covered(store):
+    run_script("""
+        import pathlib, provtrack
+        pathlib.Path("model.pt").write_text("weights")
+        with provtrack.start_run(run_id="r", system_interval=None) as run:
+            run.log({"loss": 0.5})
+            run.log_artifact("model.pt")
+    """)
+    check_flips(store / "runs" / "r", lambda path, data, rng: range(len(data)))
+
+
+@pytest.mark.long
+def test_every_byte_of_a_killed_runs_journal_is_covered(everything):
     def positions(path, data, rng):
-        return rng.sample(range(len(data)), min(len(data), 2500))
+        return range(len(data)) if path.parent.name == "journal" else ()
 
     check_flips(everything, positions)
 
