@@ -3,7 +3,7 @@
 import json
 import math
 import zlib
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -20,8 +20,8 @@ class Point(NamedTuple):
     def at(self) -> int:
         return self.position if self.step is None else self.step
 
-    def shifted(self, by: int) -> Self:
-        return self._replace(position=self.position + by)
+    def shifted(self, by: int) -> "Point":
+        return Point(self.value, self.step, self.position + by)
 
 
 class Stats(NamedTuple):
@@ -36,16 +36,15 @@ class Stats(NamedTuple):
     low: Point
     high: Point
 
-    def then(self, later: "Stats") -> Self:
-        low, high = later.low.shifted(self.size), later.high.shifted(self.size)
-        only_nan = math.isnan(self.low.value) and not math.isnan(low.value)
-        return self._replace(
-            size=self.size + later.size,
-            last_seq=later.last_seq,
-            last=later.last.shifted(self.size),
-            low=low if only_nan or low.value < self.low.value else self.low,
-            high=high if only_nan or high.value > self.high.value else self.high,
-        )
+    def then(self, later: "Stats") -> "Stats":
+        name, context, size, first_seq, _, _, low, high = self
+        only_nan = math.isnan(low.value) and not math.isnan(later.low.value)
+        if only_nan or later.low.value < low.value:
+            low = later.low.shifted(size)
+        if only_nan or later.high.value > high.value:
+            high = later.high.shifted(size)
+        last = later.last.shifted(size)
+        return Stats(name, context, size + later.size, first_seq, later.last_seq, last, low, high)
 
 
 def series_stats(table: pa.Table) -> list[Stats]:
