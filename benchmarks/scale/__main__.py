@@ -41,7 +41,7 @@ CASES = [
     Case("runs_command_filtered", "runs, with `--where`", stores.sweep, 10_000, 1, uses_cache=True),
     Case("why_short", "runs, why through 5", stores.sweep, 10_000, 1, uses_cache=True),
     Case("why_command", "runs, `provtrack why`", stores.sweep, 10_000, 1, uses_cache=True),
-    Case("why_long", "runs, why through all", stores.sweep, 10_000),
+    Case("why_long", "runs, why through all", stores.sweep, 10_000, 1, uses_cache=True),
     Case("reduce_and_export", "ranks reduced, exported", stores.job, 1024, 10),
     Case("one_series", "values, one series", stores.series, 100_000_000, 1, 1e9),
     Case("one_series", "values, one series, first", stores.series, 200_000),

@@ -10,8 +10,9 @@ from provtrack._format.events import Content, Member
 from provtrack._format.manifest import directory_content
 from provtrack._format.paths import StorePaths
 from provtrack._format.text import escape
-from provtrack._graph.lineage.index import Bytes, Index, Occurrence, bytes_of
+from provtrack._graph.lineage.index import Index
 from provtrack._graph.lineage.mentions import LEAST_DIGITS
+from provtrack._graph.lineage.outline import Bytes, Occurrence, bytes_of
 from provtrack._graph.lineage.result import Lineage, Link, Node
 from provtrack._graph.lineage.runs import Downstream, Upstream
 from provtrack._probes.tree import existing_path, list_tree
@@ -31,7 +32,10 @@ _DIGEST = re.compile(rf"(?:sha256[:-])?([0-9a-f]{{{LEAST_DIGITS},64}})")
 def trace(store: StorePaths, target: Target, direction: Direction, depth: int | None) -> Lineage:
     if depth is not None and (type(depth) is not int or depth < 0):
         raise BadValueError(f"depth={brief(depth)} cannot be used. Pass a count of runs, or None.")
-    return Lineage(_root(Index(store), target, direction), direction, depth)
+    index = Index(store)
+    lineage = Lineage(_root(index, target, direction), direction, depth)
+    index.outlines.save()
+    return lineage
 
 
 def _root(index: Index, target: object, direction: Direction) -> Node:

@@ -17,7 +17,7 @@ from provtrack._records import liveness
 from provtrack._records.finding import catalog, indexes, stamps
 from tests.support import wait_until, write_script
 
-INDEXES = ["mentions", "runs"]
+INDEXES = ["mentions", "outlines", "runs"]
 
 
 def record(run_id, store=None, *, loss=1.0, saves=None, **options):
@@ -75,10 +75,49 @@ def test_unchanged_runs_are_not_read_again_and_nothing_is_written(store, reads, 
     cold, views = table(), warm(store)
     reads.clear()
     monkeypatch.delattr("provtrack._graph.lineage.mentions.referenced")
+    monkeypatch.delattr("provtrack._graph.lineage.outlines.RunRecord")
     before = (store / "cache").stat().st_ctime_ns
     assert (table(), makers("of a")) == (cold, ["a"])
     assert (views["b"].status, views["b"].params) == ("finished", {"lr": float("inf")})
     assert (reads, (store / "cache").stat().st_ctime_ns) == ([], before)
+
+
+def test_lineage_from_the_index_is_that_from_the_events(store, monkeypatch):
+    Path("folder").mkdir()
+    Path("folder/a").write_text("of a"), Path("folder/b").write_text("more")
+    for attempt, lr in enumerate([1, float("nan")]):
+        with provtrack.start_run(run_id="c", parent="b", resume="allow", params={"lr": lr}) as run:
+            run.rewind(1)
+            run.use_artifact("folder"), run.log_dataset("https://example.org/d\udcff")
+            for step, flag in enumerate([1, True, 1.0]):
+                run.log_param("flag", flag)
+                Path("model.pt").write_text(f"{attempt} {step}")
+                run.log_artifact("model.pt", step=step, shard=step == 2)
+
+    def answers():
+        opened = provtrack.open_store()
+        walks = (opened.why("c"), opened.why("model.pt"), opened.impact("folder/a"))
+        return [repr(walk.to_dict()) for walk in walks]
+
+    with monkeypatch.context() as patch:
+        patch.setattr(indexes, "_FEWEST_WORTH_SAVING", 99)
+        expected = answers()
+        for step, flag in enumerate(["1", "True", "1.0"]):
+            Path("asked.pt").write_text(f"1 {step}")
+            save = provtrack.open_store().why("asked.pt").to_dict()["nodes"][1]
+            assert repr(save["params"]) == f"{{'lr': nan, 'flag': {flag}}}"
+    warm(store), answers()
+    monkeypatch.delattr("provtrack._graph.lineage.outlines.RunRecord")
+    assert answers() == expected
+
+
+def test_damage_to_events_is_warned_of_at_every_walk(store):
+    (events,) = (store / "runs/a/events").glob("*.jsonl")
+    warm(store)
+    events.write_bytes(events.read_bytes().replace(b'"lr"', b'"lR"'))
+    for _ in range(3):
+        with pytest.warns(provtrack.ProvtrackWarning, match="lineage may be incomplete"):
+            assert makers("of a") == ["a"]
 
 
 def test_a_few_runs_get_no_index(store, monkeypatch):
@@ -155,6 +194,7 @@ def test_an_exit_code_that_arrives_after_the_end_shows(store):
     events.with_suffix(".exit").touch()
     view = warm(store)["a"]
     events.with_suffix(".exit").write_bytes(b"\3")
+    assert "(a, failed)" in str(provtrack.open_store().why("a"))
     assert view.status == of("a")["status"] == "failed"
 
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from provtrack._format.paths import RunPaths, StorePaths
 from provtrack._records.artifacts import read_artifacts
-from provtrack._records.finding.indexes import RunIndex
+from provtrack._records.finding.indexes import IndexFile, RunIndex
 from provtrack._records.finding.stamps import Clock, Stamp, stamp_events
 from provtrack._records.references import lacks_a_manifest, read_event_files, referenced
 from provtrack._records.run import RunRecord
@@ -30,7 +30,7 @@ class _Tokens(NamedTuple):
 class Mentions:
     def __init__(self, store: StorePaths) -> None:
         self._store = store
-        self._texts = {run_id: row.text for run_id, row in _INDEX.rows(store).items()}
+        self._rows = _INDEX.rows(store)
         self._searches = 0
         self._table: dict[str, list[str]] = {}
 
@@ -42,6 +42,11 @@ class Mentions:
 
     def of_parent(self, run_id: str) -> list[str]:
         return self._runs({_field_token("parent", run_id)})
+
+    def mark_of(self, run_id: str) -> int | None:
+        """The same in any process until the run's events change. None if that is not known."""
+        stamp = row.stamp if (row := self._rows.get(run_id)) else None
+        return stamp.mark if stamp and stamp.is_lasting else None
 
     def digests(self, prefix: str) -> list[str]:
         """The recorded digests that start so, for certain."""
@@ -56,11 +61,11 @@ class Mentions:
     def _runs(self, tokens: set[str]) -> list[str]:
         self._searches += len(tokens)
         if self._searches <= _MOST_SEARCHES:
-            texts = self._texts.items()
-            return sorted({run_id for token in tokens for run_id, text in texts if token in text})
+            rows = self._rows.items()
+            return sorted({run_id for token in tokens for run_id, row in rows if token in row.text})
         if not self._table:
-            for run_id, text in self._texts.items():
-                for token in text.split():
+            for run_id, row in self._rows.items():
+                for token in row.text.split():
                     self._table.setdefault(token, []).append(run_id)
         return sorted({run_id for token in tokens for run_id in self._table.get(token, ())})
 
@@ -104,4 +109,5 @@ def _if_current(root: str, cells: list[Any]) -> _Tokens | None:
     return _Tokens(cells[0], stamp) if stamp.holds() else None
 
 
-_INDEX = RunIndex("mentions", 1, _read, _to_cells, _if_current)
+OUTLINES = IndexFile("outlines", 1)  # its rows are checked against the marks of these
+_INDEX = RunIndex("mentions", 1, _read, _to_cells, _if_current, dependent=OUTLINES)

@@ -10,7 +10,7 @@ _MOST_INDENTS = 12
 _MOST_ALIKE = 3
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Node:
     key: Hashable
     kind: str

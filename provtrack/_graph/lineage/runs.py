@@ -1,16 +1,21 @@
 """The steps of a walk through a store's runs."""
 
+import itertools
 import json
-from collections.abc import Hashable, Iterable, Iterator
-from typing import Any
+import math
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any, TypeVar
 
-from provtrack._format.events import Code, Params
+from provtrack._format.events import Code
 from provtrack._format.paths import RUN_ID
-from provtrack._format.text import from_json_value
-from provtrack._graph.lineage.index import Bytes, Index, IndexedRun, Occurrence
+from provtrack._graph.lineage.index import Index
+from provtrack._graph.lineage.outline import Bytes, Occurrence, Outline
 from provtrack._graph.lineage.result import Link, Node
+from provtrack._records.run import RunRecord
 
+T = TypeVar("T")
 _MOST_PARAMS_SHOWN = 8
+_encode = json.JSONEncoder(ensure_ascii=False).encode
 
 
 class Upstream:
@@ -19,30 +24,29 @@ class Upstream:
     def __init__(self, index: Index) -> None:
         self._index = index
 
-    def of_content(self, content: Bytes, use: Occurrence | None = None) -> list[Link]:
-        saves = _grouped(self._index.producers(content, use), _same_save)
+    def of_content(self, content: Bytes) -> list[Link]:
+        return self._of_saves(self._index.producers(content), content)
+
+    def _of_saves(self, producers: list[Occurrence], content: Bytes) -> list[Link]:
+        saves = _grouped(producers, _same_save)
         # Files of a directory that came from different saves are no rivals for one another.
         rivals = _grouped(saves, lambda same: _share_of(same[0], content))
         return [Link(self._save(same, content), len(each) > 1) for each in rivals for same in each]
 
-    def of_run(self, run: IndexedRun, *, is_hop: bool = False) -> Node:
+    def of_run(self, run: Outline, *, is_hop: bool = False) -> Node:
         def links() -> Iterator[Link]:
             yield from self._inputs(run.uses)
-            parent = run.record.first("parent")
+            parent = run.parent
             if parent and RUN_ID.fullmatch(parent) and self._index.store.run(parent).writers():
                 yield Link(self.of_run(self._index.run(parent), is_hop=True))
 
-        facts = _run_facts(run, len(run.record.attempts))
+        facts = _run_facts(run, len(run.launches))
         title = f"{'forked from' if is_hop else 'run'} {_named(run)}"
         return Node(run.id, "run", title, _run_notes(facts), facts, is_hop, next=links)
 
     def _save(self, same: list[Occurrence], wanted: Bytes) -> Node:
         save, run = same[0], same[0].run
-        facts = _run_facts(run, save.item.attempt) | _file_facts(same)
-        part = save.item.parts[0]  # its own process may have had other params at the time
-        for event in run.record.writers[part.writer].of(Params):
-            if event.seq < part.event.seq:
-                facts["params"] |= {k: from_json_value(v) for k, v in event.values.items()}
+        facts = _run_facts(run, save.attempt, save) | _file_facts(same)
         before = [use for use in run.uses if any(use.precedes(each) for each in same)]
         notes = _run_notes(facts)
         known = {use.identity for use in before}
@@ -52,7 +56,7 @@ class Upstream:
         relation = "saved"
         if save.content and save.content.sha256 != wanted.sha256:
             relation = "saved within" if save.content.holds(wanted) else "in part saved"
-        name = f"{'' if relation == 'saved within' else 'as '}{save.item.event.name}"
+        name = f"{'' if relation == 'saved within' else 'as '}{save.name}"
         title = f"{relation} {name} by {_named(run)}, {_when(facts)}"
         return Node(
             (save, relation), "save", title, notes, facts, True, next=lambda: self._inputs(before)
@@ -63,12 +67,12 @@ class Upstream:
 
     def _input(self, same: list[Occurrence]) -> Node:
         use = same[0]
-        others = sorted({each.item.event.name for each in same} - {use.item.event.name})
+        others = sorted({each.name for each in same} - {use.name})
         facts, content = _file_facts([use]), use.content
-        title = _file_title(facts)
+        title, makers = _file_title(facts), self._index.producers(content, use) if content else []
         if content is None:
             title += "  (described only)"
-        elif not self._index.producers(content, use):
+        elif not makers:
             title += "  (made by no run here)"
         return Node(
             use,
@@ -76,7 +80,7 @@ class Upstream:
             title,
             [f"also used as {', '.join(others[:5])}"] if others else [],
             facts,
-            next=lambda: self.of_content(content, use) if content else [],
+            next=lambda: self._of_saves(makers, content) if content else [],
         )
 
 
@@ -99,33 +103,33 @@ class Downstream:
 
     def of_source(self, sha256: str) -> list[Link]:
         """The runs that captured a source file with this digest."""
-        runs = map(self._index.run, self._index.mentions.of_digests([sha256]))
+        index = self._index
         return [
-            Link(self.of_run(run, "source code of"))
-            for run in runs
-            if any(sha256 in code.files.values() for code in run.record.of(Code))
+            Link(self.of_run(index.run(run_id), "source code of"))
+            for run_id in index.mentions.of_digests([sha256])
+            if any(sha256 in c.files.values() for c in RunRecord(index.store.run(run_id)).of(Code))
         ]
 
-    def of_run(self, run: IndexedRun, relation: str = "run") -> Node:
+    def of_run(self, run: Outline, relation: str = "run") -> Node:
         def links() -> Iterator[Link]:
             yield from self._outputs(run.saves)
             for fork in map(self._index.run, self._index.mentions.of_parent(run.id)):
-                if fork.record.first("parent") == run.id:
+                if fork.parent == run.id:
                     yield Link(self.of_run(fork, "forked into"))
 
-        facts = _run_facts(run, len(run.record.attempts))
+        facts = _run_facts(run, len(run.launches))
         title = f"{relation} {_named(run)}"
         return Node(run.id, "run", title, [], facts, relation != "run", next=links)
 
     def _use(self, same: list[Occurrence]) -> Node:
         use, run = same[0], same[0].run
-        facts = _run_facts(run, use.item.attempt) | _file_facts(same)
+        facts = _run_facts(run, use.attempt) | _file_facts(same)
         after = [save for save in run.saves if any(each.precedes(save) for each in same)]
         earlier = [save for save in run.saves if all(save.precedes(each) for each in same)]
         notes = []
         if unordered := len(run.saves) - len(after) - len(earlier):
             notes.append(f"not followed: {unordered} of other ranks' saves, in unknown order")
-        title = f"used as {use.item.event.name} by {_named(run)}"
+        title = f"used as {use.name} by {_named(run)}"
         return Node(
             tuple(same), "use", title, notes, facts, True, next=lambda: self._outputs(after)
         )
@@ -145,8 +149,10 @@ class Downstream:
         return Node(save, "save", title, [], facts, alike=facts["name"], next=links)
 
 
-def _grouped(items: Iterable[Any], key: Any) -> list[list[Any]]:
-    groups: dict[Hashable, list[Any]] = {}
+def _grouped(items: list[T], key: Callable[[T], Hashable]) -> list[list[T]]:
+    if len(items) == 1:
+        return [items]
+    groups: dict[Hashable, list[T]] = {}
     for item in items:
         groups.setdefault(key(item), []).append(item)
     return list(groups.values())
@@ -154,51 +160,46 @@ def _grouped(items: Iterable[Any], key: Any) -> list[list[Any]]:
 
 def _same_save(save: Occurrence) -> Hashable:
     """Ranks that each logged the same bytes at one step made one save."""
-    event = save.item.event
-    return save.run.id, save.item.attempt, event.name, event.step, save.identity
+    return save.run.id, save.attempt, save.name, save.step, save.identity
 
 
 def _share_of(save: Occurrence, content: Bytes) -> frozenset[str]:
     return content.files & save.content.files if save.content else frozenset()
 
 
-def _run_facts(run: IndexedRun, attempt: int) -> dict[str, Any]:
-    attempts = run.record.attempts[:attempt]
-    git = next((code.git for each in attempts[-1:] for code in each.of(Code) if code.git), None)
-    start = attempts[-1].start if attempts else None
+def _run_facts(run: Outline, attempt: int, save: Occurrence | None = None) -> dict[str, Any]:
+    launch = run.launches[attempt - 1] if attempt else None
     return {
         "run_id": run.id,
         "run_name": run.name,
-        "status": run.record.status,
-        "parent": run.record.first("parent"),
-        "params": {k: from_json_value(v) for each in attempts for k, v in each.params.items()},
-        "command": start.command if start else [],
-        "commit": git and git.commit,
-        "dirty": git and git.dirty,
-        "diff_sha256": git and git.diff,
+        "status": run.status,
+        "parent": run.parent,
+        "params": run.params(attempt, save),
+        "command": launch.command if launch else [],
+        "commit": launch and launch.commit,
+        "dirty": launch and launch.is_dirty,
+        "diff_sha256": launch and launch.diff_sha256,
     }
 
 
 def _file_facts(same: list[Occurrence]) -> dict[str, Any]:
-    item, event = same[0].item, same[0].item.event
-    ranks = sorted({part.writer.rank for each in same for part in each.item.parts})
+    first, ranks = same[0], sorted({rank for each in same for rank in each.ranks})
     return {
-        "name": event.name,
-        "kind": event.kind,
-        "sha256": item.content and item.content.sha256,
-        "size_bytes": item.content and item.content.size_bytes,
-        "path": item.path,
-        "step": event.step,
+        "name": first.name,
+        "kind": first.kind,
+        "sha256": first.sha256,
+        "size_bytes": first.size_bytes,
+        "path": first.path,
+        "step": first.step,
         "rank": ranks[0],
         "ranks": ranks,
-        "attempt": item.attempt,
-        "rewound": not item.current,
+        "attempt": first.attempt,
+        "rewound": first.is_rewound,
     }
 
 
-def _named(run: IndexedRun) -> str:
-    status = run.record.status
-    return f"{run.name} ({run.id}{'' if status == 'finished' else f', {status}'})"
+def _named(run: Outline) -> str:
+    return f"{run.name} ({run.id}{'' if run.status == 'finished' else f', {run.status}'})"
 
 
 def _file_title(facts: dict[str, Any]) -> str:
@@ -221,11 +222,10 @@ def _when(facts: dict[str, Any]) -> str:
 def _run_notes(facts: dict[str, Any]) -> list[str]:
     notes = []
     if params := facts["params"]:
-        pairs = [
-            f"{name}={json.dumps(value, ensure_ascii=False)[:40]}" for name, value in params.items()
-        ]
-        more = f" and {len(pairs) - _MOST_PARAMS_SHOWN} more" * (len(pairs) > _MOST_PARAMS_SHOWN)
-        notes.append(f"params  {' '.join(pairs[:_MOST_PARAMS_SHOWN])}{more}")
+        shown = itertools.islice(params.items(), _MOST_PARAMS_SHOWN)
+        pairs = [f"{name}={_as_json(value)[:40]}" for name, value in shown]
+        more = f" and {len(params) - len(pairs)} more" * (len(params) > len(pairs))
+        notes.append(f"params  {' '.join(pairs)}{more}")
     if facts["commit"]:
         diff = f", diff {facts['diff_sha256'][:12]}" if facts["diff_sha256"] else ""
         changes = f" with uncommitted changes{diff}" if facts["dirty"] else ""
@@ -233,3 +233,9 @@ def _run_notes(facts: dict[str, Any]) -> list[str]:
     if facts["parent"]:
         notes.append(f"parent  {facts['parent']}")
     return notes
+
+
+def _as_json(value: object) -> str:
+    """The encoder takes ten times as long as `repr` to say the same of a number."""
+    is_plain = type(value) is int or (type(value) is float and math.isfinite(value))
+    return repr(value) if is_plain else _encode(value)

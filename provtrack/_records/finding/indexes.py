@@ -3,7 +3,7 @@
 import contextlib
 import json
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -20,18 +20,45 @@ _FEWEST_WORTH_SAVING = 32
 _LEAST_SHARE_WORTH_SAVING = 0.01
 
 
+def worth_saving(n_saved: int) -> float:
+    """How many new rows it takes to write a file again that has so many."""
+    return max(_FEWEST_WORTH_SAVING, n_saved * _LEAST_SHARE_WORTH_SAVING)
+
+
 @dataclass(frozen=True)
-class RunIndex(Generic[Row]):
+class IndexFile:
     name: str
     layout: int  # raise it when the cells of a row change their meaning
+
+    def load(self, store: StorePaths) -> dict[str, list[Any]]:
+        """No rows, unless the file is intact and of this release."""
+        try:
+            with open(store.cache / self.name, "rb") as file:
+                header, body = file.readline(200), file.read()
+        except OSError:
+            return {}
+        return json.loads(body) if header == self._header(body) else {}
+
+    def save(self, store: StorePaths, cells: Mapping[str, Sequence[Any]]) -> None:
+        body = json.dumps(cells, separators=(",", ":")).encode()
+        with contextlib.suppress(OSError):
+            write_atomically(store.cache / self.name, self._header(body) + body)
+
+    def _header(self, body: bytes) -> bytes:
+        return f"provtrack {__version__} layout {self.layout} crc {zlib.crc32(body):08x}\n".encode()
+
+
+@dataclass(frozen=True)
+class RunIndex(IndexFile, Generic[Row]):
     read: Callable[[RunPaths, Clock | None], Row]
     to_cells: Callable[[Row, str], Sequence[Any] | None]  # None for a row that will not last
     if_current: Callable[[str, list[Any]], Row | None]  # from the run's folder and the cells
+    dependent: IndexFile | None = None  # a removed run is taken out of that too
 
     @collector_paused()
     def rows(self, store: StorePaths, report: Callable[[str], None] = warn) -> dict[str, Row]:
         """By run id. A run that cannot be read costs a warning, never the others."""
-        run_ids, saved, runs = names_in(store.runs), self._load(store), f"{store.runs}/"
+        run_ids, saved, runs = names_in(store.runs), self.load(store), f"{store.runs}/"
         rows: dict[str, Row] = {}
         kept: dict[str, Sequence[Any]] = {}
         for run_id in run_ids:
@@ -40,7 +67,7 @@ class RunIndex(Generic[Row]):
                 rows[run_id], kept[run_id] = row, cells
 
         unread = [each for each in run_ids if each not in rows and RUN_ID.fullmatch(each)]
-        worth = max(_FEWEST_WORTH_SAVING, len(rows) * _LEAST_SHARE_WORTH_SAVING)
+        worth = worth_saving(len(rows))
         clock, n_before = read_clock(store) if len(unread) >= worth else None, len(kept)
         for run_id in unread:
             try:
@@ -51,21 +78,7 @@ class RunIndex(Generic[Row]):
             if clock is not None and (new_cells := self.to_cells(fresh, runs + run_id)) is not None:
                 kept[run_id] = new_cells
         if saved or len(kept) - n_before >= worth:  # what is left in `saved` has been removed
-            self._save(store, kept)
+            self.save(store, kept)
+        if saved and self.dependent and (theirs := self.dependent.load(store)):
+            self.dependent.save(store, {each: theirs[each] for each in theirs if each in rows})
         return rows
-
-    def _load(self, store: StorePaths) -> dict[str, list[Any]]:
-        try:
-            with open(store.cache / self.name, "rb") as file:
-                header, body = file.readline(200), file.read()
-        except OSError:
-            return {}
-        return json.loads(body) if header == self._header(body) else {}
-
-    def _save(self, store: StorePaths, cells: dict[str, Sequence[Any]]) -> None:
-        body = json.dumps(cells, separators=(",", ":")).encode()
-        with contextlib.suppress(OSError):
-            write_atomically(store.cache / self.name, self._header(body) + body)
-
-    def _header(self, body: bytes) -> bytes:
-        return f"provtrack {__version__} layout {self.layout} crc {zlib.crc32(body):08x}\n".encode()
