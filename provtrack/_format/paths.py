@@ -201,7 +201,7 @@ class StorePaths:
         return self.root / "cache"
 
     def run(self, run_id: str) -> RunPaths:
-        return RunPaths(self.runs / run_id)
+        return RunPaths(self.root.joinpath("runs", run_id))
 
     def run_ids(self) -> list[str]:
         return sorted(filter(RUN_ID.fullmatch, names_in(self.runs)))
