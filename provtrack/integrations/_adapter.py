@@ -6,7 +6,7 @@ import os
 import sys
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
 from typing import Any, Literal, ParamSpec
 
@@ -105,3 +105,21 @@ def forgiving(function: Callable[P, None]) -> Callable[P, None]:
                 raise
 
     return guarded
+
+
+def log_each(
+    run: provtrack.Run,
+    values: Mapping[str, Any],
+    step: int | None,
+    *,
+    context: str | None = None,
+    time: float | None = None,
+) -> None:
+    """As one call if it can be. A value that cannot be logged does not take the others with it."""
+    try:
+        run.log(values, step, context=context, time=time)
+    except Exception:
+        run.log({}, step, context=context, time=time)  # raises if no one value is at fault
+        for name, value in values.items():
+            with forgiven(f"The value {name!r}"):
+                run.log({name: value}, step, context=context, time=time)

@@ -114,7 +114,7 @@ def new_run_id() -> str:
 
 def as_run_id(given: str) -> str:
     """The other tracker's id, or if that cannot name a folder, one made from it."""
-    if given != "latest" and re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}", given):
+    if given != "latest" and re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}(?<!\.)", given):
         return given
     return hashlib.sha256(given.encode(errors="surrogatepass")).hexdigest()[:16]
 
@@ -130,21 +130,3 @@ def whole_step(step: Any) -> int | None:
             "epoch as a value of its own.",
         )
     return whole
-
-
-def log_each(
-    run: provtrack.Run,
-    values: Mapping[str, Any],
-    step: int | None,
-    *,
-    context: str | None = None,
-    time: float | None = None,
-) -> None:
-    """As one call if it can be. A value that cannot be logged does not take the others with it."""
-    try:
-        run.log(values, step, context=context, time=time)
-    except Exception:
-        run.log({}, step, context=context, time=time)  # raises if no one value is at fault
-        for name, value in values.items():
-            with forgiven(f"The value {name!r}"):
-                run.log({name: value}, step, context=context, time=time)

@@ -13,7 +13,7 @@ import torch
 
 import provtrack
 from provtrack.integrations import _inputs
-from provtrack.integrations._adapter import forgiven, forgiving
+from provtrack.integrations._adapter import forgiven, forgiving, log_each
 from provtrack.integrations._callers import callers_local, wrap
 from provtrack.integrations._trials import Trials, is_in_users_run
 
@@ -104,7 +104,7 @@ class ProvtrackLogger(Logger):
         context = _CONTEXTS.get(self._trainer.state.stage) if self._trainer else None
         for name in self._best.keys() & metrics.keys():
             run.define_metric(name, best=self._best.pop(name), context=context)
-        run.log(metrics, step, context=context)
+        log_each(run, metrics, step, context=context)
 
     @forgiving
     def finalize(self, status: str) -> None:

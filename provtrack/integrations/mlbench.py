@@ -20,7 +20,7 @@ from provtrack.integrations._trials import Trials
 
 __all__ = ["Tracker"]
 
-Steps = str | Sequence[str] | None
+_Steps = str | Sequence[str] | None
 # Files that Trackers came out of while no run was active. Only looking at one starts no run.
 _loaded: list[str] = []
 
@@ -58,10 +58,10 @@ class Tracker:
         run_id: Any,
         rank: int,
         goal: Callable[[str, Any, "Tracker"], str | None] | None = None,
-        communication_steps: Steps = None,
-        compute_steps: Steps = None,
-        metrics_steps: Steps = None,
-        preprocess_steps: Steps = None,
+        communication_steps: _Steps = None,
+        compute_steps: _Steps = None,
+        metrics_steps: _Steps = None,
+        preprocess_steps: _Steps = None,
         minimize: bool = False,
     ) -> None:
         self.metrics, self.run_id, self.rank, self.goal = metrics, run_id, rank, goal
@@ -300,7 +300,7 @@ class Tracker:
         self._run().mark(name, step=self._step, context=context)
 
 
-def _names(given: Steps, *default: str) -> list[str]:
+def _names(given: _Steps, *default: str) -> list[str]:
     return [given] if isinstance(given, str) else list(default if given is None else given)
 
 

@@ -14,7 +14,7 @@ from torchtnt.framework.callbacks.base_checkpointer import BaseCheckpointer
 from torchtnt.utils.distributed import get_global_rank, get_world_size
 
 from provtrack.integrations import _inputs
-from provtrack.integrations._adapter import forgiven, forgiving, unsupported
+from provtrack.integrations._adapter import forgiven, forgiving, log_each, unsupported
 from provtrack.integrations._arrays import scalar
 from provtrack.integrations._callers import callers_local, wrap
 from provtrack.integrations._trials import Trials
@@ -41,7 +41,7 @@ class ProvtrackLogger:
     @forgiving
     def log_dict(self, payload: Mapping[str, Any], step: int) -> None:
         scalars = {name: scalar(data) for name, data in payload.items()}
-        self._trials.open(joins=True).log(scalars, step)
+        log_each(self._trials.open(joins=True), scalars, step)
 
     @forgiving
     def close(self) -> None:

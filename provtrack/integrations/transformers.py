@@ -11,7 +11,7 @@ from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR
 
 import provtrack
 from provtrack.integrations import _inputs
-from provtrack.integrations._adapter import forgiven, forgiving
+from provtrack.integrations._adapter import forgiven, forgiving, log_each
 from provtrack.integrations._callers import callers, callers_local, wrap
 from provtrack.integrations._trials import Trials
 
@@ -122,7 +122,7 @@ class ProvtrackCallback(TrainerCallback):
             loader, own = kwargs["eval_dataloader"], _USUAL_PREFIX.sub("", _prefix(logs))
             self._loaders.log(run, {own: loader} if own else loader, context)
         self._mark("log" if context == "train" else context, state.global_step, context)
-        run.log(logs, state.global_step, context=context)
+        log_each(run, logs, state.global_step, context=context)
 
     def _begin(
         self, driver: object, args: Any, model: Any, *, starts_over: bool = False

@@ -239,6 +239,13 @@ def test_fabric_can_use_the_logger():
     assert (view.params, rows(view.metrics(), "step", "value")) == ({"lr": 0.5}, [(7, 2.0)])
 
 
+def test_a_value_that_cannot_be_logged_does_not_take_its_row_with_it():
+    with pytest.warns(provtrack.ProvtrackWarning, match="'odd' was not recorded"):
+        ProvtrackLogger().log_metrics({"odd": object(), "loss": 1}, 0)
+    provtrack.end_run()
+    assert column(only_run().metrics(), "name") == ["loss"]
+
+
 def test_training_goes_on_with_a_warning_where_there_can_be_no_store():
     Path("file").write_text("")
     one = trainer(ProvtrackLogger(store="file/store"))

@@ -27,6 +27,8 @@ def _ended():
     yield
     prov4ml.end_run()
     _runs._last_start.clear()
+    if hasattr(Context, "WARMUP"):  # or the snapshot of the public API would find it
+        del Context.WARMUP
 
 
 @pytest.fixture

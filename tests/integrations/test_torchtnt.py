@@ -139,3 +139,10 @@ def test_a_loggers_options_that_come_too_late_are_not_dropped_in_silence():
         train(unit, DATA, max_epochs=1, callbacks=[ProvtrackCallback()])
     provtrack.end_run()
     assert only_run().summary("TRAIN").count == 4
+
+
+def test_a_value_that_cannot_be_logged_does_not_take_its_row_with_it():
+    with pytest.warns(provtrack.ProvtrackWarning, match="'strange' was not recorded"):
+        ProvtrackLogger().log_dict({"strange": object(), "loss": 1}, 0)
+    provtrack.end_run()
+    assert column(only_run().metrics(), "name") == ["loss"]

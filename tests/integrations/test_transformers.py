@@ -94,6 +94,15 @@ def test_each_dataset_that_is_evaluated_is_an_input():
     assert [name for name, _ in artifacts(only_run(), "input", "dataset")] == names
 
 
+def test_a_value_that_cannot_be_logged_does_not_take_its_row_with_it():
+    one = trainer(ProvtrackCallback)
+    one.compute_metrics = lambda predictions: {"spans": [[1], [2, 3]], "f1": 0.5}
+    with pytest.warns(provtrack.ProvtrackWarning, match="'eval_spans' was not recorded"):
+        one.evaluate()
+    provtrack.end_run()
+    assert {"eval_loss", "eval_f1"} < set(column(only_run().metrics(), "name"))
+
+
 def test_run_name_names_each_trial_unless_the_callback_does():
     shared = ProvtrackCallback("tuning")
     for name in ("a", "b", None):

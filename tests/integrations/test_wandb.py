@@ -188,6 +188,15 @@ def test_a_later_run_fetches_an_artifact_by_its_alias_and_descends_from_its_make
     assert maker.id in provtrack.open_store().why(user.id).runs
 
 
+def test_a_version_is_its_own_bytes_where_saves_share_a_step():
+    with provtrack.start_run("p") as run:
+        for text in ("first", "second"):
+            Path("net").write_text(text)
+            run.log_artifact("net")
+    with wandb.init(project="p"):
+        assert Path(wandb.use_model("net:v0")).read_text() == "first"
+
+
 def test_saved_files_and_the_runs_folder_are_recorded_even_without_finish():
     done = run_script("""
         from pathlib import Path
@@ -223,6 +232,14 @@ def test_a_resumed_run_goes_on_with_its_step_config_and_summary():
     assert rows(only_run().metrics(), "step", "value") == [(0, 0), (1, 9)]
     wandb.init(fork_from=f"{run.id}?_step=0").finish()
     assert latest().parent == run.id
+
+
+def test_dots_in_an_id_or_in_config_keys_do_not_spoil_a_resume():
+    config = {"model": "gpt", "model.size": 3}
+    with wandb.init(id="v1.", config=config):
+        wandb.log({"x": 0})
+    with wandb.init(id="v1.", resume="must") as run:
+        assert (run.step, dict(run.config)) == (1, config)
 
 
 def test_a_second_init_does_as_reinit_says():

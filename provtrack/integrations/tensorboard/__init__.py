@@ -8,16 +8,16 @@ import time
 from collections.abc import Mapping
 from typing import Any, Self
 
-from provtrack.integrations._adapter import forgiven, unsupported
+from provtrack.integrations._adapter import forgiven, log_each, unsupported
 from provtrack.integrations._arrays import bins as bin_rows
 from provtrack.integrations._arrays import on_host, picture, scalar
-from provtrack.integrations._calls import Absent, left_out, log_each, tolerant, whole_step
+from provtrack.integrations._calls import Absent, left_out, tolerant, whole_step
 from provtrack.integrations.tensorboard._runs import Seat
 
 __all__ = ["SummaryWriter"]
 
 _tolerant = tolerant("SummaryWriter")
-Time = float | None
+_Time = float | None
 
 
 class SummaryWriter:
@@ -58,7 +58,7 @@ class SummaryWriter:
         tag: str,
         scalar_value: Any,
         global_step: Any = None,
-        walltime: Time = None,
+        walltime: _Time = None,
         new_style: bool = False,
         double_precision: bool = False,
     ) -> None:
@@ -70,7 +70,7 @@ class SummaryWriter:
         main_tag: str,
         tag_scalar_dict: Mapping[str, Any],
         global_step: Any = None,
-        walltime: Time = None,
+        walltime: _Time = None,
     ) -> None:
         values = {f"{main_tag}/{tag}": scalar(value) for tag, value in tag_scalar_dict.items()}
         self._log(values, global_step, walltime)
@@ -93,13 +93,13 @@ class SummaryWriter:
 
     @_tolerant
     def add_text(
-        self, tag: str, text_string: str, global_step: Any = None, walltime: Time = None
+        self, tag: str, text_string: str, global_step: Any = None, walltime: _Time = None
     ) -> None:
         self._log({tag: text_string}, global_step, walltime)
 
     @_tolerant
     def add_tensor(
-        self, tag: str, tensor: Any, global_step: Any = None, walltime: Time = None
+        self, tag: str, tensor: Any, global_step: Any = None, walltime: _Time = None
     ) -> None:
         self._log({tag: tensor}, global_step, walltime)
 
@@ -110,7 +110,7 @@ class SummaryWriter:
         values: Any,
         global_step: Any = None,
         bins: Any = "tensorflow",
-        walltime: Time = None,
+        walltime: _Time = None,
         max_bins: int | None = None,
     ) -> None:
         chosen = not isinstance(bins, str) or bins != "tensorflow"
@@ -133,7 +133,7 @@ class SummaryWriter:
         bucket_limits: Any,
         bucket_counts: Any,
         global_step: Any = None,
-        walltime: Time = None,
+        walltime: _Time = None,
     ) -> None:
         moments = {"min": min, "max": max, "num": num, "sum": sum, "sum_squares": sum_squares}
         values = {f"{tag}/{name}": value for name, value in moments.items()}
@@ -146,7 +146,7 @@ class SummaryWriter:
         tag: str,
         img_tensor: Any,
         global_step: Any = None,
-        walltime: Time = None,
+        walltime: _Time = None,
         dataformats: str = "CHW",
     ) -> None:
         self._log_image(tag, picture(img_tensor, dataformats), global_step, walltime)
@@ -157,7 +157,7 @@ class SummaryWriter:
         tag: str,
         img_tensor: Any,
         global_step: Any = None,
-        walltime: Time = None,
+        walltime: _Time = None,
         dataformats: str = "NCHW",
     ) -> None:
         self._log_image(tag, picture(img_tensor, dataformats), global_step, walltime)
@@ -169,7 +169,7 @@ class SummaryWriter:
         img_tensor: Any,
         box_tensor: Any,
         global_step: Any = None,
-        walltime: Time = None,
+        walltime: _Time = None,
         rescale: float = 1,
         dataformats: str = "CHW",
         labels: Any = None,
@@ -186,7 +186,7 @@ class SummaryWriter:
         figure: Any,
         global_step: Any = None,
         close: bool = True,
-        walltime: Time = None,
+        walltime: _Time = None,
     ) -> None:
         for each in figure if isinstance(figure, list) else [figure]:
             with forgiven("SummaryWriter.add_figure"):
@@ -201,7 +201,7 @@ class SummaryWriter:
         vid_tensor: Any,
         global_step: Any = None,
         fps: float = 4,
-        walltime: Time = None,
+        walltime: _Time = None,
     ) -> None:
         unsupported(
             "SummaryWriter.add_video", "Save the video and pass it to provtrack.log_artifact."
@@ -214,7 +214,7 @@ class SummaryWriter:
         snd_tensor: Any,
         global_step: Any = None,
         sample_rate: int = 44100,
-        walltime: Time = None,
+        walltime: _Time = None,
     ) -> None:
         self._log({tag: snd_tensor, f"{tag}/sample_rate": sample_rate}, global_step, walltime)
 
@@ -261,7 +261,7 @@ class SummaryWriter:
         global_step: Any = None,
         num_thresholds: int = 127,
         weights: Any = None,
-        walltime: Time = None,
+        walltime: _Time = None,
     ) -> None:
         """The thresholds run evenly from 0 to 1."""
         import numpy as np
@@ -290,7 +290,7 @@ class SummaryWriter:
         global_step: Any = None,
         num_thresholds: int = 127,
         weights: Any = None,
-        walltime: Time = None,
+        walltime: _Time = None,
     ) -> None:
         curve = {
             "true_positives": true_positive_counts,
@@ -311,7 +311,7 @@ class SummaryWriter:
         faces: Any = None,
         config_dict: Any = None,
         global_step: Any = None,
-        walltime: Time = None,
+        walltime: _Time = None,
     ) -> None:
         left_out("SummaryWriter.add_mesh", {"config_dict": config_dict})
         mesh = {"vertices": vertices, "colors": colors, "faces": faces}
@@ -354,11 +354,11 @@ class SummaryWriter:
             raise AttributeError(f"'SummaryWriter' object has no attribute {name!r}")
         return Absent(f"SummaryWriter.{name}")
 
-    def _log(self, values: Mapping[str, Any], step: Any, walltime: Time) -> None:
+    def _log(self, values: Mapping[str, Any], step: Any, walltime: _Time) -> None:
         run = self._seat.run()
         log_each(run, values, whole_step(step), context=self._seat.context, time=walltime)
 
-    def _log_image(self, tag: str, image: Any, step: Any, walltime: Time) -> None:
+    def _log_image(self, tag: str, image: Any, step: Any, walltime: _Time) -> None:
         if walltime is not None:
             unsupported("An image's walltime", "It has the time of the call.")
         run = self._seat.run()

@@ -55,8 +55,8 @@ __all__ = [
     "watch",
 ]
 
-P = ParamSpec("P")
-R = TypeVar("R")
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
 
 run: Run | None = None
 config = Config()  # what is put in these two before `init` goes to the next run
@@ -241,9 +241,9 @@ def _init_for(call: str) -> Run:
     return _implicit
 
 
-def _on_open_run(method: Callable[Concatenate[Run, P], R]) -> Callable[P, R | None]:
+def _on_open_run(method: Callable[Concatenate[Run, _P], _R]) -> Callable[_P, _R | None]:
     @functools.wraps(method)
-    def function(*args: P.args, **kwargs: P.kwargs) -> R | None:
+    def function(*args: _P.args, **kwargs: _P.kwargs) -> _R | None:
         if (target := _open_run()) is None:
             with forgiven(f"wandb.{method.__name__}"):
                 target = _init_for(method.__name__)

@@ -190,7 +190,7 @@ def find(run: provtrack.Run, reference: str, project: str) -> Artifact:
         metadata = json.loads(row["metadata"])
         about, version = metadata.pop("wandb", {}), f"v{versions.index(row['sha256'])}"
         if alias in ("", "latest", version, *about.get("aliases", ())):
-            found = view.artifact_path(name, step=row["step"])
+            found = view.artifact_path(name, step=row["step"], sha256=row["sha256"])
             artifact = Artifact(
                 f"{name}:{version}", row["kind"], about.get("description"), metadata
             )

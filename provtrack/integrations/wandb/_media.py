@@ -8,9 +8,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import provtrack
-from provtrack.integrations._adapter import forgiven, unsupported
+from provtrack.integrations._adapter import forgiven, log_each, unsupported
 from provtrack.integrations._arrays import bins, is_tensor, on_host, picture, scalar
-from provtrack.integrations._calls import Absent, left_out, log_each, tolerant
+from provtrack.integrations._calls import Absent, left_out, tolerant
 
 _tolerant = tolerant("wandb.Table")
 
@@ -186,10 +186,8 @@ def _is_frame(value: object) -> bool:
 def _pixels(data: Any) -> Any:
     if _kind(data) == "image":
         return data.image
-    if hasattr(data, "get_figure") and not hasattr(
-        data, "savefig"
-    ):  # axes, or what is drawn on them
-        data = data.get_figure()
+    if hasattr(data, "get_figure") and not hasattr(data, "savefig"):
+        data = data.get_figure()  # of axes, or of what is drawn on them
     if hasattr(data, "savefig"):  # a figure, or pyplot itself
         figure, data = data, io.BytesIO()
         figure.savefig(data, format="png")

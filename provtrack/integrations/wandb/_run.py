@@ -255,13 +255,7 @@ class Run:
         import pyarrow.compute as pc
 
         view = view_of(self._run)
-        for name, value in view.params.items():
-            *parents, key = name.split(".")
-            level = self.config._items
-            for parent in parents:
-                level = level.setdefault(parent, {})
-            level[key] = value
-        self.config._items.pop("wandb", None)
+        self.config._recall(view.params)
         # Other ranks may already have logged in this attempt.
         is_earlier = pc.field("attempt") < self._run.attempt
         for table in (view.metrics(), view.texts()):

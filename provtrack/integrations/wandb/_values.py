@@ -77,6 +77,18 @@ class Config(_Recorded):
     def _record(self, run: provtrack.Run, values: dict[str, Any]) -> None:
         run.log_params(values)
 
+    def _recall(self, params: Mapping[str, Any]) -> None:
+        """Nest a resumed run's params again, but not `model.size` where `model` has a value."""
+        for name, value in params.items():
+            *parents, key = name.split(".")
+            if any(".".join(parents[: n + 1]) in params for n in range(len(parents))):
+                parents, key = [], name
+            level = self._items
+            for parent in parents:
+                level = level.setdefault(parent, {})
+            level[key] = value
+        self._items.pop("wandb", None)
+
 
 class Summary(_Recorded):
     """Each key's last value. One that is set here is logged in the context `summary`."""
