@@ -8,7 +8,7 @@ from typing import Any
 
 import provtrack
 from provtrack._errors import ProvtrackError
-from provtrack._viewer.extra import chart_library
+from provtrack._viewer.library import library_path
 from provtrack._viewer.report import Answers, metrics_of
 from provtrack._viewer.source import Source
 
@@ -42,7 +42,7 @@ def run_as_html(path: Path) -> str:
 
 def _charts(answers: Answers, run: str, name: str) -> str:
     try:
-        chart_library()
+        library_path()
     except ProvtrackError as error:
         return f"<p>{escape(str(error))}</p>"
     metrics = metrics_of(answers, run)[:_MOST_CHARTS]

@@ -10,14 +10,13 @@ from pathlib import Path
 from string import Template
 from typing import NamedTuple
 
-from provtrack._viewer.extra import chart_library
+from provtrack._viewer.library import library_script
 
 _STATIC = Path(__file__).with_name("static")
 _IMPORT = re.compile(r'^import (\{[^}]*\}) from "([^"]+)";$', re.MULTILINE)
 _EXPORT = re.compile(r"^export (?=(?:async function|function|const) (\w+))", re.MULTILINE)
 # plotly.js adds a style sheet for maps, which the policy would refuse, unless its id is taken.
 _SHEET_ID = re.compile(rb'getElementById\("([0-9a-f]{64})"\)')
-_FACTORY = re.compile(rb"\A(.{,1000}? : this, )(\(\) => \{\n.*\n\})(\)\);\s*)\Z", re.DOTALL)
 
 
 class Page(NamedTuple):
@@ -25,13 +24,8 @@ class Page(NamedTuple):
     policy: str  # its Content-Security-Policy
 
 
-def library_script() -> bytes:
-    """plotly.js. With its factory in parentheses, a browser parses those megabytes once less."""
-    return _FACTORY.sub(rb"\1(\2)\3", chart_library().read_bytes(), count=1)
-
-
-def live_page() -> Page:
-    blocks = _sheet_stand_ins(library_script())
+def live_page(library: bytes) -> Page:
+    blocks = _sheet_stand_ins(library)
     return _page("provtrack", blocks, scripts="'self'", connections="'self'")
 
 

@@ -13,7 +13,7 @@ from provtrack._viewer.answers import answer, as_json
 from provtrack._viewer.answers.samples import is_small
 from provtrack._viewer.answers.series import Metric
 from provtrack._viewer.downloads import file_name, stored_copy
-from provtrack._viewer.extra import chart_library
+from provtrack._viewer.library import library_path
 from provtrack._viewer.page import standalone_page
 from provtrack._viewer.source import Source
 from provtrack._viewer.thinning import evenly
@@ -61,7 +61,7 @@ class Answers:
 
 def build_report(store: Store, views: Sequence[RunView] = ()) -> str:
     """Of these runs, or of all. What does not fit is left out, the least needed first."""
-    chart_library()  # before the slow part
+    library_path()  # before the slow part
     answers = Answers(Source(store, [view.id for view in views] or None))
     columns = answers.ask("runs")["columns"]
     runs = columns["id"]

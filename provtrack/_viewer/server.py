@@ -22,7 +22,8 @@ from provtrack._errors import BadValueError, NotFoundError, ProvtrackError, brie
 from provtrack._viewer.answers import answer, as_json
 from provtrack._viewer.downloads import file_name, stored_copy, zipped
 from provtrack._viewer.guard import Guard
-from provtrack._viewer.page import library_script, live_page
+from provtrack._viewer.library import library_script
+from provtrack._viewer.page import live_page
 from provtrack._viewer.source import Source
 
 if TYPE_CHECKING:
@@ -67,7 +68,8 @@ def _listen(port: int | None) -> socket.socket:
 
 
 def _application(store: Store, token: str) -> ASGIApp:
-    source, page, library = Source(store), live_page(), library_script()
+    source, library = Source(store), library_script()
+    page = live_page(library)
 
     def home(_: Request) -> Response:
         policy = f"{page.policy}; frame-ancestors 'none'"

@@ -1,17 +1,13 @@
 """A store and its runs as the answers see them: read once for each change on disk."""
 
-from __future__ import annotations
-
 import contextlib
 import hashlib
 import os
 from collections.abc import Callable, Hashable, Iterator
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
+from provtrack import RunView, Store  # not only for typing: no page should wait for the reader
 from provtrack._viewer.cache import Cache
-
-if TYPE_CHECKING:
-    from provtrack import RunView, Store
 
 T = TypeVar("T")
 
