@@ -27,7 +27,7 @@ def stored_copy(source: Source, run: str, name: str, sha256: str) -> Path | File
     if path is not None and path.is_dir():
         files = sorted(each for each in path.rglob("*") if each.is_file())
         return {each.relative_to(path).as_posix(): each for each in files}
-    if path is not None and path.resolve().is_relative_to(source.store.path.resolve()):
+    if path is not None and path.resolve().is_relative_to(source.root.resolve()):
         return path
     raise NotFoundError(
         f"The store holds no copy of {brief(name)} from run {run}, and nothing outside it is "

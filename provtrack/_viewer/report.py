@@ -1,12 +1,11 @@
 """A report: the page, with the answers to what its reader is likely to ask."""
 
-from __future__ import annotations
-
 import base64
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any, cast
+from pathlib import Path
+from typing import Any, cast
 
 from provtrack._errors import ProvtrackError, warn
 from provtrack._viewer.answers import answer, as_json
@@ -17,11 +16,6 @@ from provtrack._viewer.library import library_path
 from provtrack._viewer.page import standalone_page
 from provtrack._viewer.source import Source
 from provtrack._viewer.thinning import evenly
-
-if TYPE_CHECKING:
-    from pathlib import Path
-
-    from provtrack import RunView, Store
 
 Question = tuple[str, dict[str, Any]]
 # Of JSON, before it is compressed. Views are held to the first, and refinements to the second.
@@ -59,10 +53,10 @@ class Answers:
         return standalone_page(title, b"[%b]" % b",".join(self._rows)).html
 
 
-def build_report(store: Store, views: Sequence[RunView] = ()) -> str:
-    """Of these runs, or of all. What does not fit is left out, the least needed first."""
+def build_report(source: Source) -> str:
+    """What does not fit is left out, the least needed first."""
     library_path()  # before the slow part
-    answers = Answers(Source(store, [view.id for view in views] or None))
+    answers = Answers(source)
     columns = answers.ask("runs")["columns"]
     runs = columns["id"]
     if not _fill(answers, runs, (_facts, _charts, _other_views, _relations), MOST_BYTES):
@@ -139,7 +133,7 @@ def _files(answers: Answers, run: str) -> Iterator[Question]:
 
 
 def _file(source: Source, run: str, name: str, sha256: str) -> dict[str, str]:
-    data = cast("Path", stored_copy(source, run, name, sha256)).read_bytes()  # never a directory
+    data = cast(Path, stored_copy(source, run, name, sha256)).read_bytes()  # never a directory
     return {"name": file_name(name), "base64": base64.b64encode(data).decode()}
 
 

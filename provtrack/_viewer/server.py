@@ -1,13 +1,10 @@
 """The server behind `provtrack ui`. It reads, and listens only on the loopback."""
 
-from __future__ import annotations
-
 import errno
 import json
 import secrets
 import socket
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 import pyarrow as pa
@@ -26,18 +23,15 @@ from provtrack._viewer.library import library_script
 from provtrack._viewer.page import live_page
 from provtrack._viewer.source import Source
 
-if TYPE_CHECKING:
-    from provtrack import Store
-
 _USUAL_PORT = 7768
 _OCTETS = "application/octet-stream"
 
 
-def serve(store: Store, port: int | None, announce: Callable[[str, int], None]) -> None:
+def serve(source: Source, port: int | None, announce: Callable[[str, int], None]) -> None:
     """Until interrupted. `announce` gets the link and the port, once the link works."""
     token = secrets.token_urlsafe(24)
     config = uvicorn.Config(
-        _application(store, token),
+        _application(source, token),
         log_level="error",  # and so no access log, which would hold the token
         lifespan="off",
         ws="none",
@@ -67,8 +61,8 @@ def _listen(port: int | None) -> socket.socket:
     return listener
 
 
-def _application(store: Store, token: str) -> ASGIApp:
-    source, library = Source(store), library_script()
+def _application(source: Source, token: str) -> ASGIApp:
+    library = library_script()
     page = live_page(library)
 
     def home(_: Request) -> Response:

@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import os
+import threading
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, TypeVar
 
@@ -41,30 +42,56 @@ class Snapshot:
 
     @property
     def artifacts(self) -> list[dict[str, Any]]:
-        return self.keep("artifacts", lambda: list(self.view.artifacts().to_pylist()))
+        """A directory that was given no kind is of the kind "directory", and not "file"."""
+
+        def told_apart(row: dict[str, Any]) -> dict[str, Any]:
+            is_directory = row["kind"] == "file" and row["n_files"] is not None
+            return row | {"kind": "directory"} if is_directory else row
+
+        return self.keep("artifacts", lambda: [*map(told_apart, self.view.artifacts().to_pylist())])
 
 
 class Source:
-    """`only` limits it to the runs with those ids."""
+    """`only` limits it to the runs with those ids. A store in S3 is known by its `url`."""
 
-    def __init__(self, store: Store, only: list[str] | None = None) -> None:
-        self.store, self.only = store, only
+    def __init__(
+        self, store: Store, only: list[str] | None = None, *, url: str | None = None
+    ) -> None:
+        self.store, self.only, self.url = store, only, url
+        self.root = store.path  # in S3, each look at that lists the bucket
         self._cache = Cache()
+        self._lock = threading.Lock()  # or a slow thread could put an older snapshot last
         self._latest: dict[str, Snapshot] = {}
+        self._begun_at_ns: dict[str, int] = {}
 
     def run(self, run_id: str, *, afresh: bool = False) -> Snapshot:
         """The last snapshot that was taken, so that all of a page's charts share one read."""
-        if afresh or run_id not in self._latest:
-            self._latest[run_id] = Snapshot(self.store.run(run_id), self._cache)
-        return self._latest[run_id]
+        with self._lock:
+            if afresh or run_id not in self._latest:
+                self._latest[run_id] = Snapshot(self.store.run(run_id), self._cache)
+            return self._latest[run_id]
+
+    def drop_snapshots(self) -> None:
+        """What was read of a run is still kept, for as long as the run is unchanged."""
+        with self._lock:
+            self._latest.clear()
 
     def stamp(self) -> str:
         """Differs when a run is started, resumed, tagged or removed."""
         changed = []
         for run in self.store.path.glob("runs/*"):
             with contextlib.suppress(OSError):
-                changed.append((run.name, os.stat(f"{run}/events").st_mtime_ns))
+                changed_ns = os.stat(events := f"{run}/events").st_mtime_ns
+                changed.append((run.name, changed_ns, self._has_begun(events, changed_ns)))
         return _digest(sorted(changed))
+
+    def _has_begun(self, events: str, changed_ns: int) -> bool:
+        """Whether each file there has bytes. A folder's time moves before those are written."""
+        if self._begun_at_ns.get(events) != changed_ns:
+            if not min((size for _, size in _sizes(events)), default=0):
+                return False
+            self._begun_at_ns[events] = changed_ns
+        return True
 
 
 def _sizes(folder: str) -> Iterator[tuple[str, int]]:

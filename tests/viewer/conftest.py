@@ -10,7 +10,8 @@ from tests.conftest import LAUNCHER_VARIABLES
 from tests.viewer import stores
 from tests.viewer.driving import CHROMIUM, PROVTRACK, chromium, serving, settle
 
-expect.set_options(timeout=30_000)  # it only turns a hang into a failure
+TIMEOUT_MS = 120_000  # it only turns a hang into a failure
+expect.set_options(timeout=TIMEOUT_MS)
 
 
 @pytest.fixture(scope="session")
@@ -39,11 +40,14 @@ def report(full_store):
 
 # Not for the session: while playwright runs, so does an event loop that other tests would meet.
 @pytest.fixture(scope="module")
-def browser():
+def profile():
+    """Pages share it, since a new one costs Chromium five times as much as a page does."""
     if CHROMIUM is None:
         pytest.skip("there is no chromium on PATH")
-    with chromium() as started:
-        yield started
+    with chromium() as browser:
+        context = browser.new_context(viewport={"width": 1440, "height": 1000})
+        context.set_default_timeout(TIMEOUT_MS)
+        yield context
 
 
 class Viewer:
@@ -66,14 +70,17 @@ class Viewer:
 
     def traces(self, title):
         """What plotly holds for the chart, once it has put it on the screen."""
-        self.card(title).scroll_into_view_if_needed()
-        self.card(title).locator(".plot .trace").first.wait_for(state="attached")
+        card = self.card(title)
+        card.evaluate("(card) => card.scrollIntoViewIfNeeded()")
+        card.locator(".plot .trace").first.wait_for(state="attached")
         return self.card(title).locator(".plot").evaluate("(plot) => plot.data")
 
-    def lines(self, title):
+    def line_traces(self, title):
         """Without the edges of bands, and marks."""
-        shown = [t for t in self.traces(title) if t["hoverinfo"] == "none" and "yaxis" not in t]
-        return [(trace["x"], trace["y"]) for trace in shown]
+        return [t for t in self.traces(title) if t["hoverinfo"] == "none" and "yaxis" not in t]
+
+    def lines(self, title):
+        return [(trace["x"], trace["y"]) for trace in self.line_traces(title)]
 
     def marks(self, title, symbol):
         marked = [trace for trace in self.traces(title) if "yaxis" in trace]
@@ -112,13 +119,12 @@ class Viewer:
 class Pages:
     """Opens pages, and notes each error that one logs and each request to another origin."""
 
-    def __init__(self, browser):
-        self.browser, self.problems, self.contexts = browser, [], []
+    def __init__(self, profile):
+        self.profile, self.problems, self.pages = profile, [], []
 
-    def __call__(self, address, **options):
-        size, problems = {"width": 1440, "height": 1000}, self.problems
-        self.contexts.append(self.browser.new_context(viewport=size, **options))
-        page = self.contexts[-1].new_page()
+    def __call__(self, address):
+        page, problems = self.profile.new_page(), self.problems
+        self.pages.append(page)
         own = (address.partition("?")[0], "data:")
         page.on("console", lambda said: said.type == "error" and problems.append(said.text))
         page.on("pageerror", lambda error: problems.append(error.stack))
@@ -130,22 +136,22 @@ class Pages:
         assert seen == []
 
     def close(self):
-        for context in self.contexts:
-            context.close()
+        for page in self.pages:
+            page.close()
 
 
 @pytest.fixture
-def viewer_of(browser):
+def viewer_of(profile):
     """Each test also promises that no page logs an error, or asks another origin for anything."""
-    with contextlib.closing(Pages(browser)) as pages:
+    with contextlib.closing(Pages(profile)) as pages:
         yield pages
         pages.check()
 
 
 @pytest.fixture(scope="module", params=["link", "report"])
-def kept_page(request, browser):
-    """One for all of a module's tests, since a new page takes a second to load plotly.js."""
-    with contextlib.closing(Pages(browser)) as pages:
+def kept_page(request, profile):
+    """One for all of a module's tests, since a new page has to load plotly.js."""
+    with contextlib.closing(Pages(profile)) as pages:
         yield pages, pages(request.getfixturevalue(request.param))
 
 

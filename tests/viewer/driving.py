@@ -16,6 +16,8 @@ _OFFLINE = [
     "--disable-component-update",
     "--disable-sync",
 ]
+_IS_SETTLED = """() =>
+    document.querySelector(".app, .compact") !== null && !document.querySelector("[aria-busy]")"""
 
 
 @contextlib.contextmanager
@@ -40,5 +42,4 @@ def chromium():
 def settle(page):
     """Wait until nothing on the page is loading or being drawn."""
     page.evaluate("() => new Promise((done) => setTimeout(done))")  # after any hashchange
-    page.locator(".app, .compact").wait_for()
-    page.locator("[aria-busy]").first.wait_for(state="detached")
+    page.wait_for_function(_IS_SETTLED, polling=10)  # a locator would look only twice a second

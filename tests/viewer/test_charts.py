@@ -10,8 +10,7 @@ from tests.viewer.stores import SPIKE_STEP
 
 
 def strokes(viewer, title):
-    lines = [t for t in viewer.traces(title) if t["hoverinfo"] == "none" and "yaxis" not in t]
-    return [(trace["line"]["color"], trace["line"].get("dash")) for trace in lines]
+    return [(t["line"]["color"], t["line"].get("dash")) for t in viewer.line_traces(title)]
 
 
 def in_the_list(viewer, run):
@@ -53,6 +52,21 @@ def test_a_run_keeps_its_colour_and_lines_match_the_list(served):
     for runs, lines in (("many", 16), ("many,ranks", 18)):
         served.open("charts", runs=runs, ranks="apart")
         assert len(set(strokes(served, "loss"))) == lines
+
+
+def test_up_to_ten_selected_runs_differ_in_colour_whatever_was_selected_before(served):
+    def colours():
+        boxes = served.settled().locator(".side input:checked")
+        return boxes.evaluate_all("(all) => all.map((b) => b.style.getPropertyValue('--colour'))")
+
+    page = served.open("runs", runs="")
+    page.get_by_label("Select all").click()
+    every = colours()
+    assert len(every) > len(set(every)) == 10
+    alike = [at for at, colour in enumerate(every) if every.count(colour) > 1][:10]
+    ids = page.locator(".side a.run").evaluate_all("(all) => all.map((a) => a.dataset.key)")
+    served.open("runs", runs=",".join(ids[at].removeprefix("open ") for at in alike))
+    assert len(set(colours())) == len(alike)
 
 
 def test_a_zoom_moves_no_chart_and_what_is_not_drawn_is_said(served):

@@ -5,7 +5,7 @@ import sys
 
 from playwright.sync_api import expect
 
-from tests.support import write_script
+from tests.support import wait_until, write_script
 from tests.viewer import stores
 from tests.viewer.driving import serving
 
@@ -21,11 +21,18 @@ TRAINING = """
         step += 1
         print(flush=True)
 """
+# Watched from within the page, since the text soon changes back.
+TEXT_AFTER_A_CLICK = """(button) => new Promise((done) => {
+    const watcher = new MutationObserver(() => done(button.textContent));
+    watcher.observe(button, { subtree: true, childList: true });
+    button.click();
+})"""
 
 
-def test_a_zoom_fetches_every_point_and_its_link_works_in_another_browser(viewer_of, link):
-    first = viewer_of(link, permissions=["clipboard-read", "clipboard-write"])
+def test_a_zoom_fetches_every_point_and_its_link_needs_no_cookie(viewer_of, link):
+    first = viewer_of(link)
     page = first.open("charts", runs="long")
+    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
     assert "token" not in page.url
     assert page.evaluate("document.cookie") == ""
     first.drag("loss", 12_000, 13_000)
@@ -33,10 +40,12 @@ def test_a_zoom_fetches_every_point_and_its_link_works_in_another_browser(viewer
     assert x == list(range(x[0], x[-1] + 1))
     assert x[0] < stores.SPIKE_STEP < x[-1] < 14_000
 
-    page.get_by_role("button", name="Copy link").click()
-    expect(page.get_by_role("button", name="Copied")).to_be_visible()
+    assert page.get_by_role("button", name="Copy link").evaluate(TEXT_AFTER_A_CLICK) == "Copied"
+    copied = page.evaluate("navigator.clipboard.readText()")
+    page.close()
+    page.context.clear_cookies()
     second = viewer_of(link)
-    second.page.goto(page.evaluate("navigator.clipboard.readText()"))
+    second.page.goto(copied)
     assert second.lines("loss")[0][0] == x
     second.page.get_by_role("button", name="Reset zoom").click()
     assert second.lines("loss")[0][0][-1] == stores.LONG_STEPS - 1
@@ -52,8 +61,7 @@ def test_an_empty_store_is_followed_through_a_runs_life_and_death(viewer_of, sto
         training.stdout.readline()
 
     def wait_for_last_step(step):
-        while viewer.lines("loss")[0][0][-1] != step:
-            page.wait_for_timeout(100)
+        wait_until(lambda: viewer.lines("loss")[0][0][-1] == step)
 
     with serving(store) as link:
         viewer = viewer_of(link)

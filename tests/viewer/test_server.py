@@ -102,7 +102,8 @@ def test_a_reference_is_not_served(client, full_store):
 
 def test_a_link_out_of_the_store_is_not_followed_and_the_store_is_not_written(store, tmp_path):
     def files():
-        return {path: path.lstat().st_mtime_ns for path in store.rglob("*")}
+        paths = (path for path in store.rglob("*") if not path.is_relative_to(store / "cache"))
+        return {path: path.lstat().st_mtime_ns for path in paths}
 
     with stores.start(store, "linked") as run:
         run.log({"loss": 1})

@@ -1,6 +1,7 @@
 """Each view in a browser, both from the server and from a report."""
 
 import re
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -123,6 +124,14 @@ def test_lineage_folds_checkpoints_and_is_walked(viewer):
     expect(boxes).to_have_text(["step-150.pt", "evaluate", "scores.json"])
 
 
+def test_lineage_calls_a_directory_one(viewer):
+    page = viewer.open("lineage", runs="reader")
+    expect(page.locator(".node", has_text="shards").locator("small")).to_have_text(
+        "directory · 4 B"
+    )
+    expect(page.locator(".node", has_text="outside.bin")).to_contain_text("file")
+
+
 def test_the_ranks_view_has_phases_and_system_stats(viewer):
     page = viewer.open("ranks", run="ranks")
     data, rest = viewer.traces("Time by rank and phase")
@@ -191,6 +200,15 @@ def test_a_failure_has_its_traceback_and_artifacts_download(viewer):
     with page.expect_download() as saved:
         viewer.card("Inputs").get_by_label("Download notes.txt").click()
     assert Path(saved.value.path()).read_text() == "second"
+    reference = viewer.card("Inputs").locator("tr", has_text="outside.bin")
+    expect(reference).to_contain_text("inputs are not copied")
+
+
+def test_a_directory_that_another_run_stored_is_downloaded_as_an_input(served):
+    page = served.open("artifacts", run="reader")
+    with page.expect_download() as saved:
+        served.card("Inputs").get_by_label("Download shards").click()
+    assert zipfile.ZipFile(saved.value.path()).read("0.bin") == b"zero"
 
 
 def test_a_diff_shows_what_differs(viewer):
@@ -253,12 +271,13 @@ def test_the_keyboard_selects_a_run_and_zooms(served):
     assert served.lines("train/loss") == [([1, 2, 3, 4], [10, 9, 8, 7])]
 
 
-def test_the_theme_follows_the_system_until_it_is_chosen(viewer_of, link):
+def test_the_theme_follows_the_system_until_it_is_chosen(served):
     def brightness():
         colour = page.evaluate("getComputedStyle(document.documentElement).backgroundColor")
         return int(re.search(r"\d+", colour)[0])
 
-    page = viewer_of(link, color_scheme="dark").open("runs")
+    served.page.emulate_media(color_scheme="dark")
+    page = served.open("runs")
     assert brightness() < 50
     page.get_by_label("Switch between light and dark").click()
     page.reload()

@@ -6,6 +6,7 @@ import socket
 
 from provtrack._cli.parsing import whole_number
 from provtrack._cli.words import plain
+from provtrack._format.paths import s3_url
 from provtrack._read.store import open_store
 from provtrack._viewer.extra import require
 
@@ -22,16 +23,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     require("The viewer", "plotly", "starlette", "uvicorn")
     from provtrack._viewer.server import serve
+    from provtrack._viewer.source import Source
 
-    store = open_store(args.store)
+    source = Source(open_store(args.store), url=s3_url(args.store))
+    where = plain(source.url or str(source.root))
 
     # No browser is started: its command line, token and all, would be open to the node's users.
     def announce(link: str, port: int) -> None:
-        lines = [f"Serving {plain(str(store.path))} until Ctrl-C. Open", f"  {link}"]
+        lines = [f"Serving {where} until Ctrl-C. Open", f"  {link}"]
         if "SSH_CONNECTION" in os.environ:
             tunnel = f"ssh -N -L {port}:127.0.0.1:{port} {socket.gethostname()}"
             lines += ["On your own machine, first run", f"  {tunnel}"]
         print("\n".join(lines), flush=True)
 
-    serve(store, args.port, announce)
+    serve(source, args.port, announce)
     return 0

@@ -19,6 +19,7 @@ _FUNCTIONS: list[Callable[..., Any]] = [
     runs.run,
     runs.metrics,
     runs.artifacts,
+    runs.stored_inputs,
     runs.diff,
     series.series,
     lineage.lineage,

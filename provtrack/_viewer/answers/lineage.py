@@ -6,19 +6,21 @@ from provtrack._viewer.source import Source
 
 Facts = dict[str, Any]
 _OF_A_RUN = ("run_name", "status", "params", "commit", "dirty")
-_OF_A_FILE = ("name", "kind", "sha256", "size_bytes", "path", "step", "ranks", "attempt")
+_OF_A_FILE = ("name", "sha256", "size_bytes", "path", "step", "ranks", "attempt")
 
 
 def lineage(source: Source, run: str) -> dict[str, Any]:
     """Ids are the same in every run's answer, so that they merge. Edges point downstream."""
-    view, graph = source.run(run).view, _Graph()
+    view, graph = source.run(run).view, _Graph(source)
     graph.add_upstream(source.store.why(view).to_dict())
     graph.add_downstream(source.store.impact(view).to_dict())
     return {"nodes": list(graph.nodes.values()), "edges": list(graph.edges.values())}
 
 
 class _Graph:
-    def __init__(self) -> None:
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._is_directory: dict[str | None, bool] = {}  # by digest
         self.nodes: dict[str, Facts] = {}
         self.edges: dict[tuple[str, str], Facts] = {}
 
@@ -33,7 +35,7 @@ class _Graph:
                 if child["type"] == "run":
                     self._link(self._run(child), user, "fork")
                 elif not onward[child["id"]]:
-                    self._link(self._source(child), user)
+                    self._link(self._unmade(child, user), user)
                 else:
                     for save, is_ambiguous in onward[child["id"]]:
                         if self._run(save) != user:  # a run that reads its own save is no cycle
@@ -59,15 +61,26 @@ class _Graph:
     def _save(self, node: Facts) -> str:
         key = ":".join(str(node[key]) for key in ("run_id", "name", "step", "attempt"))
         facts = {"type": "file", "run": node["run_id"]} | {k: node[k] for k in _OF_A_FILE}
+        facts["kind"] = self._kind(node, node["run_id"])
         added = self._add(f"{key}:{(node['sha256'] or '')[:12]}", facts)
         self._link(node["run_id"], added)
         return added
 
-    def _source(self, node: Facts) -> str:
+    def _unmade(self, node: Facts, user: str) -> str:
         """An input that no run here made."""
         identity = (node["sha256"] or "")[:16] or node["path"] or node["name"]
-        facts = {key: node[key] for key in ("name", "kind", "sha256", "size_bytes", "path")}
+        facts = {key: node[key] for key in ("name", "sha256", "size_bytes", "path")}
+        facts["kind"] = self._kind(node, user)
         return self._add(f":{identity}", {"type": "file", "run": None, **facts})
+
+    def _kind(self, node: Facts, run: str) -> str:
+        """A lineage gives a directory the kind "file", so that is looked up in the run."""
+        if node["kind"] != "file":
+            return str(node["kind"])
+        if node["sha256"] not in self._is_directory:
+            rows = self._source.run(run).artifacts
+            self._is_directory |= {row["sha256"]: row["n_files"] is not None for row in rows}
+        return "directory" if self._is_directory.get(node["sha256"]) else "file"
 
     def _add(self, key: str, facts: Facts) -> str:
         self.nodes.setdefault(key, {"id": key, **facts})

@@ -16,7 +16,9 @@ def runs(source: Source) -> dict[str, Any]:
     # An id holds no quote.
     where = None if source.only is None else f"id in ({', '.join(map(repr, source.only))})"
     columns = source.store.runs_table(where=where).to_pydict()
-    return {"store": source.store.path.name, "stamp": stamp, "columns": columns}
+    # A page follows only the runs that are running now. Others may have ended while none was open.
+    source.drop_snapshots()
+    return {"store": source.url or source.root.name, "stamp": stamp, "columns": columns}
 
 
 def pulse(source: Source, runs: list[str]) -> dict[str, Any]:
@@ -68,12 +70,21 @@ def _attempt(attempt: dict[str, Any]) -> dict[str, Any]:
 
 def artifacts(source: Source, run: str) -> list[dict[str, Any]]:
     """`stored` is also true of a single file whose bytes another save has put in the store."""
+    objects = source.root / "objects"
 
     def is_held(row: dict[str, Any]) -> bool:
         sha256: str = (row["n_files"] is None and row["sha256"]) or ""
-        return bool(sha256) and (source.store.path / "objects" / sha256[:2] / sha256).is_file()
+        return bool(sha256) and (objects / sha256[:2] / sha256).is_file()
 
     return [row | {"stored": row["stored"] or is_held(row)} for row in source.run(run).artifacts]
+
+
+def stored_inputs(source: Source, run: str) -> list[str]:
+    """The digests of those that a run upstream has stored. It is slower, but knows directories."""
+    found = source.run(run)
+    makers = map(source.run, source.store.why(found.view, depth=1).runs)
+    stored = {row["sha256"] for maker in makers for row in maker.artifacts if row["stored"]}
+    return sorted(stored & {row["sha256"] for row in found.artifacts if row["role"] == "input"})
 
 
 def diff(source: Source, run: str, other: str) -> list[dict[str, Any]]:

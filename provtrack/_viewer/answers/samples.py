@@ -1,5 +1,6 @@
 """The samples that hurt, the spikes of the loss, and the way from one to the other."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ _SPIKES = 5
 _WINDOW = 15
 _MOST_SHOWN = 200
 _MOST_BYTES_AT_ONCE = 4 << 20
+_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")  # as Python writes it: "007" is another id than 7
 
 
 def outliers(source: Source, run: str) -> dict[str, Any]:
@@ -72,8 +74,8 @@ def batch(source: Source, run: str, step: int) -> dict[str, Any]:
 def visits(source: Source, run: str, sample: str) -> dict[str, Any]:
     """A sample's value at each step that saw it. An integer id comes as text, to stay exact."""
     found = source.run(run)
-    is_integer = sample.removeprefix("-").isdecimal() and abs(int(sample[:20])) < 2**63
-    rows = _samples(found, "sample", int(sample[:20])) if is_integer else None
+    is_integer = _INTEGER.fullmatch(sample) and -(2**63) <= int(sample) < 2**63
+    rows = _samples(found, "sample", int(sample)) if is_integer else None
     if rows is None or rows.num_rows == 0:
         rows = _samples(found, "sample", sample)
     rows, name = _of_one_value(rows)

@@ -1,37 +1,13 @@
-// The runs, which of them are selected, and the colour of each.
+// The runs, which of them are selected, and how they can be grouped.
 
+import { assignColours } from "./colours.js";
 import { exact } from "./format.js";
 import { ask } from "./source.js";
 import { get, set } from "./state.js";
 
-const PALETTE = [
-  "#5f6cf0",
-  "#f0883a",
-  "#17a98f",
-  "#e5538f",
-  "#a066e8",
-  "#27a5de",
-  "#86b52a",
-  "#d9a80f",
-  "#b9764f",
-  "#7f8ca8",
-];
-export const COLOURS = PALETTE.length;
 const SELECTED_AT_FIRST = 6;
 const tables = new WeakMap();
 const TITLES = { duration_s: "duration" };
-const slots = new Map();
-let shown = new Set();
-let colours = new Map();
-
-export function colour(index) {
-  return PALETTE[index % COLOURS];
-}
-
-/** Of a selected run: its own, or its group's while the charts draw groups. */
-export function colourOf(id) {
-  return colours.get(id) ?? null;
-}
 
 /** Rows, newest first, and those that are `selected`. */
 export async function catalog() {
@@ -40,7 +16,8 @@ export async function catalog() {
   const table = tables.get(answer);
   const ids = get("runs")?.split(",") ?? table.rows.slice(0, SELECTED_AT_FIRST).map((r) => r.id);
   const selected = [...new Set(ids)].map((id) => table.byId.get(id)).filter(Boolean);
-  assignColours(table, selected);
+  const group = get("view") === "charts" && get("group");
+  assignColours(table.rows, selected, (row) => (group ? groupOf(row, group, table.keys) : row.id));
   return { ...table, selected };
 }
 
@@ -56,29 +33,6 @@ function asRows({ store, stamp, columns }) {
   }
   const varies = (key) => rows.some((r) => JSON.stringify(r[key]) !== JSON.stringify(rows[0][key]));
   return { store, stamp, keys, rows, varies, byId: new Map(rows.map((row) => [row.id, row])) };
-}
-
-function assignColours({ rows, keys }, selected) {
-  const group = get("view") === "charts" && get("group");
-  const ownerOf = (row) => (group ? groupOf(row, group, keys) : row.id);
-  const wanted = new Set(selected.map(ownerOf));
-  const added = [...wanted].filter((owner) => !shown.has(owner));
-  if (added.length) {
-    // A colour goes by age, so that it outlasts a reload. It gives way only to one that is shown.
-    const byAge = [...new Set(rows.map(ownerOf).reverse())];
-    const taken = new Set([...wanted].filter((each) => shown.has(each)).map((o) => slots.get(o)));
-    const displaced = [];
-    for (const owner of added) {
-      if (!slots.has(owner)) slots.set(owner, byAge.indexOf(owner) % COLOURS);
-      taken.has(slots.get(owner)) ? displaced.push(owner) : taken.add(slots.get(owner));
-    }
-    for (const owner of displaced) {
-      slots.set(owner, [...PALETTE.keys()].find((slot) => !taken.has(slot)) ?? slots.get(owner));
-      taken.add(slots.get(owner));
-    }
-  }
-  shown = wanted;
-  colours = new Map(selected.map((row) => [row.id, colour(slots.get(ownerOf(row)))]));
 }
 
 export async function select(ids, isOn) {

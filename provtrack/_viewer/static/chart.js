@@ -10,8 +10,9 @@ const onSight = new WeakMap();
 const watcher = new IntersectionObserver(
   (entries) => {
     for (const { target, isIntersecting } of entries) {
-      if (target.isConnected) onSight.get(target)(isIntersecting);
-      else watcher.unobserve(target);
+      // Also of a chart that left the page unseen, or whoever waits for it would wait for ever.
+      onSight.get(target)(isIntersecting && target.isConnected);
+      if (!target.isConnected) watcher.unobserve(target);
     }
   },
   { rootMargin: "300px", scrollMargin: "300px" },

@@ -38,6 +38,7 @@ const ICONS = {
   expand: "M14 5h5v5M10 19H5v-5M19 5l-5 5M5 19l5-5",
   download: "M12 4v11M7 11l5 5 5-5M5 20h14",
   file: "M7 3h7l4 4v14H7zM14 3v4h4",
+  folder: "M3 5h6l2 3h10v11H3z",
   data: "M5 6c0-4 14-4 14 0v12c0 4-14 4-14 0zM5 6c0 4 14 4 14 0M5 12c0 4 14 4 14 0",
   run: "M8 5l11 7-11 7z",
 };

@@ -51,8 +51,8 @@ export function percent(share) {
   return `${number(100 * share, share < 0.1 ? 2 : 3)}%`;
 }
 
-export function count(n, noun, plural = `${noun}s`) {
-  return `${number(n)} ${n === 1 ? noun : plural}`;
+export function count(n, noun) {
+  return `${number(n)} ${n === 1 ? noun : `${noun.replace(/(?<=[^aeiou])y$/, "ie")}s`}`;
 }
 
 export function metricName([name, context]) {

@@ -1,7 +1,8 @@
 // One metric's chart over several runs, drawn as the URL's settings say.
 
-import { COLOURS, catalog, colour, colourOf, groupOf } from "./catalog.js";
+import { catalog, groupOf } from "./catalog.js";
 import { chart } from "./chart.js";
+import { COLOURS, colour, colourOf } from "./colours.js";
 import { meanOf, parsed, pointsEach, smoothed } from "./curves.js";
 import { count, duration, metricName, number } from "./format.js";
 import { ask } from "./source.js";

@@ -1,6 +1,7 @@
 // What surrounds every view: the bar with its tabs, and the list of runs.
 
-import { catalog, colourOf } from "./catalog.js";
+import { catalog } from "./catalog.js";
+import { colourOf } from "./colours.js";
 import { h, icon } from "./dom.js";
 import { moment, number } from "./format.js";
 import { live, updateAll } from "./live.js";
@@ -128,7 +129,7 @@ export function sideBar(viewOfARun) {
   const store = live(
     h("small"),
     async () => (await catalog()).store,
-    (name) => name,
+    (name) => h("span", { title: name }, name),
   );
   const brand = h("div.brand", {}, icon("logo"), h("strong", {}, "provtrack"), store);
   return h("aside.side", {}, brand, find, list);

@@ -61,8 +61,10 @@ export function forget(isStale) {
 }
 
 /** The attributes of a link that saves an artifact, or null if its bytes are not to be had. */
-export async function download(run, { name, sha256, stored }) {
-  if (!stored) return null;
+export async function download(run, { name, sha256, stored, role }) {
+  const mayBeUpstream = !isReport && role === "input" && sha256 !== null;
+  if (!stored && !(mayBeUpstream && (await ask("stored_inputs", { run })).includes(sha256)))
+    return null;
   const given = { run, name, sha256 };
   if (!isReport) return { href: `artifact?${new URLSearchParams(given)}`, download: true };
   return fromReport("file", given).then(

@@ -45,11 +45,6 @@ export function set(changes) {
   for (const listener of listeners) listener(false);
 }
 
-/** For another view, with an entry in the history. */
-export function go(changes) {
-  location.hash = link(changes);
-}
-
 export function onChange(listener) {
   listeners.push(listener);
 }

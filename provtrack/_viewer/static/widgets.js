@@ -1,6 +1,7 @@
 // The pieces that views share.
 
-import { colourOf, select } from "./catalog.js";
+import { select } from "./catalog.js";
+import { colourOf } from "./colours.js";
 import { h, svg } from "./dom.js";
 import { number } from "./format.js";
 import { live, prose, updateAll } from "./live.js";

@@ -46,12 +46,9 @@ function list(run, role, title, call) {
   });
 }
 
-// "file" is the kind of whatever was given none.
-const kindOf = ({ kind, n_files }) => (kind === "file" && n_files !== null ? "directory" : kind);
-
 const COLUMNS = [
   ["name", (row) => h("strong", { title: row.name }, row.name)],
-  ["kind", (row) => [h("span.tag", {}, kindOf(row)), row.context && h("span.tag", {}, row.context)]],
+  ["kind", (row) => [h("span.tag", {}, row.kind), row.context && h("span.tag", {}, row.context)]],
   ["step", (row) => number(row.step), "number"],
   [
     "size",
@@ -63,7 +60,7 @@ const COLUMNS = [
   ["", whereabouts, "number"],
 ];
 
-function whereabouts({ link, stored, path, name }) {
+function whereabouts({ link, stored, path, name, role }) {
   if (link)
     return h(
       "a.button.quiet",
@@ -71,10 +68,8 @@ function whereabouts({ link, stored, path, name }) {
       icon("download"),
       "Download",
     );
-  const text = stored
-    ? "in the store: use provtrack get"
-    : path
-      ? `not copied; was at ${path}`
-      : "was in memory";
+  const why = role === "input" ? "inputs are not copied" : "not copied";
+  const place = path ? `${why}; was at ${path}` : "was in memory";
+  const text = stored ? "in the store: use provtrack get" : place;
   return h("span.dim", { title: text }, text);
 }

@@ -1,6 +1,7 @@
 // The graph of runs and files around the selected runs.
 
-import { catalog, colourOf } from "../catalog.js";
+import { catalog } from "../catalog.js";
+import { colourOf } from "../colours.js";
 import { h, icon, svg } from "../dom.js";
 import { folded, merged, reached } from "../folding.js";
 import { bytes, count, number } from "../format.js";
@@ -12,6 +13,10 @@ import { empty } from "../widgets.js";
 import { details } from "./lineage_details.js";
 
 const MOST_RUNS = 12;
+const ICON_OF_A_KIND = new Map([
+  ["dataset", "data"],
+  ["directory", "folder"],
+]);
 
 export function lineageView() {
   const load = async () => {
@@ -103,7 +108,7 @@ function drawing({ boxes, arrows }, chosen, near) {
     return h(
       "button.node",
       { style, class: classes, title, "aria-pressed": String(isCurrent), "data-key": key, onclick },
-      icon(first.type === "run" ? "run" : first.kind === "dataset" ? "data" : "file"),
+      icon(first.type === "run" ? "run" : (ICON_OF_A_KIND.get(first.kind) ?? "file")),
       h("span", {}, h("strong", {}, title), h("small", {}, note)),
     );
   });

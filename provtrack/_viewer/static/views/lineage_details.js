@@ -1,6 +1,7 @@
 // The panel beside the lineage graph: what a node is, and the way up and down from it.
 
-import { colourOf, select } from "../catalog.js";
+import { select } from "../catalog.js";
+import { colourOf } from "../colours.js";
 import { h } from "../dom.js";
 import { bytes, count, exact, number } from "../format.js";
 import { get, link, set } from "../state.js";
@@ -28,7 +29,7 @@ export function details({ nodes, chosen, near, known, left }) {
           {},
           "Click a box for its details, and to trace what made it and what came of it. A stack is many saves or runs. A dashed arrow is a fork, or one of several saves of the same bytes.",
         ),
-        left > 0 && h("p.dim", {}, `${count(left, "more run")} are selected than are followed.`),
+        left > 0 && h("p.dim", {}, `It leaves out ${count(left, "selected run")}.`),
       ),
     );
   }

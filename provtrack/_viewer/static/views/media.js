@@ -1,6 +1,6 @@
 // Images, histograms and texts, each with a slider over its steps.
 
-import { colour } from "../catalog.js";
+import { colour } from "../colours.js";
 import { h } from "../dom.js";
 import { metricName, number } from "../format.js";
 import { live } from "../live.js";

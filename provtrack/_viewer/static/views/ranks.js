@@ -1,38 +1,18 @@
 // Where each rank's time went, who holds the others up, and what the machines were doing.
 
-import { colour } from "../catalog.js";
 import { chart } from "../chart.js";
-import { parsed } from "../curves.js";
+import { colour } from "../colours.js";
 import { h } from "../dom.js";
-import { bytes, count, duration, number, percent } from "../format.js";
+import { count, duration, number, percent } from "../format.js";
 import { live, updateAll } from "../live.js";
 import { ask } from "../source.js";
-import { get } from "../state.js";
-import { ALARM, lineTraces } from "../traces.js";
-import { card, empty, meter, swatch, table, tile, toggle } from "../widgets.js";
+import { ALARM } from "../traces.js";
+import { card, empty, meter, swatch, table } from "../widgets.js";
+import { machines } from "./ranks_machines.js";
 
 const MOST_LYING_BARS = 12;
 const MOST_PHASES = 20;
 const MOST_STRAGGLERS = 5;
-const LEADING = new Map([
-  ["gpu_utilization_percent", "GPU utilisation"],
-  ["gpu_memory_used_bytes", "GPU memory"],
-  ["gpu_power_watts", "GPU power"],
-  ["gpu_temperature_celsius", "GPU temperature"],
-  ["process_cpu_percent", "CPU of each rank"],
-  ["memory_rss_bytes", "Memory of each rank"],
-  ["cpu_percent", "CPU of each host"],
-]);
-const UNITS = [
-  [/_bytes_per_s$/, "B/s", (value) => `${bytes(value)}/s`],
-  [/_bytes$/, "B", bytes],
-  [/_percent$/, "%"],
-  [/_watts$/, " W"],
-  [/_celsius$/, " °C"],
-  [/_joules$/, "J"],
-  [/_s$/, " s"],
-  [/$/, ""],
-];
 
 export function ranksView(run) {
   const load = () => ask("phases", { run });
@@ -48,15 +28,6 @@ export function ranksView(run) {
   let stragglers = [];
   const loadBars = async () => ({ ...(await load()), stragglers });
   const loadVerdict = async () => ({ stragglers: await slowRanks(), ranks: (await load()).ranks });
-  const loadStats = async () => {
-    const names = await statNames();
-    const leading = [...LEADING.keys()].filter((name) => names.includes(name));
-    return get("stats") !== null
-      ? [...new Set([...leading, ...names.toSorted()])]
-      : leading.length
-        ? leading
-        : names;
-  };
   return [
     live(h("div.stack.verdict"), loadVerdict, (found) => {
       stragglers = found.stragglers;
@@ -77,22 +48,7 @@ export function ranksView(run) {
         live(h("div"), load, phaseTable),
       );
     }),
-    h("div.section", {}, h("h2", {}, "System"), toggle("stats", "All stats")),
-    live(h("div"), loadStats, (names) => {
-      if (!names.length)
-        return empty(
-          "No system stats",
-          "They are sampled unless you turn them off.",
-          "provtrack.start_run(system_interval=5.0)",
-        );
-      return h(
-        "div.grid",
-        {},
-        names.map((name) => statChart(run, name)),
-      );
-    }),
-    h("div.section", {}, h("h2", {}, "Energy")),
-    live(h("div.stack"), async () => (await described()).energy, energy),
+    machines(run, statNames, described),
   ];
 }
 
@@ -210,81 +166,4 @@ function phaseTable({ phases }) {
       longest(phases),
     ),
   );
-}
-
-function statChart(run, name) {
-  const [, ticksuffix, show = (value) => number(value) + ticksuffix] = UNITS.find(([ending]) =>
-    ending.test(name),
-  );
-  return chart(
-    LEADING.get(name) ?? name,
-    null,
-    () => ask("stat", { run, name }),
-    ({ lines, sources }) => {
-      const curves = lines.map((line, at) => ({
-        line,
-        label: line.label,
-        colour: colour(at),
-        show,
-      }));
-      return {
-        traces: curves.flatMap((curve) => lineTraces(parsed(curve.line), curve)),
-        x: { ticksuffix: " s" },
-        y: { ticksuffix, rangemode: "tozero", minexponent: 3 },
-        layout: { uirevision: "kept" },
-        heading: (point) => duration(point.x),
-        legend: curves,
-        note: sources > lines.length && "with its range",
-      };
-    },
-  );
-}
-
-function energy(found) {
-  if (found?.joules == null) {
-    const text =
-      "No GPU's counter or CPU's RAPL counter could be read. Most kernels let only root read RAPL.";
-    return empty(
-      "No energy was measured",
-      text,
-      "provtrack.start_run(carbon_intensity_g_per_kwh=380)  # adds CO2e to measured energy",
-    );
-  }
-  const inHours = (joules) =>
-    joules == null
-      ? ""
-      : joules < 3.6e6
-        ? `${number(joules / 3600, 3)} Wh`
-        : `${number(joules / 3.6e6, 3)} kWh`;
-  const intensity = found.carbon_intensity_g_per_kwh;
-  return [
-    h(
-      "div.tiles",
-      {},
-      tile(
-        "Energy",
-        inHours(found.joules),
-        found.source + (found.complete ? "" : ", and a lower bound"),
-      ),
-      tile(
-        "CO2e",
-        found.co2e_g === null ? "unknown" : `${number(found.co2e_g, 3)} g`,
-        intensity === null ? "give carbon_intensity_g_per_kwh" : `at ${number(intensity)} g/kWh`,
-      ),
-    ),
-    card(
-      "Devices",
-      null,
-      table(
-        [
-          ["kind", (row) => row.kind],
-          ["device", (row) => row.device],
-          ["host", (row) => row.host],
-          ["source", (row) => row.source + (row.whole_device ? ", whole device" : "")],
-          ["energy", (row) => inHours(row.joules), "number"],
-        ],
-        found.devices,
-      ),
-    ),
-  ];
 }

@@ -1,7 +1,7 @@
 // The samples that hurt, and the way from a spike in the loss to the samples of its step.
 
-import { colour } from "../catalog.js";
 import { chart } from "../chart.js";
+import { colour } from "../colours.js";
 import { parsed } from "../curves.js";
 import { h } from "../dom.js";
 import { count, metricName, number } from "../format.js";
