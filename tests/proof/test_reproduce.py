@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import provtrack
-from provtrack._proof.reproduce import inputs
+from provtrack._proof.reproduce import inputs, outputs
 from provtrack._proof.reproduce.timings import is_timing, without_times
 from tests.auto.tracked import tracked
 from tests.proof.forging import with_new_crc
@@ -224,6 +224,13 @@ def test_outputs_that_differ_only_in_times_are_set_aside(reproduce):
     found = states(reproduce(result="different"))
     assert [found.pop(name) for name in ("a.json", "b.csv", "c.gz")] == ["times only"] * 3
     assert (found.pop("d.log"), *found.values()) == ("differs", "identical")
+
+
+@pytest.mark.parametrize("date", ["2024-03-14_10-00-59-", "20240314_100059_", "2024-03-14/", ""])
+@pytest.mark.parametrize("run_id", ["abcdef012345", "12345abcdef0", "12345678abcd", "123456789012"])
+def test_an_outputs_name_is_matched_whatever_its_date_and_id(date, run_id):
+    name = outputs._OF_THE_LAUNCH.sub("", f"model-{date}{run_id}.txt")
+    assert name == outputs._OF_THE_LAUNCH.sub("", f"model-{date.replace('1', '2')}{'f' * 12}.txt")
 
 
 def test_results_that_look_like_timings_are_compared_when_they_are_named(reproduce):

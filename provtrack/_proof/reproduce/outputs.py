@@ -21,7 +21,8 @@ from provtrack._records.run import RunRecord
 
 State = Literal["identical", "differs", "missing", "added", "times only", "ignored", "no digest"]
 # What a name may have in it that is of the launch: a run's id, or a date.
-_OF_THE_LAUNCH = re.compile(r"[0-9a-f]{8,}|\d{4}-?\d\d-?\d\d([T_/ -]?[\d:-]{4,})?")
+_DATE = r"\d{4}-?\d\d-?\d\d([T_/ -]?\d\d([:._-]?\d\d){1,2}([.,_-]\d+)?)?"
+_OF_THE_LAUNCH = re.compile(rf"([0-9a-f]{{9,}}|{_DATE}(?![0-9a-f])|[0-9a-f]{{8}})[_-]?")
 
 
 @dataclass(frozen=True)
