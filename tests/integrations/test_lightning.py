@@ -12,7 +12,9 @@ from lightning.pytorch.tuner import Tuner
 from torch.utils.data import DataLoader, TensorDataset
 
 import provtrack
+from provtrack.integrations import prov4ml
 from provtrack.integrations.lightning import ProvtrackLogger
+from provtrack.integrations.prov4ml.utils import prov_getters
 from tests.integrations.training import ancestry, artifacts, run_example, runs
 from tests.support import column, only_run, rows, run_script
 
@@ -237,6 +239,16 @@ def test_fabric_can_use_the_logger():
     provtrack.end_run()
     view = only_run()
     assert (view.params, rows(view.metrics(), "step", "value")) == ({"lr": 0.5}, [(7, 2.0)])
+
+
+def test_prov4mls_logger_logs_to_the_run_of_its_start_run(monkeypatch):
+    monkeypatch.setattr("provtrack.integrations.prov4ml._runs._last_start", {})
+    prov4ml.start_run("www.example.org", "exp", "prov")
+    trainer(prov4ml.ProvMLLogger(prefix="p"), max_epochs=1).fit(Model(), data())
+    prov4ml.end_run()
+    view = only_run("prov")
+    assert list(prov_getters.get_metric(view, "p-loss_Context.TRAINING")["epoch"]) == [0, 1]
+    assert "checkpoint" in column(view.artifacts(), "kind")
 
 
 def test_a_value_that_cannot_be_logged_does_not_take_its_row_with_it():

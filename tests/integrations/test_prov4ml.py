@@ -261,35 +261,6 @@ def test_a_document_whose_store_has_moved_or_that_prov4ml_wrote_names_the_remedy
 
 
 @pytest.mark.slow
-def test_the_lightning_logger_logs_to_the_run_of_start_run():
-    run_script("""
-        import lightning, torch
-        from provtrack.integrations import prov4ml
-
-        class Model(lightning.LightningModule):
-            def __init__(self):
-                super().__init__()
-                self.weight = torch.nn.Parameter(torch.ones(1))
-
-            def training_step(self, batch):
-                self.log("x", batch.sum())
-                return self.weight * batch
-
-            def configure_optimizers(self):
-                return torch.optim.SGD(self.parameters())
-
-        prov4ml.start_run("www.example.org", "exp", "prov")
-        logger = prov4ml.ProvMLLogger(prefix="p")
-        trainer = lightning.Trainer(logger=logger, max_epochs=1, log_every_n_steps=1)
-        trainer.fit(Model(), torch.utils.data.DataLoader(torch.arange(2.0)))
-        prov4ml.end_run()
-    """)
-    view = only_run("prov")
-    assert list(prov_getters.get_metric(view, "p-x_Context.TRAINING")["value"]) == [0, 1]
-    assert "checkpoint" in column(view.artifacts(), "kind")
-
-
-@pytest.mark.slow
 @pytest.mark.parametrize("options", [[], ["--fsdp"]], ids=["deepspeed", "fsdp"])
 def test_outliers_finds_the_samples_that_the_example_plants(options):
     command = [*TORCHRUN, *ON_LOOPBACK, "--nproc-per-node=2", EXAMPLES / "prov4ml_deepspeed.py"]
