@@ -1,4 +1,7 @@
-"""Retakes viewer.png, of the demo and the example pipeline: `python -m docs.viewer_picture`."""
+"""Retakes viewer.png, of the demo and the example pipeline: `python -m docs.viewer_picture`.
+
+Install the font Inter first (on Debian, fonts-inter), or the page falls back on the system's.
+"""
 
 import io
 import os

@@ -29,8 +29,8 @@ export function swatch(colour, dash) {
 }
 
 export function tile(label, value, note) {
-  const parts = [h("span", {}, label), h("strong", {}, value), note && h("small", {}, note)];
-  return h("div.tile", {}, parts);
+  const head = h("span", { title: label }, label);
+  return h("div.tile", {}, head, h("strong", {}, value), note && h("small", {}, note));
 }
 
 /** A bar of this share of its cell. */
