@@ -3,12 +3,15 @@
 import contextlib
 import http.client
 import http.server
+import itertools
 import json
 import os
+import random
 import shutil
 import socket
 import subprocess
 import threading
+from pathlib import Path
 from urllib.parse import unquote
 
 import pyarrow.fs
@@ -27,11 +30,15 @@ ENVIRONMENT = {
 
 
 def free_ports(count):
-    with contextlib.ExitStack() as stack:
-        sockets = [
-            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
-        ]
-        return [each.getsockname()[1] for each in sockets]
+    """Below those that the system hands out, so that none is taken while the server starts."""
+
+    def is_free(port):
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return True
+        return False
+
+    start = random.SystemRandom().randrange(20_000, 29_000)
+    return list(itertools.islice(filter(is_free, itertools.count(start)), count))
 
 
 @contextlib.contextmanager
@@ -82,6 +89,9 @@ def seaweedfs(folder):
     finally:
         server.kill()
         server.wait()
+        for part in parts:  # it has no option to put these anywhere else
+            port = ports[f"{part}.port.grpc"]
+            Path(f"/tmp/seaweedfs-{part}-grpc-{port}.sock").unlink(missing_ok=True)
 
 
 class Relay(http.server.ThreadingHTTPServer):
