@@ -226,6 +226,7 @@ def test_a_resumed_run_goes_on_with_its_step_config_and_summary():
         assert (first.resumed, run.resumed, run.step) == (False, True, 2)
         assert (run.config.optim, run.summary["x"]) == ({"lr": 1}, 1)
         wandb.log({"x": 2})
+    assert (first.starting_step, run.starting_step) == (0, 2)
     assert rows(only_run().metrics(), "step", "value") == [(0, 0), (1, 1), (2, 2)]
     with wandb.init(resume_from=f"{run.id}?_step=0"):
         wandb.log({"x": 9})

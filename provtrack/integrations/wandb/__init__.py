@@ -172,6 +172,7 @@ def init(
             started.step = int(origin.partition("?_step=")[2]) + 1
             if resume_from:
                 attachment.run.rewind(started.step)
+    started.starting_step = started.step
     if given := {key: value for key, value in extras.items() if value}:
         attachment.run.log_params({"wandb": given})
     if previous is None:

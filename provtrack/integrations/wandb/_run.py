@@ -30,6 +30,7 @@ class Run:
     job_type: str | None
     notes: str | None
     tags: tuple[str, ...]
+    starting_step: int
     url = project_url = sweep_id = sweep_url = None
     offline = True
 
