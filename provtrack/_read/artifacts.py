@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 
 import pyarrow as pa
 
-from provtrack._errors import NotFoundError, StoreError, brief
+from provtrack._errors import NotFoundError, StoreError, brief, warn
 from provtrack._format.atomic import temporary_in
 from provtrack._format.events import Content, Member
 from provtrack._format.paths import StorePaths
@@ -20,6 +20,7 @@ from provtrack._records.artifacts import Item, read_artifacts
 from provtrack._records.objects import file_digest, find_object, members_of
 from provtrack._records.run import RunRecord
 from provtrack._records.series.history import History
+from provtrack._records.shards import missing_ranks
 
 SCHEMA = pa.schema(
     {
@@ -33,6 +34,7 @@ SCHEMA = pa.schema(
         "identity": pa.string(),
         "stored": pa.bool_(),
         "n_files": pa.int64(),
+        "missing_ranks": pa.list_(pa.int32()),
         "path": pa.string(),
         "metadata": pa.string(),
         "rank": pa.int32(),
@@ -44,8 +46,8 @@ SCHEMA = pa.schema(
 
 
 def as_table(record: RunRecord, history: History) -> pa.Table:
-    rows = []
-    for item in read_artifacts(record):
+    rows, items = [], read_artifacts(record)
+    for item, missing in zip(items, missing_ranks(record, items), strict=True):
         if item.current or history == "all":
             event, content = item.event, item.content
             rows.append(
@@ -54,6 +56,7 @@ def as_table(record: RunRecord, history: History) -> pa.Table:
                     **(content.model_dump(exclude={"members"}) if content else {}),
                     "identity": "content" if content else "description",
                     "stored": item.stored,
+                    "missing_ranks": missing,
                     "path": item.path,
                     "metadata": json.dumps(event.metadata, ensure_ascii=False),
                     "rank": None if event.shard else item.parts[0].writer.rank,
@@ -88,7 +91,28 @@ def find(record: RunRecord, name: str, step: int | None, sha256: str | None = No
                 "Use a whole one from `artifacts()`."
             )
         fitting = [item for item in fitting if item.stored] or fitting
-    return max(reversed(fitting), key=lambda item: (item.event.role == "output", item.current))
+    return _newest_whole(record, named, fitting)
+
+
+def _newest_whole(record: RunRecord, named: list[Item], fitting: list[Item]) -> Item:
+    missing = dict(zip(map(id, named), missing_ranks(record, named), strict=True))
+
+    def standing(item: Item) -> tuple[bool, bool]:
+        return item.event.role == "output", item.current
+
+    newest = max(reversed(fitting), key=standing)
+    chosen = max(reversed(fitting), key=lambda item: (*standing(item), not missing[id(item)]))
+    if ranks := missing[id(newest)]:
+        warn(
+            f"In run {record.paths.id}, {newest.event.name!r} at step {newest.event.step} seems to "
+            f"lack shards of the ranks {brief(ranks)}, "
+            + (
+                "and may not load."
+                if chosen is newest
+                else f"so step {chosen.event.step} is given."
+            )
+        )
+    return chosen
 
 
 def local_path(store: StorePaths, item: Item, *, in_store: bool = False) -> Path:

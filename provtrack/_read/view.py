@@ -273,7 +273,7 @@ class RunView:
         sha256: str | None = None,
         in_store: bool = False,
     ) -> Path:
-        """A local path to that save, the newest by default, with its digest checked.
+        """A local path to that save, the newest whole one by default, with its digest checked.
 
         `sha256` tells apart saves that share a step, or have none. The path may lie inside the
         store: read it, but copy it before changing it. With `in_store`, the place where a

@@ -59,7 +59,7 @@ def test_every_read_command_answers_from_the_bucket_as_from_the_directory(cli, s
         local, remote = cli(*command), cli(*command, "--store", s3.url)
         assert (local.status, bool(local.out)) == (0, True), local
         assert (remote.status, remote.err) == (0, local.err), command
-        assert remote.out.replace(str(mirror), str(store)) == local.out, command
+        assert remote.out.replace(s3.url, str(store)) == local.out, command
 
     for side, place in (("local", store), ("remote", s3.url)):
         shutil.rmtree(mirror)

@@ -10,6 +10,7 @@ import pytest
 import torch
 
 import provtrack
+from provtrack._cli import main
 from provtrack._write.disk import artifacts
 from tests.support import column, latest, rows
 
@@ -164,6 +165,43 @@ def test_shards_are_one_artifact_with_the_digest_of_their_directory():
     assert (first["step"], first["n_files"], first["size_bytes"]) == (1, 3, 9)
     assert first["sha256"] != second["sha256"] == whole["sha256"]
     assert files_in(view.artifact_path("ckpt", step=1)) == files_in("ckpt1")
+
+
+def save_shards(*counts, status="interrupted", kind="checkpoint"):
+    """Each rank logs so many files at each step. The last rank ends with the status."""
+    for rank, at_each_step in enumerate(counts):
+        run = provtrack.start_run(run_id="r", rank=rank, world_size=len(counts))
+        for step, count in enumerate(at_each_step):
+            for number in range(count):
+                shard = write(f"ckpt{step}/{rank}.{number}", b"%d" % step)
+                run.log_artifact(shard, name="ckpt", kind=kind, step=step, shard=True)
+        run.end(status if rank == len(counts) - 1 else "finished")
+    saves = latest().artifacts().to_pylist()
+    return {save["step"]: save["missing_ranks"] for save in saves if save["missing_ranks"]}
+
+
+def test_a_save_that_a_rank_did_not_complete_is_passed_over(capsys):
+    assert save_shards([1, 1, 1, 1], [2, 2, 1, 0]) == {2: [1], 3: [1]}
+    with pytest.warns(match=r"step 3 seems to lack shards of the ranks \[1\], so step 1 is given"):
+        assert files_in(latest().artifact_path("ckpt")) == files_in("ckpt1")
+    with pytest.warns(match="at step 2 .* may not load"):
+        assert files_in(latest().artifact_path("ckpt", step=2)) == files_in("ckpt2")
+    assert main(["show", "r"]) == 0
+    assert "lacks rank 1" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("counts", "options", "missing"),
+    [
+        (([1], [0]), {}, {0: [1]}),
+        (([1], [0]), {"kind": "model"}, {}),
+        (([1, 1], [0, 0]), {}, {}),  # a replica, which never saves
+        (([1, 1], [1, 0]), {"status": "finished"}, {}),
+        (([1, 1, 1], [1, 0, 1]), {}, {}),
+    ],
+)
+def test_only_a_rank_that_was_cut_short_is_missed(counts, options, missing):
+    assert save_shards(*counts, **options) == missing
 
 
 def test_a_moved_store_has_no_links_and_keeps_its_artifacts(store, tmp_path):

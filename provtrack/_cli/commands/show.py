@@ -53,7 +53,7 @@ def _read(view: RunView) -> RunDetails:
         phases = break_down(record, samples)
     return RunDetails(
         summary=summary,
-        path=view.path,
+        path=f"{view._paths.store}/runs/{view.id}",
         failures=[rank for rank in ranks if rank.failure or rank.status in ("failed", "crashed")],
         artifacts=[a | {"metadata": as_json.decoded(json.loads(a["metadata"]))} for a in artifacts],
         arrays=_counts(view.arrays()),
@@ -99,7 +99,7 @@ def _as_json(details: RunDetails) -> dict[str, Any]:
     latest = summary.attempts[-1] if summary.attempts else None
     return {
         **as_json.run_fields(summary),
-        "path": str(details.path),
+        "path": details.path,
         "command": latest and latest.command,
         "git": details.git,
         "failures": details.failures,

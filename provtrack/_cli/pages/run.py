@@ -2,7 +2,6 @@
 
 import shlex
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from provtrack._analysis.phases.breakdown import Breakdown
@@ -26,7 +25,7 @@ _MOST_FAILURES = 5
 @dataclass(frozen=True)
 class RunDetails:
     summary: RunSummary
-    path: Path
+    path: str
     failures: list[RankSummary]  # of the latest attempt, a cause before its effects
     artifacts: list[Row]
     arrays: list[Row]
@@ -88,7 +87,7 @@ def _header(screen: Screen, details: RunDetails) -> None:
             "command": next((shlex.join(each.command) for each in run.attempts[-1:]), None),
             "exit code": next((str(a.exit_code) for a in run.attempts[-1:] if a.exit_code), None),
             "git": _git(details.git, short=screen.is_terminal) if details.git else None,
-            "path": str(details.path),
+            "path": details.path,
         }
     )
 
@@ -199,6 +198,7 @@ def _remarks(same: list[Row]) -> str:
         is_output and len(same) > 1 and f"newest of {len(same)}",
         len(ranks) > 1 and words.count(len(ranks), "rank"),
         newest["n_files"] is not None and words.count(newest["n_files"], "file"),
+        newest["missing_ranks"] and f"lacks rank {words.spans(newest['missing_ranks'])}",
         is_output and not newest["stored"] and "not copied",
     ]
     return ", ".join(remark for remark in remarks if remark)
@@ -242,4 +242,4 @@ def _ranks(screen: Screen, run: RunSummary) -> None:
     for attempt in run.attempts[-1:]:
         joined = len({rank.rank for rank in attempt.ranks})
         if attempt.world_size and joined < attempt.world_size:
-            screen.paragraph(f"{joined} of {attempt.world_size} ranks called start_run.", "dim")
+            screen.paragraph(f"{joined} of {attempt.world_size} ranks joined the run.", "dim")
