@@ -35,7 +35,7 @@ class Progress:
         if time.monotonic() >= self._next_at:
             self._next_at = time.monotonic() + (0.1 if self._is_terminal else 5.0)
             done = f", {words.size(self._size_bytes)} so far" if self._size_bytes else ""
-            line = f"{self._verb} {self._place}{done}"
+            line = f"{self._verb} {self._place}".rstrip() + done
             self._write(f"\r\x1b[K{line}" if self._is_terminal else f"{line}\n")
 
     @staticmethod

@@ -166,7 +166,10 @@ class StorePaths:
                 "as the store, and sync that to the bucket."
             )
         if "://" in path or "\0" in path:
-            raise StoreError(f"The store {shown} is not a local path. Pass a directory.")
+            raise StoreError(
+                f"The store {shown} is not a local path. Pass a directory, or an s3:// URL to read "
+                "or to sync to."
+            )
         return cls(Path(os.path.abspath(os.path.expanduser(path))))
 
     def afresh(self) -> "StorePaths":

@@ -19,6 +19,7 @@ MOST_BYTES = 10_000 * (10 << 20)  # S3 takes 10,000 parts, and pyarrow's are 10 
 _CHUNK_BYTES = 40 << 20
 _THREADS = 8
 _NO_METADATA = "AWS_EC2_METADATA_DISABLED"
+_KEY_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
 _ENVIRONMENT = threading.Lock()
 _REFUSALS = ("ACCESS_DENIED", "SIGNATURE", "ACCESS_KEY", "TOKEN", "status 401", "status 403")
 
@@ -183,8 +184,12 @@ def _reason(address: Address, error: str) -> str:
     if "NO_SUCH_BUCKET" in error:
         return f"{address.server} has no bucket {address.bucket!r}. Check the name, or create it."
     if any(refusal in code for refusal in _REFUSALS):
-        keys = "the keys in the URL" if address.keys else "AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY"
-        return f"{address.server} refused the credentials ({code}). Check {keys} and their rights."
+        keys = "the keys in the URL" if address.keys else " and ".join(_KEY_VARIABLES)
+        refused = f"{address.server} refused the credentials ({code})."
+        if address.keys or all(map(os.environ.get, _KEY_VARIABLES)):
+            return f"{refused} Check {keys}, and their rights."
+        profile = os.environ.get("AWS_PROFILE") or "default"
+        return f"{refused} Set both {keys}, or check the AWS profile {profile!r}."
     if code in ("NETWORK_CONNECTION", "REQUEST_TIMEOUT"):
         cause = re.search(r"curlCode: \d+, ([\w' -]+)", error)
         return (

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from provtrack._errors import warn
 from provtrack._format.paths import TABLES, RunPaths, SegmentId, StorePaths, WriterId
+from provtrack._records.artifacts import read_artifacts
 from provtrack._records.references import read_event_files, referenced
 from provtrack._records.run import RunRecord
 from provtrack._upkeep.destination import Destination, RefusedError, size_of
@@ -23,6 +24,7 @@ class Sync:
     def __init__(self, destination: Destination) -> None:
         self._to = destination
         self._refused: set[Path] = set()
+        self.references = 0  # outputs that were logged without their bytes
 
     @property
     def damaged(self) -> int:
@@ -35,6 +37,8 @@ class Sync:
                 if self._pass(source, target, writers):
                     break
         self._to.finish(source, target)
+        saves = (item for item in read_artifacts(RunRecord(source)) if item.event.role == "output")
+        self.references += sum(not item.stored for item in saves)
 
     def _pass(self, source: RunPaths, target: RunPaths, writers: set[WriterId]) -> bool:
         """Returns False if a segment was compacted, or a writer ended, in the meantime."""

@@ -105,7 +105,7 @@ def test_settings_come_from_the_url_or_from_a_profile(cli, s3, monkeypatch, tmp_
     save("r")
     for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
         monkeypatch.delenv(name)
-    assert "refused the credentials" in cli("sync", s3.url).refusal
+    assert "Set both AWS_ACCESS_KEY_ID and" in cli("sync", s3.url).refusal
     monkeypatch.setenv("AWS_ENDPOINT_URL", "http://127.0.0.1:1")
     query = f"?endpoint_override={s3.direct.removeprefix('http://')}&scheme=http&region=eu-west-1"
     result = cli("sync", f"s3://{ACCESS_KEY}:{SECRET_KEY}@{BUCKET}/{s3.name}/{query}")

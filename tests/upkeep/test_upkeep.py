@@ -255,3 +255,14 @@ def test_gc_leaves_alone_the_users_files_in_a_folder_that_is_also_the_store(
     monkeypatch.setattr(collect, "GRACE_S", -60)
     cli("gc")
     assert (own.exists(), users.exists()) == (False, True)
+
+
+def test_sync_says_that_it_has_no_bytes_of_a_reference(cli):
+    Path("small.pt").write_text("small"), Path("large.pt").write_text("large")
+    with provtrack.start_run() as run:
+        run.use_artifact("small.pt"), run.log_artifact("small.pt")
+    assert "Not included" not in cli("sync", "copy")
+    with provtrack.start_run() as run:
+        run.log_artifact("large.pt", copy=False)
+    assert "Not included: the bytes of 1 output logged by reference" in cli("sync", "copy")
+    assert cli("sync", "copy", "--json")["references"] == 1

@@ -13,6 +13,7 @@ from typing import Any
 from provtrack._cli import as_json, words
 from provtrack._cli.parsing import label, whole_number
 from provtrack._cli.screen import GAP, Cell, Column, Screen, Styled, status
+from provtrack._format.paths import s3_url
 from provtrack._read.entries import Entry, Key
 from provtrack._read.finding import STATISTICS, Columns, Selection
 from provtrack._read.store import Store, open_store
@@ -100,13 +101,19 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _why_none(store: Store, args: argparse.Namespace) -> str:
-    experiments = [run.experiment for run in listings(store._paths)]
+    paths = store._paths
+    experiments = [run.experiment for run in listings(paths)]
     if not experiments:
-        return f"No runs in {store.path}. Record one with `provtrack demo`."
+        remedy = "Record one with `provtrack demo`."
+        if s3_url(args.store):
+            remedy = (
+                "Upload some with `provtrack sync`, which also completes an interrupted upload."
+            )
+        return f"No runs in {paths}. {remedy}"
     if args.experiment is None or args.experiment in experiments:
-        return f"No run in {store.path} passes the filter."
+        return f"No run in {paths} passes the filter."
     others = words.some(map(repr, experiments), 10)
-    return f"No runs of {args.experiment!r} in {store.path}. It has {others}."
+    return f"No runs of {args.experiment!r} in {paths}. It has {others}."
 
 
 def _column(name: str, values: Sequence[Any]) -> Column:

@@ -27,11 +27,17 @@ def run(args: argparse.Namespace) -> int:
         sync.run(paths)
     if args.json:
         counts = {"files": destination.files, "bytes": destination.size_bytes}
-        as_json.print_object({"runs": len(runs), **counts, "damaged": sync.damaged})
+        left = {"damaged": sync.damaged, "references": sync.references}
+        as_json.print_object({"runs": len(runs), **counts, **left})
     else:
         copied = f"{words.count(destination.files, 'file')} ({words.size(destination.size_bytes)})"
         place = words.plain(str(destination.paths))
         print(f"Synced {words.count(len(runs), 'run')} to {place}: copied {copied}.")
+        if sync.references:
+            print(
+                f"Not included: the bytes of {words.count(sync.references, 'output')} logged by "
+                "reference. Keep the originals, or log with copy=True."
+            )
     return int(sync.damaged > 0)
 
 
