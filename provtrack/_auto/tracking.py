@@ -30,6 +30,10 @@ if TYPE_CHECKING:
     from provtrack._write.run import Run
 
 _MOST_HELD_READS = 10_000
+_APART = (
+    "This process is rank {rank} of a job, but has a `provtrack run` to itself, and so a run "
+    "of its own. For one run, write `provtrack run -- srun ...`, or give all tasks one --run-id."
+)
 TRACKING: Tracking | None = None
 
 
@@ -136,11 +140,18 @@ class Tracking:
         if current is None or current.run is not self.unjoined:
             return self.take_seat(seat)
         if current.run.rank != seat[0] and current.writer.start.started_by:
+            if self._is_a_lone_command():
+                current.writer.channel.notice("apart", _APART.format(rank=seat[0]))
             current.ledger.settle("inputs")
             self._invitation = current.invitation
             self.take_seat(seat)
             current.run.end("finished")
         return None
+
+    def _is_a_lone_command(self) -> bool:
+        """Whether its supervisor started it, and took it for a world of one."""
+        terms = self.terms
+        return terms.is_from_supervisor and os.getppid() == terms.pid and terms.world_size == 1
 
     def _on_access(self, access: Access) -> None:
         if (current := self.current) is not None:

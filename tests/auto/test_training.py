@@ -1,6 +1,7 @@
 """What is recorded of a training loop that has never heard of provtrack."""
 
 import json
+import subprocess
 import sys
 import textwrap
 from pathlib import Path
@@ -8,8 +9,8 @@ from pathlib import Path
 import pytest
 
 import provtrack
-from tests.auto.tracked import files, printed, tracked
-from tests.support import ON_LOOPBACK, TORCHRUN, column, only_run, rows, run_script
+from tests.auto.tracked import RUN, files, printed, tracked
+from tests.support import ON_LOOPBACK, TORCHRUN, column, only_run, rows, run_script, write_script
 
 LOOP = """
 import argparse, json, random, time
@@ -334,3 +335,12 @@ def test_clicks_options_are_params():
     """
     tracked(source, "--depth", 5)
     assert (only_run().params, only_run().status) == ({"depth": 5}, "finished")
+
+
+def test_ranks_that_each_have_a_supervisor_to_themselves_say_that_they_are_apart():
+    script = write_script(DDP + "train(int(sys.argv[1]), 'data')")
+    command = [*RUN, "--", sys.executable, script]
+    tasks = [subprocess.Popen([*command, rank], stderr=subprocess.PIPE, text=True) for rank in "01"]
+    said = [task.communicate(timeout=180)[1] for task in tasks]
+    assert [task.returncode for task in tasks] == [0, 0]
+    assert ["`provtrack run -- srun ...`" in text for text in said] == [False, True]

@@ -1,3 +1,5 @@
+import textwrap
+
 import pytest
 
 import provtrack
@@ -24,6 +26,14 @@ def test_a_restart_by_torchrun_is_the_second_attempt_of_the_run_that_failed():
     assert (stopped.status, failed.failure.message) == ("interrupted", "out of luck")
     assert rows(view.metrics("x"), "rank", "attempt", "value") == [(0, 2, 2), (1, 2, 2)]
     assert view.metrics("x", history="all").num_rows == 4
+
+
+@pytest.mark.slow
+def test_a_restart_is_the_second_attempt_though_torchrun_shares_no_store(monkeypatch):
+    monkeypatch.setenv("TORCH_DISABLE_SHARE_RDZV_TCP_STORE", "1")
+    joins = "import torch.distributed as dist; dist.init_process_group('gloo')\n"
+    run_script(joins + textwrap.dedent(FAILS_ONCE), launcher=[*TWO_RANKS, "--max-restarts=1"])
+    assert endings(only_run()) == [("failed", 2), ("finished", 2)]
 
 
 @pytest.mark.slow

@@ -1,3 +1,4 @@
+import sys
 from pathlib import Path
 
 import pytest
@@ -14,7 +15,16 @@ from tests.launch.checks import (
     runs_by_name,
     wait_for_files,
 )
-from tests.support import ON_LOOPBACK, TORCHRUN, column, only_run, rows, wait_until, write_script
+from tests.support import (
+    ON_LOOPBACK,
+    ROOT,
+    TORCHRUN,
+    column,
+    only_run,
+    rows,
+    wait_until,
+    write_script,
+)
 
 # Logs `trial`, then waits to be stopped unless the job has been requeued.
 UNTIL_STOPPED = """
@@ -126,6 +136,20 @@ def test_a_cancelled_job_is_interrupted_and_keeps_its_points(slurm):
     slurm.finish(job, "CANCELLED")
     (attempt,) = attempts(view := only_run())
     assert [view.status, *(rank.status for rank in attempt.ranks)] == ["interrupted"] * 3
+    assert rows(view.metrics("trial"), "rank", "value") == [(0, 0), (1, 1)]
+
+
+@pytest.mark.slow
+def test_the_manuals_script_for_local_stores_syncs_a_job_that_is_cancelled(slurm, tmp_path):
+    section = (ROOT / "docs/distributed.md").read_text().partition("## A store on each node")[2]
+    script = section.split("```")[1].removeprefix("sh").replace("/tmp/", f"{tmp_path}/")
+    write_script(UNTIL_STOPPED.format(""))
+    job = slurm.submit(f'HOME={tmp_path} PATH="{Path(sys.executable).parent}:$PATH"{script}', "-n2")
+    wait_for_files("ready*", 2)
+    slurm.run("scancel", job)
+    slurm.finish(job, "CANCELLED")
+    view = only_run(tmp_path / "provruns")
+    assert (view.id, endings(view)) == (f"job-{job}", [("interrupted", 2)])
     assert rows(view.metrics("trial"), "rank", "value") == [(0, 0), (1, 1)]
 
 

@@ -73,6 +73,9 @@ def find_placement(rank: int | None, world_size: int | None, *, has_run_id: bool
         try:
             joined = rendezvous.group_round()
             place.launcher, place.token, place.agree = "process group", joined.job, joined.agree
+            # A torchrun that does not share its store: each node knows the job by its own agent.
+            if _number("TORCHELASTIC_MAX_RESTARTS") and not parent:
+                place.jobs[rendezvous.agent()] = _number("TORCHELASTIC_RESTART_COUNT") or 0
         except Exception as error:
             warn(f"The process group's store did not answer: {error}")
     if place.token is None and not has_run_id and parent:

@@ -66,6 +66,13 @@ def agent_round(rank: int, world_size: int) -> Round | None:
         number += 1
 
 
+def agent() -> str:
+    """Names the torchrun agent that started this process."""
+    import psutil
+
+    return identify(psutil.Process(_worker().pid).ppid()).model_dump_json()
+
+
 def _worker() -> Process:
     """The process that the agent started, which may be a shell that runs several scripts.
 
