@@ -8,9 +8,9 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
-import numpy.typing as npt
 
-Array = npt.NDArray[Any]
+from provtrack._viewer.pieces import MOST_JOINED, Array
+
 BUCKETS = 600
 
 
@@ -31,7 +31,8 @@ def by_x(line: Line) -> Line:
     """Without the points that have no place on the axis."""
     if line.x.dtype.kind == "f" and not (placed := np.isfinite(line.x)).all():
         line = line.take(placed)
-    if (line.x[1:] < line.x[:-1]).any():
+    parts = (line.x[at : at + MOST_JOINED] for at in range(0, len(line.x), MOST_JOINED - 1))
+    if any((part[1:] < part[:-1]).any() for part in parts):
         line = line.take(np.argsort(line.x, kind="stable"))
     return line
 
@@ -57,7 +58,7 @@ def thin(
     bounds = np.unique([0, 1, *inner, count - 1, count]).tolist()
     kept, trend = {1, count - 2}, []
     for first, last in pairwise(bounds):
-        places, mean = _bucket(line.y[first:last])
+        places, mean = _bucket(np.asarray(line.y[first:last]))
         kept.update(first + place for place in places)
         trend.append((line.x[(first + last) // 2 if last - first > 1 else first], mean))
     at = np.array(sorted(kept))

@@ -8,8 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from provtrack._viewer.groups import Groups
+from provtrack._viewer.pieces import Array, as_array
 from provtrack._viewer.source import Snapshot
-from provtrack._viewer.thinning import Array, Line
+from provtrack._viewer.thinning import Line
 
 # A run with fewer points is read in one pass, rather than once for each of its charts.
 _MOST_POINTS_AT_ONCE = 2_000_000
@@ -55,12 +56,14 @@ def _tracks(rows: pa.Table) -> list[Track]:
     if first != last:
         attempt, rank = rows["attempt"].to_numpy(), rows["rank"].to_numpy()
         bounds[1:1] = np.flatnonzero((attempt[1:] != attempt[:-1]) | (rank[1:] != rank[:-1])) + 1
+    # Several tracks are joined or averaged anyway, but a lone one is thinned where it lies.
+    numbers = as_array if len(bounds) == 2 else pa.ChunkedArray.to_numpy
     return [
         Track(
             own["attempt"][0].as_py(),
             own["rank"][0].as_py(),
-            own["step"].to_numpy(),
-            own["value"].to_numpy(),
+            numbers(own["step"]),
+            numbers(own["value"]),
             own["time"],
             own["seq"],
         )

@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -58,6 +59,30 @@ def test_the_mean_of_uneven_ranks_is_that_of_the_read_api(store, monkeypatch, mo
         rows = opened.run("uneven").metrics("loss", reduce=how).to_pylist()
         expected = sorted((row["step"], row["value"]) for row in rows if row["context"] is None)
         assert sorted(zip(found["lines"][0]["x"], found["lines"][0][key], strict=True)) == expected
+
+
+@pytest.mark.parametrize("is_in_order", [True, False])
+def test_a_long_series_in_pieces_is_drawn_as_a_joined_one_is(store, monkeypatch, is_in_order):
+    with stores.start(store, "long") as run:
+        for step in range(70_000):
+            # It goes back just where one block of the check for order meets the next.
+            back = 5 * (not is_in_order and step >= 65_536)
+            run.log({"loss": math.nan if step == 7 else math.sin(step)}, step=step - back)
+        stores.save(run, store.parent, "last.pt", "weights", kind="checkpoint", step=500)
+    rows = provtrack.open_store().run("long").metrics()
+    monkeypatch.setattr(tracks, "_MOST_POINTS_AT_ONCE", 0)
+
+    def answers(rows_each):
+        table = pa.Table.from_batches(rows.combine_chunks().to_batches(rows_each))
+        monkeypatch.setattr(provtrack.RunView, "metrics", lambda *_, **__: table)
+        source, given = Source(provtrack.open_store()), {"run": "long", "metric": ["loss", None]}
+        views = [{}, {"x": "time"}, {"x": ["loss", None]}]
+        views += [{"span": span} for span in ([100.5, 69_000], [65_500, 65_600], [-9, -1])]
+        return [answer(source, "series", given | view) for view in views]
+
+    in_pieces = answers(9_000)
+    assert in_pieces == answers(None)
+    assert in_pieces[4]["lines"][0]["x"] == sorted(in_pieces[4]["lines"][0]["x"])
 
 
 def test_a_save_is_found_by_its_digest(full_store):

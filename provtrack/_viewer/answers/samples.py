@@ -10,8 +10,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from provtrack._errors import ProvtrackError
 from provtrack._viewer.answers.series import series
+from provtrack._viewer.pieces import Array
 from provtrack._viewer.source import Snapshot, Source
-from provtrack._viewer.thinning import Array, Line, by_x, thin
+from provtrack._viewer.thinning import Line, by_x, thin
 
 _TOP = 20
 _SPIKES = 5

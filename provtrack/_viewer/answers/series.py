@@ -8,8 +8,9 @@ from typing import Any, Literal
 import numpy as np
 import pyarrow as pa
 
+from provtrack._viewer.pieces import Array
 from provtrack._viewer.source import Snapshot, Source
-from provtrack._viewer.thinning import BUCKETS, Array, Line, by_x, evenly, thin
+from provtrack._viewer.thinning import BUCKETS, Line, by_x, evenly, thin
 from provtrack._viewer.tracks import Track, along, joined, mean_line, tracks_of
 
 Metric = tuple[str, str | None]  # a name and its context
