@@ -368,3 +368,24 @@ def test_on_another_host_a_killed_run_is_known_by_its_heartbeat(monkeypatch):
     assert latest().status == "running"
     monkeypatch.setattr(liveness, "HEARTBEAT_TIMEOUT_S", 1)
     wait_until(lambda: latest().status == "crashed")
+
+
+def test_a_collection_cannot_deadlock_a_thread_that_starts_a_run():
+    """Freeing a thread-local takes the lock that is held while another thread's stack is read."""
+    run_script("""
+        import faulthandler, gc, threading
+        from provtrack._write.life.exits import ExitWatch
+
+        def watch():
+            for allocations in range(1, 60):
+                gc.collect()
+                garbage = [threading.local()]
+                garbage.append(garbage)
+                del garbage
+                gc.set_threshold(gc.get_count()[0] + allocations)
+                ExitWatch()
+                gc.set_threshold(700)
+
+        faulthandler.dump_traceback_later(60, exit=True)
+        threading.Thread(target=watch).start()
+    """)

@@ -17,6 +17,7 @@ from types import FrameType
 from typing import NamedTuple, NoReturn
 
 from provtrack._format.events import EndStatus, Failure
+from provtrack._records.garbage import collector_paused
 
 _MOST_FAILURE_CHARACTERS = 16_000
 # These swallow what the function that they call raises.
@@ -103,8 +104,11 @@ class ExitWatch:
 
 def _stack(thread: int | None) -> list[FrameType]:
     frames: list[FrameType] = []
-    is_own = thread == threading.get_ident()
-    frame = sys._getframe(1) if is_own else sys._current_frames().get(thread or 0)
+    frame: FrameType | None = sys._getframe(1)
+    if thread != threading.get_ident():
+        # In Python 3.11 this call holds a lock that a collection inside it may wait for, for ever.
+        with collector_paused():
+            frame = sys._current_frames().get(thread or 0)
     while frame is not None:
         frames.append(frame)
         frame = frame.f_back
