@@ -52,6 +52,7 @@ class Occurrence:
     calls: list[tuple[str, int]]  # the writer and `seq` of each; a sharded save has several
     sha256: str | None
     size_bytes: int | None
+    n_files: int | None
     files: list[str] | None  # None for a large directory, whose manifest is read on demand
     identity: object = field(init=False)
     _content: Bytes | None = field(init=False, default=None)
@@ -65,7 +66,7 @@ class Occurrence:
     @property
     def content(self) -> Bytes | None:
         if self._content is None and self.sha256 is not None:
-            directory = Content(sha256=self.sha256, size_bytes=0, n_files=0)
+            directory = Content(sha256=self.sha256, size_bytes=0, n_files=self.n_files)
             self._content = bytes_of(self.run.store, directory)
         return self._content
 
@@ -174,5 +175,6 @@ def _item_cells(store: StorePaths, item: Item) -> Cells:
         [(str(part.writer), part.event.seq) for part in item.parts],
         content and content.sha256,
         content and content.size_bytes,
+        content and content.n_files,
         files,
     ]

@@ -189,6 +189,7 @@ def _file_facts(same: list[Occurrence]) -> dict[str, Any]:
         "kind": first.kind,
         "sha256": first.sha256,
         "size_bytes": first.size_bytes,
+        "n_files": first.n_files,
         "path": first.path,
         "step": first.step,
         "rank": ranks[0],

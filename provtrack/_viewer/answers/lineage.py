@@ -11,16 +11,14 @@ _OF_A_FILE = ("name", "sha256", "size_bytes", "path", "step", "ranks", "attempt"
 
 def lineage(source: Source, run: str) -> dict[str, Any]:
     """Ids are the same in every run's answer, so that they merge. Edges point downstream."""
-    view, graph = source.run(run).view, _Graph(source)
+    view, graph = source.run(run).view, _Graph()
     graph.add_upstream(source.store.why(view).to_dict())
     graph.add_downstream(source.store.impact(view).to_dict())
     return {"nodes": list(graph.nodes.values()), "edges": list(graph.edges.values())}
 
 
 class _Graph:
-    def __init__(self, source: Source) -> None:
-        self._source = source
-        self._is_directory: dict[str | None, bool] = {}  # by digest
+    def __init__(self) -> None:
         self.nodes: dict[str, Facts] = {}
         self.edges: dict[tuple[str, str], Facts] = {}
 
@@ -35,7 +33,7 @@ class _Graph:
                 if child["type"] == "run":
                     self._link(self._run(child), user, "fork")
                 elif not onward[child["id"]]:
-                    self._link(self._unmade(child, user), user)
+                    self._link(self._unmade(child), user)
                 else:
                     for save, is_ambiguous in onward[child["id"]]:
                         if self._run(save) != user:  # a run that reads its own save is no cycle
@@ -61,26 +59,17 @@ class _Graph:
     def _save(self, node: Facts) -> str:
         key = ":".join(str(node[key]) for key in ("run_id", "name", "step", "attempt"))
         facts = {"type": "file", "run": node["run_id"]} | {k: node[k] for k in _OF_A_FILE}
-        facts["kind"] = self._kind(node, node["run_id"])
+        facts["kind"] = _kind(node)
         added = self._add(f"{key}:{(node['sha256'] or '')[:12]}", facts)
         self._link(node["run_id"], added)
         return added
 
-    def _unmade(self, node: Facts, user: str) -> str:
+    def _unmade(self, node: Facts) -> str:
         """An input that no run here made."""
         identity = (node["sha256"] or "")[:16] or node["path"] or node["name"]
         facts = {key: node[key] for key in ("name", "sha256", "size_bytes", "path")}
-        facts["kind"] = self._kind(node, user)
+        facts["kind"] = _kind(node)
         return self._add(f":{identity}", {"type": "file", "run": None, **facts})
-
-    def _kind(self, node: Facts, run: str) -> str:
-        """A lineage gives a directory the kind "file", so that is looked up in the run."""
-        if node["kind"] != "file":
-            return str(node["kind"])
-        if node["sha256"] not in self._is_directory:
-            rows = self._source.run(run).artifacts
-            self._is_directory |= {row["sha256"]: row["n_files"] is not None for row in rows}
-        return "directory" if self._is_directory.get(node["sha256"]) else "file"
 
     def _add(self, key: str, facts: Facts) -> str:
         self.nodes.setdefault(key, {"id": key, **facts})
@@ -88,6 +77,11 @@ class _Graph:
 
     def _link(self, start: str, end: str, note: str = "") -> None:
         self.edges.setdefault((start, end), {"from": start, "to": end, "note": note})
+
+
+def _kind(node: Facts) -> str:
+    is_directory = node["kind"] == "file" and node["n_files"] is not None
+    return "directory" if is_directory else str(node["kind"])
 
 
 def _onward(found: Facts) -> list[list[tuple[Facts, bool]]]:
