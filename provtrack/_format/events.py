@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 
+from provtrack._forks import no_fork_in_pydantic
 from provtrack._format.paths import FORMAT
 
 Sha256 = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
@@ -19,6 +20,11 @@ Values = Annotated[
 class Record(BaseModel):
     # Deferred, so that `start_run` builds only the validators that it needs.
     model_config = ConfigDict(frozen=True, defer_build=True)
+
+    @classmethod
+    def model_rebuild(cls, **options: Any) -> bool | None:
+        with no_fork_in_pydantic():
+            return super().model_rebuild(**options)
 
 
 class Event(Record):

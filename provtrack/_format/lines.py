@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
+from provtrack._forks import no_fork_in_pydantic
 from provtrack._format.events import AnyEvent, Artifact, End, Event, Params, Start
 from provtrack._format.paths import FORMAT, RUN_ID, WriterId, newer_format
 from provtrack._format.text import escape, from_json_value, map_text
@@ -123,4 +124,5 @@ def _numbers_fit(record: BaseModel) -> bool:
 
 @functools.cache
 def event_adapter() -> TypeAdapter[AnyEvent]:
-    return TypeAdapter(AnyEvent)
+    with no_fork_in_pydantic():
+        return TypeAdapter(AnyEvent)

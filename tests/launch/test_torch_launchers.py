@@ -73,6 +73,8 @@ def test_spawned_ranks_with_file_init_make_one_run_a_launch_with_no_collective()
         if __name__ == "__main__":
             for name in ("first", "second"):
                 mp.spawn(main, (name,), nprocs=2)
+                if os.path.exists("init"):  # torch leaves it if both ranks close it at once
+                    os.remove("init")
         """
     )
     store = provtrack.open_store()

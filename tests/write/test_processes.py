@@ -85,6 +85,34 @@ def test_pool_workers_can_each_run_a_trial_beside_the_parents_run():
     }
 
 
+def test_a_child_that_is_forked_while_a_thread_builds_a_validator_can_record():
+    """pydantic builds under one lock, which a child would inherit held."""
+    run_script(
+        """
+        import os, signal, sys, threading, time, provtrack
+        from provtrack._format.events import Record
+
+        is_building = threading.Event()
+
+        class Slow(Record):
+            @classmethod
+            def __get_pydantic_core_schema__(cls, source, handler):
+                is_building.set()
+                time.sleep(0.3)
+                return handler(source)
+
+        threading.Thread(target=Slow).start()
+        is_building.wait()
+        if os.fork() == 0:
+            signal.alarm(60)
+            provtrack.start_run().end()
+            os._exit(0)
+        sys.exit(os.wait()[1] != 0)
+        """
+    )
+    assert only_run().status == "finished"
+
+
 def test_a_run_out_of_a_checkpoint_is_inert(tmp_path):
     with provtrack.start_run() as run:
         saved = pickle.dumps(run)

@@ -6,7 +6,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from provtrack._probes.forks import no_fork
+from provtrack._forks import no_fork
 
 MAX_DIFF_BYTES = 8 * 2**20
 _TIMEOUT_S = 10.0

@@ -6,8 +6,8 @@ import platform
 import socket
 from collections.abc import Sequence
 
+from provtrack._forks import no_fork
 from provtrack._format.events import Device, Host
-from provtrack._probes.forks import no_fork
 
 with no_fork():
     import psutil

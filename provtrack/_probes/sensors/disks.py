@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from provtrack._probes.forks import no_fork
+from provtrack._forks import no_fork
 from provtrack._probes.sensors.rates import Traffic
 from provtrack._probes.sensors.reading import Reading
 

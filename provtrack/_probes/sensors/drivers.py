@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from provtrack._probes.forks import no_fork
+from provtrack._forks import no_fork
 
 if TYPE_CHECKING:
     from provtrack._probes.sensors.gpus import GpuProbe

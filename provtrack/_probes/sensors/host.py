@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from provtrack._probes.forks import no_fork
+from provtrack._forks import no_fork
 from provtrack._probes.sensors.rates import SHORTEST_INTERVAL_S
 from provtrack._probes.sensors.reading import Reading
 

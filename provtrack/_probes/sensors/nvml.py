@@ -5,8 +5,8 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any, Self
 
+from provtrack._forks import no_fork, no_fork_in_driver
 from provtrack._format.events import Device
-from provtrack._probes.forks import no_fork, no_fork_in_driver
 from provtrack._probes.sensors.gpus import Gpu, GpuProbe, Values
 from provtrack._probes.sensors.torch_cuda import Context
 

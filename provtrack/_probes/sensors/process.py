@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator
 
-from provtrack._probes.forks import no_fork
+from provtrack._forks import no_fork
 from provtrack._probes.sensors.reading import Reading
 
 with no_fork():

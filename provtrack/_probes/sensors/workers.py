@@ -4,7 +4,7 @@ import contextlib
 import sys
 from collections.abc import Iterator
 
-from provtrack._probes.forks import no_fork
+from provtrack._forks import no_fork
 from provtrack._probes.sensors.rates import Rates, Traffic
 from provtrack._probes.sensors.reading import Reading
 

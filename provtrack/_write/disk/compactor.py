@@ -15,9 +15,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from provtrack._forks import no_fork
 from provtrack._format.events import Compacted
 from provtrack._format.paths import RunPaths, SegmentId
-from provtrack._probes.forks import no_fork
 from provtrack._records.run import RunRecord
 
 Note = Callable[[Compacted], object]

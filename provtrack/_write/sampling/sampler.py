@@ -9,9 +9,9 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from provtrack._errors import BadTypeError, brief
+from provtrack._forks import no_fork
 from provtrack._format.events import Meter
 from provtrack._format.paths import stable_hex
-from provtrack._probes.forks import no_fork
 from provtrack._probes.sensors.drivers import open_gpus
 from provtrack._probes.sensors.reading import Sensor
 from provtrack._write.disk.channel import Channel
