@@ -12,7 +12,7 @@ import torch
 import provtrack
 from provtrack._cli import main
 from provtrack._write.disk import artifacts
-from tests.support import column, latest, rows
+from tests.support import column, latest, rows, wait_until
 
 
 def sha256(data):
@@ -249,6 +249,15 @@ def test_a_dataset_of_many_files_is_hashed_in_the_background(monkeypatch):
             run.use_artifact("images")
     assert len(set(rows(latest().artifacts(), "sha256", "n_files"))) == 1
     assert column(latest().artifacts(), "n_files") == [5] * 4
+
+
+def test_a_large_dataset_that_has_changed_is_hashed_again(monkeypatch):
+    monkeypatch.setattr(artifacts, "MOST_COPIED_BYTES", 0)
+    with provtrack.start_run() as run:
+        for data in (b"first", b"the second"):
+            run.log_dataset(write("shard.bin", data))
+            wait_until(lambda: None not in column(latest().artifacts(), "sha256"))
+    assert column(latest().artifacts(), "sha256") == [sha256(b"first"), sha256(b"the second")]
 
 
 def test_a_model_is_described():

@@ -81,7 +81,9 @@ class Artifacts:
         tree = self._list(path, most_files=_MOST_DATASET_FILES_AT_THE_CALL)
         if tree is None or (tree.is_complete and tree.size_bytes <= MOST_COPIED_BYTES):
             return self._record(event, self._hash(tree) if tree else None)
-        ticket = stable_hex(16, self._channel.id.launch, str(path))
+        # So that it is hashed anew once it has changed. Inodes can differ between a mount's nodes.
+        listed = sorted((name, *state[:2]) for name, state in tree.files.items())
+        ticket = stable_hex(16, self._channel.id.launch, str(path), listed)
         return self._hash_later(
             event, ticket, lambda: self._list(path) if self._channel.claim(ticket) else None
         )
