@@ -63,6 +63,7 @@ def let_in(run: Run, asked: Asked, terms: Invitation) -> Run:
         labels["experiment"] = None
     free = Labels.model_fields.keys() & labels.keys() - {*terms.fixed}
     channel.emit(Labels(**{name: labels[name] for name in free}))
+    run._writer.shorten_flush_interval(asked.flush_interval_s)
     if labels["tags"]:
         channel.emit(Tags(revision=0, add=labels["tags"]))
     if asked.params is not None:

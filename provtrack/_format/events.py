@@ -78,6 +78,7 @@ class Labels(Event):
     group: str | None = None
     parent: str | None = None
     namespace: str | None = None
+    carbon_intensity_g_per_kwh: float | None = Field(default=None, ge=0, allow_inf_nan=False)
 
 
 class Params(Event):

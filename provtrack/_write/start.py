@@ -124,6 +124,7 @@ def start_run(
             run_id,
             rank,
             world_size,
+            flush_interval,
         )
         if (enclosing := follower.enclosing(asked)) is not None:
             return enclosing

@@ -96,6 +96,11 @@ class Writer:
         else:
             self._chores.submit(self._capture.update)
 
+    def shorten_flush_interval(self, interval_s: float) -> None:
+        self.channel.flusher.shorten_interval(interval_s)
+        self.points.read_threshold_again()
+        self.channel.flusher.write()
+
     def add_probe(self, sensor: Sensor, label: str) -> None:
         if self._sampler is not None:
             self._sampler.add(sensor, label)

@@ -247,6 +247,24 @@ def test_a_script_that_starts_a_run_joins_this_one():
     assert rows(view.metrics(), "name", "value") == [("x", 1)]
 
 
+def test_a_script_that_joins_keeps_its_promise_to_lose_nothing():
+    source = """
+        import os, signal, provtrack
+        run = provtrack.start_run(flush_interval=0)
+        for step in range(100):
+            run.log({"x": step})
+        os.kill(os.getpid(), signal.SIGKILL)
+    """
+    tracked(source, code=-signal.SIGKILL)
+    assert only_run().summary("x").count == 100
+
+
+def test_a_script_that_joins_gives_the_carbon_intensity():
+    source = "import provtrack; provtrack.start_run(carbon_intensity_g_per_kwh=380)"
+    tracked(source, env=os.environ | {"PROVTRACK_CARBON_INTENSITY_G_PER_KWH": "50"})
+    assert only_run().describe()["energy"]["carbon_intensity_g_per_kwh"] == 380
+
+
 def test_further_trials_are_runs_of_their_own():
     tracked("""
         import provtrack
@@ -295,3 +313,11 @@ def test_a_command_that_cannot_start_leaves_no_run(arguments, remedy, capsys, st
 def test_disabled_it_only_runs_the_command(store):
     done = tracked("print(1); exit(3)", env=os.environ | {"PROVTRACK_DISABLED": "1"}, code=3)
     assert (done.stdout, store.exists()) == ("1\n", False)
+
+
+@pytest.mark.parametrize("disabled", ["0", "1"])
+def test_the_command_ignores_no_signal_that_it_would_not_have(disabled):
+    command = ["grep", "SigIgn", "/proc/self/status"]
+    environment = os.environ | {"PROVTRACK_DISABLED": disabled}
+    ignored = subprocess.check_output([*RUN, "--", *command], env=environment)
+    assert ignored == subprocess.check_output(command)

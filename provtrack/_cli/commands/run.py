@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import signal
 import sys
 
 from provtrack._auto.relay import die_by
@@ -35,6 +36,8 @@ def run(args: argparse.Namespace) -> int:
     command = args.words[args.words[:1] == ["--"] :]
     if is_disabled():
         check_command(command)
+        for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+            signal.signal(ignored_by_python, signal.SIG_DFL)
         os.execvp(command[0], command)
     labels = ("store", "experiment", "name", "group", "parent", "run_id", "resume")
     outcome = supervise(

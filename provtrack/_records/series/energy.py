@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from provtrack._format.derived import DeviceEnergy, Energy, EnergySource
-from provtrack._format.events import Meter
+from provtrack._format.events import Labels, Meter, Start
 from provtrack._format.paths import SegmentId
 from provtrack._records.run import RunRecord
 from provtrack._records.series import joules
@@ -148,8 +148,10 @@ def _intensities(record: RunRecord) -> Iterator[tuple[WriterLog, float | None]]:
     intensity = record.first("carbon_intensity_g_per_kwh")
     for attempt in record.attempts:
         for rank in attempt.ranks:
-            given = rank.start.carbon_intensity_g_per_kwh if rank.start else None
-            yield rank, (intensity := intensity if given is None else given)
+            events: list[Start | Labels] = [*rank.of(Start), *rank.of(Labels)]
+            for given in (event.carbon_intensity_g_per_kwh for event in events):
+                intensity = intensity if given is None else given
+            yield rank, intensity
 
 
 def _meters(writer: WriterLog) -> list[Meter]:

@@ -79,6 +79,9 @@ class Points:
             return buffer.extend((layout, record))
         return self._convert({checks.name(name): value}, step, context)
 
+    def read_threshold_again(self) -> None:
+        self._put, self._threshold = self._put_and_poll, -1
+
     def log_at(self, values: Any, step: Any, context: Any, at_ns: int) -> None:
         self._convert(values, step, context, at_ns)
 

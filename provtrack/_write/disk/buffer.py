@@ -26,14 +26,17 @@ class Buffer:
     list, since a tuple for each would keep waking the garbage collector.
     """
 
-    def __init__(self, on_pressure: Callable[[bytes, bytes], bool], *, always: bool) -> None:
-        """`on_pressure` is offered each record while the buffer is filling up, or `always`."""
+    def __init__(self, on_pressure: Callable[[bytes, bytes], bool]) -> None:
+        """`on_pressure` is offered each record while the buffer is filling up."""
         self._items: list[bytes] = []
         self.extend = self._items.extend
         self._on_pressure = on_pressure
-        self.threshold = -1 if always else CAPACITY_BYTES // 8
+        self.threshold = CAPACITY_BYTES // 8
         self.used_bytes = 0
         self.dropped_values = 0
+
+    def offer_every_record(self) -> None:
+        self.threshold = -1
 
     def put(self, layout: bytes, record: bytes) -> None:
         size = len(layout) + len(record) + OVERHEAD_BYTES

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import math
 import threading
 import time
 from collections import deque
@@ -46,7 +47,7 @@ class Flusher:
         self._paths, self._writer = paths, writer
         self._redact, self._on_segment, self._notice = redact, on_segment, notice
         self.seq = itertools.count()
-        self.buffer = Buffer(self._on_pressure, always=interval_s == 0)
+        self.buffer = Buffer(self._on_pressure)
         self.is_failing = self.is_stalled = False
         self._is_closing = False
         self._retry_at = 0.0
@@ -66,8 +67,9 @@ class Flusher:
             Appender(segments, self._segment_closed, most_bytes=SEGMENT_BYTES, seal=SEAL)
             for _ in range(2)
         )
-        self._direct_lock = threading.RLock() if interval_s == 0 else None
-        self._interval_s = interval_s
+        self._direct_lock: threading.RLock | None = None
+        self._interval_s = math.inf
+        self.shorten_interval(interval_s)
 
     def start(self, first: Event) -> None:
         """Write the first event on the calling thread, so that an unusable store raises."""
@@ -112,6 +114,13 @@ class Flusher:
         if durably:
             self._thread.submit(self._sync_or_fail)
         return self._wait(timeout_s)
+
+    def shorten_interval(self, interval_s: float) -> None:
+        if interval_s < self._interval_s:
+            self._interval_s = interval_s
+            if interval_s == 0:
+                self._direct_lock = threading.RLock()
+                self.buffer.offer_every_record()
 
     def sync_later(self, path: Path) -> None:
         self._unsynced.add(path)

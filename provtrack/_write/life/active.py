@@ -37,6 +37,7 @@ class Asked(NamedTuple):
     run_id: str | None
     rank: int | None
     world_size: int | None
+    flush_interval_s: float
 
 
 class Follower(Protocol):
