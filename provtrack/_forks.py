@@ -1,7 +1,7 @@
 """Keeps `fork` out of the moments when a background thread must not be copied.
 
-A child forked halfway through an import, or through pydantic's building of a validator, inherits a
-held lock. One forked while a subprocess is being started inherits its pipes and keeps them open.
+A child forked halfway through an import, or through a call to pydantic, can inherit a held lock.
+One forked while a subprocess is being started inherits its pipes and keeps them open.
 """
 
 import contextlib
@@ -37,7 +37,7 @@ class _Guard:
         self._lock = threading.RLock()
 
 
-# The first made is the last that a fork takes, so a block of the others may build a validator.
+# The first made is the last that a fork takes, so a block of the others may call pydantic.
 no_fork_in_pydantic = _Guard()
 no_fork = _Guard()
 # A GPU driver may take seconds to start, and no import should have to queue behind it.

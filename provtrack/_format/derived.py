@@ -7,8 +7,9 @@ from typing import Annotated, Literal
 
 from pydantic import AwareDatetime, Field, PlainSerializer, WithJsonSchema
 
-from provtrack._format.events import Failure, Git, Model, Record, Sha256, Status, Values
+from provtrack._format.events import Failure, Git, Model, Sha256, Status, Values
 from provtrack._format.paths import FORMAT
+from provtrack._format.record import Record
 
 
 def json_number(value: float) -> float | str:

@@ -3,10 +3,10 @@
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
 
-from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
+from pydantic import AwareDatetime, Field
 
-from provtrack._forks import no_fork_in_pydantic
 from provtrack._format.paths import FORMAT
+from provtrack._format.record import Record
 
 Sha256 = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 EndStatus = Literal["finished", "failed", "interrupted"]
@@ -15,16 +15,6 @@ Values = Annotated[
     dict[str, Any],
     Field(description='JSON values. NaN and the infinities are written as {"$float": "nan"}.'),
 ]
-
-
-class Record(BaseModel):
-    # Deferred, so that `start_run` builds only the validators that it needs.
-    model_config = ConfigDict(frozen=True, defer_build=True)
-
-    @classmethod
-    def model_rebuild(cls, **options: Any) -> bool | None:
-        with no_fork_in_pydantic():
-            return super().model_rebuild(**options)
 
 
 class Event(Record):

@@ -19,7 +19,7 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from provtrack._format.events import Record
+from provtrack._format.record import Record
 from provtrack._format.text import escape
 
 NO_STEP = -(2**63)

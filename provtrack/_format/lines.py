@@ -12,6 +12,7 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 from provtrack._forks import no_fork_in_pydantic
 from provtrack._format.events import AnyEvent, Artifact, End, Event, Params, Start
 from provtrack._format.paths import FORMAT, RUN_ID, WriterId, newer_format
+from provtrack._format.record import unforked
 from provtrack._format.text import escape, from_json_value, map_text
 
 _OPENING = re.compile(rb'\{"format":([0-9]{1,9}),"writer":"')
@@ -80,7 +81,7 @@ def _take(line: bytes, events: list[Event], source: object) -> bool:
     if int(opening[1]) > FORMAT:
         raise newer_format(source, int(opening[1]))
     try:
-        event = event_adapter().validate_json(line)
+        event = _parse(line)
     except ValidationError as error:
         # An intact event of an unknown type is a later release's addition, not damage.
         return error.errors()[0]["type"] == "union_tag_invalid"
@@ -120,6 +121,11 @@ def _numbers_fit(record: BaseModel) -> bool:
             if not all(isinstance(item, str) or _numbers_fit(item) for item in items):
                 return False
     return True
+
+
+@unforked
+def _parse(line: bytes) -> Event:
+    return event_adapter().validate_json(line)
 
 
 @functools.cache

@@ -90,7 +90,7 @@ def test_a_child_that_is_forked_while_a_thread_builds_a_validator_can_record():
     run_script(
         """
         import os, signal, sys, threading, time, provtrack
-        from provtrack._format.events import Record
+        from provtrack._format.record import Record
 
         is_building = threading.Event()
 
@@ -111,6 +111,45 @@ def test_a_child_that_is_forked_while_a_thread_builds_a_validator_can_record():
         """
     )
     assert only_run().status == "finished"
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "Slow(read=1)",
+        "Slow.model_validate_json(json.dumps({'read': 1}))",
+        "Slow(written=1).model_dump()",
+        "Slow(written=1).model_dump_json()",
+    ],
+)
+def test_a_fork_waits_for_a_thread_that_is_inside_pydantic(call):
+    run_script(
+        f"""
+        import json, os, sys, threading, time
+        from typing import Annotated
+        from pydantic import AfterValidator, PlainSerializer
+        from provtrack._format.record import Record
+
+        lock, is_inside = threading.Lock(), threading.Event()
+
+        def hold_the_lock(value):
+            if value:
+                with lock:
+                    is_inside.set()
+                    time.sleep(0.2)
+            return value
+
+        class Slow(Record):
+            read: Annotated[int, AfterValidator(hold_the_lock)] = 0
+            written: Annotated[int, PlainSerializer(hold_the_lock)] = 0
+
+        threading.Thread(target=lambda: {call}).start()
+        is_inside.wait()
+        if os.fork() == 0:
+            os._exit(lock.locked())
+        sys.exit(os.wait()[1] != 0)
+        """
+    )
 
 
 def test_a_run_out_of_a_checkpoint_is_inert(tmp_path):

@@ -10,8 +10,9 @@ from pydantic import ValidationError
 
 from provtrack._exchange.importers.draft import FIRST_POINT_SEQ, Draft
 from provtrack._exchange.importers.events import LAUNCHER
-from provtrack._format.events import Artifact, Record
+from provtrack._format.events import Artifact
 from provtrack._format.paths import RunPaths, StorePaths, WriterId, names_in
+from provtrack._format.record import Record
 from provtrack._format.text import unescape
 from provtrack._records.run import RunRecord
 from provtrack._records.tables import parquet
