@@ -77,7 +77,9 @@ class RunView:
 
     @property
     def status(self) -> Status:
-        return self._state().status
+        # Once every process has left its end, neither points nor the passing of time can change it.
+        has_ended = self._listing is not None and self._listing.silent == []
+        return (self._labels() if has_ended else self._state()).status
 
     @property
     def params(self) -> dict[str, Any]:
