@@ -43,7 +43,9 @@ class Lineage:
             if number in done:
                 continue
             done.add(number)
-            for node, ambiguous in self._nodes[number].next():
+            # The step is dropped once taken, or the answer would keep the store's index alive.
+            step, self._nodes[number].next = self._nodes[number].next, tuple
+            for node, ambiguous in step():
                 if depth is not None and hops + node.is_hop > depth:
                     self._cut.add(number)
                     continue
