@@ -13,6 +13,7 @@ from provtrack._read.sql_views import VIEWS
 from provtrack._viewer.source import Source
 from tests.remote.runs import record_all_kinds, save
 from tests.support import column, run_script, wait_until
+from tests.viewer.driving import client_of, serving
 
 pytestmark = pytest.mark.slow
 
@@ -80,6 +81,14 @@ def test_every_read_command_answers_from_the_bucket_as_from_the_directory(cli, s
     }
     assert answers_in("remote.html") == answers_in("local.html")
     assert "loss" in provtrack.open_store(s3.url).run("train")._repr_html_()
+
+
+def test_the_viewer_serves_a_bucket_under_its_own_name(cli, s3):
+    record_all_kinds()
+    cli("sync", s3.url, "killed")
+    with serving(s3.url) as link, client_of(link) as client:
+        runs = client.get("/api/runs").json()
+    assert (runs["store"], runs["columns"]["status"]) == (s3.url, ["crashed"])
 
 
 def test_a_killed_run_is_read_from_its_journal_in_the_bucket(cli, s3):

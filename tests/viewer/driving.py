@@ -6,6 +6,8 @@ import signal
 import subprocess
 import sys
 
+import httpx
+
 PROVTRACK = [sys.executable, "-m", "provtrack"]
 CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser"])), None)
 _OFFLINE = [
@@ -29,6 +31,13 @@ def serving(store):
             yield next(line.strip() for line in server.stdout if "token=" in line)
         finally:
             server.send_signal(signal.SIGTERM)
+
+
+@contextlib.contextmanager
+def client_of(link):
+    with httpx.Client(base_url=link.partition("?")[0], trust_env=False, timeout=60) as client:
+        client.get(link).raise_for_status()
+        yield client
 
 
 @contextlib.contextmanager

@@ -1,6 +1,5 @@
 """Who may ask the server, and what it will hand over."""
 
-import contextlib
 import hashlib
 import io
 import signal
@@ -9,23 +8,15 @@ import subprocess
 import sys
 import zipfile
 
-import httpx
 import psutil
 import pytest
 
 import provtrack
 from provtrack._cli import main
 from tests.viewer import stores
-from tests.viewer.driving import PROVTRACK, serving
+from tests.viewer.driving import PROVTRACK, client_of, serving
 
 PATHS = ["/", "/plotly.js", "/token", "/api/runs", "/artifact", "/nothing"]
-
-
-@contextlib.contextmanager
-def client_of(link):
-    with httpx.Client(base_url=link.partition("?")[0], trust_env=False, timeout=60) as client:
-        client.get(link).raise_for_status()
-        yield client
 
 
 @pytest.fixture
