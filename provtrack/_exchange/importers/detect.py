@@ -24,6 +24,7 @@ from provtrack._format.paths import StorePaths
 FORMATS = tuple(each.FORMAT for each in (tensorboard, mlflow_run, prov4ml, csv_log, jsonl_log))
 _DATABASES = (".db", ".sqlite", ".sqlite3")
 _MLFLOW_ARTIFACTS = re.compile(r"(m-)?[0-9a-f]{32}/artifacts")
+_EMBEDDINGS = ("[0-9]*/*/tensors.tsv", "[0-9]*/*/metadata.tsv")  # TensorBoard's
 _UNSUPPORTED = {
     "*.wandb": "W&B's own format is not supported. Import the run's history as CSV instead.",
     "trainer_state.json": "The format of trainer_state.json is not supported. Import what "
@@ -114,7 +115,8 @@ class Finder:
                 with contextlib.suppress(BadValueError):
                     if module.is_log(path):
                         return [_table(module.FORMAT, module.read, path)]
-                self.passed_over.append(path)
+                if not any(map(path.match, _EMBEDDINGS)):
+                    self.passed_over.append(path)
         return []
 
 

@@ -83,6 +83,7 @@ class Draft:
         self.marks: set[str] = set()
         # Set for a table, where a mark proves nothing: how many points can no longer change.
         self.settled_points: int | None = None
+        self.is_named_by_a_column = False
         self.points = 0
         self.lanes: dict[tuple[int, int], Lane] = {}
         self.modified_us = desk.path.stat().st_mtime_ns // 1000

@@ -4,6 +4,7 @@ import os
 import zlib
 from collections.abc import Container, Iterable
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 from pydantic import ValidationError
@@ -41,8 +42,9 @@ class State(Record):
         return is_earlier or not set(self.marks) >= set(other.marks)
 
     def is_resaved(self, other: "State") -> bool:
-        """For two states of one table: whether both are whole, and equally long."""
-        return self.points == self.settled_points == other.points == other.settled_points
+        """For two states of one table: whether it is equally long, and the other was whole."""
+        is_table = self.settled_points is not None
+        return is_table and self.points == other.points == other.settled_points
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,10 @@ class Known:
     writers: frozenset[WriterId]  # of the latest import alone
     state: State
     is_continued: bool  # by `start_run`
+
+    def lies_apart_from(self, source: Path) -> bool:
+        """Whether its own source is still there, and so cannot have become that one."""
+        return os.path.exists(self.source) and not os.path.samefile(self.source, source)
 
 
 def read_known(paths: RunPaths) -> Known | None:
@@ -105,19 +111,20 @@ class Catalog:
         runs = [each for each in self._with(fingerprint) if each.state.fingerprint == fingerprint]
         return runs if runs and len(runs) >= runs[0].state.runs_in_source else []
 
-    def match(self, draft: Draft, state: State) -> Known | None:
-        for known in self._with(*state.marks):
+    def match(self, draft: Draft, state: State, source: Path) -> Known | None:
+        for known in sorted(self._with(*state.marks), key=lambda each: each.source != str(source)):
             ours, theirs = set(state.marks), set(known.state.marks)
-            is_nested = ours <= theirs or theirs <= ours
-            if is_nested and (state.settled_points is None or _is_same_table(draft, state, known)):
+            if (ours <= theirs or theirs <= ours) and (
+                state.settled_points is None or _is_same_table(draft, state, known, source)
+            ):
                 return known
         return None
 
 
-def _is_same_table(draft: Draft, state: State, known: Known) -> bool:
-    """One must be the start of the other. So is a shorter run of equal seed, under another name."""
+def _is_same_table(draft: Draft, state: State, known: Known, source: Path) -> bool:
+    """One must be the start of the other. So is a shorter run of equal seed, in another file."""
     shorter = min(state, known.state, key=lambda each: (each.points, each.settled_points))
-    is_elsewhere = known.name != draft.name and os.path.exists(known.source)
+    is_elsewhere = known.lies_apart_from(source) and not draft.is_named_by_a_column
     if is_elsewhere and state.points != known.state.points:
         return False
     below = FIRST_POINT_SEQ + (shorter.points if is_elsewhere else shorter.settled_points or 0)

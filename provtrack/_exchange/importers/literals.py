@@ -15,6 +15,7 @@ _AS_JSON = {"True": "true", "False": "false", "None": "null", "nan": "NaN", "inf
 _WORD = re.compile(rf"\b({'|'.join(_AS_JSON)})\b")
 # How NumPy and torch print their values.
 _WRAPPER = re.compile(r"tensor|array|(u?int|float)[0-9]+|bool_?|str_")
+_GRAD_FN = re.compile(r",\s+grad_fn=<[\w<>:]+>(?=\))")
 
 
 def parse(text: str) -> Any:
@@ -24,7 +25,7 @@ def parse(text: str) -> Any:
         return json.loads(text if has_strings else _WORD.sub(lambda m: _AS_JSON[m[0]], text))
     try:
         with warnings.catch_warnings(action="ignore"):
-            return _literal(ast.parse(text.strip(), mode="eval").body)
+            return _literal(ast.parse(_GRAD_FN.sub("", text.strip()), mode="eval").body)
     except (ValueError, SyntaxError, RecursionError, MemoryError):
         return text
 

@@ -105,10 +105,14 @@ def _datasets(folder: Path) -> Iterator[Dataset]:
 
 
 def _metrics(folder: Path, draft: Draft) -> Iterator[Metric]:
-    """A line is the time, the value and, since MLflow 1.0, the step."""
+    """A line is the time, the value and, since MLflow 1.0, the step.
+
+    `log_model` appends earlier points again. MLflow's databases keep one of each, and so does this.
+    """
     for name in sizes_under(folder):
         if Path(name).name.startswith("."):
             continue
+        seen: set[str] = set()
         with open(folder / name, "rb") as file:
             for number, line in enumerate(file, 1):
                 if not line.endswith(b"\n"):
@@ -116,6 +120,10 @@ def _metrics(folder: Path, draft: Draft) -> Iterator[Metric]:
                     break
                 try:
                     time_ms, value, *rest = line.split()
-                    yield name, float(value), int(rest[0]) if rest else 0, int(time_ms)
+                    metric = name, float(value), int(rest[0]) if rest else 0, int(time_ms)
                 except ValueError:
                     draft.leave_out(f"damaged lines of metrics/{name}")
+                    continue
+                if (key := repr(metric[1:])) not in seen:  # as text, since NaN is unequal to NaN
+                    seen.add(key)
+                    yield metric

@@ -74,7 +74,7 @@ class Importer:
             artifacts=sum(path is not None for _, _, path in draft.artifacts),
             has_ended=draft.status != "interrupted",
         )
-        known = self._catalog.match(draft, state)
+        known = self._catalog.match(draft, state, source.path)
         if known is None:
             run_id = draft.run_id or f"{source.format}-{stable_hex(12, state, draft.name)}"
             target = self._store.run(run_id)

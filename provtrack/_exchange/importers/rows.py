@@ -29,6 +29,7 @@ _NAMES = ("name", "metric", "metric_name", "key", "tag")
 _VALUES = ("value", "metric_value")
 _CONTEXTS = ("context", "split", "phase", "stage", "mode")
 _RUNS = ("run_id", "run_uuid", "run", "run_name")
+_COMMON_FILE_NAMES = ("metrics", "log", "history", "results", "progress")
 KNOWN_HEADINGS = frozenset(_STEPS + _TIMES + _NAMES + _VALUES)
 # Their cells are never numbers.
 LABEL_HEADINGS = frozenset(("name", "metric_name", "context", "run_id", "run_uuid", "run_name"))
@@ -132,6 +133,7 @@ class Table:
         self._warnings: dict[str, None] = {}
         self._is_numeric: dict[str, bool] = {}
         self._last_steps: dict[tuple[Draft, int], int] = {}  # by run and rank
+        self._last_cells: dict[str, Any] = {}
         self._stepless = Lines()
         self._labelled = Lines()
         self._nameless = Lines()
@@ -187,6 +189,8 @@ class Table:
         context = cells.pop(columns.context, None)
         rank = _whole(cells.pop(columns.rank, 0), "rank") or 0
         attempt = (_whole(cells.pop(columns.attempt, 1), "attempt") or 1) - 1
+        if columns.run is None and columns.name is None:
+            self._check_for_another_run(cells, step, self._last_steps.get((draft, rank)))
         if step is not None:
             self._last_steps[draft, rank] = step
         elif columns.step is not None and cells:
@@ -213,6 +217,18 @@ class Table:
         if row.is_settled:
             draft.settled_points = draft.points
 
+    def _check_for_another_run(
+        self, cells: dict[str, Any], step: int | None, last_step: int | None
+    ) -> None:
+        before, self._last_cells = self._last_cells, cells
+        if step is not None and last_step is not None and step < last_step:
+            for name, value in cells.items():
+                if isinstance(value, str) and before.get(name, value) != value:
+                    self.warn(
+                        f"Its steps start again where {brief(name)} changes, but it is one run. "
+                        "To split it there, rename that column to run_id."
+                    )
+
     def _draft(self, run: object) -> Draft:
         if (draft := self._drafts.get(key := str(run))) is not None:
             return draft
@@ -221,8 +237,8 @@ class Table:
         draft = self._drafts[key] = self._new_draft()
         draft.settled_points, folder = 0, self._path.parent
         if run is not None:
-            draft.name, draft.experiment = key, self._path.stem
-        elif self._path.stem in ("metrics", "log", "history") and folder.name:
+            draft.name, draft.experiment, draft.is_named_by_a_column = key, self._path.stem, True
+        elif self._path.stem in _COMMON_FILE_NAMES and folder.name:
             draft.name, draft.experiment = folder.name, folder.parent.name or folder.name
         read_hparams(folder, draft)
         return draft

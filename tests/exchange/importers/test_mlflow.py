@@ -141,3 +141,12 @@ def test_one_bad_run_does_not_stop_the_others(written, bring, meta):
     assert sorted(outcomes(bring("copy", status=1))) == ["added", "failed"]
     assert run_named("parent").metrics("train/loss").num_rows == 3
     assert "cut short at line 4" in notices(run_named("parent"))
+
+
+def test_points_that_log_model_repeats_are_kept_once(written, bring):
+    shutil.copytree(written / "files", "copy")
+    (path,) = Path("copy").glob("**/metrics/train/loss")
+    lines = path.read_text().splitlines(keepends=True)
+    path.write_text("".join(lines + lines[:2]))
+    bring("copy")
+    assert list(map(repr, column(run_named("parent").metrics()))) == ["0.1", "nan", "inf", "-inf"]

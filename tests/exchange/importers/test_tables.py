@@ -228,3 +228,41 @@ def test_a_total_below_a_long_table_is_no_run(imported):
     view = imported(put("run_id,name,step,value\na,loss,1,0.5\na,loss,2,0.25\nTotal,,3,0.75\n"))
     assert points(view) == [(1, 0.5), (2, 0.25)]
     assert "no name are left out: 4" in notices(view)
+
+
+@pytest.mark.parametrize("order", [("short", "long"), ("long", "short")])
+def test_a_table_that_is_the_start_of_another_folders_is_a_run_of_its_own(bring, order):
+    for folder, text in {"short": "0,0.1\n", "long": "0,0.1\n1,0.8\n"}.items():
+        Path(folder).mkdir()
+        Path(folder, "m.csv").write_text(f"epoch,acc\n{text}")
+    first = {folder: bring(folder)[0] for folder in order}
+    assert outcomes(first.values()) == ["added", "added"]
+    Path("short/m.csv").write_text("epoch,acc\n0,0.1\n1,0.8\n2,0.9\n")
+    short, long = bring("short", "long")
+    assert (short["outcome"], short["id"]) == ("updated", first["short"]["id"])
+    assert (long["outcome"], long["id"]) == ("unchanged", first["long"]["id"])
+
+
+def test_a_later_export_of_named_runs_updates_them_from_any_file(bring):
+    Path("a.csv").write_text("run_id,step,loss\nx,0,0.9\n")
+    Path("b.csv").write_text("run_id,step,loss\nx,0,0.9\nx,1,0.5\n")
+    assert outcomes(bring("a.csv", "b.csv")) == ["added", "updated"]
+
+
+def test_equal_rows_that_were_saved_in_two_ways_settle_as_one_run(bring):
+    Path("a.csv").write_bytes(b"epoch,loss\n0,.9\n1,.5")
+    Path("b.csv").write_bytes(b"epoch,loss\r\n0,.9\r\n1,.5\r\n")
+    assert len({result["id"] for result in bring("a.csv", "b.csv")}) == 1
+    assert outcomes(bring("a.csv", "b.csv")) == ["unchanged", "unchanged"]
+
+
+def test_a_loss_that_was_written_with_its_graph_is_a_number(imported):
+    Path("a.csv").write_text('epoch,loss\n0,"tensor(0.9000, grad_fn=<MeanBackward0>)"\n')
+    assert points(imported("a.csv")) == [(0, 0.9)]
+
+
+def test_several_models_in_one_table_are_pointed_out(imported):
+    Path("a.csv").write_text("model,epoch,loss\nresnet,0,.9\nresnet,1,.5\nvit,0,1.2\nvit,1,.8\n")
+    assert "where 'model' changes" in notices(imported("a.csv"))
+    Path("b.csv").write_text("model,epoch,loss\nvit,0,.7\nvit,1,.5\nvit,0,1.2\n")
+    assert "changes" not in notices(imported("b.csv"))
