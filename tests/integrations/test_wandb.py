@@ -113,6 +113,7 @@ def test_defined_metrics_have_an_x_axis_and_a_best_and_the_summary_is_the_last_v
         wandb.log({"val/loss": loss})
         loss += 1
     assert run.summary["val/loss"] == 2.0
+    assert (run.summary["_step"], run.summary["_runtime"] > 0) == (run.step - 1, True)
     wandb.summary.best = 0.9
     wandb.finish()
     view = only_run()

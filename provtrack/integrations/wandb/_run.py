@@ -86,6 +86,7 @@ class Run:
                     row[axis] = self.summary._items[axis]
         log_row(self._run, row, at)
         self.summary._note(data)
+        self._note_row()
 
     @_tolerant
     def define_metric(
@@ -249,6 +250,11 @@ class Run:
             self._axis_of[name] = _last_match(self._axes, str(name))
         return self._axis_of[name]
 
+    def _note_row(self) -> None:
+        now = time.time()
+        row = {"_step": self._last_step, "_timestamp": now, "_runtime": now - self.start_time}
+        self.summary._of_last_row = row
+
     def _log_file(self, path: Path, name: str, kind: str) -> None:
         self._run.log_artifact(path, name=name, kind=kind, step=self._last_step)
 
@@ -268,6 +274,7 @@ class Run:
                 last = rows.group_by("name", use_threads=False).aggregate([("value", "last")])
                 self.summary._note({row["name"]: row["value_last"] for row in last.to_pylist()})
         self._last_step = max(self.step - 1, 0)
+        self._note_row()
         for row in view.artifacts().to_pylist():
             self._saved_at[row["name"]] = max(row["step"] or 0, self._saved_at.get(row["name"], 0))
 

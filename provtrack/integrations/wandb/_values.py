@@ -93,8 +93,10 @@ class Config(_Recorded):
 class Summary(_Recorded):
     """Each key's last value. One that is set here is logged in the context `summary`."""
 
+    _of_last_row: Mapping[str, Any] = {}  # what wandb adds by itself, such as `_step`
+
     def __getitem__(self, key: str) -> Any:
-        value = self._items[key]
+        value = self._items[key] if key in self._items else self._of_last_row[key]
         return value.item() if is_tensor(value) and value.ndim == 0 else value
 
     def _note(self, values: Mapping[str, Any]) -> None:
