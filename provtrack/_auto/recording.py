@@ -2,6 +2,7 @@
 
 import os
 import sys
+from pathlib import Path
 
 from provtrack._auto.console import Console
 from provtrack._auto.files.access import Spool
@@ -49,6 +50,13 @@ class Recording:
     def note(self, topic: str, message: str) -> None:
         """Record a notice without printing it."""
         self.writer.channel.flusher.add_event(Notice(message=message))
+
+    def saving(self, path: Path) -> None:
+        """The script logs an output by hand, which comes from all that it has read."""
+        try:
+            self.ledger.record_sources_of(str(path))
+        except Exception as error:
+            self.writer.channel.failed(error)
 
     def hurry(self) -> None:
         """The process is about to be terminated, and may be held up only for a moment."""

@@ -120,6 +120,7 @@ class Tracking:
         if self._held_params:
             run.log_params(self._held_params)
         self._held_reads, self._held_params = [], {}
+        recording.writer.before_save.append(recording.saving)
         recording.writer.before_end.append(lambda: self._close(recording))
         recording.writer.before_death.append(recording.hurry)
         self.recordings = [*self.recordings, recording]

@@ -198,6 +198,8 @@ class Run:
                     {} if metadata is None else metadata, writer.channel.redactor
                 ),
             )
+            for hook in writer.before_save:
+                hook(found)
             writer.artifacts.save(found, event, copy=copy)
 
     def use_artifact(self, path: P, *, name: str | None = None, kind: str = "file") -> P:

@@ -72,6 +72,7 @@ class Writer:
         self.samples = Samples(buffer, seq, self.devices)
         self.watches: dict[int, Watch] = {}  # by the id of the model
         self.rewound_to = 0
+        self.before_save: list[Callable[[Path], None]] = []
         self.before_end: list[Callable[[], None]] = []
         self.before_death: list[Callable[[], None]] = []
         self.artifacts = Artifacts(channel)

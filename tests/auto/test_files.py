@@ -181,3 +181,20 @@ def test_a_project_inside_a_cache_keeps_its_own_files(monkeypatch):
     places = Places("/store")
     assert not places.is_foreign(os.path.abspath("data"))
     assert places.is_foreign(os.path.abspath("../other/data"))
+
+
+def test_an_output_that_is_logged_by_hand_comes_from_what_was_just_read():
+    make("in.txt", "later.txt")
+    tracked("""
+        import provtrack
+        from pathlib import Path
+        Path("out.txt").write_text(Path("in.txt").read_text().upper())
+        assert Path("out.txt").read_text()
+        provtrack.log_artifact("out.txt")
+        Path("later.txt").read_text()
+    """)
+    nodes = provtrack.open_store().why("out.txt").to_dict()["nodes"]
+    assert [(node["type"], node["name"]) for node in nodes[1:]] == [
+        ("save", "out.txt"),
+        ("input", "in.txt"),
+    ]

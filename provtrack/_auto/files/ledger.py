@@ -81,6 +81,14 @@ class Ledger:
                 writes -= self._unfinished(writes)
             self._record(reads, writes)
 
+    def record_sources_of(self, output: str) -> None:
+        """Every read that is waiting, but for the output's own reading back."""
+        with self._lock:
+            if not self._is_settling:
+                self._incoming.extendleft(reversed(self._spool.take()))
+                self._take_in()
+                self._record({path for path in self._reads if not is_within(path, output)}, set())
+
     def _ready_reads(self, now: float, urgency: Urgency) -> set[str]:
         newest = max((read.at_s for read in self._reads.values()), default=0)
         is_time = urgency == "inputs" or now - newest > _QUIET_S
