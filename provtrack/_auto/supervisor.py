@@ -26,6 +26,7 @@ from provtrack._format.paths import StorePaths, stable_hex
 from provtrack._probes.launcher.placement import find_placement
 from provtrack._probes.program.sources import is_small_file
 from provtrack._probes.redaction import Redactor
+from provtrack._probes.sensors.command import CommandProbe
 from provtrack._probes.tree import State, existing_path
 from provtrack._records.run import RunRecord
 from provtrack._write.calls import checks
@@ -168,6 +169,7 @@ def _run(command: Sequence[str], invitation: Invitation, writer: Writer, relay: 
     )
     for stream in streams:
         stream.start()
+    writer.add_probe(CommandProbe(child.pid).sample, "the command")
 
     def resize(*_: object) -> None:
         for stream in streams:

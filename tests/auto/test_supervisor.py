@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import psutil
+import pyarrow.parquet as pq
 import pytest
 
 import provtrack
@@ -170,6 +171,19 @@ def test_another_programs_files_are_named_by_hand():
     assert "raw.txt" in str(provtrack.open_store().why("sorted.txt"))
     assert view.system().num_rows > 0
     assert (view.path / "provenance.json").exists()
+
+
+def test_the_supervisors_own_memory_is_not_taken_for_the_commands():
+    tracked("""
+        import provtrack, time
+        view = provtrack.open_store().run("latest")
+        while "command_memory_rss_bytes" not in view.system()["name"].to_pylist():
+            time.sleep(0.05)
+    """)
+    own = map(pq.read_table, only_run().path.glob("system/*-s0-*"))
+    names = {row["name"] for table in own for row in table.to_pylist() if row["scope"] == "process"}
+    assert "command_memory_rss_bytes" in names
+    assert names <= {"command_memory_rss_bytes", "command_cpu_percent"}
 
 
 def test_a_shell_script_is_one_run_with_its_python_programs():

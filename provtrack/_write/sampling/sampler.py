@@ -91,6 +91,8 @@ class Sampler:
             self._crew.ask(name, functools.partial(self._recorder.take, name, sensor))
 
     def _of_process(self) -> dict[str, Sensor]:
+        if self._channel.id.role == "s":  # a supervisor's figures would pass for its rank's
+            return {}
         with no_fork():
             from provtrack._probes.sensors.process import ProcessProbe
             from provtrack._probes.sensors.torch_cuda import allocator_memory
