@@ -106,8 +106,7 @@ class Screen:
         if columns and not (self.is_terminal or notes):
             padded = (self._padded(c, width) for c, width in zip(columns, widths, strict=True))
             lines = map((" " * GAP).join, zip(*padded, strict=True))
-            sys.stdout.write("".join(f"{' ' * indent}{line}".rstrip() + "\n" for line in lines))
-            self._is_blank = False
+            self._write_plain([f"{' ' * indent}{line}".rstrip() for line in lines])
             return
         for index, row in enumerate(zip(*(column.cells for column in columns), strict=True)):
             if notes and index in notes:
@@ -162,6 +161,10 @@ class Screen:
             # Escaped here rather than by the stream, so that columns still line up.
             text = plain(text).encode(self._encoding, "backslashreplace").decode(self._encoding)
         return Styled(text, style)
+
+    def _write_plain(self, lines: Sequence[str]) -> None:
+        self._is_blank = False
+        sys.stdout.write("".join(f"{line}\n" for line in lines))
 
     def _write(self, parts: Sequence[Styled]) -> None:
         self._is_blank = False

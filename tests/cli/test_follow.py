@@ -53,6 +53,9 @@ def test_a_pipe_gets_plain_pages_and_then_the_result():
     run.end("failed")
     rest = process.communicate()[0]
     assert "None yet" in rest
+    lines = [line.split() for line in rest.splitlines()]
+    under_header = lines[[line[:1] for line in lines].index(["rank"]) + 1]
+    assert (under_header[0], under_header[2]) == ("0", "running")
     assert "failed" in rest
     assert ("\x1b" in rest, process.returncode) == (False, 0)
 

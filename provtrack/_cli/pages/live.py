@@ -31,6 +31,10 @@ class _Page(Screen):
         self.lines: list[Text] = []
         self.height = self._console.height
 
+    def _write_plain(self, lines: Sequence[str]) -> None:
+        for line in lines:
+            self._write([Styled(line)])
+
     def _write(self, parts: Sequence[Styled]) -> None:
         self._is_blank = False
         self.lines.append(Text.assemble(*parts, no_wrap=True, overflow="crop"))
