@@ -22,7 +22,7 @@ Question = tuple[str, dict[str, Any]]
 MOST_BYTES, _MOST_BYTES_OF_DETAIL = 40_000_000, 8_000_000
 _MOST_FILE_BYTES = 256_000
 _MOST_RUNS_RELATED = 24  # a walk of the lineage reads the whole store
-_MOST_RUNS_PAIRED = 6
+_MOST_RUNS_PAIRED = 10
 _MOST_AXES = 12
 _FRAMES = 12
 
@@ -121,7 +121,8 @@ def _relations(answers: Answers, run: str) -> Iterator[Question]:
     runs = answers.ask("runs")["columns"]["id"]
     if run in runs[:_MOST_RUNS_RELATED]:
         yield "lineage", {}
-        others = runs[:_MOST_RUNS_PAIRED] if run in runs[:_MOST_RUNS_PAIRED] else runs[:1]
+        paired = runs[: _MOST_RUNS_RELATED if run == runs[0] else _MOST_RUNS_PAIRED]
+        others = paired if run in paired else runs[:1]
         yield from (("diff", {"other": other}) for other in others if other != run)
 
 

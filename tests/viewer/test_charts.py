@@ -6,6 +6,8 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 from playwright.sync_api import expect
 
+from tests.viewer import stores
+from tests.viewer.driving import serving
 from tests.viewer.stores import SPIKE_STEP
 
 
@@ -93,3 +95,16 @@ def test_a_zoom_moves_no_chart_and_what_is_not_drawn_is_said(served):
         ("bar", [1]),
         ("bar", [2]),
     ]
+
+
+def test_the_last_save_is_marked_and_a_log_axis_of_one_decade_has_room(viewer_of, store, tmp_path):
+    with stores.start(store, "short") as run:
+        for step in range(10):
+            run.log({"loss": 1.2 / (step + 1)}, step=step)
+        stores.save(run, tmp_path, "last.pt", "weights", kind="checkpoint", step=10)
+    with serving(store) as link:
+        viewer = viewer_of(link)
+        viewer.open("charts", runs="short", log=1)
+        assert viewer.marks("loss", "triangle-up") == [10]
+        expect(viewer.card("loss").locator(".ytick")).to_have_text(["0.2", "0.5", "1"])
+        viewer.page.close()

@@ -104,8 +104,10 @@ export function figureOf({ how, runs }) {
   const [left, right] = span ?? extent;
   const isInside = (mark) =>
     mark.x >= Math.max(left, extent[0]) && mark.x <= Math.min(right, extent[1]);
+  // The save after the last step is often numbered as the next one.
+  const isLast = (mark) => !x && !span && extent[0] < extent[1] && mark.x === extent[1] + 1;
   const saves = marked
-    .map((run) => ({ run, all: run.checkpoints.filter(isInside) }))
+    .map((run) => ({ run, all: run.checkpoints.filter((mark) => isInside(mark) || isLast(mark)) }))
     .filter(({ all }) => all.length)
     .map((each) => ({ ...each, shown: spacedOut(each.all, right - left) }));
   const onScale = (line) =>
@@ -131,16 +133,25 @@ export function figureOf({ how, runs }) {
     ),
     x: {
       ...(span && { range: [...span] }),
-      ...(extent[0] === extent[1] && { tickvals: [extent[0]] }),
+      ...(extent[0] === extent[1] && { tickvals: [extent[0]], tickformat: x ? ".4~r" : "" }),
       autorange: !span,
       ticksuffix: x === "time" ? " s" : "",
     },
-    y: { type: isLog ? "log" : "linear", minorloglabels: "complete" },
+    y: isLog ? logAxis(drawn) : { type: "linear" },
     heading: (point) => (x === "time" ? duration(point.x) : `${axisName} ${number(point.x)}`),
     legend: drawn,
     note: notes.filter(Boolean).join(" · "),
     layout: { uirevision: JSON.stringify([x, span, isLog]) },
   };
+}
+
+/** Over about a decade plotly.js would label every digit, and the labels would collide. */
+function logAxis(curves) {
+  const values = curves.flatMap(({ line }) => line.y.filter((y) => y > 0 && y < Infinity));
+  const [low, high] = [Math.min, Math.max].map((of) => values.reduce((a, b) => of(a, b), values[0]));
+  const decades = Math.log10(high / low);
+  const ticks = decades > 0.6 && decades < 3 ? { dtick: "D2" } : {};
+  return { type: "log", minorloglabels: "complete", ...ticks };
 }
 
 /** A metric that several runs each logged once, such as a test score, is no curve. */

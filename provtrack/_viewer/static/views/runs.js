@@ -40,7 +40,7 @@ export function runsView() {
     h("span.push"),
     async () => [(await catalog()).selected.length, link({ view: "charts" })],
     ([n, href]) =>
-      h("a.button.primary", { href, "data-key": "compare" }, `Compare ${count(n, "run")}`),
+      h("a.button.primary", { href, "data-key": "compare" }, `${n > 1 ? "Compare" : "Chart"} ${count(n, "run")}`),
   );
   return [
     h(
