@@ -99,6 +99,15 @@ def test_earlier_attempts_count_and_other_ranks_are_only_noted():
     assert names(why("final"), "input") == ["data", "last", "shard"]
 
 
+@pytest.mark.parametrize(("step", "is_ambiguous"), [(1, False), (2, True)])
+def test_two_names_for_one_steps_save_are_no_rivals(step, is_ambiguous):
+    Path("last").write_text("weights")
+    with provtrack.start_run() as run:
+        run.log_artifact("last", name="epoch", step=1)
+        run.log_artifact("last", step=step)
+    assert [edge["ambiguous"] for edge in why("last").to_dict()["edges"]] == [is_ambiguous] * 2
+
+
 def test_equal_bytes_are_ambiguous_and_cycles_end():
     job("copier", "<x=same", ">x")
     assert "made by no run here" in str(why("x"))

@@ -432,3 +432,10 @@ def test_other_printed_lines_are_shown_and_an_appended_file_is_the_cause(reprodu
     verdict = reproduce(result="different")
     assert verdict["causes"] == ["The run added to log.txt, which now began empty."]
     assert [line.isdigit() for line in verdict["printed"]] == [True, True]
+
+
+def test_an_identical_reproduction_printed_the_same_and_is_no_rival_in_lineage(reproduce):
+    tracked("import sys; print('note', file=sys.stderr); open('out.txt', 'w').write('1')")
+    original = latest().id
+    assert reproduce()["printed"] is None
+    assert provtrack.open_store().why("out.txt").runs == [original]

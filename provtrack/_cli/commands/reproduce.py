@@ -176,7 +176,7 @@ def _print_verdict(screen: Screen, verdict: Verdict, kept: str | None) -> None:
     if verdict.result == "inconclusive":
         screen.paragraph("The run has no metric, array, sample or output to compare.")
     if verdict.printed:
-        screen.heading("What it printed differs", Styled("  which is not judged", "dim"))
+        screen.heading("What it printed differs", Styled(" (not judged)", "dim"))
         screen.fields({"then": verdict.printed[0][:200], "now": verdict.printed[1][:200]})
     if verdict.divergences:
         screen.heading("Series that differ")

@@ -75,7 +75,9 @@ def _find(store: StorePaths, ref: str) -> RunPaths:
 
 
 def _print_run(screen: Screen, report: Report, expected: str | None) -> None:
-    screen.heading(f"Run {report.id} is ", _verdict(report))
+    is_other = report.is_intact and expected not in (None, report.digest)
+    other = Styled(", but does not have the digest that was expected" * is_other, "bold red")
+    screen.heading(f"Run {report.id} is ", _verdict(report), other)
     counts = (words.count(n, noun.removesuffix("s")) for noun, n in report.checked.items() if n)
     lack = "none yet: the run is live" if report.status == "running" else "none"
     screen.fields({"checked": ", ".join(counts), "digest": report.digest or lack})

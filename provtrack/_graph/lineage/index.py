@@ -20,6 +20,8 @@ class Index:
         saves = self._sharing(content, saves=True)
         if use is not None:
             saves = [s for s in saves if s.run is not use.run or s.run.may_have_made(s, use)]
+        if len(saves) > 1:
+            saves = _without_reproductions(saves, use)
         known = [(save, save.content) for save in saves if save.content]
         return (
             [save for save, theirs in known if theirs.sha256 == content.sha256]
@@ -55,3 +57,14 @@ class Index:
                 )
             ]
         return self._found[content, saves]
+
+
+def _without_reproductions(saves: list[Occurrence], use: Occurrence | None) -> list[Occurrence]:
+    """What a reproduction made again stayed in its scratch folder, for only itself to use."""
+    made = {(save.run.id, save.identity) for save in saves}
+    return [
+        save
+        for save in saves
+        if not (save.run.is_reproduction and (save.run.parent, save.identity) in made)
+        or (use is not None and use.run is save.run)
+    ]

@@ -109,5 +109,5 @@ def _if_current(root: str, cells: list[Any]) -> _Tokens | None:
     return _Tokens(cells[0], stamp) if stamp.holds() else None
 
 
-OUTLINES = IndexFile("outlines", 2)  # its rows are checked against the marks of these
+OUTLINES = IndexFile("outlines", 3)  # its rows are checked against the marks of these
 _INDEX = RunIndex("mentions", 1, _read, _to_cells, _if_current, dependent=OUTLINES)

@@ -15,6 +15,7 @@ from provtrack._records.run import Attempt, RunRecord
 from provtrack._records.writers import WriterLog
 
 EMPTY = hashlib.sha256().hexdigest()
+REPRODUCTION = "reproduction"  # the tag of a run that `reproduce` made of its parent
 _NESTED = frozenset({dict, list})
 Cells = list[Any]  # JSON values, so that they can be kept in an index
 
@@ -94,11 +95,13 @@ class Outline:
     name: str
     status: Status
     parent: str | None
+    is_reproduction: bool
     _changes: dict[str, list[tuple[int, dict[str, Any]]]]
 
     def __init__(self, store: StorePaths, run_id: str, cells: Cells) -> None:
         self.store, self.id = store, run_id
-        self.name, self.status, self.parent, self._changes, launches, saves, uses = cells
+        self.name, self.status, self.parent, self.is_reproduction = cells[:4]
+        self._changes, launches, saves, uses = cells[4:]
         self.launches = [Launch(*each) for each in launches]
         self.saves = [Occurrence(self, *each) for each in saves]
         self.uses = [Occurrence(self, *each) for each in uses]
@@ -136,6 +139,7 @@ def outline_cells(record: RunRecord) -> Cells:
         record.first("name") or record.first("experiment") or "unknown",
         record.status,
         record.first("parent"),
+        REPRODUCTION in record.tags,
         {writer: changed for writer, changed in changes.items() if changed},
         [_launch(attempt) for attempt in record.attempts],
         [_item_cells(store, item) for item in saves],

@@ -31,7 +31,11 @@ class Upstream:
         saves = _grouped(producers, _same_save)
         # Files of a directory that came from different saves are no rivals for one another.
         rivals = _grouped(saves, lambda same: _share_of(same[0], content))
-        return [Link(self._save(same, content), len(each) > 1) for each in rivals for same in each]
+        links = []
+        for each in rivals:
+            is_ambiguous = _are_rivals([same[0] for same in each])
+            links += [Link(self._save(same, content), is_ambiguous) for same in each]
+        return links
 
     def of_run(self, run: Outline, *, is_hop: bool = False) -> Node:
         def links() -> Iterator[Link]:
@@ -52,7 +56,8 @@ class Upstream:
         known = {use.identity for use in before}
         later = (use for use in run.uses if not any(each.precedes(use) for each in same))
         if unordered := {use.identity for use in later} - known:
-            notes.append(f"not followed: {len(unordered)} of other ranks' inputs, in unknown order")
+            count = len(unordered)
+            notes.append(f"not followed: {count} of other ranks' inputs, perhaps used after this")
         relation = "saved"
         if save.content and save.content.sha256 != wanted.sha256:
             relation = "saved within" if save.content.holds(wanted) else "in part saved"
@@ -98,7 +103,7 @@ class Downstream:
                 share = _share_of(save, content)
                 producers = self._index.producers(content, same[0])
                 rivals = [each for each in producers if _share_of(each, content) == share]
-            links.append(Link(self._use(same), len(_grouped(rivals, _same_save)) > 1))
+            links.append(Link(self._use(same), _are_rivals(rivals)))
         return links
 
     def of_source(self, sha256: str) -> list[Link]:
@@ -128,7 +133,7 @@ class Downstream:
         earlier = [save for save in run.saves if all(save.precedes(each) for each in same)]
         notes = []
         if unordered := len(run.saves) - len(after) - len(earlier):
-            notes.append(f"not followed: {unordered} of other ranks' saves, in unknown order")
+            notes.append(f"not followed: {unordered} of other ranks' saves, perhaps made before")
         title = f"used as {use.name} by {_named(run)}"
         return Node(
             tuple(same), "use", title, notes, facts, True, next=lambda: self._outputs(after)
@@ -161,6 +166,12 @@ def _grouped(items: list[T], key: Callable[[T], Hashable]) -> list[list[T]]:
 def _same_save(save: Occurrence) -> Hashable:
     """Ranks that each logged the same bytes at one step made one save."""
     return save.run.id, save.attempt, save.name, save.step, save.identity
+
+
+def _are_rivals(saves: list[Occurrence]) -> bool:
+    """One step's bytes under two names, such as `last.ckpt` and the epoch's, have one origin."""
+    origins = {(s.run.id, s.attempt, s.name if s.step is None else s.step) for s in saves}
+    return len(origins) > 1
 
 
 def _share_of(save: Occurrence, content: Bytes) -> frozenset[str]:

@@ -20,6 +20,7 @@ from provtrack._auto.relay import Relay
 from provtrack._errors import RunStateError
 from provtrack._format.paths import random_hex
 from provtrack._format.text import unescape
+from provtrack._graph.lineage.outline import REPRODUCTION
 from provtrack._proof.reproduce.fence import Fence
 from provtrack._proof.reproduce.launch import RESTORED_VARIABLE, Launch
 from provtrack._proof.reproduce.plan import Plan
@@ -28,7 +29,6 @@ from provtrack._proof.reproduce.repository import without_git_variables
 from provtrack._proof.reproduce.scratch import Scratch
 from provtrack._records.run import RunRecord
 
-TAG = "reproduction"
 _MAKES_FOLDERS = re.compile(rb"mkdir|makedirs")
 _OF_ANOTHER_RUN = ("PROVTRACK_RUN_ID", "PROVTRACK_DISABLED", "PROVTRACK_TRACKED_BY", "OLDPWD")
 
@@ -101,9 +101,9 @@ def _texts(plan: Plan) -> Iterator[bytes]:
 def _options(plan: Plan, launch: Launch, scratch: Scratch) -> Iterator[str]:
     original = plan.original
     summary = original.record.summary()
-    yield from (f"--store={original.store.root}", f"--parent={summary.id}", f"--tag={TAG}")
+    yield from (f"--store={original.store.root}", f"--parent={summary.id}", f"--tag={REPRODUCTION}")
     yield from ("--resume=allow", f"--experiment={unescape(summary.experiment)}")
-    yield f"--name={unescape(summary.name)[:200]}-{TAG}"
+    yield f"--name={unescape(summary.name)[:200]}-{REPRODUCTION}"
     inputs = map(scratch.mirror, launch.inputs)
     yield from (f"--input={path}" for path in inputs if os.path.exists(path))
     yield from (f"--output={scratch.mirror(path)}" for path in launch.outputs)

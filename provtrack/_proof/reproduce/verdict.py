@@ -33,7 +33,7 @@ class Verdict:
     set_aside: list[str]  # series that differ, but are timings or were to be ignored
     outputs: list[Output]
     causes: list[str]
-    printed: tuple[str, str] | None  # the first line of stdout that differs, which decides nothing
+    printed: tuple[str, str] | None  # the first printed line that differs, which decides nothing
 
 
 def judge(plan: Plan, replay: Replay, hasher: Hasher, leniency: Leniency) -> Verdict:
@@ -65,10 +65,13 @@ def judge(plan: Plan, replay: Replay, hasher: Hasher, leniency: Leniency) -> Ver
 
 
 def _first_other_line(original: Original, replay: Replay) -> tuple[str, str] | None:
-    """Lines are matched in any order, since ranks print as they please."""
+    """Lines are matched in any order, since ranks print as they please.
+
+    Both streams count as one, as they were for the reproduction.
+    """
 
     def lines(record: RunRecord) -> Counter[str]:
-        texts = read_rows(record, "texts", ["stdout"], context=console.CONTEXT)["value"]
+        texts = read_rows(record, "texts", context=console.CONTEXT)["value"]
         text = "\n".join(texts.to_pylist()).replace(replay.scratch.root, "")
         return Counter(without_moments(text.replace(record.paths.id, "<run>")).splitlines())
 

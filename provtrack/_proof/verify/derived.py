@@ -25,7 +25,7 @@ def check_derived(record: RunRecord) -> Iterator[Finding]:
     except OSError as error:
         yield unreadable("record", name, error)
     except ValueError:
-        yield Finding("changed", "record", name, f"is no summary: {_REMEDY}")
+        yield Finding("changed", "record", name, f"cannot be parsed: {_REMEDY}")
     else:
         if summary.checksums is None and summary.crc is None:  # as the first releases wrote it
             if summary.model_dump_json() != derive(paths)[0].model_dump_json():
