@@ -5,7 +5,7 @@ import os
 import re
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import BinaryIO, NamedTuple, TypeVar
 
 import pyarrow.fs
@@ -18,6 +18,7 @@ T = TypeVar("T")
 MOST_BYTES = 10_000 * (10 << 20)  # S3 takes 10,000 parts, and pyarrow's are 10 MiB
 _CHUNK_BYTES = 40 << 20
 _THREADS = 8
+_POLL_S = 0.05
 _NO_METADATA = "AWS_EC2_METADATA_DISABLED"
 _KEY_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
 _ENVIRONMENT = threading.Lock()
@@ -127,8 +128,11 @@ def in_parallel(
     """Hide the latency of requests. After a failure or Ctrl-C, no further job is begun."""
     pool = ThreadPoolExecutor(_THREADS, thread_name_prefix="provtrack-s3")
     try:
-        for _ in pool.map(job, items):
-            pass
+        for future in [pool.submit(job, item) for item in items]:
+            # A Ctrl-C that one of Arrow's threads takes would not end a wait without a limit.
+            while not future.done():
+                wait([future], _POLL_S)
+            future.result()
     except BaseException:
         on_failure()
         raise

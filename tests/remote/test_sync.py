@@ -1,3 +1,4 @@
+import itertools
 import os
 import shutil
 import signal
@@ -128,11 +129,12 @@ def test_only_what_is_new_or_has_grown_is_uploaded(cli, s3, tmp_path):
 def test_an_upload_that_is_stopped_inside_a_checkpoint_is_completed_by_the_next(cli, s3, ending):
     save("big", data := os.urandom(1 << 20) * 45)
     digest = latest().artifacts()["sha256"][0].as_py()
-    process = start_sync(s3.url)
+    process, parts = start_sync(s3.url), itertools.count(1)
 
     def before(method, key):
-        if method == "PUT" and sum(digest in key for key in s3.relay.keys("PUT")) == 2:
+        if method == "PUT" and digest in key and next(parts) == 2:
             process.send_signal(ending)
+            time.sleep(1)  # the part stays under way until the signal has been handled
 
     s3.relay.before = before
     assert process.wait() in (-signal.SIGKILL, 128 + signal.SIGINT)
