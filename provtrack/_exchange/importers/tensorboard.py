@@ -28,7 +28,7 @@ from provtrack._write.calls.checks import MOST_ARRAY_ELEMENTS
 FORMAT = "tensorboard"
 _FILE_NAME = re.compile(r".*tfevents\.[0-9]+\.(?P<host>.+?)(?:\.(?P<pid>[0-9]+)\.[0-9]+.*)?")
 _RANK_FOLDER = re.compile(r"rank[-_]?([0-9]{1,6})")
-_KERAS_FOLDERS = ("train", "validation")
+_SPLIT = re.compile(r"train(ing)?|val(id|idation)?|dev|eval(uation)?|test(ing)?", re.IGNORECASE)
 _SESSION_START, _SESSION_FAILED = 1, 2
 _STRING = 7
 # A tensor's type: its name, how it is laid out, and the field that may list its elements.
@@ -51,7 +51,7 @@ class _Part(NamedTuple):
     context: str | None = None
     rank: int = 0
     suffix: str = ""
-    is_side: bool = False  # the writer of the run's own folder made it
+    is_side: bool = False  # the writer of the folder above made it
 
 
 def is_event_file(path: Path) -> bool:
@@ -60,19 +60,17 @@ def is_event_file(path: Path) -> bool:
 
 def find(folder: Path) -> tuple[Source, list[Path]] | None:
     """The run that this folder is, and the folders in it that belong to that run."""
-    own = _files(folder)
-    children = [child for child in entries(folder) if child.is_dir() and _files(child)]
-    parts = [
+    parts = _with_sides(_Part(folder)) if _files(folder) else []
+    others = [child for child in _children(folder) if all(child != each.folder for each in parts)]
+    ranks = [
         _Part(child, rank=int(match[1]))
-        for child in children
+        for child in others
         if (match := _RANK_FOLDER.fullmatch(child.name))
     ]
-    # Beside other runs, these names may as well be those of two more.
-    if len(children) == len(parts) + sum(child.name in _KERAS_FOLDERS for child in children):
-        parts += [_Part(child, child.name) for child in children if child.name in _KERAS_FOLDERS]
-    if own:
-        others = [child for child in children if all(child != part.folder for part in parts)]
-        parts = [_Part(folder), *parts, *_side_writers(own, others)]
+    splits = [_Part(child, child.name) for child in others if _SPLIT.fullmatch(child.name)]
+    if len(splits) == 1 and len(others) > len(ranks) + 1:  # beside other runs, `test` is one more
+        splits = []
+    parts += [part for main in ranks + splits for part in _with_sides(main)]
     if not parts:
         return None
     files = [file for part in parts for file in _files(part.folder)]
@@ -94,11 +92,15 @@ def _files(folder: Path) -> list[Path]:
         return []
 
 
-def _side_writers(own: list[Path], children: list[Path]) -> list[_Part]:
+def _children(folder: Path) -> list[Path]:
+    return [child for child in entries(folder) if child.is_dir() and _files(child)]
+
+
+def _with_sides(main: _Part) -> list[_Part]:
     """`add_scalars` writes a folder for each key, and `add_hparams` one for each call."""
     scalars, trials = [], []
-    processes = set(map(_process, own))
-    for child in children:
+    processes = set(map(_process, _files(main.folder)))
+    for child in _children(main.folder):
         first = _files(child)[0]
         if _process(first) not in processes:
             continue
@@ -109,8 +111,8 @@ def _side_writers(own: list[Path], children: list[Path]) -> list[_Part]:
             trials.append(_Part(child, "hparams", is_side=True))
         elif tag and child.name.startswith(prefix):
             suffix = f"/{child.name.removeprefix(prefix)}"
-            scalars.append(_Part(child, suffix=suffix, is_side=True))
-    return scalars + (trials if len(trials) == 1 else [])  # several are a sweep: a run each
+            scalars.append(_Part(child, main.context, suffix=suffix, is_side=True))
+    return [main, *scalars, *(trials if len(trials) == 1 else [])]  # several are a run each
 
 
 def _process(path: Path) -> tuple[str | None, ...]:
@@ -120,8 +122,9 @@ def _process(path: Path) -> tuple[str | None, ...]:
 
 def _read(folder: Path, parts: list[_Part], new_draft: NewDraft) -> None:
     draft = new_draft()
-    sides = _by_maker(folder, [part for part in parts if part.is_side])
     for part in (part for part in parts if not part.is_side):
+        made = [each for each in parts if each.is_side and each.folder.parent == part.folder]
+        sides = _by_maker(part.folder, made)
         reader, status = _Reader(draft, part.rank), draft.status
         for path in _files(part.folder):
             if draft.status == "interrupted":  # a later file has taken up where that one broke off

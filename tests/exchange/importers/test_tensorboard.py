@@ -12,6 +12,7 @@ from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 from torch.utils.tensorboard import SummaryWriter
 
 import provtrack
+from provtrack.integrations import tensorboard as drop_in
 from tests.exchange.importers.looks import notices, outcomes, points, snapshot
 from tests.support import column, rows, run_script
 
@@ -75,6 +76,37 @@ def test_folders_become_runs_ranks_and_contexts(bring):
     assert column(store.run("keras").metrics(), "context") == ["train", "validation"]
     assert store.run("trial2").params == {"lr": 2}
     assert points(store.run("a")) == [(1, 0.25)]
+
+
+@pytest.mark.parametrize("split", ["val", "Valid", "dev", "eval", "test"])
+def test_splits_are_the_contexts_that_the_drop_in_gives_them(imported, split):
+    for writer_class in (SummaryWriter, drop_in.SummaryWriter):
+        with writer_class("logs/train") as first, writer_class(f"logs/{split}") as second:
+            first.add_scalar("loss", 1, 0)
+            second.add_scalars("loss", {"top": 2}, 0)
+    views = provtrack.open_store().run("latest"), imported("logs")
+    for view in views:
+        found = {(row["context"], row["name"], row["value"]) for row in view.metrics().to_pylist()}
+        assert found == {("train", "loss", 1), (split, "loss/top", 2)}
+    assert len(provtrack.open_store().runs()) == 2
+
+
+@pytest.mark.parametrize(("late", "runs"), [("test", 1), ("baseline", 2)])
+def test_splits_stay_one_run_when_a_folder_appears_beside_them(bring, late, runs):
+    for folders, step in ((["train", "validation"], 0), (["train", "validation", late], 1)):
+        for folder in folders:
+            write(f"logs/exp/{folder}", [step])
+        bring("logs")
+    store = provtrack.open_store()
+    assert [view.metrics().num_rows for view in store.runs() if view.name == "exp"] == [6 - runs]
+    assert (len(store.runs()), store.sql("select * from metrics").num_rows) == (runs, 5)
+
+
+def test_one_split_beside_other_runs_is_a_run(bring):
+    for folder in ("test", "baseline"):
+        write(f"logs/{folder}", [1])
+    bring("logs")
+    assert sorted(view.name for view in provtrack.open_store().runs()) == ["baseline", "test"]
 
 
 def test_a_purge_hides_the_steps_that_it_replays(imported):
