@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
+import provtrack
+from tests.viewer.driving import serving
 from tests.viewer.stores import BAD_SAMPLE, BAD_STEP, MARKUP, NAN_STEP, SPIKE_STEP
 
 TABS = "Runs Charts Lineage Diff Overview Ranks Samples Media Log Artifacts".split()  # noqa: SIM905
@@ -283,3 +285,18 @@ def test_the_theme_follows_the_system_until_it_is_chosen(served):
     page.reload()
     page.locator(".app").wait_for()
     assert brightness() > 200
+
+
+def test_runs_of_one_name_have_the_same_short_ids_in_the_list_and_the_legend(viewer_of, tmp_path):
+    short = {"tensorboard-00a1b2c3": "a1b2c3", "tensorboard-00d4e5f6": "d4e5f6"}
+    short["0123456789ab"] = "012345"
+    for run_id in short:
+        with provtrack.start_run(name="twin", run_id=run_id, store=tmp_path / "twins") as run:
+            run.log({"loss": 1.0})
+    with serving(tmp_path / "twins") as link:
+        viewer = viewer_of(link)
+        listed = viewer.open("charts").locator(".list code").all_text_contents()
+        assert sorted(listed) == sorted(short.values())
+        for text in short.values():
+            expect(viewer.card("loss")).to_contain_text(f"twin {text}")
+        viewer.page.close()

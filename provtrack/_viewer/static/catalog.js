@@ -1,7 +1,7 @@
 // The runs, which of them are selected, and how they can be grouped.
 
 import { assignColours } from "./colours.js";
-import { exact } from "./format.js";
+import { exact, shortId } from "./format.js";
 import { ask } from "./source.js";
 import { get, set } from "./state.js";
 
@@ -29,7 +29,7 @@ function asRows({ store, stamp, columns }) {
   }
   const names = Map.groupBy(rows, (row) => row.name);
   for (const row of rows) {
-    row.label = names.get(row.name).length > 1 ? `${row.name} ${row.id.slice(-6)}` : row.name;
+    row.label = names.get(row.name).length > 1 ? `${row.name} ${shortId(row.id)}` : row.name;
   }
   const varies = (key) => rows.some((r) => JSON.stringify(r[key]) !== JSON.stringify(rows[0][key]));
   return { store, stamp, keys, rows, varies, byId: new Map(rows.map((row) => [row.id, row])) };

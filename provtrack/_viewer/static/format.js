@@ -60,3 +60,6 @@ export function metricName([name, context]) {
 }
 
 export const byName = new Intl.Collator("en", { numeric: true }).compare;
+
+/** Commands take the start of a random id. Other ids, such as imported ones, differ at their end. */
+export const shortId = (id) => (/^[0-9a-f]{12}$/.test(id) ? id.slice(0, 6) : id.slice(-6));

@@ -3,7 +3,7 @@
 import { catalog } from "./catalog.js";
 import { colourOf } from "./colours.js";
 import { h, icon } from "./dom.js";
-import { moment, number } from "./format.js";
+import { moment, number, shortId } from "./format.js";
 import { live, updateAll } from "./live.js";
 import { fromServer, isReport } from "./source.js";
 import { get, link } from "./state.js";
@@ -120,7 +120,7 @@ export function sideBar(viewOfARun) {
           role: "img",
           "aria-label": row.status,
         }),
-      h("code", {}, row.id.slice(0, 6)),
+      h("code", {}, shortId(row.id)),
     );
   const list = live(h("div.list"), load, ({ shown, left, total, selected }) => [
     h("p.caption", {}, h("span", {}, "Runs"), `${number(selected)} of ${number(total)} selected`),
