@@ -74,10 +74,19 @@ class Bucket:
 
     def read(self, key: str) -> Iterator[bytes]:
         with self._explained("read"), self._files.open_input_file(self._path(key)) as file:
-            while (left := file.size() - file.tell()) and (
-                chunk := file.read(min(left, _CHUNK_BYTES))
-            ):
-                yield chunk
+            size_bytes = file.size()
+            for start in range(0, size_bytes, _CHUNK_BYTES):
+                # If the key has gone or shrunk since it was opened, pyarrow fails obscurely when
+                # the server's answer overflows the buffer, or else leaves its end unwritten.
+                chunk = bytearray(min(size_bytes - start, _CHUNK_BYTES))
+                try:
+                    file.readinto(chunk)
+                except OSError:
+                    self._check_holds(key, size_bytes)
+                    raise
+                if chunk[-1] == 0:
+                    self._check_holds(key, size_bytes)
+                yield bytes(chunk)
 
     def write(self, key: str, source: BinaryIO, on_bytes: Callable[[int], None]) -> None:
         """The key appears whole or not at all. `on_bytes` may raise to give up."""
@@ -106,6 +115,10 @@ class Bucket:
     def delete(self, key: str) -> None:
         with contextlib.suppress(MissingKeyError), self._explained("delete from"):
             self._files.delete_file(self._path(key))
+
+    def _check_holds(self, key: str, size_bytes: int) -> None:
+        if (stamp := self.stamp(key)) is None or stamp.size_bytes < size_bytes:
+            raise FileNotFoundError(key)
 
     def _path(self, key: str) -> str:
         return f"{self.address.base}/{key}"
