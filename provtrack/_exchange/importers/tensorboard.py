@@ -51,7 +51,6 @@ class _Part(NamedTuple):
     context: str | None = None
     rank: int = 0
     suffix: str = ""
-    is_side: bool = False  # the writer of the folder above made it
 
 
 def is_event_file(path: Path) -> bool:
@@ -60,8 +59,10 @@ def is_event_file(path: Path) -> bool:
 
 def find(folder: Path) -> tuple[Source, list[Path]] | None:
     """The run that this folder is, and the folders in it that belong to that run."""
-    parts = _with_sides(_Part(folder)) if _files(folder) else []
-    others = [child for child in _children(folder) if all(child != each.folder for each in parts)]
+    children, top = _children(folder), _Part(folder)
+    sides = {top: _sides(top, children)} if _files(folder) else {}
+    taken = {side.folder for side in sides.get(top, ())}
+    others = [child for child in children if child not in taken]
     ranks = [
         _Part(child, rank=int(match[1]))
         for child in others
@@ -70,13 +71,14 @@ def find(folder: Path) -> tuple[Source, list[Path]] | None:
     splits = [_Part(child, child.name) for child in others if _SPLIT.fullmatch(child.name)]
     if len(splits) == 1 and len(others) > len(ranks) + 1:  # beside other runs, `test` is one more
         splits = []
-    parts += [part for main in ranks + splits for part in _with_sides(main)]
-    if not parts:
+    sides |= {main: _sides(main, _children(main.folder)) for main in ranks + splits}
+    if not sides:
         return None
-    files = [file for part in parts for file in _files(part.folder)]
+    folders = [part.folder for main, made in sides.items() for part in (main, *made)]
+    files = [file for each in folders for file in _files(each)]
     survey = functools.partial(survey_files, [*files, folder / "hparams.yaml"])
-    source = Source(FORMAT, folder, survey, functools.partial(_read, folder, parts))
-    return source, [part.folder for part in parts]
+    source = Source(FORMAT, folder, survey, functools.partial(_read, folder, sides))
+    return source, folders
 
 
 def _age(path: Path) -> list[tuple[int, str]]:
@@ -96,11 +98,11 @@ def _children(folder: Path) -> list[Path]:
     return [child for child in entries(folder) if child.is_dir() and _files(child)]
 
 
-def _with_sides(main: _Part) -> list[_Part]:
+def _sides(main: _Part, children: list[Path]) -> list[_Part]:
     """`add_scalars` writes a folder for each key, and `add_hparams` one for each call."""
     scalars, trials = [], []
     processes = set(map(_process, _files(main.folder)))
-    for child in _children(main.folder):
+    for child in children:
         first = _files(child)[0]
         if _process(first) not in processes:
             continue
@@ -108,11 +110,11 @@ def _with_sides(main: _Part) -> list[_Part]:
         tag = next((_text(v.tag) for e in itertools.islice(events, 4) for v in e.summary.value), "")
         prefix = tag.replace("/", "_") + "_"
         if tag.startswith("_hparams_/"):
-            trials.append(_Part(child, "hparams", is_side=True))
+            trials.append(_Part(child, "hparams"))
         elif tag and child.name.startswith(prefix):
             suffix = f"/{child.name.removeprefix(prefix)}"
-            scalars.append(_Part(child, main.context, suffix=suffix, is_side=True))
-    return [main, *scalars, *(trials if len(trials) == 1 else [])]  # several are a run each
+            scalars.append(_Part(child, main.context, suffix=suffix))
+    return scalars + (trials if len(trials) == 1 else [])  # several are a sweep: a run each
 
 
 def _process(path: Path) -> tuple[str | None, ...]:
@@ -120,10 +122,9 @@ def _process(path: Path) -> tuple[str | None, ...]:
     return match.groups() if match else (None, None)
 
 
-def _read(folder: Path, parts: list[_Part], new_draft: NewDraft) -> None:
+def _read(folder: Path, sides_of: dict[_Part, list[_Part]], new_draft: NewDraft) -> None:
     draft = new_draft()
-    for part in (part for part in parts if not part.is_side):
-        made = [each for each in parts if each.is_side and each.folder.parent == part.folder]
+    for part, made in sides_of.items():
         sides = _by_maker(part.folder, made)
         reader, status = _Reader(draft, part.rank), draft.status
         for path in _files(part.folder):
