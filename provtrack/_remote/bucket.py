@@ -72,12 +72,12 @@ class Bucket:
             found = self._files.get_file_info(self._path(key))
         return _stamp(found) if found.is_file else None
 
-    def read(self, key: str) -> Iterator[bytes]:
+    def read(self, key: str) -> Iterator[bytearray]:
         with self._explained("read"), self._files.open_input_file(self._path(key)) as file:
             size_bytes = file.size()
             for start in range(0, size_bytes, _CHUNK_BYTES):
                 # If the key has gone or shrunk since it was opened, pyarrow fails obscurely when
-                # the server's answer overflows the buffer, or else leaves its end unwritten.
+                # the server's answer overflows the buffer, or else leaves zeros at its end.
                 chunk = bytearray(min(size_bytes - start, _CHUNK_BYTES))
                 try:
                     file.readinto(chunk)
@@ -86,7 +86,7 @@ class Bucket:
                     raise
                 if chunk[-1] == 0:
                     self._check_holds(key, size_bytes)
-                yield bytes(chunk)
+                yield chunk
 
     def write(self, key: str, source: BinaryIO, on_bytes: Callable[[int], None]) -> None:
         """The key appears whole or not at all. `on_bytes` may raise to give up."""

@@ -202,7 +202,7 @@ def _stamp(found: os.stat_result) -> Stamp:
     return Stamp(found.st_size, int(found.st_mtime))
 
 
-def _save(path: Path, chunks: Iterable[bytes] | None, stamp: Stamp) -> None:
+def _save(path: Path, chunks: Iterable[bytes | bytearray] | None, stamp: Stamp) -> None:
     """With no chunks, a stand-in."""
     with open(path, "wb") as file:
         if chunks is None:
