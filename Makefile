@@ -57,7 +57,7 @@ $(PEERS)/.peers: benchmarks/peers.txt constraints.txt
 	$(PEERS)/bin/python -m pip install --quiet --constraint constraints.txt --requirement $<
 	touch $@
 
-.venv-crate/.tools: tests/exchange/crate_tools.txt
+.venv-crate/.tools: tests/exporters/crate_tools.txt
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet --requirement $<
 	touch $@

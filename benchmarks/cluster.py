@@ -15,7 +15,7 @@ from collections import Counter
 from pathlib import Path
 
 import provtrack
-from provtrack._write.disk.flusher import SEGMENT_BYTES
+from provtrack._recorder.disk.flusher import SEGMENT_BYTES
 
 RANKS = 16_384
 MONTH_S = 30 * 86_400

@@ -43,7 +43,7 @@ _brief = reprlib.Repr()
 _brief.maxstring = _brief.maxother = 80
 
 
-def brief(value: object) -> str:
+def short_repr(value: object) -> str:
     """A repr that fits in a message, whatever the size of the value."""
     return re.sub(r"\s*\n\s*", " ", _brief.repr(value))
 

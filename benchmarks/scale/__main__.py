@@ -19,8 +19,8 @@ from typing import NamedTuple
 
 from benchmarks.scale import stores
 
-_MOST_OPEN_FILES = 256
-_MOST_GROWTH = 20  # for ten times the work, with room for noise
+_MAX_OPEN_FILES = 256
+_MAX_GROWTH = 20  # for ten times the work, with room for noise
 _LONG_ENOUGH_S = 2.0  # to be timed only once
 
 
@@ -74,7 +74,7 @@ def measure(case: Case, size: int, within: Path, *, is_cold: bool) -> dict[str, 
 def report(case: Case, within: Path, *, is_cold: bool) -> bool:
     tenth, full = (measure(case, n, within, is_cold=is_cold) for n in (case.size // 10, case.size))
     growth = full["cpu_s"] / tenth["cpu_s"]
-    checks = {} if growth < _MOST_GROWTH else {"linear growth": False}
+    checks = {} if growth < _MAX_GROWTH else {"linear growth": False}
     if case.target_s is not None and not is_cold:
         checks[f"under {case.target_s:g} s"] = full["wall_s"] < case.target_s
     if case.target_bytes is not None:
@@ -96,7 +96,7 @@ def main() -> int:
     args = parser.parse_args()
     if unknown := set(args.names) - (known := {case.name for case in CASES}):
         parser.error(f"There is no case {min(unknown)!r}. Choose from {sorted(known)}.")
-    resource.setrlimit(resource.RLIMIT_NOFILE, (_MOST_OPEN_FILES, _MOST_OPEN_FILES))
+    resource.setrlimit(resource.RLIMIT_NOFILE, (_MAX_OPEN_FILES, _MAX_OPEN_FILES))
     with tempfile.TemporaryDirectory(prefix="provtrack-scale-") as temporary:
         within, met = Path(args.keep or temporary).absolute(), []
         # With bytecode, as an installed package has.

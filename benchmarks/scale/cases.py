@@ -189,7 +189,13 @@ def show_names(watch: Watch, folder: Path, names: int) -> None:
 
 if __name__ == "__main__":
     case, folder, size = sys.argv[1:]
-    for module in ("_read.store", "_read.view", "_read.targets", "_read.where", "_write.start"):
+    for module in (
+        "_api.store",
+        "_api.run_view",
+        "_analysis.lineage.targets",
+        "_analysis.query.where",
+        "_recorder.start",
+    ):
         importlib.import_module(f"provtrack.{module}")  # imports are not timed
     globals()[case](watch := Watch(), Path(folder), int(size))
     print(json.dumps(watch.figures))

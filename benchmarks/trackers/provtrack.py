@@ -33,7 +33,7 @@ class Tracker:
 
 def _replace_clock(*, calls: int, step_s: float, jitter_s: float) -> list[int]:
     """Stamp calls as if training ran between them. Returns the times, which each call pops."""
-    from provtrack._write.calls import points
+    from provtrack._recorder.calls import points
 
     gaps_ns = np.random.default_rng(1).normal(step_s * 1e9, jitter_s * 1e9, calls)
     times = (time.time_ns() + gaps_ns.astype(np.int64).cumsum())[::-1].tolist()

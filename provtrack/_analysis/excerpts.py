@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from provtrack._format.paths import SegmentId
-from provtrack._records.run import RunRecord
-from provtrack._records.tables import parquet
-from provtrack._records.tables.columns import codes, from_numpy, group, to_numpy
-from provtrack._records.tables.segments import read_segment, segments_by_writer
+from provtrack._storage.run import RunRecord
+from provtrack._storage.tables import parquet
+from provtrack._storage.tables.columns import codes, from_numpy, group, to_numpy
+from provtrack._storage.tables.segments import read_segment, segments_by_writer
 
-_MOST_ROWS = 1_000_000
-_MOST_BYTES = 32 << 20
+_MAX_ROWS = 1_000_000
+_MAX_BYTES = 32 << 20
 _JOURNAL_BYTES_A_ROW = 40
 
 
@@ -34,7 +34,7 @@ def excerpt(record: RunRecord, table: str) -> Excerpt:
     random.Random(0).shuffle(every)
     chosen, rows, size_bytes = [], 0, 0
     for segment in every:
-        if rows < _MOST_ROWS and size_bytes < _MOST_BYTES:
+        if rows < _MAX_ROWS and size_bytes < _MAX_BYTES:
             chosen.append(segment)
             rows, size_bytes = rows + sizes[segment][0], size_bytes + sizes[segment][1]
     total = sum(n_rows for n_rows, _ in sizes.values())

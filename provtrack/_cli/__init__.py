@@ -8,9 +8,9 @@ import sys
 import warnings
 from collections.abc import Sequence
 
+from provtrack import ProvtrackError, ProvtrackWarning
+from provtrack._api.formatting import printable
 from provtrack._cli.parsing import parse
-from provtrack._cli.words import plain
-from provtrack._errors import ProvtrackError, ProvtrackWarning
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -64,7 +64,7 @@ def _explain(error: Exception) -> str:
 
 def _tell(label: str, message: str) -> None:
     with contextlib.suppress(OSError):
-        print(f"{label}: {plain(message)}", file=sys.stderr)
+        print(f"{label}: {printable(message)}", file=sys.stderr)
 
 
 def _settle_stdout() -> None:

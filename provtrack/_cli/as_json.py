@@ -1,15 +1,11 @@
 """Strict JSON on standard output: ASCII only, with ISO times and no bare NaN."""
 
-import json
 import sys
 from collections.abc import Iterable
-from datetime import datetime
 from typing import Any
 
-from pydantic import BaseModel
-
-from provtrack._format.derived import RunSummary, json_number
-from provtrack._format.text import from_json_value
+from provtrack._api.text import dumps, from_json_value
+from provtrack._format.derived import RunSummary
 
 
 def print_object(value: object) -> None:
@@ -17,14 +13,14 @@ def print_object(value: object) -> None:
 
 
 def text_of(value: object) -> str:
-    return json.dumps(_strict(value), indent=2, allow_nan=False)
+    return dumps(value, indent=2)
 
 
 def print_list(items: Iterable[object]) -> None:
     """One item a line, written as it comes."""
     opening = "["
     for item in items:
-        sys.stdout.write(f"{opening}\n{json.dumps(_strict(item), allow_nan=False)}")
+        sys.stdout.write(f"{opening}\n{dumps(item)}")
         opening = ","
     print("[]" if opening == "[" else "\n]")
 
@@ -45,17 +41,3 @@ def run_fields(run: RunSummary) -> dict[str, Any]:
 def decoded(values: dict[str, Any]) -> dict[str, Any]:
     """Params or metadata, with NaN and the infinities as floats again."""
     return {name: from_json_value(value) for name, value in values.items()}
-
-
-def _strict(value: object) -> object:
-    if value is None or isinstance(value, str | int):
-        return value
-    if isinstance(value, float):
-        return json_number(value)
-    if isinstance(value, datetime):
-        return value.isoformat(timespec="microseconds")
-    if isinstance(value, dict):
-        return {key: _strict(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_strict(item) for item in value]
-    return _strict(dict(value)) if isinstance(value, BaseModel) else value

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from provtrack._format.paths import RunPaths, StorePaths
-from provtrack._records.finding.catalog import find_run
+from provtrack._storage.catalog.lookup import find_run
 
 
 def chosen_runs(store: StorePaths, refs: Sequence[str]) -> list[RunPaths]:

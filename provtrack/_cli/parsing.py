@@ -13,9 +13,8 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, NoReturn
 
-from provtrack._errors import BadValueError
-from provtrack._format.text import unescape
-from provtrack._version import __version__
+from provtrack import BadValueError, __version__
+from provtrack._api.text import unescape
 
 
 class Command(NamedTuple):

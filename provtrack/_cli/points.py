@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from provtrack._cli import words
+from provtrack._api import formatting
 from provtrack._cli.screen import GAP, Column, Screen, Styled
-from provtrack._records.series.history import series_of
-from provtrack._records.tables.columns import Ints, from_numpy, run_starts, to_numpy
+from provtrack._storage.series.history import series_of
+from provtrack._storage.tables.columns import Ints, from_numpy, run_starts, to_numpy
 
-_MOST_ELEMENTS = 6
+_MAX_ELEMENTS = 6
 
 
 def print_points(screen: Screen, rows: pa.Table, *, limit: int, by_attempt: bool) -> None:
@@ -27,12 +27,12 @@ def print_points(screen: Screen, rows: pa.Table, *, limit: int, by_attempt: bool
         shown = [rows.take(from_numpy(np.delete(at, slice(head, head + hidden)))) for at in group]
         first = shown[0]
         keys = [
-            Column(key, list(map(words.number, first[key].to_pylist())), right=True)
+            Column(key, list(map(formatting.number, first[key].to_pylist())), right=True)
             for key in ("attempt", "step", "rank", "n_ranks")
             if key in {"step", *varying, *({"n_ranks"} & set(rows.column_names))}
         ]
         values = [_values(series, whole=not limit) for series in shown]
-        note = f"{screen.ellipsis} {words.count(hidden, 'row')} left out; --limit 0 shows all"
+        note = f"{screen.ellipsis} {formatting.count(hidden, 'row')} left out; --limit 0 shows all"
         for page in _pages(values, screen, screen.room - sum(screen.width(k) + GAP for k in keys)):
             screen.heading(first["context"][0].as_py() or Styled("(no context)", "dim"))
             screen.table(keys + page, notes={head: note} if hidden else None)
@@ -64,7 +64,9 @@ def _values(series: pa.Table, *, whole: bool) -> Column:
         cells = [_array(row, whole=whole) for row in series.to_pylist()]
     elif "int_value" in series.column_names:
         pairs = zip(values, series["int_value"].to_pylist(), strict=True)
-        return Column(name, [words.number(v if i is None else i) for v, i in pairs], right=True)
+        return Column(
+            name, [formatting.number(v if i is None else i) for v, i in pairs], right=True
+        )
     else:
         cells = [text or '""' for text in values]
     return Column(name, cells, least=None if whole else 20)
@@ -72,8 +74,8 @@ def _values(series: pa.Table, *, whole: bool) -> Column:
 
 def _array(row: dict[str, Any], *, whole: bool) -> str:
     elements = row["text_value"] or row["int_value"] or row["value"] or []
-    shown = elements if whole else elements[:_MOST_ELEMENTS]
-    listed = ", ".join(repr(e) if isinstance(e, str) else words.number(e) for e in shown)
+    shown = elements if whole else elements[:_MAX_ELEMENTS]
+    listed = ", ".join(repr(e) if isinstance(e, str) else formatting.number(e) for e in shown)
     more = ", ..." * (len(shown) < len(elements))
     return f"{row['dtype']}{row['shape']}: {listed}{more}"
 

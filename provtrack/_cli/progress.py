@@ -6,12 +6,13 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
-from provtrack._cli import words
+from provtrack._api import formatting
+from provtrack._api.progress import ProgressListener
 
 T = TypeVar("T")
 
 
-class Progress:
+class Progress(ProgressListener):
     """One line that a terminal redraws; in a log, a line every few seconds."""
 
     def __init__(self, verb: str) -> None:
@@ -34,7 +35,7 @@ class Progress:
         self._size_bytes += size_bytes
         if time.monotonic() >= self._next_at:
             self._next_at = time.monotonic() + (0.1 if self._is_terminal else 5.0)
-            done = f", {words.size(self._size_bytes)} so far" if self._size_bytes else ""
+            done = f", {formatting.size(self._size_bytes)} so far" if self._size_bytes else ""
             line = f"{self._verb} {self._place}".rstrip() + done
             self._write(f"\r\x1b[K{line}" if self._is_terminal else f"{line}\n")
 

@@ -8,13 +8,13 @@ from decimal import Decimal
 
 import pyarrow as pa
 
+from provtrack._api import formatting
 from provtrack._cli import as_json as strict_json
-from provtrack._cli import words
 from provtrack._cli.screen import Cell, Column, Screen, Styled
 
 _BATCH_ROWS = 10_000
 _TEXT_ROOM = 12
-_MOST_ITEMS = 8
+_MAX_ITEMS = 8
 _NULL = Styled("NULL", "dim")
 
 
@@ -32,7 +32,7 @@ def print_result(table: pa.Table, *, as_json: bool, limit: int) -> None:
     if 0 < limit < total:
         tail = limit // 2
         table = pa.concat_tables([table.slice(0, limit - tail), table.slice(total - tail)])
-        left_out = words.count(total - limit, "more row")
+        left_out = formatting.count(total - limit, "more row")
         notes[limit - tail] = f"{screen.ellipsis} {left_out}; `--limit 0` shows all"
     columns = [_column(name, values) for name, values in zip(names, table.columns, strict=True)]
     screen.table(columns, indent=0, notes=notes)
@@ -113,16 +113,16 @@ def _text(value: object) -> str:
     if value is None or isinstance(value, bool):
         return json.dumps(value)
     if isinstance(value, int | float):
-        return words.number(value)
+        return formatting.number(value)
     if isinstance(value, datetime):
-        return words.moment(value) if value.tzinfo else str(value)
+        return formatting.timestamp(value) if value.tzinfo else str(value)
     if isinstance(value, bytes):
-        return f"<{words.size(len(value))}>"
+        return f"<{formatting.size(len(value))}>"
     if isinstance(value, pa.MonthDayNano | timedelta):
         return f"{_text(_json_value(value))}s"
     if isinstance(value, dict):
         return "{" + ", ".join(f"{key}: {_text(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list | tuple):
-        more = f" and {len(value) - _MOST_ITEMS:,} more" * (len(value) > _MOST_ITEMS)
-        return "[" + ", ".join(map(_text, value[:_MOST_ITEMS])) + more + "]"
+        more = f" and {len(value) - _MAX_ITEMS:,} more" * (len(value) > _MAX_ITEMS)
+        return "[" + ", ".join(map(_text, value[:_MAX_ITEMS])) + more + "]"
     return _text(_json_value(value))

@@ -12,7 +12,7 @@ from rich.cells import cell_len, set_cell_size
 from rich.console import Console
 from rich.text import Text
 
-from provtrack._cli.words import plain
+from provtrack._api.formatting import printable
 
 GAP = 2
 _ROOM_IN_A_PIPE = 160
@@ -159,7 +159,7 @@ class Screen:
         text, style = (cell, "") if isinstance(cell, str) else cell
         if not _is_plain(text):
             # Escaped here rather than by the stream, so that columns still line up.
-            text = plain(text).encode(self._encoding, "backslashreplace").decode(self._encoding)
+            text = printable(text).encode(self._encoding, "backslashreplace").decode(self._encoding)
         return Styled(text, style)
 
     def _write_plain(self, lines: Sequence[str]) -> None:

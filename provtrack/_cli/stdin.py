@@ -3,7 +3,7 @@
 import sys
 from typing import BinaryIO
 
-from provtrack._errors import BadValueError
+from provtrack import BadValueError
 
 
 def stream() -> BinaryIO:

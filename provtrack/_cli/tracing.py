@@ -4,19 +4,19 @@ import argparse
 import sys
 from pathlib import Path
 
+from provtrack._analysis.lineage.result import Lineage, Node
+from provtrack._analysis.lineage.targets import Direction
+from provtrack._api.formatting import param
+from provtrack._api.output import refuse_raster, writing
+from provtrack._api.store import open_store
+from provtrack._api.text import unescape
 from provtrack._cli import as_json
-from provtrack._cli.output import refuse_raster, writing
 from provtrack._cli.parsing import whole_number
 from provtrack._cli.screen import Screen, Styled
-from provtrack._cli.words import param
-from provtrack._exchange.pictures.drawing import Arrow, Box, draw_svg
-from provtrack._format.text import unescape
-from provtrack._graph.lineage.result import Lineage, Node
-from provtrack._read.store import open_store
-from provtrack._read.targets import Direction
+from provtrack._exporters.pictures.drawing import Arrow, Box, draw_svg
 
 _STYLES = {"note": "dim", "target": "bold", "input": "cyan", "entity": "cyan", "run": "bold"}
-_MOST_PARAMS_DRAWN = 4
+_MAX_PARAMS_DRAWN = 4
 _IN_ASCII = str.maketrans("│├└─⋮", "||`-:")
 
 
@@ -39,8 +39,8 @@ def run(args: argparse.Namespace, direction: Direction) -> int:
             unescape(args.target), depth=args.depth
         )
     else:
-        from provtrack._graph.lineage.documents import DocumentWalk
-        from provtrack._graph.loading.documents import load_document
+        from provtrack._analysis.lineage.documents import DocumentWalk
+        from provtrack._prov.loading.documents import load_document
 
         walk = DocumentWalk(load_document(Path(args.document)), direction)
         lineage = walk.lineage(args.target, args.depth)
@@ -94,8 +94,8 @@ def _drawing(lineage: Lineage) -> str:
 def _run_box(box_id: str, node: Node) -> Box:
     facts = node.facts
     params = [f"{name} = {param(value)}" for name, value in facts["params"].items()]
-    if len(params) > _MOST_PARAMS_DRAWN + 1:
-        params[_MOST_PARAMS_DRAWN:] = [f"and {len(params) - _MOST_PARAMS_DRAWN} more"]
+    if len(params) > _MAX_PARAMS_DRAWN + 1:
+        params[_MAX_PARAMS_DRAWN:] = [f"and {len(params) - _MAX_PARAMS_DRAWN} more"]
     commit = (
         [f"commit {facts['commit'][:8]}{', changed' * facts['dirty']}"] if facts["commit"] else []
     )

@@ -1,7 +1,6 @@
 """run.json: a summary that can be deleted and rebuilt from the records."""
 
 import json
-import math
 import zlib
 from typing import Annotated, Literal
 
@@ -10,14 +9,7 @@ from pydantic import AwareDatetime, Field, PlainSerializer, WithJsonSchema
 from provtrack._format.events import Failure, Git, Model, Sha256, Status, Values
 from provtrack._format.paths import FORMAT
 from provtrack._format.record import Record
-
-
-def json_number(value: float) -> float | str:
-    """JSON has no NaN or infinity; `float()` reads these spellings back."""
-    if math.isfinite(value):
-        return value
-    return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
-
+from provtrack._format.strict_json import json_number
 
 Number = Annotated[
     float,

@@ -24,7 +24,7 @@ from provtrack._format.text import escape
 
 NO_STEP = -(2**63)
 KEY_WORDS = 3
-_MOST_DIMENSIONS = 128
+_MAX_DIMENSIONS = 128
 PHASE_RECORD = struct.Struct("<qqqdd")
 _SIZED = struct.Struct("<qqqI")
 
@@ -91,6 +91,6 @@ def array_payload(shape: Sequence[int], elements: bytes) -> bytes:
 
 def split_array_payload(payload: memoryview) -> tuple[tuple[int, ...], memoryview]:
     (dimensions,) = struct.unpack_from("<q", payload)
-    if not 0 <= dimensions <= _MOST_DIMENSIONS:
+    if not 0 <= dimensions <= _MAX_DIMENSIONS:
         raise ValueError("no array has that many dimensions")
     return struct.unpack_from(f"<{dimensions}q", payload, 8), payload[8 * (dimensions + 1) :]

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple, Self, cast
 
-from provtrack._errors import BadTypeError, StoreError, brief
+from provtrack._errors import BadTypeError, StoreError, short_repr
 from provtrack._format.atomic import write_atomically
 
 FORMAT = 1
@@ -159,7 +159,7 @@ class StorePaths:
     @classmethod
     def locate(cls, path: str | os.PathLike[str] | None) -> Self:
         """The given store, else `PROVTRACK_STORE`, else `./provruns`. It must be on disk."""
-        shown = brief(_KEYS_IN_URL.sub("", path := _chosen(path)))
+        shown = short_repr(_KEYS_IN_URL.sub("", path := _chosen(path)))
         if s3_url(path):
             raise StoreError(
                 f"The store {shown} is in S3, where only `provtrack sync` writes. Use a directory "
@@ -241,7 +241,7 @@ def _chosen(path: str | os.PathLike[str] | None) -> str:
     if path is None:
         return os.environ.get("PROVTRACK_STORE") or "provruns"
     if not isinstance(path, str | os.PathLike):
-        raise BadTypeError(f"The store must be a path, not {brief(path)}. Pass a directory.")
+        raise BadTypeError(f"The store must be a path, not {short_repr(path)}. Pass a directory.")
     return os.fspath(path)
 
 

@@ -85,7 +85,7 @@ SCHEMAS = {
         ]
     ),
 }
-SCHEMAS_WITHOUT_NOTES = {
+SCHEMAS_WITHOUT_DESCRIPTIONS = {
     table: pa.schema([column.remove_metadata() for column in schema])
     for table, schema in SCHEMAS.items()
 }

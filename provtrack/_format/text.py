@@ -24,6 +24,11 @@ def unescape(text: str) -> str:
     return _ESCAPED.sub(lambda m: chr(int(m[1], 16)), text) if "␛" in text else text
 
 
+def series_key(context: str | None, name: str) -> str:
+    """Name a series as filters, tables and charts do: `context/name`, or `name` alone."""
+    return name if context is None else f"{context}/{name}"
+
+
 def map_text(value: Any, change: Callable[[str], str]) -> Any:
     """Apply `change` to every string in nested lists and dicts, keys included."""
     if isinstance(value, str):

@@ -6,20 +6,20 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from provtrack._errors import BadTypeError, BadValueError, MissingFileError, brief
+from provtrack._errors import BadTypeError, BadValueError, MissingFileError, short_repr
 
-State = tuple[int, int, int]
+FileState = tuple[int, int, int]
 
 
-def state_of(status: os.stat_result) -> State:
+def file_state(status: os.stat_result) -> FileState:
     return status.st_size, status.st_mtime_ns, status.st_ino
 
 
 @dataclass
-class Tree:
+class FileTree:
     root: Path
     is_directory: bool
-    files: dict[str, State] = field(default_factory=dict)  # by path relative to the root
+    files: dict[str, FileState] = field(default_factory=dict)  # by path relative to the root
     skipped: list[str] = field(default_factory=list)
     is_complete: bool = True
 
@@ -38,7 +38,7 @@ def existing_path(given: object) -> Path:
     """Absolute, with links left as they are, so that the name is the one that was given."""
     if not isinstance(given, str | bytes | os.PathLike):
         raise BadTypeError(
-            f"Expected the path of a file or directory, not {brief(given)}. Save it first, and "
+            f"Expected the path of a file or directory, not {short_repr(given)}. Save it first, and "
             "pass the path."
         )
     text = os.fsdecode(given)
@@ -58,12 +58,12 @@ def existing_path(given: object) -> Path:
     return path
 
 
-def list_tree(root: Path, real_store: str, *, most_files: int | None = None) -> Tree:
+def list_tree(root: Path, real_store: str, *, max_files: int | None = None) -> FileTree:
     """Follow links, but not round a loop, and never into the store."""
     status = root.stat()
-    tree = Tree(root, stat.S_ISDIR(status.st_mode))
+    tree = FileTree(root, stat.S_ISDIR(status.st_mode))
     if not tree.is_directory:
-        tree.files[""] = state_of(status)
+        tree.files[""] = file_state(status)
         return tree
     pending: list[tuple[str, tuple[str, ...]]] = [("", (os.path.realpath(root),))]
     while pending:
@@ -80,7 +80,7 @@ def list_tree(root: Path, real_store: str, *, most_files: int | None = None) -> 
                 tree.skipped.append(f"{name} (a dead link)")
                 continue
             if stat.S_ISREG(status.st_mode):
-                tree.files[name] = state_of(status)
+                tree.files[name] = file_state(status)
             elif not stat.S_ISDIR(status.st_mode):
                 tree.skipped.append(f"{name} (not a regular file)")
             elif (real := os.path.realpath(root / name)) == real_store:
@@ -89,7 +89,7 @@ def list_tree(root: Path, real_store: str, *, most_files: int | None = None) -> 
                 tree.skipped.append(f"{name} (a link loop)")
             else:
                 pending.append((f"{name}/", (*ancestors, real)))
-            if most_files is not None and len(tree.files) > most_files:
+            if max_files is not None and len(tree.files) > max_files:
                 tree.is_complete = False
                 return tree
     return tree

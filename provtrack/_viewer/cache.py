@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 T = TypeVar("T")
-_MOST_BYTES = 1 << 30
-_LEAST_BYTES_EACH = 100_000
+_MAX_BYTES = 1 << 30
+_MIN_BYTES_EACH = 100_000
 
 
 @dataclass
@@ -36,7 +36,7 @@ class Cache:
             if slot.version != version:
                 slot.version = slot.value = None  # never two versions in memory
                 slot.value, slot.version = make(), version
-                self._count(key, slot, max(_size_bytes(slot.value), _LEAST_BYTES_EACH))
+                self._count(key, slot, max(_size_bytes(slot.value), _MIN_BYTES_EACH))
             value: T = slot.value
             return value
 
@@ -46,7 +46,7 @@ class Cache:
                 self._total_bytes += size_bytes - slot.size_bytes
                 slot.size_bytes = size_bytes
                 self._slots.move_to_end(key)
-            while self._total_bytes > _MOST_BYTES and len(self._slots) > 1:
+            while self._total_bytes > _MAX_BYTES and len(self._slots) > 1:
                 self._total_bytes -= self._slots.popitem(last=False)[1].size_bytes
 
 

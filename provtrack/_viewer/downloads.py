@@ -6,14 +6,15 @@ import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from provtrack._errors import NotFoundError, StoreError, brief
-from provtrack._viewer.source import Source
+from provtrack import NotFoundError, StoreError
+from provtrack._api.text import short_repr
+from provtrack._viewer.source import StoreSource
 
 Files = dict[str, Path]  # a directory's, by their names in it
 _CHUNK_BYTES = 1 << 20
 
 
-def stored_copy(source: Source, run: str, name: str, sha256: str) -> Path | Files:
+def stored_copy(source: StoreSource, run: str, name: str, sha256: str) -> Path | Files:
     """Digests are checked. A reference's own path is never read: it may be any on the machine."""
     found = source.run(run)
     saves = [each for each in found.artifacts if (each["name"], each["sha256"]) == (name, sha256)]
@@ -30,7 +31,7 @@ def stored_copy(source: Source, run: str, name: str, sha256: str) -> Path | File
     if path is not None and path.resolve().is_relative_to(source.root.resolve()):
         return path
     raise NotFoundError(
-        f"The store holds no copy of {brief(name)} from run {run}, and nothing outside it is "
+        f"The store holds no copy of {short_repr(name)} from run {run}, and nothing outside it is "
         "served. Fetch it with `provtrack get`."
     )
 

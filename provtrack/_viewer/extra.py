@@ -2,7 +2,7 @@
 
 import importlib.util
 
-from provtrack._errors import ProvtrackError
+from provtrack import ProvtrackError
 
 
 def require(what: str, *packages: str) -> None:

@@ -4,7 +4,7 @@ import importlib.util
 import re
 from pathlib import Path
 
-from provtrack._errors import ProvtrackError
+from provtrack import ProvtrackError
 from provtrack._viewer.extra import require
 
 # Minified, a module is `var NAME=wrap((exports,module)=>{...});`.

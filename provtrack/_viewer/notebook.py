@@ -7,20 +7,20 @@ from pathlib import Path
 from typing import Any
 
 import provtrack
-from provtrack._errors import ProvtrackError
+from provtrack import ProvtrackError
 from provtrack._viewer.library import library_path
 from provtrack._viewer.report import Answers, metrics_of
-from provtrack._viewer.source import Source
+from provtrack._viewer.source import StoreSource
 
-_MOST_ROWS = 12
-_MOST_CHARTS = 6
-_MOST_CHARACTERS = 120
+_MAX_ROWS = 12
+_MAX_CHARTS = 6
+_MAX_CHARACTERS = 120
 _CHART_HEIGHT_PX = 250
 
 
 def run_as_html(path: Path) -> str:
     """Of the run in that folder. The summary needs no script, so it shows wherever HTML does."""
-    answers = Answers(Source(provtrack.open_store(path.parent.parent)))
+    answers = Answers(StoreSource(provtrack.open_store(path.parent.parent)))
     run = answers.ask("run", run=path.name)
     metrics = [
         ("/".join(filter(None, (each["context"], each["name"]))), each["last"], each["best"])
@@ -45,7 +45,7 @@ def _charts(answers: Answers, run: str, name: str) -> str:
         library_path()
     except ProvtrackError as error:
         return f"<p>{escape(str(error))}</p>"
-    metrics = metrics_of(answers, run)[:_MOST_CHARTS]
+    metrics = metrics_of(answers, run)[:_MAX_CHARTS]
     answers.add("runs", {}, {"columns": {"id": [run], "name": [name]}})  # with no scan of the store
     for metric in metrics:
         answers.ask("series", run=run, metric=metric)
@@ -61,13 +61,13 @@ def _table(heads: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:
     def row(tag: str, cells: Iterable[Any]) -> str:
         return "<tr>" + "".join(f"<{tag}>{_text(cell)}</{tag}>" for cell in cells) + "</tr>"
 
-    more = [[f"and {len(rows) - _MOST_ROWS:,} more"]] if len(rows) > _MOST_ROWS else []
-    body = "".join(row("td", cells) for cells in [*rows[:_MOST_ROWS], *more])
+    more = [[f"and {len(rows) - _MAX_ROWS:,} more"]] if len(rows) > _MAX_ROWS else []
+    body = "".join(row("td", cells) for cells in [*rows[:_MAX_ROWS], *more])
     return f"<table><thead>{row('th', heads)}</thead><tbody>{body}</tbody></table>" if rows else ""
 
 
 def _text(value: Any) -> str:
     text = "" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)
-    text = text if len(text) <= _MOST_CHARACTERS else f"{text[:_MOST_CHARACTERS]}…"
+    text = text if len(text) <= _MAX_CHARACTERS else f"{text[:_MAX_CHARACTERS]}…"
     # In an element of its own, a dollar sign opens no formula for the notebook's MathJax.
     return escape(text).replace("$", "<span>$</span>")

@@ -7,30 +7,31 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, cast
 
-from provtrack._errors import ProvtrackError, warn
-from provtrack._viewer.answers import answer, as_json
-from provtrack._viewer.answers.samples import is_small
-from provtrack._viewer.answers.series import Metric
+from provtrack import ProvtrackError
+from provtrack._api.text import warn
 from provtrack._viewer.downloads import file_name, stored_copy
+from provtrack._viewer.endpoints import answer, as_json
+from provtrack._viewer.endpoints.samples import is_small
+from provtrack._viewer.endpoints.series import Metric
 from provtrack._viewer.library import library_path
 from provtrack._viewer.page import standalone_page
-from provtrack._viewer.source import Source
+from provtrack._viewer.source import StoreSource
 from provtrack._viewer.thinning import evenly
 
 Question = tuple[str, dict[str, Any]]
 # Of JSON, before it is compressed. Views are held to the first, and refinements to the second.
-MOST_BYTES, _MOST_BYTES_OF_DETAIL = 40_000_000, 8_000_000
-_MOST_FILE_BYTES = 256_000
-_MOST_RUNS_RELATED = 24  # a walk of the lineage reads the whole store
-_MOST_RUNS_PAIRED = 10
-_MOST_AXES = 12
+MAX_BYTES, _MAX_BYTES_OF_DETAIL = 40_000_000, 8_000_000
+_MAX_FILE_BYTES = 256_000
+_MAX_RUNS_RELATED = 24  # a walk of the lineage reads the whole store
+_MAX_RUNS_PAIRED = 10
+_MAX_AXES = 12
 _FRAMES = 12
 
 
 class Answers:
     """What has been asked so far."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: StoreSource) -> None:
         self.source = source
         self._known: dict[bytes, Any] = {}
         self._rows: list[bytes] = []
@@ -53,18 +54,18 @@ class Answers:
         return standalone_page(title, b"[%b]" % b",".join(self._rows)).html
 
 
-def build_report(source: Source) -> str:
+def build_report(source: StoreSource) -> str:
     """What does not fit is left out, the least needed first."""
     library_path()  # before the slow part
     answers = Answers(source)
     columns = answers.ask("runs")["columns"]
     runs = columns["id"]
-    if not _fill(answers, runs, (_facts, _charts, _other_views, _relations), MOST_BYTES):
+    if not _fill(answers, runs, (_facts, _charts, _other_views, _relations), MAX_BYTES):
         warn(
-            f"The report is full at {MOST_BYTES // 10**6} MB of data, so some views are left out. "
+            f"The report is full at {MAX_BYTES // 10**6} MB of data, so some views are left out. "
             "Name fewer runs, or use `provtrack ui`."
         )
-    _fill(answers, runs, (_files, _other_axes, _every_step), _MOST_BYTES_OF_DETAIL)
+    _fill(answers, runs, (_files, _other_axes, _every_step), _MAX_BYTES_OF_DETAIL)
     title = columns["name"][0] if len(runs) == 1 else f"{len(runs):,} runs"
     return answers.as_page(f"{title} · provtrack")
 
@@ -73,15 +74,15 @@ def _fill(
     answers: Answers,
     runs: Sequence[str],
     tiers: Sequence[Callable[[Answers, str], Iterator[Question]]],
-    most_bytes: int,
+    max_bytes: int,
 ) -> bool:
     """Whether all of it fitted."""
     for tier, run in itertools.product(tiers, runs):
-        if answers.size_bytes > most_bytes:
+        if answers.size_bytes > max_bytes:
             return False
         try:
             for question, arguments in tier(answers, run):
-                if answers.size_bytes > most_bytes:
+                if answers.size_bytes > max_bytes:
                     return False
                 if question == "file":
                     answers.add(question, arguments, _file(answers.source, **arguments))
@@ -119,9 +120,9 @@ def _other_views(answers: Answers, run: str) -> Iterator[Question]:
 
 def _relations(answers: Answers, run: str) -> Iterator[Question]:
     runs = answers.ask("runs")["columns"]["id"]
-    if run in runs[:_MOST_RUNS_RELATED]:
+    if run in runs[:_MAX_RUNS_RELATED]:
         yield "lineage", {}
-        paired = runs[: _MOST_RUNS_RELATED if run == runs[0] else _MOST_RUNS_PAIRED]
+        paired = runs[: _MAX_RUNS_RELATED if run == runs[0] else _MAX_RUNS_PAIRED]
         others = paired if run in paired else runs[:1]
         yield from (("diff", {"other": other}) for other in others if other != run)
 
@@ -129,11 +130,11 @@ def _relations(answers: Answers, run: str) -> Iterator[Question]:
 def _files(answers: Answers, run: str) -> Iterator[Question]:
     newest = {each["name"]: each for each in answers.ask("artifacts", run=run) if each["stored"]}
     for name, save in newest.items():
-        if save["size_bytes"] <= _MOST_FILE_BYTES and save["n_files"] is None:
+        if save["size_bytes"] <= _MAX_FILE_BYTES and save["n_files"] is None:
             yield "file", {"run": run, "name": name, "sha256": save["sha256"]}
 
 
-def _file(source: Source, run: str, name: str, sha256: str) -> dict[str, str]:
+def _file(source: StoreSource, run: str, name: str, sha256: str) -> dict[str, str]:
     data = cast(Path, stored_copy(source, run, name, sha256)).read_bytes()  # never a directory
     return {"name": file_name(name), "base64": base64.b64encode(data).decode()}
 
@@ -141,7 +142,7 @@ def _file(source: Source, run: str, name: str, sha256: str) -> dict[str, str]:
 def _other_axes(answers: Answers, run: str) -> Iterator[Question]:
     metrics = metrics_of(answers, run)
     axes: list[dict[str, Any]] = [{}, {"x": "time"}]
-    axes += [{"x": metric} for metric in metrics if len(metrics) <= _MOST_AXES]
+    axes += [{"x": metric} for metric in metrics if len(metrics) <= _MAX_AXES]
     for axis, metric in itertools.product(axes, metrics):
         yield "series", {"metric": metric, **axis}
         if answers.ask("series", run=run, metric=metric)["ranks"] > 1:

@@ -15,19 +15,20 @@ from starlette.responses import FileResponse, HTMLResponse, Response, StreamingR
 from starlette.routing import Route
 from starlette.types import ASGIApp
 
-from provtrack._errors import BadValueError, NotFoundError, ProvtrackError, brief
-from provtrack._viewer.answers import answer, as_json
+from provtrack import BadValueError, NotFoundError, ProvtrackError
+from provtrack._api.text import short_repr
 from provtrack._viewer.downloads import file_name, stored_copy, zipped
+from provtrack._viewer.endpoints import answer, as_json
 from provtrack._viewer.guard import Guard
 from provtrack._viewer.library import library_script
 from provtrack._viewer.page import live_page
-from provtrack._viewer.source import Source
+from provtrack._viewer.source import StoreSource
 
 _USUAL_PORT = 7768
 _OCTETS = "application/octet-stream"
 
 
-def serve(source: Source, port: int | None, announce: Callable[[str, int], None]) -> None:
+def serve(source: StoreSource, port: int | None, announce: Callable[[str, int], None]) -> None:
     """Until interrupted. `announce` gets the link and the port, once the link works."""
     token = secrets.token_urlsafe(24)
     config = uvicorn.Config(
@@ -61,7 +62,7 @@ def _listen(port: int | None) -> socket.socket:
     return listener
 
 
-def _application(source: Source, token: str) -> ASGIApp:
+def _application(source: StoreSource, token: str) -> ASGIApp:
     library = library_script()
     page = live_page(library)
 
@@ -80,7 +81,7 @@ def _application(source: Source, token: str) -> ASGIApp:
         except (ValueError, RecursionError):
             arguments = None
         if not isinstance(arguments, dict):
-            raise BadValueError(f"with={brief(text)} cannot be read. Give a JSON object.")
+            raise BadValueError(f"with={short_repr(text)} cannot be read. Give a JSON object.")
         return _json(answer(source, request.path_params["question"], arguments))
 
     def artifact(request: Request) -> Response:

@@ -51,7 +51,7 @@ class Snapshot:
         return self.keep("artifacts", lambda: [*map(told_apart, self.view.artifacts().to_pylist())])
 
 
-class Source:
+class StoreSource:
     """`only` limits it to the runs with those ids. A store in S3 is known by its `url`."""
 
     def __init__(

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from provtrack._viewer.pieces import MOST_JOINED, Array
+from provtrack._viewer.chunked_array import MAX_JOINED, Array
 
 BUCKETS = 600
 
@@ -31,7 +31,7 @@ def by_x(line: Line) -> Line:
     """Without the points that have no place on the axis."""
     if line.x.dtype.kind == "f" and not (placed := np.isfinite(line.x)).all():
         line = line.take(placed)
-    parts = (line.x[at : at + MOST_JOINED] for at in range(0, len(line.x), MOST_JOINED - 1))
+    parts = (line.x[at : at + MAX_JOINED] for at in range(0, len(line.x), MAX_JOINED - 1))
     if any((part[1:] < part[:-1]).any() for part in parts):
         line = line.take(np.argsort(line.x, kind="stable"))
     return line

@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from provtrack._viewer.chunked_array import Array, as_array
 from provtrack._viewer.groups import Groups
-from provtrack._viewer.pieces import Array, as_array
 from provtrack._viewer.source import Snapshot
 from provtrack._viewer.thinning import Line
 
 # A run with fewer points is read in one pass, rather than once for each of its charts.
-_MOST_POINTS_AT_ONCE = 2_000_000
+_MAX_POINTS_AT_ONCE = 2_000_000
 
 
 class Track(NamedTuple):
@@ -27,7 +27,7 @@ class Track(NamedTuple):
 
 def tracks_of(run: Snapshot, name: str, context: str | None) -> list[Track]:
     counts = run.keep("counts", lambda: _counts(run))
-    if run.keep("points", lambda: sum(counts.values())) <= _MOST_POINTS_AT_ONCE:
+    if run.keep("points", lambda: sum(counts.values())) <= _MAX_POINTS_AT_ONCE:
         rows = run.keep("metrics", lambda: Groups(run.view.metrics(), "name", "context"))
         found = rows.get((name, context))
         return [] if found is None else run.keep((name, context), lambda: _tracks(found))

@@ -1,1 +1,1 @@
-"""Recording: the Run, its buffer and threads, and how it starts and ends."""
+"""Keeps a name that saved checkpoints refer to. The code is in `_recorder`."""

@@ -13,7 +13,7 @@ from typing import Any, Literal, ParamSpec
 import provtrack
 
 P = ParamSpec("P")
-_MOST_WARNINGS = 100
+_MAX_WARNINGS = 100
 _warned: set[str] = set()
 _uses_of_id: Counter[str] = Counter()
 _listener: ContextVar[Callable[[str, str], None] | None] = ContextVar("listener", default=None)
@@ -56,7 +56,7 @@ def next_id_from_environment() -> str | None:
 
 def warn_once(topic: str, message: str) -> None:
     """Never raises, even under `-W error`."""
-    if topic in _warned or len(_warned) >= _MOST_WARNINGS:
+    if topic in _warned or len(_warned) >= _MAX_WARNINGS:
         return
     _warned.add(topic)
     if (listener := _listener.get()) is not None:
@@ -85,7 +85,7 @@ def unsupported(call: str, instead: str = "") -> None:
 
 
 @contextlib.contextmanager
-def forgiven(call: str) -> Iterator[None]:
+def warn_on_error(call: str) -> Iterator[None]:
     """Turn whatever the block raises into one warning that names `call`."""
     try:
         yield
@@ -93,15 +93,15 @@ def forgiven(call: str) -> Iterator[None]:
         warn_once(call, f"{call} was not recorded, and training goes on: {error}")
 
 
-def forgiving(function: Callable[P, None]) -> Callable[P, None]:
-    """`forgiven`, around a whole function."""
+def warns_on_error(function: Callable[P, None]) -> Callable[P, None]:
+    """`warn_on_error`, around a whole function."""
 
     @functools.wraps(function)
     def guarded(*args: P.args, **kwargs: P.kwargs) -> None:
         try:
             function(*args, **kwargs)
         except Exception:
-            with forgiven(function.__qualname__):
+            with warn_on_error(function.__qualname__):
                 raise
 
     return guarded
@@ -121,5 +121,5 @@ def log_each(
     except Exception:
         run.log({}, step, context=context, time=time)  # raises if no one value is at fault
         for name, value in values.items():
-            with forgiven(f"The value {name!r}"):
+            with warn_on_error(f"The value {name!r}"):
                 run.log({name: value}, step, context=context, time=time)

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
 import provtrack
-from provtrack.integrations._adapter import Attachment, forgiven, unsupported, warn_once
+from provtrack.integrations._adapter import Attachment, unsupported, warn_on_error, warn_once
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -33,7 +33,7 @@ def tolerant(library: str) -> Callable[[Callable[P, R]], Callable[P, R | None]]:
             try:
                 return function(*args, **kwargs)
             except Exception:
-                with forgiven(call):
+                with warn_on_error(call):
                     raise
             return None
 

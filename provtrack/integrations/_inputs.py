@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import provtrack
-from provtrack.integrations._adapter import forgiven, warn_once
+from provtrack.integrations._adapter import warn_on_error, warn_once
 
 
 class Loaders:
@@ -27,7 +27,7 @@ class Loaders:
             dataset = getattr(loader, "dataset", loader)
             if (name, id(dataset)) not in self._seen:
                 self._seen[name, id(dataset)] = dataset
-                with forgiven(f"The {context} data"):
+                with warn_on_error(f"The {context} data"):
                     run.log_dataset(loader, name=name, context=context)
 
 
@@ -42,7 +42,7 @@ def _named(loaders: Any, name: str) -> Iterator[tuple[str, object]]:
 
 
 def use_checkpoint(run: provtrack.Run, path: str | os.PathLike[str]) -> None:
-    with forgiven("The checkpoint that was loaded"):
+    with warn_on_error("The checkpoint that was loaded"):
         run.use_artifact(path, kind="checkpoint")
 
 
@@ -64,7 +64,7 @@ def use_base_models(run: provtrack.Run, model: Any) -> None:
     pretrained = (each for each in model.modules() if hasattr(type(each), "from_pretrained"))
     sources = {getattr(each, "name_or_path", None): each for each in pretrained}
     for source in filter(None, sources):
-        with forgiven(f"The base model {source}"):
+        with warn_on_error(f"The base model {source}"):
             if os.path.isdir(source):
                 run.use_artifact(source, kind="model")
             else:

@@ -14,9 +14,9 @@ from typing import Any, Literal
 import provtrack
 from provtrack.integrations._adapter import (
     active_run,
-    forgiven,
     next_id,
     next_id_from_environment,
+    warn_on_error,
     warn_once,
 )
 from provtrack.integrations._callers import callers
@@ -137,7 +137,7 @@ class Trials:
                     "experiment and options are not used. Give both the same.",
                 )
         if (params := self._given.get("params")) is not None:
-            with forgiven("params"):
+            with warn_on_error("params"):
                 run.log_params(params)
 
     def _next_id(self) -> str | None:
@@ -155,7 +155,7 @@ class Trials:
             self._arguments = named | self._given
             arguments = self._arguments | {"run_id": self._next_id()}
         self.run = provtrack.Run()
-        with forgiven("The run"):
+        with warn_on_error("The run"):
             self.run = provtrack.start_run(**arguments)
         if self.run.id:
             self.run_id, _started[self.run] = self.run.id, _Trial(self._arguments)

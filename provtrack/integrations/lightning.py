@@ -13,7 +13,7 @@ import torch
 
 import provtrack
 from provtrack.integrations import _inputs
-from provtrack.integrations._adapter import forgiven, forgiving, log_each
+from provtrack.integrations._adapter import log_each, warn_on_error, warns_on_error
 from provtrack.integrations._callers import callers_local, wrap
 from provtrack.integrations._trials import Trials, is_in_users_run
 
@@ -76,7 +76,7 @@ class ProvtrackLogger(Logger):
         """The Run. Under DDP, first ask for it in a hook: earlier, the ranks do not exist."""
         # Lightning asks for this on every rank, once they have met and before any hook.
         if self._trainer is None:
-            with forgiven("The Trainer"):
+            with warn_on_error("The Trainer"):
                 if not self._trials.run.id:
                     self._fitted, run_id = self._shared.get()
                     self._trials.run_id = run_id or None
@@ -85,11 +85,11 @@ class ProvtrackLogger(Logger):
                     self._begin(trainer)
         run = self._trials.open()
         while self._early_params:
-            with forgiven("log_hyperparams"):
+            with warn_on_error("log_hyperparams"):
                 run.log_params(self._early_params.pop(0))
         return run
 
-    @forgiving
+    @warns_on_error
     def log_hyperparams(self, params: Any, metrics: Any = None, *args: Any, **kwargs: Any) -> None:
         if self.version or self._trainer or is_in_users_run():
             self.experiment.log_params(params)
@@ -98,7 +98,7 @@ class ProvtrackLogger(Logger):
         if isinstance(metrics, Mapping):  # as TensorBoardLogger takes them
             self.log_metrics(metrics, kwargs.get("step"))
 
-    @forgiving
+    @warns_on_error
     def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
         run = self.experiment
         context = _CONTEXTS.get(self._trainer.state.stage) if self._trainer else None
@@ -106,7 +106,7 @@ class ProvtrackLogger(Logger):
             run.define_metric(name, best=self._best.pop(name), context=context)
         log_each(run, metrics, step, context=context)
 
-    @forgiving
+    @warns_on_error
     def finalize(self, status: str) -> None:
         """A run that went well stays open for `test`, until the next trial or the script's end."""
         if (trainer := self._trainer) is None:
@@ -147,7 +147,7 @@ class ProvtrackLogger(Logger):
     ) -> None:
         """Around `Trainer.save_checkpoint`, which ends in a barrier: so all shards are there."""
         save(filepath, *a, **k)
-        with forgiven("A checkpoint"):
+        with warn_on_error("A checkpoint"):
             is_the_tuners = os.path.basename(filepath).startswith((".lr_find", ".scale_batch"))
             if is_the_tuners or not trainer.is_global_zero or self not in trainer.loggers:
                 return
@@ -160,7 +160,7 @@ class ProvtrackLogger(Logger):
                 self._saving = writer.submit(record)
 
     def _record(self, run: provtrack.Run, path: Any, step: int) -> None:
-        with forgiven("A checkpoint"):
+        with warn_on_error("A checkpoint"):
             run.log_artifact(path, kind="checkpoint", step=step, copy=self._copy)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -190,7 +190,7 @@ class _Hooks(Callback):
     def __init__(self, run: provtrack.Run) -> None:
         self._run = run
 
-    @forgiving
+    @warns_on_error
     def _mark(self, name: str, step: int, context: str | None = "train") -> None:
         self._run.mark(name, step=step, context=context)
 
@@ -204,7 +204,7 @@ class _First(_Hooks):
         self._has_started = False
         self._step = 0
 
-    @forgiving
+    @warns_on_error
     def _start(self, trainer: Any, model: Any) -> None:
         if self._has_started:
             return
@@ -215,7 +215,7 @@ class _First(_Hooks):
                 _inputs.use_checkpoint(self._run, trainer.ckpt_path)
         self._run.log_model(model)
 
-    @forgiving
+    @warns_on_error
     def on_train_start(self, trainer: Any, model: Any) -> None:
         self._start(trainer, model)
         if trainer.ckpt_path:
@@ -226,15 +226,15 @@ class _First(_Hooks):
         self._run.log_params({"trainer": settings})
         self._run.log_params({"trainer": _inputs.optimizer_params(trainer.optimizers)})
 
-    @forgiving
+    @warns_on_error
     def on_validation_start(self, trainer: Any, model: Any) -> None:
         self._start_evaluation(trainer, model, trainer.val_dataloaders, "validation")
 
-    @forgiving
+    @warns_on_error
     def on_test_start(self, trainer: Any, model: Any) -> None:
         self._start_evaluation(trainer, model, trainer.test_dataloaders, "test")
 
-    @forgiving
+    @warns_on_error
     def on_predict_start(self, trainer: Any, model: Any) -> None:
         self._start_evaluation(trainer, model, trainer.predict_dataloaders, "predict")
 

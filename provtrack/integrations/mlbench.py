@@ -14,7 +14,7 @@ from typing import Any
 
 import provtrack
 from provtrack.integrations import _inputs
-from provtrack.integrations._adapter import forgiven, forgiving
+from provtrack.integrations._adapter import warn_on_error, warns_on_error
 from provtrack.integrations._callers import callers_local
 from provtrack.integrations._trials import Trials
 
@@ -94,7 +94,7 @@ class Tracker:
         if self.start_time is not None:
             raise RuntimeError("This Tracker has started already. Call start() once.")
         self.start_time = time.time()
-        with forgiven("Tracker.start"):
+        with warn_on_error("Tracker.start"):
             if not self._is_restored:
                 self._trials.begin(self)
                 self._trials.rest(self)
@@ -116,7 +116,7 @@ class Tracker:
         self._mark("validation", "validation")
 
     def batch_start(self) -> None:
-        with forgiven("Tracker.batch_start"):
+        with warn_on_error("Tracker.batch_start"):
             self._batch.close()
             run = self._run()
             if self._is_restored and self.is_training:
@@ -134,7 +134,7 @@ class Tracker:
 
     def batch_end(self) -> None:
         self.batch_times.append(("end", time.perf_counter()))
-        with forgiven("Tracker.batch_end"):
+        with warn_on_error("Tracker.batch_end"):
             self._batch.close()
         if not (intervals := self._intervals()):
             return
@@ -241,7 +241,7 @@ class Tracker:
         return " | ".join(parts + [f"{name} {seconds:.1e}" for name, seconds in self._intervals()])
 
     def __getstate__(self) -> dict[str, Any]:
-        with forgiven("A checkpoint"):
+        with warn_on_error("A checkpoint"):
             archive = callers_local("opened_zipfile", "torch")
             if archive is not None and (path := _torchs_file()):
                 # torch.save lets go of its archive as it returns, when the file is whole.
@@ -252,7 +252,7 @@ class Tracker:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         self._enter_process(is_restored=True)
-        with forgiven("The checkpoint that was loaded"):
+        with warn_on_error("The checkpoint that was loaded"):
             if path := _torchs_file():
                 _loaded.append(path)
                 if provtrack.active_run():
@@ -291,11 +291,11 @@ class Tracker:
                 run.define_metric(self.primary_metric.name, best=best, context="validation")
         return run
 
-    @forgiving
+    @warns_on_error
     def _log(self, values: dict[str, Any], context: str | None = None) -> None:
         self._run().log(values, self._step, context=context or self._context)
 
-    @forgiving
+    @warns_on_error
     def _mark(self, name: str, context: str) -> None:
         self._run().mark(name, step=self._step, context=context)
 
@@ -317,6 +317,6 @@ def _use_loaded(run: provtrack.Run) -> None:
 
 
 def _log_save(run: provtrack.Run, path: str, step: int) -> None:
-    with forgiven("A checkpoint"), zipfile.ZipFile(path) as archive:
+    with warn_on_error("A checkpoint"), zipfile.ZipFile(path) as archive:
         if any(name.endswith("/data.pkl") for name in archive.namelist()):  # else the save failed
             run.log_artifact(path, kind="checkpoint", step=step)

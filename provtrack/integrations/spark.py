@@ -18,7 +18,7 @@ __all__ = ["register"]
 
 _OF_POINTS = ("metrics", "arrays", "texts", "images", "samples", "phases", "system")
 _VIEWS = ("runs", "params", "summaries", *_OF_POINTS, "artifacts")
-_FEWEST_TASKS, _MOST_TASKS = 2, 2000
+_FEWEST_TASKS, _MAX_TASKS = 2, 2000
 _OVERVIEWS_A_TASK = 100
 _BATCH_ROWS = 65_536
 
@@ -34,7 +34,7 @@ def register(
     n_runs = len(opened.runs())
     ids = session.range(1, numPartitions=1).mapInArrow(partial(_ids, opened), "run_id string")
     by_run, by_batch = (
-        ids.repartition(min(max(n_tasks, _FEWEST_TASKS), _MOST_TASKS), "run_id")
+        ids.repartition(min(max(n_tasks, _FEWEST_TASKS), _MAX_TASKS), "run_id")
         for n_tasks in (n_runs, n_runs // _OVERVIEWS_A_TASK)
     )
     has_text_ids = not by_batch.mapInArrow(partial(_with_text_ids, opened), ids.schema).isEmpty()

@@ -14,7 +14,7 @@ from torchtnt.framework.callbacks.base_checkpointer import BaseCheckpointer
 from torchtnt.utils.distributed import get_global_rank, get_world_size
 
 from provtrack.integrations import _inputs
-from provtrack.integrations._adapter import forgiven, forgiving, log_each, unsupported
+from provtrack.integrations._adapter import log_each, unsupported, warn_on_error, warns_on_error
 from provtrack.integrations._arrays import scalar
 from provtrack.integrations._callers import callers_local, wrap
 from provtrack.integrations._trials import Trials
@@ -34,16 +34,16 @@ class ProvtrackLogger:
     def __init__(self, experiment: str = "default", **options: Any) -> None:
         self._trials = Trials(experiment, options)
 
-    @forgiving
+    @warns_on_error
     def log(self, name: str, data: Any, step: int) -> None:
         self.log_dict({name: data}, step)
 
-    @forgiving
+    @warns_on_error
     def log_dict(self, payload: Mapping[str, Any], step: int) -> None:
         scalars = {name: scalar(data) for name, data in payload.items()}
         log_each(self._trials.open(joins=True), scalars, step)
 
-    @forgiving
+    @warns_on_error
     def close(self) -> None:
         """Ends the run, unless the user or a callback has it."""
         self._trials.close()
@@ -82,7 +82,7 @@ class ProvtrackCallback(Callback):  # type: ignore[misc]
         self._trained_to: int | None = None  # the steps that were seen to be completed
         self._is_in_step = False
 
-    @forgiving
+    @warns_on_error
     def on_train_start(self, state: Any, unit: Any) -> None:
         step = unit.train_progress.num_steps_completed
         self._begin(state, unit, is_new_trial=self._trained_to is not None and step == 0)
@@ -107,16 +107,16 @@ class ProvtrackCallback(Callback):  # type: ignore[misc]
         run.log_params({"unit": _inputs.optimizer_params(optimizers)})
         self._mark("setup", unit)
 
-    @forgiving
+    @warns_on_error
     def on_train_epoch_start(self, state: Any, unit: Any) -> None:
         self._mark("log_and_save", unit)
 
-    @forgiving
+    @warns_on_error
     def on_train_step_start(self, state: Any, unit: Any) -> None:
         self._mark("data", unit)
         self._is_in_step = True
 
-    @forgiving
+    @warns_on_error
     def on_train_step_end(self, state: Any, unit: Any) -> None:
         self._end_step(unit)
         output = state.train_state.step_output
@@ -128,39 +128,39 @@ class ProvtrackCallback(Callback):  # type: ignore[misc]
         if self._saves and self._log_finished_saves():
             self._mark("checkpoint", unit)
 
-    @forgiving
+    @warns_on_error
     def on_train_end(self, state: Any, unit: Any) -> None:
         for save in self._saves:
-            with forgiven("A checkpoint"):
+            with warn_on_error("A checkpoint"):
                 _wait_for(save.writing)
         self._log_finished_saves()
         self._trials.rest(state)
 
-    @forgiving
+    @warns_on_error
     def on_eval_start(self, state: Any, unit: Any) -> None:
         if state.train_state is None:
             self._begin(state, unit)
         self._loaders.log(self._trials.run, state.eval_state.dataloader, "validation")
         self._mark("setup", unit, "validation")
 
-    @forgiving
+    @warns_on_error
     def on_eval_end(self, state: Any, unit: Any) -> None:
         self._mark("validation", unit, "validation")
         if state.train_state is None:
             self._trials.rest(state)
 
-    @forgiving
+    @warns_on_error
     def on_predict_start(self, state: Any, unit: Any) -> None:
         self._begin(state, unit)
         self._loaders.log(self._trials.run, state.predict_state.dataloader, "predict")
         self._mark("setup", unit, "predict")
 
-    @forgiving
+    @warns_on_error
     def on_predict_end(self, state: Any, unit: Any) -> None:
         self._mark("predict", unit, "predict")
         self._trials.rest(state)
 
-    @forgiving
+    @warns_on_error
     def on_exception(self, state: Any, unit: Any, exc: BaseException) -> None:
         self._log_finished_saves()
         self._trials.fail(state)
@@ -173,7 +173,7 @@ class ProvtrackCallback(Callback):  # type: ignore[misc]
         if self._restored_from is not None and get_global_rank() == 0:
             _inputs.use_checkpoint(run, self._restored_from)
         for name, module in unit.tracked_modules().items():
-            with forgiven(f"The module {name}"):
+            with warn_on_error(f"The module {name}"):
                 run.log_model(module, name="model" if name == "module" else name)
                 if get_global_rank() == 0:  # the rank that records checkpoints
                     _inputs.use_base_models(run, module)
@@ -213,10 +213,10 @@ class ProvtrackCallback(Callback):  # type: ignore[misc]
         self, saver: Any, save: Callable[..., bool], state: Any, unit: Any, **kwargs: Any
     ) -> bool:
         """Around a saver's own method, so before it deletes an older checkpoint."""
-        with forgiven("A phase"):
+        with warn_on_error("A phase"):
             self._end_step(unit)  # if the saver comes first among the callbacks
         is_saved = save(state, unit, **kwargs)
-        with forgiven("A checkpoint"):
+        with warn_on_error("A checkpoint"):
             if is_saved and get_global_rank() == 0:
                 step = unit.train_progress.num_steps_completed
                 writing = getattr(saver, "_prev_snapshot", None)
@@ -229,7 +229,7 @@ class ProvtrackCallback(Callback):  # type: ignore[misc]
         finished = [save for save in self._saves if save.writing is None or save.writing.done()]
         for save in finished:
             self._saves.remove(save)
-            with forgiven("A checkpoint"):
+            with warn_on_error("A checkpoint"):
                 _wait_for(save.writing)  # raises if it failed
                 run = self._trials.run
                 run.log_artifact(save.path, kind="checkpoint", step=save.step, copy=self._copy)

@@ -11,7 +11,7 @@ from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR
 
 import provtrack
 from provtrack.integrations import _inputs
-from provtrack.integrations._adapter import forgiven, forgiving, log_each
+from provtrack.integrations._adapter import log_each, warn_on_error, warns_on_error
 from provtrack.integrations._callers import callers, callers_local, wrap
 from provtrack.integrations._trials import Trials
 
@@ -38,13 +38,13 @@ class ProvtrackCallback(TrainerCallback):
         self._loaders = _inputs.Loaders()
         self._has_trained = self._has_new_trainer = False
 
-    @forgiving
+    @warns_on_error
     def on_init_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         self._has_new_trainer = self._has_trained
         self._name_run(args)
         self._follow(_trainer())
 
-    @forgiving
+    @warns_on_error
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         self._follow(trainer := _trainer())  # for a callback that was added later
         # Training that neither resumes nor retries with a smaller batch is another trial.
@@ -64,21 +64,21 @@ class ProvtrackCallback(TrainerCallback):
             best: Any = "max" if args.greater_is_better else "min"
             run.define_metric(name, best=best, context="validation")
 
-    @forgiving
+    @warns_on_error
     def on_train_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         if args.load_best_model_at_end and state.best_model_checkpoint and args.should_save:
             _inputs.use_checkpoint(self._trials.run, state.best_model_checkpoint)
         self._trials.rest(_trainer())
 
-    @forgiving
+    @warns_on_error
     def on_log(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         self._log(args, state, kwargs["logs"], kwargs)
 
-    @forgiving
+    @warns_on_error
     def on_predict(self, args: Any, state: Any, control: Any, metrics: Any, **kwargs: Any) -> None:
         self._log(args, state, metrics, kwargs)
 
-    @forgiving
+    @warns_on_error
     def on_save(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         """No barrier follows a save, so each rank records the file that only it knows is whole."""
         trainer, run, step = _trainer(), self._trials.open(), state.global_step
@@ -94,19 +94,19 @@ class ProvtrackCallback(TrainerCallback):
                     self._log_part(path, folder.name, "checkpoint", step)
         self._mark("checkpoint", step)
 
-    @forgiving
+    @warns_on_error
     def on_epoch_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         self._mark("log_and_save", state.global_step)
 
-    @forgiving
+    @warns_on_error
     def on_step_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         self._mark("data", state.global_step + 1)
 
-    @forgiving
+    @warns_on_error
     def on_pre_optimizer_step(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         self._mark("forward_backward", state.global_step + 1)
 
-    @forgiving
+    @warns_on_error
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         self._mark("optimizer", state.global_step)
 
@@ -144,7 +144,7 @@ class ProvtrackCallback(TrainerCallback):
         self._trials.check_rank(args.process_index, args.world_size)
         if args.should_save:  # a save comes from the inputs of the rank that made it
             _inputs.use_base_models(run, model)
-        with forgiven("The model and its settings"):
+        with warn_on_error("The model and its settings"):
             run.log_params({k: v for k, v in args.to_dict().items() if k != "local_rank"})
             run.log_model(model)
             if hasattr(getattr(model, "config", None), "to_diff_dict"):
@@ -168,7 +168,7 @@ class ProvtrackCallback(TrainerCallback):
         save(*args, **kwargs)
         if kwargs.get("_internal_call") or self not in trainer.callback_handler.callbacks:
             return
-        with forgiven("save_model"):
+        with warn_on_error("save_model"):
             run, step = self._trials.open(), trainer.state.global_step
             if not trainer.args.should_save:
                 return

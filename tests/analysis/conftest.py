@@ -2,7 +2,7 @@ import time
 
 import pytest
 
-from provtrack._write.calls import phases
+from provtrack._recorder.calls import phases
 
 
 class Clock:

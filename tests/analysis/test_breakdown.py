@@ -80,7 +80,7 @@ def test_marks_with_unknown_names_make_a_step_too(clock, show, label):
 
 def test_a_long_run_is_estimated_from_part_of_it_and_says_so(clock, show, monkeypatch):
     train(clock, ranks=4)
-    monkeypatch.setattr(excerpts, "_MOST_ROWS", 1000)
+    monkeypatch.setattr(excerpts, "_MAX_ROWS", 1000)
     shown = show("--json")
     assert shown["samples"][0] == {"context": "train", "count": 3200, "estimated": True}
     assert [shown["phases"][key] for key in ("steps", "samples_per_s")] == about([100, 3200 / 11])

@@ -8,7 +8,7 @@ import provtrack
 from benchmarks.outliers_digits import Setup, found
 from provtrack import ProvtrackError, ProvtrackWarning
 from provtrack._analysis.outliers import calls
-from provtrack._write.disk import flusher
+from provtrack._recorder.disk import flusher
 from tests.support import column, latest, rows
 
 pytestmark = pytest.mark.filterwarnings("error::provtrack.ProvtrackWarning")

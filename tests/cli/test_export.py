@@ -10,8 +10,8 @@ import pytest
 from prov.model import ProvDocument
 
 import provtrack
-from provtrack._exchange.exporters import EXPORTERS
-from tests.exchange.runs import pipeline, start
+from provtrack._exporters import EXPORTERS
+from tests.exporters.runs import pipeline, start
 
 
 @pytest.fixture
@@ -33,7 +33,7 @@ def test_a_failed_export_leaves_the_old_file_and_nothing_else(cli, view, monkeyp
         file.write(b"{")
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
-    monkeypatch.setattr("provtrack._exchange.exporters.prov_json.write", fill_the_disk)
+    monkeypatch.setattr("provtrack._exporters.prov_json.write", fill_the_disk)
     Path("out").mkdir()
     Path("out/old.json").write_text("old")
     assert "No space" in cli("export", "-o", "out/old.json").refusal

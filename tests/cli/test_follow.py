@@ -8,7 +8,7 @@ import time
 import numpy as np
 
 import provtrack
-from provtrack._analysis.pulse import Follower
+from provtrack._analysis.progress import ProgressReader
 from provtrack._cli.pages.live import sparkline
 from provtrack._format.paths import RunPaths
 
@@ -64,11 +64,11 @@ def test_a_rank_that_has_stopped_logging_is_named(monkeypatch):
     runs = []
     for rank, age_s in enumerate([0, 600]):
         runs.append(run := rank_of(2, rank))
-        monkeypatch.setattr(provtrack._write.life.active.ACTIVE.own, "run", None)
+        monkeypatch.setattr(provtrack._recorder.lifecycle.active.ACTIVE.own, "run", None)
         for step in range(10):
             run.log({"loss": 1.0}, step, time=time.time() - age_s - (9 - step) * 2)
         run.flush()
-    pulse = Follower(RunPaths(runs[0].path)).look()
+    pulse = ProgressReader(RunPaths(runs[0].path)).look()
     for run in runs:
         run.end()
     assert [(each.step, each.trouble) for each in pulse.ranks] == [(9, ""), (9, "not logging")]

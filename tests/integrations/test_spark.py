@@ -6,8 +6,8 @@ from collections import Counter
 import pytest
 
 import provtrack
-from provtrack._read.sql_views import VIEWS
-from tests.remote.runs import live_run, record_all_kinds
+from provtrack._analysis.query.sql_views import VIEWS
+from tests.storage.s3.runs import live_run, record_all_kinds
 from tests.support import wait_until
 
 pyspark = pytest.importorskip("pyspark.sql")

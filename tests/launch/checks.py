@@ -7,7 +7,7 @@ from pathlib import Path
 
 import provtrack
 from provtrack._format.paths import RunPaths
-from provtrack._records.run import RunRecord
+from provtrack._storage.run import RunRecord
 from tests.support import column, rows, wait_until
 
 PYTHON = sys.executable

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.auto.tracked import RUN
+from tests.autolog.tracked import RUN
 from tests.launch.checks import MPIRUN, PYTHON, attempts, endings
 from tests.support import only_run, write_script
 

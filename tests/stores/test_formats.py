@@ -8,7 +8,7 @@ import pytest
 
 import provtrack
 from provtrack._cli import main
-from provtrack._records import liveness
+from provtrack._storage import liveness
 from tests.support import column, rows
 
 

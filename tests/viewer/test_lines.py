@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 import provtrack
 from provtrack._viewer import tracks
-from provtrack._viewer.answers import answer
-from provtrack._viewer.source import Source
+from provtrack._viewer.endpoints import answer
+from provtrack._viewer.source import StoreSource
 from provtrack._viewer.thinning import Line, thin
 from tests.viewer import stores
 
@@ -47,14 +47,14 @@ def test_a_spike_on_one_rank_stays_in_the_band():
 
 @pytest.mark.parametrize("most_at_once", [0, 10**6])
 def test_the_mean_of_uneven_ranks_is_that_of_the_read_api(store, monkeypatch, most_at_once):
-    monkeypatch.setattr(tracks, "_MOST_POINTS_AT_ONCE", most_at_once)
+    monkeypatch.setattr(tracks, "_MAX_POINTS_AT_ONCE", most_at_once)
     for rank, steps in enumerate([[0, 1, 1, 2, 5], [1, 0, 1, 1, 3], [0, 1]]):
         with stores.start(store, "uneven", rank=rank, world_size=3) as run:
             for place, step in enumerate(steps):
                 run.log({"loss": 10 * rank + place}, step=step)
                 run.log({"loss": -1}, step=step, context="other")
     opened = provtrack.open_store()
-    found = answer(Source(opened), "series", {"run": "uneven", "metric": ["loss", None]})
+    found = answer(StoreSource(opened), "series", {"run": "uneven", "metric": ["loss", None]})
     for how, key in (("mean", "y"), ("min", "low"), ("max", "high")):
         rows = opened.run("uneven").metrics("loss", reduce=how).to_pylist()
         expected = sorted((row["step"], row["value"]) for row in rows if row["context"] is None)
@@ -70,12 +70,15 @@ def test_a_long_series_in_pieces_is_drawn_as_a_joined_one_is(store, monkeypatch,
             run.log({"loss": math.nan if step == 7 else math.sin(step)}, step=step - back)
         stores.save(run, store.parent, "last.pt", "weights", kind="checkpoint", step=500)
     rows = provtrack.open_store().run("long").metrics()
-    monkeypatch.setattr(tracks, "_MOST_POINTS_AT_ONCE", 0)
+    monkeypatch.setattr(tracks, "_MAX_POINTS_AT_ONCE", 0)
 
     def answers(rows_each):
         table = pa.Table.from_batches(rows.combine_chunks().to_batches(rows_each))
         monkeypatch.setattr(provtrack.RunView, "metrics", lambda *_, **__: table)
-        source, given = Source(provtrack.open_store()), {"run": "long", "metric": ["loss", None]}
+        source, given = (
+            StoreSource(provtrack.open_store()),
+            {"run": "long", "metric": ["loss", None]},
+        )
         views = [{}, {"x": "time"}, {"x": ["loss", None]}]
         views += [{"span": span} for span in ([100.5, 69_000], [65_500, 65_600], [-9, -1])]
         return [answer(source, "series", given | view) for view in views]

@@ -10,8 +10,8 @@ from playwright.sync_api import expect
 
 from provtrack._cli import main
 from provtrack._probes.sensors import rapl
+from provtrack._recorder.sampling import sampler
 from provtrack._viewer import report
-from provtrack._write.sampling import sampler
 from tests.probes.sensors.sysfs import write_tree, zone
 from tests.support import latest, run_script, wait_until
 from tests.viewer import stores
@@ -92,7 +92,7 @@ def test_a_report_holds_only_the_runs_that_were_named(full_store, capsys):
 
 
 def test_a_full_report_says_what_it_left_out(full_store, viewer_of, monkeypatch, capsys):
-    monkeypatch.setattr(report, "MOST_BYTES", 20_000)
+    monkeypatch.setattr(report, "MAX_BYTES", 20_000)
     assert main(["report", "--store", str(full_store), "long"]) == 0
     assert "some views are left out" in capsys.readouterr().err
     viewer = viewer_of(Path("report.html").absolute().as_uri())

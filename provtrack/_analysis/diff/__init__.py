@@ -11,9 +11,9 @@ from provtrack._analysis.diff import facts, patches
 from provtrack._analysis.diff.facts import Facts
 from provtrack._errors import StoreError
 from provtrack._format.text import escape
-from provtrack._records.artifacts import Item
-from provtrack._records.objects import find_object, members_of
-from provtrack._records.run import Attempt, RunRecord
+from provtrack._storage.artifacts import ArtifactEntry
+from provtrack._storage.objects import find_object, members_of
+from provtrack._storage.run import Attempt, RunRecord
 
 ABSENT: Any = object()
 EARLIER = "earlier attempts"
@@ -149,7 +149,7 @@ def _data(a: RunRecord, b: RunRecord) -> Iterator[Difference]:
         yield replace(each, detail=detail)
 
 
-def _manifest(record: RunRecord, items: list[Item], sha256: Any) -> str | None:
+def _manifest(record: RunRecord, items: list[ArtifactEntry], sha256: Any) -> str | None:
     """A line for each file, if this is the digest of a directory whose files are known."""
     for content in (item.content for item in items):
         if content and content.sha256 == sha256 and content.n_files is not None:

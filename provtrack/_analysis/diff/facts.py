@@ -8,10 +8,10 @@ from typing import Any
 
 from provtrack._format.events import Code, Environment, Host, Model
 from provtrack._format.text import from_json_value
-from provtrack._records.artifacts import Item, read_artifacts
-from provtrack._records.finding.cached import cached_summary
-from provtrack._records.run import Attempt, RunRecord
-from provtrack._records.series.summaries import summarise
+from provtrack._storage.artifacts import ArtifactEntry, read_artifacts
+from provtrack._storage.catalog.cached import cached_summary
+from provtrack._storage.run import Attempt, RunRecord
+from provtrack._storage.series.summaries import summarise
 
 Facts = dict[tuple[str, str | None], Any]
 
@@ -108,7 +108,7 @@ def hardware(attempt: Attempt) -> Facts | None:
     )
 
 
-def inputs(record: RunRecord) -> list[Item]:
+def inputs(record: RunRecord) -> list[ArtifactEntry]:
     """Those from outside: a checkpoint that the run saved and resumed from is not one."""
     saved, found = set(), []
     for item in read_artifacts(record):
@@ -120,7 +120,7 @@ def inputs(record: RunRecord) -> list[Item]:
     return found
 
 
-def data(items: list[Item]) -> Facts:
+def data(items: list[ArtifactEntry]) -> Facts:
     """An input is its digest. Only one that has none is known by its place."""
     found: dict[tuple[str, str | None], dict[str, Any]] = {}
     for item in items:

@@ -7,8 +7,8 @@ from provtrack._analysis.outliers.batch_loss import from_batch_loss
 from provtrack._analysis.outliers.sample_loss import from_sample_loss
 from provtrack._analysis.outliers.source import choose
 from provtrack._errors import BadValueError, warn
-from provtrack._records.run import RunRecord
-from provtrack._records.tables.columns import from_numpy, from_strings
+from provtrack._storage.run import RunRecord
+from provtrack._storage.tables.columns import from_numpy, from_strings
 
 PER_SAMPLE, FROM_BATCHES = "sample-loss", "batch-loss"
 

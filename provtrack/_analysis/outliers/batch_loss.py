@@ -13,18 +13,18 @@ from numpy.lib.stride_tricks import sliding_window_view
 from provtrack._analysis.outliers.calls import Calls, Keys
 from provtrack._analysis.outliers.pairing import pair
 from provtrack._analysis.outliers.ridge import Membership, fit
-from provtrack._analysis.outliers.scores import MOST_LOSS, Failures, Scores
-from provtrack._analysis.outliers.source import Source
-from provtrack._records.run import RunRecord
-from provtrack._records.series.history import read_rows
-from provtrack._records.tables import columns
-from provtrack._records.tables.columns import Floats, Ints, Mask, to_numpy
+from provtrack._analysis.outliers.scores import MAX_LOSS, Failures, Scores
+from provtrack._analysis.outliers.source import LossSource
+from provtrack._storage.run import RunRecord
+from provtrack._storage.series.history import read_rows
+from provtrack._storage.tables import columns
+from provtrack._storage.tables.columns import Floats, Ints, Mask, to_numpy
 
 _HALF_WINDOW = 15
 _MEDIANS_AT_ONCE = 1 << 16
 
 
-def from_batch_loss(record: RunRecord, source: Source) -> Scores:
+def from_batch_loss(record: RunRecord, source: LossSource) -> Scores:
     keys, loss = _losses(record, source)
     calls = Calls(record, source)
     parts, chunks = [], []
@@ -50,7 +50,7 @@ def from_batch_loss(record: RunRecord, source: Source) -> Scores:
     return Scores(calls.ids, score, visits, non_finite, no_one, failures, twins=_twins(members))
 
 
-def _losses(record: RunRecord, source: Source) -> tuple[Keys, Floats]:
+def _losses(record: RunRecord, source: LossSource) -> tuple[Keys, Floats]:
     rows = read_rows(record, "metrics", [source.loss], context=source.loss_context)
     is_wanted = columns.is_in(rows["context"], [source.loss_context])
     rows = rows.select([*Keys._fields, "value"]).filter(is_wanted)
@@ -63,7 +63,7 @@ def _above_trend(loss: Floats, rank: Ints) -> Floats:
     finite = np.flatnonzero(np.isfinite(loss))
     order, starts, _ = columns.group(rank[finite])
     for own in np.split(finite[order], starts[1:]):
-        values = np.clip(loss[own], -MOST_LOSS, MOST_LOSS)
+        values = np.clip(loss[own], -MAX_LOSS, MAX_LOSS)
         result[own] = values - _running_median(values)
     return result
 

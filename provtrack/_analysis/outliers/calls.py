@@ -8,12 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from provtrack._analysis.outliers.source import Source
+from provtrack._analysis.outliers.source import LossSource
 from provtrack._errors import BadValueError, NotFoundError
-from provtrack._records.run import RunRecord
-from provtrack._records.series.samples import array_batches, sample_batches, sample_ids
-from provtrack._records.tables import columns
-from provtrack._records.tables.columns import Floats, Ints, from_numpy, to_numpy
+from provtrack._storage.run import RunRecord
+from provtrack._storage.series.samples import array_batches, sample_batches, sample_ids
+from provtrack._storage.tables import columns
+from provtrack._storage.tables.columns import Floats, Ints, from_numpy, to_numpy
 
 Numbers = NDArray[np.int32]
 _CHUNK_ROWS = 1 << 20
@@ -51,7 +51,7 @@ class _Part(NamedTuple):
 class Calls:
     """Iterate once. `ids[n]` is then the id of the sample with the number n."""
 
-    def __init__(self, record: RunRecord, source: Source) -> None:
+    def __init__(self, record: RunRecord, source: LossSource) -> None:
         self._record, self._source = record, source
         self.ids = from_numpy(np.empty(0, np.int64))
 

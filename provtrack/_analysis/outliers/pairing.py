@@ -3,13 +3,13 @@
 import numpy as np
 
 from provtrack._analysis.outliers.calls import Keys
-from provtrack._analysis.outliers.source import Source
+from provtrack._analysis.outliers.source import LossSource
 from provtrack._errors import NotFoundError, warn
-from provtrack._records.tables import columns
-from provtrack._records.tables.columns import Ints
+from provtrack._storage.tables import columns
+from provtrack._storage.tables.columns import Ints
 
 
-def pair(calls: Keys, losses: Keys, source: Source) -> Ints:
+def pair(calls: Keys, losses: Keys, source: LossSource) -> Ints:
     """For each call, the index of its loss, or -1.
 
     Within an attempt, a rank's k-th call at a step goes with its k-th loss at that step. A step's

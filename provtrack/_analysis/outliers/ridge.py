@@ -3,12 +3,12 @@
 import numpy as np
 
 from provtrack._analysis.outliers.calls import Numbers
-from provtrack._records.tables.columns import Floats, Ints, Mask
+from provtrack._storage.tables.columns import Floats, Ints, Mask
 
 # The penalty pulls each sample towards 0 as hard as this many ordinary visits would.
 _PRIOR_VISITS = 2.0
 _TOLERANCE = 1e-3
-_MOST_ITERATIONS = 100
+_MAX_ITERATIONS = 100
 
 
 class Membership:
@@ -61,7 +61,7 @@ def fit(members: Membership, means: Floats, is_used: Mask) -> Floats:
     # Projected gradient descent with Barzilai-Borwein steps, scaled by the Hessian's diagonal.
     diagonal = members.by_sample(is_used / sizes) + penalty
     x, gradient, reach = np.zeros(members.n_samples), -spread(means), 1.0
-    for _ in range(_MOST_ITERATIONS):
+    for _ in range(_MAX_ITERATIONS):
         downhill = gradient / diagonal
         if np.abs(np.minimum(x, downhill)).max() <= _TOLERANCE * x.max():
             break

@@ -7,12 +7,12 @@ the true one, and falls if it memorises the wrong one, so the deviation helps to
 import numpy as np
 
 from provtrack._analysis.outliers.calls import Calls
-from provtrack._analysis.outliers.scores import MOST_LOSS, Failures, Scores
-from provtrack._analysis.outliers.source import Source
-from provtrack._records.run import RunRecord
+from provtrack._analysis.outliers.scores import MAX_LOSS, Failures, Scores
+from provtrack._analysis.outliers.source import LossSource
+from provtrack._storage.run import RunRecord
 
 
-def from_sample_loss(record: RunRecord, source: Source) -> Scores:
+def from_sample_loss(record: RunRecord, source: LossSource) -> Scores:
     calls, failures = Calls(record, source), Failures()
     visits, non_finite = np.zeros(0, np.int64), np.zeros(0, np.int64)
     total, squares, is_blamed = np.zeros(0), np.zeros(0), np.zeros(0, bool)
@@ -29,7 +29,7 @@ def from_sample_loss(record: RunRecord, source: Source) -> Scores:
             np.add.at(non_finite, samples[~is_finite], 1)
             is_blamed[samples[~is_finite & np.repeat(has_finite, sizes)]] = True
             samples, losses = samples[is_finite], losses[is_finite]
-        losses = np.clip(losses, -MOST_LOSS, MOST_LOSS)
+        losses = np.clip(losses, -MAX_LOSS, MAX_LOSS)
         np.add.at(total, samples, losses)
         np.add.at(squares, samples, losses * losses)
     with np.errstate(invalid="ignore"):

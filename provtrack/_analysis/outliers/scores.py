@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from provtrack._records.tables.columns import Floats, Ints, Mask
+from provtrack._storage.tables.columns import Floats, Ints, Mask
 
 # Far beyond any loss that means something, and small enough to be squared.
-MOST_LOSS = 1e100
+MAX_LOSS = 1e100
 
 
 @dataclass

@@ -6,19 +6,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from provtrack._errors import NotFoundError, brief
-from provtrack._records.run import RunRecord
-from provtrack._records.tables import columns
-from provtrack._records.tables.columns import from_numpy
-from provtrack._records.tables.segments import read_segment, segments_by_writer
+from provtrack._errors import NotFoundError, short_repr
+from provtrack._storage.run import RunRecord
+from provtrack._storage.tables import columns
+from provtrack._storage.tables.columns import from_numpy
+from provtrack._storage.tables.segments import read_segment, segments_by_writer
 
 _ADD = 'run.log_samples(ids, {"loss": losses}, step=step)'
-_MOST_NAMES_TOLD = 10
+_MAX_NAMES_TOLD = 10
 # Each name and context, and whether all its points were given a step.
 Series = dict[tuple[str | None, str | None], bool]
 
 
-class Source(NamedTuple):
+class LossSource(NamedTuple):
     loss: str
     context: str | None  # of the ids
     is_per_sample: bool = True
@@ -27,14 +27,16 @@ class Source(NamedTuple):
     has_steps: bool = True
 
 
-def choose(record: RunRecord, *, loss: str | None, ids: str | None, context: str | None) -> Source:
+def choose(
+    record: RunRecord, *, loss: str | None, ids: str | None, context: str | None
+) -> LossSource:
     lists = _series(record, "samples") if ids is None else _series(record, "arrays", [ids])
     if not lists:
         raise NotFoundError(_no_ids(record, ids))
     contexts = {each for _, each in lists}
     if context is not None and context not in contexts:
         raise NotFoundError(
-            f"Run {record.paths.id} has no sample ids in the context {brief(context)}. "
+            f"Run {record.paths.id} has no sample ids in the context {short_repr(context)}. "
             f"Its contexts with ids are {_told(contexts)}."
         )
     if context is None:
@@ -45,19 +47,19 @@ def choose(record: RunRecord, *, loss: str | None, ids: str | None, context: str
 
     values = [] if ids is not None else [n for n, each in lists if n and each == context]
     if loss in values:
-        return Source(loss, context)
+        return LossSource(loss, context)
     if loss is None and values:
         if (name := _named(values, "loss") or _only(values)) is None:
             raise NotFoundError(
                 f"Run {record.paths.id} has the per-sample values {_told(values)}"
                 f"{_inside(context)}. Choose one with --loss (loss= in Python)."
             )
-        return Source(name, context)
+        return LossSource(name, context)
 
     metrics = _series(record, "metrics")
     name, loss_context = _batch_loss(record, metrics, loss, context, values)
     has_steps = all(stepped for (_, each), stepped in lists.items() if each == context)
-    return Source(
+    return LossSource(
         name,
         context,
         is_per_sample=False,
@@ -96,7 +98,7 @@ def _batch_loss(
     has += [f"the scalar metrics {_told(known)}"] * bool(known)
     raise NotFoundError(
         f"Run {record.paths.id} has sample ids{_inside(context)}, but no "
-        f"{'loss' if loss is None else brief(loss)} beside them. "
+        f"{'loss' if loss is None else short_repr(loss)} beside them. "
         + f"Choose with --loss (loss= in Python) from {' and '.join(has)}. " * bool(has)
         + f'To record one, add {_ADD} or run.log({{"loss": loss}}, step=step).'
     )
@@ -104,7 +106,7 @@ def _batch_loss(
 
 def _no_ids(record: RunRecord, ids: str | None) -> str:
     arrays = {name for name, _ in _series(record, "arrays")}
-    problem = "has no samples" if ids is None else f"has no array {brief(ids)}"
+    problem = "has no samples" if ids is None else f"has no array {short_repr(ids)}"
     hint = f" If one of {_told(arrays)} holds each batch's ids, pass it as --ids (ids= in Python)."
     if ids is not None and _series(record, "samples"):
         remedy = "Leave out --ids (ids= in Python) to use those from log_samples."
@@ -143,10 +145,10 @@ def _is_training(context: str | None) -> bool:
 
 
 def _inside(context: str | None) -> str:
-    return "" if context is None else f" in the context {brief(context)}"
+    return "" if context is None else f" in the context {short_repr(context)}"
 
 
 def _told(names: Iterable[str | None]) -> str:
-    told = sorted(map(brief, names))
-    more = len(told) - _MOST_NAMES_TOLD
-    return ", ".join(told[:_MOST_NAMES_TOLD]) + f" and {more} more" * (more > 0)
+    told = sorted(map(short_repr, names))
+    more = len(told) - _MAX_NAMES_TOLD
+    return ", ".join(told[:_MAX_NAMES_TOLD]) + f" and {more} more" * (more > 0)

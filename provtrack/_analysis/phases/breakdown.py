@@ -9,13 +9,13 @@ import numpy as np
 
 from provtrack._analysis.excerpts import Excerpt, excerpt
 from provtrack._analysis.phases.timeline import Label, Timeline, read_timeline
-from provtrack._records.run import RunRecord
-from provtrack._records.series.phases import PARTS_OF_A_STEP, kind_of
-from provtrack._records.tables.columns import Floats, Ints
+from provtrack._storage.run import RunRecord
+from provtrack._storage.series.phases import PARTS_OF_A_STEP, kind_of
+from provtrack._storage.tables.columns import Floats, Ints
 
 Row = dict[str, Any]
 # With more calls than this of every phase at each step, the steps that were given are epochs.
-_MOST_PASSES_A_STEP = 8
+_MAX_PASSES_A_STEP = 8
 
 
 @dataclass(frozen=True)
@@ -146,7 +146,7 @@ def _step_ends_s(line: Timeline, training: dict[Label, Ints]) -> Floats:
     rows = rows[line.has_step[rows]]
     lasts = rows[np.append(np.diff(line.step[rows]) != 0, True)] if len(rows) else rows
     once_a_step = any(len(each) == len(lasts) > 1 for each in training.values())
-    is_epochs = len(busiest) > _MOST_PASSES_A_STEP * len(lasts) and not once_a_step
+    is_epochs = len(busiest) > _MAX_PASSES_A_STEP * len(lasts) and not once_a_step
     return np.sort(end_s[busiest if is_epochs else lasts])
 
 

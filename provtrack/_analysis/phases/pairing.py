@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from provtrack._analysis.phases.timeline import Label, Timeline
-from provtrack._records.series.phases import PARTS_OF_A_STEP, kind_of
-from provtrack._records.tables.columns import Floats, Ints, positions, run_starts
+from provtrack._storage.series.phases import PARTS_OF_A_STEP, kind_of
+from provtrack._storage.tables.columns import Floats, Ints, positions, run_starts
 
 FEWEST_CALLS = 10
-_MOST_WARM_UP_CALLS = 5
+_MAX_WARM_UP_CALLS = 5
 _CALLS_IN_A_BLOCK = 64
 _CHORE = re.compile(
     r"(?<![a-z])(log(s|ging|ger)?|print|plot|report|progress|metrics?|upload|wandb|tensorboard)"
@@ -88,7 +88,7 @@ def _calls(line: Timeline, keep_one_in: int) -> Iterator[tuple[Label, _Calls]]:
         # The k-th call at a step, which also serves where steps are epochs or are missing.
         key = (line.step[at] << 32) + positions(line.step[at])
         kept = np.arange(total) // _CALLS_IN_A_BLOCK % keep_one_in == 0
-        kept[: min(total // 10, _MOST_WARM_UP_CALLS)] = False
+        kept[: min(total // 10, _MAX_WARM_UP_CALLS)] = False
         at = at[kept]
         times = own_s[:, at], start_s[:, at], end_s[:, at]
         yield label, _Calls(total, key[kept], line.step[at], *times)
@@ -145,9 +145,9 @@ class Meetings(NamedTuple):
 
 def find_meetings(phases: Sequence[Paired], hosts: dict[int, str | None]) -> Meetings:
     """The edge of a phase that the ranks pass most nearly together: a collective has just ended."""
-    most_ranks = max(len(phase.ranks) for phase in phases)
+    max_ranks = max(len(phase.ranks) for phase in phases)
     candidates = []
-    for phase in (each for each in phases if len(each.ranks) == most_ranks):
+    for phase in (each for each in phases if len(each.ranks) == max_ranks):
         names = [str(hosts[rank]) for rank in phase.ranks]
         clocks = None if phase.on_device else np.unique(names, return_inverse=True)[1]
         favour = 2 if phase.kind in ("backward", "communication") else 1

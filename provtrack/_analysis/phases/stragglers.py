@@ -8,7 +8,7 @@ waiting. A rank lags in a phase if it takes longer there than its peers *and* le
 2. Lateness is counted from the edge of a phase that the ranks pass most nearly together, so clocks
    need not agree. A rank whose time rises and falls with another's lateness is waiting for it.
 3. A steady lag must pass a sign test. Stalls must come at least three times as often as on other
-   ranks, and pass a binomial test. Either must cost `LEAST_SHARE` of the training time.
+   ranks, and pass a binomial test. Either must cost `MIN_SHARE` of the training time.
 
 Chores are never blamed, nor is an occasional phase in which only rank 0 does any work. Of a run too
 long to hold, evenly spaced blocks of calls are compared.
@@ -25,19 +25,19 @@ import pyarrow as pa
 from provtrack._analysis.phases.pairing import FEWEST_CALLS, Paired, find_meetings, is_chore, pair
 from provtrack._analysis.phases.timeline import Timeline, read_timeline
 from provtrack._errors import NotFoundError
-from provtrack._records.run import RunRecord
-from provtrack._records.series.goals import phase_rows
-from provtrack._records.tables.columns import Floats, Ints
-from provtrack._records.tables.segments import segments_by_writer
-from provtrack._records.writers import WriterLog
+from provtrack._storage.run import RunRecord
+from provtrack._storage.series.goals import phase_rows
+from provtrack._storage.tables.columns import Floats, Ints
+from provtrack._storage.tables.segments import segments_by_writer
+from provtrack._storage.writers import WriterLog
 
-LEAST_SHARE = 0.05  # of the training time
+MIN_SHARE = 0.05  # of the training time
 _STEADY_CHANCE = 0.001  # of passing the test by luck, for all ranks together
 _STALLS_CHANCE = 0.01
 _STALL_SIZES = (0.15, 0.5, 2.0)  # in steps
 _FEWEST_STALLS = 4
 _FOLLOWING_CORRELATION = 0.45
-_MOST_ROWS_HELD = 4_000_000
+_MAX_ROWS_HELD = 4_000_000
 
 SCHEMA = pa.schema(
     {
@@ -58,7 +58,7 @@ SCHEMA = pa.schema(
 
 
 @dataclass(frozen=True)
-class Verdict:
+class StragglerReport:
     rows: list[dict[str, Any]]  # as in SCHEMA, worst first
     ranks: int  # the most that were compared
     why_not: str | None = None  # if nothing could be compared
@@ -84,10 +84,10 @@ class _Comparison(NamedTuple):
     step_s: float  # the training time that goes with one call
 
 
-def find_stragglers(record: RunRecord) -> Verdict:
+def find_stragglers(record: RunRecord) -> StragglerReport:
     """Each attempt is judged alone, since its ranks may be on other hosts."""
     segments = segments_by_writer(record, "phases")
-    keep_one_in = phase_rows(record) // _MOST_ROWS_HELD + 1
+    keep_one_in = phase_rows(record) // _MAX_ROWS_HELD + 1
     timed: set[int] = set()
 
     def timelines(writers: dict[int, WriterLog]) -> Iterator[tuple[int, Timeline]]:
@@ -111,15 +111,17 @@ def find_stragglers(record: RunRecord) -> Verdict:
             '`with run.phase("data", step=step):`, or follow each with `run.mark("data")`.'
         )
     if len(timed) == 1:
-        return Verdict([], 1, f"{run} timed phases on one rank, so there is nothing to compare.")
+        return StragglerReport(
+            [], 1, f"{run} timed phases on one rank, so there is nothing to compare."
+        )
     if not compared:
-        return Verdict(
+        return StragglerReport(
             [],
             0,
             f"{run} has no training phase that two ranks each timed {FEWEST_CALLS} times, so "
             "there is nothing to compare.",
         )
-    return Verdict(sorted(_merged(rows), key=lambda row: -row["cost_s"]), compared)
+    return StragglerReport(sorted(_merged(rows), key=lambda row: -row["cost_s"]), compared)
 
 
 def judge(phases: Sequence[Paired], hosts: dict[int, str | None]) -> Iterator[dict[str, Any]]:
@@ -187,7 +189,7 @@ def _steady(both: _Comparison) -> Iterator[tuple[int, _Lag]]:
     """Slow at most calls: a sign test, and a median that matters."""
     ranks, calls = both.excess_s.shape
     median_s = np.median(both.excess_s, axis=1)
-    for row in np.flatnonzero(median_s >= LEAST_SHARE * both.step_s).tolist():
+    for row in np.flatnonzero(median_s >= MIN_SHARE * both.step_s).tolist():
         slow, excess_s = int((both.excess_s[row] > 0).sum()), float(median_s[row])
         is_late = np.median(both.late_s[row]) >= excess_s / 2
         if is_late and _chance(slow, calls, 0.5) <= _STEADY_CHANCE / ranks:
@@ -209,7 +211,7 @@ def _stalls(both: _Comparison, size: float) -> Iterator[tuple[int, _Lag]]:
         if count < 3 * usual or count < 2 / 3 * is_long[row].sum():
             continue
         excess_s = float(np.median(both.excess_s[row, is_stall[row]]))
-        matters = (count - usual) * excess_s >= LEAST_SHARE * both.step_s * calls
+        matters = (count - usual) * excess_s >= MIN_SHARE * both.step_s * calls
         if matters and _chance(count, count + others, 1 / ranks) <= _STALLS_CHANCE / ranks:
             scale = both.total_calls / calls
             cost_s = float(both.excess_s[row, is_stall[row]].sum()) * (1 - usual / count) * scale

@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 
 from provtrack._format.paths import SegmentId
-from provtrack._records.run import RunRecord
-from provtrack._records.series.phases import is_training
-from provtrack._records.tables import columns
-from provtrack._records.tables.columns import Floats, Ints, Mask, from_numpy, to_numpy
-from provtrack._records.tables.segments import in_logging_order, read_segment
+from provtrack._storage.run import RunRecord
+from provtrack._storage.series.phases import is_training
+from provtrack._storage.tables import columns
+from provtrack._storage.tables.columns import Floats, Ints, Mask, from_numpy, to_numpy
+from provtrack._storage.tables.segments import in_logging_order, read_segment
 
 
 class Label(NamedTuple):

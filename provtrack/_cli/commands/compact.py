@@ -2,12 +2,13 @@
 
 import argparse
 
-from provtrack._cli import as_json, words
+from provtrack._api import formatting
+from provtrack._api.store import open_to_change
+from provtrack._cli import as_json
 from provtrack._cli.choosing import chosen_runs
 from provtrack._cli.parsing import label
 from provtrack._cli.progress import Progress
-from provtrack._read.store import open_to_change
-from provtrack._upkeep.edit import compact
+from provtrack._maintenance.edit import compact
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,7 +29,9 @@ def run(args: argparse.Namespace) -> int:
     if args.json:
         as_json.print_object({"runs": len(runs), "compacted": compacted, "left": left})
         return 0
-    print(f"Compacted {words.count(compacted, 'segment')} in {words.count(len(runs), 'run')}.")
+    print(
+        f"Compacted {formatting.count(compacted, 'segment')} in {formatting.count(len(runs), 'run')}."
+    )
     if left:
         print(
             f"Left in the journal, and still readable: {left} (live, maybe suspended, or damaged)."

@@ -4,14 +4,14 @@ import argparse
 import importlib.util
 from typing import Any
 
+from provtrack import BadValueError, ProvtrackError, RunStateError
 from provtrack._cli.parsing import label, whole_number
-from provtrack._errors import BadValueError, ProvtrackError, RunStateError
 from provtrack._format.paths import StorePaths
 from provtrack.reference.launch import launch
 
 _NEEDS = {"torch": "torch", "sklearn": "scikit-learn", "tqdm": "tqdm"}
 _DEFAULT_RANKS = 2
-_MOST_RANKS = 16
+_MAX_RANKS = 16
 _TRAINING_SAMPLES = 1152
 _KEPT_ON_RESUME = ("epochs", "bad_labels", "slow_rank")
 
@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--ranks",
         metavar="N",
-        type=whole_number(1, _MOST_RANKS),
+        type=whole_number(1, _MAX_RANKS),
         help=f"how many processes train (default: {_DEFAULT_RANKS})",
     )
     parser.add_argument(
@@ -70,10 +70,10 @@ def run(args: argparse.Namespace) -> int:
 
 def _unfinished(store: str | None, ref: str) -> tuple[str, int, dict[str, Any]]:
     """The run's id, ranks and params."""
-    from provtrack._read.store import open_store  # slow to import, and a new demo needs none of it
-    from provtrack._records.finding.catalog import overview
+    from provtrack._api.store import open_store  # slow to import, and a new demo needs none of it
+    from provtrack._storage.catalog.lookup import read_summary
 
-    run = overview(open_store(store).run(ref)._paths)
+    run = read_summary(open_store(store).run(ref)._paths)
     if run.experiment != "digits" or "demo" not in run.tags:
         raise RunStateError(f"Run {run.id} is not a demo. Resume it with the program that made it.")
     if run.status in ("finished", "running"):

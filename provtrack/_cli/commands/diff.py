@@ -8,15 +8,16 @@ import sys
 import textwrap
 from typing import Any
 
-from provtrack._cli import as_json, norms, words
+from provtrack._api import formatting
+from provtrack._api.store import open_store
+from provtrack._api.text import escape
+from provtrack._cli import as_json, collapse_series
 from provtrack._cli.parsing import label
 from provtrack._cli.screen import GAP, Cell, Column, Screen, Styled, status
-from provtrack._format.text import escape
-from provtrack._read.store import open_store
 
 Row = dict[str, Any]
 
-_MOST_LINES = 60
+_MAX_LINES = 60
 _DIGEST = re.compile(r"\b([0-9a-f]{12})(?:[0-9a-f]{28}|[0-9a-f]{52})\b")
 _LINE_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 
@@ -56,7 +57,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _print_metrics(screen: Screen, rows: list[Row]) -> None:
-    left_out, note = norms.folded(row["name"] for row in rows)
+    left_out, note = collapse_series.folded(row["name"] for row in rows)
     if shown := [row for row in rows if row["name"] not in left_out]:
         _print_section(screen, "metrics", shown)
     if left_out:
@@ -77,7 +78,7 @@ def _print_section(screen: Screen, section: str, rows: list[Row]) -> None:
     else:
         # One above the other, since cutting a value could hide the part that differs.
         for name, a, b in zip(labels, *sides, strict=True):
-            screen.paragraph(words.plain(name))
+            screen.paragraph(formatting.printable(name))
             for side, value in (("A", a), ("B", b)):
                 _print_wrapped(screen, side, value if isinstance(value, str) else value.text)
     for row in rows:
@@ -108,12 +109,12 @@ def _values(section: str, row: Row, short: bool) -> list[Cell]:
         if text is None:
             cells.append(Styled("(absent)", "dim"))
         elif section == "metrics":
-            cells.append(words.number(value))
+            cells.append(formatting.number(value))
         elif section == "model" and row["field"] == "architecture":
-            cells.append(words.count(value.count("\n") + 1, "line"))
+            cells.append(formatting.count(value.count("\n") + 1, "line"))
         else:
             is_version = section in ("packages", "environment") and isinstance(value, str)
-            whole = value if is_version and value else words.param(value)
+            whole = value if is_version and value else formatting.param(value)
             cells.append(_DIGEST.sub(r"\1", whole) if short else whole)
     is_alike = cells[0] == cells[1] and not row["detail"]
     return [row["a"], row["b"]] if is_alike else cells
@@ -121,18 +122,20 @@ def _values(section: str, row: Row, short: bool) -> list[Cell]:
 
 def _print_wrapped(screen: Screen, side: str, text: str) -> None:
     room = max(screen.room - 7, 20) if screen.is_terminal else sys.maxsize
-    for number, line in enumerate(textwrap.wrap(words.plain(text), room, break_on_hyphens=False)):
+    for number, line in enumerate(
+        textwrap.wrap(formatting.printable(text), room, break_on_hyphens=False)
+    ):
         screen.line("    ", Styled(" " if number else side, "dim"), "  ", line)
 
 
 def _print_detail(screen: Screen, detail: str) -> None:
     lines = detail.removesuffix("\n").split("\n")
-    shown = lines[:_MOST_LINES] if screen.is_terminal else lines
+    shown = lines[:_MAX_LINES] if screen.is_terminal else lines
     screen.line()
     for line in shown:
         style = "bold" if line.startswith(("--- a/", "+++ b/")) else _LINE_STYLES.get(line[:1], "")
         screen.paragraph(line, style, wrap=False)
     if more := len(lines) - len(shown):
         screen.paragraph(
-            f"{screen.ellipsis} {words.count(more, 'more line')}; a pipe gets all", "dim"
+            f"{screen.ellipsis} {formatting.count(more, 'more line')}; a pipe gets all", "dim"
         )

@@ -2,11 +2,11 @@
 
 import argparse
 
-from provtrack._cli.output import filling, is_stream, refuse_raster, writing
+from provtrack import BadValueError
+from provtrack._api.output import filling, is_stream, refuse_raster, writing
+from provtrack._api.store import open_store
 from provtrack._cli.parsing import add_run
-from provtrack._errors import BadValueError
-from provtrack._exchange.exporters import EXPORTERS
-from provtrack._read.store import open_store
+from provtrack._exporters import EXPORTERS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -3,11 +3,11 @@
 import argparse
 import dataclasses
 
+from provtrack import StoreError
+from provtrack._api.formatting import abbreviated_list, count, size
+from provtrack._api.store import open_to_change
 from provtrack._cli import as_json
-from provtrack._cli.words import count, size, some
-from provtrack._errors import StoreError
-from provtrack._read.store import open_to_change
-from provtrack._upkeep.collect import collect, damaged_runs
+from provtrack._maintenance.gc import collect_garbage, damaged_runs
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,10 +22,10 @@ def run(args: argparse.Namespace) -> int:
     store = open_to_change(args.store)._paths
     if not args.force and (damaged := damaged_runs(store)):
         raise StoreError(
-            f"The events of {some(damaged)} are damaged, so artifacts that they refer to may look "
+            f"The events of {abbreviated_list(damaged)} are damaged, so artifacts that they refer to may look "
             "unused. Restore or remove those runs, or pass --force."
         )
-    done = collect(store, now=args.now, dry_run=args.dry_run)
+    done = collect_garbage(store, now=args.now, dry_run=args.dry_run)
     if args.json:
         as_json.print_object(dataclasses.asdict(done))
         return 0

@@ -6,11 +6,11 @@ import re
 import shutil
 from pathlib import Path
 
-from provtrack._cli.output import is_stream, writing
+from provtrack import BadValueError
+from provtrack._api.formatting import printable
+from provtrack._api.output import is_stream, writing
+from provtrack._api.store import open_store
 from provtrack._cli.parsing import add_run, label, whole_number
-from provtrack._cli.words import plain
-from provtrack._errors import BadValueError
-from provtrack._read.store import open_store
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -41,7 +41,7 @@ def run(args: argparse.Namespace) -> int:
             raise _in_the_way(target)
         _copy_file(source, target)
     if not is_stream(target):
-        print(plain(target))
+        print(printable(target))
     return 0
 
 

@@ -9,12 +9,14 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
-from provtrack._cli import as_json, words
+from provtrack import BadValueError, NotFoundError
+from provtrack._api import formatting
+from provtrack._api.text import warn
+from provtrack._cli import as_json
 from provtrack._cli.progress import Progress
-from provtrack._errors import BadValueError, NotFoundError, warn
-from provtrack._exchange.importers.detect import FORMATS, Finder
-from provtrack._exchange.importers.publish import Importer, Result
 from provtrack._format.paths import StorePaths
+from provtrack._importers.detect import FORMATS, Finder
+from provtrack._importers.publish import Importer, Result
 from provtrack._probes.tree import existing_path
 
 
@@ -34,12 +36,12 @@ def run(args: argparse.Namespace) -> int:
         finder = Finder(store, stack)
         sources = [source for path in map(_existing, args.paths) for source in finder.find(path)]
         hints = _folded(finder.unsupported)
-        if names := words.some(map(str, finder.passed_over)):
+        if names := formatting.abbreviated_list(map(str, finder.passed_over)):
             hints += [f"Passed over, having no step column: {names}. Name one to import it."]
         if not sources:
             raise NotFoundError(
                 f"Found no TensorBoard, MLflow, prov4ml, CSV or JSON Lines logs in "
-                f"{words.some(args.paths)}. {' '.join(hints) or 'Check the path.'}"
+                f"{formatting.abbreviated_list(args.paths)}. {' '.join(hints) or 'Check the path.'}"
             )
         progress = Progress("Importing")
         importer = Importer(store, FORMATS, progress.add_bytes)
@@ -54,7 +56,7 @@ def run(args: argparse.Namespace) -> int:
         raise BadValueError(f"Cannot import {failed[0].source}. {failed[0].error}")
     for result in failed:
         print(
-            f"error: {words.plain(f'Cannot import {result.source}. {result.error}')}",
+            f"error: {formatting.printable(f'Cannot import {result.source}. {result.error}')}",
             file=sys.stderr,
         )
     if args.json:
@@ -84,14 +86,16 @@ def _folded(messages: Iterable[tuple[object, str]]) -> list[str]:
     for place, message in messages:
         places[message].append(str(place))
     by_count = sorted(places, key=lambda message: -len(places[message]))
-    return [f"{words.some(places[message])}: {message}" for message in by_count]
+    return [f"{formatting.abbreviated_list(places[message])}: {message}" for message in by_count]
 
 
 def _report(results: list[Result]) -> None:
     for result in results:
         if result.outcome in ("added", "updated"):
-            points = words.count(result.points or 0, "point")
-            print(words.plain(f"{result.outcome:<7}  {result.id}  {result.name}  ({points})"))
+            points = formatting.count(result.points or 0, "point")
+            print(
+                formatting.printable(f"{result.outcome:<7}  {result.id}  {result.name}  ({points})")
+            )
     counts = Counter(result.outcome for result in results)
     told = ", ".join(f"{count:,} {outcome}" for outcome, count in sorted(counts.items()))
-    print(f"{words.count(len(results), 'run')}: {told}.")
+    print(f"{formatting.count(len(results), 'run')}: {told}.")

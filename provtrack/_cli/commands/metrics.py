@@ -5,15 +5,16 @@ import difflib
 
 import pyarrow as pa
 
-from provtrack._cli import as_json, words
+from provtrack import BadValueError, NotFoundError
+from provtrack._api import formatting
+from provtrack._api.run_view import RunView
+from provtrack._api.store import open_store
+from provtrack._api.text import escape, short_repr, warn
+from provtrack._cli import as_json
 from provtrack._cli.parsing import add_run, label, whole_number
 from provtrack._cli.points import print_points
 from provtrack._cli.screen import Screen
-from provtrack._errors import BadValueError, NotFoundError, brief, warn
-from provtrack._format.text import escape
-from provtrack._read.store import open_store
-from provtrack._read.view import RunView
-from provtrack._records.series.reduce import COMBINE, reduce_ranks
+from provtrack._storage.series.reduce import COMBINE, reduce_ranks
 
 _BATCH_ROWS = 4096
 
@@ -52,7 +53,7 @@ def run(args: argparse.Namespace) -> int:
     if args.names:
         tables += [view.texts(*args.names, **filters), view.arrays(*args.names, **filters)]
     if args.reduce and (others := _distinct(tables[1:], "name")):
-        raise BadValueError(f"--reduce combines scalars, not {brief(others)}. Leave it out.")
+        raise BadValueError(f"--reduce combines scalars, not {short_repr(others)}. Leave it out.")
     found = _distinct(tables, "name")
     for name in args.names:
         if escape(name) not in found:
@@ -75,17 +76,17 @@ def _explain_absence(view: RunView, *names: str) -> None:
     kinds = ("metrics", "texts", "arrays") if names else ("metrics",)
     tables = [view._rows(kind, names, None, None, "all") for kind in kinds]
     if ranks := _distinct(tables, "rank"):
-        contexts = words.some(map(repr, _distinct(tables, "context")), 10)
+        contexts = formatting.abbreviated_list(map(repr, _distinct(tables, "context")), 10)
         warn(
             f"No point{''.join(f' of {name!r}' for name in names)} fits. With --history all there "
-            f"are some in context {contexts}, from rank {words.spans(map(int, ranks))}."
+            f"are some in context {contexts}, from rank {formatting.number_ranges(map(int, ranks))}."
         )
         return
 
     known = [series["name"] for series in view.describe()["series"]]
     known = list(dict.fromkeys(known + _distinct([view.texts(), view.arrays()], "name")))
     if not names:
-        others = f" Name one of its texts or arrays: {words.some(map(repr, known), 10)}."
+        others = f" Name one of its texts or arrays: {formatting.abbreviated_list(map(repr, known), 10)}."
         warn(f"Run {view.id} has no scalar metrics.{others * bool(known)}")
         return
     context, _, rest = names[0].partition("/")
@@ -94,8 +95,8 @@ def _explain_absence(view: RunView, *names: str) -> None:
     elif closest := difflib.get_close_matches(names[0][:200], known[:5000]):
         hint = f"Closest: {', '.join(map(repr, closest))}."
     else:
-        hint = f"It has {words.some(map(repr, known), 10) or 'none'}."
-    raise NotFoundError(f"Run {view.id} has no metric {brief(names[0])}. {hint}")
+        hint = f"It has {formatting.abbreviated_list(map(repr, known), 10) or 'none'}."
+    raise NotFoundError(f"Run {view.id} has no metric {short_repr(names[0])}. {hint}")
 
 
 def _distinct(tables: list[pa.Table], column: str) -> list[str]:

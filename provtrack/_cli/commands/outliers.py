@@ -3,10 +3,11 @@
 import argparse
 
 from provtrack._analysis.outliers import FROM_BATCHES, PER_SAMPLE
-from provtrack._cli import as_json, words
+from provtrack._api import formatting
+from provtrack._api.store import open_store
+from provtrack._cli import as_json
 from provtrack._cli.parsing import add_run, label, whole_number
 from provtrack._cli.screen import Column, Screen
-from provtrack._read.store import open_store
 
 _MEANINGS = {
     PER_SAMPLE: "The score is the mean of the sample's own {}, plus its standard deviation.",
@@ -43,7 +44,7 @@ def run(args: argparse.Namespace) -> int:
         return 0
 
     def figures(header: str, key: str, *, always: bool = False) -> Column:
-        cells = [words.number(row[key]) if always or row[key] else "" for row in rows]
+        cells = [formatting.number(row[key]) if always or row[key] else "" for row in rows]
         return Column(header, cells, right=True)
 
     method, name, context = (rows[0][key] for key in ("method", "name", "context"))

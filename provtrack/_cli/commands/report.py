@@ -2,14 +2,14 @@
 
 import argparse
 
-from provtrack._cli.output import is_stream, writing
+from provtrack._api.formatting import printable
+from provtrack._api.output import is_stream, writing
+from provtrack._api.store import open_store
 from provtrack._cli.parsing import label
-from provtrack._cli.words import plain
 from provtrack._format.paths import s3_url
-from provtrack._read.store import open_store
 from provtrack._viewer.extra import require
 from provtrack._viewer.report import build_report
-from provtrack._viewer.source import Source
+from provtrack._viewer.source import StoreSource
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,9 +28,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     require("A report", "plotly")
     store = open_store(args.store)
-    source = Source(store, [store.run(ref).id for ref in args.runs] or None, url=s3_url(args.store))
+    source = StoreSource(
+        store, [store.run(ref).id for ref in args.runs] or None, url=s3_url(args.store)
+    )
     with writing(args.output) as file:
         file.write(build_report(source).encode())
     if not is_stream(args.output):
-        print(plain(args.output))
+        print(printable(args.output))
     return 0

@@ -8,23 +8,25 @@ import shlex
 from collections import Counter
 from typing import Any
 
-from provtrack._cli import as_json, words
+from provtrack import RunStateError
+from provtrack._api import formatting
+from provtrack._api.store import open_store, open_to_change
+from provtrack._api.text import short_repr
+from provtrack._cli import as_json
 from provtrack._cli.parsing import add_run
 from provtrack._cli.progress import Progress
 from provtrack._cli.screen import Column, Screen, Styled
-from provtrack._errors import RunStateError, brief
 from provtrack._format.events import Environment
-from provtrack._proof.hashing import Hasher
-from provtrack._proof.reproduce.execute import execute
-from provtrack._proof.reproduce.leniency import Leniency
-from provtrack._proof.reproduce.plan import Plan, make_plan
-from provtrack._proof.reproduce.scratch import Scratch
-from provtrack._proof.reproduce.verdict import DIFFERENT, Verdict, judge
-from provtrack._read.store import open_store, open_to_change
-from provtrack._records.finding.catalog import find_run
-from provtrack._records.run import RunRecord
+from provtrack._reproduce.compare_options import CompareOptions
+from provtrack._reproduce.execute import execute
+from provtrack._reproduce.plan import Plan, make_plan
+from provtrack._reproduce.scratch import Scratch
+from provtrack._reproduce.verdict import DIFFERENT, Verdict, judge
+from provtrack._storage.catalog.lookup import find_run
+from provtrack._storage.run import RunRecord
+from provtrack._verify.hashing import Hasher
 
-_MOST_LISTED = 12
+_MAX_LISTED = 12
 _ORIGINS = {
     "disk": "as it was",
     "store": "from the store",
@@ -71,7 +73,7 @@ def run(args: argparse.Namespace) -> int:
         if args.scratch is None:
             scratch.remove()
         raise
-    leniency = Leniency(args.ignore, args.compare)
+    leniency = CompareOptions(args.ignore, args.compare)
     verdict = judge(plan, replay, Hasher(lambda size_bytes: None), leniency)
     kept: str | None = scratch.mirror(plan.original.cwd)
     if verdict.result == "identical" and args.scratch is None:
@@ -115,10 +117,10 @@ def _print_plan(screen: Screen, plan: Plan) -> None:
             "directory": fields["directory"],
             "variables": " ".join(f"{name}={text}" for name, text in fields["variables"].items()),
             "commit": git.commit if git else None,
-            "uncommitted": words.some(changed, 5),
+            "uncommitted": formatting.abbreviated_list(changed, 5),
             "their diff": str(plan.code.diff) if diff else None,
-            "source files": words.some(fields["source_files"], 5),
-            "edited since": words.some(plan.code.edited, 5),
+            "source files": formatting.abbreviated_list(fields["source_files"], 5),
+            "edited since": formatting.abbreviated_list(plan.code.edited, 5),
             "packages": f"{len(fields['packages']):,} on record" if fields["packages"] else None,
         }
     )
@@ -157,13 +159,13 @@ def _print_verdict(screen: Screen, verdict: Verdict, kept: str | None) -> None:
     states = Counter(each.state for each in verdict.outputs)
     aside = [each.path for each in verdict.outputs if each.state in ("times only", "ignored")]
     firsts = (f"{d.series} at step {d.step}, on rank {d.rank}" for d in verdict.divergences)
-    series = f"{verdict.series:,} series, {words.count(verdict.values, 'value')}"
+    series = f"{verdict.series:,} series, {formatting.count(verdict.values, 'value')}"
     screen.fields(
         {
             "new run": f"{verdict.run} ({verdict.status})",
             "compared": series if verdict.series else None,
             "outputs": ", ".join(f"{n:,} {state}" for state, n in states.items()),
-            "set aside": words.some([*verdict.set_aside, *aside], _MOST_LISTED),
+            "set aside": formatting.abbreviated_list([*verdict.set_aside, *aside], _MAX_LISTED),
             "first differs": next(firsts, None),
             "scratch": kept,
         }
@@ -191,17 +193,17 @@ def _print_verdict(screen: Screen, verdict: Verdict, kept: str | None) -> None:
         _print_rows(screen, ("", "rank", ""), files)
     if verdict.causes:
         screen.heading("Likely cause")
-        for cause in verdict.causes[:_MOST_LISTED]:
+        for cause in verdict.causes[:_MAX_LISTED]:
             screen.paragraph(cause)
 
 
 def _value(value: object) -> str:
     """With all its digits, since the last may be the only one that differs."""
-    return "-" if value is None else brief(value)
+    return "-" if value is None else short_repr(value)
 
 
 def _print_rows(screen: Screen, headers: tuple[str, ...], rows: list[Any]) -> None:
-    cells = zip(*rows[:_MOST_LISTED], strict=True)
+    cells = zip(*rows[:_MAX_LISTED], strict=True)
     screen.table([Column(h, column, least=24) for h, column in zip(headers, cells, strict=True)])
-    if (more := len(rows) - _MOST_LISTED) > 0:
+    if (more := len(rows) - _MAX_LISTED) > 0:
         screen.paragraph(f"And {more:,} more. --json lists them all.")

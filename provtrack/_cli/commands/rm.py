@@ -3,13 +3,14 @@
 import argparse
 import sys
 
-from provtrack._cli import words
+from provtrack import BadValueError
+from provtrack._api import formatting
+from provtrack._api.store import open_to_change
+from provtrack._api.text import short_repr
 from provtrack._cli.choosing import chosen_runs
 from provtrack._cli.parsing import label
-from provtrack._errors import BadValueError, brief
-from provtrack._read.store import open_to_change
-from provtrack._records.finding.catalog import overview
-from provtrack._upkeep.edit import check_removable, remove
+from provtrack._maintenance.edit import check_removable, remove
+from provtrack._storage.catalog.lookup import read_summary
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,12 +30,14 @@ def run(args: argparse.Namespace) -> int:
     runs = chosen_runs(open_to_change(args.store)._paths, args.runs)
     for paths in runs:
         check_removable(paths, force=args.force)
-    names = words.plain(", ".join(f"{paths.id} ({overview(paths).name})" for paths in runs))
+    names = formatting.printable(
+        ", ".join(f"{paths.id} ({read_summary(paths).name})" for paths in runs)
+    )
     can_ask = sys.stdin is not None and sys.stdin.isatty()
     guessed = [ref for ref in args.runs if ref not in {paths.id for paths in runs}]
     if guessed and not (args.yes or can_ask):
         raise BadValueError(
-            f"{brief(guessed[0])} is not a whole id, and there is no terminal to ask on. "
+            f"{short_repr(guessed[0])} is not a whole id, and there is no terminal to ask on. "
             f"To remove {names}, give whole ids or pass --yes."
         )
     if can_ask and not args.yes:

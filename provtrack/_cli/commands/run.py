@@ -5,9 +5,9 @@ import os
 import signal
 import sys
 
-from provtrack._auto.relay import die_by
-from provtrack._auto.supervisor import Job, check_command, supervise
-from provtrack._write.switch import is_disabled
+from provtrack._autolog.signal_forwarding import exit_by_signal
+from provtrack._autolog.supervisor import CommandOptions, check_command, supervise
+from provtrack._recorder.switch import is_disabled
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -41,7 +41,7 @@ def run(args: argparse.Namespace) -> int:
         os.execvp(command[0], command)
     labels = ("store", "experiment", "name", "group", "parent", "run_id", "resume")
     outcome = supervise(
-        Job(
+        CommandOptions(
             command,
             tags=args.tag,
             inputs=args.input,
@@ -53,5 +53,5 @@ def run(args: argparse.Namespace) -> int:
     if sys.stderr.isatty():  # anywhere else the output stays the command's alone
         print(f"provtrack: recorded as run {outcome.run_id}", file=sys.stderr, flush=True)
     if outcome.status < 0:
-        die_by(-outcome.status)
+        exit_by_signal(-outcome.status)
     return outcome.status

@@ -10,17 +10,18 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
-from provtrack._cli import as_json, words
+from provtrack._analysis.query.run_row import Key, RunRow
+from provtrack._analysis.query.selection import STATISTICS, Columns, Selection
+from provtrack._api import formatting
+from provtrack._api.store import Store, open_store
+from provtrack._cli import as_json
 from provtrack._cli.parsing import label, whole_number
 from provtrack._cli.screen import GAP, Cell, Column, Screen, Styled, status
 from provtrack._format.paths import s3_url
-from provtrack._read.entries import Entry, Key
-from provtrack._read.finding import STATISTICS, Columns, Selection
-from provtrack._read.store import Store, open_store
-from provtrack._records.finding.catalog import listings, overview
-from provtrack._records.garbage import collector_paused
+from provtrack._storage.catalog.lookup import listings, read_summary
+from provtrack._storage.gc_pause import gc_paused
 
-_MOST_EXTRAS = 12  # of params, and of metrics
+_MAX_EXTRAS = 12  # of params, and of metrics
 _CONTEXT_ORDER = {"test": 0, "validation": 1, "train": 3}
 _PARAM_ROOM = 20
 _ROOM_FOR_DATES = 140
@@ -57,7 +58,7 @@ def _keys(argument: str) -> list[str]:
     return [key.strip() for key in keys] or [argument]
 
 
-@collector_paused()
+@gc_paused()
 def run(args: argparse.Namespace) -> int:
     store = open_store(args.store)
     found = Selection(store._paths, args.where, args.experiment)
@@ -76,7 +77,7 @@ def run(args: argparse.Namespace) -> int:
         as_json.print_list(
             (dict(zip(chosen, row, strict=True)) for row in cells)
             if chosen
-            else (as_json.run_fields(overview(entry.paths)) for entry in found.entries)
+            else (as_json.run_fields(read_summary(entry.paths)) for entry in found.entries)
         )
         return 0
 
@@ -93,9 +94,11 @@ def run(args: argparse.Namespace) -> int:
     screen.table(columns, indent=0)
     if rest := total - len(columns[0].cells):
         noun = "more group" if args.group_by else "more run" if args.sort else "older run"
-        screen.line(Styled(f"{words.count(rest, noun)} not shown", "dim"))
+        screen.line(Styled(f"{formatting.count(rest, noun)} not shown", "dim"))
     if left_out:
-        note = f"{words.count(left_out, 'column')} left out; choose with --columns, or use --json"
+        note = (
+            f"{formatting.count(left_out, 'column')} left out; choose with --columns, or use --json"
+        )
         screen.line(Styled(note, "dim"))
     return 0
 
@@ -112,7 +115,7 @@ def _why_none(store: Store, args: argparse.Namespace) -> str:
         return f"No runs in {paths}. {remedy}"
     if args.experiment is None or args.experiment in experiments:
         return f"No run in {paths} passes the filter."
-    others = words.some(map(repr, experiments), 10)
+    others = formatting.abbreviated_list(map(repr, experiments), 10)
     return f"No runs of {args.experiment!r} in {paths}. It has {others}."
 
 
@@ -130,14 +133,14 @@ def _column(name: str, values: Sequence[Any]) -> Column:
 
 def _cell(name: str, value: Any) -> Cell:
     if name.startswith("params."):
-        return words.param(value)
+        return formatting.param(value)
     if isinstance(value, datetime):
-        return words.moment(value, "%Y-%m-%d %H:%M")
+        return formatting.timestamp(value, "%Y-%m-%d %H:%M")
     if isinstance(value, list):
         return ", ".join(value) or "-"
     if isinstance(value, str):
         return status(value) if name == "status" else value
-    return words.number(value)
+    return formatting.number(value)
 
 
 def _group_columns(groups: Columns, screen: Screen, *, fit: bool) -> tuple[list[Column], int]:
@@ -150,7 +153,7 @@ def _group_columns(groups: Columns, screen: Screen, *, fit: bool) -> tuple[list[
     for name in (name.removesuffix(".mean") for name in names[first :: len(STATISTICS)]):
         figures = (groups[f"{name}.{each}"] for each in ("mean", "std", "count"))
         cells = [
-            (words.number(mean) or "-")
+            (formatting.number(mean) or "-")
             + ("" if std is None else f" {sign} {std:.2g}")
             + f" (n={count})" * (0 < count < size)
             for mean, std, count, size in zip(*figures, groups["count"], strict=True)
@@ -164,7 +167,7 @@ def _group_columns(groups: Columns, screen: Screen, *, fit: bool) -> tuple[list[
 
 
 def _run_columns(
-    entries: Sequence[Entry], sorted_by: Sequence[Key], screen: Screen
+    entries: Sequence[RunRow], sorted_by: Sequence[Key], screen: Screen
 ) -> tuple[list[Column], int]:
     """Who and how; then whatever tells the runs apart, and how much of that found no room."""
     rows = [entry.run for entry in entries]
@@ -172,7 +175,9 @@ def _run_columns(
     minutes = [row.started_iso and row.started_iso[: len("YYYY-MM-DDThh:mm")] for row in rows]
     times = {key: row.started for key, row in dict(zip(minutes, rows, strict=True)).items()}
     told = {
-        minute: words.roughly(time) if is_tight else words.moment(time, "%Y-%m-%d %H:%M")
+        minute: formatting.short_timestamp(time)
+        if is_tight
+        else formatting.timestamp(time, "%Y-%m-%d %H:%M")
         for minute, time in times.items()
     }
     always = [
@@ -180,7 +185,7 @@ def _run_columns(
         Column("name", [row.name for row in rows], least=max(screen.room // 6, 10)),
         Column("status", list(map(functools.cache(status), (row.status for row in rows)))),
         Column("started", [told[minute] for minute in minutes]),
-        Column("duration", [words.duration(row.duration_s) for row in rows], right=True),
+        Column("duration", [formatting.duration(row.duration_s) for row in rows], right=True),
     ]
     counts = [
         Column(key, [str(getattr(row, key)) for row in rows], right=True)
@@ -227,7 +232,7 @@ def _fitting(always: Sequence[Column], wanted: Sequence[Column], screen: Screen)
     return chosen
 
 
-def _params(entries: Sequence[Entry], *, but: set[str]) -> tuple[list[Column], int]:
+def _params(entries: Sequence[RunRow], *, but: set[str]) -> tuple[list[Column], int]:
     """The commonest few whose values differ among the runs that have them, and how many do."""
     rows = [entry.params for entry in entries]
     counts = Counter(itertools.chain.from_iterable(rows))
@@ -238,7 +243,7 @@ def _params(entries: Sequence[Entry], *, but: set[str]) -> tuple[list[Column], i
     ]
     columns = [
         Column(key, _param_cells(rows, key), right=True, least=_PARAM_ROOM)
-        for key in keys[:_MOST_EXTRAS]
+        for key in keys[:_MAX_EXTRAS]
     ]
     return columns, len(keys)
 
@@ -252,11 +257,11 @@ def _param_cells(rows: Sequence[dict[str, Any]], key: str) -> list[str]:
     """Each distinct value is put into words only once."""
     reprs = [repr(row[key]) if key in row else "" for row in rows]
     examples = dict(zip(reprs, rows, strict=True))
-    texts = {same: same and words.param(row[key]) for same, row in examples.items()}
+    texts = {same: same and formatting.param(row[key]) for same, row in examples.items()}
     return [texts[same] for same in reprs]
 
 
-def _metrics(entries: Sequence[Entry], *, but: set[str]) -> tuple[list[Column], int]:
+def _metrics(entries: Sequence[RunRow], *, but: set[str]) -> tuple[list[Column], int]:
     """The first few, with defined and held-out series foremost, and the number of them all."""
     found: dict[tuple[str | None, str], dict[int, float]] = defaultdict(dict)
     defined: dict[tuple[str | None, str], set[str]] = defaultdict(set)
@@ -273,7 +278,7 @@ def _metrics(entries: Sequence[Entry], *, but: set[str]) -> tuple[list[Column], 
         return not directions, -len(found[key]), "max" not in directions, context
 
     columns = []
-    for context, name in sorted(found, key=interest)[:_MOST_EXTRAS]:
-        cells = list(map(words.number, map(found[context, name].get, range(len(entries)))))
+    for context, name in sorted(found, key=interest)[:_MAX_EXTRAS]:
+        cells = list(map(formatting.number, map(found[context, name].get, range(len(entries)))))
         columns.append(Column(name, cells, right=True, above=context or ""))
     return columns, len(found)

@@ -8,19 +8,19 @@ from typing import Any
 
 import pyarrow as pa
 
+from provtrack import BadValueError
 from provtrack._analysis.excerpts import count_images, count_samples
 from provtrack._analysis.phases.breakdown import break_down
+from provtrack._api.run_view import RunView
+from provtrack._api.store import open_store
 from provtrack._cli import as_json
 from provtrack._cli.pages.live import follow
 from provtrack._cli.pages.run import RunDetails, print_run
 from provtrack._cli.parsing import add_run
 from provtrack._cli.screen import Screen
-from provtrack._errors import BadValueError
 from provtrack._format.derived import RankSummary, RunSummary
-from provtrack._read.store import open_store
-from provtrack._read.view import RunView
-from provtrack._records.tables.columns import codes, from_numpy, group, to_numpy
-from provtrack._records.writers import by_blame
+from provtrack._storage.tables.columns import codes, from_numpy, group, to_numpy
+from provtrack._storage.writers import by_first_failure
 
 _LAST_LINES = 8
 
@@ -46,7 +46,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _read(view: RunView) -> RunDetails:
     summary = RunSummary.model_validate(view.describe())
-    ranks = by_blame(rank for attempt in summary.attempts[-1:] for rank in attempt.ranks)
+    ranks = by_first_failure(rank for attempt in summary.attempts[-1:] for rank in attempt.ranks)
     artifacts = view.artifacts().to_pylist()
     with view._record() as record:
         images, samples = count_images(record), count_samples(record)

@@ -4,12 +4,12 @@ import argparse
 import json
 from pathlib import Path
 
+from provtrack._api.store import open_store
 from provtrack._cli import stdin
 from provtrack._cli.parsing import whole_number
 from provtrack._cli.result_table import print_result
-from provtrack._graph.loading.documents import load_document
-from provtrack._graph.sparql.queries import QueryGraph
-from provtrack._read.store import open_store
+from provtrack._prov.loading.documents import load_document
+from provtrack._prov.sparql.queries import QueryGraph
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

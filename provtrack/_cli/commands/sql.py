@@ -2,10 +2,10 @@
 
 import argparse
 
+from provtrack._api.store import open_store
 from provtrack._cli import stdin
 from provtrack._cli.parsing import label, whole_number
 from provtrack._cli.result_table import print_result
-from provtrack._read.store import open_store
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -2,15 +2,16 @@
 
 import argparse
 
-from provtrack._cli import as_json, words
+from provtrack import BadValueError
+from provtrack._api import formatting
+from provtrack._api.store import open_store
+from provtrack._cli import as_json
 from provtrack._cli.choosing import chosen_runs
 from provtrack._cli.parsing import label
 from provtrack._cli.progress import Progress
-from provtrack._errors import BadValueError
 from provtrack._format.paths import StorePaths, s3_url
-from provtrack._read.store import open_store
-from provtrack._upkeep.destination import Destination, Folder
-from provtrack._upkeep.sync import Sync
+from provtrack._maintenance.destination import Destination, Folder
+from provtrack._maintenance.sync import Sync
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,12 +31,12 @@ def run(args: argparse.Namespace) -> int:
         left = {"damaged": sync.damaged, "references": sync.references}
         as_json.print_object({"runs": len(runs), **counts, **left})
     else:
-        copied = f"{words.count(destination.files, 'file')} ({words.size(destination.size_bytes)})"
-        place = words.plain(str(destination.paths))
-        print(f"Synced {words.count(len(runs), 'run')} to {place}: copied {copied}.")
+        copied = f"{formatting.count(destination.files, 'file')} ({formatting.size(destination.size_bytes)})"
+        place = formatting.printable(str(destination.paths))
+        print(f"Synced {formatting.count(len(runs), 'run')} to {place}: copied {copied}.")
         if sync.references:
             print(
-                f"Not included: the bytes of {words.count(sync.references, 'output')} logged by "
+                f"Not included: the bytes of {formatting.count(sync.references, 'output')} logged by "
                 "reference. Keep the originals, or log with copy=True."
             )
     return int(sync.damaged > 0)
@@ -43,7 +44,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _destination(args: argparse.Namespace, source: StorePaths, progress: Progress) -> Destination:
     if url := s3_url(args.destination):
-        from provtrack._upkeep.upload import Upload  # loads the AWS SDK
+        from provtrack._maintenance.upload import Upload  # loads the AWS SDK
 
         return Upload(url, progress.add_bytes, all_runs=not args.runs)
     paths = StorePaths.locate(args.destination)

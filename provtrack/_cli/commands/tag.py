@@ -2,11 +2,12 @@
 
 import argparse
 
-from provtrack._cli import as_json, words
+from provtrack._api import formatting
+from provtrack._api.store import open_to_change
+from provtrack._cli import as_json
 from provtrack._cli.parsing import add_run, label
-from provtrack._read.store import open_to_change
-from provtrack._upkeep.edit import tag
-from provtrack._write.calls import checks
+from provtrack._maintenance.edit import tag
+from provtrack._recorder.calls import checks
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,5 +24,5 @@ def run(args: argparse.Namespace) -> int:
     if args.json:
         as_json.print_list(tags)
     else:
-        print("".join(f"{words.plain(name)}\n" for name in tags), end="")
+        print("".join(f"{formatting.printable(name)}\n" for name in tags), end="")
     return 0

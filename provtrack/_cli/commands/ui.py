@@ -4,10 +4,10 @@ import argparse
 import os
 import socket
 
+from provtrack._api.formatting import printable
+from provtrack._api.store import open_store
 from provtrack._cli.parsing import whole_number
-from provtrack._cli.words import plain
 from provtrack._format.paths import s3_url
-from provtrack._read.store import open_store
 from provtrack._viewer.extra import require
 
 
@@ -23,10 +23,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     require("The viewer", "plotly", "starlette", "uvicorn")
     from provtrack._viewer.server import serve
-    from provtrack._viewer.source import Source
+    from provtrack._viewer.source import StoreSource
 
-    source = Source(open_store(args.store), url=s3_url(args.store))
-    where = plain(source.url or str(source.root))
+    source = StoreSource(open_store(args.store), url=s3_url(args.store))
+    where = printable(source.url or str(source.root))
 
     # No browser is started: its command line, token and all, would be open to the node's users.
     def announce(link: str, port: int) -> None:

@@ -6,19 +6,21 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from provtrack._cli import as_json, words
+from provtrack import BadValueError
+from provtrack._api import formatting
+from provtrack._api.store import open_store
+from provtrack._api.text import short_repr
+from provtrack._cli import as_json
 from provtrack._cli.parsing import label
 from provtrack._cli.progress import Progress
 from provtrack._cli.screen import Column, Screen, Styled
-from provtrack._errors import BadValueError, brief
 from provtrack._format.paths import RUN_ID, RunPaths, StorePaths
-from provtrack._proof.hashing import Hasher
-from provtrack._proof.verify.check import Report, Verifier, has_records, runs_in
-from provtrack._proof.verify.findings import Finding
-from provtrack._read.store import open_store
-from provtrack._records.finding.catalog import find_run
+from provtrack._storage.catalog.lookup import find_run
+from provtrack._verify.check import Report, Verifier, has_records, runs_in
+from provtrack._verify.findings import Finding
+from provtrack._verify.hashing import Hasher
 
-_MOST_LISTED = 20
+_MAX_LISTED = 20
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -65,7 +67,7 @@ def run(args: argparse.Namespace) -> int:
 def _digest(argument: str) -> str:
     digest = argument.strip().lower().removeprefix("sha256:")
     if not re.fullmatch("[0-9a-f]{64}", digest):
-        raise argparse.ArgumentTypeError(f"{brief(argument)} is not a digest of 64 hex digits")
+        raise argparse.ArgumentTypeError(f"{short_repr(argument)} is not a digest of 64 hex digits")
     return digest
 
 
@@ -78,7 +80,9 @@ def _print_run(screen: Screen, report: Report, expected: str | None) -> None:
     is_other = report.is_intact and expected not in (None, report.digest)
     other = Styled(", but does not have the digest that was expected" * is_other, "bold red")
     screen.heading(f"Run {report.id} is ", _verdict(report), other)
-    counts = (words.count(n, noun.removesuffix("s")) for noun, n in report.checked.items() if n)
+    counts = (
+        formatting.count(n, noun.removesuffix("s")) for noun, n in report.checked.items() if n
+    )
     lack = "none yet: the run is live" if report.status == "running" else "none"
     screen.fields({"checked": ", ".join(counts), "digest": report.digest or lack})
     if expected == report.digest is not None:
@@ -109,7 +113,9 @@ def _print_store(screen: Screen, reports: Sequence[Report], others: Sequence[Fin
         screen.heading("Other objects")
         _print_findings(screen, others)
     _print_hint(screen, damaged)
-    screen.heading(f"Checked {words.count(len(reports), 'run')}: {len(damaged) or 'none'} damaged.")
+    screen.heading(
+        f"Checked {formatting.count(len(reports), 'run')}: {len(damaged) or 'none'} damaged."
+    )
 
 
 def _verdict(report: Report) -> Styled:
@@ -127,7 +133,7 @@ def _tally(findings: Sequence[Finding]) -> str:
 
 def _print_findings(screen: Screen, findings: Sequence[Finding]) -> None:
     ordered = sorted(findings, key=lambda each: not each.is_damage)
-    shown, rest = ordered[:_MOST_LISTED], ordered[_MOST_LISTED:]
+    shown, rest = ordered[:_MAX_LISTED], ordered[_MAX_LISTED:]
     states = [Styled(each.state, "bold red" if each.is_damage else "dim") for each in shown]
     paths, details = [each.path for each in shown], [each.detail for each in shown]
     screen.table([Column("", states), Column("", paths, least=40), Column("", details)])

@@ -1,10 +1,10 @@
 """The part of `provtrack show` that gives energy and carbon."""
 
-from provtrack._cli import words
+from provtrack._api import formatting
 from provtrack._cli.screen import Column, Screen
 from provtrack._format.derived import DeviceEnergy, Energy
 
-_MOST_UNFOLDED_DEVICES = 12
+_MAX_UNFOLDED_DEVICES = 12
 
 
 def print_energy(screen: Screen, energy: Energy | None) -> None:
@@ -26,23 +26,25 @@ def _carbon(energy: Energy) -> str:
     if energy.co2e_g is None:
         return "unknown: pass start_run(carbon_intensity_g_per_kwh=...)"
     mass = f"{energy.co2e_g:.3g} g" if energy.co2e_g < 999.5 else f"{energy.co2e_g / 1e3:,.1f} kg"
-    return f"{mass} at {words.number(energy.carbon_intensity_g_per_kwh)} g/kWh"
+    return f"{mass} at {formatting.number(energy.carbon_intensity_g_per_kwh)} g/kWh"
 
 
 def _devices(screen: Screen, devices: list[DeviceEnergy]) -> None:
     """Many devices are folded by kind and source, so that the odd one out stands alone."""
-    fold = len(devices) > _MOST_UNFOLDED_DEVICES
+    fold = len(devices) > _MAX_UNFOLDED_DEVICES
     lines: dict[object, list[DeviceEnergy]] = {}
     for index, each in enumerate(devices):
         key = (each.kind, each.source, each.whole_device) if fold else index
         lines.setdefault(key, []).append(each)
     groups = list(lines.values())
     names = [
-        words.count(len(same), "device") if len(same) > 1 else same[0].device or ""
+        formatting.count(len(same), "device") if len(same) > 1 else same[0].device or ""
         for same in groups
     ]
-    hosts = [words.some((each.host for each in same), 1) for same in groups]
-    ranks = [words.spans(rank for each in same for rank in each.ranks) for same in groups]
+    hosts = [formatting.abbreviated_list((each.host for each in same), 1) for same in groups]
+    ranks = [
+        formatting.number_ranges(rank for each in same for rank in each.ranks) for same in groups
+    ]
     joules = [sum(each.joules or 0.0 for each in same) for same in groups]
     screen.table(
         [
@@ -63,7 +65,7 @@ def _remarks(same: list[DeviceEnergy]) -> str:
     gap_s = sum(each.gap_s for each in same)
     remarks = [
         same[0].whole_device and "whole device",
-        gap_s and f"{words.duration(gap_s)} of gaps",
+        gap_s and f"{formatting.duration(gap_s)} of gaps",
     ]
     return ", ".join(remark for remark in remarks if isinstance(remark, str))
 

@@ -10,15 +10,16 @@ from rich.console import Group
 from rich.live import Live
 from rich.text import Text
 
-from provtrack._analysis.pulse import Follower, Health, Pulse
-from provtrack._cli import norms, words
+from provtrack._analysis.progress import Health, ProgressReader, RunProgress
+from provtrack._api import formatting
+from provtrack._cli import collapse_series
 from provtrack._cli.screen import Column, Screen, Styled, status
 from provtrack._format.paths import RunPaths
-from provtrack._records.tables.columns import Floats
+from provtrack._storage.tables.columns import Floats
 
 _PAUSE_S = 1.0
 _PAGES_SKIPPED_IN_A_PIPE = 10
-_MOST_RANKS = 8
+_MAX_RANKS = 8
 _BAR_WIDTH = 24
 _LEVELS, _PLAIN_LEVELS = "▁▂▃▄▅▆▇█", "_.-=+*#@"
 
@@ -51,8 +52,8 @@ def follow(paths: RunPaths) -> None:
         print(*(line.plain.rstrip() for line in _lines(pulse)), "", sep="\n", flush=True)
 
 
-def _pulses(paths: RunPaths) -> Iterator[Pulse]:
-    follower, began = Follower(paths), time.monotonic()
+def _pulses(paths: RunPaths) -> Iterator[RunProgress]:
+    follower, began = ProgressReader(paths), time.monotonic()
     while (pulse := follower.look()).run.status == "running":
         yield pulse
         # However large the run, looking takes at most a quarter of a core.
@@ -60,10 +61,10 @@ def _pulses(paths: RunPaths) -> Iterator[Pulse]:
         began = time.monotonic()
 
 
-def _lines(pulse: Pulse) -> list[Text]:
+def _lines(pulse: RunProgress) -> list[Text]:
     page, run = _Page(), pulse.run
     attempt = f"  attempt {len(run.attempts)}" * (len(run.attempts) > 1)
-    elapsed = Styled(f"  {words.duration(run.duration_s)}{attempt}", "dim")
+    elapsed = Styled(f"  {formatting.duration(run.duration_s)}{attempt}", "dim")
     page.heading(run.name, Styled(f"  {run.id}  "), status(run.status), elapsed)
     _progress(page, pulse)
     _ranks(page, pulse)
@@ -73,11 +74,11 @@ def _lines(pulse: Pulse) -> list[Text]:
     return page.lines
 
 
-def _progress(page: _Page, pulse: Pulse) -> None:
+def _progress(page: _Page, pulse: RunProgress) -> None:
     figures = [
         f"step {pulse.step:,}" if pulse.step is not None else "",
         f"{rate:,.{0 if rate >= 100 else 2}f} steps/s" if (rate := pulse.steps_per_s) else "",
-        f"about {words.duration(pulse.left_s)} left" if pulse.left_s is not None else "",
+        f"about {formatting.duration(pulse.left_s)} left" if pulse.left_s is not None else "",
     ]
     bar: list[Styled] = []
     if pulse.done is not None:
@@ -88,12 +89,12 @@ def _progress(page: _Page, pulse: Pulse) -> None:
     page.line("  ", *bar, ", ".join(filter(None, figures)))
 
 
-def _ranks(page: _Page, pulse: Pulse) -> None:
+def _ranks(page: _Page, pulse: RunProgress) -> None:
     def worry(each: Health) -> tuple[bool, float]:
         is_well = each.rank.status in ("running", "finished") and not each.trouble
         return is_well, -np.inf if each.step is None else each.step
 
-    shown = sorted(sorted(pulse.ranks, key=worry)[:_MOST_RANKS], key=lambda each: each.rank.rank)
+    shown = sorted(sorted(pulse.ranks, key=worry)[:_MAX_RANKS], key=lambda each: each.rank.rank)
     counts = Counter(each.rank.status for each in pulse.ranks)
     note = ", ".join(f"{count:,} {name}" for name, count in counts.items())
     if (size := pulse.run.attempts[-1].world_size or 0) > len(pulse.ranks):
@@ -103,10 +104,12 @@ def _ranks(page: _Page, pulse: Pulse) -> None:
 
     def stat(header: str, name: str) -> Column:
         values = [each.stats.get(name) for each in shown]
-        say = words.size if name.endswith("_bytes") else "{:.0f}%".format
+        say = formatting.size if name.endswith("_bytes") else "{:.0f}%".format
         return Column(header, ["" if value is None else say(value) for value in values], right=True)
 
-    silences = ["" if r.silent_s is None else f"{words.duration(r.silent_s)} ago" for r in shown]
+    silences = [
+        "" if r.silent_s is None else f"{formatting.duration(r.silent_s)} ago" for r in shown
+    ]
     page.table(
         [
             Column("rank", [str(each.rank.rank) for each in shown], right=True),
@@ -123,9 +126,11 @@ def _ranks(page: _Page, pulse: Pulse) -> None:
     )
 
 
-def _metrics(page: _Page, pulse: Pulse, most: int) -> None:
-    left_out, _ = norms.folded(norms.label(c.context, c.name) for c in pulse.curves)
-    kept = [c for c in pulse.curves if norms.label(c.context, c.name) not in left_out]
+def _metrics(page: _Page, pulse: RunProgress, most: int) -> None:
+    left_out, _ = collapse_series.folded(
+        collapse_series.label(c.context, c.name) for c in pulse.curves
+    )
+    kept = [c for c in pulse.curves if collapse_series.label(c.context, c.name) not in left_out]
     shown = kept[: max(most, 3)]
     note = f"  of rank {pulse.curves_rank}" * (len(pulse.ranks) > 1 and bool(shown))
     note += f"  ({len(shown)} of {len(pulse.curves):,})" * (len(shown) < len(pulse.curves))
@@ -133,9 +138,9 @@ def _metrics(page: _Page, pulse: Pulse, most: int) -> None:
     if not shown:
         return page.paragraph("None yet. `provtrack.log` records them.", "dim")
     levels, width = _LEVELS if page.ellipsis == "…" else _PLAIN_LEVELS, min(page.room // 2 - 4, 60)
-    names = [norms.label(curve.context, curve.name) for curve in shown]
+    names = [collapse_series.label(curve.context, curve.name) for curve in shown]
     lines = [Styled(sparkline(curve.values, max(width, 8), levels), "cyan") for curve in shown]
-    lasts = [words.number(float(curve.values[-1])) for curve in shown]
+    lasts = [formatting.number(float(curve.values[-1])) for curve in shown]
     return page.table(
         [Column("", names, least=12), Column("", lasts, right=True), Column("", lines)]
     )

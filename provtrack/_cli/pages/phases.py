@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from provtrack._analysis.phases.breakdown import Breakdown
-from provtrack._cli import words
+from provtrack._api import formatting
 from provtrack._cli.screen import Column, Screen, Styled
 
 Row = dict[str, Any]
-_MOST_ROWS = 30
+_MAX_ROWS = 30
 
 
 def print_phases(screen: Screen, phases: Breakdown | None) -> None:
@@ -16,7 +16,7 @@ def print_phases(screen: Screen, phases: Breakdown | None) -> None:
         return
     if phases.step is not None:
         rates = (("steps", phases.steps_per_s), ("samples", phases.samples_per_s))
-        facts = [words.count(phases.steps, "step")]
+        facts = [formatting.count(phases.steps, "step")]
         facts += [f"{_rate(rate)} {what}/s" for what, rate in rates if rate]
         facts += ["estimated from part of the run"] * phases.estimated
         screen.heading("Training step", Styled(f"  {', '.join(facts)}"))
@@ -51,20 +51,22 @@ def _nested(rows: list[Row]) -> Iterator[Row]:
 
 
 def _table(screen: Screen, rows: list[Row], header: str, cells: list[str]) -> None:
-    shown = rows[:_MOST_ROWS]
+    shown = rows[:_MAX_ROWS]
     has_contexts = len({row["context"] for row in shown} - {None}) > 1
-    device = [words.interval(row["device"] and row["device"]["mean_s"]) for row in shown]
+    device = [formatting.interval(row["device"] and row["device"]["mean_s"]) for row in shown]
     screen.table(
         [
             Column("phase", [row["name"] for row in shown], least=12),
             Column("context", [(row["context"] or "") * has_contexts for row in shown], least=10),
-            Column(header, cells[:_MOST_ROWS], right=True),
+            Column(header, cells[:_MAX_ROWS], right=True),
             *(
-                Column(figure, [words.interval(row[f"{figure}_s"]) for row in shown], right=True)
+                Column(
+                    figure, [formatting.interval(row[f"{figure}_s"]) for row in shown], right=True
+                )
                 for figure in ("mean", "p50", "p95", "p99")
             ),
             Column("device mean", device, right=True),
         ]
     )
-    if len(rows) > _MOST_ROWS:
-        screen.paragraph(f"{len(rows) - _MOST_ROWS:,} more: see --json", "dim")
+    if len(rows) > _MAX_ROWS:
+        screen.paragraph(f"{len(rows) - _MAX_ROWS:,} more: see --json", "dim")

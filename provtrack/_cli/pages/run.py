@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from provtrack._analysis.phases.breakdown import Breakdown
-from provtrack._cli import words
+from provtrack._api import formatting
 from provtrack._cli.as_json import decoded
 from provtrack._cli.pages.energy import print_energy
 from provtrack._cli.pages.metrics import print_goals, print_metrics
@@ -14,12 +14,12 @@ from provtrack._cli.pages.system import print_system
 from provtrack._cli.screen import Column, Screen, Styled, status
 from provtrack._format.derived import RankSummary, RunSummary
 from provtrack._format.events import Git
-from provtrack._records.writers import seconds_in_run
+from provtrack._storage.writers import seconds_in_run
 
 Row = dict[str, Any]
 _SHORT_DIGEST = 12
-_MOST_UNFOLDED_RANKS = 4
-_MOST_FAILURES = 5
+_MAX_UNFOLDED_RANKS = 4
+_MAX_FAILURES = 5
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class RunDetails:
         for attempt in self.summary.attempts:
             for key, value in decoded(attempt.params).items():
                 values = history.setdefault(key, [])
-                if not values or words.param(values[-1]["value"]) != words.param(value):
+                if not values or formatting.param(values[-1]["value"]) != formatting.param(value):
                     values.append({"attempt": attempt.number, "value": value})
         return {key: values for key, values in history.items() if len(values) > 1}
 
@@ -82,8 +82,8 @@ def _header(screen: Screen, details: RunDetails) -> None:
             "group": run.group,
             "parent": run.parent,
             "tags": ", ".join(run.tags),
-            "started": words.moment(run.started),
-            "duration": words.duration(run.duration_s),
+            "started": formatting.timestamp(run.started),
+            "duration": formatting.duration(run.duration_s),
             "command": next((shlex.join(each.command) for each in run.attempts[-1:]), None),
             "exit code": next((str(a.exit_code) for a in run.attempts[-1:] if a.exit_code), None),
             "git": _git(details.git, short=screen.is_terminal) if details.git else None,
@@ -104,10 +104,10 @@ def _failures(screen: Screen, ranks: list[RankSummary]) -> None:
     alike: dict[tuple[str, str], list[RankSummary]] = {}
     for rank in ranks:
         alike.setdefault((rank.status, _reason(rank)), []).append(rank)
-    for index, ((how, reason), same) in enumerate(list(alike.items())[:_MOST_FAILURES]):
+    for index, ((how, reason), same) in enumerate(list(alike.items())[:_MAX_FAILURES]):
         numbers = [rank.rank for rank in same]
-        who = f"Rank{'s' * (len(set(numbers)) > 1)} {words.spans(numbers)}"
-        hosts = words.some(rank.host for rank in same if rank.host)
+        who = f"Rank{'s' * (len(set(numbers)) > 1)} {formatting.number_ranges(numbers)}"
+        hosts = formatting.abbreviated_list(rank.host for rank in same if rank.host)
         title = f"{who} {how}" + f" on {hosts}" * bool(hosts)
         if index == 0:
             screen.heading(Styled(title, "bold red"))
@@ -116,8 +116,8 @@ def _failures(screen: Screen, ranks: list[RankSummary]) -> None:
         else:
             screen.heading(Styled(f"Also: {title}", "red"))
             screen.table([Column("", [reason.partition("\n")[0]], least=20)])
-    if len(alike) > _MOST_FAILURES:
-        screen.heading(Styled(f"{len(alike) - _MOST_FAILURES} more failures: see --json", "red"))
+    if len(alike) > _MAX_FAILURES:
+        screen.heading(Styled(f"{len(alike) - _MAX_FAILURES} more failures: see --json", "red"))
 
 
 def _reason(rank: RankSummary) -> str:
@@ -130,7 +130,7 @@ def _reason(rank: RankSummary) -> str:
 
 def _troubles(screen: Screen, run: RunSummary) -> None:
     if run.lost_values:
-        lost = words.count(run.lost_values, "logged value")
+        lost = formatting.count(run.lost_values, "logged value")
         screen.heading(Styled(f"Lost: {lost} could not be saved", "bold red"))
     for title, lines, colour in (("Damage", run.damage, "red"), ("Notices", run.notices, "yellow")):
         if lines:
@@ -144,8 +144,8 @@ def _params(screen: Screen, details: RunDetails) -> None:
 
     def told(key: str) -> Styled:
         if key not in changes:
-            return Styled(words.param(params[key]))
-        steps = (f"{words.param(c['value'])} (attempt {c['attempt']})" for c in changes[key])
+            return Styled(formatting.param(params[key]))
+        steps = (f"{formatting.param(c['value'])} (attempt {c['attempt']})" for c in changes[key])
         return Styled(" -> ".join(steps), "yellow")
 
     if params:
@@ -183,8 +183,8 @@ def _artifacts(screen: Screen, title: str, rows: list[Row]) -> None:
             Column("name", [row["name"] for row in newest], least=16),
             Column("kind", [row["kind"] for row in newest], least=10),
             Column("context", [row["context"] or "" for row in newest], least=10),
-            Column("step", [words.number(row["step"]) for row in newest], right=True),
-            Column("size", [words.size(row["size_bytes"]) for row in newest], right=True),
+            Column("step", [formatting.number(row["step"]) for row in newest], right=True),
+            Column("size", [formatting.size(row["size_bytes"]) for row in newest], right=True),
             Column("sha256", [(row["sha256"] or "no digest")[:digits] for row in newest]),
             Column("", list(map(_remarks, folded.values())), least=10),
         ]
@@ -196,9 +196,10 @@ def _remarks(same: list[Row]) -> str:
     is_output = newest["role"] == "output"
     remarks = [
         is_output and len(same) > 1 and f"newest of {len(same)}",
-        len(ranks) > 1 and words.count(len(ranks), "rank"),
-        newest["n_files"] is not None and words.count(newest["n_files"], "file"),
-        newest["missing_ranks"] and f"lacks rank {words.spans(newest['missing_ranks'])}",
+        len(ranks) > 1 and formatting.count(len(ranks), "rank"),
+        newest["n_files"] is not None and formatting.count(newest["n_files"], "file"),
+        newest["missing_ranks"]
+        and f"lacks rank {formatting.number_ranges(newest['missing_ranks'])}",
         is_output and not newest["stored"] and "not copied",
     ]
     return ", ".join(remark for remark in remarks if remark)
@@ -210,9 +211,9 @@ def _models(screen: Screen, run: RunSummary) -> None:
         screen.heading("Model", Styled(f"  {model.name}" * (model.name != "model")))
         screen.paragraph(
             " in ".join([model.class_name, *reversed(model.wrappers)])
-            + f": {words.count(model.parameters, 'parameter')}"
+            + f": {formatting.count(model.parameters, 'parameter')}"
             + f" ({frozen:,} frozen)" * bool(frozen)
-            + f", {', '.join([*model.parameters_by_dtype, words.size(model.memory_bytes)])}"
+            + f", {', '.join([*model.parameters_by_dtype, formatting.size(model.memory_bytes)])}"
             + (f", {model.forward_flops:,} FLOPs a forward pass" if model.forward_flops else "")
         )
 
@@ -221,19 +222,25 @@ def _ranks(screen: Screen, run: RunSummary) -> None:
     """Many ranks are folded by status, so that the odd one out stands alone."""
     lines: dict[tuple[int, object], list[RankSummary]] = {}
     for attempt in run.attempts:
-        fold = len(attempt.ranks) > _MOST_UNFOLDED_RANKS or attempt is not run.attempts[-1]
+        fold = len(attempt.ranks) > _MAX_UNFOLDED_RANKS or attempt is not run.attempts[-1]
         for rank in attempt.ranks:
             lines.setdefault((attempt.number, rank.status if fold else rank.writer), []).append(
                 rank
             )
     groups = list(lines.values())
-    hosts = [words.some((rank.host for rank in same if rank.host), 2) for same in groups]
-    longest = [words.duration(max(map(seconds_in_run, same))) for same in groups]
+    hosts = [
+        formatting.abbreviated_list((rank.host for rank in same if rank.host), 2) for same in groups
+    ]
+    longest = [formatting.duration(max(map(seconds_in_run, same))) for same in groups]
     screen.heading("Ranks")
     screen.table(
         [
             Column("attempt", [str(n) * (len(run.attempts) > 1) for n, _ in lines], right=True),
-            Column("rank", [words.spans(rank.rank for rank in same) for same in groups], least=12),
+            Column(
+                "rank",
+                [formatting.number_ranges(rank.rank for rank in same) for same in groups],
+                least=12,
+            ),
             Column("status", [status(same[0].status) for same in groups]),
             Column("duration", longest, right=True),
             Column("host", hosts, least=16),

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from provtrack._cli import words
+from provtrack._api import formatting
 from provtrack._cli.screen import Column, Screen
 
 Row = dict[str, Any]
@@ -48,11 +48,12 @@ def print_system(screen: Screen, stats: list[Row]) -> None:
 
     def figures(key: str) -> Column:
         cells = [
-            words.size(row[key]) if "_bytes" in row["name"] else f"{row[key]:.1f}" for row in rows
+            formatting.size(row[key]) if "_bytes" in row["name"] else f"{row[key]:.1f}"
+            for row in rows
         ]
         return Column(key, cells, right=True)
 
-    limits = [words.size(highest.get(_LIMITS.get(row["name"]))) for row in rows]
+    limits = [formatting.size(highest.get(_LIMITS.get(row["name"]))) for row in rows]
     screen.heading("System")
     screen.table(
         [

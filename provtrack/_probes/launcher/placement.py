@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from provtrack._errors import BadValueError, warn
 from provtrack._format.paths import random_hex, stable_hex
 from provtrack._probes.launcher import rendezvous
-from provtrack._records.liveness import identify
+from provtrack._storage.liveness import identify
 
-Seat = tuple[int, int]  # a rank and a world size
+RankInfo = tuple[int, int]  # a rank and a world size
 
 
 @dataclass
@@ -101,7 +101,7 @@ _SLURM_STEP = (
 )
 
 
-def _with_arguments(found: Seat | None, rank: int | None, world_size: int | None) -> Placement:
+def _with_arguments(found: RankInfo | None, rank: int | None, world_size: int | None) -> Placement:
     if rank is None:
         if world_size not in (None, 1) and (found is None or found[1] != world_size):
             raise BadValueError(
@@ -116,7 +116,7 @@ def _with_arguments(found: Seat | None, rank: int | None, world_size: int | None
     return Placement(rank, world_size, token=None)
 
 
-def _slurm_seat() -> Seat | None:
+def _slurm_seat() -> RankInfo | None:
     # The shell of sbatch or salloc has the SLURM_NTASKS of its job, although it runs alone.
     if "SLURM_STEP_NUM_TASKS" in os.environ:
         return _seat("SLURM_PROCID", "SLURM_STEP_NUM_TASKS")
@@ -136,7 +136,7 @@ def _slurm_job(world_size: int | None) -> str:
     return stable_hex(16, _from_variables("SLURM_CLUSTER_NAME", "SLURM_JOB_ID"), task or 0)
 
 
-def _mpi_seat() -> Seat | None:
+def _mpi_seat() -> RankInfo | None:
     pmi = _seat("PMI_RANK", "PMI_SIZE")  # srun sets these too, for tasks that may be trials
     open_mpi = _seat("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE")
     return open_mpi or (pmi if pmi != _slurm_seat() else None)
@@ -166,6 +166,6 @@ def _number(name: str) -> int | None:
     return int(text) if text.isascii() and text.isdigit() and len(text) < 10 else None
 
 
-def _seat(rank_name: str, size_name: str) -> Seat | None:
+def _seat(rank_name: str, size_name: str) -> RankInfo | None:
     rank, size = _number(rank_name), _number(size_name)
     return (rank, size) if rank is not None and size is not None and rank < size else None

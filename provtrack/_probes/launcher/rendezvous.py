@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from provtrack._format.events import Process
 from provtrack._format.paths import random_hex
-from provtrack._records.liveness import identify, is_alive, this_process
+from provtrack._storage.liveness import identify, is_alive, this_process
 
 Agree = Callable[[str, str], str]
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from provtrack._errors import BadTypeError, brief
+from provtrack._errors import BadTypeError, short_repr
 from provtrack._format.events import Content
 
 MAX_HASHED_BYTES = 2**30
@@ -40,7 +40,7 @@ def describe_dataset(source: object) -> DatasetDescription:
         dataset, extra = source, {}
     else:
         raise BadTypeError(
-            f"Cannot describe {brief(source)}, of type {type(source).__name__}, as a dataset. "
+            f"Cannot describe {short_repr(source)}, of type {type(source).__name__}, as a dataset. "
             "Pass a path, a URL, a torch Dataset or DataLoader, a Hugging Face dataset, "
             "a tensor or a NumPy array."
         )

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from provtrack._errors import BadTypeError, brief
+from provtrack._errors import BadTypeError, short_repr
 from provtrack._format.events import Model
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ def describe_model(model: object, name: str) -> Model:
     torch = sys.modules.get("torch")
     if torch is None or not isinstance(model, torch.nn.Module):
         raise BadTypeError(
-            f"Cannot describe {brief(model)}, of type {type(model).__name__}, as a model. "
+            f"Cannot describe {short_repr(model)}, of type {type(model).__name__}, as a model. "
             "Pass the torch.nn.Module itself; record saved weights with log_artifact(path)."
         )
     inner, wrappers = unwrap(model)

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from provtrack.integrations._adapter import forgiven, unsupported
+from provtrack.integrations._adapter import unsupported, warn_on_error
 from provtrack.integrations._calls import left_out, tolerant, whole_step
 from provtrack.integrations.prov4ml._names import Context, as_context
 from provtrack.integrations.prov4ml._runs import current
@@ -32,7 +32,7 @@ def log_metric(
     if timestamp is not None and timestamp > _LATEST_SECONDS:
         timestamp /= 1000
     run, step, context = current().run, whole_step(step), as_context(context)
-    with forgiven(f"The value {key!r}"):
+    with warn_on_error(f"The value {key!r}"):
         run.log({key: value}, step, context=context, time=timestamp)
         if _SAMPLE_IDS.fullmatch(key) and _are_ids(value):
             run.log_samples(value, step=step, context=context)
@@ -64,7 +64,7 @@ def log_system_metrics(context: Any = None, step: Any = 0) -> None:
     if torch is None or not torch.cuda.is_initialized():
         values |= {"gpu_usage": 0.0, "gpu_memory_usage": 0.0}
     else:
-        with forgiven("The GPU's share of prov4ml.log_system_metrics"):
+        with warn_on_error("The GPU's share of prov4ml.log_system_metrics"):
             free, total = torch.cuda.mem_get_info()
             values["gpu_memory_usage"] = 100 * (1 - free / total)
             values["gpu_usage"] = torch.cuda.utilization()

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from provtrack.integrations._adapter import Attachment, forgiven, unsupported, warn_once
+from provtrack.integrations._adapter import Attachment, unsupported, warn_on_error, warn_once
 from provtrack.integrations._calls import (
     as_run_id,
     is_open,
@@ -121,7 +121,7 @@ def end_run(
             f"Make it at any time with `provtrack export RUN --format` {' or '.join(forms)}.",
         )
     for name, (initial, fold) in state.folds.items() if state.run.id else ():
-        with forgiven(f"The final metric {name!r}"):
+        with warn_on_error(f"The final metric {name!r}"):
             state.run.flush()
             values = view_of(state.run).metrics(name, rank=state.run.rank)["value"].to_pylist()
             state.run.log_param(f"{name}_final", functools.reduce(fold, values, initial))

@@ -8,7 +8,7 @@ import time
 from collections.abc import Mapping
 from typing import Any, Self
 
-from provtrack.integrations._adapter import forgiven, log_each, unsupported
+from provtrack.integrations._adapter import log_each, unsupported, warn_on_error
 from provtrack.integrations._arrays import bins as bin_rows
 from provtrack.integrations._arrays import on_host, picture, scalar
 from provtrack.integrations._calls import Absent, left_out, tolerant, whole_step
@@ -189,7 +189,7 @@ class SummaryWriter:
         walltime: _Time = None,
     ) -> None:
         for each in figure if isinstance(figure, list) else [figure]:
-            with forgiven("SummaryWriter.add_figure"):
+            with warn_on_error("SummaryWriter.add_figure"):
                 self._log_image(tag, each, global_step, walltime)
             if close and (pyplot := sys.modules.get("matplotlib.pyplot")):
                 pyplot.close(each)

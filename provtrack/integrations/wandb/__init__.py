@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import provtrack
-from provtrack.integrations._adapter import Attachment, forgiven, unsupported, warn_once
+from provtrack.integrations._adapter import Attachment, unsupported, warn_on_error, warn_once
 from provtrack.integrations._calls import (
     Absent,
     Beside,
@@ -167,7 +167,7 @@ def init(
 
     if replaced is not None and replaced._run is attachment.run:
         started.step = replaced.step
-    with forgiven("wandb.init(resume_from=, fork_from=)"):
+    with warn_on_error("wandb.init(resume_from=, fork_from=)"):
         if origin := resume_from or fork_from:
             started.step = int(origin.partition("?_step=")[2]) + 1
             if resume_from:
@@ -180,7 +180,7 @@ def init(
         started.config.update(early["config"])
         started.summary.update(early["summary"])
         early.update(run=started, config=started.config, summary=started.summary)
-    with forgiven("wandb.init(config=)"):
+    with warn_on_error("wandb.init(config=)"):
         values = as_dict(config)
         kept = set(config_include_keys or values) - set(config_exclude_keys or ())
         started.config.update({key: value for key, value in values.items() if key in kept})
@@ -246,7 +246,7 @@ def _on_open_run(method: Callable[Concatenate[Run, _P], _R]) -> Callable[_P, _R 
     @functools.wraps(method)
     def function(*args: _P.args, **kwargs: _P.kwargs) -> _R | None:
         if (target := _open_run()) is None:
-            with forgiven(f"wandb.{method.__name__}"):
+            with warn_on_error(f"wandb.{method.__name__}"):
                 target = _init_for(method.__name__)
         return None if target is None else method(target, *args, **kwargs)
 

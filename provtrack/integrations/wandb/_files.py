@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from provtrack.integrations._adapter import forgiven
+from provtrack.integrations._adapter import warn_on_error
 
 _CHECKPOINT_SUFFIXES = (".bin", ".ckpt", ".pt", ".pth", ".safetensors")
 
@@ -27,7 +27,7 @@ class Files:
     def record(self, pattern: str, base: Path) -> list[str]:
         found = sorted(glob.glob(pattern, recursive=True))
         for path in map(Path, found):
-            with forgiven(f"wandb.save({pattern!r})"):
+            with warn_on_error(f"wandb.save({pattern!r})"):
                 if path.is_dir():
                     if not pattern.endswith("**"):
                         self.record(os.path.join(glob.escape(str(path)), "**"), base)

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import provtrack
-from provtrack.integrations._adapter import forgiven, log_each, unsupported
+from provtrack.integrations._adapter import log_each, unsupported, warn_on_error
 from provtrack.integrations._arrays import bins, is_tensor, on_host, picture, scalar
 from provtrack.integrations._calls import Absent, left_out, tolerant
 
@@ -30,7 +30,7 @@ class Image:
         more.pop("file_type", None)
         left_out("wandb.Image", more)
         self.image, self._caption = None, caption
-        with forgiven("wandb.Image"):
+        with warn_on_error("wandb.Image"):
             self.image = _pixels(data_or_path)
 
 
@@ -50,7 +50,7 @@ class Table:
             ["Input", "Output", "Expected"] if columns is None else list(columns)
         )
         self.data: list[list[Any]] = []
-        with forgiven("wandb.Table"):
+        with warn_on_error("wandb.Table"):
             given: Any = next((each for each in (data, dataframe, rows) if each is not None), ())
             if _is_frame(given):
                 self.columns, given = list(given.columns), given.itertuples(index=False)
@@ -88,7 +88,7 @@ class Histogram:
 
     def __init__(self, sequence: Any = None, np_histogram: Any = None, num_bins: int = 64) -> None:
         self._values = self.histogram = self.bins = None
-        with forgiven("wandb.Histogram"):
+        with warn_on_error("wandb.Histogram"):
             if np_histogram is None and num_bins == 64:  # as log_histogram counts, on the device
                 self._values = (
                     sequence.detach().clone() if is_tensor(sequence) else on_host(sequence).copy()
@@ -108,7 +108,7 @@ def log_row(
         if isinstance(value, float | int | str):
             plain[name] = value
             continue
-        with forgiven(f"The value {name!r}"):
+        with warn_on_error(f"The value {name!r}"):
             is_media = isinstance(value, list | tuple) and value and _kind(value[0])
             for each in value if is_media else [value]:
                 if _kind(each):

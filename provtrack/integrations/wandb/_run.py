@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Self
 
-from provtrack.integrations._adapter import Attachment, forgiven, unsupported
+from provtrack.integrations._adapter import Attachment, unsupported, warn_on_error
 from provtrack.integrations._calls import Absent, left_out, tolerant, view_of, whole_step
 from provtrack.integrations.wandb import _artifacts
 from provtrack.integrations.wandb._artifacts import Artifact, StrPath
@@ -56,7 +56,7 @@ class Run:
         self.config, self.summary = Config(self._run), Summary(self._run)
         self.step, self.start_time = 0, time.time()
         if self.resumed:
-            with forgiven("What the resumed run had reached"):
+            with warn_on_error("What the resumed run had reached"):
                 self._recall()
 
     @property
@@ -141,7 +141,7 @@ class Run:
         tags: list[str] | None = None,
     ) -> Artifact:
         artifact = Artifact(name or "", type or "file")
-        with forgiven(
+        with warn_on_error(
             f"wandb.log_artifact({name or getattr(artifact_or_path, 'name', artifact_or_path)!r})"
         ):
             artifact = _artifacts.as_artifact(artifact_or_path, name, type)
@@ -163,7 +163,7 @@ class Run:
         given = artifact_or_name
         artifact = Artifact(str(getattr(given, "name", given)).rpartition("/")[2], type or "file")
         left_out("wandb.use_artifact", {"aliases": aliases, "use_as": use_as})
-        with forgiven(f"wandb.use_artifact({artifact.name!r})"):
+        with warn_on_error(f"wandb.use_artifact({artifact.name!r})"):
             if isinstance(given, str) and not os.path.exists(given):
                 if self.disabled:
                     return artifact
@@ -233,7 +233,7 @@ class Run:
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in _LABELS:  # the run's own are fixed at its start
-            with forgiven(f"wandb.run.{name}"):
+            with warn_on_error(f"wandb.run.{name}"):
                 self._run.log_param(f"wandb.{name}", value)
         super().__setattr__(name, value)
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import provtrack
-from provtrack.integrations._adapter import forgiven
+from provtrack.integrations._adapter import warn_on_error
 from provtrack.integrations._arrays import is_tensor
 from provtrack.integrations.wandb._media import log_row
 
@@ -26,7 +26,7 @@ class _Recorded(MutableMapping[str, Any]):
 
     def update(self, d: Any = (), allow_val_change: bool | None = None, **more: Any) -> None:  # type: ignore[override]
         """A value may always change: the run keeps each one that it had."""
-        with forgiven(f"wandb.{type(self).__name__.lower()}.update"):
+        with warn_on_error(f"wandb.{type(self).__name__.lower()}.update"):
             values = as_dict(d) | more
             self._items.update(values)
             if values and (run := self._run or provtrack.active_run()):
@@ -71,7 +71,7 @@ class Config(_Recorded):
     """The run's params."""
 
     def setdefaults(self, d: Any) -> None:
-        with forgiven("wandb.config.setdefaults"):
+        with warn_on_error("wandb.config.setdefaults"):
             self.update({key: value for key, value in as_dict(d).items() if key not in self})
 
     def _record(self, run: provtrack.Run, values: dict[str, Any]) -> None:

@@ -1,0 +1,113 @@
+"""Which runs may mention a digest, a path or a parent, without reading them all each time.
+
+Each is boiled down to a short token, so a run that is named here only may mention it.
+"""
+
+import json
+import re
+import zlib
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from provtrack._format.paths import RunPaths, StorePaths
+from provtrack._storage.artifacts import read_artifacts
+from provtrack._storage.catalog.indexes import IndexFile, RunIndex
+from provtrack._storage.catalog.stamps import Clock, Stamp, stamp_events
+from provtrack._storage.references import lacks_a_manifest, read_event_files, referenced_digests
+from provtrack._storage.run import RunRecord
+
+MIN_DIGITS = 8
+_PLACES = re.compile(rb'"pa(?:th|rent)":"[^"\\]*(?:\\.[^"\\]*)*"')
+# After this many look-ups, a table of all the tokens is faster than searching each run's.
+_MAX_SEARCHES = 16
+
+
+class _Tokens(NamedTuple):
+    text: str  # joined by spaces
+    stamp: Stamp | None
+
+
+class DigestIndex:
+    def __init__(self, store: StorePaths) -> None:
+        self._store = store
+        self._rows = _INDEX.rows(store)
+        self._searches = 0
+        self._table: dict[str, list[str]] = {}
+
+    def of_digests(self, digests: Iterable[str]) -> list[str]:
+        return self._runs({digest[:MIN_DIGITS] for digest in digests})
+
+    def of_path(self, path: str) -> list[str]:
+        return self._runs({_field_token("path", path)})
+
+    def of_parent(self, run_id: str) -> list[str]:
+        return self._runs({_field_token("parent", run_id)})
+
+    def mark_of(self, run_id: str) -> int | None:
+        """The same in any process until the run's events change. None if that is not known."""
+        stamp = row.stamp if (row := self._rows.get(run_id)) else None
+        return stamp.mark if stamp and stamp.is_lasting else None
+
+    def digests(self, prefix: str) -> list[str]:
+        """The recorded digests that start so, for certain."""
+        found: set[str] = set()
+        for run_id in self.of_digests([prefix]):
+            paths = self._store.run(run_id)
+            found.update(d for d in _digests(paths, _event_data(paths)) if d.startswith(prefix))
+            if prefix in found:
+                break
+        return sorted(found)
+
+    def _runs(self, tokens: set[str]) -> list[str]:
+        self._searches += len(tokens)
+        if self._searches <= _MAX_SEARCHES:
+            rows = self._rows.items()
+            return sorted({run_id for token in tokens for run_id, row in rows if token in row.text})
+        if not self._table:
+            for run_id, row in self._rows.items():
+                for token in row.text.split():
+                    self._table.setdefault(token, []).append(run_id)
+        return sorted({run_id for token in tokens for run_id in self._table.get(token, ())})
+
+
+def _field_token(field: str, value: str) -> str:
+    return _token(f'"{field}":{json.dumps(value, ensure_ascii=False)}'.encode())
+
+
+def _token(text: bytes) -> str:
+    return f"{zlib.crc32(text):08x}"
+
+
+def _event_data(paths: RunPaths) -> list[bytes]:
+    return list(read_event_files(paths).values())
+
+
+def _digests(paths: RunPaths, files: Sequence[bytes]) -> set[str]:
+    digests = referenced_digests(paths.store, files)
+    if any(b'"shard":true' in data for data in files):  # its digest is in no one event
+        contents = (item.content for item in read_artifacts(RunRecord(paths)))
+        digests.update(content.sha256 for content in contents if content)
+    return digests
+
+
+def _read(paths: RunPaths, clock: Clock | None) -> _Tokens:
+    stamp = None if clock is None else stamp_events(str(paths.root), clock)
+    files = _event_data(paths)
+    if stamp is not None and lacks_a_manifest(paths.store, files):  # it may yet arrive
+        stamp = None
+    tokens = {digest[:MIN_DIGITS] for digest in _digests(paths, files)}
+    tokens.update(_token(place) for data in files for place in _PLACES.findall(data))
+    return _Tokens(" ".join(tokens), stamp)
+
+
+def _to_cells(row: _Tokens, root: str) -> Sequence[Any] | None:
+    return [row.text, *row.stamp.to_cells(root)] if row.stamp and row.stamp.is_lasting else None
+
+
+def _if_current(root: str, cells: list[Any]) -> _Tokens | None:
+    stamp = Stamp.from_cells(root, cells[1], cells[2])
+    return _Tokens(cells[0], stamp) if stamp.holds() else None
+
+
+OUTLINES = IndexFile("outlines", 3)  # its rows are checked against the marks of these
+_INDEX = RunIndex("mentions", 1, _read, _to_cells, _if_current, dependent=OUTLINES)

@@ -1,0 +1,145 @@
+"""Finds what `why` or `impact` was asked about, and starts the walk there."""
+
+import os
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, TypeAlias
+
+from provtrack._analysis.lineage.digest_index import MIN_DIGITS
+from provtrack._analysis.lineage.index import Index
+from provtrack._analysis.lineage.record import ContentId, Occurrence, content_id_of
+from provtrack._analysis.lineage.result import Lineage, Link, Node
+from provtrack._analysis.lineage.runs import Downstream, Upstream
+from provtrack._errors import BadTypeError, BadValueError, NotFoundError, short_repr
+from provtrack._format.events import Content, Member
+from provtrack._format.manifest import directory_content
+from provtrack._format.paths import StorePaths
+from provtrack._format.text import escape
+from provtrack._probes.tree import existing_path, list_tree
+from provtrack._storage.catalog.lookup import AmbiguousRunError, find_run
+from provtrack._storage.gc_pause import gc_paused
+from provtrack._storage.objects import file_digest
+
+if TYPE_CHECKING:
+    from provtrack._api.run_view import RunView
+
+Target: TypeAlias = "str | os.PathLike[str] | RunView"
+Direction = Literal["why", "impact"]
+_DIGEST = re.compile(rf"(?:sha256[:-])?([0-9a-f]{{{MIN_DIGITS},64}})")
+
+
+@gc_paused()
+def trace(store: StorePaths, target: Target, direction: Direction, depth: int | None) -> Lineage:
+    if depth is not None and (type(depth) is not int or depth < 0):
+        raise BadValueError(
+            f"depth={short_repr(depth)} cannot be used. Pass a count of runs, or None."
+        )
+    index = Index(store)
+    lineage = Lineage(_root(index, target, direction), direction, depth)
+    index.outlines.save()
+    return lineage
+
+
+def _root(index: Index, target: object, direction: Direction) -> Node:
+    if isinstance(run_id := getattr(target, "id", None), str):
+        return _run(index, run_id, direction)
+    if not isinstance(target, str | os.PathLike):
+        raise BadTypeError(f"Cannot trace {short_repr(target)}. Pass a path, a digest or a run.")
+    text, file = os.fspath(target), None
+    if os.path.exists(text):
+        path = existing_path(text)
+        file = _file(index, text, _hash(index.store, path), direction, escape(str(path)))
+        # A folder that happens to have a run's name, and that no run recorded, means the run.
+        if file.facts["known"] or not (isinstance(target, str) and path.is_dir()):
+            return file
+    if len(text) == 64 and text in index.mentions.digests(text):  # before any run's name is read
+        return _file(index, "content", _recorded_content(index, text), direction, None)
+    try:
+        return _run(index, text, direction)
+    except NotFoundError as error:
+        if file is not None:
+            return file
+        if isinstance(error, AmbiguousRunError):
+            raise
+        no_run = error
+    if match := _DIGEST.fullmatch(text.lower()):
+        digests = index.mentions.digests(match[1])
+        if len(digests) > 1:
+            raise NotFoundError(f"{text!r} starts the digests {digests[:5]}. Give more digits.")
+        if digests or len(match[1]) == 64:
+            digest = (digests or [match[1]])[0]
+            return _file(index, "content", _recorded_content(index, digest), direction, None)
+    # A file that has gone, or a URL: all that is known is what was recorded there.
+    place = escape(text if "://" in text else os.path.abspath(text))
+    if recorded := index.at_path(place):
+        return _place(index, text, recorded, direction)
+    raise NotFoundError(
+        f"{short_repr(text)} is no file, nor 8 or more digits of a recorded digest. {no_run}"
+    )
+
+
+def _run(index: Index, ref: str, direction: Direction) -> Node:
+    run = index.run(find_run(index.store, ref).id)
+    return Upstream(index).of_run(run) if direction == "why" else Downstream(index).of_run(run)
+
+
+def _file(
+    index: Index, name: str, content: ContentId, direction: Direction, path: str | None
+) -> Node:
+    upstream, downstream = Upstream(index).of_content(content), Downstream(index)
+    here: list[Occurrence] = []
+    users: list[Link] = []
+    if direction == "impact" or not upstream:  # `why` needs its users only to explain a dead end
+        here = index.at_path(path) if path else []
+        users = downstream.of_uses([*index.consumers(content), *_described_uses(here)])
+        users += downstream.of_source(content.sha256) if content.files else []
+    notes = []
+    if not content.files:
+        notes.append("It is empty, and empty files link nothing.")
+    elif not upstream and not users:
+        notes.append(f"No run in {index.store} saved or used these bytes.")
+        for other in here[-1:]:
+            notes.append(
+                f"Run {other.run.id} recorded other bytes at this path: it has changed since."
+            )
+    elif direction == "why" and not upstream:
+        notes.append("No run here made it. Runs have used it: see `provtrack impact`.")
+    elif direction == "impact" and not users:
+        notes.append("No run here has used it.")
+    facts = {"name": escape(name), "sha256": content.sha256, "known": bool(upstream or users)}
+    links = upstream if direction == "why" else users
+    title = f"{escape(name)}  {content.sha256[:12]}"
+    return Node(None, "target", title, notes, facts, next=lambda: links)
+
+
+def _place(index: Index, name: str, recorded: list[Occurrence], direction: Direction) -> Node:
+    contents = dict.fromkeys(each.content for each in recorded if each.content)
+    if direction == "why":
+        links: list[Link] = [link for c in contents for link in Upstream(index).of_content(c)]
+    else:
+        uses = [use for content in contents for use in index.consumers(content)]
+        links = Downstream(index).of_uses([*uses, *_described_uses(recorded)])
+    notes = ["Matched by where it was recorded, since there are no bytes here to match."]
+    return Node(None, "target", escape(name), notes, {"name": escape(name)}, next=lambda: links)
+
+
+def _described_uses(recorded: list[Occurrence]) -> list[Occurrence]:
+    """Inputs that are known only by their place: a URL, or a dataset too large to hash in time."""
+    return [each for each in recorded if each.content is None and each in each.run.uses]
+
+
+def _hash(store: StorePaths, path: Path) -> ContentId:
+    tree = list_tree(path, os.path.realpath(store.root))
+    members = [Member(path=name, sha256=file_digest(path / name)) for name in tree.files]
+    if tree.is_directory:
+        return content_id_of(store, directory_content(members))
+    return content_id_of(store, Content(sha256=members[0].sha256, size_bytes=tree.size_bytes))
+
+
+def _recorded_content(index: Index, digest: str) -> ContentId:
+    """With its files, if the digest is a directory's."""
+    for run in map(index.run, index.mentions.of_digests([digest])):
+        for each in (*run.saves, *run.uses):
+            if each.identity == digest and each.content:
+                return each.content
+    return content_id_of(index.store, Content(sha256=digest, size_bytes=0))

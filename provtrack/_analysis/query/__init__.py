@@ -1,0 +1,1 @@
+"""Queries over many runs: the filter language, sorting, grouping and SQL."""

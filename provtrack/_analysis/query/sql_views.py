@@ -1,0 +1,170 @@
+"""The views that SQL sees. Each is read when it is scanned, one run at a time."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from provtrack._analysis.query.run_row import as_text
+from provtrack._analysis.query.runs_table import FIELD_TYPES
+from provtrack._analysis.query.sql_scope import Scope
+from provtrack._api.multi_run import points_schema, with_run_id
+from provtrack._format.paths import TABLES, RunPaths, StorePaths
+from provtrack._storage import artifact_access
+from provtrack._storage.catalog.listing import Listing
+from provtrack._storage.catalog.lookup import listings, read_listing, read_summary
+from provtrack._storage.run import RunRecord
+from provtrack._storage.series.history import read_rows
+from provtrack._storage.series.samples import sample_batches
+from provtrack._storage.series.summaries import summarise
+from provtrack._storage.tables.columns import with_column
+
+VIEWS = (
+    *("runs", "params", "summaries", "metrics", "arrays", "texts"),
+    *("images", "samples", "phases", "system", "artifacts"),
+)
+_BATCH_ROWS = 122_880
+_TEXT, _FLOAT, _INT = pa.string(), pa.float64(), pa.int64()
+_SCHEMAS = {
+    "runs": pa.schema({name: kind for name, kind in FIELD_TYPES.items() if name != "id"}),
+    "params": pa.schema(
+        {"name": _TEXT, "value": _TEXT, "number": _FLOAT, "int_value": _INT, "type": _TEXT}
+    ),
+    "summaries": pa.schema(
+        {"name": _TEXT, "context": _TEXT, "count": _INT, "last": _FLOAT, "last_step": _INT}
+        | {"min": _FLOAT, "max": _FLOAT, "direction": _TEXT, "best": _FLOAT, "best_step": _INT}
+        | {"goal": _FLOAT, "goal_step": _INT}
+        | {"time_to_goal_s": _FLOAT, "train_time_to_goal_s": _FLOAT}
+    ),
+    "artifacts": artifact_access.SCHEMA,
+}
+
+
+def own_schema(view: str) -> pa.Schema:
+    """The columns of one run's rows, which is all but `run_id`."""
+    return points_schema(view) if view in TABLES else _SCHEMAS[view]
+
+
+class View:
+    """An Arrow stream that starts afresh for each scan, so a query may use it twice.
+
+    DuckDB scans on threads of its own. So warnings and failures are kept for the caller to raise.
+    """
+
+    def __init__(self, store: StorePaths, name: str, scope: Scope) -> None:
+        self._store, self._name, self._scope = store, name, scope
+        self._names = sorted(scope.names or ())
+        self._schema = own_schema(name).insert(0, pa.field("run_id", pa.string()))
+        self.warnings: dict[str, None] = {}
+        self.failure: Exception | None = None
+        self.is_closed = False
+        if name == "samples":
+            self._type_samples(pa.string())
+
+    def settle_types(self) -> None:
+        """Sample ids are integers unless one that the query can reach is a string."""
+        if self._name == "samples":
+            for paths in self._runs():
+                try:
+                    batches = sample_batches(RunRecord(paths), self._names)
+                    if any(rows["sample_text"].null_count < rows.num_rows for rows in batches):
+                        return
+                except OSError:  # the scan warns of it
+                    continue
+            self._type_samples(pa.int64())
+
+    def __arrow_c_schema__(self) -> object:
+        return self._schema.__arrow_c_schema__()
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        reader = pa.RecordBatchReader.from_batches(self._schema, self._batches())
+        return reader.__arrow_c_stream__(requested_schema)
+
+    def _type_samples(self, kind: pa.DataType) -> None:
+        at = self._schema.get_field_index("sample")
+        self._schema = self._schema.set(at, pa.field("sample", kind))
+
+    def _runs(self) -> Iterator[RunPaths]:
+        wanted = self._scope.run_ids
+        for run_id in self._store.run_ids():
+            if not self.is_closed and (wanted is None or run_id in wanted):
+                yield self._store.run(run_id)
+
+    def _batches(self) -> Iterator[pa.RecordBatch]:
+        try:
+            if self._name in ("runs", "params"):
+                cells = [row for run in self._listings() for row in self._from_listing(run)]
+                yield from pa.Table.from_pylist(cells, self._schema).to_batches(_BATCH_ROWS)
+                return
+            for paths in self._runs():
+                try:
+                    for rows in self._tables(paths):
+                        rows = with_run_id(rows, paths.id).cast(self._schema)
+                        yield from rows.to_batches(_BATCH_ROWS) if rows.num_rows else ()
+                except OSError as error:
+                    self.warnings[f"Run {paths.id} is left out: {error}"] = None
+        except Exception as error:
+            self.failure = error
+            raise
+
+    def _tables(self, paths: RunPaths) -> Iterator[pa.Table]:
+        if self._name == "summaries":
+            yield pa.Table.from_pylist(self._summaries(paths), _SCHEMAS[self._name])
+            return
+        record = RunRecord(paths)
+        if self._name == "artifacts":
+            yield artifact_access.as_table(record, "current")
+        elif self._name == "samples":
+            yield from map(self._with_one_id, sample_batches(record, self._names))
+        else:
+            yield read_rows(record, self._name, self._names)
+        self._note_damage(record)
+
+    def _listings(self) -> Iterator[Listing]:
+        if self._scope.run_ids is None and not self.is_closed:
+            yield from sorted(listings(self._store, self.warnings.setdefault), key=lambda r: r.id)
+            return
+        for paths in self._runs():
+            try:
+                if (run := read_listing(paths)).attempts:
+                    yield run
+            except OSError as error:
+                self.warnings[f"Run {paths.id} is left out: {error}"] = None
+
+    def _from_listing(self, run: Listing) -> list[dict[str, Any]]:
+        if self._name == "runs":
+            return [{name: getattr(run, name) for name in FIELD_TYPES} | {"run_id": run.id}]
+        return [_param(name, value) | {"run_id": run.id} for name, value in run.params().items()]
+
+    def _summaries(self, paths: RunPaths) -> Sequence[dict[str, Any]]:
+        found = read_summary(paths).series
+        if found is None:
+            record = RunRecord(paths)
+            found = [series.summary for series in summarise(record, self._names)]
+            self._note_damage(record)
+        return [dict(summary) for summary in found]
+
+    def _with_one_id(self, rows: pa.Table) -> pa.Table:
+        if self._schema.field("sample").type == pa.string():
+            text = pc.coalesce(rows["sample_text"], rows["sample"].cast(pa.string()))
+            rows = with_column(rows, "sample", text)
+        elif rows["sample"].null_count:  # a live run logged its first string since the query began
+            rows = rows.filter(pc.is_valid(rows["sample"]))
+        return rows.drop_columns("sample_text")
+
+    def _note_damage(self, record: RunRecord) -> None:
+        for damage in record.damage:
+            self.warnings[f"Run {record.paths.id}: {damage}. What is intact was read."] = None
+
+
+def _param(name: str, value: Any) -> dict[str, Any]:
+    is_number = isinstance(value, int | float) and not isinstance(value, bool)
+    is_exact = is_number and isinstance(value, int) and -(2**63) <= value < 2**63
+    return {
+        "name": name,
+        "value": None if value is None else as_text(value),
+        "number": float(str(value)) if is_number else None,  # a huge int is infinite, not an error
+        "int_value": value if is_exact else None,
+        "type": "null" if value is None else type(value).__name__,
+    }

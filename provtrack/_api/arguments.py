@@ -1,0 +1,35 @@
+"""Checks a reader's filters, and puts them in the form in which they are stored."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from provtrack._errors import BadTypeError, BadValueError, short_repr
+from provtrack._format.text import escape
+
+
+def names(given: Sequence[object]) -> list[str]:
+    for name in given:
+        if not isinstance(name, str):
+            raise BadTypeError(
+                f"A name must be a string, not {short_repr(name)}. Pass each as its own argument."
+            )
+    return [escape(str(name)) for name in given]
+
+
+def label(what: str, value: object) -> str | None:
+    if value is not None and not isinstance(value, str):
+        raise BadTypeError(
+            f"{what} must be a string, not {short_repr(value)}. Leave it out for all."
+        )
+    return value and escape(value)
+
+
+def number(what: str, value: Any) -> int | None:
+    if value is not None and not hasattr(value, "__index__"):
+        raise BadTypeError(f"{what} must be an integer, not {short_repr(value)}. Pass int({what}).")
+    return None if value is None else int(value)
+
+
+def choice(what: str, value: object, choices: Collection[object]) -> None:
+    if value not in choices:
+        raise BadValueError(f"{what}={short_repr(value)} is not known. Use one of {list(choices)}.")

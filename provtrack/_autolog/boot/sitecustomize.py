@@ -1,0 +1,29 @@
+"""Python runs this at start-up, because `provtrack run` puts its folder first on PYTHONPATH.
+
+It may be any Python, with or without provtrack, so it must not fail and must not print.
+"""
+
+import importlib
+import importlib.util
+import os
+import sys
+
+
+def _start() -> None:
+    here = os.path.dirname(os.path.abspath(__file__))
+    sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != here]
+    ours = sys.modules.pop(__name__)
+    try:
+        if importlib.util.find_spec(__name__) is not None:
+            importlib.import_module(__name__)  # the one that this file hides
+    finally:
+        sys.modules.setdefault(__name__, ours)
+        try:
+            tracking = importlib.import_module("provtrack._autolog.tracking")
+        except Exception:
+            pass  # the supervisor says so
+        else:
+            tracking.at_boot()
+
+
+_start()

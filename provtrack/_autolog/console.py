@@ -1,0 +1,87 @@
+"""A program's output as text: whole lines, as they would have been left on a terminal."""
+
+import codecs
+import re
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+from provtrack._recorder.writer import Writer
+
+CONTEXT = "console"
+MAX_CHARACTERS = 16_000_000
+_TAIL_CHARACTERS = 1_000_000
+_LONGEST_LINE = 100_000
+_ESCAPES = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(\x07|\x1b\\))")
+
+
+class Console:
+    """One stream. Past the limit only its end is kept, since that says why a program failed."""
+
+    def __init__(self, writer: Writer, name: str) -> None:
+        self._points, self._name = writer.points, name
+        self._decode = codecs.getincrementaldecoder("utf-8")("replace").decode
+        self._lock = threading.RLock()
+        self._line = ""
+        self._kept = self._in_tail = self._left_out = 0
+        self._tail: deque[str] = deque()
+
+    def add_bytes(self, data: bytes) -> None:
+        self.add(self._decode(data))
+
+    def add(self, text: str) -> None:
+        with self._lock:
+            lines, newline, rest = (self._line + text).rpartition("\n")
+            # A progress bar draws its line again and again, and only the last is kept.
+            self._line = rest[rest.rfind("\r", 0, len(rest.rstrip("\r"))) + 1 :]
+            if newline:
+                self._keep(lines)
+            if len(self._line) > _LONGEST_LINE:
+                line, self._line = self._line, ""
+                self._keep(line)
+
+    def close(self) -> None:
+        with self._lock:
+            if self._line.strip("\r"):
+                self._keep(self._line)
+            if self._left_out:
+                self._log(f"[{self._left_out:,} characters are left out here]")
+            for text in self._tail:
+                self._log(text)
+            self._line, self._left_out, self._tail = "", 0, deque()
+
+    def _keep(self, lines: str) -> None:
+        shown = (line.rstrip("\r").rpartition("\r")[2] for line in lines.split("\n"))
+        text = _ESCAPES.sub("", "\n".join(shown))[-_TAIL_CHARACTERS:]
+        if self._kept < MAX_CHARACTERS:
+            self._kept += len(text) + 1
+            return self._log(text)
+        self._tail.append(text)
+        self._in_tail += len(text) + 1
+        while self._in_tail > _TAIL_CHARACTERS + 1:
+            dropped = len(self._tail.popleft()) + 1
+            self._in_tail -= dropped
+            self._left_out += dropped
+        return None
+
+    def _log(self, text: str) -> None:
+        self._points.log_one(self._name, text, None, CONTEXT)
+
+
+def watch_streams(on_text: Callable[[str, str], None]) -> None:
+    """From inside a process, where only what Python itself prints can be seen."""
+    for name in ("stdout", "stderr"):
+        if (stream := getattr(sys, name)) is not None and hasattr(stream, "__dict__"):
+            stream.write = _copying(stream.write, name, on_text)
+
+
+def _copying(write: Any, name: str, on_text: Callable[[str, str], None]) -> Callable[[str], Any]:
+    def copy(text: str) -> Any:
+        result = write(text)
+        if isinstance(text, str):
+            on_text(name, text)
+        return result
+
+    return copy

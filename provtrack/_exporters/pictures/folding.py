@@ -1,0 +1,185 @@
+"""Runs' graphs, folded into few enough boxes to read.
+
+Params, series and the saves of one name each share a box, and a content is a line in the boxes of
+its files. With several runs, each is one activity, and its agents and environment are left out.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from prov.constants import PROV_LABEL, PROV_N_MAP, PROV_VALUE
+from prov.model import ProvActivity, ProvAgent, ProvDocument, ProvRecord
+
+from provtrack._exporters.pictures.drawing import Arrow, Box
+from provtrack._prov.vocabulary import DCTERMS, PT
+
+_MAX_LINES = 6
+# More boxes than this of one type in one run are folded by kind.
+_MAX_BOXES = {"Artifact": 5, "Input": 5, "Attempt": 4, "Rank": 2, "Host": 2, "Model": 3}
+_DETAIL = {"User", "Software", "Host", "Environment", "Energy", "Model"}
+_TITLES = {"Parameters": "params", "MetricSeries": "metrics"}
+_FACTS = {
+    "runId": "{}",
+    "status": "{}",
+    "kind": "{}",
+    "step": "step {}",
+    "files": "files: {:,}",
+    "commit": "commit {:.12}",
+    "className": "{}",
+    "parameters": "{:,} parameters",
+    "joules": "{:,.0f} J",
+    "source": "{}",
+}
+
+
+def fold(documents: Sequence[ProvDocument]) -> tuple[list[Box], list[Arrow]]:
+    runs = [_Run(document) for document in documents]
+    links = list(_same_content(runs))
+    linked = {name for _, *ends in links for name in ends}
+    boxes: dict[str, Box] = {}
+    arrows: list[Arrow] = []
+    home: dict[Any, str] = {}
+    for run in runs:
+        groups = run.groups(linked, brief=len(runs) > 1)
+        home |= {each.identifier: key for key, group in groups.items() for each in group}
+        for key, group in groups.items():
+            # A parent is only a stub in its child's document.
+            if key not in boxes or key == run.id:
+                boxes[key] = run.box(key, group)
+        arrows += run.arrows(groups, brief=len(runs) > 1)
+    arrows += [Arrow(home[use], home[save], label, dashed=True) for label, use, save in links]
+    return list(boxes.values()), list(dict.fromkeys(arrows))
+
+
+class _Run:
+    def __init__(self, document: ProvDocument) -> None:
+        records = list(document.get_records())
+        self.elements: dict[Any, ProvRecord] = {r.identifier: r for r in records if r.is_element()}
+        self.id = next(_term(r, "runId") for r in records if _type(r) == "Run")
+        self.content: dict[Any, ProvRecord] = {}
+        self.members: dict[Any, list[ProvRecord]] = defaultdict(list)
+        self.relations = []
+        for record in records:
+            for whole in record.get_attribute(DCTERMS["isPartOf"]):
+                self.relations.append(("isPartOf", record.identifier, whole))
+            if record.is_relation():
+                name, (source, target) = PROV_N_MAP[record.get_type()], record.args[:2]
+                if name == "specializationOf":
+                    self.content[source] = self.elements[target]
+                elif name == "hadMember":
+                    self.members[source].append(self.elements[target])
+                else:
+                    name = "wasRevisionOf" if record.get_asserted_types() else name
+                    self.relations.append((name, source, target))
+
+    def of(self, kind: str) -> list[ProvRecord]:
+        return [record for record in self.elements.values() if _type(record) == kind]
+
+    def groups(self, linked: set[Any], *, brief: bool) -> dict[str, list[ProvRecord]]:
+        """The records in each box. A file that links two runs is not folded with other bytes."""
+        groups: dict[str, list[ProvRecord]] = defaultdict(list)
+        for kind in dict.fromkeys(map(_type, self.elements.values())):
+            if kind in ("Content", "Parameter") or (brief and kind in _DETAIL):
+                continue
+            records = self.of(kind)
+            crowded = len(set(map(_label, records))) > _MAX_BOXES.get(kind, 0)
+            for record in records:
+                if kind == "Run" or (brief and kind in ("Attempt", "Rank")):
+                    key = _term(record, "runId") or self.id
+                elif record.identifier in linked:
+                    key = f"{self.id} {kind} {self.content[record.identifier].identifier}"
+                else:
+                    key = f"{self.id} {kind} {_term(record, 'kind') if crowded else _label(record)}"
+                groups[key].append(record)
+        return groups
+
+    def arrows(self, groups: dict[str, list[ProvRecord]], *, brief: bool) -> Iterator[Arrow]:
+        home = {each.identifier: key for key, group in groups.items() for each in group}
+        for name, source, target in self.relations:
+            if source not in home or target not in home or home[source] == home[target]:
+                continue
+            is_save = _type(self.elements[source]) == "Artifact"
+            if name != "wasDerivedFrom" or (is_save and not brief):
+                yield Arrow(home[source], home[target], name, dashed=name == "isPartOf")
+
+    def box(self, key: str, group: list[ProvRecord]) -> Box:
+        kind, names = _type(group[0]), list(dict.fromkeys(map(_label, group)))
+        last = group[0] if kind == "Run" else group[-1]
+        title, lines = _TITLES.get(kind, _label(last) or "parent run"), self._lines(last, group)
+        if kind not in ("Run", *_TITLES) and len(names) > 1:
+            given = _term(last, "kind")
+            noun = kind.lower() if given in (None, "file") else f"{given} {kind.lower()}"
+            title, lines = f"{len(names)} {noun}s", names
+        if len(lines) > _MAX_LINES:
+            lines = [*lines[: _MAX_LINES - 1], f"and {len(lines) - _MAX_LINES + 1} more"]
+        if isinstance(last, ProvActivity):
+            return Box(key, title, lines, "activity")
+        return Box(key, title, lines, "agent" if isinstance(last, ProvAgent) else "entity")
+
+    def _lines(self, last: ProvRecord, group: list[ProvRecord]) -> list[str]:
+        kind = _type(last)
+        if kind == "Parameters":
+            params = [param for each in group for param in self.members[each.identifier]]
+            values = {_label(p): _term(p, "json") or _one(p, PROV_VALUE) for p in params}
+            return [f"{name} = {value}" for name, value in values.items()]
+        if kind == "MetricSeries":
+            return [_series(each) for each in group]
+        lines = [
+            pattern.format(value)
+            for term, pattern in _FACTS.items()
+            if (value := _term(last, term)) not in (None, "file", _label(last))
+        ]
+        if (content := self.content.get(last.identifier)) is not None:
+            lines.append(f"sha256 {_term(content, 'sha256')[:12]}")
+        if kind == "Artifact" and len(group) > 1:
+            lines.append(f"the last of {len(group)} saves")
+        return lines + ["uncommitted changes"] * bool(_term(last, "dirty"))
+
+
+def _same_content(runs: list[_Run]) -> Iterator[tuple[str, Any, Any]]:
+    """From each input to the saves of its bytes in other runs. Empty files link nothing."""
+    saved, saved_inside = defaultdict(list), defaultdict(list)
+    for run in runs:
+        for save in (each.identifier for each in run.of("Artifact")):
+            for content in _not_empty([run.content.get(save)]):
+                saved[content].append((run, save))
+            for content in _not_empty(run.members[save]):
+                saved_inside[content].append((run, save))
+    for run in runs:
+        for use in (each.identifier for each in run.of("Input")):
+            whole, parts = _not_empty([run.content.get(use)]), _not_empty(run.members[use])
+            for label, contents, saves in (
+                ("same bytes", whole, saved),
+                ("a file of", whole, saved_inside),
+                ("holds", parts, saved),
+            ):
+                for maker, save in (found for content in contents for found in saves[content]):
+                    if maker is not run:
+                        yield label, use, save
+
+
+def _not_empty(contents: Sequence[ProvRecord | None]) -> list[Any]:
+    return [c.identifier for c in contents if c is not None and _term(c, "sizeBytes") != 0]
+
+
+def _series(record: ProvRecord) -> str:
+    name = "/".join(filter(None, (_term(record, "context"), _label(record))))
+    which = "last" if _term(record, "best") is None else "best"
+    return f"{name}: {which} {_term(record, which):.4g}"
+
+
+def _one(record: ProvRecord, name: Any) -> Any:
+    return next(iter(record.get_attribute(name)), None)
+
+
+def _term(record: ProvRecord, name: str) -> Any:
+    return _one(record, PT[name])
+
+
+def _label(record: ProvRecord) -> str:
+    return str(_one(record, PROV_LABEL) or "")
+
+
+def _type(record: ProvRecord) -> str:
+    return next((str(t.localpart) for t in record.get_asserted_types() if t.namespace == PT), "")

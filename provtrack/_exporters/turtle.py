@@ -1,0 +1,11 @@
+"""W3C PROV-O, as Turtle."""
+
+from collections.abc import Sequence
+from typing import BinaryIO
+
+from provtrack._api.run_view import RunView
+from provtrack._exporters.merge import merged_document
+
+
+def write(views: Sequence[RunView], file: BinaryIO) -> None:
+    merged_document(views).serialize(file, format="rdf", rdf_format="turtle")

@@ -1,1 +1,0 @@
-"""Whether a run is intact, and whether it can be made again."""

@@ -1,0 +1,80 @@
+"""A thin layer over `prov` that keeps the graph's builders short."""
+
+import re
+from typing import Any
+
+from prov.constants import PROV, PROV_LABEL, PROV_ROLE, PROV_TYPE
+from prov.identifier import Namespace, QualifiedName
+from prov.model import ProvDocument
+
+from provtrack._format.events import Content
+from provtrack._prov.vocabulary import DCTERMS, PT, SHARED, agent_id, content_id
+
+Attributes = list[tuple[QualifiedName, Any]]
+
+# What XML cannot hold, and a real `␛` that could be taken for the escape of such a character.
+_NOT_XML = re.compile(
+    "[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]|␛(?=000[0-8bcef]|001[0-9a-f]|fff[ef])"
+)
+
+
+def portable(value: Any) -> Any:
+    """A value that every PROV format can hold: the store's escape, for control characters too."""
+    return _NOT_XML.sub(lambda m: f"␛{ord(m[0]):04x}", value) if isinstance(value, str) else value
+
+
+def attributes(kind: str | None, label: str | None, /, **terms: Any) -> Attributes:
+    """Terms of provtrack's vocabulary. A list gives several values; None gives none."""
+    pairs: Attributes = [(PROV_TYPE, PT[kind] if kind else None), (PROV_LABEL, label)]
+    for term, value in terms.items():
+        pairs += [(PT[term], item) for item in (value if isinstance(value, list) else [value])]
+    return [(term, portable(value)) for term, value in pairs if value is not None]
+
+
+class RunDocument:
+    """One run's document. Ids are made of the run's id, numbers and digests, never users' text."""
+
+    def __init__(self, run_id: str, namespace: Namespace) -> None:
+        self.prov = ProvDocument()
+        self.namespace = namespace
+        self._run_id = run_id
+        self._declared: set[QualifiedName] = set()
+        for each in (PT, DCTERMS, SHARED, namespace):
+            self.prov.add_namespace(each)
+
+    def id(self, kind: str, *parts: object) -> QualifiedName:
+        return self.namespace["-".join(map(str, (kind, self._run_id, *parts)))]
+
+    def used(
+        self, activity: QualifiedName, entity: QualifiedName, role: str, time: Any = None
+    ) -> None:
+        self.prov.usage(activity, entity, time, other_attributes=[(PROV_ROLE, PT[role])])
+
+    def associated(self, activity: QualifiedName, agent: QualifiedName, role: str) -> None:
+        # From RDF, `prov` merges an association that has no role or plan into one that has.
+        self.prov.association(activity, agent, other_attributes=[(PROV_ROLE, PT[role])])
+
+    def agent(self, kind: str, name: str, prov_type: str | None, **terms: Any) -> QualifiedName:
+        identifier = agent_id(kind.lower(), name)
+        if self._is_new(identifier):
+            types = [(PROV_TYPE, PROV[prov_type])] if prov_type else []
+            self.prov.agent(identifier, attributes(kind, name, **terms) + types)
+        return identifier
+
+    def content(self, sha256: str, size_bytes: int | None) -> QualifiedName:
+        """Digest and size only: never generated or derived, so equal bytes make no cycle."""
+        identifier = content_id(sha256)
+        if self._is_new(identifier):
+            terms = attributes("Content", None, sha256=sha256, sizeBytes=size_bytes)
+            self.prov.entity(identifier, terms)
+        return identifier
+
+    def has_content(self, entity: QualifiedName, content: Content) -> None:
+        self.prov.specialization(entity, self.content(content.sha256, content.size_bytes))
+        for sha256, size in {m.sha256: m.size_bytes for m in content.members or []}.items():
+            self.prov.membership(entity, self.content(sha256, size))
+
+    def _is_new(self, identifier: QualifiedName) -> bool:
+        known = identifier in self._declared
+        self._declared.add(identifier)
+        return not known

@@ -1,0 +1,139 @@
+"""A graph in memory that answers queries. Importing this loads the engine, Oxigraph."""
+
+import contextlib
+import difflib
+import json
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import pyarrow as pa
+import pyoxigraph
+from prov.model import ProvDocument
+
+from provtrack._errors import BadValueError, warn
+from provtrack._format.paths import RunPaths, StorePaths, names_in
+from provtrack._prov.build import build_document
+from provtrack._prov.serialise import to_prov_json
+from provtrack._prov.sparql import rdf, text
+from provtrack._prov.sparql.results import as_table
+from provtrack._storage.catalog.cached import cached_summary, is_final
+from provtrack._storage.run import RunRecord
+from provtrack._storage.series.energy import total_energy
+from provtrack._storage.series.summaries import summarise
+
+# What a graph may hold, so that a term which this store happens to lack is not taken for a typo.
+TERMS = re.findall(
+    r"\w+",
+    """Artifact Attempt Code Content Energy Environment Host Input MetricSeries Model Parameter
+    Parameters Rank Run Software User architecture attempt best bestStep branch
+    carbonIntensityGramsPerKwh className co2eGrams codeRole command commit complete context count
+    cpu cpuCount datasetRole device diff dirty dtype environmentRole error estimatedJoules exitCode
+    experiment files forwardFlops goal group identity inputRole joules json kind last launcher
+    lostValues max measuredJoules memoryBytes metadata min modelRole package parameters paramsRole
+    platform rank recorderRole remote rewoundTo runId secondsToGoal seed sha256 shards sizeBytes
+    source sourceFile status step stored tag trainableParameters variable version workingDirectory
+    worldSize""",
+)
+
+
+class QueryGraph:
+    """A snapshot in memory, with the prefixes that its queries may use."""
+
+    def __init__(self, documents: Iterable[Mapping[str, Any]]) -> None:
+        self.engine = pyoxigraph.Store()
+        meanings: dict[str, set[str]] = {}
+        for document in documents:
+            self.engine.extend(rdf.quads(document))
+            for prefix, iri in rdf.declared_prefixes(document).items():
+                meanings.setdefault(prefix, set()).add(iri)
+        # A prefix that means different things in different runs is left for the query to declare.
+        agreed = {prefix: min(iris) for prefix, iris in meanings.items() if len(iris) == 1}
+        self.prefixes = rdf.PREFIXES | agreed | {"prov": rdf.PROV, "xsd": rdf.XSD}
+
+    @classmethod
+    def of_store(cls, store: StorePaths) -> "QueryGraph":
+        return cls(_documents(store))
+
+    @classmethod
+    def of_document(cls, document: ProvDocument) -> "QueryGraph":
+        return cls([json.loads(to_prov_json(document))])
+
+    def answer(self, query: str) -> pa.Table | bool:
+        """A bool for ASK; else a table, which for CONSTRUCT and DESCRIBE has a row a triple."""
+        self.check(query, self.prefixes)
+        try:
+            result = self.engine.query(query, prefixes=self.prefixes)
+            if isinstance(result, pyoxigraph.QueryBoolean):
+                return bool(result)
+            if isinstance(result, pyoxigraph.QuerySolutions):
+                return as_table([variable.value for variable in result.variables], result)
+            return as_table(["subject", "predicate", "object"], result)
+        except (RuntimeError, SyntaxError) as error:
+            raise BadValueError(f"The query cannot be run. {error}.") from None
+
+    def check(self, query: str, prefixes: Mapping[str, str]) -> None:
+        """Raise if the query is mistyped or refused. Warn of terms that can match nothing."""
+        text.check(query, prefixes)
+        for iri, written in dict(text.terms(query, prefixes)).items():
+            for prefix in ("pt", "prov"):
+                term = iri.removeprefix(rdf.PREFIXES[prefix])
+                if term not in (iri, "") and not self._has(iri):
+                    _warn_if_unknown(written, prefix, term)
+
+    def _has(self, iri: str) -> bool:
+        try:
+            node = pyoxigraph.NamedNode(iri)
+        except ValueError:
+            return False
+        find = self.engine.quads_for_pattern
+        return any(next(each, None) for each in (find(None, node, None), find(None, None, node)))
+
+
+def _warn_if_unknown(written: str, prefix: str, term: str) -> None:
+    from rdflib.namespace import PROV
+
+    known = {"pt": list(TERMS), "prov": [*PROV.__annotations__, "mentionOf", "asInBundle"]}
+    if term in known[prefix]:
+        return
+    names = {f"{each}:{name}": name.lower() for each in known for name in known[each]}
+    if renamed := rdf.RENAMED.get(rdf.PROV + term):
+        closest = [renamed.replace(v, f"{k}:") for k, v in rdf.PREFIXES.items() if v in renamed]
+    else:
+        near = difflib.get_close_matches(term[:100].lower(), set(names.values()), n=3)
+        closest = [name for each in near for name in names if names[name] == each]
+    hint = f"Closest: {', '.join(closest)}." if closest else "See docs/prov-model.md for the terms."
+    warn(f"{written} is not a term of the graph, so it matches nothing. {hint}")
+
+
+def _documents(store: StorePaths) -> Iterator[Any]:
+    """Each run's PROV-JSON. A run that cannot be read costs a warning, never the query."""
+    for run_id in store.run_ids():
+        try:
+            yield _saved(store.run(run_id)) or _built(store.run(run_id))
+        except OSError as error:
+            warn(f"Run {run_id} is left out: {error}")
+
+
+def _saved(paths: RunPaths) -> Any:
+    """provenance.json, if it is current and nothing was left out of it to save time."""
+    summary = cached_summary(paths)
+    if summary is None or not is_final(summary) or summary.series is None or summary.damage:
+        return None
+    if summary.energy is None and names_in(paths.root / "system"):
+        return None
+    with contextlib.suppress(OSError, ValueError):
+        document = json.loads(paths.provenance.read_bytes())
+        if isinstance(document, dict) and "activity" in document:
+            return document
+    return None
+
+
+def _built(paths: RunPaths) -> Any:
+    record = RunRecord(paths)
+    if not record.attempts:
+        return {}
+    document = build_document(record, summarise(record), total_energy(record))
+    for damage in record.damage:
+        warn(f"Run {paths.id}: {damage}. What is intact was read.")
+    return json.loads(to_prov_json(document))

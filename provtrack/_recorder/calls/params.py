@@ -1,0 +1,117 @@
+"""Turns configuration objects into flat JSON values, keeping their types."""
+
+import argparse
+import dataclasses
+import enum
+import os
+import re
+import sys
+import types
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import pydantic
+
+from provtrack._errors import BadTypeError, BadValueError, short_repr
+from provtrack._format.text import to_json_value
+from provtrack._probes.redaction import Redactor
+from provtrack._recorder.calls import checks
+
+_MAX_DESCRIBED_CHARACTERS = 2000
+_MAX_LISTED_ELEMENTS = 10_000
+
+
+def flat_params(params: object, redactor: Redactor) -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for name, value in _leaves(_mapping(params, "params"), ""):
+        if name in flat and flat[name] != value:
+            raise BadValueError(f"Two params are both {name!r} once flattened. Rename one of them.")
+        flat[name] = value
+    return {name: to_json_value(redactor.param(name, value)) for name, value in flat.items()}
+
+
+def plain_metadata(metadata: object, redactor: Redactor) -> dict[str, Any]:
+    items = _mapping(metadata, "metadata").items()
+    return {name: to_json_value(redactor.param(name, value)) for name, value in items}
+
+
+def _mapping(value: object, what: str) -> dict[str, Any]:
+    plain = _plain(value, what, 1)
+    if not isinstance(plain, dict):
+        raise BadTypeError(
+            f"{what} must be a mapping, argparse.Namespace, dataclass, pydantic model or "
+            f"OmegaConf, not {short_repr(value)}. Pass a dict, or vars() of an object."
+        )
+    return plain
+
+
+def _leaves(mapping: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+    for key, value in mapping.items():
+        if isinstance(value, dict) and value:
+            yield from _leaves(value, f"{prefix}{key}.")
+        else:
+            yield checks.name(prefix + key, "A param's name"), value
+
+
+def _plain(value: Any, name: str, depth: int) -> Any:
+    checks.nesting(depth, name)
+    value = _unwrapped(value)
+    if value is None or isinstance(value, bool):
+        return value
+    if isinstance(value, int):
+        # Python refuses to print or parse an integer of more than 4,300 digits.
+        return int(value) if value.bit_length() < 10_000 else hex(value)
+    if isinstance(value, float):
+        return float(value)
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item, str(key), depth + 1) for key, item in value.items()}
+    if isinstance(value, set | frozenset):
+        value = sorted(value, key=repr)
+    if isinstance(value, list | tuple):
+        return [_plain(item, name, depth + 1) for item in value]
+    return _described(value)
+
+
+def _unwrapped(value: Any) -> Any:
+    """The built-in value that a configuration object stands for."""
+    if isinstance(value, enum.Enum):
+        return value.value if isinstance(value.value, str | int | float) else value.name
+    if isinstance(value, os.PathLike):
+        return os.fsdecode(value)
+    if isinstance(value, argparse.Namespace | types.SimpleNamespace):
+        return vars(value)
+    if isinstance(value, type):
+        return value
+    if isinstance(value, pydantic.BaseModel):
+        return dict(value)
+    if dataclasses.is_dataclass(value):
+        return {f.name: getattr(value, f.name, None) for f in dataclasses.fields(value)}
+    if isinstance(value, tuple) and hasattr(value, "_fields"):
+        return dict(zip(value._fields, value, strict=True))
+    omegaconf = sys.modules.get("omegaconf")
+    if omegaconf is not None and omegaconf.OmegaConf.is_config(value):
+        try:
+            return omegaconf.OmegaConf.to_container(value, resolve=True)
+        except omegaconf.errors.OmegaConfBaseException:
+            return omegaconf.OmegaConf.to_container(value, resolve=False)
+    if type(value).__module__ == "torch" and type(value).__name__ in ("device", "dtype"):
+        return str(value)
+    if type(value).__module__.partition(".")[0] in ("numpy", "torch") and hasattr(value, "tolist"):
+        size = value.numel() if hasattr(value, "numel") else value.size
+        if size <= _MAX_LISTED_ELEMENTS and getattr(value, "is_cpu", True):
+            return value.tolist()
+    return value
+
+
+def _described(value: object) -> str:
+    """`<type: repr>`, without the address, which would make equal runs look different."""
+    try:
+        text = re.sub(r" at 0x[0-9a-fA-F]+", "", repr(value)[:_MAX_DESCRIBED_CHARACTERS])
+    except Exception:
+        text = "?"
+    kind = type(value)
+    return f"<{kind.__module__.removeprefix('builtins')}.{kind.__qualname__}: {text}>".replace(
+        "<.", "<", 1
+    )

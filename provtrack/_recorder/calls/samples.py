@@ -1,0 +1,145 @@
+"""Records which samples a step saw."""
+
+import json
+import struct
+from collections.abc import Callable, Iterator, Mapping
+from time import time_ns
+from typing import Any
+
+from provtrack._errors import BadTypeError, BadValueError, short_repr
+from provtrack._format import layouts
+from provtrack._format.layouts import NO_STEP
+from provtrack._format.text import escape
+from provtrack._recorder.calls import checks
+from provtrack._recorder.calls.devices import Devices, is_on_device
+from provtrack._recorder.calls.values import is_tensor, local_tensor
+from provtrack._recorder.disk.buffer import Buffer
+
+_MAX_PACKERS = 10_000
+
+
+class Samples:
+    def __init__(self, buffer: Buffer, seq: Iterator[int], devices: Devices) -> None:
+        self._put, self._seq, self._devices = buffer.put, seq, devices
+        self._packers: dict[tuple[object, ...], tuple[bytes, Callable[..., bytes], int]] = {}
+        self._plain: set[type] = set()  # ndarray and Tensor themselves, once they have been seen
+
+    def log(self, ids: Any, values: Any, step: Any, context: Any) -> None:
+        """A batch on the host, of a size and with names that were seen before, is one `pack`."""
+        try:
+            count = 0
+            numbers: list[Any] = []
+            for column in (*values.values(), ids) if values else (ids,):
+                if type(column) is not list:
+                    if type(column) not in self._plain or not getattr(column, "is_cpu", True):
+                        raise TypeError
+                    column = column.tolist()
+                if numbers and len(column) != count:
+                    raise TypeError
+                count = len(column)
+                numbers += column
+            layout, pack, size = self._packers[context, type(step), count, *(values or ())]
+            record = pack(next(self._seq), time_ns(), step, size, count, *numbers)
+        except (KeyError, TypeError, AttributeError, ValueError, RuntimeError, struct.error):
+            pass
+        else:
+            return self._put(layout, record)
+        return self._convert(ids, values, step, context)
+
+    def _convert(self, ids: Any, values: Any, step: Any, context: Any) -> None:
+        if values is None:
+            values = {}
+        elif type(values) is not dict and not isinstance(values, Mapping):
+            raise BadTypeError(
+                f"values must map names to one number a sample, not {short_repr(values)}. Write "
+                'log_samples(ids, {"loss": losses}, step=step).'
+            )
+        if type(step) is not int or not NO_STEP < step < -NO_STEP:
+            step = NO_STEP if step is None else checks.step(step)
+        key = next(self._seq), time_ns(), step
+        names = tuple(values)
+        kinds = map(type, (ids, *values.values()))
+        self._plain.update(
+            kind
+            for kind in kinds
+            if kind.__name__ in ("Tensor", "ndarray") and kind.__module__ in ("torch", "numpy")
+        )
+        columns = [_column("ids", ids), *map(_column, names, values.values())]
+        count = len(columns[0])
+        for name, column in zip(names, columns[1:], strict=True):
+            if len(column) != count:
+                raise BadValueError(
+                    f"{name!r} has {len(column)} values for {count} samples. Pass one for each, "
+                    'such as a loss with reduction="none".'
+                )
+        away = [index for index, column in enumerate(columns) if type(column) is not list]
+        if not away:
+            return self._put(*self._record(key, context, names, columns))
+
+        # What is wrong with the rest must raise now, not when the device's part arrives.
+        if 0 in away and columns[0].is_floating_point():
+            raise _bad_ids(ids)
+        self._record(key, context, names, [c if type(c) is list else [0] * count for c in columns])
+
+        def arrived(copies: list[Any]) -> None:
+            for index, copy in zip(away, copies, strict=True):
+                columns[index] = copy.tolist()
+            self._put(*self._record(key, context, names, columns))
+
+        tensors = [columns[index] for index in away]
+        for index in away:
+            columns[index] = None  # or the device's memory would be held until then
+        return self._devices.fetch(tensors, arrived)
+
+    def _record(
+        self, key: tuple[int, int, int], context: Any, names: tuple[Any, ...], columns: list[Any]
+    ) -> tuple[bytes, bytes]:
+        ids, count = columns[0], len(columns[0])
+        try:
+            dtype, packed = "int64", struct.pack(f"<{count}q", *ids)
+        except struct.error:
+            if not all(isinstance(each, str) for each in ids):
+                raise _bad_ids(ids) from None
+            dtype, packed = "str", json.dumps(list(map(escape, ids))).encode()
+        parts = [count.to_bytes(8, "little")]
+        for name, column in zip(names, columns[1:], strict=True):
+            try:
+                parts.append(struct.pack(f"<{count}d", *column))
+            except struct.error:
+                raise BadTypeError(
+                    f"{name!r} must hold one number a sample, not {short_repr(column)}. Convert it."
+                ) from None
+        checked = [checks.name(name) for name in names] or [""]
+        labels = {"context": checks.context(context), "dtype": dtype}
+        layout = layouts.encode_layout("samples", checked, "d" * len(checked), **labels)
+        payload = b"".join([*parts, packed])
+        if dtype == "int64" and len(self._packers) < _MAX_PACKERS:
+            pack = layouts.samples_record(count, len(names)).pack
+            self._packers[context, int, count, *names] = layout, pack, len(payload)
+        return layout, layouts.sized_record(*key, payload)
+
+
+def _column(name: object, given: Any) -> Any:
+    """A list, or a tensor that is still on its device."""
+    is_flat = getattr(given, "ndim", 1) == 1 and not isinstance(given, str | bytes | dict | set)
+    if not is_flat or not hasattr(given, "__len__"):
+        raise BadTypeError(
+            f"{name} must be a list, array or tensor with one entry a sample, not {short_repr(given)}. "
+            'Flatten or wrap it; for a loss, use reduction="none".'
+        )
+    if len(given) > checks.MAX_ARRAY_ELEMENTS:
+        raise BadValueError(
+            f"{name} has {len(given):,} samples, and one call takes "
+            f"{checks.MAX_ARRAY_ELEMENTS:,}. Split it into several calls."
+        )
+    if is_tensor(given) and (type(given).__name__ != "Tensor" or not given.is_cpu):
+        given = local_tensor(str(name), given)
+        if is_on_device(given):
+            return given
+    return given.tolist() if hasattr(given, "tolist") else list(given)
+
+
+def _bad_ids(ids: object) -> BadTypeError:
+    return BadTypeError(
+        f"Sample ids must be all int64 or all strings, not {short_repr(ids)}. Pass indices or str()."
+    )

@@ -1,0 +1,204 @@
+"""Snapshots whatever was passed to `log` as plain numbers, text and array bytes."""
+
+import inspect
+import json
+import numbers
+import sys
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from provtrack._errors import BadTypeError, BadValueError, short_repr
+from provtrack._format.text import escape
+from provtrack._recorder.calls import checks
+from provtrack._recorder.calls.devices import is_on_device
+
+
+class Array(NamedTuple):
+    letter: str
+    dtype: str
+    shape: tuple[int, ...]
+    elements: bytes
+
+
+class OnDevice(NamedTuple):
+    """Checked, but not read yet: pass its host copy to `snapshot` again."""
+
+    tensor: Any
+
+
+Value = int | float | str | Array | OnDevice
+
+
+def flatten(values: object, prefix: str = "", depth: int = 1) -> Iterator[tuple[str, Any]]:
+    """Each value that is not None, under its keys joined with `/`."""
+    if not isinstance(values, dict | Mapping):
+        raise BadTypeError(
+            f"log takes a mapping of names to values, not {short_repr(values)}. Write "
+            'log({"loss": value}), or log_metric("loss", value).'
+        )
+    checks.nesting(depth, prefix)
+    for key, value in values.items():
+        # An inner key is often a class index or a layer number.
+        name = prefix + checks.name(str(key) if prefix and type(key) is int else key)
+        if type(value) is not float and isinstance(value, dict | Mapping):
+            yield from flatten(value, f"{name}/", depth + 1)
+        elif value is not None:
+            yield checks.name(name) if prefix else name, value
+
+
+def snapshot(name: str, value: Any) -> Value:
+    """A copy that shares no memory with `value` and holds no autograd graph."""
+    if isinstance(value, float):
+        return float(value)
+    if isinstance(value, int):
+        if int(value) not in checks.INT64:
+            raise _too_large(name, value)
+        return int(value)
+    if isinstance(value, str):
+        _check_size(name, len(value), checks.MAX_TEXT_CHARACTERS, "characters")
+        return str.__str__(value)
+    if is_tensor(value):
+        return _from_tensor(name, value)
+    if isinstance(value, list | tuple | range):
+        return _from_list(name, value)
+    # As an array, a data frame would lose its column names.
+    if hasattr(value, "__array__") and not (isinstance(value, type) or hasattr(value, "columns")):
+        return _from_array(name, _numpy().asarray(value), value)
+    if isinstance(value, numbers.Real):
+        return float(value)
+    raise _unsupported(name, value)
+
+
+def is_tensor(value: object) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
+def local_tensor(name: str, tensor: Any) -> Any:
+    """Dense, detached and this rank's own: on the CPU, or a device that needs no waiting."""
+    tensor = tensor.detach()
+    if hasattr(tensor, "to_local"):
+        tensor = tensor.to_local()  # anything else on a DTensor may start a collective
+    if tensor.is_meta or tensor.is_nested:
+        raise _unsupported(name, tensor)
+    if tensor.is_quantized:
+        tensor = tensor.dequantize()
+    if tensor.layout is not sys.modules["torch"].strided:
+        tensor = tensor.to_dense()
+    return tensor if tensor.is_cpu or is_on_device(tensor) else tensor.cpu()
+
+
+def _from_tensor(name: str, tensor: Any) -> Value:
+    torch = sys.modules["torch"]
+    if not hasattr(tensor, "to_local"):  # before a sparse one is made dense
+        _check_size(name, tensor.numel(), checks.MAX_ARRAY_ELEMENTS, "elements")
+    dtype = str(tensor.dtype).removeprefix("torch.")
+    tensor = local_tensor(name, tensor)
+    _check_size(name, tensor.numel(), checks.MAX_ARRAY_ELEMENTS, "elements")
+    if not tensor.is_cpu:
+        return OnDevice(tensor)
+    if tensor.ndim == 0 and not tensor.is_complex():
+        return snapshot(name, tensor.item())
+    if tensor.is_floating_point() or tensor.is_complex():  # NumPy lacks the narrow kinds
+        tensor = tensor.to(torch.complex128 if tensor.is_complex() else torch.float64)
+    return _from_array(name, tensor.numpy(force=True), tensor, dtype)
+
+
+def _from_list(name: str, value: Any) -> Value:
+    if value and is_tensor(value[0]) and all(map(is_tensor, value)):
+        tensors = [local_tensor(name, tensor) for tensor in value]
+        if not tensors[0].is_cpu and len({(each.device, each.shape) for each in tensors}) == 1:
+            return _from_tensor(name, sys.modules["torch"].stack(tensors))
+    budget = checks.MAX_ARRAY_ELEMENTS
+    kinds: set[type] = set()
+
+    def plain(item: Any, depth: int) -> Any:
+        nonlocal budget
+        checks.nesting(depth, name)
+        if is_tensor(item) or hasattr(item, "__array__"):
+            item = _as_list(
+                snapshot(name, local_tensor(name, item).cpu() if is_tensor(item) else item)
+            )
+        if not isinstance(item, list | tuple | range):
+            kinds.add(type(item))
+            return item
+        budget -= len(item)
+        _check_size(name, checks.MAX_ARRAY_ELEMENTS - budget, checks.MAX_ARRAY_ELEMENTS, "elements")
+        if (own := set(map(type, item))) <= {int, float, bool, str}:
+            kinds.update(own)
+            return item
+        return [plain(each, depth + 1) for each in item]
+
+    items = plain(value, 1)
+    is_text = any(issubclass(kind, str) for kind in kinds)
+    is_whole = bool(kinds) and kinds <= {int, bool} and kinds != {bool}
+    try:
+        array = _numpy().array(items, object if is_text else "int64" if is_whole else None)
+    except OverflowError:
+        raise _too_large(name, value) from None
+    except ValueError:
+        raise BadValueError(
+            f"{name!r} has rows of different lengths: {short_repr(value)}. Pad them, or log each row."
+        ) from None
+    return _from_array(name, array, value)
+
+
+def _as_list(value: Value) -> Any:
+    if not isinstance(value, Array):
+        return value
+    if value.letter == "s":
+        return _numpy().array(json.loads(value.elements), object).reshape(value.shape).tolist()
+    return _numpy().frombuffer(value.elements, f"<{value.letter}").reshape(value.shape).tolist()
+
+
+def _from_array(name: str, array: Any, given: object, dtype: str | None = None) -> Value:
+    _check_size(name, array.size, checks.MAX_ARRAY_ELEMENTS, "elements")
+    kind, dtype = array.dtype.kind, dtype or array.dtype.name
+    if "float" in dtype and kind == "V":  # the bfloat16 and float8 of ml_dtypes
+        kind = "f"
+    if kind == "c":
+        array, kind = _numpy().stack([array.real, array.imag], axis=-1), "f"
+    if kind == "u" and array.size and int(array.max()) not in checks.INT64:
+        raise _too_large(name, given)
+    if kind in "biuf":
+        letter = "d" if kind == "f" else "q"
+        array = array.astype(f"<{letter}", copy=False)
+        return Array(letter, dtype, array.shape, array.tobytes()) if array.ndim else array.item()
+    texts = array.ravel().tolist()
+    if kind not in "UOT" or not all(isinstance(text, str) for text in texts):
+        raise _unsupported(name, given)
+    if array.ndim == 0:
+        return snapshot(name, texts[0])
+    _check_size(name, sum(map(len, texts)), checks.MAX_TEXT_CHARACTERS, "characters")
+    return Array("s", "str", array.shape, json.dumps(list(map(escape, texts))).encode())
+
+
+def _numpy() -> Any:
+    import numpy  # only once a value needs it
+
+    return numpy
+
+
+def _check_size(name: str, size: int, most: int, unit: str) -> None:
+    if size > most:
+        raise BadValueError(
+            f"{name!r} has {size:,} {unit}, and a value can have {most:,}. Save it to a file and "
+            "use log_artifact."
+        )
+
+
+def _too_large(name: str, value: object) -> BadValueError:
+    return BadValueError(
+        f"{name!r}: {short_repr(value)} does not fit int64. Log it as a float or str."
+    )
+
+
+def _unsupported(name: str, value: object) -> BadTypeError:
+    if inspect.isroutine(value):
+        return BadTypeError(
+            f"Cannot log {name!r}: {short_repr(value)} is a function. Call it, with ()."
+        )
+    return BadTypeError(
+        f"Cannot log {name!r}: {short_repr(value)} ({type(value).__name__}). A value is a number, a "
+        "string, or a list, array or tensor of either. Convert it, or save it and use log_artifact."
+    )

@@ -1,0 +1,81 @@
+"""Records the code and the environment, once an attempt, off the training thread."""
+
+import contextlib
+import os
+from pathlib import Path
+
+from provtrack._format.events import Code, Git
+from provtrack._format.paths import stable_hex
+from provtrack._probes.program.environment import read_environment
+from provtrack._probes.program.git import read_checkout
+from provtrack._probes.program.sources import entry_script, project_modules
+from provtrack._recorder.disk.channel import Channel
+
+
+class Capture:
+    def __init__(self, channel: Channel, cwd: str | None, scripts: list[Path] | None) -> None:
+        """With `scripts`, those are the program, and not this process's modules."""
+        self._channel = channel
+        self._scripts = scripts
+        self._entry = entry_script() if scripts is None else None
+        self._cwd = cwd
+        self._root: Path | None = None
+        self._seen: set[Path] = set()
+
+    def at_start(self) -> None:
+        if not self._channel.claim(f"code-{stable_hex(16, self._entry, self._scripts)}"):
+            return
+        self._channel.emit(read_environment())
+        # An installed program's own folder says nothing about the project that it was run in.
+        is_installed = self._entry is None or {"site-packages", "bin"} & {*self._entry.parts[-6:]}
+        home = self._entry.parent if self._entry else None
+        checkout = read_checkout(home) if home and not is_installed else None
+        if checkout is None and is_installed and self._cwd:
+            checkout = read_checkout(Path(self._cwd))
+        git = None
+        if checkout is not None:
+            git = Git(
+                root=checkout.root,
+                commit=checkout.commit,
+                branch=checkout.branch,
+                remote=checkout.remote and self._channel.redactor.text(checkout.remote),
+                dirty=checkout.dirty,
+                diff=self._store(checkout.diff) if checkout.diff else None,
+            )
+        self._root = Path(checkout.root) if checkout else self._root_without_git()
+        self._record(git, self._new_files())
+
+    def update(self) -> None:
+        """Add the modules that have been imported since."""
+        if self._root is not None and (files := self._new_files()):
+            self._record(None, files)
+
+    def _root_without_git(self) -> Path:
+        cwd = Path(self._cwd or "/")
+        if self._entry is None or (self._entry.is_relative_to(cwd) and len(cwd.parts) > 1):
+            return cwd
+        return self._entry.parent
+
+    def _new_files(self) -> dict[str, str]:
+        assert self._root is not None
+        files = {}
+        if self._scripts is None:
+            paths = project_modules(self._root, self._entry)
+        else:
+            paths = [path for path in self._scripts if path.is_relative_to(self._root)]
+        for path in paths:
+            if path not in self._seen:
+                self._seen.add(path)
+                with contextlib.suppress(FileNotFoundError, PermissionError):
+                    files[os.path.relpath(path, self._root)] = self._store(path.read_bytes())
+        return files
+
+    def _store(self, source: bytes) -> str:
+        return self._channel.objects.put_bytes(self._channel.redactor.source(source))
+
+    def _record(self, git: Git | None, files: dict[str, str]) -> None:
+        entry = os.path.relpath(self._entry, self._root) if self._entry else None
+        self._channel.emit(
+            Code(root=str(self._root), entry=entry, files=files, git=git),
+            refers_to=[*files.values(), *([git.diff] if git and git.diff else [])],
+        )

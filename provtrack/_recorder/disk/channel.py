@@ -1,0 +1,68 @@
+"""One writer's way into the store, shared by everything that records on its behalf."""
+
+import os
+from collections.abc import Callable, Sequence
+
+from provtrack._errors import warn
+from provtrack._format.events import Event, Notice
+from provtrack._format.paths import RunPaths, SegmentId, WriterId
+from provtrack._probes.redaction import Redactor
+from provtrack._recorder.disk.flusher import Flusher
+from provtrack._recorder.disk.objects import Objects
+
+_MAX_NOTICES = 100
+
+
+class Channel:
+    def __init__(
+        self,
+        paths: RunPaths,
+        writer: WriterId,
+        redactor: Redactor,
+        *,
+        flush_interval_s: float,
+        on_segment: Callable[[SegmentId], None],
+    ) -> None:
+        self.paths, self.id, self.redactor = paths, writer, redactor
+        self._noticed: dict[str, object] = {}
+        self.flusher = Flusher(
+            paths,
+            writer,
+            interval_s=flush_interval_s,
+            redact=redactor.text,
+            on_segment=on_segment,
+            notice=self.notice,
+        )
+        self.objects = Objects(paths.store, self.flusher.sync_later)
+
+    def emit(self, event: Event, *, refers_to: Sequence[str] = ()) -> None:
+        """Return once the OS has the event, unless the disk is unwell: then it is held."""
+        self.flusher.add_event(event)
+        if self.flusher.write() and refers_to:
+            self.flusher.run_soon(lambda: self.objects.secure(list(refers_to)))
+
+    def notice(self, topic: str, message: str) -> None:
+        """Warn and record, once for each topic. Never waits and never raises."""
+        if topic in self._noticed or len(self._noticed) >= _MAX_NOTICES:
+            return
+        if self._noticed.setdefault(topic, first := object()) is first:
+            self.flusher.add_event(Notice(message=message))
+            warn(self.redactor.text(message))
+
+    def failed(self, error: Exception) -> None:
+        """For a background task that raised."""
+        if isinstance(error, OSError):
+            return self.flusher.failed(error)
+        return self.notice(
+            f"task {type(error)}", f"A background task failed, and training goes on: {error!r}"
+        )
+
+    def claim(self, task: str) -> bool:
+        """True for the one process of the attempt that asks first. Nobody waits for it."""
+        self.paths.claims.mkdir(exist_ok=True)
+        try:
+            path = self.paths.claims / f"{self.id.launch}.{task}"
+            os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666))
+        except FileExistsError:
+            return False
+        return True

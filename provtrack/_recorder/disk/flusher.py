@@ -1,0 +1,298 @@
+"""Moves one writer's records and events to disk, and holds them while the disk is unwell."""
+
+import contextlib
+import itertools
+import math
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from pathlib import Path
+
+from provtrack._format.atomic import sync, sync_directory
+from provtrack._format.events import Compacted, Event, Loss
+from provtrack._format.frames import SEAL, lone_record_frame
+from provtrack._format.layouts import logged_values
+from provtrack._format.lines import encode_event
+from provtrack._format.paths import RunPaths, SegmentId, WriterId
+from provtrack._recorder.disk.appender import Appender
+from provtrack._recorder.disk.buffer import CAPACITY_BYTES, Buffer, Frame
+from provtrack._recorder.threads import Tasks
+
+SEGMENT_BYTES = 4 << 20
+# The longest that a call waits for a disk that has stopped answering. Later calls do not wait.
+PATIENCE_S = 2.0
+_RETRY_S = 0.25
+_IDLE_CHECK_S = 5.0
+_WRITE_BYTES = 2 << 20
+_MAX_HELD_EVENT_BYTES = 16 << 20
+
+
+class Flusher:
+    """Only its own thread touches the disk, so a stalled disk cannot hold up a caller for long.
+
+    The exception is `flush_interval=0`, where callers append to a journal of their own.
+    """
+
+    def __init__(
+        self,
+        paths: RunPaths,
+        writer: WriterId,
+        *,
+        interval_s: float,
+        redact: Callable[[str], str],
+        on_segment: Callable[[SegmentId], None],
+        notice: Callable[[str, str], None],
+    ) -> None:
+        self._paths, self._writer = paths, writer
+        self._redact, self._on_segment, self._notice = redact, on_segment, notice
+        self.seq = itertools.count()
+        self.buffer = Buffer(self._on_pressure)
+        self.is_failing = self.is_stalled = False
+        self._is_closing = False
+        self._retry_at = 0.0
+        self._frames: deque[Frame] = deque()
+        self._lines: deque[bytes] = deque()
+        self._replay: list[bytes] = []  # the events so far, in case the store is removed
+        self._replay_bytes = self._held_event_bytes = 0
+        self._written_values = self._lost_values = self._recorded_loss = 0
+        self._unsynced: set[Path] = set()
+        self._synced: dict[Path, int] = {}  # the open files, and how much of each is safe
+
+        numbers = itertools.count()
+        segments = map(lambda n: paths.segment(SegmentId(writer, n)), numbers)  # noqa: C417
+        event_files = map(lambda n: paths.event_file(writer, n), itertools.count())  # noqa: C417
+        self._events = Appender(event_files, self.sync_later)
+        self._journal, self._direct = (
+            Appender(segments, self._segment_closed, max_bytes=SEGMENT_BYTES, seal=SEAL)
+            for _ in range(2)
+        )
+        self._direct_lock: threading.RLock | None = None
+        self._interval_s = math.inf
+        self.shorten_interval(interval_s)
+
+    def start(self, first: Event) -> None:
+        """Write the first event on the calling thread, so that an unusable store raises."""
+        self._paths.events.mkdir(parents=True, exist_ok=True)
+        self.add_event(first)
+        self._write_events(1)
+        every_s = self._pause_s(1.0)
+        self._thread = Tasks("flush", self.failed, tick=self._tick, interval_s=every_s)
+
+    # Called by any thread, or by a signal handler.
+
+    def add_event(self, event: Event) -> None:
+        line = encode_event(event, self._writer, next(self.seq), self._redact)
+        if self.is_unwell and self._held_event_bytes > _MAX_HELD_EVENT_BYTES:
+            self._lost_values += 1
+            return
+        self._held_event_bytes += len(line)
+        self._lines.append(line)
+        if not isinstance(event, Compacted) and self._replay_bytes < _MAX_HELD_EVENT_BYTES:
+            self._replay.append(line)
+            self._replay_bytes += len(line)
+
+    @property
+    def is_unwell(self) -> bool:
+        return self.is_failing or self.is_stalled
+
+    @property
+    def lost_values(self) -> int:
+        return self._lost_values + self.buffer.dropped_values
+
+    def count_as_lost(self, values: int) -> None:
+        self._lost_values += values
+
+    def run_soon(self, task: Callable[[], None]) -> None:
+        self._thread.submit(task)
+
+    def write(self, timeout_s: float = PATIENCE_S, *, durably: bool = False) -> bool:
+        """Wait until all that was handed in has been written. Returns whether it was."""
+        if self.is_stalled:
+            return False
+        self._thread.submit(self._write)
+        if durably:
+            self._thread.submit(self._sync_or_fail)
+        return self._wait(timeout_s)
+
+    def shorten_interval(self, interval_s: float) -> None:
+        if interval_s < self._interval_s:
+            self._interval_s = interval_s
+            if interval_s == 0:
+                self._direct_lock = threading.RLock()
+                self.buffer.offer_every_record()
+
+    def sync_later(self, path: Path) -> None:
+        self._unsynced.add(path)
+
+    def close_journal(self, timeout_s: float, make_room: Callable[[], None]) -> bool:
+        """Write what is held one last time, count what cannot be written, and seal the journal."""
+        self._is_closing = True
+        if (lock := self._direct_lock) is not None and lock.acquire(timeout=PATIENCE_S):
+            self._direct_lock = None
+            self._thread.submit(self._direct.close)
+            lock.release()
+
+        def close() -> None:
+            self._write()
+            self._journal.close()
+            while self._frames:
+                self._lost_values += self._frames.popleft().values
+            if self.is_failing:
+                make_room()
+
+        self._thread.submit(close)
+        return self._wait(timeout_s)
+
+    def stop(self, timeout_s: float) -> None:
+        """A stalled thread is left to finish by itself, should the disk come back."""
+        self._thread.submit(self._write)
+        self._thread.submit(self._events.close)
+        self._thread.stop(0 if self.is_stalled else timeout_s, drain=True)
+
+    def disown(self) -> None:
+        for appender in (self._events, self._journal, self._direct):
+            appender.disown()
+
+    def sync(self) -> None:
+        """Make all that was written survive a power cut. Any background thread may call it."""
+        appenders = (self._events, self._journal, self._direct)
+        # The open files first: one that is closed in between is then in at least one of the two.
+        sizes = {path: each.size_bytes for each in appenders if (path := each.path)}
+        closed, synced = self._unsynced.copy(), self._synced
+        grown = {path for path, size in sizes.items() if synced.get(path) != size}
+        for path in grown | closed:
+            with contextlib.suppress(FileNotFoundError):  # compacted, and so synced
+                sync(path)
+        store, new = self._paths.store.root, (grown | closed) - synced.keys()
+        for folder in {p for path in new for p in path.parents if p.is_relative_to(store)}:
+            sync_directory(folder)
+        self._unsynced -= closed
+        self._synced = sizes
+
+    def _wait(self, timeout_s: float) -> bool:
+        if self._thread.wait(timeout_s):
+            return not self.is_failing
+        self.is_stalled = True
+        self._thread.submit(self._recovered)
+        self._notice("stalled", f"The store {self._paths.store.root} is not answering. {_HELD}")
+        return False
+
+    def _on_pressure(self, layout: bytes, record: bytes) -> bool:
+        """Write the record through if that was asked for; else let a healthy disk catch up."""
+        if self.is_failing or self.is_stalled:
+            return False
+        if (lock := self._direct_lock) is not None:
+            try:
+                with lock:
+                    self._direct.append(lone_record_frame(layout, record))
+                    self._written_values += logged_values(layout, record)
+                return True
+            except OSError:
+                self.is_failing = True  # until the flusher has managed to write it
+        elif self.buffer.used_bytes:
+            self.write()
+        return False
+
+    def _segment_closed(self, path: Path) -> None:
+        self.sync_later(path)
+        if segment := SegmentId.of(path.name):
+            self._on_segment(segment)
+
+    # Called by the flusher's own thread.
+
+    def _recovered(self) -> None:
+        self.is_stalled = False
+
+    def _sync_or_fail(self) -> None:
+        try:
+            self.sync()
+        except OSError:
+            self.is_failing = True
+            raise
+
+    def _tick(self) -> float:
+        began = time.monotonic()
+        has_work = self.buffer.used_bytes or self._lines or self._direct_lock or self.is_failing
+        # With nothing to write it only checks that the store is still there, which can be rare.
+        if began >= self._retry_at + (0 if has_work else _IDLE_CHECK_S):
+            self._write()
+        return self._pause_s(time.monotonic() - began)
+
+    def _pause_s(self, last_write_s: float) -> float:
+        """Half an interval; less while a busy loop makes each write wait for the GIL."""
+        if not (interval_s := min(self._interval_s, 3600)):
+            return 0.05
+        return max(interval_s / 2 - 4 * last_write_s, interval_s / 5, 0.001)
+
+    def _write(self) -> None:
+        # Counted first, so that no event reaches the disk ahead of the points logged before it.
+        n_events = len(self._lines)
+        self._frames.extend(self.buffer.take_frames())
+        error = None
+        try:
+            if self._events.is_unlinked():
+                self._lost_values += self._written_values
+                self._written_values = 0
+                self._begin_again()
+            try:
+                self._write_frames()
+            except FileNotFoundError:
+                # A store that was moved or unmounted may come back, so wait while there is time.
+                if not self._is_closing and self.buffer.used_bytes < CAPACITY_BYTES // 2:
+                    raise
+                self._begin_again()
+                self._write_frames()
+        except OSError as caught:
+            error = caught
+        if self.lost_values > self._recorded_loss and (error is None or self._is_closing):
+            self._recorded_loss = self.lost_values
+            self.add_event(Loss(values=self._recorded_loss))
+            n_events = len(self._lines)
+        try:
+            self._write_events(n_events)
+        except OSError as caught:
+            error = error or caught
+        self.is_failing = error is not None
+        self._retry_at = time.monotonic() + _RETRY_S * self.is_failing
+        if error is not None:
+            self.failed(error)
+        if self.buffer.dropped_values:
+            self._notice("full", "The memory for held records is full. New ones are being lost.")
+
+    def _write_frames(self) -> None:
+        while self._frames:
+            batch, size = [], 0
+            for frame in self._frames:
+                batch.append(frame.data)
+                if (size := size + len(frame.data)) >= _WRITE_BYTES:
+                    break
+            self._journal.append(b"".join(batch))
+            self._written_values += sum(self._frames.popleft().values for _ in batch)
+            self.buffer.release(size)
+
+    def _write_events(self, count: int) -> None:
+        for _ in range(count):
+            self._events.append(self._lines[0])
+            self._held_event_bytes -= len(self._lines.popleft())
+
+    def _begin_again(self) -> None:
+        """Make the run's folder anew, with the events that describe the run."""
+        self._paths.store.create()
+        self._paths.events.mkdir(parents=True, exist_ok=True)
+        self._events.close()
+        self._journal.close()
+        with self._direct_lock or contextlib.nullcontext():
+            self._direct.close()
+        self._notice(
+            "removed", f"{self._paths.root} was removed during the run, and was made anew."
+        )
+        self._events.append(b"".join(self._replay))
+
+    def failed(self, error: Exception) -> None:
+        self._notice(
+            "write", f"Cannot write to the store {self._paths.store.root}: {error}. {_HELD}"
+        )
+
+
+_HELD = f"Training goes on; up to {CAPACITY_BYTES >> 20} MiB of records are held until it recovers."

@@ -1,0 +1,129 @@
+"""Decides which run and which attempt this process writes to, without waiting for any other."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from provtrack._errors import NotFoundError, RunStateError, warn
+from provtrack._format.paths import Role, RunPaths, StorePaths, WriterId, random_hex, stable_hex
+from provtrack._probes.launcher.placement import Placement
+from provtrack._recorder.lifecycle.jobs import JobRuns
+from provtrack._storage.liveness import is_alive
+from provtrack._storage.run import RunRecord
+
+Resume = Literal["auto", "allow", "must", "never"]
+
+# How many runs this process has started in each launch, so that the next gets an id of its own.
+_ordinals: dict[tuple[str, str, int], Iterator[int]] = {}
+
+
+class Joined(NamedTuple):
+    paths: RunPaths
+    writer: WriterId
+    attempt: int
+
+
+def join(
+    store: StorePaths,
+    place: Placement,
+    *,
+    experiment: str,
+    run_id: str | None,
+    resume: Resume,
+    signature: str,
+    role: Role = "r",
+) -> Joined:
+    if place.token is None and run_id is not None:
+        return _join_without_token(store.run(run_id), place, resume, role)
+    if place.token is None and (place.world_size or place.rank):
+        warn(
+            f"Rank {place.rank} cannot find the other ranks, so it records a run of its own. Call "
+            "start_run after init_process_group, or set PROVTRACK_RUN_ID to one value on all ranks."
+        )
+    token, subject = place.token or random_hex(16), run_id or experiment
+    ordinals: Iterator[int] = itertools.count()
+    if place.world_size != 1:
+        ordinals = _ordinals.setdefault((token, subject, place.rank), ordinals)
+    jobs = JobRuns(store, place.jobs, experiment, signature)
+
+    while True:
+        ordinal = next(ordinals)
+        launch = stable_hex(10, token, subject, ordinal)
+        chosen = run_id
+        if chosen is None:
+            left = jobs.run_for(launch, may_resume=resume != "never")
+            chosen = left or stable_hex(12, "run", token, subject, ordinal)
+            if place.agree is not None and place.jobs:  # nodes may each see another store
+                chosen = place.agree(f"run/{launch}", chosen)
+        paths = store.run(chosen)
+        writers = _ranks(paths)
+        # An earlier process of this launch, such as the first of two scripts, had this seat.
+        if (launch, role, place.rank) not in {(w.launch, w.role, w.rank) for w in writers}:
+            break
+    if not any(writer.launch == launch for writer in writers):
+        _check_resume(paths, resume, exists=bool(writers), is_named=run_id is not None)
+    if run_id is None:
+        jobs.note(launch, chosen)
+    return _enter(paths, writers, launch, role, place.rank)
+
+
+def join_attempt(paths: RunPaths, launch: str, role: Role, rank: int) -> Joined:
+    """For a process that has been told its run and its launch."""
+    return _enter(paths, _ranks(paths), launch, role, rank)
+
+
+def _join_without_token(paths: RunPaths, place: Placement, resume: Resume, role: Role) -> Joined:
+    """Join the newest attempt if it is of this size and lacks this rank; else begin the next."""
+    writers = _ranks(paths)
+    newest = max((writer.generation for writer in writers), default=0)
+    launch = stable_hex(10, "no token", place.world_size, newest)
+    present = {writer.rank for writer in writers if writer.launch == launch}
+    # The supervisors of a job's nodes have no numbers: they belong together while it runs.
+    is_free = RunRecord(paths).status == "running" if role == "s" else place.rank not in present
+    if not (present and is_free):
+        _check_resume(paths, resume, exists=bool(writers), is_named=True)
+        launch = stable_hex(10, "no token", place.world_size, newest + 1)
+    return _enter(paths, writers, launch, role, place.rank)
+
+
+def _ranks(paths: RunPaths) -> set[WriterId]:
+    return {writer for writer in paths.writers() if writer.role in "rs"}
+
+
+def _enter(paths: RunPaths, writers: set[WriterId], launch: str, role: Role, rank: int) -> Joined:
+    generations: dict[str, int] = {}
+    for writer in writers:
+        generations[writer.launch] = max(writer.generation, generations.get(writer.launch, 0))
+    generation = generations.pop(launch, None) or max(generations.values(), default=0) + 1
+    attempt = 1 + sum(other < generation for other in generations.values())
+    return Joined(paths, WriterId.new(generation, launch, role, rank), attempt)
+
+
+def _check_resume(paths: RunPaths, resume: Resume, *, exists: bool, is_named: bool) -> None:
+    store = paths.store.root
+    if resume == "must" and not exists:
+        missing = f"run {paths.id!r}" if is_named else "unfinished run of this job"
+        raise NotFoundError(
+            f'resume="must" was given, but there is no {missing} in {store}. Pass the run_id of a '
+            'run that `provtrack runs` lists, or resume="allow".'
+        )
+    if resume == "never" and exists:
+        raise RunStateError(
+            f'Run {paths.id!r} exists in {store}, and resume="never" was given. Use another '
+            'run_id, or pass resume="allow" to continue it.'
+        )
+    if not (exists and is_named):
+        return
+    record = RunRecord(paths)
+    for start in (rank.start for rank in record.attempts[-1].ranks if rank.end is None):
+        if start is not None and is_alive(start.process):
+            warn(
+                f"Run {paths.id!r} is still being written by process {start.process.pid}. This is "
+                "a new attempt beside it; if it is other work, give it another run_id."
+            )
+            break
+    if resume == "auto" and record.status == "finished":
+        raise RunStateError(
+            f'Run {paths.id!r} in {store} has finished. Pass resume="allow" to add an attempt to '
+            "it, or use another run_id."
+        )

@@ -1,0 +1,272 @@
+"""start_run: checks its arguments, finds the run, and sets the writer going."""
+
+import contextlib
+import getpass
+import os
+import socket
+import sys
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from provtrack._errors import (
+    BadTypeError,
+    BadValueError,
+    NotFoundError,
+    RunStateError,
+    StoreError,
+    short_repr,
+    warn,
+)
+from provtrack._format.events import Params, Start
+from provtrack._format.paths import RUN_ID, StorePaths, stable_hex
+from provtrack._probes.launcher.placement import Placement, find_placement
+from provtrack._probes.program.environment import read_seeds
+from provtrack._probes.redaction import Redactor
+from provtrack._recorder.calls import checks
+from provtrack._recorder.calls.dynamo import register_dynamo_skips
+from provtrack._recorder.calls.params import flat_params
+from provtrack._recorder.lifecycle.active import ACTIVE, RunOptions
+from provtrack._recorder.lifecycle.handle import Handle, is_reimport
+from provtrack._recorder.lifecycle.join import Joined, Resume, join
+from provtrack._recorder.lifecycle.rank import Rank
+from provtrack._recorder.run import Run
+from provtrack._recorder.switch import is_disabled
+from provtrack._recorder.writer import Writer
+from provtrack._storage.liveness import this_process
+from provtrack._version import __version__
+
+_RANKS = range(10**9)
+
+
+def start_run(
+    experiment: str = "default",
+    *,
+    name: str | None = None,
+    params: object = None,
+    tags: Iterable[str] = (),
+    group: str | None = None,
+    parent: str | None = None,
+    store: str | os.PathLike[str] | None = None,
+    run_id: str | None = None,
+    resume: Resume = "auto",
+    namespace: str | None = None,
+    flush_interval: float = 0.1,
+    system_interval: float | None = 5.0,
+    rank: int | None = None,
+    world_size: int | None = None,
+    carbon_intensity_g_per_kwh: float | None = None,
+) -> Run:
+    """Start or join a run. The same line on every rank gives one run, and no rank waits.
+
+    Args:
+        experiment: What the run belongs to.
+        name: Defaults to the experiment. It need not be unique.
+        params: Anything that `log_params` takes.
+        tags: Free labels.
+        group: A label that several runs share, such as a sweep's.
+        parent: The run that this one is forked from.
+        store: A directory; else `PROVTRACK_STORE`, else `./provruns`.
+        run_id: Else `PROVTRACK_RUN_ID`, else agreed among the ranks.
+        resume: `"auto"` continues an unfinished run as a new attempt, and refuses a finished one;
+            `"allow"` continues either; `"must"` needs the run to exist; `"never"`, not to.
+        namespace: The IRI under which the PROV graph names the run's things.
+        flush_interval: The most seconds of points that a kill can lose. With 0, each call hands
+            its record to the OS before it returns.
+        system_interval: Seconds between samples of system stats. None turns them off.
+        rank: With `world_size`, overrides what the process group or the launcher says.
+        carbon_intensity_g_per_kwh: Grams of CO2e for each kWh from the grid; else
+            `PROVTRACK_CARBON_INTENSITY_G_PER_KWH`. With neither, no CO2e is given.
+    """
+    register_dynamo_skips()
+    run = Run()
+    if is_disabled():
+        run._given_rank = rank
+        return run
+    if is_reimport():
+        run._state = "worker"
+        return run
+    own = ACTIVE.own.run
+    if own is not None and own._writer is not None:
+        raise RunStateError(
+            f"Run {own.id} is still open on this thread. Call provtrack.end_run() first, or use "
+            "`with provtrack.start_run(...):`, which always ends its run."
+        )
+
+    if isinstance(experiment, dict):
+        raise BadTypeError(
+            f"experiment must be a string, not {short_repr(experiment)}. Pass params=."
+        )
+    redactor = Redactor()
+    command = redactor.command(own_command())
+    values = {} if params is None else flat_params(params, redactor)
+    labels: dict[str, Any] = {
+        "experiment": checks.name(experiment, "experiment"),
+        "name": checks.optional_name(name, "name"),
+        "group": checks.optional_name(group, "group"),
+        "namespace": checks.optional_name(namespace, "namespace"),
+        "tags": _tags(tags),
+        "carbon_intensity_g_per_kwh": _carbon_intensity(carbon_intensity_g_per_kwh),
+    }
+    checks.choice(resume, "resume", ["auto", "allow", "must", "never"])
+    flush_interval = checks.number(flush_interval, "flush_interval", least=0)
+    if system_interval is not None:
+        system_interval = checks.number(system_interval, "system_interval", least=0.001)
+    run_id = checked_run_id(run_id)
+    paths = StorePaths.locate(store)
+    rank = None if rank is None else checks.integer(rank, "rank", _RANKS)
+    if world_size is not None:
+        world_size = checks.integer(world_size, "world_size", _RANKS[1:])
+
+    follower = ACTIVE.follower
+    if follower:
+        asked = RunOptions(
+            labels | {"parent": parent},
+            params,
+            None if store is None else paths,
+            run_id,
+            rank,
+            world_size,
+            flush_interval,
+        )
+        if (enclosing := follower.enclosing(asked)) is not None:
+            return enclosing
+    place = find_placement(rank, world_size, has_run_id=run_id is not None)
+
+    with writable(paths):
+        paths.create()
+        if parent is not None:
+            parent = parent_id(paths, parent)
+        elif follower:
+            parent = follower.parent()
+        joined = join(
+            paths,
+            place,
+            experiment=labels["experiment"],
+            run_id=run_id,
+            resume=resume,
+            signature=stable_hex(12, labels["name"], values, command[1:]),
+        )
+        start = start_event(joined, place, command, parent=parent, **labels)
+        run = open_rank(joined, start, redactor, flush_interval, system_interval)
+    assert run._writer is not None
+    if values:
+        run._writer.channel.emit(Params(values=values))
+    run._writer.capture_code()
+    if follower:
+        follower.follow(run)
+    return run
+
+
+@contextlib.contextmanager
+def writable(store: StorePaths) -> Iterator[None]:
+    try:
+        yield
+    except StoreError:
+        raise
+    except OSError as error:
+        raise StoreError(
+            f"Cannot write to the store {store.root}: {error.strerror or error}. Pass store=, or "
+            "set PROVTRACK_STORE, to a directory that you can write to."
+        ) from None
+
+
+def start_event(joined: Joined, place: Placement, command: list[str], **labels: Any) -> Start:
+    labels.setdefault("carbon_intensity_g_per_kwh", _carbon_intensity(None))
+    return Start(
+        run_id=joined.paths.id,
+        world_size=place.world_size,
+        local_rank=place.local_rank,
+        launcher=place.launcher,
+        host=socket.gethostname(),
+        user=_or_none(getpass.getuser),
+        process=this_process(),
+        command=command,
+        cwd=_or_none(os.getcwd),
+        seeds=read_seeds(),
+        provtrack_version=__version__,
+        **labels,
+    )
+
+
+def open_rank(
+    joined: Joined,
+    start: Start,
+    redactor: Redactor,
+    flush_interval_s: float = 0.1,
+    system_interval_s: float | None = 5.0,
+) -> Run:
+    """Raises OSError if the store cannot be written."""
+    writer = Writer(joined.paths, joined.writer, start, redactor, flush_interval_s=flush_interval_s)
+    writer.watch_over_rank(system_interval_s)
+    run = Run()
+    run._handle = Handle(
+        str(joined.paths.root),
+        str(joined.writer),
+        joined.attempt,
+        start.experiment,
+        start.process.model_dump_json(),
+    )
+    run._state, run._writer, run._redactor, run._rank = "rank", writer, redactor, Rank(writer)
+    ACTIVE.add(run)
+    return run
+
+
+def own_command() -> list[str]:
+    """As it was typed, with `-m` and `-c`; but a spawned child's is its parent's."""
+    is_child = "--multiprocessing-fork" in sys.orig_argv
+    return [sys.executable, *(sys.argv if is_child else sys.orig_argv[1:])]
+
+
+def _tags(tags: object) -> list[str]:
+    if tags is None or isinstance(tags, str):
+        tags = [] if tags is None else [tags]
+    if isinstance(tags, dict) or not isinstance(tags, Iterable):
+        raise BadTypeError(
+            f"tags must be a list of strings, not {short_repr(tags)}. Use params for pairs."
+        )
+    return [checks.name(tag, "A tag") for tag in tags]
+
+
+def _carbon_intensity(given: object) -> float | None:
+    if given is not None:
+        return checks.number(given, "carbon_intensity_g_per_kwh", least=0)
+    variable = "PROVTRACK_CARBON_INTENSITY_G_PER_KWH"
+    if not (text := os.environ.get(variable, "").strip()):
+        return None
+    try:
+        return checks.number(float(text), variable, least=0)
+    except ValueError:
+        raise BadValueError(
+            f"{variable}={short_repr(text)} cannot be used. Set it to a number of grams, such as 380."
+        ) from None
+
+
+def checked_run_id(given: object) -> str | None:
+    given = (os.environ.get("PROVTRACK_RUN_ID") or None) if given is None else given
+    run_id = checks.optional_name(given, "run_id")
+    if run_id is not None and (run_id == "latest" or not RUN_ID.fullmatch(run_id)):
+        raise BadValueError(
+            f"run_id={short_repr(run_id)} cannot be used, because it names a folder. Use up to 128 "
+            'letters, digits, ".", "_" and "-", starting with a letter or digit, and not "latest". '
+            "Free text goes in name=."
+        )
+    return run_id
+
+
+def parent_id(store: StorePaths, given: object) -> str:
+    from provtrack._storage.catalog.lookup import AmbiguousRunError, find_run  # seldom needed
+
+    ref = checks.name(getattr(given, "id", given), "parent")
+    try:
+        return find_run(store, ref).id
+    except NotFoundError as error:
+        if isinstance(error, AmbiguousRunError) or ref == "latest" or not RUN_ID.fullmatch(ref):
+            raise
+    warn(f"The parent {ref!r} is not in {store.root}. It is recorded as an id in another store.")
+    return ref
+
+
+def _or_none(read: Any) -> str | None:
+    with contextlib.suppress(OSError, KeyError):
+        return str(read())
+    return None

@@ -1,0 +1,239 @@
+"""One process's part in a run, from its start event to the derived files."""
+
+import contextlib
+import functools
+import os
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from provtrack._format.events import End, Signal, Start
+from provtrack._format.paths import RunPaths, SegmentId, WriterId, names_in
+from provtrack._probes.redaction import Redactor
+from provtrack._probes.sensors.reading import Sensor
+from provtrack._recorder.calls.bests import Bests, read_past
+from provtrack._recorder.calls.devices import Devices
+from provtrack._recorder.calls.phases import Phases
+from provtrack._recorder.calls.points import Points
+from provtrack._recorder.calls.samples import Samples
+from provtrack._recorder.calls.watch import Watch
+from provtrack._recorder.disk.artifacts import Artifacts
+from provtrack._recorder.disk.capture import Capture
+from provtrack._recorder.disk.channel import Channel
+from provtrack._recorder.disk.compactor import IDLE_S, Compactor
+from provtrack._recorder.disk.flusher import PATIENCE_S
+from provtrack._recorder.lifecycle.exits import ExitOutcome
+from provtrack._recorder.sampling.sampler import Sampler
+from provtrack._recorder.threads import Deadline, Tasks
+from provtrack._storage import liveness
+
+FLUSH_TIMEOUT_S = 10.0
+END_TIMEOUT_S = 30.0
+# Held by the heartbeat file and given up on a full disk, so that the end can still be recorded.
+_RESERVE_BYTES = 32 << 10
+# Past this many points to read, end_run leaves the summaries to readers and `provtrack compact`.
+_MAX_ROWS_AT_END = 2_000_000
+
+
+class Writer:
+    """A rank's or a worker's. A worker only logs: it has no heartbeat and captures nothing."""
+
+    def __init__(
+        self,
+        paths: RunPaths,
+        writer: WriterId,
+        start: Start,
+        redactor: Redactor,
+        *,
+        flush_interval_s: float,
+    ) -> None:
+        """Raises OSError if the store cannot be written. Nothing after this does."""
+        self._started = time.monotonic()
+        self.start = start
+        self._is_stopped = self._has_queued_end = False
+        self._first_termination = threading.Lock()  # taken once, and never given back
+        self._capture: Capture | None = None
+        self._sampler: Sampler | None = None
+        self._pulse: Tasks | None = None
+        self.was_terminated = False
+        self.channel = channel = Channel(
+            paths,
+            writer,
+            redactor,
+            flush_interval_s=flush_interval_s,
+            on_segment=self._compact_soon,
+        )
+        buffer, seq = channel.flusher.buffer, channel.flusher.seq
+        self.devices = Devices(channel.notice, channel.flusher.count_as_lost)
+        self.bests = Bests(functools.partial(read_past, channel), channel.notice)
+        self.points = Points(buffer, seq, redactor.text, self.devices, self.bests)
+        self.phases = Phases(buffer, seq, self.devices)
+        self.samples = Samples(buffer, seq, self.devices)
+        self.watches: dict[int, Watch] = {}  # by the id of the model
+        self.rewound_to = 0
+        self.before_save: list[Callable[[Path], None]] = []
+        self.before_end: list[Callable[[], None]] = []
+        self.before_death: list[Callable[[], None]] = []
+        self.artifacts = Artifacts(channel)
+        channel.flusher.start(start)
+        self._compactor = compactor = Compactor(paths, channel.emit)
+        compactor.may_start_process &= writer.role != "w"  # a worker is killed without notice
+        self._chores = Tasks("compact", channel.failed, tick=compactor.close, interval_s=IDLE_S)
+
+    def watch_over_rank(self, system_interval_s: float | None) -> None:
+        """Begin the heartbeat and the sampling."""
+        with contextlib.suppress(OSError):
+            self._beat(padding=_RESERVE_BYTES)
+        interval_s = liveness.HEARTBEAT_INTERVAL_S
+        self._pulse = Tasks("pulse", self.channel.failed, tick=self._tick, interval_s=interval_s)
+        self._sampler = Sampler(self.channel, system_interval_s, self.start.local_rank)
+
+    def capture_code(self, scripts: list[Path] | None = None) -> None:
+        """In the background. A later call adds the modules that have been imported since."""
+        if self._capture is None:
+            self._capture = Capture(self.channel, self.start.cwd, scripts)
+            self._chores.submit(self._capture.at_start)
+        else:
+            self._chores.submit(self._capture.update)
+
+    def shorten_flush_interval(self, interval_s: float) -> None:
+        self.channel.flusher.shorten_interval(interval_s)
+        self.points.read_threshold_again()
+        self.channel.flusher.write()
+
+    def add_probe(self, sensor: Sensor, label: str) -> None:
+        if self._sampler is not None:
+            self._sampler.add(sensor, label)
+        else:
+            self.channel.notice("probe", "A worker samples no probe. Call add_probe in its rank.")
+
+    def flush(self) -> bool:
+        if self._is_stopped:
+            return True
+        self.devices.wait(FLUSH_TIMEOUT_S)
+        return self.channel.flusher.write(FLUSH_TIMEOUT_S, durably=True)
+
+    def note_termination(self) -> None:
+        """Save what there is: SIGKILL often follows SIGTERM within a second."""
+        self.was_terminated = True
+        if self._first_termination.acquire(blocking=False):
+            self.channel.flusher.add_event(Signal(name="SIGTERM"))
+        if not self._is_stopped:
+            self.devices.poll()
+            self.channel.flusher.write()
+
+    def end_at_once(self, ending: ExitOutcome) -> None:
+        """For a process that is about to die: its records and its end, but no Parquet."""
+        self._record_end(ending, Deadline(PATIENCE_S))
+
+    def end(self, ending: ExitOutcome) -> None:
+        """Returns within the deadline, whatever the disk does."""
+        deadline, flusher = Deadline(_end_timeout_s()), self.channel.flusher
+        try:
+            while self.before_end:
+                self.before_end.pop()()
+                deadline = Deadline(_end_timeout_s())  # copying the last outputs is not the end
+            self.phases.has_ended = True
+            self._compactor.may_start_process = False
+            for watch in self.watches.copy().values():
+                watch.remove()
+            self.devices.wait(min(deadline.left_s, FLUSH_TIMEOUT_S), give_up=True)
+            if self._sampler is not None:
+                self._sampler.last_sample()
+            if self._record_end(ending, deadline):
+                if self._pulse is not None:
+                    self.capture_code()
+                self.artifacts.finish(deadline.left_s * 0.8)
+                if self._pulse is not None:
+                    self._pulse.stop(min(deadline.left_s, PATIENCE_S))
+                    self._chores.submit(self._leave)
+                if not self._chores.wait(deadline.left_s):
+                    self.channel.notice(
+                        "deadline",
+                        f"end_run reached its deadline. Run {self.channel.paths.id} is saved and "
+                        "can be read; `provtrack compact` writes its remaining Parquet files.",
+                    )
+            if flusher.lost_values:
+                self.channel.notice("lost", f"{flusher.lost_values:,} logged values were lost.")
+            flusher.write(max(deadline.left_s, 0.1), durably=True)
+        finally:
+            self._is_stopped = True
+            self.artifacts.stop()
+            for part in (self._pulse, self._chores):
+                if part is not None:
+                    part.stop(0.1)
+            self._compactor.close()
+            if self._sampler is not None:
+                self._sampler.stop()
+            flusher.stop(PATIENCE_S)
+
+    def _record_end(self, ending: ExitOutcome, deadline: Deadline) -> bool:
+        """Returns whether the disk is answering."""
+        flusher = self.channel.flusher
+        if self._is_stopped:
+            return False
+        # The end event is queued even if the wait runs out, for a disk that comes back in time.
+        wait_s = min(deadline.left_s, PATIENCE_S if flusher.is_stalled else FLUSH_TIMEOUT_S)
+        flusher.close_journal(wait_s, make_room=self._remove_heartbeat)
+        end = End(duration_s=time.monotonic() - self._started, **ending._asdict())
+        # Marked only once it is queued: on SIGTERM a second caller goes on to kill the process.
+        if not self._has_queued_end:
+            flusher.add_event(end)
+            self._has_queued_end = True
+        is_written = flusher.write(min(deadline.left_s + 0.1, FLUSH_TIMEOUT_S))
+        if not is_written:
+            self.channel.notice(
+                "end",
+                f"The end of run {self.channel.paths.id} could not be written, so it may show as "
+                "crashed, and its last records may be lost.",
+            )
+        return not flusher.is_stalled
+
+    def _beat(self, padding: int = 0) -> None:
+        path = self.channel.paths.heartbeat(self.channel.id)
+        try:
+            liveness.write_heartbeat(path, padding=padding)
+        except FileNotFoundError:
+            path.parent.mkdir(exist_ok=True)
+            liveness.write_heartbeat(path, padding=padding)
+
+    def _tick(self) -> None:
+        with contextlib.suppress(OSError):  # the flusher reports a bad disk
+            self._beat()
+        self.channel.flusher.sync()
+
+    def _remove_heartbeat(self) -> None:
+        with contextlib.suppress(OSError):
+            self.channel.paths.heartbeat(self.channel.id).unlink()
+
+    def _compact_soon(self, segment: SegmentId) -> None:
+        self._chores.submit(functools.partial(self._compact, segment))
+
+    def _compact(self, segment: SegmentId) -> None:
+        try:
+            self._compactor.compact(segment)
+        except OSError as error:
+            self.channel.notice("compact", f"Points stay in the journal for now: {error}.")
+
+    def _leave(self) -> None:
+        """The rank that finds no other heartbeat of its attempt writes the derived files."""
+        paths, flusher = self.channel.paths, self.channel.flusher
+        flusher.write()
+        self._remove_heartbeat()
+        others = (WriterId.of(name) for name in names_in(paths.heartbeats))
+        if any(other and other.launch == self.channel.id.launch for other in others):
+            return
+        try:
+            self._compactor.finish(_MAX_ROWS_AT_END)
+        except OSError as error:
+            self.channel.notice(
+                "finish", f"run.json and provenance.json were not written: {error}."
+            )
+
+
+def _end_timeout_s() -> float:
+    with contextlib.suppress(KeyError, ValueError):
+        if 0 <= (seconds := float(os.environ["PROVTRACK_END_TIMEOUT_S"])) <= 86_400:
+            return seconds
+    return END_TIMEOUT_S

@@ -1,0 +1,99 @@
+"""Compares what two runs logged, rank by rank and bit for bit."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from provtrack._storage.run import RunRecord
+from provtrack._storage.series.history import read_rows
+from provtrack._storage.tables.columns import codes, run_starts, to_numpy
+
+_VALUES = {
+    "metrics": ("value", "int_value"),
+    "arrays": ("value", "int_value", "text_value", "shape"),
+    "samples": ("sample", "sample_text", "value"),
+}
+
+
+class Key(NamedTuple):
+    table: str
+    name: str | None
+    context: str | None
+    rank: int
+
+    @property
+    def label(self) -> str:
+        name = self.name or "sample ids"
+        return name if self.context is None else f"{self.context}/{name}"
+
+
+@dataclass(frozen=True)
+class Divergence:
+    """The first point of a series that differs. A run that lacks the point has None."""
+
+    table: str
+    series: str
+    rank: int
+    step: int
+    then: Any
+    now: Any
+
+
+def series_of(record: RunRecord) -> Iterator[tuple[Key, pa.Table]]:
+    for table, values in _VALUES.items():
+        rows = read_rows(record, table).select(["name", "context", "rank", "step", *values])
+        if rows.num_rows == 0:
+            continue
+        series, rank = codes(rows["name"], rows["context"]), to_numpy(rows["rank"])
+        order = np.lexsort((to_numpy(rows["step"]), rank, series))
+        starts, rows = run_starts(series[order], rank[order]).tolist(), rows.take(order)
+        for start, end in zip(starts, [*starts[1:], rows.num_rows], strict=True):
+            labels = (rows[name][start].as_py() for name in ("name", "context", "rank"))
+            yield Key(table, *labels), rows.slice(start, end - start).select(["step", *values])
+
+
+def first_divergence(key: Key, then: pa.Table | None, now: pa.Table | None) -> Divergence | None:
+    sizes = [0 if rows is None else rows.num_rows for rows in (then, now)]
+    at = min(sizes)
+    if then is not None and now is not None:
+        for name in then.column_names:
+            at = _first_unequal(then[name].slice(0, at), now[name].slice(0, at))
+    return None if at == max(sizes) else _divergence(key, at, then, now)
+
+
+def _divergence(key: Key, at: int, then: pa.Table | None, now: pa.Table | None) -> Divergence:
+    points: list[list[dict[str, Any]]] = [
+        [] if rows is None else rows.slice(at, 1).to_pylist() for rows in (then, now)
+    ]
+    step = min(point["step"] for found in points for point in found)
+    values = (_value(found[0]) if found and found[0]["step"] == step else None for found in points)
+    return Divergence(key.table, key.label, key.rank, step, *values)
+
+
+def _value(point: dict[str, Any]) -> Any:
+    sample = point.get("sample_text") if point.get("sample") is None else point["sample"]
+    given = (point.get(name) for name in ("int_value", "value", "text_value"))
+    value = next((each for each in given if each is not None), None)
+    return value if sample is None else sample if value is None else {str(sample): value}
+
+
+def _first_unequal(a: pa.ChunkedArray, b: pa.ChunkedArray) -> int:
+    """The length, if all are equal. NaN equals NaN."""
+    if a.equals(b):
+        return len(a)
+    if pa.types.is_floating(a.type) and not (a.null_count or b.null_count):
+        x, y = to_numpy(a), to_numpy(b)
+        unequal = np.flatnonzero((x != y) & ~(np.isnan(x) & np.isnan(y)))
+        return int(unequal[0]) if len(unequal) else len(a)
+    pairs = enumerate(zip(a, b, strict=True))
+    return next((at for at, (x, y) in pairs if not _equal(x.as_py(), y.as_py())), len(a))
+
+
+def _equal(a: Any, b: Any) -> bool:
+    if isinstance(a, list) and isinstance(b, list):
+        return len(a) == len(b) and all(map(_equal, a, b))
+    return a == b or all(isinstance(each, float) and math.isnan(each) for each in (a, b))

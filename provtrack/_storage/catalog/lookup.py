@@ -1,0 +1,97 @@
+"""The runs of a store at a glance, and finding one of them by a reference."""
+
+import difflib
+from collections import Counter
+from collections.abc import Callable
+
+from provtrack._errors import NotFoundError, short_repr, warn
+from provtrack._format.derived import RunSummary
+from provtrack._format.events import Process
+from provtrack._format.paths import RUN_ID, RunPaths, StorePaths
+from provtrack._format.text import escape
+from provtrack._storage.catalog.cached import cached_summary, is_final
+from provtrack._storage.catalog.indexes import RunIndex
+from provtrack._storage.catalog.listing import Listing
+from provtrack._storage.catalog.stamps import Clock, refresh_remote, stamp_events, stamp_points
+from provtrack._storage.run import RunRecord
+
+
+class AmbiguousRunError(NotFoundError):
+    """A reference fits several runs."""
+
+
+def read_summary(paths: RunPaths) -> RunSummary:
+    """The run without reading a point: from run.json if that is current, else from its events."""
+    return _overview(paths)[0]
+
+
+def _overview(paths: RunPaths) -> tuple[RunSummary, RunRecord | None]:
+    cached = cached_summary(paths)
+    if cached is not None and is_final(cached):
+        return cached, None
+    record = RunRecord(paths)
+    return record.summary().model_copy(update={"series": cached and cached.series}), record
+
+
+def read_listing(paths: RunPaths, clock: Clock | None = None) -> Listing:
+    refresh_remote(paths)
+    root = str(paths.root)
+    events = stamp_events(root, clock)
+    points = None if clock is None else stamp_points(root, clock)
+    run, record = _overview(paths)
+    if record is None:
+        return Listing.of(run, [], events, points)
+    if not all(writer.was_read for writer in record.writers.values()):
+        events = None
+    sees_heartbeats = points is not None and f"{root}/heartbeats" in points.paths
+    return Listing.of(run, _silent(record, sees_heartbeats), events, points)
+
+
+def _silent(record: RunRecord, sees_heartbeats: bool) -> list[Process] | None:
+    """Those that left no end, provided that a reader on any machine would give them all up."""
+    unended = [w for attempt in record.attempts for w in attempt.processes if w.end is None]
+    if any(w.is_running or w.was_seen_lately or not sees_heartbeats for w in unended):
+        return None
+    return [writer.start.process for writer in unended if writer.start]
+
+
+_INDEX = RunIndex("runs", 2, read_listing, Listing.to_cells, Listing.if_current)
+
+
+def listings(store: StorePaths, report: Callable[[str], None] = warn) -> list[Listing]:
+    """Newest first."""
+    runs = [run for run in _INDEX.rows(store, report).values() if run.attempts]
+    return sorted(runs, key=lambda run: (run.last_start_s, run.id), reverse=True)
+
+
+def find_run(store: StorePaths, ref: str) -> RunPaths:
+    """By id, `"latest"`, name or unique id prefix, in that order."""
+    if RUN_ID.fullmatch(ref) and store.run(ref).writers():
+        return store.run(ref)
+    runs = listings(store)
+    if ref == "latest":
+        matches = runs[:1]
+    else:
+        name = escape(ref)
+        matches = [run for run in runs if ref == run.id or run.name == name]
+        matches = matches or [run for run in runs if ref and run.id.startswith(ref)]
+    if len(matches) == 1:
+        return store.run(matches[0].id)
+    if matches:
+        listed = ", ".join(f"{run.id} ({run.name}, {run.status})" for run in matches[:10])
+        raise AmbiguousRunError(
+            f"{short_repr(ref)} fits {len(matches)} runs in {store}: {listed}"
+            f"{', ...' * (len(matches) > 10)}. Use one of their ids."
+        )
+    raise NotFoundError(f"No run matches {short_repr(ref)} in {store}. {_hint(ref, runs)}")
+
+
+def _hint(ref: str, runs: list[Listing]) -> str:
+    if not runs:
+        return "It has no runs yet: record one with `provtrack.start_run()` or `provtrack demo`."
+    counts = Counter(run.name for run in runs) + Counter(run.id for run in runs)
+    closest = "".join(
+        f"Closest: {name!r}{f' ({counts[name]} runs)' * (counts[name] > 1)}. "
+        for name in difflib.get_close_matches(ref[:200], counts, n=1)
+    )
+    return f"{closest}List them with `provtrack runs`."

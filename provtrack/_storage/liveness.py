@@ -1,0 +1,88 @@
+"""Whether a writer still exists: for certain on its own machine, else by its heartbeat."""
+
+import os
+import socket
+import sys
+import time
+from datetime import UTC, datetime
+from pathlib import Path
+
+from provtrack._format.events import Process
+
+HEARTBEAT_INTERVAL_S = 5.0
+HEARTBEAT_TIMEOUT_S = 60.0
+
+
+def this_process() -> Process:
+    return identify(os.getpid())
+
+
+def identify(pid: int) -> Process:
+    try:
+        started = _start_time(pid)
+    except OSError:
+        started = None
+    return Process(pid=pid, pid_space=_pid_space(), started=started or "")
+
+
+def is_alive(process: Process) -> bool | None:
+    """True or False where it can be proved, and None where it cannot."""
+    if process.pid_space != _pid_space() or not process.started:
+        return None
+    try:
+        started = _start_time(process.pid)
+        if started is None and sys.platform == "linux":
+            os.kill(process.pid, 0)  # /proc may hide another user's process; this does not
+            return None if not Path(f"/proc/{process.pid}").exists() else False
+    except ProcessLookupError:
+        return False
+    except OSError:
+        return None
+    return started == process.started
+
+
+def write_heartbeat(path: Path, *, padding: int = 0) -> None:
+    # In place and of one length: no reader sees it empty, and a full disk does not stop it.
+    # The time is in the content because `cp` does not keep a file's own.
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT, 0o666)
+    try:
+        os.write(descriptor, b"%012d\n" % time.time() + b"\n" * padding)
+    finally:
+        os.close(descriptor)
+
+
+def last_heartbeat(path: Path) -> datetime | None:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return datetime.fromtimestamp(int(file.read(12)), UTC)
+    except (OSError, ValueError, OverflowError):
+        return None
+
+
+def _pid_space() -> str:
+    try:
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        return f"{boot}/{os.stat('/proc/self/ns/pid').st_ino}"
+    except OSError:
+        return socket.gethostname()
+
+
+def _start_time(pid: int) -> str | None:
+    """None if there is no such process, or only its zombie."""
+    if sys.platform == "linux":
+        try:
+            fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+        except (FileNotFoundError, ProcessLookupError):
+            return None
+        state, threads, started = fields[0], int(fields[17]), fields[19]
+        # The main thread is a zombie a moment before the last thread has finished its write.
+        return None if state in b"ZX" and threads <= 1 else started.decode()
+    import psutil
+
+    try:
+        process = psutil.Process(pid)
+        return None if process.status() == psutil.STATUS_ZOMBIE else str(process.create_time())
+    except psutil.NoSuchProcess:
+        return None
+    except psutil.Error as error:
+        raise OSError(error) from error

@@ -1,0 +1,44 @@
+"""Which objects a run refers to."""
+
+import contextlib
+import re
+from collections.abc import Iterable
+
+from provtrack._format.manifest import decode_manifest
+from provtrack._format.paths import RunPaths, StorePaths, names_in
+
+# Searching for one fixed string is many times faster than trying a class at every byte.
+_HEX_AS_X = bytes(ord("x" if chr(byte) in "0123456789abcdef" else " ") for byte in range(256))
+_DIGEST = re.compile(b"x" * 64)
+_LISTED_ELSEWHERE = re.compile(rb'"sha256":"([0-9a-f]{64})"[^{}]*"n_files":[0-9]+,"members":null')
+
+
+def read_event_files(paths: RunPaths) -> dict[str, bytes]:
+    files = {}
+    for name in names_in(paths.events):
+        with contextlib.suppress(FileNotFoundError):
+            files[name] = (paths.events / name).read_bytes()
+    return files
+
+
+def referenced_digests(store: StorePaths, event_files: Iterable[bytes]) -> set[str]:
+    """Every digest in the raw text, so that a damaged or unknown event still keeps its objects."""
+    digests: set[str] = set()
+    for data in event_files:
+        places = _DIGEST.finditer(data.translate(_HEX_AS_X))
+        digests.update(data[place.start() : place.end()].decode() for place in places)
+        for manifest in _manifests(data):
+            for path in store.places_of(manifest):
+                with contextlib.suppress(FileNotFoundError):
+                    digests.update(m.sha256 for m in decode_manifest(path.read_bytes()))
+                    break
+    return digests
+
+
+def lacks_a_manifest(store: StorePaths, event_files: Iterable[bytes]) -> bool:
+    manifests = (manifest for data in event_files for manifest in _manifests(data))
+    return not all(any(path.exists() for path in store.places_of(each)) for each in manifests)
+
+
+def _manifests(data: bytes) -> set[str]:
+    return {digest.decode() for digest in _LISTED_ELSEWHERE.findall(data)}

@@ -1,0 +1,216 @@
+"""The keys under one prefix, through pyarrow's S3 filesystem."""
+
+import contextlib
+import os
+import re
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from typing import BinaryIO, NamedTuple, TypeVar
+
+import pyarrow.fs
+
+from provtrack._errors import ProvtrackError
+from provtrack._storage.s3.address import Address
+
+T = TypeVar("T")
+
+MAX_BYTES = 10_000 * (10 << 20)  # S3 takes 10,000 parts, and pyarrow's are 10 MiB
+_CHUNK_BYTES = 40 << 20
+_THREADS = 8
+_POLL_S = 0.05
+_NO_METADATA = "AWS_EC2_METADATA_DISABLED"
+_KEY_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
+_ENVIRONMENT = threading.Lock()
+_REFUSALS = ("ACCESS_DENIED", "SIGNATURE", "ACCESS_KEY", "TOKEN", "status 401", "status 403")
+
+
+class BucketError(ProvtrackError):
+    """No `OSError`, which readers take for one damaged file and then answer without it."""
+
+
+class MissingKeyError(FileNotFoundError):
+    """The bucket has no such key."""
+
+
+class Stamp(NamedTuple):
+    """What tells the versions of a key apart."""
+
+    size_bytes: int
+    modified_s: int
+
+
+class Bucket:
+    """Keys are relative to the prefix."""
+
+    def __init__(self, address: Address) -> None:
+        self.address = address
+        self._files = _connect(address, attempts=4, timeout_s=30)
+
+    def top_level(self) -> set[str]:
+        """The names under the prefix. It tries once, so that a wrong setting is told at once."""
+        files, address = _connect(self.address, attempts=1, timeout_s=5), self.address
+        with self._explained("list"):
+            try:
+                found = files.get_file_info(pyarrow.fs.FileSelector(address.base))
+            except FileNotFoundError:
+                if files.get_file_info(address.bucket).type == pyarrow.fs.FileType.NotFound:
+                    raise OSError("NO_SUCH_BUCKET") from None
+                return set()
+        return {each.base_name for each in found}
+
+    def list(self, folder: str) -> dict[str, Stamp]:
+        """Every key below the folder."""
+        selector = pyarrow.fs.FileSelector(self._path(folder), allow_not_found=True, recursive=True)
+        with self._explained("list"):
+            found = self._files.get_file_info(selector)
+        start = len(self._path(""))
+        return {each.path[start:]: _stamp(each) for each in found if each.is_file}
+
+    def stamp(self, key: str) -> Stamp | None:
+        with self._explained("read"):
+            found = self._files.get_file_info(self._path(key))
+        return _stamp(found) if found.is_file else None
+
+    def read(self, key: str) -> Iterator[bytearray]:
+        with self._explained("read"), self._files.open_input_file(self._path(key)) as file:
+            size_bytes = file.size()
+            for start in range(0, size_bytes, _CHUNK_BYTES):
+                # If the key has gone or shrunk since it was opened, pyarrow fails obscurely when
+                # the server's answer overflows the buffer, or else leaves zeros at its end.
+                chunk = bytearray(min(size_bytes - start, _CHUNK_BYTES))
+                try:
+                    file.readinto(chunk)
+                except OSError:
+                    self._check_holds(key, size_bytes)
+                    raise
+                if chunk[-1] == 0:
+                    self._check_holds(key, size_bytes)
+                yield chunk
+
+    def write(self, key: str, source: BinaryIO, on_bytes: Callable[[int], None]) -> None:
+        """The key appears whole or not at all. `on_bytes` may raise to give up."""
+        chunk = source.read(_CHUNK_BYTES)
+        with self._explained("write to"):
+            stream = self._files.open_output_stream(self._path(key), compression=None)
+        while True:
+            with self._explained("write to"):
+                stream.write(chunk)
+                stream.flush()  # or the whole file would queue up in memory
+            try:
+                size_bytes, chunk = len(chunk), source.read(_CHUNK_BYTES)
+                if not chunk:
+                    break
+                on_bytes(size_bytes)
+            except BaseException:
+                # pyarrow cannot abort: a stream that is dropped publishes what it has so far.
+                with contextlib.suppress(OSError):
+                    stream.close()
+                    self._files.delete_file(self._path(key))
+                raise
+        with self._explained("write to"):
+            stream.close()
+        on_bytes(size_bytes)
+
+    def delete(self, key: str) -> None:
+        with contextlib.suppress(MissingKeyError), self._explained("delete from"):
+            self._files.delete_file(self._path(key))
+
+    def _check_holds(self, key: str, size_bytes: int) -> None:
+        if (stamp := self.stamp(key)) is None or stamp.size_bytes < size_bytes:
+            raise FileNotFoundError(key)
+
+    def _path(self, key: str) -> str:
+        return f"{self.address.base}/{key}"
+
+    @contextlib.contextmanager
+    def _explained(self, verb: str) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            # The second, if it was deleted after it was opened.
+            if isinstance(error, FileNotFoundError) or "NO_SUCH_KEY" in str(error):
+                raise MissingKeyError(f"A file of {self.address} has gone. Try again.") from None
+            reason = _reason(self.address, str(error))
+            raise BucketError(f"Cannot {verb} {self.address}: {reason}") from None
+
+
+def in_parallel(
+    job: Callable[[T], object], items: Iterable[T], on_failure: Callable[[], None] = lambda: None
+) -> None:
+    """Hide the latency of requests. After a failure or Ctrl-C, no further job is begun."""
+    pool = ThreadPoolExecutor(_THREADS, thread_name_prefix="provtrack-s3")
+    try:
+        for future in [pool.submit(job, item) for item in items]:
+            # A Ctrl-C that one of Arrow's threads takes would not end a wait without a limit.
+            while not future.done():
+                wait([future], _POLL_S)
+            future.result()
+    except BaseException:
+        on_failure()
+        raise
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _connect(address: Address, *, attempts: int, timeout_s: float) -> pyarrow.fs.FileSystem:
+    if not hasattr(pyarrow.fs, "S3FileSystem"):
+        raise BucketError("This build of pyarrow has no S3. Install the one from PyPI.")
+    access_key, secret_key = address.keys or (None, None)
+    with _metadata_off_by_default():
+        return pyarrow.fs.S3FileSystem(
+            access_key=access_key,
+            secret_key=secret_key,
+            region=address.region,
+            scheme=address.scheme,
+            endpoint_override=address.endpoint,
+            tls_ca_file_path=address.ca_file,
+            connect_timeout=timeout_s,
+            request_timeout=timeout_s,
+            retry_strategy=pyarrow.fs.AwsStandardS3RetryStrategy(attempts),
+            allow_delayed_open=True,  # one request for a small file, not three
+        )
+
+
+@contextlib.contextmanager
+def _metadata_off_by_default() -> Iterator[None]:
+    """The SDK decides, as a client is made, whether to ask EC2's metadata address for keys."""
+    with _ENVIRONMENT:
+        given = os.environ.get(_NO_METADATA)
+        if (given or "").lower() != "false":
+            os.environ[_NO_METADATA] = "true"
+        try:
+            yield
+        finally:
+            if given is None:
+                del os.environ[_NO_METADATA]
+            else:
+                os.environ[_NO_METADATA] = given
+
+
+def _stamp(found: pyarrow.fs.FileInfo) -> Stamp:
+    return Stamp(found.size, (found.mtime_ns or 0) // 10**9)
+
+
+def _reason(address: Address, error: str) -> str:
+    """From the error's code alone, since a server's own words may repeat the keys."""
+    found = re.search(r"AWS Error (\w+(?: \(HTTP status \d+\))?)", error)
+    code = found[1] if found else "UNKNOWN"
+    if region := re.search(r"bucket is located in '([\w-]+)'", error):
+        return f"the bucket is in {region[1]}. Set AWS_REGION to that."
+    if "NO_SUCH_BUCKET" in error:
+        return f"{address.server} has no bucket {address.bucket!r}. Check the name, or create it."
+    if any(refusal in code for refusal in _REFUSALS):
+        keys = "the keys in the URL" if address.keys else " and ".join(_KEY_VARIABLES)
+        refused = f"{address.server} refused the credentials ({code})."
+        if address.keys or all(map(os.environ.get, _KEY_VARIABLES)):
+            return f"{refused} Check {keys}, and their rights."
+        profile = os.environ.get("AWS_PROFILE") or "default"
+        return f"{refused} Set both {keys}, or check the AWS profile {profile!r}."
+    if code in ("NETWORK_CONNECTION", "REQUEST_TIMEOUT"):
+        cause = re.search(r"curlCode: \d+, ([\w' -]+)", error)
+        return (
+            f"{address.server} cannot be reached{f' ({cause[1].strip()})' if cause else ''}. "
+            "Check the network, and AWS_ENDPOINT_URL or endpoint_override."
+        )
+    return f"{address.server} answered {code}. Check that it is an S3 endpoint, and try again."

@@ -1,0 +1,218 @@
+"""A private directory with the shape of a store in S3, which the ordinary readers can read.
+
+Events, heartbeats and run.json are copied when a run is listed. Every other file is a stand-in
+of the right name and size, with no blocks and no permissions, until it is fetched.
+"""
+
+import contextlib
+import fcntl
+import os
+import re
+import shutil
+import stat
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from provtrack._errors import StoreError
+from provtrack._format.atomic import temporary_in
+from provtrack._format.paths import RUN_ID, TABLES, stable_hex
+from provtrack._storage.s3.bucket import Bucket, BucketError, MissingKeyError, Stamp, in_parallel
+
+# Holds lists of the writers whose first upload is not complete. It sorts before their files.
+PENDING = "_pending"
+
+# Keys are somebody else's data, so only those of a store ever become paths.
+_FOLDERS = "|".join([PENDING, "events", "heartbeats", "journal", *TABLES])
+_KEY = re.compile(
+    rf"runs/{RUN_ID.pattern}/(run\.json|provenance\.json|({_FOLDERS})/[a-z0-9][a-z0-9.-]{{0,99}})"
+    r"|objects/[0-9a-f]{2}/[0-9a-f]{64}"
+)
+_MAX_LISTINGS = 10
+_COPIED = (PENDING, "heartbeats", "events", "run.json")  # in the order in which they appear
+
+
+class Mirror:
+    """Any number of threads and processes may share one.
+
+    A reader's leaves out pending writers. An uploader's is another directory, and has them.
+    """
+
+    def __init__(self, bucket: Bucket, *, for_upload: bool = False) -> None:
+        self.bucket, self._for_upload = bucket, for_upload
+        address = bucket.address
+        name = re.sub(r"[^A-Za-z0-9.-]+", "-", address.base)[:80]
+        digest = stable_hex(12, address.endpoint, address.base, for_upload)
+        self.root = _private_cache() / f"{name}-{digest}"
+        (self.root / "runs").mkdir(parents=True, exist_ok=True)
+
+    def key(self, path: Path) -> str:
+        return path.relative_to(self.root).as_posix()
+
+    def update(self, folder: str) -> int:
+        """Make a folder as the bucket has it now, and return how many files that is.
+
+        Nothing changes until all has arrived.
+        """
+        with self._locked(), self._scratch() as scratch:
+            # A key may go between the listing and its turn, as a heartbeat does at a run's end.
+            for _ in range(_MAX_LISTINGS):
+                with contextlib.suppress(MissingKeyError):
+                    return self._update(folder, scratch)
+        raise self._inconsistent()
+
+    def fetch(self, path: Path) -> None:
+        """Replace a stand-in with its content. If the key has gone, so has the path."""
+        found = _stat(path)
+        if found is None or not is_stand_in(found):
+            return
+        key = self.key(path)
+        with self._scratch() as scratch:
+            try:
+                _save(scratch / "file", self.bucket.read(key), _stamp(found))
+            except MissingKeyError:
+                # A journal has become tables, which the reader will now look for by name.
+                self.update(_parent(key))
+                if os.path.exists(path):
+                    raise self._inconsistent() from None
+                return
+            if key.startswith("objects/"):
+                (scratch / "file").chmod(0o400)
+            with contextlib.suppress(FileNotFoundError):
+                os.replace(scratch / "file", path)
+
+    def note(self, path: Path, stamp: Stamp, data: bytes | None) -> None:
+        """Record what has just been uploaded, so that it is not fetched back."""
+        with self._scratch() as scratch:
+            _save(scratch / "file", None if data is None else [data], stamp)
+            _move(scratch / "file", path)
+
+    def _update(self, folder: str, scratch: Path) -> int:
+        listed = {k: stamp for k, stamp in self.bucket.list(folder).items() if _KEY.fullmatch(k)}
+        local = dict(self._files_in(folder))
+        arrived: dict[str, Path] = {}
+
+        def bring(key: str) -> None:
+            kind, stamp = _kind(key), listed[key]
+            if kind not in _COPIED:
+                _save(file := temporary_in(scratch), None, stamp)
+            else:
+                data = b"".join(self.bucket.read(key))
+                # Events that came after the listing may speak of points that it lacks.
+                data = data[: stamp.size_bytes] if kind == "events" else data
+                _save(file := temporary_in(scratch), [data], stamp)
+            arrived[key] = file
+
+        if not self._for_upload:
+            listed = self._without_pending(listed)
+        in_parallel(bring, [key for key in listed if local.get(key) != listed[key]])
+        for key in sorted(arrived, key=_turn):
+            _move(arrived[key], self.root / key)
+        gone = local.keys() - listed.keys()
+        for key in gone:
+            (self.root / key).unlink(missing_ok=True)
+        for parent in set(map(_parent, gone)).difference(map(_parent, listed)):
+            shutil.rmtree(self.root / parent, ignore_errors=True)
+        return len(listed)
+
+    def _without_pending(self, listed: dict[str, Stamp]) -> dict[str, Stamp]:
+        notes = {key for key in listed if _kind(key) == PENDING}
+        pending = {
+            (_parent(key), writer)
+            for key in notes
+            for writer in b"".join(self.bucket.read(key)).decode(errors="replace").split()
+        }
+        return {
+            key: stamp
+            for key, stamp in listed.items()
+            if key not in notes
+            and (_parent(key), key.rpartition("/")[2].partition(".")[0]) not in pending
+        }
+
+    def _inconsistent(self) -> BucketError:
+        return BucketError(f"{self.bucket.address} lists keys that it lacks. Try again later.")
+
+    def _files_in(self, folder: str) -> Iterator[tuple[str, Stamp]]:
+        start = len(str(self.root)) + 1
+        for top, _, names in os.walk(self.root / folder):
+            for path in (f"{top}/{name}" for name in names if not name.startswith(".")):
+                if found := _stat(path):
+                    yield path[start:], _stamp(found)
+
+    @contextlib.contextmanager
+    def _locked(self) -> Iterator[None]:
+        """So that an older listing is never laid over a newer one."""
+        (self.root / "runs").mkdir(parents=True, exist_ok=True)  # the user may clear the cache
+        with open(self.root / ".lock", "wb") as file:
+            with contextlib.suppress(OSError):  # Lustre may be mounted without locks
+                fcntl.flock(file, fcntl.LOCK_EX)
+            yield
+
+    @contextlib.contextmanager
+    def _scratch(self) -> Iterator[Path]:
+        (folder := temporary_in(self.root)).mkdir()
+        try:
+            yield folder
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def is_stand_in(found: os.stat_result) -> bool:
+    return not stat.S_IMODE(found.st_mode)
+
+
+def _private_cache() -> Path:
+    home = os.environ.get("XDG_CACHE_HOME", "")
+    base = Path(home if os.path.isabs(home) else os.path.expanduser("~/.cache"))
+    folder = base / "provtrack" / "s3"
+    remedy = "Set XDG_CACHE_HOME to a directory of your own."
+    try:
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        if (is_own := folder.stat().st_uid == os.geteuid()) and folder.stat().st_mode & 0o077:
+            folder.chmod(0o700)
+    except OSError as error:
+        raise StoreError(f"Cannot keep a cache in {folder}: {error.strerror}. {remedy}") from None
+    if not is_own:
+        raise StoreError(f"The cache {folder} belongs to another user. {remedy}")
+    return folder
+
+
+def _kind(key: str) -> str:
+    """The folder of a run that the key is in, or the name of a derived file."""
+    return key.split("/")[2]
+
+
+def _parent(key: str) -> str:
+    """The key's run, or its folder of objects."""
+    return "/".join(key.split("/")[:2])
+
+
+def _turn(key: str) -> int:
+    """Points come before the events that tell of them, as they do when they are written."""
+    return _COPIED.index(kind) if (kind := _kind(key)) in _COPIED else -1
+
+
+def _stat(path: str | Path) -> os.stat_result | None:
+    try:
+        return os.stat(path)
+    except FileNotFoundError:
+        return None
+
+
+def _stamp(found: os.stat_result) -> Stamp:
+    return Stamp(found.st_size, int(found.st_mtime))
+
+
+def _save(path: Path, chunks: Iterable[bytes | bytearray] | None, stamp: Stamp) -> None:
+    """With no chunks, a stand-in."""
+    with open(path, "wb") as file:
+        if chunks is None:
+            file.truncate(stamp.size_bytes)
+        else:
+            file.writelines(chunks)
+    os.utime(path, (stamp.modified_s, stamp.modified_s))
+    path.chmod(0 if chunks is None else 0o600)
+
+
+def _move(file: Path, to: Path) -> None:
+    to.parent.mkdir(parents=True, exist_ok=True)
+    os.replace(file, to)

@@ -1,0 +1,190 @@
+"""A run's energy and carbon: which devices count, and what is known of each."""
+
+import contextlib
+import itertools
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from provtrack._format.derived import DeviceEnergy, Energy, EnergySource
+from provtrack._format.events import Labels, Meter, Start
+from provtrack._format.paths import SegmentId
+from provtrack._storage.run import RunRecord
+from provtrack._storage.series import joules
+from provtrack._storage.series.summaries import TooLargeError
+from provtrack._storage.tables import columns, parquet
+from provtrack._storage.tables.columns import Floats, to_numpy
+from provtrack._storage.tables.segments import in_logging_order, read_segment, segments_by_writer
+from provtrack._storage.writers import WriterLog
+
+JOULES_PER_KWH = 3.6e6
+_POWER = "gpu_power_watts"
+_NAMES = ["cpu_energy_joules", "dram_energy_joules", "gpu_energy_joules", _POWER]
+# Opening and checking a file costs about as much as reading this many rows.
+_ROWS_A_FILE = 2000
+_SLACK_S = 5.0
+
+
+class _Samples(NamedTuple):
+    time_s: Floats
+    values: Floats
+
+
+@dataclass
+class _Evidence:
+    """What one kind of sensor saw of one device."""
+
+    spans: list[tuple[float, float]] = field(default_factory=list)
+    stretches: list[joules.Stretch] = field(default_factory=list)
+
+    def add(self, samples: _Samples, stretches: Iterable[joules.Stretch]) -> None:
+        self.spans.append((float(samples.time_s[0]), float(samples.time_s[-1])))
+        self.stretches += stretches
+
+
+@dataclass
+class _Device:
+    meter: Meter
+    host: str
+    is_exclusive: bool = False
+    ranks: set[int] = field(default_factory=set)
+    counter: _Evidence = field(default_factory=_Evidence)
+    power: _Evidence = field(default_factory=_Evidence)
+
+    def total(self) -> tuple[DeviceEnergy, float]:
+        """With its grams of CO2e. A counter that never moves, as in some VMs, is no counter."""
+        source: EnergySource = "measured"
+        spans, total = self.counter.spans, joules.count_once(self.counter.stretches)
+        if not total.joules:
+            spans, total = self.power.spans, joules.count_once(self.power.stretches)
+            source = "estimated" if total.joules else "missing"
+        gap_s = joules.seconds_spanned(spans) - total.covered_s
+        # Power may have been read for longer than the counter, but always is by a moment or so.
+        longer_s = joules.seconds_spanned(spans + self.power.spans) - joules.seconds_spanned(spans)
+        gap_s += longer_s if longer_s > _SLACK_S * len(spans) else 0.0
+        energy = DeviceEnergy(
+            kind=self.meter.kind,
+            device=self.meter.device,
+            host=self.host,
+            ranks=sorted(self.ranks),
+            source=source,
+            joules=total.joules or None,
+            whole_device=not self.is_exclusive,
+            covered_s=total.covered_s if total.joules else 0.0,
+            gap_s=max(round(gap_s, 6), 0.0),
+        )
+        return energy, total.co2e_g
+
+
+def total_energy(record: RunRecord, *, max_rows: float = math.inf) -> Energy | None:
+    """Over all attempts, rewound or not, since the energy was spent. None if nothing was sampled.
+
+    Raises TooLargeError, before reading any, if that would take more than `max_rows`.
+    """
+    metered = [
+        (writer, writer.start, meters, intensity)
+        for writer, intensity in _intensities(record)
+        if writer.start is not None and (meters := _meters(writer))
+    ]
+    if not metered:
+        return None
+    everyones = segments_by_writer(record, "system")
+    segments = {
+        writer.id: everyones.get(writer.id, [])
+        for writer, _, meters, _ in metered
+        if any(meter.device for meter in meters)
+    }
+    if max_rows < math.inf:
+        _check_size(record, itertools.chain(*segments.values()), max_rows)
+
+    devices: dict[tuple[str, str | None, str | None], _Device] = {}
+    hosts: dict[str, str] = {}
+    for writer, start, meters, intensity in metered:
+        # Containers on one machine have names of their own, but one boot and the same packages.
+        host = hosts.setdefault(start.process.pid_space.partition("/")[0], start.host)
+        samples = _read(record, segments.get(writer.id, []))
+        grams = None if intensity is None else intensity / JOULES_PER_KWH
+        for meter in meters:
+            key = meter.kind, None if meter.kind == "gpu" else host, meter.device
+            device = devices.setdefault(key, _Device(meter, host))
+            device.ranks.add(writer.id.rank)
+            device.is_exclusive |= meter.in_use and not meter.split
+            if own := samples.get((f"{meter.kind}_energy_joules", meter.device)):
+                device.counter.add(own, joules.counted(*own, meter.range_joules, grams))
+            if own := samples.get((_POWER, meter.device)):
+                device.power.add(own, joules.integrated(*own, grams))
+    totals = [devices[key].total() for key in sorted(devices, key=str)]
+    return _sum_up(totals, {intensity for *_, intensity in metered})
+
+
+def _sum_up(totals: list[tuple[DeviceEnergy, float]], intensities: set[float | None]) -> Energy:
+    devices = [device for device, _ in totals]
+    measured, estimated = (
+        sum(device.joules or 0.0 for device in devices if device.source == source)
+        for source in ("measured", "estimated")
+    )
+    total = measured + estimated
+    co2e_g = sum(grams for _, grams in totals) if total and None not in intensities else None
+    intensity = next(iter(intensities))
+    if len(intensities) > 1:
+        intensity = None if co2e_g is None else co2e_g / total * JOULES_PER_KWH
+    return Energy(
+        source="estimated" if estimated else "measured" if measured else "missing",
+        joules=total or None,
+        measured_joules=measured or None,
+        estimated_joules=estimated or None,
+        complete=all(device.source != "missing" and not device.gap_s for device in devices),
+        carbon_intensity_g_per_kwh=intensity,
+        co2e_g=co2e_g,
+        devices=devices,
+    )
+
+
+def _intensities(record: RunRecord) -> Iterator[tuple[WriterLog, float | None]]:
+    """Each rank, with the intensity that it was given, else that of the last rank before it."""
+    intensity = record.first("carbon_intensity_g_per_kwh")
+    for attempt in record.attempts:
+        for rank in attempt.ranks:
+            events: list[Start | Labels] = [*rank.of(Start), *rank.of(Labels)]
+            for given in (event.carbon_intensity_g_per_kwh for event in events):
+                intensity = intensity if given is None else given
+            yield rank, intensity
+
+
+def _meters(writer: WriterLog) -> list[Meter]:
+    """Once a rank is known to use some GPUs, those that it only might have used do not count."""
+    meters = writer.of(Meter)
+    is_known = any(meter.in_use for meter in meters)
+    counted = (m for m in meters if m.kind != "gpu" or m.in_use or not is_known)
+    return list({(meter.kind, meter.device): meter for meter in counted}.values())
+
+
+def _check_size(record: RunRecord, segments: Iterable[SegmentId], max_rows: float) -> None:
+    for segment in segments:
+        rows = parquet.read_footer(record.paths.table_file("system", segment))[0]
+        if segment in record.journals:
+            with contextlib.suppress(OSError):
+                rows = record.paths.segment(segment).stat().st_size // 8
+        if (max_rows := max_rows - max(rows, _ROWS_A_FILE)) < 0:
+            raise TooLargeError
+
+
+def _read(record: RunRecord, segments: list[SegmentId]) -> dict[tuple[str, str | None], _Samples]:
+    """One writer's samples, by name and device."""
+    if not segments:
+        return {}
+    rows = in_logging_order([read_segment(record, "system", each, _NAMES) for each in segments])
+    if rows.num_rows == 0:
+        return {}
+    order, starts, sizes = columns.group(columns.codes(rows["name"], rows["device"]))
+    time_s, values = to_numpy(rows["time"]) / 1e6, to_numpy(rows["value"])
+    found = {}
+    for start, size in zip(starts, sizes, strict=True):
+        own = order[start : start + size]
+        key = rows["name"][int(own[0])].as_py(), rows["device"][int(own[0])].as_py()
+        # A clock that steps back must not make an interval negative.
+        found[key] = _Samples(np.maximum.accumulate(time_s[own]), values[own])
+    return found

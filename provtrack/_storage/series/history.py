@@ -1,0 +1,147 @@
+"""A table's rows as a reader sees them: by attempt, with steps filled in and replays hidden."""
+
+import contextlib
+import os
+from collections.abc import Callable, Sequence
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+
+from provtrack._format.paths import SegmentId
+from provtrack._storage.run import RunRecord
+from provtrack._storage.tables import columns
+from provtrack._storage.tables.chunks import Constants, is_constant, kept, with_label
+from provtrack._storage.tables.columns import Ints, Mask, from_numpy, to_numpy
+from provtrack._storage.tables.segments import (
+    in_logging_order,
+    read_segment,
+    segments_by_writer,
+    stored_schema,
+)
+
+History = Literal["current", "all"]
+_FEWEST_SEGMENTS_FOR_THREADS = 8
+_MAX_THREADS = 4  # more would only wait for the interpreter
+
+
+def read_rows(
+    record: RunRecord,
+    table: str,
+    names: Sequence[str] = (),
+    *,
+    context: str | None = None,
+    rank: int | None = None,
+    history: History = "current",
+) -> pa.Table:
+    """Rows by attempt, then rank, then in logging order."""
+    segments = segments_by_writer(record, table)
+    # What one rank replays hides the others' points too, so with attempts all ranks are read.
+    only_rank = rank if len(record.attempts) == 1 else None
+    constants = Constants()
+
+    def read(segment: SegmentId) -> pa.Table:
+        rows = read_segment(record, table, segment, names)
+        return constants.shrink(rows if context is None else with_label(rows, "context", [context]))
+
+    parts, numbers = [columns.empty_table(stored_schema(table))], []
+    for attempt in record.attempts:
+        number = from_numpy(np.array([attempt.number], np.int32))[0]
+        for writer in attempt.writers:
+            if writer.id in segments and only_rank in (None, writer.id.rank):
+                parts.append(part := in_logging_order(_each(read, segments[writer.id])))
+                numbers += [constants.repeat(number, len(chunk)) for chunk in part["seq"].chunks]
+    rows = pa.concat_tables(parts)
+    after_rank = rows.schema.get_field_index("rank") + 1
+    rows = rows.add_column(after_rank, "attempt", pa.chunked_array(numbers, pa.int32()))
+
+    if "step" in rows.column_names:
+        rows = through_history(record, rows, history)
+    if rank is not None and only_rank is None:
+        rows = rows.filter(from_numpy(to_numpy(rows["rank"]) == rank))
+    return rows
+
+
+def _each(read: Callable[[SegmentId], pa.Table], segments: list[SegmentId]) -> list[pa.Table]:
+    if len(segments) < _FEWEST_SEGMENTS_FOR_THREADS:
+        return list(map(read, segments))
+    # Once the interpreter is exiting, the pool can be neither imported nor started.
+    with contextlib.suppress(RuntimeError):
+        from concurrent.futures import ThreadPoolExecutor
+
+        pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS))
+        try:
+            return list(pool.map(read, segments))
+        finally:
+            pool.shutdown(cancel_futures=True)
+    return list(map(read, segments))
+
+
+def through_history(record: RunRecord, rows: pa.Table, history: History) -> pa.Table:
+    """Fill in steps and drop what is hidden, for rows that are in the order of `read_rows`."""
+    if rows.num_rows == 0:
+        return rows
+    explicit = columns.validity(rows["step"])
+    if not explicit.all():
+        rows = columns.with_column(rows, "step", from_numpy(_steps(record, rows, explicit)))
+    if history == "current" and len(record.attempts) > 1:
+        rows = kept(rows, ~_hidden(record, rows, explicit))
+    return rows
+
+
+def series_of(rows: pa.Table) -> Ints:
+    return columns.codes(rows["name"], rows["context"])
+
+
+def _steps(record: RunRecord, rows: pa.Table, explicit: Mask) -> Ints:
+    """Give each point with no step its position in its series.
+
+    An attempt goes on from the furthest point of any rank, so ranks that a kill left at different
+    lengths are in step again; after a rewind, it goes on from there.
+    """
+    if all(is_constant(rows[label]) for label in ("attempt", "rank", "context", "name")):
+        position = np.arange(rows.num_rows)
+        return np.where(explicit, to_numpy(rows["step"]), position) if explicit.any() else position
+    series, attempt = series_of(rows), to_numpy(rows["attempt"])
+    position = columns.positions(attempt, series, to_numpy(rows["rank"]))
+    length = np.zeros(series.max() + 1, np.int64)
+    bounds = np.searchsorted(attempt, np.arange(1, len(record.attempts) + 2))
+    for each, start, end in zip(record.attempts, bounds, bounds[1:], strict=False):
+        if each.rewind is not None:
+            length = np.minimum(length, max(each.rewind, 0))
+        position[start:end] += length[series[start:end]]
+        np.maximum.at(length, series[start:end], position[start:end] + 1)
+    return np.where(explicit, to_numpy(rows["step"]), position)
+
+
+def _hidden(record: RunRecord, rows: pa.Table, explicit: Mask) -> Mask:
+    step, attempt = to_numpy(rows["step"]), to_numpy(rows["attempt"])
+    bounds = np.searchsorted(attempt, np.arange(1, len(record.attempts) + 2, dtype=attempt.dtype))
+    spans = [
+        (each, slice(start, end))
+        for each, start, end in zip(record.attempts, bounds, bounds[1:], strict=False)
+        if start < end
+    ]
+    hidden = np.zeros(len(step), bool)
+    # Only where attempts overlap, which is seldom more than the steps since a checkpoint.
+    if (contested := _overlap(step, [span for _, span in spans]) & explicit).any():
+        labels = kept(rows.select(["name", "context"]), contested)
+        order, starts, sizes = columns.group(series_of(labels), step[contested])
+        at = np.flatnonzero(contested)[order]
+        hidden[at] = attempt[at] < np.repeat(np.maximum.reduceat(attempt[at], starts), sizes)
+    for each, span in spans:
+        if (cutoff := record.cutoff(each.number)) is not None:
+            hidden[span] |= step[span] >= cutoff
+    return hidden
+
+
+def _overlap(step: Ints, spans: list[slice]) -> Mask:
+    """The rows whose step an earlier or a later attempt may also have."""
+    lows, highs = [step[span].min() for span in spans], [step[span].max() for span in spans]
+    overlap = np.zeros(len(step), bool)
+    for index, span in enumerate(spans):
+        if index > 0:
+            overlap[span] |= step[span] <= max(highs[:index])
+        if index + 1 < len(spans):
+            overlap[span] |= step[span] >= min(lows[index + 1 :])
+    return overlap

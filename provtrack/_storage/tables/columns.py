@@ -1,0 +1,147 @@
+"""Between NumPy and Arrow, by way of buffers.
+
+`pyarrow.array` and `to_numpy` import pandas where it is installed, which would put half a second
+and a hundred megabytes into the training process.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+Ints = NDArray[np.int64]
+Floats = NDArray[np.float64]
+Mask = NDArray[np.bool_]
+
+_MAX_DICTIONARY_ENTRIES = 256
+
+
+def from_numpy(values: NDArray[Any], valid: Mask | None = None, kind: Any = None) -> pa.Array:
+    data = _bits(values) if values.dtype == bool else pa.py_buffer(np.ascontiguousarray(values))
+    kind = kind or pa.from_numpy_dtype(values.dtype)
+    return pa.Array.from_buffers(kind, len(values), [_validity(valid), data])
+
+
+def from_strings(strings: Sequence[str | None]) -> pa.Array:
+    encoded = [None if text is None else text.encode() for text in strings]
+    return from_bytes(encoded, pa.string())
+
+
+def from_bytes(cells: Sequence[bytes | None], kind: Any = None) -> pa.Array:
+    valid = np.array([cell is not None for cell in cells], bool)
+    data = [cell or b"" for cell in cells]
+    buffers = [_validity(valid), _offsets(map(len, data)), pa.py_buffer(b"".join(data))]
+    return pa.Array.from_buffers(kind or pa.binary(), len(cells), buffers)
+
+
+def from_labels(labels: Sequence[str | None], rows: NDArray[Any]) -> pa.Array:
+    """`labels[row]` for each row: dictionary-encoded, unless there are too many for that to pay."""
+    distinct = {label: n for n, label in enumerate(dict.fromkeys(filter(_is_text, labels)))}
+    if len(distinct) > _MAX_DICTIONARY_ENTRIES:  # Parquet repeats it in every row group
+        return from_strings(labels).take(from_numpy(rows))
+    indices = np.array([distinct.get(label, -1) for label in labels], np.int16)[rows]
+    dictionary = from_strings(list(distinct))
+    return pa.DictionaryArray.from_arrays(from_numpy(indices, indices >= 0), dictionary, safe=False)
+
+
+def _is_text(label: str | None) -> bool:
+    return label is not None
+
+
+def from_lists(elements: pa.Array, lengths: Sequence[int | None]) -> pa.Array:
+    valid = np.array([length is not None for length in lengths], bool)
+    buffers = [_validity(valid), _offsets(length or 0 for length in lengths)]
+    return pa.Array.from_buffers(
+        pa.list_(elements.type), len(lengths), buffers, children=[elements]
+    )
+
+
+def to_numpy(column: pa.Array | pa.ChunkedArray) -> NDArray[Any]:
+    """A read-only array of a numeric or time column. What stands in a null's place is arbitrary."""
+    array = _whole(column)
+    if pa.types.is_boolean(array.type):
+        return to_numpy(array.cast(pa.int8())).view(bool)
+    dtype = np.dtype(f"{'f' if pa.types.is_floating(array.type) else 'i'}{array.type.byte_width}")
+    if len(array) == 0:
+        return np.empty(0, dtype)
+    return np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
+
+
+def validity(column: pa.Array | pa.ChunkedArray) -> Mask:
+    return to_numpy(pc.is_valid(column))
+
+
+def is_in(column: pa.ChunkedArray, strings: Sequence[str | None]) -> pa.ChunkedArray:
+    return pc.is_in(column, value_set=from_strings(strings))
+
+
+def codes(*columns: pa.ChunkedArray) -> Ints:
+    """A number for each row, equal where the rows are equal in all these columns."""
+    combined = np.zeros(len(columns[0]), np.int64)
+    for column in columns:
+        encoded = _whole(column if _is_encoded(column) else pc.dictionary_encode(column))
+        combined *= len(encoded.dictionary) + 1
+        combined += np.where(validity(encoded), to_numpy(encoded.indices) + 1, 0)
+    # Numbered in the order of first appearance, looking only at where the value changes.
+    starts = run_starts(combined)
+    numbers = to_numpy(pc.dictionary_encode(from_numpy(combined[starts])).indices)
+    return np.repeat(numbers.astype(np.int64), np.diff(starts, append=len(combined)))
+
+
+def _is_encoded(column: pa.ChunkedArray) -> bool:
+    return bool(pa.types.is_dictionary(column.type))
+
+
+def run_starts(*keys: NDArray[Any]) -> Ints:
+    """Where each run of rows with equal keys begins."""
+    changed = np.zeros(len(keys[0]), bool)
+    changed[:1] = True
+    for key in keys:
+        changed[1:] |= key[1:] != key[:-1]
+    return np.flatnonzero(changed)
+
+
+def group(*keys: NDArray[Any]) -> tuple[Ints, Ints, Ints]:
+    """The stable order that sorts rows by the keys, and each group's start and size in it."""
+    order = np.lexsort(keys[::-1])
+    starts = run_starts(*(key[order] for key in keys))
+    return order, starts, np.diff(starts, append=len(order))
+
+
+def positions(*keys: NDArray[Any]) -> Ints:
+    """For each row, how many earlier rows have the same keys."""
+    order, starts, sizes = group(*keys)
+    result = np.empty(len(order), np.int64)
+    result[order] = np.arange(len(order)) - np.repeat(starts, sizes)
+    return result
+
+
+def with_column(table: pa.Table, name: str, column: pa.Array) -> pa.Table:
+    return table.set_column(table.schema.get_field_index(name), name, column)
+
+
+def empty_table(schema: pa.Schema) -> pa.Table:
+    return pa.Table.from_batches([], schema)
+
+
+def _whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    if not isinstance(column, pa.ChunkedArray):
+        return column
+    if column.num_chunks == 0:
+        return pa.nulls(0, column.type)
+    return column.chunk(0) if column.num_chunks == 1 else pa.concat_arrays(column.chunks)
+
+
+def _bits(mask: Mask) -> pa.Buffer:
+    return pa.py_buffer(np.packbits(mask, bitorder="little"))
+
+
+def _validity(valid: Mask | None) -> pa.Buffer | None:
+    return None if valid is None or valid.all() else _bits(valid)
+
+
+def _offsets(lengths: Any) -> pa.Buffer:
+    return pa.py_buffer(np.cumsum([0, *lengths]).astype(np.int32))

@@ -1,0 +1,71 @@
+"""Turns a journal segment into Parquet, in an order that is safe to stop at any point."""
+
+import functools
+from collections.abc import Callable
+
+from provtrack._format.events import Compacted
+from provtrack._format.paths import TABLES, RunPaths, SegmentId
+from provtrack._storage.run import RunRecord
+from provtrack._storage.tables.decode import Decoded, decode_segment
+from provtrack._storage.tables.parquet import read_footer, write_table
+from provtrack._storage.tables.segments import has_lost_its_seal
+
+
+def compact_segment(
+    paths: RunPaths,
+    segment: SegmentId,
+    *,
+    writer_is_done: bool,
+    note: Callable[[Compacted], object],
+    is_cut: Callable[[bytes], bool] = lambda data: False,
+) -> bool:
+    """Publish the segment's tables, `note` their digests, and then unlink it.
+
+    An unsealed segment is left alone unless its writer will provably never add to it. A damaged
+    one, or an unsealed one that `is_cut`, is kept beside its tables. Returns whether it has gone.
+    """
+    try:
+        decoded = decode_segment(data := paths.segment(segment).read_bytes(), segment)
+    except FileNotFoundError:
+        return True
+    if not (decoded.sealed or writer_is_done):
+        return False
+    if not decoded.is_whole and _tables_hold_more(paths, segment, decoded):
+        return False
+    digests = {
+        name: write_table(paths.table_file(name, segment), name, table)
+        for name, table in decoded.tables.items()
+    }
+    note(Compacted(segment=str(segment), size_bytes=decoded.size_bytes, tables=digests))
+    if decoded.damage or decoded.torn or (not decoded.sealed and is_cut(data)):
+        return False
+    paths.segment(segment).unlink(missing_ok=True)
+    return True
+
+
+def _tables_hold_more(paths: RunPaths, segment: SegmentId, decoded: Decoded) -> bool:
+    """As they do beside a stale copy of the segment, or one that was damaged after compaction."""
+    rows = {name: table.num_rows for name, table in decoded.tables.items()}
+    return any(read_footer(paths.table_file(t, segment))[0] > rows.get(t, 0) for t in TABLES)
+
+
+def compact_leftovers(record: RunRecord, note: Callable[[Compacted], object]) -> int:
+    """Compact what ended and dead writers left behind. Returns how many segments have gone."""
+    gone = 0
+    for segment in sorted(record.journals):
+        writer = record.writers[segment.writer]
+        if writer.is_running:
+            continue  # it compacts its own
+        path, earlier = record.paths.segment(segment), record.compacted.get(segment)
+        try:
+            size_bytes = path.stat().st_size
+        except FileNotFoundError:
+            continue
+        if earlier is not None and size_bytes < earlier.size_bytes:
+            continue  # a stale copy must not replace the tables of the whole
+        done = writer.provably_dead or writer.end is not None
+        is_cut = functools.partial(has_lost_its_seal, writer, segment=segment)
+        gone += compact_segment(
+            record.paths, segment, writer_is_done=done, note=note, is_cut=is_cut
+        )
+    return gone

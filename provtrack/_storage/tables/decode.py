@@ -1,0 +1,112 @@
+"""Turns a journal segment into tables, grouped by series and in logging order within each."""
+
+import struct
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from provtrack._format import frames
+from provtrack._format.layouts import NO_STEP, Layout
+from provtrack._format.paths import TABLES, SegmentId
+from provtrack._format.tables import SCHEMAS_WITHOUT_DESCRIPTIONS, TIME
+from provtrack._storage.tables.codecs import CODECS, LABELS, Blocks, Rows, Series
+from provtrack._storage.tables.columns import from_labels, from_numpy
+
+# Every row repeats its labels, so one far longer than any writer accepts would fill the memory.
+_MAX_LABEL_CHARACTERS = 32_768
+_UNFIT = (ValueError, struct.error, RecursionError)
+
+
+@dataclass
+class Decoded:
+    tables: dict[str, pa.Table]  # their labels may be dictionary-encoded
+    size_bytes: int
+    sealed: bool
+    damage: list[str]
+    torn: str | None  # an incomplete last frame, which is normal while the writer lives
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether this is provably all that was ever written to the segment."""
+        return self.sealed and not self.damage
+
+
+def decode_segment(data: bytes, segment: SegmentId, wanted: Iterable[str] = TABLES) -> Decoded:
+    place = f"journal/{segment}"
+    found = frames.scan(data, source=place)
+    torn = None
+    if found.bad_ranges and found.bad_ranges[-1][1] == len(data) and not found.sealed:
+        torn = f"{place} is cut short or damaged from byte {found.bad_ranges.pop()[0]}"
+    damage = [f"{place} is damaged in bytes {a} to {b}" for a, b in found.bad_ranges[:5]]
+
+    blocks: dict[str, Blocks] = {table: [] for table in wanted}
+    for text, bodies in found.bodies.items():
+        try:
+            layout = _layout(text)
+        except ValueError:
+            damage.append(f"{place} holds records of an unknown layout")
+            continue
+        if layout.table not in blocks:
+            continue
+        records, read = [], CODECS[layout.table].read
+        for body in bodies:
+            try:
+                records += read(layout, body)
+            except _UNFIT:
+                damage.append(f"{place} holds {layout.table} that do not fit their layout")
+        if records:
+            blocks[layout.table].append((layout, records))
+
+    tables = {}
+    for table in filter(blocks.get, blocks):
+        try:
+            tables[table] = _table(table, blocks[table], segment)
+        except ValueError:
+            damage.append(f"{place} holds more {table} than fit in one table")
+    return Decoded(tables, len(data), found.sealed, list(dict.fromkeys(damage)), torn)
+
+
+def _layout(text: bytes) -> Layout:
+    layout = Layout.model_validate_json(text)
+    labels = [*layout.names, *(getattr(layout, label) or "" for label in LABELS)]
+    if not CODECS[layout.table].fits(layout) or max(map(len, labels)) > _MAX_LABEL_CHARACTERS:
+        raise ValueError("the layout does not fit its table")
+    return layout
+
+
+def _table(table: str, blocks: Blocks, segment: SegmentId) -> pa.Table:
+    series = Series()
+    rows = CODECS[table].join(blocks, series)
+    if not _is_in_order(rows):
+        order = np.lexsort((rows.keys[0], rows.series))
+        values = {name: column.take(from_numpy(order)) for name, column in rows.values.items()}
+        rows = Rows(rows.series[order], rows.keys[:, order], values)
+    seq, time, step = rows.keys
+    time //= 1000
+    writer, zeros = segment.writer, np.zeros(len(seq), np.int32)
+    columns = {
+        **rows.values,
+        "step": from_numpy(step, step != NO_STEP),
+        "rank": from_numpy(zeros + writer.rank),
+        "time": from_numpy(time, kind=TIME),
+        "seq": from_numpy(seq),
+        "writer": from_labels([str(writer)], zeros),
+        "generation": from_numpy(zeros + writer.generation),
+    }
+    names = SCHEMAS_WITHOUT_DESCRIPTIONS[table].names
+    for index, label in enumerate(("name", *LABELS)):
+        if label in names:
+            columns[label] = from_labels([key[index] for key in series.labels], rows.series)
+    fields = [
+        field.with_type(columns[field.name].type) for field in SCHEMAS_WITHOUT_DESCRIPTIONS[table]
+    ]
+    return pa.Table.from_arrays([columns[name] for name in names], schema=pa.schema(fields))
+
+
+def _is_in_order(rows: Rows) -> bool:
+    """As they are when every call had the same keys, which spares a sort and its copies."""
+    series, seq = rows.series, rows.keys[0]
+    same = series[1:] == series[:-1]
+    return bool(((series[1:] > series[:-1]) | (same & (seq[1:] >= seq[:-1]))).all())

@@ -1,0 +1,184 @@
+"""Writes and reads one Parquet file of a run."""
+
+import hashlib
+import io
+import itertools
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from provtrack._errors import StoreError
+from provtrack._format.atomic import publishing
+from provtrack._format.paths import FORMAT, newer_format
+from provtrack._format.tables import FORMAT_KEY, SCHEMAS_WITHOUT_DESCRIPTIONS, STATS_KEY
+from provtrack._storage.tables import checksums
+from provtrack._storage.tables.columns import codes, empty_table, from_strings, run_starts
+from provtrack._storage.tables.stats import Stats, decode_stats, encode_stats, series_stats
+
+# A long series gets row groups of its own, so that reading it skips the others.
+_ROW_GROUP_ROWS = 8192
+# With more series than this, the footer would outweigh the points.
+_MAX_SERIES_IN_FOOTER = 2000
+# A larger file that is read by name has only its footer and those row groups checked.
+_ALWAYS_CHECKED_BYTES = 1 << 20
+_UNREADABLE = (OSError, ValueError, pa.ArrowException)
+
+
+def write_table(path: Path, name: str, table: pa.Table) -> str:
+    """Publish a table that is grouped by series, and return the file's SHA-256."""
+    starts = run_starts(codes(table["name"]))
+    metadata = {FORMAT_KEY: b"%d" % FORMAT}
+    if name == "metrics" and len(starts) <= _MAX_SERIES_IN_FOOTER:
+        metadata[STATS_KEY] = encode_stats(series_stats(table))
+    _, first_in_band = np.unique(starts // _ROW_GROUP_ROWS, return_index=True)
+    bounds = [*starts[first_in_band].tolist(), table.num_rows]
+    metadata[checksums.CRC_KEY] = checksums.blank(len(bounds) - 1)
+
+    sink = pa.BufferOutputStream()
+    with pq.ParquetWriter(
+        sink,
+        table.schema,
+        compression="zstd",
+        store_schema=False,
+        write_page_checksum=True,
+        write_statistics=[c for c in ("name", "context", "step") if c in table.column_names],
+        **_encodings(table.schema),
+    ) as writer:
+        for start, end in itertools.pairwise(bounds):
+            writer.write_table(table.slice(start, end - start), row_group_size=end - start)
+        writer.add_key_value_metadata(metadata)
+    data = bytearray(sink.getvalue())
+    checksums.fill_in(data)
+    path.parent.mkdir(exist_ok=True)
+    with publishing(path) as temporary:
+        temporary.write_bytes(data)
+    return hashlib.sha256(data).hexdigest()
+
+
+def _encodings(schema: pa.Schema) -> dict[str, object]:
+    labels, encodings = [], {}
+    for column in schema:
+        is_list = pa.types.is_list(column.type)
+        kind = column.type.value_type if is_list else column.type
+        leaf = f"{column.name}.list.element" if is_list else column.name
+        if pa.types.is_floating(kind):
+            encodings[leaf] = "BYTE_STREAM_SPLIT"
+        elif pa.types.is_string(kind) or pa.types.is_dictionary(kind) or pa.types.is_int32(kind):
+            labels.append(leaf)
+        elif not pa.types.is_binary(kind):
+            encodings[leaf] = "DELTA_BINARY_PACKED"
+    return {"use_dictionary": labels, "column_encoding": encodings}
+
+
+def read_table(
+    path: Path,
+    name: str,
+    *,
+    names: Sequence[str],
+    columns: list[str],
+    sha256: str | None,
+    report: Callable[[str], None],
+) -> pa.Table:
+    """Every intact row group that may hold one of `names`. Damage is reported, not raised."""
+    full_schema = SCHEMAS_WITHOUT_DESCRIPTIONS[name]
+    schema = pa.schema([full_schema.field(column) for column in columns])
+    parts = []
+    try:
+        # Opened by Python, which takes any name, and never mapped into memory.
+        with open(path, "rb") as stream:
+            file, indices = _checked(stream, path, names, sha256, report)
+        for index in indices:
+            try:
+                parts.append(_row_group(file, index, columns).cast(schema))
+            except _UNREADABLE:
+                report(f"is damaged in row group {index}")
+    except StoreError:
+        raise
+    except FileNotFoundError:
+        report("is missing")
+    except _UNREADABLE:
+        report("cannot be read as Parquet")
+    return pa.concat_tables(parts) if parts else empty_table(schema)
+
+
+def _row_group(file: pq.ParquetFile, index: int, columns: list[str]) -> pa.Table:
+    """Where all its rows have one name, repeating that is much faster than decoding it."""
+    group = file.metadata.row_group(index)
+    names = group.column(0).statistics
+    is_one = names and names.has_min_max and names.min_raw == names.max_raw and not names.null_count
+    if not is_one or columns[0] != "name" or len(columns) == 1:
+        return file.read_row_group(index, columns, use_threads=False)
+    name = pa.repeat(from_strings([names.min_raw.decode()])[0], group.num_rows)
+    return file.read_row_group(index, columns[1:], use_threads=False).add_column(0, "name", name)
+
+
+def _checked(
+    stream: BinaryIO,
+    path: Path,
+    names: Sequence[str],
+    sha256: str | None,
+    report: Callable[[str], None],
+) -> tuple[pq.ParquetFile, list[int]]:
+    """The file in memory, and those of the wanted row groups that a checksum vouches for."""
+    footer = checksums.intact_footer(stream, source=path)
+    size_bytes = stream.seek(0, os.SEEK_END)
+    if sha256 is not None and (footer is None or not names or size_bytes <= _ALWAYS_CHECKED_BYTES):
+        stream.seek(0)
+        if hashlib.sha256(data := stream.read()).hexdigest() == sha256:
+            file = pq.ParquetFile(pa.BufferReader(data), pre_buffer=False)
+            if (version := int((file.metadata.metadata or {}).get(FORMAT_KEY, FORMAT))) > FORMAT:
+                raise newer_format(path, version)
+            return file, _wanted(file.metadata, names)
+        report("does not match its digest")
+        stream = io.BytesIO(data)
+    if footer is None:
+        raise ValueError("the footer is damaged")
+
+    stream.seek(0)
+    head = stream.read(len(checksums.MAGIC))
+    stream.seek(-len(checksums.MAGIC), os.SEEK_END)
+    if head != checksums.MAGIC or stream.read() != checksums.MAGIC:
+        report("is damaged at its start or its end")
+    # The system gives memory only to the pages that are written.
+    image, indices = np.empty(footer.data_bytes, np.uint8), []
+    for index in _wanted(footer.metadata, names):
+        if (found := footer.row_group(stream, index)) is None:
+            report(f"is damaged in row group {index}")
+            continue
+        offset, data = found
+        image[offset : offset + len(data)] = np.frombuffer(data, np.uint8)
+        indices.append(index)
+    source = pa.BufferReader(pa.py_buffer(image))
+    return pq.ParquetFile(source, metadata=footer.metadata, pre_buffer=False), indices
+
+
+def _wanted(metadata: pq.FileMetaData, names: Sequence[str]) -> list[int]:
+    indices = range(metadata.num_row_groups)
+    return [index for index in indices if not names or _may_hold(metadata.row_group(index), names)]
+
+
+def _may_hold(row_group: pq.RowGroupMetaData, names: Sequence[str]) -> bool:
+    statistics = row_group.column(0).statistics
+    if statistics is None or not statistics.has_min_max:
+        return True
+    low, high = statistics.min_raw, statistics.max_raw
+    return any(low <= name.encode() <= high for name in names)
+
+
+def read_footer(path: Path) -> tuple[int, list[Stats] | None]:
+    """The number of rows and, where the footer has them, the figures of each series."""
+    try:
+        with open(path, "rb") as stream:
+            footer = checksums.intact_footer(stream, source=path)
+    except StoreError:
+        raise
+    except _UNREADABLE:
+        footer = None
+    if footer is None:
+        return 0, None
+    return footer.metadata.num_rows, decode_stats(footer.metadata.metadata.get(STATS_KEY))

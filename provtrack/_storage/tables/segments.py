@@ -1,0 +1,183 @@
+"""A table's rows as they are stored: each segment once, from its journal or its Parquet file."""
+
+import contextlib
+import errno
+import functools
+import itertools
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from provtrack._format.events import Notice
+from provtrack._format.paths import TABLES, SegmentId, WriterId
+from provtrack._format.tables import SCHEMAS_WITHOUT_DESCRIPTIONS
+from provtrack._storage.run import RunRecord
+from provtrack._storage.tables import parquet
+from provtrack._storage.tables.chunks import with_label
+from provtrack._storage.tables.columns import (
+    Ints,
+    codes,
+    empty_table,
+    from_numpy,
+    positions,
+    to_numpy,
+)
+from provtrack._storage.tables.decode import Decoded, decode_segment
+from provtrack._storage.writers import WriterLog
+
+_MAX_CHECKED_BYTES = 64 << 20
+# How many of a live writer's newest segments are looked for by name.
+_RECENT = 64
+
+
+def segments_by_writer(record: RunRecord, table: str) -> dict[WriterId, list[SegmentId]]:
+    """The segments that may have rows of this table. Missing files are added to the damage."""
+    promised = {segment for segment, event in record.compacted.items() if table in event.tables}
+    result: dict[WriterId, list[SegmentId]] = {}
+    for segment in sorted(record.journals | record.tables[table] | promised | _unlisted(record)):
+        if segment.writer in record.writers:
+            result.setdefault(segment.writer, []).append(segment)
+    return result
+
+
+def _unlisted(record: RunRecord) -> set[SegmentId]:
+    """What listings that ran beside live writers may have missed. Any other gap is damage."""
+    numbers: dict[WriterId, set[int]] = {}
+    for segment in record.journals.union(record.compacted, *record.tables.values()):
+        numbers.setdefault(segment.writer, set()).add(segment.number)
+    unlisted: set[SegmentId] = set()
+    for writer_id, known in sorted(numbers.items()):
+        writer, last = record.writers.get(writer_id), max(known)
+        if writer is None:
+            record.found_damage.setdefault(f"every file of the writer {writer_id} is missing")
+            continue
+        if writer.start is None and not _has_bytes(path := record.paths.event_file(writer_id)):
+            record.found_damage.setdefault(f"events/{path.name} is missing or empty")
+        if writer.is_running:
+            recent = range(max(last - _RECENT, 0), last)
+            unlisted.update(SegmentId(writer_id, number) for number in recent)
+        elif len(known) <= last and not _met_trouble(writer):
+            gap = SegmentId(writer_id, next(n for n in itertools.count() if n not in known))
+            more = f", and {last - len(known)} more" if last > len(known) else ""
+            record.found_damage.setdefault(f"journal/{gap} is missing{more}")
+    return unlisted
+
+
+def _has_bytes(path: Path) -> bool:
+    try:
+        return path.stat().st_size > 0
+    except OSError:
+        return False
+
+
+def _met_trouble(writer: WriterLog) -> bool:
+    """A writer that could not write skips numbers and seals, and says so if it ever can."""
+    return bool(writer.of(Notice))
+
+
+def read_segment(
+    record: RunRecord, table: str, segment: SegmentId, names: Sequence[str] = ()
+) -> pa.Table:
+    """The segment's rows of one table, grouped by series. Damage is added to the record."""
+    schema = stored_schema(table)
+    compacted = record.compacted.get(segment)
+    sha256 = compacted.tables.get(table) if compacted else None
+    has_parquet = sha256 is not None or segment in record.tables[table]
+    parts, decoded = [], None
+    if segment in record.journals or not has_parquet:
+        decoded = _from_journal(record, table, segment)
+    if decoded is not None and table in decoded.tables:
+        parts.append(decoded.tables[table].select(schema.names).cast(schema))
+
+    path = record.paths.table_file(table, segment)
+    if decoded is None:  # it may have been compacted since the listing
+        has_parquet = has_parquet or path.exists()
+    # A journal that is not whole may be a stale copy, or have been damaged since its compaction.
+    if has_parquet and not (decoded is not None and decoded.is_whole):
+        rows = parquet.read_table(
+            path,
+            table,
+            names=names,
+            columns=schema.names,
+            sha256=sha256,
+            report=lambda what: record.found_damage.setdefault(f"{table}/{path.name} {what}"),
+        )
+        parts.append(rows)
+    if names:
+        parts = [with_label(part, "name", names) for part in parts]
+    if len(parts) < 2:
+        return parts[0] if parts else empty_table(schema)
+    rows = in_logging_order(parts)
+    if rows.num_rows == 0:
+        return rows
+    series = codes(*(rows[label] for label in ("name", "context") if label in schema.names))
+    return rows.take(from_numpy(np.argsort(series, kind="stable")))
+
+
+def _from_journal(record: RunRecord, table: str, segment: SegmentId) -> Decoded | None:
+    try:
+        data = record.paths.segment(segment).read_bytes()
+    except OSError as error:
+        if error.errno not in (errno.ENOENT, errno.ESTALE):
+            record.found_damage.setdefault(f"journal/{segment} cannot be read: {error.strerror}")
+        return None
+    decoded = decode_segment(data, segment, [table])
+    record.found_damage.update(dict.fromkeys(decoded.damage))
+    writer, compacted = record.writers[segment.writer], record.compacted.get(segment)
+    # A copy that was made while the segment was still growing ends anywhere, and loses nothing.
+    if writer.is_running or (compacted is not None and len(data) < compacted.size_bytes):
+        return decoded
+    if decoded.torn:
+        record.found_damage.setdefault(decoded.torn)
+    elif not decoded.sealed and has_lost_its_seal(writer, data, segment):
+        record.found_damage.setdefault(f"journal/{segment} is cut short at byte {len(data)}")
+    return decoded
+
+
+def has_lost_its_seal(writer: WriterLog, data: bytes, segment: SegmentId) -> bool:
+    """Whether an unsealed segment was cut between frames: a writer seals all before it ends."""
+    if writer.end is None or _met_trouble(writer):
+        return False
+    # What another thread logs while the run is ending goes to a segment that is never sealed.
+    tables = decode_segment(data, segment).tables
+    if set(tables) == {"system"}:
+        return False
+    return all(to_numpy(rows["seq"]).max() < writer.end.seq for rows in tables.values())
+
+
+def in_logging_order(parts: list[pa.Table]) -> pa.Table:
+    """Join one writer's segments, without the records that a retried write repeated."""
+    parts = [part for part in parts if part.num_rows] or parts[:1]
+    seqs = [to_numpy(part["seq"]) for part in parts]
+    if all(earlier.max() < later.min() for earlier, later in itertools.pairwise(seqs)):
+        return pa.concat_tables(map(_by_seq, parts, seqs))
+    rows, seq = pa.concat_tables(parts), np.concatenate(seqs)
+    name, part = codes(rows["name"]), np.repeat(np.arange(len(parts)), list(map(len, seqs)))
+    keep = np.flatnonzero(positions(seq, name, positions(part, seq, name)) == 0)
+    return rows.take(from_numpy(keep[np.argsort(seq[keep], kind="stable")]))
+
+
+def _by_seq(rows: pa.Table, seq: Ints) -> pa.Table:
+    if (seq[1:] >= seq[:-1]).all():
+        return rows
+    return rows.take(from_numpy(np.argsort(seq, kind="stable")))
+
+
+@functools.cache
+def stored_schema(table: str) -> pa.Schema:
+    """The columns that are read. The others follow from the file's name."""
+    columns = SCHEMAS_WITHOUT_DESCRIPTIONS[table]
+    return pa.schema([c for c in columns if c.name not in ("writer", "generation")])
+
+
+def check_files(record: RunRecord) -> None:
+    """Look for damage in the run's tables, at a bounded cost: a long run is not read whole."""
+    budget = _MAX_CHECKED_BYTES
+    for table in TABLES:
+        for segment in itertools.chain(*segments_by_writer(record, table).values()):
+            with contextlib.suppress(OSError):
+                if (budget := budget - record.paths.table_file(table, segment).stat().st_size) < 0:
+                    continue
+            read_segment(record, table, segment)

@@ -1,0 +1,83 @@
+"""Per-series figures that merge, so that summing up a long run need not read its points."""
+
+import json
+import math
+import zlib
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from provtrack._storage.tables.columns import codes, from_numpy, run_starts, to_numpy
+
+
+class Point(NamedTuple):
+    value: float
+    step: int | None
+    position: int
+
+    @property
+    def at(self) -> int:
+        return self.position if self.step is None else self.step
+
+    def shifted(self, by: int) -> "Point":
+        return Point(self.value, self.step, self.position + by)
+
+
+class Stats(NamedTuple):
+    """Of consecutive points of one series. The extremes are NaN only if every point is."""
+
+    name: str
+    context: str | None
+    size: int
+    first_seq: int
+    last_seq: int
+    last: Point
+    low: Point
+    high: Point
+
+    def then(self, later: "Stats") -> "Stats":
+        name, context, size, first_seq, _, _, low, high = self
+        only_nan = math.isnan(low.value) and not math.isnan(later.low.value)
+        if only_nan or later.low.value < low.value:
+            low = later.low.shifted(size)
+        if only_nan or later.high.value > high.value:
+            high = later.high.shifted(size)
+        last = later.last.shifted(size)
+        return Stats(name, context, size + later.size, first_seq, later.last_seq, last, low, high)
+
+
+def series_stats(table: pa.Table) -> list[Stats]:
+    """For a table whose rows are grouped by series and in order within each."""
+    if table.num_rows == 0:
+        return []
+    starts = run_starts(codes(table["name"], table["context"]))
+    sizes = np.diff(starts, append=table.num_rows)
+    value, rows = to_numpy(table["value"]), np.arange(table.num_rows)
+
+    def cells(column: str, at: np.ndarray) -> list:  # type: ignore[type-arg]
+        return list(table[column].take(from_numpy(at)).to_pylist())
+
+    def points(at: np.ndarray) -> list[Point]:
+        return list(map(Point, cells("value", at), cells("step", at), (at - starts).tolist()))
+
+    def extreme(pick: np.ufunc) -> list[Point]:
+        is_extreme = value == np.repeat(pick.reduceat(value, starts), sizes)
+        first = np.minimum.reduceat(np.where(is_extreme, rows, table.num_rows), starts)
+        return points(np.where(first == table.num_rows, starts, first))
+
+    lasts = starts + sizes - 1
+    labels = cells("name", starts), cells("context", starts), sizes.tolist()
+    seqs = cells("seq", starts), cells("seq", lasts)
+    return list(map(Stats, *labels, *seqs, points(lasts), extreme(np.fmin), extreme(np.fmax)))
+
+
+def encode_stats(stats: list[Stats]) -> bytes:
+    text = json.dumps(stats, separators=(",", ":")).encode()
+    return b"%08x%s" % (zlib.crc32(text), text)
+
+
+def decode_stats(data: bytes | None) -> list[Stats] | None:
+    if data is None or b"%08x" % zlib.crc32(data[8:]) != data[:8]:
+        return None
+    return [Stats._make([*row[:5], *map(Point._make, row[5:])]) for row in json.loads(data[8:])]

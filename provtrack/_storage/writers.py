@@ -1,0 +1,168 @@
+"""One writer's events, and what they say of how it ended."""
+
+import contextlib
+import re
+from collections.abc import Iterable
+from datetime import UTC, datetime, timedelta
+from functools import cached_property
+from typing import Any, TypeVar
+
+from provtrack._format.derived import RankSummary
+from provtrack._format.events import End, Event, Failure, Signal, Start, Status
+from provtrack._format.lines import scan_events
+from provtrack._format.paths import RunPaths, SegmentId, WriterId
+from provtrack._storage import liveness
+
+E = TypeVar("E", bound=Event)
+
+# What a rank raises because a peer has gone. It is an effect, and must not hide the cause.
+_LOST_PEER = re.compile(
+    r"Connection (reset|closed) by (remote )?peer|remote process exited|ncclRemoteError"
+    r"|gloo/transport.*(Broken pipe|[Ss]ocket closed)"
+)
+
+
+class WriterLog:
+    """A snapshot of one writer's events, in order, with repeats dropped."""
+
+    def __init__(self, paths: RunPaths, writer: WriterId, file_names: list[str]) -> None:
+        self.id = writer
+        self._paths = paths
+        self._file_names = file_names
+        self.last_segment: SegmentId | None = None
+        self._read()
+        # Settled first: a process found dead may have written its end since the read above.
+        self.provably_dead = (
+            self.end is None
+            and self.start is not None
+            and liveness.is_alive(self.start.process) is False
+            and not paths.vouches_for(writer)
+        )
+        if self.provably_dead:
+            self._read()
+
+    def _read(self) -> None:
+        by_seq: dict[int, Event] = {}
+        self._damage: list[str] = []
+        self._torn: list[str] = []
+        self.was_read = True
+        for name in self._file_names:
+            if not name.endswith(".jsonl"):
+                continue
+            path = self._paths.events / name
+            try:
+                found = scan_events(data := path.read_bytes(), source=path)
+            except OSError as error:
+                if error.errno is None:  # a newer format
+                    raise
+                self._damage.append(f"events/{name} cannot be read: {error.strerror}")
+                self.was_read = False
+                continue
+            by_seq.update((event.seq, event) for event in found.events)
+            if found.bad_lines:
+                lines = ", ".join(map(str, found.bad_lines[:5]))
+                self._damage.append(f"events/{name} is damaged at line {lines}")
+            if found.torn:
+                self._torn.append(f"events/{name} is cut short at byte {len(data)}")
+        self.events = [by_seq[seq] for seq in sorted(by_seq)]
+        self._by_kind: dict[type[Event], list[Any]] = {}
+        for event in self.events:
+            self._by_kind.setdefault(type(event), []).append(event)
+        self.start = next(iter(self.of(Start)), None)
+        self.end = next(iter(self.of(End)), None)
+
+    def of(self, kind: type[E]) -> list[E]:
+        return list(self._by_kind.get(kind, ()))
+
+    @property
+    def damage(self) -> list[str]:
+        return self._damage if self.is_running else self._damage + self._torn
+
+    @cached_property
+    def last_seen(self) -> datetime | None:
+        if self.end is not None:
+            return self.end.time
+        times = [event.time for event in self.events]
+        beat = liveness.last_heartbeat(self._paths.heartbeat(self.id))
+        seen = max([*times, beat] if beat else times, default=None)
+        if seen is not None and self.last_segment is not None:
+            # Finer than a heartbeat, but a copy of the file has a later time, so it is bounded.
+            with contextlib.suppress(OSError):
+                written = self._paths.segment(self.last_segment).stat().st_mtime
+                if 0 < (later_s := written - seen.timestamp()) < liveness.HEARTBEAT_INTERVAL_S + 1:
+                    seen += timedelta(seconds=later_s)
+        return seen
+
+    @cached_property
+    def is_running(self) -> bool:
+        if self.end is not None or self.provably_dead:
+            return False
+        if self.start is not None and liveness.is_alive(self.start.process) is not None:
+            return True
+        return self.was_seen_lately or self._paths.vouches_for(self.id)
+
+    @property
+    def was_seen_lately(self) -> bool:
+        if self.last_seen is None:
+            return False
+        return (datetime.now(UTC) - self.last_seen).total_seconds() < liveness.HEARTBEAT_TIMEOUT_S
+
+    @cached_property
+    def summary(self) -> RankSummary:
+        status: Status
+        exit_code = failure = None
+        if self.end is not None:
+            status, exit_code, failure = self.end.status, self.end.exit_code, self.end.failure
+            if code := self._last_words(self._paths.exit_file(self.id).name)[:1]:
+                exit_code = code[0]
+                status = "failed" if exit_code and status == "finished" else status
+        elif self.is_running:
+            status = "running"
+        elif fault := self._last_words(self._paths.fault_file(self.id).name):
+            text = fault.decode(errors="replace")
+            message = text.partition("\n")[0].removeprefix("Fatal Python error: ")
+            status, failure = "crashed", Failure(type="fault", message=message, traceback=text)
+        else:
+            status = "interrupted" if self.of(Signal) else "crashed"
+        return RankSummary(
+            rank=self.id.rank,
+            writer=str(self.id),
+            status=status,
+            host=self.start.host if self.start else None,
+            pid=self.start.process.pid if self.start else None,
+            started=self.start.time if self.start else None,
+            duration_s=self.end.duration_s if self.end else None,
+            last_seen=self.last_seen,
+            exit_code=exit_code,
+            failure=failure,
+        )
+
+    def _last_words(self, name: str) -> bytes:
+        """What native code wrote when Python could no longer run."""
+        if name not in self._file_names:
+            return b""
+        try:
+            with open(self._paths.events / name, "rb") as file:
+                return file.read(1 << 16)
+        except OSError:
+            return b""
+
+
+def by_first_failure(ranks: Iterable[RankSummary]) -> list[RankSummary]:
+    """Ranks in the order in which they decide an attempt's status: a cause before its effects."""
+
+    def blame(rank: RankSummary) -> int:
+        if rank.status == "failed" and rank.failure and _LOST_PEER.search(rank.failure.message):
+            return 4
+        return {"running": 0, "failed": 1, "crashed": 2, "interrupted": 3, "finished": 5}[
+            rank.status
+        ]
+
+    return sorted(ranks, key=blame)
+
+
+def seconds_in_run(rank: RankSummary) -> float:
+    if rank.duration_s is not None:
+        return rank.duration_s
+    until = datetime.now(UTC) if rank.status == "running" else rank.last_seen
+    return max((until - rank.started).total_seconds(), 0.0) if until and rank.started else 0.0
