@@ -1,4 +1,4 @@
-"""Checks a reader's filters, and puts them in the form in which they are stored."""
+"""Checks the arguments of `Store` and `RunView`, and spells their text as the store does."""
 
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -21,7 +21,7 @@ def label(what: str, value: object) -> str | None:
         raise BadTypeError(
             f"{what} must be a string, not {short_repr(value)}. Leave it out for all."
         )
-    return value and escape(value)
+    return None if value is None else escape(value)
 
 
 def number(what: str, value: Any) -> int | None:
@@ -33,3 +33,17 @@ def number(what: str, value: Any) -> int | None:
 def choice(what: str, value: object, choices: Collection[object]) -> None:
     if value not in choices:
         raise BadValueError(f"{what}={short_repr(value)} is not known. Use one of {list(choices)}.")
+
+
+def check_history(history: object) -> None:
+    choice("history", history, ["current", "all"])
+
+
+def sample_id(value: object) -> int | str | None:
+    return escape(value) if isinstance(value, str) else number("sample", value)
+
+
+def one_or_many(value: str | Sequence[str] | None) -> Sequence[str]:
+    if isinstance(value, str):
+        return [value]
+    return value or ()

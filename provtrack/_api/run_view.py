@@ -1,8 +1,9 @@
-"""One run, read. A live or killed run reads just as a finished one does."""
+"""`RunView`: everything that can be asked of one run, or done to it."""
 
 from __future__ import annotations
 
 import contextlib
+import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,7 +19,7 @@ from provtrack._errors import NotFoundError, warn
 from provtrack._format.derived import Energy, RunSummary, Summary
 from provtrack._format.events import Status
 from provtrack._format.paths import RunPaths
-from provtrack._format.text import escape, map_text, unescape
+from provtrack._format.text import map_text, unescape
 from provtrack._prov.build import build_document
 from provtrack._storage import artifact_access
 from provtrack._storage.catalog.cached import cached_summary, is_final
@@ -38,12 +39,21 @@ from provtrack._storage.tables.segments import check_files
 if TYPE_CHECKING:
     from prov.model import ProvDocument
 
+    from provtrack._api.reproduce import ReproduceResult
+    from provtrack._api.verify import VerifyResult
+
 
 class RunView:
-    """A run in a store. Every property and call reads what is on disk at that moment.
+    """One run in a store. Get one from `Store.run` or `Store.runs`.
 
-    Tables are `pyarrow.Table`s. A filter left at None means all. `history="current"` hides what a
-    later attempt logged again or rewound past; `"all"` hides nothing.
+    Every property and call reads what is on disk at that moment, so a live or killed run reads
+    just as a finished one does.
+
+    Tables are `pyarrow.Table`s. Those of logged values have the columns `name`, `context`, `step`,
+    `rank`, `attempt`, `time` and `seq`, and are in logging order by attempt and rank. The values
+    of one call share a `seq`. By default, readers hide the points that a later attempt logged
+    again or rewound past. Once a run has ended, `metrics`, `phases`, `samples` and `system` warn
+    of a name that it lacks, unless you also filter.
     """
 
     def __init__(self, paths: RunPaths, listing: Listing | None = None) -> None:
@@ -52,24 +62,29 @@ class RunView:
 
     @property
     def id(self) -> str:
+        """The run's id, which is unique in its store."""
         return self._paths.id
 
     @property
     def path(self) -> Path:
+        """The run's folder in the store."""
         return self._paths.root
 
     @property
     def name(self) -> str:
+        """The run's name, which need not be unique."""
         return unescape(self._labels().name)
 
     @property
     def experiment(self) -> str:
+        """The experiment that the run belongs to."""
         return unescape(self._labels().experiment)
 
     @property
     def group(self) -> str | None:
+        """The label that the run shares with others, such as those of a sweep."""
         group = self._labels().group
-        return group and unescape(group)
+        return None if group is None else unescape(group)
 
     @property
     def parent(self) -> str | None:
@@ -78,23 +93,29 @@ class RunView:
 
     @property
     def status(self) -> Status:
+        """`running`, `finished`, `failed`, `interrupted` or `crashed`: that of the last attempt."""
         # Once every process has left its end, neither points nor the passing of time can change it.
         has_ended = self._listing is not None and self._listing.silent == []
         return (self._labels() if has_ended else self._state()).status
 
     @property
     def params(self) -> dict[str, Any]:
-        """Flat, with dots. The latest attempt's value wins, and among its ranks the lowest's."""
+        """The params, with nested names joined by dots.
+
+        Where a param has several values, this has the latest attempt's, from its lowest rank.
+        """
         run = self._labels()
         params = run.params()
         return dict(map_text(params, unescape)) if "␛" in run.params_json else params
 
     @property
     def tags(self) -> list[str]:
+        """The run's tags."""
         return [unescape(tag) for tag in self._labels().tags]
 
     @property
     def attempts(self) -> int:
+        """How many times the run was started or resumed."""
         return self._state().attempts
 
     @property
@@ -103,9 +124,13 @@ class RunView:
         return self._state().ranks
 
     def describe(self, *, check: bool = True) -> dict[str, Any]:
-        """Everything that run.json holds, up to date, as JSON values.
+        """Describe the run: its attempts, ranks, failures, models, energy, warnings and damage.
 
-        It reads up to 64 MiB of tables to name any damage in them, unless `check` is false.
+        Args:
+            check: Read up to 64 MiB of tables, to report any damage in them.
+
+        Returns:
+            Everything that `run.json` holds, up to date, as JSON values.
         """
         with gc_paused():
             cached = cached_summary(self._paths)
@@ -119,19 +144,42 @@ class RunView:
             return summary.model_dump(mode="json", exclude={"fingerprint"})
 
     def summary(self, name: str, *, context: str | None = None) -> Summary:
-        """Count, last, min, max and best of a series: current history, ranks averaged."""
+        """Sum up one metric over the current history, with its ranks averaged.
+
+        Args:
+            name: The metric.
+            context: Its context, which is needed only if the name was logged in several.
+
+        Returns:
+            Its count and its last, least, greatest and best values.
+
+        Raises:
+            NotFoundError: The run has no such metric, or has it in several contexts.
+
+        Example:
+            >>> with provtrack.start_run() as run:
+            ...     run.define_metric("loss", best="min")
+            ...     for loss in (0.9, 0.4, 0.5):
+            ...         run.log({"loss": loss})
+            >>> summary = provtrack.open_store().run("latest").summary("loss")
+            >>> summary.last, summary.best, summary.best_step
+            (0.5, 0.4, 1)
+        """
         names = arguments.names([name])
         with self._record() as record:
-            found = _series(record, cached_summary(self._paths), names)
-            exact = [each for each in found if each.context == arguments.label("context", context)]
-            if exact or (context is None and len(found) == 1):
-                return (exact or found)[0]
-            if found:
+            summaries = _series(record, cached_summary(self._paths), names)
+            by_context = {summary.context: summary for summary in summaries}
+            wanted = arguments.label("context", context)
+            if wanted in by_context:
+                return by_context[wanted]
+            if context is None and len(summaries) == 1:
+                return summaries[0]
+            if summaries:
                 raise NotFoundError(
-                    f"In run {self.id}, {name!r} has the contexts "
-                    f"{[each.context for each in found]}. Pass one of them as context=."
+                    f"In run {self.id}, {name!r} has the contexts {list(by_context)}. "
+                    "Pass one of them as context=."
                 )
-            raise NotFoundError(self._no_such(record, "metrics", name))
+            raise NotFoundError(self._explain_missing(record, "metrics", name))
 
     def metrics(
         self,
@@ -141,13 +189,29 @@ class RunView:
         reduce: Reduction | None = None,
         history: History = "current",
     ) -> pa.Table:
-        """Every scalar point, by attempt and rank, in logging order.
+        """Read the scalar points.
 
-        `reduce` combines each rank's k-th point at a step, and adds the column `n_ranks`.
+        Args:
+            *names: The metrics to read. With none, all of them.
+            context: Keep only this context.
+            rank: Keep only this rank.
+            history: `"all"` includes what a later attempt replaced.
+            reduce: `mean`, `sum`, `min` or `max`. It combines each rank's k-th point at a step,
+                and adds the column `n_ranks`. A NaN on any rank gives NaN.
+
+        Returns:
+            A row for each point, with `value`, and `int_value` where an integer was logged.
+
+        Example:
+            >>> with provtrack.start_run() as run:
+            ...     run.log({"loss": 0.5}, step=10)
+            >>> points = provtrack.open_store().run("latest").metrics("loss")
+            >>> points.select(["step", "value"]).to_pylist()
+            [{'step': 10, 'value': 0.5}]
         """
         arguments.choice("reduce", reduce, [None, *COMBINE])
         rows = self._rows("metrics", names, context, rank, history)
-        self._warn_of_absent("metrics", names, rows, context, rank)
+        self._warn_of_missing("metrics", names, rows, context, rank)
         return rows if reduce is None else reduce_ranks(rows, reduce)
 
     def arrays(
@@ -157,7 +221,18 @@ class RunView:
         rank: int | None = None,
         history: History = "current",
     ) -> pa.Table:
-        """Logged lists and arrays. `value` is flat, in row-major order; `shape` has the rest."""
+        """Read the logged lists, arrays and histograms.
+
+        Args:
+            *names: The arrays to read. With none, all of them.
+            context: Keep only this context.
+            rank: Keep only this rank.
+            history: `"all"` includes what a later attempt replaced.
+
+        Returns:
+            A row for each array, with `shape`, `dtype`, and `value` as a flat list of floats in
+            row-major order. Exact integers are in `int_value`, and strings in `text_value`.
+        """
         return self._rows("arrays", names, context, rank, history)
 
     def texts(
@@ -167,7 +242,17 @@ class RunView:
         rank: int | None = None,
         history: History = "current",
     ) -> pa.Table:
-        """Logged strings."""
+        """Read the logged strings, which include captured console output.
+
+        Args:
+            *names: The texts to read. With none, all of them.
+            context: Keep only this context.
+            rank: Keep only this rank.
+            history: `"all"` includes what a later attempt replaced.
+
+        Returns:
+            A row for each string, in `value`.
+        """
         return self._rows("texts", names, context, rank, history)
 
     def images(
@@ -177,7 +262,17 @@ class RunView:
         rank: int | None = None,
         history: History = "current",
     ) -> pa.Table:
-        """Logged images. `value` is a PNG file."""
+        """Read the logged images.
+
+        Args:
+            *names: The images to read. With none, all of them.
+            context: Keep only this context.
+            rank: Keep only this rank.
+            history: `"all"` includes what a later attempt replaced.
+
+        Returns:
+            A row for each image, with `height`, `width`, and a PNG file in `value`.
+        """
         return self._rows("images", names, context, rank, history)
 
     def phases(
@@ -187,9 +282,20 @@ class RunView:
         rank: int | None = None,
         history: History = "current",
     ) -> pa.Table:
-        """Each timed phase, in the order in which they began. `time` is its start."""
+        """Read the timed phases, in the order in which they began.
+
+        Args:
+            *names: The phases to read. With none, all of them.
+            context: Keep only this context.
+            rank: Keep only this rank.
+            history: `"all"` includes what a later attempt replaced.
+
+        Returns:
+            A row for each timed block, with `duration_s`, `device_duration_s`, and the enclosing
+            phase in `parent`. `time` is its start.
+        """
         rows = self._rows("phases", names, context, rank, history)
-        self._warn_of_absent("phases", names, rows, context, rank)
+        self._warn_of_missing("phases", names, rows, context, rank)
         return rows
 
     def samples(
@@ -201,24 +307,33 @@ class RunView:
         rank: int | None = None,
         history: History = "current",
     ) -> pa.Table:
-        """A row for each sample in each step, and for each of its values' `names`.
+        """Read which samples each step saw.
 
-        The filters apply as the files are read, so a narrow question takes little memory.
+        The filters apply as the files are read. With none, the whole table must fit in memory.
+
+        Args:
+            *names: The per-sample values to read. With none, all of them.
+            sample: Keep only the sample with this id.
+            step: Keep only this step.
+            context: Keep only this context.
+            rank: Keep only this rank.
+            history: `"all"` includes what a later attempt replaced.
+
+        Returns:
+            A row for each sample, step and name, with `sample` and `value`.
         """
-        arguments.choice("history", history, ["current", "all"])
+        arguments.check_history(history)
         with self._record() as record:
             rows = read_samples(
                 record,
                 arguments.names(names),
-                sample=escape(sample)
-                if isinstance(sample, str)
-                else arguments.number("sample", sample),
+                sample=arguments.sample_id(sample),
                 step=arguments.number("step", step),
                 context=arguments.label("context", context),
                 rank=arguments.number("rank", rank),
                 history=history,
             )
-        self._warn_of_absent("samples", names, rows, sample, step, context, rank)
+        self._warn_of_missing("samples", names, rows, sample, step, context, rank)
         return rows
 
     def outliers(
@@ -229,11 +344,26 @@ class RunView:
         ids: str | None = None,
         context: str | None = None,
     ) -> pa.Table:
-        """The samples with the highest loss, worst first, over all ranks and current history.
+        """Rank the samples by their loss, worst first, over all ranks and the current history.
 
-        `loss` names a value of `log_samples`, or a metric with each batch's mean loss, from which
-        the samples' are then estimated. `ids` names an array with each batch's ids, for a run
-        that has no `log_samples`. The column `method` says which way was taken.
+        Args:
+            top: How many samples to give.
+            loss: A value of `log_samples`, or a metric with each batch's mean loss. The default
+                is the value named `loss` in any case, or the only value. Where ids have no values,
+                it is the metric named `loss`, or the only one with `loss` in its name.
+            ids: An array from `log` with each batch's ids, for a run without `log_samples`.
+            context: The context of the ids. The default is the only one, else `train` or
+                `training` in any case, else what was logged with none.
+
+        Returns:
+            A row for each sample, with `sample`, `score`, `mean_loss`, `visits`, how many of those
+            were `non_finite`, and the `method`, `name` and `context` that were used.
+
+        Example:
+            >>> with provtrack.start_run() as run:
+            ...     run.log_samples([7, 8], {"loss": [0.5, 3.0]}, step=0)
+            >>> provtrack.open_store().run("latest").outliers(1)["sample"].to_pylist()
+            [8]
         """
         count = arguments.number("top", top)
         with self._record() as record:
@@ -246,25 +376,62 @@ class RunView:
             )
 
     def stragglers(self) -> pa.Table:
-        """Each rank that holds the others up, with its host, phase and `cost_s`, worst first.
+        """Name the ranks that hold the others up. It warns if there was nothing to compare.
 
-        It is empty when no rank lags, and warns if there was nothing to compare.
+        Returns:
+            A row for each slow `rank`, worst first, with its `host` and the innermost `phase` in
+            which it lags. `cost_s` is the time that it added, and `share` is that as a part of the
+            training time; slow ranks overlap, so their costs do not add up. `pattern` is `steady`
+            or `intermittent`. A call takes `peer_s` on the other ranks, and `excess_s` longer in
+            this rank's `slow_calls`, out of `calls`. `clock` is `device` if every phase has device
+            time, and else `host`. `attempts` lists those in which it lagged.
         """
         with self._record() as record:
-            verdict = find_stragglers(record)
-        if verdict.why_not:
-            warn(verdict.why_not)
-        return verdict.as_table()
+            report = find_stragglers(record)
+        if report.why_not:
+            warn(report.why_not)
+        return report.as_table()
+
+    def breakdown(self, *, by_rank: bool = False) -> pa.Table:
+        """Say where the time of a training step goes, from the run's phases.
+
+        Args:
+            by_rank: Give a row for each phase on each rank, and not one over all ranks.
+
+        Returns:
+            A row for each phase. It is empty if the run timed none.
+        """
+        from provtrack._api.timing import breakdown_table
+
+        with self._record() as record:
+            return breakdown_table(record, by_rank=by_rank)
 
     def system(self, *names: str, rank: int | None = None) -> pa.Table:
-        """Sampled CPU, memory and GPU stats. A name ends in its unit."""
+        """Read the sampled CPU, memory, disk, network and GPU stats.
+
+        Args:
+            *names: The stats to read. With none, all of them. A name ends in its unit.
+            rank: Keep only what this rank sampled.
+
+        Returns:
+            A row for each reading, with `value`, `host`, `device` and `scope`.
+        """
         rows = self._rows("system", names, None, rank, "all")
-        self._warn_of_absent("system", names, rows, rank)
+        self._warn_of_missing("system", names, rows, rank)
         return rows
 
     def artifacts(self, *, history: History = "current") -> pa.Table:
-        """Each input used and each output saved, oldest first."""
-        arguments.choice("history", history, ["current", "all"])
+        """List the inputs that the run used and the outputs that it saved, oldest first.
+
+        Args:
+            history: `"all"` includes the saves that a later attempt rewound past.
+
+        Returns:
+            A row for each use or save, with `name`, `kind`, `role` (`input` or `output`), `sha256`,
+            `size_bytes`, `step`, `context`, `identity` (`content` or `description`), `stored`,
+            `n_files`, `missing_ranks`, `path`, `metadata` (JSON), `rank`, `attempt`, `time`, `seq`.
+        """
+        arguments.check_history(history)
         with self._record() as record:
             return artifact_access.as_table(record, history)
 
@@ -276,11 +443,20 @@ class RunView:
         sha256: str | None = None,
         in_store: bool = False,
     ) -> Path:
-        """A local path to that save, the newest whole one by default, with its digest checked.
+        """Find an artifact on this machine, and check its digest.
 
-        `sha256` tells apart saves that share a step, or have none. The path may lie inside the
-        store: read it, but copy it before changing it. With `in_store`, the place where a
-        reference was is not looked at.
+        Args:
+            name: The artifact's name.
+            step: The step of the save. The default is the newest save that lacks no shard.
+            sha256: The digest of the save, for saves that share a step or have none.
+            in_store: Return only a copy inside the store, never the original file.
+
+        Returns:
+            A file or directory. It may lie inside the store, so copy it before you change it.
+
+        Raises:
+            NotFoundError: The run has no such save.
+            StoreError: Its bytes have changed or gone.
         """
         with self._record() as record:
             item = artifact_access.find(
@@ -292,18 +468,123 @@ class RunView:
         return artifact_access.local_path(self._paths.store, item, in_store=in_store)
 
     def prov(self) -> ProvDocument:
-        """The run's W3C PROV graph."""
+        """Build the run's W3C PROV graph, as a `prov.model.ProvDocument`."""
         with self._record() as record:
             energy = _energy(record, cached_summary(self._paths))
             return build_document(record, summarise(record), energy)
 
+    def export(
+        self, path: str | os.PathLike[str], *, format: str | None = None, lineage: bool = False
+    ) -> None:
+        """Write the run as PROV, a picture, an RO-Crate, a model card or a table.
+
+        Args:
+            path: The file, which is replaced atomically. An RO-Crate may also go to a new or
+                empty directory.
+            format: `prov-json`, `prov-n`, `prov-xml`, `turtle`, `json-ld`, `svg`, `dot`,
+                `ro-crate`, `card`, `csv` or `parquet`. By default the extension decides, and an
+                unknown one gives `prov-json`.
+            lineage: Also include every run upstream of this one.
+
+        Example:
+            >>> provtrack.start_run().end()
+            >>> provtrack.open_store().run("latest").export("run.json")
+            >>> provtrack.validate("run.json").ok
+            True
+        """
+        from provtrack._api.export import export_run
+
+        export_run(self, path, format=format, lineage=lineage)
+
+    def verify(self, *, expect: str | None = None, store_only: bool = False) -> VerifyResult:
+        """Check the run's records, artifacts and inputs against their digests.
+
+        Args:
+            expect: The digest that the run must have, from an earlier check. Only this finds a
+                change whose checksums were made anew.
+            store_only: Leave out the inputs and outputs that lie outside the store.
+
+        Returns:
+            The findings and the run's digest. `.ok` is true if nothing has changed or is missing.
+
+        Example:
+            >>> provtrack.start_run().end()
+            >>> provtrack.open_store().run("latest").verify().ok
+            True
+        """
+        from provtrack._api.verify import verify_run
+
+        return verify_run(self._paths, expect=expect, store_only=store_only)
+
+    def reproduce(
+        self,
+        *,
+        execute: bool = False,
+        scratch: str | os.PathLike[str] | None = None,
+        extra: Sequence[str] = (),
+        secrets: Sequence[str] = (),
+        ignore: Sequence[str] = (),
+        compare: Sequence[str] = (),
+    ) -> ReproduceResult:
+        """Plan how to make the run again and, with `execute=True`, do so and compare the two.
+
+        The command comes from the store and is not sandboxed, so read the plan first.
+
+        Args:
+            execute: Run the command in a scratch directory, as a child run.
+            scratch: A new directory to work in, which is kept. The default is a temporary one,
+                which is kept unless the result is identical.
+            extra: Files or folders that the run needs and that are not on record.
+            secrets: For each redacted secret in the command, the variable that holds it.
+            ignore: Patterns of series or outputs that may differ.
+            compare: Patterns of series or outputs to compare although they look like timings.
+
+        Returns:
+            The plan and, if the command was run, the report.
+
+        Raises:
+            RunStateError: With `execute=True`, something stands in the way. Nothing was run.
+        """
+        from provtrack._api.reproduce import reproduce
+
+        return reproduce(
+            self._paths,
+            execute=execute,
+            scratch=scratch,
+            extra=extra,
+            secrets=secrets,
+            ignore=ignore,
+            compare=compare,
+        )
+
+    def tag(self, *add: str, remove: Sequence[str] = ()) -> list[str]:
+        """Add and remove tags. The run's digest stays as it is.
+
+        Args:
+            *add: Tags to add.
+            remove: Tags to remove.
+
+        Returns:
+            The run's tags afterwards.
+
+        Example:
+            >>> provtrack.start_run(tags=["draft"]).end()
+            >>> provtrack.open_store().run("latest").tag("baseline", remove=["draft"])
+            ['baseline']
+        """
+        from provtrack._api import maintenance
+
+        return maintenance.tag(self._paths, add, remove)
+
     def _labels(self) -> Listing:
+        """Return a listing whose name, params and tags are up to date."""
         refresh_remote(self._paths)
         if self._listing is None or not self._listing.has_current_labels():
             self._listing = read_listing(self._paths)
         return self._listing
 
     def _state(self) -> Listing:
+        """Return a listing whose status and counts are up to date too, which costs more."""
         refresh_remote(self._paths)
         if self._listing is None or not self._listing.is_current(self._paths):
             self._listing = read_listing(self._paths)
@@ -312,7 +593,7 @@ class RunView:
     def _rows(
         self, table: str, names: Sequence[str], context: object, rank: object, history: History
     ) -> pa.Table:
-        arguments.choice("history", history, ["current", "all"])
+        arguments.check_history(history)
         with self._record() as record:
             return read_rows(
                 record,
@@ -323,17 +604,18 @@ class RunView:
                 history=history,
             )
 
-    def _warn_of_absent(
+    def _warn_of_missing(
         self, table: str, names: Sequence[str], rows: pa.Table, *filters: object
     ) -> None:
-        """Unless a filter, damage, or the run's being under way may explain it."""
+        """Warn of names that gave no rows, unless a filter, damage or a live run may be why."""
         if not names or self._reported or any(each is not None for each in filters):
             return
         absent = set(arguments.names(names)).difference(names_among(rows))
-        for name in sorted(absent) if absent and self.status != "running" else ():
-            warn(self._no_such(RunRecord(self._paths), table, unescape(name)))
+        if absent and self.status != "running":
+            for name in sorted(absent):
+                warn(self._explain_missing(RunRecord(self._paths), table, unescape(name)))
 
-    def _no_such(self, record: RunRecord, table: str, name: str) -> str:
+    def _explain_missing(self, record: RunRecord, table: str, name: str) -> str:
         if table != "metrics":
             return explain_missing_name(record, table, name)
         series = _series(record, cached_summary(self._paths))
@@ -341,7 +623,7 @@ class RunView:
 
     @contextlib.contextmanager
     def _record(self) -> Iterator[RunRecord]:
-        """A fresh snapshot. Whatever damage the block comes across is warned of, once."""
+        """Read the run's events afresh, and warn once of any damage that the block comes across."""
         if not self.path.is_dir():
             raise NotFoundError(f"Run {self.id} is no longer at {self.path}. Open the store again.")
         record = RunRecord(self._paths)
@@ -373,4 +655,6 @@ def _series(
 
 
 def _energy(record: RunRecord, cached: RunSummary | None) -> Energy | None:
-    return (cached and cached.energy) or total_energy(record)
+    if cached is not None and cached.energy is not None:
+        return cached.energy
+    return total_energy(record)

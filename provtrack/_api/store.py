@@ -1,13 +1,14 @@
-"""Finding runs in a store."""
+"""`Store`: everything that can be asked of a store of runs, or done to it."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from provtrack._analysis.query.selection import Selection
+from provtrack._api import arguments
 from provtrack._errors import BadTypeError, StoreError, short_repr
 from provtrack._format.paths import StorePaths, names_in, s3_url
 from provtrack._storage.catalog.lookup import find_run
@@ -20,7 +21,10 @@ if TYPE_CHECKING:
 
     from provtrack._analysis.lineage.result import Lineage
     from provtrack._analysis.lineage.targets import Target
+    from provtrack._api.importing import ImportResult
+    from provtrack._api.maintenance import CompactResult, GcResult, SyncResult
     from provtrack._api.run_view import RunView
+    from provtrack._api.verify import VerifyResult
     from provtrack._storage.series.history import History
     from provtrack._storage.series.reduce import Reduction
 
@@ -28,8 +32,26 @@ if TYPE_CHECKING:
 _MIRRORS: dict[Path, StorePaths] = {}
 
 
-def open_store(path: str | os.PathLike[str] | None = None) -> Store:
-    """Open `path`, else `PROVTRACK_STORE`, else `./provruns`: a directory, or an `s3://` URL."""
+def open_store(path: str | os.PathLike[str] | None = None, *, create: bool = False) -> Store:
+    """Open a store, to read and look after its runs.
+
+    Args:
+        path: A directory or an `s3://` URL. The default is `PROVTRACK_STORE`, else `./provruns`.
+        create: Make the directory a store if it is not one yet, as before a first import.
+
+    Returns:
+        The store.
+
+    Raises:
+        StoreError: There is no store there, it cannot be read, or it is of a newer format.
+
+    Example:
+        >>> provtrack.start_run("digits").end()
+        >>> provtrack.open_store().run("latest").status
+        'finished'
+    """
+    if create:
+        StorePaths.locate(path).create()
     return Store(path)
 
 
@@ -39,40 +61,32 @@ def open_to_change(path: str | os.PathLike[str] | None) -> Store:
 
 
 class Store:
-    """A directory of runs. It never writes records. Get one from `open_store`."""
+    """A directory of runs. Get one from `open_store`.
+
+    Each call reads what is there at that moment, and is safe beside runs that are being written.
+    Where a method takes runs, each is an id, a unique start of one, a name, `"latest"` or a
+    `RunView`. A store in S3 can be read and synced from, but not changed.
+    """
 
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
-        if url := s3_url(path):
+        url = s3_url(path)
+        if url is None:
+            paths = StorePaths.locate(path)
+            self._opened = _MIRRORS.get(paths.root) or _existing_store(paths)
+        else:
             from provtrack._storage.s3.paths import open_bucket  # loads the AWS SDK
 
-            self._opened: StorePaths = open_bucket(url)
+            self._opened = open_bucket(url)
             _MIRRORS[self._opened.root] = self._opened
-            return
-        paths = StorePaths.locate(path)
-        self._opened = paths = _MIRRORS.get(paths.root, paths)
-        try:
-            paths.check_format()
-            if paths.root in _MIRRORS or paths.marker.exists() or paths.runs.is_dir():
-                return
-            is_empty = paths.root.is_dir() and not names_in(paths.root)
-        except StoreError:
-            raise
-        except OSError as error:
-            raise StoreError(
-                f"Cannot read the store {paths.root}: {error.strerror}. Check its permissions."
-            ) from None
-        nearby = (paths.root.parent, paths.root.parent.parent, paths.root / "provruns")
-        if found := next((p for p in nearby if os.path.exists(p / "store.json")), None):
-            raise StoreError(f"There is no provtrack store at {paths.root}. Did you mean {found}?")
-        if not is_empty:
-            raise StoreError(
-                f"There is no provtrack store at {paths.root}. Give its path (`--store`, or "
-                "PROVTRACK_STORE), or record a first run with `provtrack demo`."
-            )
+
+    @property
+    def url(self) -> str | None:
+        """The `s3://` URL of a store in S3, without any keys. None for a directory."""
+        return str(self._opened) if self._opened.root in _MIRRORS else None
 
     @property
     def path(self) -> Path:
-        """The directory. For a store in S3, its local mirror, with the runs that it has now."""
+        """The directory. For a store in S3 this is its local mirror, which holds only a part."""
         return self._paths.runs.parent
 
     @property
@@ -80,10 +94,24 @@ class Store:
         return self._opened.afresh()
 
     def runs(self, where: str | None = None, *, experiment: str | None = None) -> list[RunView]:
-        """The runs, newest first.
+        """List the runs, the most recently started or resumed first.
 
-        `where` is an SQL expression, such as
-        `params."optim.lr" < 1e-3 and metrics."validation/accuracy" > 0.9`.
+        Args:
+            where: A filter, such as `lr < 0.01 and loss > 0.5`.
+            experiment: Keep only the runs of this experiment.
+
+        Returns:
+            A view of each run.
+
+        Raises:
+            BadValueError: The filter is malformed, or names something that no run has.
+
+        Example:
+            >>> for lr in (0.1, 0.001):
+            ...     with provtrack.start_run(name=f"lr-{lr}", params={"lr": lr}) as run:
+            ...         run.log({"loss": 0.7})
+            >>> [view.name for view in provtrack.open_store().runs("lr < 0.01 and loss > 0.5")]
+            ['lr-0.001']
         """
         from provtrack._api.run_view import RunView
 
@@ -99,19 +127,29 @@ class Store:
         sort: str | Sequence[str] = (),
         group_by: str | Sequence[str] = (),
     ) -> pa.Table:
-        """A row for each run, with these fields, params and metrics, or with all of them.
+        """Put runs side by side, or sum them up by group.
 
-        A key of `sort` may end in ` desc`. With `group_by`, a row for each group, with its `count`
-        and each metric's mean, std, min, max and count.
+        Args:
+            *columns: Fields, params and metrics, named as in a filter. With none, all of them.
+            where: A filter, such as `lr < 0.01 and loss > 0.5`.
+            experiment: Keep only the runs of this experiment.
+            sort: Columns to sort by. `"KEY desc"` or `"-KEY"` descends. Either way, numbers come
+                before text, and NaN and missing values last.
+            group_by: Columns whose values define the groups.
+
+        Returns:
+            A row for each run, with its `id`. With `group_by`, a row for each group, with its
+            `count` and each metric's `.mean`, `.std` (of the sample), `.min`, `.max` and `.count`.
+            One NaN makes its group's statistics NaN.
         """
         from provtrack._analysis.query.runs_table import as_table
 
-        found = Selection(self._paths, where, experiment)
-        sort, group_by = ([k] if isinstance(k, str) else k or () for k in (sort, group_by))
+        selection = Selection(self._paths, where, experiment)
+        sort, group_by = arguments.one_or_many(sort), arguments.one_or_many(group_by)
         if group_by:
-            return as_table(found.grouped(group_by, columns, sort))
-        found.sort([found.order(key) for key in sort])
-        return as_table(found.columns(columns))
+            return as_table(selection.grouped(group_by, columns, sort))
+        selection.sort([selection.order(key) for key in sort])
+        return as_table(selection.columns(columns))
 
     def metrics(
         self,
@@ -123,7 +161,20 @@ class Store:
         reduce: Reduction | None = None,
         history: History = "current",
     ) -> pa.Table:
-        """`RunView.metrics` of the runs that `runs` gives, in one table with `run_id`."""
+        """Read the scalar points of many runs as one table.
+
+        Args:
+            *names: The metrics to read. With none, all of them.
+            where: A filter, such as `lr < 0.01 and loss > 0.5`.
+            experiment: Keep only the runs of this experiment.
+            context: Keep only this context.
+            rank: Keep only this rank.
+            reduce: Combine each run's ranks, as `RunView.metrics` does.
+            history: `"all"` includes the points that a later attempt replaced.
+
+        Returns:
+            `run_id`, then the columns of `RunView.metrics`.
+        """
         from provtrack._api.multi_run import metrics_of
 
         entries = Selection(self._paths, where, experiment).entries
@@ -132,13 +183,36 @@ class Store:
         )
 
     def sql(self, query: str) -> pa.Table:
-        """Run one DuckDB SELECT over the store's views. It can reach no file and no network."""
+        """Run an SQL query over the store's views. It can reach no file and no network.
+
+        Args:
+            query: One DuckDB `SELECT`, `PIVOT`, `DESCRIBE`, `SUMMARIZE` or `SHOW`.
+
+        Returns:
+            The query's rows.
+
+        Example:
+            >>> with provtrack.start_run() as run:
+            ...     run.log({"loss": 0.5}, step=1)
+            >>> provtrack.open_store().sql("SELECT step, value FROM metrics").to_pylist()
+            [{'step': 1, 'value': 0.5}]
+        """
         from provtrack._analysis.query.sql import run_query  # DuckDB is slow to import
 
         return run_query(self._paths, query)
 
     def run(self, ref: str) -> RunView:
-        """The run with this id, name or unique id prefix, or the `"latest"` one."""
+        """Find one run.
+
+        Args:
+            ref: An id, a unique start of one, a name, or `"latest"`.
+
+        Returns:
+            A view of the run.
+
+        Raises:
+            NotFoundError: No run matches, or several do.
+        """
         from provtrack._api.run_view import RunView
 
         if not isinstance(ref, str):
@@ -146,22 +220,54 @@ class Store:
         return RunView(find_run(self._paths, ref))
 
     def why(self, target: Target, *, depth: int | None = None) -> Lineage:
-        """Where a file came from: the saves that made it, their inputs, and so on upstream.
+        """Trace a file upstream: to the run that saved it, that run's inputs, and so on.
 
-        The target is a path (matched by content), a digest or a run. `depth` counts runs.
+        Args:
+            target: A file or directory, which is matched by content; a digest, or 8 or more of
+                its first digits; or a run. A URL, or a path that has gone, is matched by where
+                it was recorded.
+            depth: Follow at most this many runs.
+
+        Returns:
+            The runs and files that were reached. Print it for a tree.
+
+        Example:
+            >>> from pathlib import Path
+            >>> with provtrack.start_run() as run:
+            ...     _ = Path("model.pt").write_bytes(b"weights")
+            ...     run.log_artifact("model.pt")
+            >>> provtrack.open_store().why("model.pt").runs == [run.id]
+            True
         """
         from provtrack._analysis.lineage.targets import trace
 
         return trace(self._paths, target, "why", depth)
 
     def impact(self, target: Target, *, depth: int | None = None) -> Lineage:
-        """What came of a file: the runs that used it, their later saves, and so on downstream."""
+        """Trace a file downstream: to the runs that used it, their later saves, and so on.
+
+        Args:
+            target: Anything that `why` takes, or a source file.
+            depth: Follow at most this many runs.
+
+        Returns:
+            The runs and files that were reached. Print it for a tree.
+        """
         from provtrack._analysis.lineage.targets import trace
 
         return trace(self._paths, target, "impact", depth)
 
     def diff(self, a: str | RunView, b: str | RunView) -> pa.Table:
-        """What differs between two runs: the likeliest causes first, and metrics last."""
+        """List what differs between two runs, the likeliest causes first and metrics last.
+
+        Args:
+            a: The first run.
+            b: The second run.
+
+        Returns:
+            A row for each difference. `section`, `name` and `field` say what differs, and `change`
+            is `changed`, `added` or `removed`. `a` and `b` are JSON, and `detail` is a unified diff.
+        """
         from provtrack._analysis import diff
         from provtrack._api.run_view import RunView
 
@@ -170,20 +276,166 @@ class Store:
             return diff.as_table(diff.differences(record_a, record_b))
 
     def sparql(self, query: str) -> pa.Table | bool:
-        """Run SPARQL 1.1 over the PROV-O graph of every run. It can reach no network.
+        """Run a SPARQL 1.1 query over the PROV-O graph of every run. It can reach no network.
 
-        ASK gives a bool. SELECT gives a table, as do CONSTRUCT and DESCRIBE, with a row a triple.
+        Args:
+            query: A `SELECT`, `ASK`, `CONSTRUCT` or `DESCRIBE` query.
+
+        Returns:
+            A bool for `ASK`, a table of typed values for `SELECT`, and else a table of triples.
         """
         from provtrack._prov.sparql.queries import QueryGraph  # only queries need the engine
 
         return QueryGraph.of_store(self._paths).answer(query)
 
     def graph(self) -> rdflib.Graph:
-        """The graph that `sparql` queries, as it is now, in memory and with its prefixes bound."""
+        """Load the graph that `sparql` queries as an `rdflib.Graph`, to query it many times."""
         from provtrack._prov.sparql.queries import QueryGraph
         from provtrack._prov.sparql.rdflib_graph import as_rdflib
 
         return as_rdflib(QueryGraph.of_store(self._paths))
 
+    def verify(self, *, store_only: bool = False) -> VerifyResult:
+        """Check every run and every stored artifact against its digests.
+
+        Args:
+            store_only: Leave out the inputs and outputs that lie outside the store.
+
+        Returns:
+            The findings for each run. `.ok` is true if nothing has changed or is missing.
+        """
+        from provtrack._api.verify import verify_store
+
+        return verify_store(self._paths, store_only=store_only)
+
+    def import_logs(self, *paths: str | os.PathLike[str]) -> ImportResult:
+        """Import other trackers' logs as runs. Importing the same logs again adds nothing.
+
+        Args:
+            *paths: Log files, or folders to search. They are only read.
+
+        Returns:
+            What became of each run. `.ok` is false if a source could not be read.
+
+        Raises:
+            NotFoundError: The paths hold no logs of a known format.
+
+        Example:
+            >>> from pathlib import Path
+            >>> _ = Path("metrics.csv").write_text("step,loss\\n0,2.5\\n1,1.5\\n")
+            >>> store = provtrack.open_store("imported", create=True)
+            >>> store.import_logs("metrics.csv").ok
+            True
+            >>> store.run("latest").summary("loss").last
+            1.5
+        """
+        from provtrack._api.importing import import_logs
+
+        return import_logs(self._paths, paths)
+
+    def sync(self, dest: str | os.PathLike[str], *runs: str | RunView) -> SyncResult:
+        """Copy runs, with their artifacts, into another store.
+
+        Only what is new is copied, so the call can be repeated during training, or stopped.
+
+        Args:
+            dest: A directory, which is created if need be, or an `s3://` URL.
+            *runs: The runs to copy. With none, every run is copied.
+
+        Returns:
+            What was copied. `.ok` is false if a damaged file was left out.
+
+        Example:
+            >>> provtrack.start_run("digits").end()
+            >>> provtrack.open_store().sync("backup").ok
+            True
+            >>> provtrack.open_store("backup").run("latest").name
+            'digits'
+        """
+        from provtrack._api import maintenance
+
+        return maintenance.sync(self._paths, dest, _references(runs))
+
+    def compact(self, *runs: str | RunView) -> CompactResult:
+        """Write the Parquet tables, `run.json` and `provenance.json` that killed runs lack.
+
+        provtrack itself reads a killed run without them, but other tools need them.
+
+        Args:
+            *runs: The runs to compact. With none, every run is compacted.
+
+        Returns:
+            How many journal segments were compacted, and how many were left as they are.
+        """
+        from provtrack._api import maintenance
+
+        return maintenance.compact(self._paths, _references(runs))
+
+    def remove(self, *runs: str | RunView, force: bool = False) -> list[str]:
+        """Remove runs for good. Call `gc` afterwards to free the space of their artifacts.
+
+        Every run is checked before any is removed. A run that is being written is refused.
+
+        Args:
+            *runs: The runs to remove: at least one.
+            force: Remove a run even if a rank on another host has left no end record.
+
+        Returns:
+            The ids of the removed runs.
+        """
+        from provtrack._api import maintenance
+
+        return maintenance.remove(self._paths, _references(runs), force=force)
+
+    def gc(self, *, now: bool = False, dry_run: bool = False, force: bool = False) -> GcResult:
+        """Move artifacts that no run refers to into the trash, and purge those a day old.
+
+        Args:
+            now: Purge the whole trash at once, unless a run is being written.
+            dry_run: Only report what would be done.
+            force: Go on even if a run's events are damaged, so that its artifacts look unused.
+
+        Returns:
+            How many objects and bytes were moved and purged.
+        """
+        from provtrack._api import maintenance
+
+        return maintenance.gc(self._paths, now=now, dry_run=dry_run, force=force)
+
     def __repr__(self) -> str:
         return f"Store({str(self._opened)!r})"
+
+
+def _references(runs: Sequence[str | RunView]) -> list[str]:
+    references = [getattr(run, "id", run) for run in runs]
+    for reference in references:
+        if not isinstance(reference, str):
+            raise BadTypeError(
+                f"{short_repr(reference)} is not a run. Pass each id, name or RunView as its own "
+                "argument."
+            )
+    return cast(list[str], references)
+
+
+def _existing_store(paths: StorePaths) -> StorePaths:
+    """Return `paths` if they are a store or an empty directory, and else say what is wrong."""
+    try:
+        paths.check_format()
+        if paths.marker.exists() or paths.runs.is_dir():
+            return paths
+        is_empty = paths.root.is_dir() and not names_in(paths.root)
+    except StoreError:
+        raise
+    except OSError as error:
+        raise StoreError(
+            f"Cannot read the store {paths.root}: {error.strerror}. Check its permissions."
+        ) from None
+    for nearby in (paths.root.parent, paths.root.parent.parent, paths.root / "provruns"):
+        if os.path.exists(nearby / "store.json"):
+            raise StoreError(f"There is no provtrack store at {paths.root}. Did you mean {nearby}?")
+    if not is_empty:
+        raise StoreError(
+            f"There is no provtrack store at {paths.root}. Give its path (`--store`, or "
+            "PROVTRACK_STORE), or record a first run with `provtrack demo`."
+        )
+    return paths
