@@ -225,7 +225,7 @@ def at_boot() -> None:
         is_script = sys.argv[:1] != ["-c"]
         if is_command or (is_script and (terms.is_from_supervisor or terms.new_seat())):
             # Now, while the script's folder is not yet on the path and can hide nothing.
-            for name in ("seats", "recording"):
+            for name in ("attach", "recording"):
                 importlib.import_module(f"provtrack._autolog.{name}")
             sys.setprofile(_take_seat_at_first_line)
         tracking.install()
