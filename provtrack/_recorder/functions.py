@@ -32,12 +32,12 @@ def _active() -> Run:
     raise RunStateError("No run is active. Call provtrack.start_run() before logging.")
 
 
-def active_run() -> Run | None:
+def active_run(*, strict: bool = True) -> Run | None:
     """The open run that the module functions would log to, if there is one."""
-    run = ACTIVE.implied()
+    run = ACTIVE.implied(strict=strict)
     if run is None and (handle := inherited_handle()):
         run = ACTIVE.inherited = rejoin(handle)
-    return run if run is not None and run._state != "ended" and run._open() else None
+    return run if run is not None and run.is_open and run._open() else None
 
 
 def _on_active_run(method: Callable[Concatenate[Run, P], R]) -> Callable[P, R]:

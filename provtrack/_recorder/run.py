@@ -80,6 +80,14 @@ class Run:
         handle = self._known()
         return handle.attempt if handle else 1
 
+    @property
+    def is_open(self) -> bool:
+        """Whether the run accepts logging calls, as it does until it has ended.
+
+        A run that does nothing, as under `PROVTRACK_DISABLED`, refuses no call and so stays open.
+        """
+        return self._state != "ended"
+
     def log(
         self,
         values: Mapping[str, Any],
@@ -396,6 +404,19 @@ class Run:
         self._rank = self._writer = self._outer = None
         if self._state == "rank":
             self._state = "worker"
+
+
+def writer_of(run: Run) -> Writer | None:
+    """Return the run's writer, or None if the run has ended or does nothing."""
+    return run._writer
+
+
+def nested_run(outer: Run) -> Run:
+    """Return a Run that logs to `outer`. Ending it sets the status of `outer`, which stays open."""
+    run = Run()
+    run._handle, run._redactor, run._writer = outer._handle, outer._redactor, outer._writer
+    run._state, run._outer = "rank", outer._rank
+    return run
 
 
 def rejoin(fields: tuple[Any, ...] | None) -> Run:

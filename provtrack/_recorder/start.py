@@ -55,6 +55,7 @@ def start_run(
     rank: int | None = None,
     world_size: int | None = None,
     carbon_intensity_g_per_kwh: float | None = None,
+    activate: bool = True,
 ) -> Run:
     """Start or join a run. The same line on every rank gives one run, and no rank waits.
 
@@ -86,7 +87,7 @@ def start_run(
         run._state = "worker"
         return run
     own = ACTIVE.own.run
-    if own is not None and own._writer is not None:
+    if activate and own is not None and own._writer is not None:
         raise RunStateError(
             f"Run {own.id} is still open on this thread. Call provtrack.end_run() first, or use "
             "`with provtrack.start_run(...):`, which always ends its run."
@@ -107,6 +108,7 @@ def start_run(
         "tags": _tags(tags),
         "carbon_intensity_g_per_kwh": _carbon_intensity(carbon_intensity_g_per_kwh),
     }
+    checks.choice(activate, "activate", [True, False])
     checks.choice(resume, "resume", ["auto", "allow", "must", "never"])
     flush_interval = checks.number(flush_interval, "flush_interval", least=0)
     if system_interval is not None:
@@ -118,7 +120,7 @@ def start_run(
         world_size = checks.integer(world_size, "world_size", _RANKS[1:])
 
     follower = ACTIVE.follower
-    if follower:
+    if follower and activate:
         asked = RunOptions(
             labels | {"parent": parent},
             params,
@@ -147,7 +149,11 @@ def start_run(
             signature=stable_hex(12, labels["name"], values, command[1:]),
         )
         start = start_event(joined, place, command, parent=parent, **labels)
-        run = open_rank(joined, start, redactor, flush_interval, system_interval)
+        run = open_rank(
+            joined, start, redactor, flush_interval, system_interval, may_be_active=activate
+        )
+    if activate:
+        ACTIVE.thread_run = run
     assert run._writer is not None
     if values:
         run._writer.channel.emit(Params(values=values))
@@ -194,6 +200,8 @@ def open_rank(
     redactor: Redactor,
     flush_interval_s: float = 0.1,
     system_interval_s: float | None = 5.0,
+    *,
+    may_be_active: bool = True,
 ) -> Run:
     """Raises OSError if the store cannot be written."""
     writer = Writer(joined.paths, joined.writer, start, redactor, flush_interval_s=flush_interval_s)
@@ -207,7 +215,7 @@ def open_rank(
         start.process.model_dump_json(),
     )
     run._state, run._writer, run._redactor, run._rank = "rank", writer, redactor, Rank(writer)
-    ACTIVE.add(run)
+    ACTIVE.add(run, may_be_active=may_be_active)
     return run
 
 

@@ -100,3 +100,40 @@ def test_starting_a_run_keeps_no_local_of_its_caller_alive():
         gc.disable()
         assert train()() is None
     """)
+
+
+def test_a_run_is_open_until_it_has_ended():
+    with provtrack.start_run() as run:
+        assert run.is_open
+    assert not run.is_open
+
+
+def test_a_run_that_is_not_activated_is_open_beside_the_active_one():
+    with provtrack.start_run(name="main") as main:
+        with provtrack.start_run(name="side", activate=False) as side:
+            side.log({"x": 2})
+            provtrack.log({"x": 1})
+            with ThreadPoolExecutor(1) as pool:
+                assert pool.submit(provtrack.active_run).result() is main
+        assert provtrack.active_run() is main
+    store = provtrack.open_store()
+    assert [column(store.run(name).metrics()) for name in ("main", "side")] == [[1], [2]]
+
+
+def test_a_run_that_is_not_activated_is_out_of_reach_of_the_module_functions():
+    with provtrack.start_run(activate=False) as side:
+        assert provtrack.active_run() is None
+        provtrack.end_run()
+        with provtrack.start_run() as main:
+            assert provtrack.active_run() is main
+        assert side.is_open
+
+
+def test_active_run_can_answer_none_where_the_choice_is_unclear():
+    runs = []
+    for _ in range(2):
+        with ThreadPoolExecutor(1) as pool:
+            runs.append(pool.submit(provtrack.start_run).result())
+    with ThreadPoolExecutor(1) as pool, runs[0], runs[1]:
+        assert isinstance(pool.submit(provtrack.active_run).exception(), provtrack.RunStateError)
+        assert pool.submit(provtrack.active_run, strict=False).result() is None

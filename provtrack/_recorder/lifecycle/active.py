@@ -55,7 +55,7 @@ class AutologHooks(Protocol):
 class ActiveRuns:
     def __init__(self) -> None:
         self.own = _Own()  # the run that each thread started last
-        self.open: dict[Run, threading.Thread] = {}
+        self.open: dict[Run, threading.Thread | None] = {}  # None: it is never the active one
         self.inherited: Run | None = None  # a parent process's, for a worker to log to
         self.last_ended: Run | None = None
         self.follower: AutologHooks | None = None
@@ -65,9 +65,20 @@ class ActiveRuns:
         self._signals: SignalWatch | None = None
         self._hooked_pid: int | None = None
 
-    def add(self, run: Run) -> None:
+    @property
+    def thread_run(self) -> Run | None:
+        """The run that the calling thread started last. It may have ended."""
+        return self.own.run
+
+    @thread_run.setter
+    def thread_run(self, run: Run | None) -> None:
         self.own.run = run
-        self.open[run] = threading.current_thread()
+
+    def set_autolog_hooks(self, hooks: AutologHooks) -> None:
+        self.follower = hooks
+
+    def add(self, run: Run, *, may_be_active: bool) -> None:
+        self.open[run] = threading.current_thread() if may_be_active else None
         exits.watch_sys_exit()
         if self._signals is None and on_main_thread():
             self._signals = SignalWatch(self)
@@ -75,8 +86,8 @@ class ActiveRuns:
         self._hand_down()
 
     def remove(self, run: Run) -> None:
-        self.open.pop(run, None)
-        self.last_ended = run
+        if self.open.pop(run, None) is not None:
+            self.last_ended = run
         self._hand_down()
         if not self.open:
             exits.unwatch_sys_exit()
@@ -84,16 +95,18 @@ class ActiveRuns:
                 watch, self._signals = self._signals, None
                 watch.close()
 
-    def implied(self) -> Run | None:
+    def implied(self, *, strict: bool = True) -> Run | None:
         """The thread's own run; for a helper thread, the only open one."""
         own = self.own.run
         if own is not None and own._writer is not None:
             return own
-        runs = self.open.copy()
+        runs = self._candidates()
         if own is not None:  # a trial that has ended must not go on in another thread's trial
             main = [run for run, thread in runs.items() if thread is threading.main_thread()]
             return main[0] if main else own
         if len(runs) > 1:
+            if not strict:
+                return None
             raise RunStateError(
                 f"Runs {[run.id for run in runs]} are open on other threads, so it is unclear "
                 "which one is meant. Call the method of the Run that start_run returned."
@@ -129,6 +142,9 @@ class ActiveRuns:
         for rank in self._ranks():
             rank.terminated(fatally=fatally)
 
+    def _candidates(self) -> dict[Run, threading.Thread]:
+        return {run: thread for run, thread in self.open.copy().items() if thread is not None}
+
     def _ranks(self) -> list[Rank]:
         return [rank for run in self.open.copy() if (rank := run._rank)]
 
@@ -140,14 +156,12 @@ class ActiveRuns:
     def _hand_down(self) -> None:
         """multiprocessing copies this dict to each child, by whichever method it is started."""
         config = multiprocessing.current_process()._config  # type: ignore[attr-defined]
-        runs = list(self.open.copy())
+        runs = list(self._candidates())
         config["provtrack"] = tuple(runs[0]._handle or ()) if len(runs) == 1 else None
 
     def _after_fork(self) -> None:
         """Buffers, threads and hooks belong to the parent. The child may log, as a worker."""
-        inherited = None
-        with contextlib.suppress(RunStateError):
-            inherited = self.implied()
+        inherited = self.implied(strict=False)
         for run in filter(None, [*self.open, *self._worker_runs, self.own.run]):
             run._disown()
         for writer in filter(None, self._workers.values()):
