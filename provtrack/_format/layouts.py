@@ -14,12 +14,13 @@ Every record starts with three int64: seq, time in nanoseconds, and step.
 
 import json
 import struct
-from collections.abc import Iterator, Sequence
-from typing import Literal, Self
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Literal, Self
 
 from pydantic import Field, model_validator
 
 from provtrack._format.record import Record
+from provtrack._format.tables import TABLES, Table
 from provtrack._format.text import escape
 
 NO_STEP = -(2**63)
@@ -28,11 +29,16 @@ _MAX_DIMENSIONS = 128
 PHASE_RECORD = struct.Struct("<qqqdd")
 _SIZED = struct.Struct("<qqqI")
 
+if TYPE_CHECKING:
+    _TableName = str
+else:
+    _TableName = Literal[*TABLES]
+
 
 class Layout(Record):
     """Describes the records of one journal block."""
 
-    table: Literal["metrics", "arrays", "texts", "system", "phases", "samples", "images"]
+    table: _TableName
     names: list[str] = Field(min_length=1)
     types: str = Field(pattern="^[dqs]+$", description="One letter for each name.")
     context: str | None = None
@@ -55,11 +61,20 @@ def encode_layout(table: str, names: Sequence[str], types: str, **labels: str | 
     return json.dumps(layout, separators=(",", ":")).encode()
 
 
+def _layout_prefixes(is_wanted: Callable[[Table], bool]) -> tuple[bytes, ...]:
+    return tuple(b'{"table":"%s"' % name.encode() for name in TABLES if is_wanted(TABLES[name]))
+
+
+_USER_SCALARS = _layout_prefixes(lambda t: t.is_logged_by_user and t.encoding == "scalars")
+_SAMPLED = _layout_prefixes(lambda t: not t.is_logged_by_user)
+
+
 def logged_values(layout: bytes, record: bytes) -> int:
-    """How many of the user's values a record holds."""
-    if layout.startswith(b'{"table":"metrics"'):
+    """Count the user's values in a record, so that a loss can be reported."""
+    # A logging call may come here, so the layout is told by its first bytes and is not parsed.
+    if layout.startswith(_USER_SCALARS):
         return len(record) // 8 - KEY_WORDS
-    return 0 if layout.startswith(b'{"table":"system"') else 1
+    return 0 if layout.startswith(_SAMPLED) else 1
 
 
 def scalar_record(types: str) -> struct.Struct:

@@ -11,10 +11,10 @@ from typing import Literal, NamedTuple, Self, cast
 
 from provtrack._errors import BadTypeError, StoreError, short_repr
 from provtrack._format.atomic import write_atomically
+from provtrack._format.tables import TABLES as TABLES
 
 FORMAT = 1
 MARKER = b'{"format": %d}\n' % FORMAT
-TABLES = ("metrics", "arrays", "texts", "system", "phases", "samples", "images")
 RUN_ID = re.compile(r"[A-Za-z0-9]([A-Za-z0-9._-]{0,126}[A-Za-z0-9_-])?")
 
 Role = Literal["r", "w", "s", "e"]

@@ -9,7 +9,7 @@ from provtrack._format.derived import RunSummary
 from provtrack._format.layouts import Layout
 from provtrack._format.lines import event_adapter
 from provtrack._format.paths import FORMAT
-from provtrack._format.tables import SCHEMAS
+from provtrack._format.tables import TABLES
 
 _DIALECT = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
 
@@ -28,16 +28,11 @@ def documents() -> dict[str, str]:
         **event_adapter().json_schema(),
     }
     tables = {
-        table: [
-            {
-                "name": column.name,
-                "type": str(column.type),
-                "nullable": column.nullable,
-                "description": column.metadata[b"description"].decode(),
-            }
-            for column in schema
+        name: [
+            {key: getattr(column, key) for key in ("name", "type", "nullable", "description")}
+            for column in table.columns
         ]
-        for table, schema in SCHEMAS.items()
+        for name, table in TABLES.items()
     }
     store = {"type": "object", "properties": {"format": {"const": FORMAT}}, "required": ["format"]}
     content: dict[str, Any] = {

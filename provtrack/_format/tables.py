@@ -1,91 +1,146 @@
-"""The schemas of the Parquet tables."""
+"""The registry of tables: the one place that lists them, with their columns.
 
-import pyarrow as pa
+Compaction, SQL, `verify`, `sync` and `schemas/` all follow this list. The recorder imports it at
+`start_run`, so it must not import pyarrow: `_storage/tables/schemas.py` makes the Arrow schemas.
+"""
 
-TIME = pa.timestamp("us", tz="UTC")
-FORMAT_KEY = b"provtrack.format"
-STATS_KEY = b"provtrack.series"
+from typing import Any, Literal, NamedTuple
+
+# The types of columns, spelled as Arrow prints them.
+STRING = "string"
+BINARY = "binary"
+INT32 = "int32"
+INT64 = "int64"
+FLOAT64 = "double"
+TIMESTAMP = "timestamp[us, tz=UTC]"
+
+# `layouts.py` describes the bytes of each, and `_storage/tables/codecs.py` decodes them.
+Encoding = Literal["scalars", "text", "array", "image", "phase", "samples"]
 
 
-def _column(name: str, kind: pa.DataType, meaning: str, *, nullable: bool = False) -> pa.Field:
-    return pa.field(name, kind, nullable, metadata={"description": meaning})
+def list_of(element_type: str) -> str:
+    return f"list<item: {element_type}>"
 
 
-_NAME = _column("name", pa.string(), "The series' name, exactly as logged.")
-_KEY = [
-    _NAME,
-    _column("context", pa.string(), "Such as train or validation.", nullable=True),
-    _column("step", pa.int64(), "Null where the call gave no step.", nullable=True),
-]
+class Column(NamedTuple):
+    name: str
+    type: str
+    description: str
+    nullable: bool = False
+
+
+class Table(NamedTuple):
+    """One table of points. A run keeps its Parquet files in a folder of the table's name."""
+
+    encoding: Encoding  # of its records in the journal
+    columns: list[Column]  # `name` comes first, and `_ORIGIN` last
+    noun: str  # what a message calls one of its series
+    how_to_record: str  # what a message advises if a run has no such series
+    is_logged_by_user: bool = True
+
+
+_NAME = Column("name", STRING, "The series' name, exactly as logged.")
+_CONTEXT = Column("context", STRING, "Such as train or validation.", nullable=True)
+_STEP = Column("step", INT64, "Null where the call gave no step.", nullable=True)
+_KEY = [_NAME, _CONTEXT, _STEP]
 _ORIGIN = [
-    _column("rank", pa.int32(), "The rank that logged it, itself or through a worker."),
-    _column("time", TIME, "When the call was made, by that host's clock."),
-    _column("seq", pa.int64(), "Order within the writer. Values of one call share it."),
-    _column("writer", pa.string(), "The process that logged it."),
-    _column("generation", pa.int32(), "Rises with each attempt of the run."),
+    Column("rank", INT32, "The rank that logged it, itself or through a worker."),
+    Column("time", TIMESTAMP, "When the call was made, by that host's clock."),
+    Column("seq", INT64, "Order within the writer. Values of one call share it."),
+    Column("writer", STRING, "The process that logged it."),
+    Column("generation", INT32, "Rises with each attempt of the run."),
 ]
 
-SCHEMAS = {
-    "metrics": pa.schema(
-        [
+TABLES = {
+    "metrics": Table(
+        encoding="scalars",
+        columns=[
             *_KEY,
-            _column("value", pa.float64(), "The number."),
-            _column("int_value", pa.int64(), "The exact value of an int or bool.", nullable=True),
+            Column("value", FLOAT64, "The number."),
+            Column("int_value", INT64, "The exact value of an int or bool.", nullable=True),
             *_ORIGIN,
-        ]
+        ],
+        noun="metric",
+        how_to_record="Record one with `log`.",
     ),
-    "arrays": pa.schema(
-        [
+    "arrays": Table(
+        encoding="array",
+        columns=[
             *_KEY,
-            _column("value", pa.list_(pa.float64()), "Numbers, row-major.", nullable=True),
-            _column("int_value", pa.list_(pa.int64()), "Exact ints or bools.", nullable=True),
-            _column("text_value", pa.list_(pa.string()), "Strings, row-major.", nullable=True),
-            _column("shape", pa.list_(pa.int64()), "The length of each dimension."),
-            _column("dtype", pa.string(), "The element type as logged, such as bfloat16."),
+            Column("value", list_of(FLOAT64), "Numbers, row-major.", nullable=True),
+            Column("int_value", list_of(INT64), "Exact ints or bools.", nullable=True),
+            Column("text_value", list_of(STRING), "Strings, row-major.", nullable=True),
+            Column("shape", list_of(INT64), "The length of each dimension."),
+            Column("dtype", STRING, "The element type as logged, such as bfloat16."),
             *_ORIGIN,
-        ]
+        ],
+        noun="array",
+        how_to_record="Record one with `log`.",
     ),
-    "texts": pa.schema([*_KEY, _column("value", pa.string(), "The text."), *_ORIGIN]),
-    "images": pa.schema(
-        [
+    "texts": Table(
+        encoding="text",
+        columns=[*_KEY, Column("value", STRING, "The text."), *_ORIGIN],
+        noun="text",
+        how_to_record="Record one with `log`.",
+    ),
+    "images": Table(
+        encoding="image",
+        columns=[
             *_KEY,
-            _column("value", pa.binary(), "A PNG file."),
-            _column("height", pa.int64(), "In pixels."),
-            _column("width", pa.int64(), "In pixels."),
+            Column("value", BINARY, "A PNG file."),
+            Column("height", INT64, "In pixels."),
+            Column("width", INT64, "In pixels."),
             *_ORIGIN,
-        ]
+        ],
+        noun="image",
+        how_to_record="Record one with `log_image`.",
     ),
-    "phases": pa.schema(
-        [
+    "samples": Table(
+        encoding="samples",
+        columns=[
+            Column("name", STRING, "Of the per-sample value, if any.", nullable=True),
+            _CONTEXT,
+            _STEP,
+            Column("sample", INT64, "The sample's id, if an integer.", nullable=True),
+            Column("sample_text", STRING, "The sample's id, if a string.", nullable=True),
+            Column("value", FLOAT64, "The per-sample value, if any.", nullable=True),
+            *_ORIGIN,
+        ],
+        noun="per-sample value",
+        how_to_record="Record one with `log_samples(ids, values)`.",
+    ),
+    "phases": Table(
+        encoding="phase",
+        columns=[
             *_KEY,
-            _column("duration_s", pa.float64(), "On the host, from `time` on."),
-            _column("device_duration_s", pa.float64(), "Between CUDA events.", nullable=True),
-            _column("parent", pa.string(), "The phase that encloses it.", nullable=True),
+            Column("duration_s", FLOAT64, "On the host, from `time` on."),
+            Column("device_duration_s", FLOAT64, "Between CUDA events.", nullable=True),
+            Column("parent", STRING, "The phase that encloses it.", nullable=True),
             *_ORIGIN,
-        ]
+        ],
+        noun="phase",
+        how_to_record="Record one with `phase` or `mark`.",
     ),
-    "samples": pa.schema(
-        [
-            _column("name", pa.string(), "Of the per-sample value, if any.", nullable=True),
-            *_KEY[1:],
-            _column("sample", pa.int64(), "The sample's id, if an integer.", nullable=True),
-            _column("sample_text", pa.string(), "The sample's id, if a string.", nullable=True),
-            _column("value", pa.float64(), "The per-sample value, if any.", nullable=True),
-            *_ORIGIN,
-        ]
-    ),
-    "system": pa.schema(
-        [
+    "system": Table(
+        encoding="scalars",
+        columns=[
             _NAME,
-            _column("value", pa.float64(), "In the unit that ends the name."),
-            _column("host", pa.string(), "The machine.", nullable=True),
-            _column("device", pa.string(), "A GPU's UUID, for instance.", nullable=True),
-            _column("scope", pa.string(), "process, container, host or device.", nullable=True),
+            Column("value", FLOAT64, "In the unit that ends the name."),
+            Column("host", STRING, "The machine.", nullable=True),
+            Column("device", STRING, "A GPU's UUID, for instance.", nullable=True),
+            Column("scope", STRING, "process, container, host or device.", nullable=True),
             *_ORIGIN,
-        ]
+        ],
+        noun="system stat",
+        how_to_record="Stats are sampled unless `system_interval` is None.",
+        is_logged_by_user=False,
     ),
 }
-SCHEMAS_WITHOUT_DESCRIPTIONS = {
-    table: pa.schema([column.remove_metadata() for column in schema])
-    for table, schema in SCHEMAS.items()
-}
+
+
+def __getattr__(name: str) -> Any:
+    """Serve the two names that moved to `_storage/tables/schemas.py`, until none imports them."""
+    if name not in ("TIME", "SCHEMAS_WITHOUT_DESCRIPTIONS"):
+        raise AttributeError(name)
+    schemas = __import__("provtrack._storage.tables.schemas", fromlist=["TIME"])
+    return schemas.TIME if name == "TIME" else schemas.SCHEMAS

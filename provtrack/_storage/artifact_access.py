@@ -14,13 +14,13 @@ from provtrack._errors import NotFoundError, StoreError, short_repr, warn
 from provtrack._format.atomic import temporary_in
 from provtrack._format.events import Content, Member
 from provtrack._format.paths import StorePaths
-from provtrack._format.tables import TIME
 from provtrack._format.text import unescape
 from provtrack._storage.artifacts import ArtifactEntry, read_artifacts
 from provtrack._storage.objects import file_digest, find_object, members_of
 from provtrack._storage.run import RunRecord
 from provtrack._storage.series.history import History
 from provtrack._storage.shards import missing_ranks
+from provtrack._storage.tables.schemas import TIME
 
 SCHEMA = pa.schema(
     {

@@ -21,14 +21,8 @@ from provtrack._format.events import (
     Status,
     Tags,
 )
-from provtrack._format.paths import (
-    TABLES,
-    RunPaths,
-    SegmentId,
-    WriterId,
-    names_in,
-    stable_hex,
-)
+from provtrack._format.paths import RunPaths, SegmentId, WriterId, names_in, stable_hex
+from provtrack._format.tables import TABLES
 from provtrack._storage.writers import E, WriterLog, by_first_failure, seconds_in_run
 
 _NEVER = datetime.max.replace(tzinfo=UTC)

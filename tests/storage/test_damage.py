@@ -14,9 +14,9 @@ import pytest
 import provtrack
 from provtrack._format import frames
 from provtrack._format.paths import SegmentId
-from provtrack._format.tables import FORMAT_KEY
 from provtrack._recorder.disk import flusher
 from provtrack._storage.tables import parquet
+from provtrack._storage.tables.checksums import FORMAT_KEY
 from provtrack._storage.tables.decode import decode_segment
 from tests.storage.runs import (
     STEPS,

@@ -15,7 +15,8 @@ from hypothesis import strategies as st
 import provtrack
 from provtrack._format import frames, layouts
 from provtrack._format.lines import scan_events
-from provtrack._format.paths import TABLES, SegmentId
+from provtrack._format.paths import SegmentId
+from provtrack._format.tables import TABLES
 from provtrack._storage.tables.decode import decode_segment
 from tests.storage.runs import (
     STEPS,
@@ -79,7 +80,7 @@ bodies = st.one_of(
 def hostile_layouts(draw):
     types = draw(st.text("dqs", min_size=1, max_size=2))
     fields = draw(st.fixed_dictionaries({}, optional={"context": labels, "dtype": labels}))
-    fields |= {"table": draw(st.sampled_from(TABLES)), "types": types}
+    fields |= {"table": draw(st.sampled_from(list(TABLES))), "types": types}
     return json.dumps({**fields, "names": [draw(labels) for _ in types]}).encode()
 
 

@@ -11,7 +11,8 @@ from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
 from provtrack._format.atomic import temporary_in
-from provtrack._format.paths import TABLES, RunPaths, StorePaths
+from provtrack._format.paths import RunPaths, StorePaths
+from provtrack._format.tables import TABLES
 
 Marks = dict[str, Hashable]  # by the path below the run's folder
 _state: Callable[[os.stat_result], Hashable] = operator.attrgetter(

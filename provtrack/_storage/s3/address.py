@@ -45,8 +45,8 @@ class Address:
         query = dict(parse_qsl(match["query"] or "", keep_blank_values=True))
         if unknown := [name for name in query if name not in _OPTIONS]:
             raise BadValueError(
-                f"An S3 URL has no option {short_repr(unknown[0])}. Use {', '.join(_OPTIONS)}, and put "
-                "keys in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
+                f"An S3 URL has no option {short_repr(unknown[0])}. Use {', '.join(_OPTIONS)}, "
+                "and put keys in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
             )
         scheme, endpoint = _endpoint(query)
         region = query.get("region") or _variable("AWS_REGION", "AWS_DEFAULT_REGION")

@@ -15,7 +15,8 @@ from pathlib import Path
 
 from provtrack._errors import StoreError
 from provtrack._format.atomic import temporary_in
-from provtrack._format.paths import RUN_ID, TABLES, stable_hex
+from provtrack._format.paths import RUN_ID, stable_hex
+from provtrack._format.tables import TABLES
 from provtrack._storage.s3.bucket import Bucket, BucketError, MissingKeyError, Stamp, in_parallel
 
 # Holds lists of the writers whose first upload is not complete. It sorts before their files.

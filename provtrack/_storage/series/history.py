@@ -13,12 +13,8 @@ from provtrack._storage.run import RunRecord
 from provtrack._storage.tables import columns
 from provtrack._storage.tables.chunks import Constants, is_constant, kept, with_label
 from provtrack._storage.tables.columns import Ints, Mask, from_numpy, to_numpy
-from provtrack._storage.tables.segments import (
-    in_logging_order,
-    read_segment,
-    segments_by_writer,
-    stored_schema,
-)
+from provtrack._storage.tables.schemas import stored_schema
+from provtrack._storage.tables.segments import in_logging_order, read_segment, segments_by_writer
 
 History = Literal["current", "all"]
 _FEWEST_SEGMENTS_FOR_THREADS = 8

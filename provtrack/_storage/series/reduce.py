@@ -5,10 +5,10 @@ from typing import Literal
 import numpy as np
 import pyarrow as pa
 
-from provtrack._format.tables import TIME
 from provtrack._storage.series.history import series_of
 from provtrack._storage.tables import columns
 from provtrack._storage.tables.columns import from_numpy, to_numpy, with_column
+from provtrack._storage.tables.schemas import TIME
 
 Reduction = Literal["mean", "sum", "min", "max"]
 COMBINE: dict[str, np.ufunc] = {"mean": np.add, "sum": np.add, "min": np.minimum, "max": np.maximum}

@@ -12,7 +12,8 @@ from provtrack._storage.run import RunRecord
 from provtrack._storage.series.history import History, through_history
 from provtrack._storage.tables import columns
 from provtrack._storage.tables.columns import Ints, from_numpy, to_numpy
-from provtrack._storage.tables.segments import read_segment, segments_by_writer, stored_schema
+from provtrack._storage.tables.schemas import stored_schema
+from provtrack._storage.tables.segments import read_segment, segments_by_writer
 
 Calls = tuple[Ints, Ints]  # the seq and the step of each visible call, by seq
 

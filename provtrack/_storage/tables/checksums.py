@@ -15,8 +15,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from provtrack._format.paths import FORMAT, newer_format
-from provtrack._format.tables import FORMAT_KEY
 
+FORMAT_KEY = b"provtrack.format"
 CRC_KEY = b"provtrack.crc"
 MAGIC = b"PAR1"
 _DIGITS = 8

@@ -11,6 +11,7 @@ import pyarrow as pa
 from provtrack._format import layouts
 from provtrack._format.layouts import KEY_WORDS, Layout
 from provtrack._format.png import encode_png
+from provtrack._format.tables import TABLES, Encoding
 from provtrack._storage.tables.columns import Ints, from_bytes, from_lists, from_numpy, from_strings
 
 LABELS = ("context", "dtype", "host", "device", "scope", "parent")
@@ -214,13 +215,15 @@ def _has_one_name(layout: Layout) -> bool:
     return len(layout.names) == 1
 
 
-_SCALARS = Codec(lambda layout: "s" not in layout.types, _scalar_records, _scalars)
-CODECS = {
-    "metrics": _SCALARS,
-    "system": _SCALARS,
-    "texts": Codec(_has_one_name, _text_records, _texts),
-    "arrays": Codec(lambda each: _has_one_name(each) and bool(each.dtype), _array_records, _arrays),
-    "images": Codec(_has_one_name, _image_records, _images),
-    "phases": Codec(_has_one_name, _phase_records, _phases),
+_CODECS: dict[Encoding, Codec] = {
+    "scalars": Codec(lambda layout: "s" not in layout.types, _scalar_records, _scalars),
+    "text": Codec(_has_one_name, _text_records, _texts),
+    "array": Codec(lambda each: _has_one_name(each) and bool(each.dtype), _array_records, _arrays),
+    "image": Codec(_has_one_name, _image_records, _images),
+    "phase": Codec(_has_one_name, _phase_records, _phases),
     "samples": Codec(lambda layout: True, _sample_records, _samples),
 }
+
+
+def codec_of(table: str) -> Codec:
+    return _CODECS[TABLES[table].encoding]

@@ -4,7 +4,8 @@ import functools
 from collections.abc import Callable
 
 from provtrack._format.events import Compacted
-from provtrack._format.paths import TABLES, RunPaths, SegmentId
+from provtrack._format.paths import RunPaths, SegmentId
+from provtrack._format.tables import TABLES
 from provtrack._storage.run import RunRecord
 from provtrack._storage.tables.decode import Decoded, decode_segment
 from provtrack._storage.tables.parquet import read_footer, write_table

@@ -9,10 +9,11 @@ import pyarrow as pa
 
 from provtrack._format import frames
 from provtrack._format.layouts import NO_STEP, Layout
-from provtrack._format.paths import TABLES, SegmentId
-from provtrack._format.tables import SCHEMAS_WITHOUT_DESCRIPTIONS, TIME
-from provtrack._storage.tables.codecs import CODECS, LABELS, Blocks, Rows, Series
+from provtrack._format.paths import SegmentId
+from provtrack._format.tables import TABLES
+from provtrack._storage.tables.codecs import LABELS, Blocks, Rows, Series, codec_of
 from provtrack._storage.tables.columns import from_labels, from_numpy
+from provtrack._storage.tables.schemas import SCHEMAS, TIME
 
 # Every row repeats its labels, so one far longer than any writer accepts would fill the memory.
 _MAX_LABEL_CHARACTERS = 32_768
@@ -50,7 +51,7 @@ def decode_segment(data: bytes, segment: SegmentId, wanted: Iterable[str] = TABL
             continue
         if layout.table not in blocks:
             continue
-        records, read = [], CODECS[layout.table].read
+        records, read = [], codec_of(layout.table).read
         for body in bodies:
             try:
                 records += read(layout, body)
@@ -71,14 +72,14 @@ def decode_segment(data: bytes, segment: SegmentId, wanted: Iterable[str] = TABL
 def _layout(text: bytes) -> Layout:
     layout = Layout.model_validate_json(text)
     labels = [*layout.names, *(getattr(layout, label) or "" for label in LABELS)]
-    if not CODECS[layout.table].fits(layout) or max(map(len, labels)) > _MAX_LABEL_CHARACTERS:
+    if not codec_of(layout.table).fits(layout) or max(map(len, labels)) > _MAX_LABEL_CHARACTERS:
         raise ValueError("the layout does not fit its table")
     return layout
 
 
 def _table(table: str, blocks: Blocks, segment: SegmentId) -> pa.Table:
     series = Series()
-    rows = CODECS[table].join(blocks, series)
+    rows = codec_of(table).join(blocks, series)
     if not _is_in_order(rows):
         order = np.lexsort((rows.keys[0], rows.series))
         values = {name: column.take(from_numpy(order)) for name, column in rows.values.items()}
@@ -95,13 +96,11 @@ def _table(table: str, blocks: Blocks, segment: SegmentId) -> pa.Table:
         "writer": from_labels([str(writer)], zeros),
         "generation": from_numpy(zeros + writer.generation),
     }
-    names = SCHEMAS_WITHOUT_DESCRIPTIONS[table].names
+    names = SCHEMAS[table].names
     for index, label in enumerate(("name", *LABELS)):
         if label in names:
             columns[label] = from_labels([key[index] for key in series.labels], rows.series)
-    fields = [
-        field.with_type(columns[field.name].type) for field in SCHEMAS_WITHOUT_DESCRIPTIONS[table]
-    ]
+    fields = [field.with_type(columns[field.name].type) for field in SCHEMAS[table]]
     return pa.Table.from_arrays([columns[name] for name in names], schema=pa.schema(fields))
 
 

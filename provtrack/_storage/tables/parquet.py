@@ -15,11 +15,13 @@ import pyarrow.parquet as pq
 from provtrack._errors import StoreError
 from provtrack._format.atomic import publishing
 from provtrack._format.paths import FORMAT, newer_format
-from provtrack._format.tables import FORMAT_KEY, SCHEMAS_WITHOUT_DESCRIPTIONS, STATS_KEY
 from provtrack._storage.tables import checksums
+from provtrack._storage.tables.checksums import FORMAT_KEY
 from provtrack._storage.tables.columns import codes, empty_table, from_strings, run_starts
+from provtrack._storage.tables.schemas import SCHEMAS
 from provtrack._storage.tables.stats import Stats, decode_stats, encode_stats, series_stats
 
+STATS_KEY = b"provtrack.series"
 # A long series gets row groups of its own, so that reading it skips the others.
 _ROW_GROUP_ROWS = 8192
 # With more series than this, the footer would outweigh the points.
@@ -85,7 +87,7 @@ def read_table(
     report: Callable[[str], None],
 ) -> pa.Table:
     """Every intact row group that may hold one of `names`. Damage is reported, not raised."""
-    full_schema = SCHEMAS_WITHOUT_DESCRIPTIONS[name]
+    full_schema = SCHEMAS[name]
     schema = pa.schema([full_schema.field(column) for column in columns])
     parts = []
     try:

@@ -2,7 +2,6 @@
 
 import contextlib
 import errno
-import functools
 import itertools
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 
 from provtrack._format.events import Notice
-from provtrack._format.paths import TABLES, SegmentId, WriterId
-from provtrack._format.tables import SCHEMAS_WITHOUT_DESCRIPTIONS
+from provtrack._format.paths import SegmentId, WriterId
+from provtrack._format.tables import TABLES
 from provtrack._storage.run import RunRecord
 from provtrack._storage.tables import parquet
 from provtrack._storage.tables.chunks import with_label
@@ -25,6 +24,7 @@ from provtrack._storage.tables.columns import (
     to_numpy,
 )
 from provtrack._storage.tables.decode import Decoded, decode_segment
+from provtrack._storage.tables.schemas import stored_schema
 from provtrack._storage.writers import WriterLog
 
 _MAX_CHECKED_BYTES = 64 << 20
@@ -163,13 +163,6 @@ def _by_seq(rows: pa.Table, seq: Ints) -> pa.Table:
     if (seq[1:] >= seq[:-1]).all():
         return rows
     return rows.take(from_numpy(np.argsort(seq, kind="stable")))
-
-
-@functools.cache
-def stored_schema(table: str) -> pa.Schema:
-    """The columns that are read. The others follow from the file's name."""
-    columns = SCHEMAS_WITHOUT_DESCRIPTIONS[table]
-    return pa.schema([c for c in columns if c.name not in ("writer", "generation")])
 
 
 def check_files(record: RunRecord) -> None:
