@@ -11,6 +11,7 @@ import keyword
 import os
 import sys
 from collections.abc import Callable, Sequence
+from types import ModuleType
 from typing import NamedTuple, NoReturn
 
 from provtrack import BadValueError, __version__
@@ -72,15 +73,24 @@ def parse(argv: Sequence[str]) -> tuple[Callable[[argparse.Namespace], int], arg
         closest = difflib.get_close_matches(name, COMMANDS, n=1)
         top.error(f"There is no command {name!r}" + "".join(f". Closest: {c!r}" for c in closest))
 
-    file = f"{name}_" if keyword.iskeyword(name) else name
-    module = importlib.import_module(f"provtrack._cli.commands.{file}")
+    parser = build_parser(name)
+    # Intermixed parsing lets a list of names follow an option, but it mishandles `--`.
+    read = parser.parse_args if "--" in rest or name == "run" else parser.parse_intermixed_args
+    return _command_module(name).run, read(rest, args)
+
+
+def build_parser(name: str) -> argparse.ArgumentParser:
+    """Return the parser of one command, with all of its arguments."""
     parser = _Parser(f"provtrack {name}", f"{COMMANDS[name].summary}.")
     if COMMANDS[name].reports:
         parser.add_argument("--json", action="store_true", help="print JSON, with nothing left out")
-    module.add_arguments(parser)
-    # Intermixed parsing lets a list of names follow an option, but it mishandles `--`.
-    read = parser.parse_args if "--" in rest or name == "run" else parser.parse_intermixed_args
-    return module.run, read(rest, args)
+    _command_module(name).add_arguments(parser)
+    return parser
+
+
+def _command_module(name: str) -> ModuleType:
+    file_name = f"{name}_" if keyword.iskeyword(name) else name
+    return importlib.import_module(f"provtrack._cli.commands.{file_name}")
 
 
 def _top_parser() -> _Parser:

@@ -52,7 +52,7 @@ class Destination(Protocol):
         """Bring the derived files up to date, unless the run is live."""
 
 
-class Folder:
+class FolderDestination:
     def __init__(self, paths: StorePaths, on_bytes: Callable[[int], None]) -> None:
         paths.create()
         self.paths, self._on_bytes = paths, on_bytes

@@ -20,7 +20,7 @@ REMOVED_PREFIX = ".removed-"
 
 
 class _Editor:
-    """A writer that is no rank. Like any other, it appends only to a file of its own."""
+    """Writes events on behalf of no rank. Like every writer, it appends only to its own file."""
 
     def __init__(self, paths: RunPaths) -> None:
         self._id = WriterId.new(0, "0" * 10, "e", 0)
@@ -35,57 +35,64 @@ class _Editor:
 
 
 def compact(paths: RunPaths) -> tuple[int, int]:
-    """Do what a killed run's ranks could not. Returns the segments compacted, and those left."""
+    """Finish a killed run's files. Return how many segments were compacted, and how many stay."""
     record, editor = RunRecord(paths), _Editor(paths)
 
-    def note(event: Compacted) -> None:
+    def emit_if_new(event: Compacted) -> None:
         segment = SegmentId.of(event.segment)
         known = record.compacted.get(segment) if segment else None
         if known is None or (known.size_bytes, known.tables) != (event.size_bytes, event.tables):
             editor.emit(event)
 
-    gone = compact_leftovers(record, note)
-    cached = cached_summary(paths)
-    is_current = cached is not None and cached.series is not None and paths.provenance.exists()
-    if cached is not None and cached.energy is None and record.of(Meter):
-        is_current = False
-    if record.status != "running" and not is_current:
+    compacted = compact_leftovers(record, emit_if_new)
+    if record.status != "running" and not _has_current_derived_files(record):
         write_derived(paths)
-    return gone, len(record.journals) - gone
+    return compacted, len(record.journals) - compacted
 
 
-def tag(paths: RunPaths, *, add: Sequence[str], remove: Sequence[str]) -> list[str]:
-    """Returns the run's tags, as they are stored."""
-    record = RunRecord(paths)
+def _has_current_derived_files(record: RunRecord) -> bool:
+    summary = cached_summary(record.paths)
+    if summary is None or summary.series is None or not record.paths.provenance.exists():
+        return False
+    return summary.energy is not None or not record.of(Meter)
+
+
+def tag(record: RunRecord, *, add: Sequence[str], remove: Sequence[str]) -> None:
+    """Record a change to the run's tags, unless it would change nothing."""
     present = set(record.tags)
-    if {*map(escape, add)} - present or {*map(escape, remove)} & present:
-        had_derived = cached_summary(paths) is not None
-        revision = 1 + max((event.revision for event in record.of(Tags)), default=0)
-        _Editor(paths).emit(Tags(revision=revision, add=list(add), remove=list(remove)))
-        if had_derived:
-            write_derived(paths)
-    return RunRecord(paths).tags
+    if present.issuperset(map(escape, add)) and present.isdisjoint(map(escape, remove)):
+        return
+    had_derived_files = cached_summary(record.paths) is not None
+    revision = 1 + max((event.revision for event in record.of(Tags)), default=0)
+    _Editor(record.paths).emit(Tags(revision=revision, add=list(add), remove=list(remove)))
+    if had_derived_files:
+        write_derived(record.paths)
 
 
 def check_removable(paths: RunPaths, *, force: bool) -> None:
+    """Raise if a process is still writing the run or, without `force`, if one may be."""
     record = RunRecord(paths)
-    for attempt, writer in ((each, rank) for each in record.attempts for rank in each.processes):
-        if writer.start is None or (writer.end and not paths.heartbeat(writer.id).exists()):
-            continue
-        who = f"rank {writer.id.rank} (pid {writer.start.process.pid} on {writer.start.host})"
-        is_alive = liveness.is_alive(writer.start.process)
-        if is_alive and (writer.end is None or not force):
-            raise RunStateError(f"Run {paths.id} is still being written by {who}. Stop it first.")
-        may_be_over = attempt is not record.attempts[-1] and not writer.is_running
-        if is_alive is None and writer.end is None and not (force or may_be_over):
-            raise RunStateError(
-                f"Run {paths.id} has no end record from {who}, whose job may be running or only "
-                "suspended. If you know that it is over, pass --force."
-            )
+    for attempt in record.attempts:
+        for writer in attempt.processes:
+            if writer.start is None or (writer.end and not paths.heartbeat(writer.id).exists()):
+                continue
+            who = f"rank {writer.id.rank} (pid {writer.start.process.pid} on {writer.start.host})"
+            is_alive = liveness.is_alive(writer.start.process)
+            if is_alive and (writer.end is None or not force):
+                raise RunStateError(
+                    f"Run {paths.id} is still being written by {who}. Stop it first."
+                )
+            was_superseded = attempt is not record.attempts[-1] and not writer.is_running
+            if is_alive is None and writer.end is None and not (force or was_superseded):
+                raise RunStateError(
+                    f"Run {paths.id} has no end record from {who}, whose job may be running or "
+                    "only suspended. If you know that it is over, pass --force (in Python, "
+                    "force=True)."
+                )
 
 
 def remove(paths: RunPaths) -> None:
-    """The run goes all at once, by rename. Its objects stay until `gc`."""
+    """Remove the run all at once, by a rename. Its objects stay until `gc`."""
     hidden = paths.root.with_name(REMOVED_PREFIX + random_hex(16))
     os.rename(paths.root, hidden)
     shutil.rmtree(hidden, ignore_errors=True)

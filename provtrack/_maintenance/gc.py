@@ -15,71 +15,87 @@ from provtrack._storage.run import RunRecord
 GRACE_S = 24 * 3600
 
 
-@dataclass
-class Collected:
-    trashed: int = 0
-    trashed_bytes: int = 0
-    purged: int = 0
-    purged_bytes: int = 0
-    waiting_bytes: int = 0
-    held_by: str | None = None  # a run whose writer may yet refer to something in the trash
+@dataclass(frozen=True)
+class GcResult:
+    """What `Store.gc` did or, in a dry run, would do.
+
+    Attributes:
+        trashed: How many objects were moved to the trash.
+        trashed_bytes: Their total size.
+        purged: How many objects were deleted from the trash for good.
+        purged_bytes: Their total size.
+        waiting_bytes: The size of what stays in the trash until a later `gc`.
+        held_by: The id of a live run that kept `now=True` from emptying the trash, or None.
+    """
+
+    trashed: int
+    trashed_bytes: int
+    purged: int
+    purged_bytes: int
+    waiting_bytes: int
+    held_by: str | None
 
 
-def collect_garbage(store: StorePaths, *, now: bool = False, dry_run: bool = False) -> Collected:
+def collect_garbage(store: StorePaths, *, now: bool, dry_run: bool) -> GcResult:
     """Move unreferenced objects to the trash, look again, and purge what has lain there a day.
 
     A writer records its reference before it checks that the object is there, so either the
     second look sees the reference or the writer sees the object gone, and takes it back.
     """
-    result = Collected()
-    objects = list(store.objects.glob("??/[0-9a-f]*"))
-    wanted = _wanted(store)
-    moved = {}
-    for path in objects:
-        if path.name not in wanted and path == store.object(path.name):
-            with contextlib.suppress(FileNotFoundError):
-                size = path.stat().st_size
-                if not dry_run:
-                    store.trash.mkdir(exist_ok=True)
-                    os.replace(path, store.trashed_object(path.name))
-                moved[path.name] = size
-
-    # Before the second look: a writer that ends in between has by then recorded its references.
-    result.held_by = _run_with_a_writer(store) if now else None
-    wanted = _wanted(store)
-    for name in names_in(store.trash):
-        path = store.trashed_object(name)
+    moved = _trash_unreferenced(store, dry_run=dry_run)
+    # This comes before the second look, so that a writer that ends in between has by then
+    # recorded its references.
+    held_by = _run_with_a_writer(store) if now else None
+    referenced = _referenced(store)
+    purged, waiting = [], []
+    for digest in names_in(store.trash):
+        path = store.trashed_object(digest)
         with contextlib.suppress(FileNotFoundError):
             status = path.stat()
-            if name in wanted:
+            if digest in referenced:
                 if not dry_run:
-                    store.object(name).parent.mkdir(parents=True, exist_ok=True)
-                    os.replace(path, store.object(name))
-            elif _is_old(status) or (now and result.held_by is None):
+                    store.object(digest).parent.mkdir(parents=True, exist_ok=True)
+                    os.replace(path, store.object(digest))
+            elif _is_old(status) or (now and held_by is None):
                 if not dry_run:
                     path.unlink()
-                result.purged += 1
-                result.purged_bytes += status.st_size
+                purged.append(status.st_size)
             else:
-                result.waiting_bytes += status.st_size
-    sizes = [size for name, size in moved.items() if name not in wanted]
-    result.trashed, result.trashed_bytes = len(sizes), sum(sizes)
+                waiting.append(status.st_size)
     if not dry_run:
-        _sweep(store, wanted)
-    return result
+        _delete_leftovers(store, referenced)
+    trashed = [size for digest, size in moved.items() if digest not in referenced]
+    return GcResult(len(trashed), sum(trashed), len(purged), sum(purged), sum(waiting), held_by)
 
 
 def damaged_runs(store: StorePaths) -> list[str]:
-    """Runs that have lost events, and with them perhaps the only reference to an object."""
-    records = (RunRecord(store.run(run_id)) for run_id in sorted(names_in(store.runs)))
-    return [
-        record.paths.id
-        for record in records
-        if any(w.damage or (w.id.role != "e" and not w.start) for w in record.writers.values())
-    ]
+    """Return the runs that have lost events, and so perhaps the only reference to an object."""
+    damaged = []
+    for run_id in sorted(names_in(store.runs)):
+        writers = RunRecord(store.run(run_id)).writers.values()
+        # Every writer but an editor begins with a start event.
+        if any(writer.damage or (writer.id.role != "e" and not writer.start) for writer in writers):
+            damaged.append(run_id)
+    return damaged
 
 
-def _wanted(store: StorePaths) -> set[str]:
+def _trash_unreferenced(store: StorePaths, *, dry_run: bool) -> dict[str, int]:
+    """Return the size of each object that was moved, by its digest."""
+    objects = list(store.objects.glob("??/[0-9a-f]*"))
+    referenced = _referenced(store)
+    moved = {}
+    for path in objects:
+        if path.name not in referenced and path == store.object(path.name):
+            with contextlib.suppress(FileNotFoundError):
+                size_bytes = path.stat().st_size
+                if not dry_run:
+                    store.trash.mkdir(exist_ok=True)
+                    os.replace(path, store.trashed_object(path.name))
+                moved[path.name] = size_bytes
+    return moved
+
+
+def _referenced(store: StorePaths) -> set[str]:
     digests: set[str] = set()
     for run_id in names_in(store.runs):
         digests |= referenced_digests(store, read_event_files(store.run(run_id)).values())
@@ -87,37 +103,34 @@ def _wanted(store: StorePaths) -> set[str]:
 
 
 def _run_with_a_writer(store: StorePaths) -> str | None:
-    for run_id in names_in(store.runs):
-        record = RunRecord(store.run(run_id))
-        for writer in (writer for attempt in record.attempts for writer in attempt.writers):
-            if writer.is_running or (
-                writer.end and store.run(run_id).heartbeat(writer.id).exists()
-            ):
-                return run_id
+    for run in map(store.run, names_in(store.runs)):
+        for attempt in RunRecord(run).attempts:
+            for writer in attempt.writers:
+                if writer.is_running or (writer.end and run.heartbeat(writer.id).exists()):
+                    return run.id
     return None
 
 
 def _is_old(status: os.stat_result) -> bool:
-    return time.time() - status.st_ctime > GRACE_S  # a rename sets ctime
+    return time.time() - status.st_ctime > GRACE_S  # A rename sets ctime.
 
 
-def _sweep(store: StorePaths, wanted: set[str]) -> None:
+def _delete_leftovers(store: StorePaths, referenced: set[str]) -> None:
     """Delete what interrupted work left behind, and what only removed runs needed."""
-    runs = set(names_in(store.runs))
-    own = store.runs, store.objects, store.jobs, store.cache  # the user's may lie beside these
-    temporary = (
-        path for top in own for depth in range(3) for path in top.glob("*/" * depth + ".*.tmp")
-    )
-    notes = (path for path in store.jobs.glob("*/*") if path.suffix[1:] not in runs)
-    for path in (*temporary, *notes):
+    run_ids = set(names_in(store.runs))
+    unused = [path for path in store.jobs.glob("*/*") if path.suffix[1:] not in run_ids]
+    # Only these folders are searched, since the user's own files may lie beside them.
+    for folder in (store.runs, store.objects, store.jobs, store.cache):
+        for pattern in (".*.tmp", "*/.*.tmp", "*/*/.*.tmp"):
+            unused += folder.glob(pattern)
+    directories = store.cache / "directories"
+    unused += [directories / name for name in names_in(directories) if name not in referenced]
+    for path in unused:
         with contextlib.suppress(FileNotFoundError):
             if _is_old(path.stat()):
                 _delete(path)
     for path in store.runs.glob(f"{REMOVED_PREFIX}*"):
         _delete(path)
-    for name in names_in(store.cache / "directories"):
-        if name not in wanted and _is_old((path := store.cache / "directories" / name).stat()):
-            _delete(path)
 
 
 def _delete(path: Path) -> None:

@@ -30,7 +30,7 @@ class Sync:
     def damaged(self) -> int:
         return len(self._refused)
 
-    def run(self, source: RunPaths) -> None:
+    def copy_run(self, source: RunPaths) -> None:
         target = self._to.paths.run(source.id)
         with self._to.admitting(target, writers := source.writers()):
             for _ in range(_MAX_PASSES):

@@ -28,7 +28,7 @@ from provtrack._storage.writers import WriterLog
 T = TypeVar("T")
 
 
-class Upload:
+class BucketDestination:
     """It lists the bucket once, and keeps its mirror in step with what it changes."""
 
     def __init__(self, url: str, on_bytes: Callable[[int], None], *, all_runs: bool) -> None:

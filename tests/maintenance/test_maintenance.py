@@ -134,15 +134,15 @@ def test_gc_frees_only_what_no_run_refers_to_and_only_later(cli, store, monkeypa
 def test_an_object_that_is_logged_again_during_gc_survives(cli, store, monkeypatch):
     save("old", b"again")
     cli("rm", "old")
-    look = gc._wanted
+    look = gc._referenced
 
     def look_and_then_log(paths):
         wanted = look(paths)
-        monkeypatch.setattr(gc, "_wanted", look)
+        monkeypatch.setattr(gc, "_referenced", look)
         save("new", b"again")
         return wanted
 
-    monkeypatch.setattr(gc, "_wanted", look_and_then_log)
+    monkeypatch.setattr(gc, "_referenced", look_and_then_log)
     assert cli("gc", "--now", "--json")["purged"] == 0
     assert latest().artifact_path("a.pt").is_relative_to(store / "objects")
 

@@ -1,13 +1,11 @@
-"""`provtrack gc`."""
+"""`provtrack gc`: frees the space of artifacts that no run refers to."""
 
 import argparse
 import dataclasses
 
-from provtrack import StoreError
-from provtrack._api.formatting import abbreviated_list, count, size
+from provtrack._api.formatting import count, size
 from provtrack._api.store import open_to_change
 from provtrack._cli import as_json
-from provtrack._maintenance.gc import collect_garbage, damaged_runs
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,22 +17,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    store = open_to_change(args.store)._paths
-    if not args.force and (damaged := damaged_runs(store)):
-        raise StoreError(
-            f"The events of {abbreviated_list(damaged)} are damaged, so artifacts that they refer to may look "
-            "unused. Restore or remove those runs, or pass --force."
-        )
-    done = collect_garbage(store, now=args.now, dry_run=args.dry_run)
+    result = open_to_change(args.store).gc(now=args.now, dry_run=args.dry_run, force=args.force)
     if args.json:
-        as_json.print_object(dataclasses.asdict(done))
+        as_json.print_object(dataclasses.asdict(result))
         return 0
     moved, purged = ("Would move", "would purge") if args.dry_run else ("Moved", "purged")
     print(
-        f"{moved} {count(done.trashed, 'object')} ({size(done.trashed_bytes)}) to the trash, and "
-        f"{purged} {done.purged:,} ({size(done.purged_bytes)})."
+        f"{moved} {count(result.trashed, 'object')} ({size(result.trashed_bytes)}) to the trash, "
+        f"and {purged} {result.purged:,} ({size(result.purged_bytes)})."
     )
-    if done.waiting_bytes:
-        sooner = f"; not now, since run {done.held_by} is live" if done.held_by else ", or by --now"
-        print(f"{size(done.waiting_bytes)} in the trash will be purged by a gc a day on{sooner}.")
+    if result.waiting_bytes:
+        waiting = f"{size(result.waiting_bytes)} in the trash will be purged by a gc a day on"
+        if result.held_by:
+            print(f"{waiting}; not now, since run {result.held_by} is live.")
+        else:
+            print(f"{waiting}, or by --now.")
     return 0

@@ -1,20 +1,18 @@
-"""`provtrack rm`."""
+"""`provtrack rm`: removes runs, after asking."""
 
 import argparse
 import sys
 
 from provtrack import BadValueError
-from provtrack._api import formatting
+from provtrack._api.formatting import printable
+from provtrack._api.maintenance import preview_removal
 from provtrack._api.store import open_to_change
-from provtrack._api.text import short_repr
-from provtrack._cli.choosing import chosen_runs
+from provtrack._api.text import escape, short_repr
 from provtrack._cli.parsing import label
-from provtrack._maintenance.edit import check_removable, remove
-from provtrack._storage.catalog.lookup import read_summary
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("runs", metavar="RUN", type=label, nargs="+")
+    parser.add_argument("runs", metavar="RUN", type=label, nargs="+", help="the runs to remove")
     parser.add_argument(
         "-y",
         "--yes",
@@ -27,17 +25,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    runs = chosen_runs(open_to_change(args.store)._paths, args.runs)
-    for paths in runs:
-        check_removable(paths, force=args.force)
-    names = formatting.printable(
-        ", ".join(f"{paths.id} ({read_summary(paths).name})" for paths in runs)
-    )
+    store = open_to_change(args.store)
+    views = preview_removal(store, args.runs, force=args.force)
+    ids = [view.id for view in views]
+    names = printable(", ".join(f"{view.id} ({escape(view.name)})" for view in views))
     can_ask = sys.stdin is not None and sys.stdin.isatty()
-    guessed = [ref for ref in args.runs if ref not in {paths.id for paths in runs}]
-    if guessed and not (args.yes or can_ask):
+    inexact = [ref for ref in args.runs if ref not in ids]
+    if inexact and not (args.yes or can_ask):
         raise BadValueError(
-            f"{short_repr(guessed[0])} is not a whole id, and there is no terminal to ask on. "
+            f"{short_repr(inexact[0])} is not a whole id, and there is no terminal to ask on. "
             f"To remove {names}, give whole ids or pass --yes."
         )
     if can_ask and not args.yes:
@@ -45,7 +41,6 @@ def run(args: argparse.Namespace) -> int:
         if sys.stdin.readline().strip().lower() not in ("y", "yes"):
             print("Nothing was removed.")
             return 0
-    for paths in runs:
-        remove(paths)
+    store.remove(*ids, force=args.force)
     print(f"Removed {names}. `provtrack gc` frees the space of artifacts.")
     return 0

@@ -1,0 +1,195 @@
+"""Syncing, compacting, tagging and removing runs, and freeing the space that they took."""
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from provtrack._api.formatting import abbreviated_list
+from provtrack._api.progress import current_listener
+from provtrack._api.run_view import RunView
+from provtrack._api.store import Store
+from provtrack._errors import BadTypeError, BadValueError, StoreError, short_repr
+from provtrack._format.paths import RunPaths, StorePaths, s3_url
+from provtrack._maintenance import edit
+from provtrack._maintenance.destination import Destination, FolderDestination
+from provtrack._maintenance.gc import GcResult, collect_garbage, damaged_runs
+from provtrack._maintenance.sync import Sync
+from provtrack._recorder.calls import checks
+from provtrack._storage.catalog.lookup import find_run
+
+__all__ = ["CompactResult", "GcResult", "SyncResult"]
+
+
+@dataclass(frozen=True)
+class SyncResult:
+    """What `Store.sync` copied.
+
+    Attributes:
+        destination: The absolute path or the URL of the store that was copied to, without keys.
+        runs: How many runs were synced, including those that had nothing new.
+        files: How many files were copied.
+        size_bytes: The total size of those files.
+        damaged: How many files were not copied because they are damaged, or too large for S3.
+            Each one is named in a warning.
+        references: How many outputs were logged by reference, so that no store has their bytes.
+    """
+
+    destination: str
+    runs: int
+    files: int
+    size_bytes: int
+    damaged: int
+    references: int
+
+    @property
+    def ok(self) -> bool:
+        """Whether every file that was new could be copied."""
+        return self.damaged == 0
+
+
+@dataclass(frozen=True)
+class CompactResult:
+    """What `Store.compact` did.
+
+    Attributes:
+        runs: How many runs were looked at.
+        compacted: How many journal segments were turned into Parquet files.
+        left: How many segments stay in the journal, because they are damaged or their writer may
+            still exist. They remain readable.
+    """
+
+    runs: int
+    compacted: int
+    left: int
+
+
+def sync(store: StorePaths, dest: str | os.PathLike[str], runs: Sequence[str]) -> SyncResult:
+    """Copy these runs, or all of them, into the store at `dest`."""
+    if not isinstance(dest, str | os.PathLike):
+        raise BadTypeError(
+            f"The destination must be a path or an s3:// URL, not {short_repr(dest)}."
+        )
+    chosen = _find_runs(store, runs)
+    destination = _open_destination(store, dest, all_runs=not runs)
+    job = Sync(destination)
+    for run in current_listener().through(chosen):
+        job.copy_run(run)
+    return SyncResult(
+        destination=str(destination.paths),
+        runs=len(chosen),
+        files=destination.files,
+        size_bytes=destination.size_bytes,
+        damaged=job.damaged,
+        references=job.references,
+    )
+
+
+def compact(store: StorePaths, runs: Sequence[str]) -> CompactResult:
+    """Write the Parquet and derived files that the killed ones among these runs lack."""
+    _check_changeable(store)
+    chosen = _find_runs(store, runs)
+    total_compacted = total_left = 0
+    for run in current_listener().through(chosen):
+        try:
+            compacted, left = edit.compact(run)
+        except FileNotFoundError:
+            if run.root.exists():
+                raise
+            continue  # The run was removed in the meantime.
+        total_compacted += compacted
+        total_left += left
+    return CompactResult(len(chosen), total_compacted, total_left)
+
+
+def gc(store: StorePaths, *, now: bool, dry_run: bool, force: bool) -> GcResult:
+    """Free the space of the objects that no run refers to."""
+    _check_changeable(store)
+    damaged = [] if force else damaged_runs(store)
+    if damaged:
+        raise StoreError(
+            f"The events of {abbreviated_list(damaged)} are damaged, so artifacts that they refer "
+            "to may look unused. Restore or remove those runs, or pass --force (in Python, "
+            "force=True)."
+        )
+    return collect_garbage(store, now=now, dry_run=dry_run)
+
+
+def remove(store: StorePaths, runs: Sequence[str], *, force: bool) -> list[str]:
+    """Remove these runs and return their ids. If any one is refused, none is removed."""
+    chosen = _find_removable(store, runs, force=force)
+    for run in chosen:
+        edit.remove(run)
+    return [run.id for run in chosen]
+
+
+def preview_removal(store: Store, runs: Sequence[str], *, force: bool) -> list[RunView]:
+    """Make every check of `Store.remove`, and return the runs that it would remove."""
+    return [RunView(run) for run in _find_removable(store._paths, runs, force=force)]
+
+
+def tag(run: RunPaths, add: Sequence[str], remove: Iterable[str]) -> list[str]:
+    """Add and remove tags, and return those that the run then has. A lone string is one tag."""
+    _check_changeable(run.store)
+    if isinstance(remove, str):
+        remove = [remove]
+    elif not isinstance(remove, Iterable):
+        raise BadTypeError(f"remove must be a tag or a list of tags, not {short_repr(remove)}.")
+    to_add = [checks.name(name, "A tag") for name in add]
+    # No run has the empty tag, so removing it does nothing.
+    to_remove = [checks.name(name, "A tag") for name in remove if name != ""]
+    view = RunView(run)
+    with view._record() as record:
+        edit.tag(record, add=to_add, remove=to_remove)
+    return view.tags
+
+
+def _find_runs(store: StorePaths, refs: Sequence[str]) -> list[RunPaths]:
+    """Return the runs that are named, or all. Every reference is checked before any is used."""
+    if not refs:
+        return [run for run in map(store.run, store.run_ids()) if run.writers()]
+    for ref in refs:
+        if not isinstance(ref, str):
+            raise BadTypeError(
+                f"A run is named by a string, not {short_repr(ref)}. Pass each id as its own "
+                "argument."
+            )
+    return list(dict.fromkeys(find_run(store, ref) for ref in refs))
+
+
+def _find_removable(store: StorePaths, refs: Sequence[str], *, force: bool) -> list[RunPaths]:
+    _check_changeable(store)
+    if not refs:
+        raise BadValueError("No run was named, so nothing was removed. Give each run's id.")
+    runs = _find_runs(store, refs)
+    for run in runs:
+        edit.check_removable(run, force=force)
+    return runs
+
+
+def _check_changeable(store: StorePaths) -> None:
+    """Refuse a store in S3, and its local mirror, where a change would never reach the bucket."""
+    StorePaths.locate(str(store))  # This raises for a URL.
+    if store.root.resolve().parent.match("provtrack/s3") and not store.marker.exists():
+        raise StoreError(
+            f"{store.root} mirrors a store that is in S3, where only `provtrack sync` writes. Use "
+            "a directory as the store, and sync that to the bucket."
+        )
+
+
+def _open_destination(
+    source: StorePaths, dest: str | os.PathLike[str], *, all_runs: bool
+) -> Destination:
+    on_bytes = current_listener().add_bytes
+    url = s3_url(dest)
+    if url:
+        from provtrack._maintenance.upload import BucketDestination  # It loads the AWS SDK.
+
+        return BucketDestination(url, on_bytes, all_runs=all_runs)
+    paths = StorePaths.locate(dest)
+    if paths.root.resolve().is_relative_to(source.root.resolve()):
+        raise BadValueError(
+            f"{paths.root} is the store itself, or inside it. Give another destination, or name "
+            "the store to copy from with --store (in Python, with open_store)."
+        )
+    _check_changeable(paths)
+    return FolderDestination(paths, on_bytes)
