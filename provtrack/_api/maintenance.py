@@ -147,12 +147,6 @@ def _find_runs(store: StorePaths, refs: Sequence[str]) -> list[RunPaths]:
     """Return the runs that are named, or all. Every reference is checked before any is used."""
     if not refs:
         return [run for run in map(store.run, store.run_ids()) if run.writers()]
-    for ref in refs:
-        if not isinstance(ref, str):
-            raise BadTypeError(
-                f"A run is named by a string, not {short_repr(ref)}. Pass each id as its own "
-                "argument."
-            )
     return list(dict.fromkeys(find_run(store, ref) for ref in refs))
 
 
