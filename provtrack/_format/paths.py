@@ -144,11 +144,27 @@ class RunPaths:
     def table_file(self, table: str, segment: SegmentId) -> Path:
         return self.root / table / f"{segment}.parquet"
 
-    def vouches_for(self, writer: WriterId) -> bool:
-        """Whether the store itself says that the writer is running, as a bucket may."""
+    def refresh(self, *, force: bool = False) -> None:
+        """Bring the run's folder up to date, before looking into it. Only S3 needs this.
+
+        It downloads events, heartbeats and run.json. Other files get their names and sizes alone.
+        A listing that was made a moment ago is used again, unless `force` is set.
+        """
+
+    def fetch(self, path: Path) -> Path:
+        """Return the path of one of the run's files, once its content is on this machine."""
+        return path
+
+    def read_bytes(self, path: Path) -> bytes:
+        """Fetch and read one of the run's files, even one that is still growing."""
+        return path.read_bytes()
+
+    def has_lease(self, writer: WriterId) -> bool:
+        """Tell whether the store itself says that the writer is running, as a bucket may."""
         return False
 
     def writers(self) -> set[WriterId]:
+        self.refresh()
         return {writer for name in names_in(self.events) if (writer := WriterId.of(name))}
 
 
@@ -175,6 +191,21 @@ class StorePaths:
     def afresh(self) -> "StorePaths":
         """These paths, less anything that they remember of a bucket."""
         return self
+
+    def refresh(self) -> None:
+        """Bring `runs/` up to date, as `RunPaths.refresh` does for one run. Only S3 needs this."""
+
+    def refresh_objects(self, sha256: str | None = None) -> None:
+        """Bring the name and size of one object, or of all, up to date. Only S3 needs this."""
+
+    def fetch(self, path: Path) -> Path:
+        """Return the path of a listed file, once its content is on this machine."""
+        return path
+
+    def fetch_object(self, sha256: str) -> None:
+        """Bring an object's content to this machine, if the store has it."""
+        self.refresh_objects(sha256)
+        self.fetch(self.object(sha256))
 
     def __str__(self) -> str:
         return str(self.root)
@@ -207,6 +238,7 @@ class StorePaths:
         return RunPaths(self.root.joinpath("runs", run_id))
 
     def run_ids(self) -> list[str]:
+        self.refresh()
         return sorted(filter(RUN_ID.fullmatch, names_in(self.runs)))
 
     def object(self, sha256: str) -> Path:

@@ -17,6 +17,7 @@ def file_digest(path: Path) -> str:
 
 def find_object(store: StorePaths, sha256: str) -> Path:
     """The object's file, its digest checked."""
+    store.fetch_object(sha256)
     for path in store.places_of(sha256):
         try:
             if file_digest(path) == sha256:

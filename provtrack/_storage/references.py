@@ -14,6 +14,7 @@ _LISTED_ELSEWHERE = re.compile(rb'"sha256":"([0-9a-f]{64})"[^{}]*"n_files":[0-9]
 
 
 def read_event_files(paths: RunPaths) -> dict[str, bytes]:
+    paths.refresh()
     files = {}
     for name in names_in(paths.events):
         with contextlib.suppress(FileNotFoundError):
@@ -28,6 +29,7 @@ def referenced_digests(store: StorePaths, event_files: Iterable[bytes]) -> set[s
         places = _DIGEST.finditer(data.translate(_HEX_AS_X))
         digests.update(data[place.start() : place.end()].decode() for place in places)
         for manifest in _manifests(data):
+            store.fetch_object(manifest)
             for path in store.places_of(manifest):
                 with contextlib.suppress(FileNotFoundError):
                     digests.update(m.sha256 for m in decode_manifest(path.read_bytes()))
@@ -36,8 +38,12 @@ def referenced_digests(store: StorePaths, event_files: Iterable[bytes]) -> set[s
 
 
 def lacks_a_manifest(store: StorePaths, event_files: Iterable[bytes]) -> bool:
-    manifests = (manifest for data in event_files for manifest in _manifests(data))
-    return not all(any(path.exists() for path in store.places_of(each)) for each in manifests)
+    for data in event_files:
+        for manifest in _manifests(data):
+            store.refresh_objects(manifest)
+            if not any(path.exists() for path in store.places_of(manifest)):
+                return True
+    return False
 
 
 def _manifests(data: bytes) -> set[str]:

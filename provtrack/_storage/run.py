@@ -119,6 +119,7 @@ class RunRecord:
     """
 
     def __init__(self, paths: RunPaths) -> None:
+        paths.refresh()
         self.paths = paths
         self.found_damage: dict[str, None] = {}  # an ordered set, added to as points are read
         names: dict[WriterId, list[str]] = {}
@@ -224,6 +225,7 @@ class RunRecord:
 
 def fingerprint(paths: RunPaths) -> str:
     """Changes whenever a record is added to the run, since files only grow or are replaced."""
+    paths.refresh()
     sources, root = [], paths.root
     for folder in _SOURCES.intersection(names_in(root)):
         for name in names_in(root / folder):

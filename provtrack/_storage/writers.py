@@ -36,7 +36,7 @@ class WriterLog:
             self.end is None
             and self.start is not None
             and liveness.is_alive(self.start.process) is False
-            and not paths.vouches_for(writer)
+            and not paths.has_lease(writer)
         )
         if self.provably_dead:
             self._read()
@@ -99,7 +99,7 @@ class WriterLog:
             return False
         if self.start is not None and liveness.is_alive(self.start.process) is not None:
             return True
-        return self.was_seen_lately or self._paths.vouches_for(self.id)
+        return self.was_seen_lately or self._paths.has_lease(self.id)
 
     @property
     def was_seen_lately(self) -> bool:

@@ -7,6 +7,7 @@ from provtrack._storage.run import fingerprint
 
 def cached_summary(paths: RunPaths) -> RunSummary | None:
     """None unless the file is intact and made from the records that are there now."""
+    paths.refresh()
     try:
         summary = RunSummary.model_validate_json(paths.summary.read_bytes())
     except (OSError, ValueError):

@@ -58,6 +58,7 @@ class RunIndex(IndexFile, Generic[Row]):
     @gc_paused()
     def rows(self, store: StorePaths, report: Callable[[str], None] = warn) -> dict[str, Row]:
         """By run id. A run that cannot be read costs a warning, never the others."""
+        store.refresh()
         run_ids, saved, runs = names_in(store.runs), self.load(store), f"{store.runs}/"
         rows: dict[str, Row] = {}
         kept: dict[str, Sequence[Any]] = {}

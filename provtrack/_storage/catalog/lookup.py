@@ -12,7 +12,7 @@ from provtrack._format.text import escape
 from provtrack._storage.catalog.cached import cached_summary, is_final
 from provtrack._storage.catalog.indexes import RunIndex
 from provtrack._storage.catalog.listing import Listing
-from provtrack._storage.catalog.stamps import Clock, refresh_remote, stamp_events, stamp_points
+from provtrack._storage.catalog.stamps import Clock, stamp_events, stamp_points
 from provtrack._storage.run import RunRecord
 
 
@@ -34,7 +34,7 @@ def _overview(paths: RunPaths) -> tuple[RunSummary, RunRecord | None]:
 
 
 def read_listing(paths: RunPaths, clock: Clock | None = None) -> Listing:
-    refresh_remote(paths)
+    paths.refresh()
     root = str(paths.root)
     events = stamp_events(root, clock)
     points = None if clock is None else stamp_points(root, clock)

@@ -45,9 +45,7 @@ def read_clock(store: StorePaths) -> Clock | None:
 
 
 def refresh_remote(paths: RunPaths) -> None:
-    """Call before a stamp is taken or checked. Other paths than these are a bucket's mirror."""
-    if type(paths) is not RunPaths:
-        _ = paths.events
+    paths.refresh()
 
 
 class Stamp(NamedTuple):

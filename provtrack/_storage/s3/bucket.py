@@ -88,6 +88,9 @@ class Bucket:
                     self._check_holds(key, size_bytes)
                 yield chunk
 
+    def read_bytes(self, key: str) -> bytes:
+        return b"".join(self.read(key))
+
     def write(self, key: str, source: BinaryIO, on_bytes: Callable[[int], None]) -> None:
         """The key appears whole or not at all. `on_bytes` may raise to give up."""
         chunk = source.read(_CHUNK_BYTES)
@@ -157,6 +160,15 @@ def _connect(address: Address, *, attempts: int, timeout_s: float) -> pyarrow.fs
     if not hasattr(pyarrow.fs, "S3FileSystem"):
         raise BucketError("This build of pyarrow has no S3. Install the one from PyPI.")
     access_key, secret_key = address.keys or (None, None)
+    options: dict[str, object] = {}
+    if int(pyarrow.__version__.partition(".")[0]) >= 21:
+        options["tls_ca_file_path"] = address.ca_file
+        options["allow_delayed_open"] = True  # one request for a small file, not three
+    elif address.ca_file is not None and address.scheme == "https":
+        raise BucketError(
+            f"pyarrow {pyarrow.__version__} cannot be given the CA file {address.ca_file!r}. "
+            "Install pyarrow 21 or later, or name the file in SSL_CERT_FILE instead."
+        )
     with _metadata_off_by_default():
         return pyarrow.fs.S3FileSystem(
             access_key=access_key,
@@ -164,11 +176,10 @@ def _connect(address: Address, *, attempts: int, timeout_s: float) -> pyarrow.fs
             region=address.region,
             scheme=address.scheme,
             endpoint_override=address.endpoint,
-            tls_ca_file_path=address.ca_file,
             connect_timeout=timeout_s,
             request_timeout=timeout_s,
             retry_strategy=pyarrow.fs.AwsStandardS3RetryStrategy(attempts),
-            allow_delayed_open=True,  # one request for a small file, not three
+            **options,
         )
 
 

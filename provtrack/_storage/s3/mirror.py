@@ -1,6 +1,6 @@
 """A private directory with the shape of a store in S3, which the ordinary readers can read.
 
-Events, heartbeats and run.json are copied when a run is listed. Every other file is a stand-in
+Events, heartbeats and run.json are copied when a run is listed. Every other file is a placeholder
 of the right name and size, with no blocks and no permissions, until it is fetched.
 """
 
@@ -62,9 +62,9 @@ class Mirror:
         raise self._inconsistent()
 
     def fetch(self, path: Path) -> None:
-        """Replace a stand-in with its content. If the key has gone, so has the path."""
+        """Replace a placeholder with its content. If the key has gone, so has the path."""
         found = _stat(path)
-        if found is None or not is_stand_in(found):
+        if found is None or not is_placeholder(found):
             return
         key = self.key(path)
         with self._scratch() as scratch:
@@ -97,7 +97,7 @@ class Mirror:
             if kind not in _COPIED:
                 _save(file := temporary_in(scratch), None, stamp)
             else:
-                data = b"".join(self.bucket.read(key))
+                data = self.bucket.read_bytes(key)
                 # Events that came after the listing may speak of points that it lacks.
                 data = data[: stamp.size_bytes] if kind == "events" else data
                 _save(file := temporary_in(scratch), [data], stamp)
@@ -120,7 +120,7 @@ class Mirror:
         pending = {
             (_parent(key), writer)
             for key in notes
-            for writer in b"".join(self.bucket.read(key)).decode(errors="replace").split()
+            for writer in self.bucket.read_bytes(key).decode(errors="replace").split()
         }
         return {
             key: stamp
@@ -157,7 +157,7 @@ class Mirror:
             shutil.rmtree(folder, ignore_errors=True)
 
 
-def is_stand_in(found: os.stat_result) -> bool:
+def is_placeholder(found: os.stat_result) -> bool:
     return not stat.S_IMODE(found.st_mode)
 
 
@@ -204,7 +204,7 @@ def _stamp(found: os.stat_result) -> Stamp:
 
 
 def _save(path: Path, chunks: Iterable[bytes | bytearray] | None, stamp: Stamp) -> None:
-    """With no chunks, a stand-in."""
+    """With no chunks, a placeholder."""
     with open(path, "wb") as file:
         if chunks is None:
             file.truncate(stamp.size_bytes)

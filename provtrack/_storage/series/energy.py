@@ -15,9 +15,14 @@ from provtrack._format.paths import SegmentId
 from provtrack._storage.run import RunRecord
 from provtrack._storage.series import joules
 from provtrack._storage.series.summaries import TooLargeError
-from provtrack._storage.tables import columns, parquet
+from provtrack._storage.tables import columns
 from provtrack._storage.tables.columns import Floats, to_numpy
-from provtrack._storage.tables.segments import in_logging_order, read_segment, segments_by_writer
+from provtrack._storage.tables.segments import (
+    in_logging_order,
+    read_footer,
+    read_segment,
+    segments_by_writer,
+)
 from provtrack._storage.writers import WriterLog
 
 JOULES_PER_KWH = 3.6e6
@@ -164,7 +169,7 @@ def _meters(writer: WriterLog) -> list[Meter]:
 
 def _check_size(record: RunRecord, segments: Iterable[SegmentId], max_rows: float) -> None:
     for segment in segments:
-        rows = parquet.read_footer(record.paths.table_file("system", segment))[0]
+        rows = read_footer(record, "system", segment)[0]
         if segment in record.journals:
             with contextlib.suppress(OSError):
                 rows = record.paths.segment(segment).stat().st_size // 8

@@ -14,8 +14,7 @@ from provtrack._storage.run import RunRecord
 from provtrack._storage.series import goals
 from provtrack._storage.series.history import read_rows
 from provtrack._storage.series.reduce import reduce_ranks
-from provtrack._storage.tables import parquet
-from provtrack._storage.tables.segments import read_segment, segments_by_writer
+from provtrack._storage.tables.segments import read_footer, read_segment, segments_by_writer
 from provtrack._storage.tables.stats import Stats, series_stats
 
 _BATCH_ROWS = 4_000_000
@@ -49,7 +48,7 @@ def summarise(
                 if segment in record.journals:
                     rows, stats = _rows_at_most(record.paths.segment(segment)), None
                 else:
-                    rows, stats = parquet.read_footer(record.paths.table_file("metrics", segment))
+                    rows, stats = read_footer(record, "metrics", segment)
                 if stats is None:
                     if (max_rows := max_rows - rows) < 0:
                         raise TooLargeError

@@ -25,6 +25,7 @@ from provtrack._storage.tables.columns import (
 )
 from provtrack._storage.tables.decode import Decoded, decode_segment
 from provtrack._storage.tables.schemas import stored_schema
+from provtrack._storage.tables.stats import Stats
 from provtrack._storage.writers import WriterLog
 
 _MAX_CHECKED_BYTES = 64 << 20
@@ -97,7 +98,7 @@ def read_segment(
     # A journal that is not whole may be a stale copy, or have been damaged since its compaction.
     if has_parquet and not (decoded is not None and decoded.is_whole):
         rows = parquet.read_table(
-            path,
+            record.paths.fetch(path),
             table,
             names=names,
             columns=schema.names,
@@ -118,7 +119,7 @@ def read_segment(
 
 def _from_journal(record: RunRecord, table: str, segment: SegmentId) -> Decoded | None:
     try:
-        data = record.paths.segment(segment).read_bytes()
+        data = record.paths.read_bytes(record.paths.segment(segment))
     except OSError as error:
         if error.errno not in (errno.ENOENT, errno.ESTALE):
             record.found_damage.setdefault(f"journal/{segment} cannot be read: {error.strerror}")
@@ -163,6 +164,13 @@ def _by_seq(rows: pa.Table, seq: Ints) -> pa.Table:
     if (seq[1:] >= seq[:-1]).all():
         return rows
     return rows.take(from_numpy(np.argsort(seq, kind="stable")))
+
+
+def read_footer(
+    record: RunRecord, table: str, segment: SegmentId
+) -> tuple[int, list[Stats] | None]:
+    """Return the row count of a segment's Parquet file and, if it has them, its series' stats."""
+    return parquet.read_footer(record.paths.fetch(record.paths.table_file(table, segment)))
 
 
 def check_files(record: RunRecord) -> None:

@@ -21,6 +21,7 @@ from tests.support import ROOT, wait_until
 
 ACCESS_KEY, SECRET_KEY = "TESTACCESSKEY", "test/secret+key"
 BUCKET = "lab"
+HAS_PYARROW_21 = int(pyarrow.__version__.partition(".")[0]) >= 21
 ENVIRONMENT = {
     "AWS_EC2_METADATA_DISABLED": "true",
     "AWS_ACCESS_KEY_ID": ACCESS_KEY,
@@ -68,7 +69,7 @@ def seaweedfs(folder):
             region="us-east-1",
             endpoint_override=f"http://127.0.0.1:{ports['s3.port']}",
             allow_bucket_creation=True,
-            allow_delayed_open=True,
+            **({"allow_delayed_open": True} if HAS_PYARROW_21 else {}),
         )
     with open(folder / "log", "wb") as log:
         environment = {"PATH": os.defpath, "HOME": str(folder)}
