@@ -26,7 +26,7 @@ from provtrack._format.paths import StorePaths, stable_hex
 from provtrack._probes.launcher.placement import find_placement
 from provtrack._probes.program.sources import is_small_file
 from provtrack._probes.redaction import Redactor
-from provtrack._probes.sensors.command import CommandProbe
+from provtrack._probes.sensors.process import CommandProbe
 from provtrack._probes.tree import FileState, existing_path
 from provtrack._recorder.calls import checks
 from provtrack._recorder.lifecycle.exits import ExitOutcome

@@ -43,9 +43,12 @@ class FileWatcher:
     """Hands on each access that may make an input or an output, just before it happens."""
 
     def __init__(
-        self, store: str, on_access: Callable[[FileAccess], None], on_child: Callable[[], None]
+        self,
+        store: str | places.PathClassifier,
+        on_access: Callable[[FileAccess], None],
+        on_child: Callable[[], None],
     ) -> None:
-        self.places = places.PathClassifier(store)
+        self.places = places.PathClassifier(store) if isinstance(store, str) else store
         self.being_written: list[str] = []  # by native code, at this moment
         self._on_access, self._on_child = on_access, on_child
         self._read: dict[str, dict[str, FileState]] = {}  # by folder, then by path

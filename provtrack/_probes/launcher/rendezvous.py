@@ -1,4 +1,4 @@
-"""torch's own key-value stores, used so that no rank waits: the first value offered wins."""
+"""Lets ranks agree through torch's key-value stores. The first value wins, so no rank waits."""
 
 import contextlib
 import importlib
@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 
 from provtrack._format.events import Process
 from provtrack._format.paths import random_hex
+from provtrack._probes.launcher.variables import TORCHRUN, TORCHRUN_RESTARTS, RankInfo
 from provtrack._storage.liveness import identify, is_alive, this_process
 
-Agree = Callable[[str, str], str]
+Agree = Callable[[str, str], str]  # takes a key and a proposal, and returns the value that won
 
 _inherited_group = False
 
@@ -26,24 +27,24 @@ class Round(NamedTuple):
     agree: Agree
 
 
-def process_group() -> tuple[int, int] | None:
-    """This process's rank and world size, if it has joined a process group."""
+def process_group() -> RankInfo | None:
+    """Return this process's rank and world size, if it has joined a process group."""
     dist = sys.modules.get("torch.distributed")
     if dist is None or _inherited_group or not (dist.is_available() and dist.is_initialized()):
         return None
-    return dist.get_rank(), dist.get_world_size()
+    return RankInfo(dist.get_rank(), dist.get_world_size())
 
 
-def group_round() -> Round:
+def join_group_round() -> Round:
     agree = _agreement(sys.modules["torch.distributed"].distributed_c10d._get_default_store())
     return Round(agree("job", random_hex(16)), 0, agree)
 
 
-def agent_round(rank: int, world_size: int) -> Round | None:
-    """Join torchrun's current round. None in a rank's child, which only inherited its variables.
+def join_agent_round(info: RankInfo) -> Round | None:
+    """Join torchrun's current round. Return None in a rank's child, which has the same variables.
 
     Agents count only their own restarts, so nodes can disagree on TORCHELASTIC_RESTART_COUNT. A
-    new round is therefore one in which this rank's seat is free, as well as of the right count.
+    new round is therefore one in which this rank is unclaimed, as well as of the right count.
     """
     dist = importlib.import_module("torch.distributed")
     env = os.environ
@@ -51,47 +52,54 @@ def agent_round(rank: int, world_size: int) -> Round | None:
         env["MASTER_ADDR"], int(env["MASTER_PORT"]), is_master=False, timeout=timedelta(seconds=15)
     )
     agree, worker = _agreement(store), _worker().model_dump_json()
-    terms = {
-        "size": str(world_size),
-        f"node/{env.get('GROUP_RANK')}": env.get("TORCHELASTIC_RESTART_COUNT", "0"),
+    expected = {
+        "size": str(info.world_size),
+        f"node/{env.get('GROUP_RANK')}": env.get(TORCHRUN_RESTARTS, "0"),
     }
-    number = next(n for n in itertools.count() if not store.check([f"provtrack/{n + 1}/size"]))
+    number = 0
+    while store.check([f"provtrack/{number + 1}/size"]):
+        number += 1
     while True:
-        if all(agree(f"{number}/{key}", value) == value for key, value in terms.items()):
-            holder = agree(seat := f"{number}/rank/{rank}", worker)
-            if holder == worker and _take_turn(agree, seat):
+        if all(agree(f"{number}/{key}", value) == value for key, value in expected.items()):
+            rank_key = f"{number}/rank/{info.rank}"
+            holder = agree(rank_key, worker)
+            if holder == worker and _take_turn(agree, rank_key):
                 return Round(agree("job", random_hex(16)), number, agree)
             if holder == worker or is_alive(Process.model_validate_json(holder)):
                 return None
         number += 1
 
 
-def agent() -> str:
-    """Names the torchrun agent that started this process."""
+def agent_id() -> str:
+    """Identify the torchrun agent that started this process."""
     import psutil
 
     return identify(psutil.Process(_worker().pid).ppid()).model_dump_json()
 
 
 def _worker() -> Process:
-    """The process that the agent started, which may be a shell that runs several scripts.
+    """Find the process that the agent started, which may be a shell that runs several scripts.
 
     The agent makes it the leader of a session, unless it is a function given to elastic_launch.
     """
     import psutil
 
     with contextlib.suppress(psutil.Error, OSError, AttributeError):  # Windows has no sessions
-        theirs = psutil.Process(leader := os.getsid(0)).environ()
-        if all(theirs.get(name) == os.environ.get(name) for name in ("RANK", "MASTER_PORT")):
+        leader = os.getsid(0)
+        env = psutil.Process(leader).environ()
+        if all(env.get(name) == os.environ.get(name) for name in (TORCHRUN.rank, "MASTER_PORT")):
             return identify(leader)
     return this_process()
 
 
-def _take_turn(agree: Agree, seat: str) -> bool:
-    """A worker's processes act as its rank one after another. False while another still does."""
+def _take_turn(agree: Agree, rank_key: str) -> bool:
+    """Claim the rank for this process, unless another process of the same worker still has it."""
     me = this_process().model_dump_json()
-    holders = (agree(f"{seat}/{turn}", me) for turn in itertools.count())
-    return me == next(h for h in holders if h == me or is_alive(Process.model_validate_json(h)))
+    for turn in itertools.count():
+        holder = agree(f"{rank_key}/{turn}", me)
+        if holder == me or is_alive(Process.model_validate_json(holder)):
+            break
+    return holder == me
 
 
 def _agreement(store: Any) -> Agree:

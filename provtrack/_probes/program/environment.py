@@ -1,4 +1,4 @@
-"""The software around the program: Python, packages, environment variables and seeds."""
+"""Describes the software around the program: Python, packages, environment variables and seeds."""
 
 import contextlib
 import os
@@ -8,17 +8,15 @@ import sys
 from collections.abc import Iterator
 
 from provtrack._format.events import Environment
+from provtrack._probes.launcher.variables import LAUNCHERS
 
 _ALLOWED_VARIABLE = re.compile(
     r"(?:CUDA|CUBLAS|CUDNN|NCCL|GLOO|OMP|KMP|MKL|OPENBLAS|TORCH[A-Z]*|PYTORCH|TRITON)_\w+"
     r"|(?:NVIDIA|HIP|ROCR)_VISIBLE_DEVICES|NVIDIA_TF32_OVERRIDE|TOKENIZERS_PARALLELISM"
-    r"|PYTHONHASHSEED|PYTHONOPTIMIZE|PL_GLOBAL_SEED|CONDA_DEFAULT_ENV|VIRTUAL_ENV"
-    r"|(?:LOCAL_|GROUP_|NODE_)?RANK|(?:LOCAL_)?WORLD_SIZE|MASTER_(?:ADDR|PORT)"
-    r"|SLURM_(?:JOB_(?:ID|NAME|NODELIST|NUM_NODES|PARTITION|GPUS)|ARRAY_(?:JOB|TASK)_ID|STEP_ID"
-    r"|CLUSTER_NAME|NTASKS|PROCID|LOCALID|NODEID|CPUS_PER_TASK|GPUS_ON_NODE|RESTART_COUNT)"
-    r"|OMPI_COMM_WORLD_(?:LOCAL_)?(?:RANK|SIZE)|PMI_(?:RANK|SIZE)|PMIX_RANK|PBS_JOBID|LSB_JOBID"
+    r"|PYTHONHASHSEED|PYTHONOPTIMIZE|PL_GLOBAL_SEED|CONDA_DEFAULT_ENV|VIRTUAL_ENV|PBS_JOBID|LSB_JOBID|"
+    + "|".join(launcher.recorded for launcher in LAUNCHERS if launcher.recorded)
 )
-# Stricter than redaction: leaving out a harmless variable costs nothing.
+# This is stricter than redaction, since leaving out a harmless variable costs nothing.
 _SECRET_VARIABLE = re.compile(
     r"TOKEN(?!IZ)|SECRET|PASSW|CREDENTIAL|AUTH|(?:KEY|_PASS|_PWD)S?(?:_|$)"
 )
@@ -42,7 +40,7 @@ def read_environment() -> Environment:
 
 
 def read_seeds() -> dict[str, int]:
-    """The seeds that can be read back, leaving every generator as it was."""
+    """Return the seeds that can be read back, leaving every generator as it was."""
     seeds = {
         "torch": _torch_seed(),
         "numpy": _numpy_seed(),
@@ -62,7 +60,7 @@ def _packages() -> dict[str, str]:
 
 
 def _distributions(directory: str) -> Iterator[tuple[str, str]]:
-    """Names and versions from directory names: `importlib.metadata` opens a file for each."""
+    """Read names and versions from folder names, where `importlib.metadata` would open files."""
     try:
         entries = os.listdir(directory or ".")
     except OSError:
@@ -70,12 +68,13 @@ def _distributions(directory: str) -> Iterator[tuple[str, str]]:
     for entry in entries:
         if entry.endswith(_METADATA_SUFFIXES):
             name, _, rest = entry.rpartition(".")[0].partition("-")
-            if version := rest.partition("-")[0] or _egg_version(os.path.join(directory, entry)):
+            version = rest.partition("-")[0] or _egg_version(os.path.join(directory, entry))
+            if version:
                 yield name, version
 
 
 def _egg_version(egg_info: str) -> str | None:
-    """`setup.py develop` leaves the version out of the directory's name."""
+    """Read the version that `setup.py develop` leaves out of the folder's name."""
     with contextlib.suppress(OSError), open(os.path.join(egg_info, "PKG-INFO"), "rb") as lines:
         for line in lines:
             if line.startswith(b"Version:"):
@@ -89,13 +88,14 @@ def _torch_seed() -> int | None:
 
 
 def _numpy_seed() -> int | None:
-    """The argument of `numpy.random.seed`, if nothing has been drawn since.
+    """Recover the argument of `numpy.random.seed`, if nothing has been drawn since.
 
     Seeding makes the integer the Mersenne Twister's first word and derives each further word from
     the one before. The first draw scrambles them all.
     """
     get_state = getattr(sys.modules.get("numpy.random"), "get_state", None)
-    if get_state is None or (state := get_state(legacy=False))["bit_generator"] != "MT19937":
+    state = get_state(legacy=False) if get_state else None
+    if state is None or state["bit_generator"] != "MT19937":
         return None
     words: list[int] = state["state"]["key"][:4].tolist()
     derived = [(1812433253 * (w ^ (w >> 30)) + i) % 2**32 for i, w in enumerate(words[:-1], 1)]

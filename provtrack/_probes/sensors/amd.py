@@ -52,8 +52,14 @@ class AmdProbe(GpuProbe):
             visible,
             [self._describe(gpu) for gpu in visible],
             local_rank,
-            of_gpu=[self._utilization, self._memory],
-            of_board=[self._energy, self._power, self._temperature, self._clocks, self._throttling],
+            gpu_queries=[self._utilization, self._memory],
+            board_queries=[
+                self._energy,
+                self._power,
+                self._temperature,
+                self._clocks,
+                self._throttling,
+            ],
         )
 
     def _find(self) -> list[Gpu]:

@@ -1,10 +1,11 @@
-"""What the GPU vendors have in common: which devices are this rank's, and their sensors."""
+"""Finds the GPU driver, and decides for any vendor which devices this rank samples."""
 
 import abc
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+from provtrack._forks import no_fork
 from provtrack._format.events import Device
 from provtrack._probes.sensors.reading import Reading, Sensor
 from provtrack._probes.sensors.torch_cuda import Context, contexts
@@ -22,7 +23,7 @@ class Gpu(NamedTuple):
     board: "Gpu | None" = None
 
 
-class Share(NamedTuple):
+class GpuSelection(NamedTuple):
     """The GPUs to sample. Unless `is_certain`, they are only those that the rank might use."""
 
     gpus: list[Gpu]
@@ -38,43 +39,46 @@ class GpuProbe(abc.ABC):
         devices: list[Device],
         local_rank: int | None,
         *,
-        of_gpu: Sequence[Query],
-        of_board: Sequence[Query],
+        gpu_queries: Sequence[Query],
+        board_queries: Sequence[Query],
     ) -> None:
         self.devices = devices
         self._visible, self._local_rank = visible, local_rank
-        self._of_gpu, self._of_board = of_gpu, of_board
+        self._gpu_queries, self._board_queries = gpu_queries, board_queries
         self._is_open = True
 
-    def share(self) -> Share:
-        """Decided at each sample, since a program picks its device after it starts a run."""
+    def select(self) -> GpuSelection:
+        """Choose the GPUs anew for each sample, since a program picks one after it starts a run."""
         rank = self._local_rank
-        held = {context.ordinal: context for context in contexts()}
-        if rank and held.keys() == {0, rank}:
-            del held[0]  # ranks often leave a stray context on the default device
-        if used := [gpu for context in held.values() if (gpu := self.identify(context))]:
-            return Share(used, is_certain=True)
+        by_ordinal = {context.ordinal: context for context in contexts()}
+        if rank and by_ordinal.keys() == {0, rank}:
+            del by_ordinal[0]  # ranks often leave a stray context on the default device
+        used = list(filter(None, map(self.identify, by_ordinal.values())))
+        if used:
+            return GpuSelection(used, is_certain=True)
         if rank is not None and 0 <= rank < len(self._visible):
-            return Share([self._visible[rank]], is_certain=False)
-        return Share(self._visible, is_certain=False)
+            return GpuSelection([self._visible[rank]], is_certain=False)
+        return GpuSelection(self._visible, is_certain=False)
+
+    share = select
 
     def identify(self, context: Context) -> Gpu | None:
-        # By position only as a last resort: CUDA numbers unlike boards fastest first.
+        # Position is the last resort, since CUDA numbers boards of different models fastest first.
         return self._match(context) or next(iter(self._visible[context.ordinal :]), None)
 
     def sensors(self, gpus: Sequence[Gpu]) -> dict[str, Sensor]:
-        """One for each query of each device, by name, so that a slow one can be left behind."""
-        return {
-            f"The {query.__name__.lstrip('_')} sensor of {device.uuid}": functools.partial(
-                self._read, device, query
-            )
-            for gpu in gpus
-            for device, queries in ((gpu.board or gpu, self._of_board), (gpu, self._of_gpu))
-            for query in queries
-        }
+        """Return a named sensor for each query of each device, so that none holds up another."""
+        sensors: dict[str, Sensor] = {}
+        for gpu in gpus:
+            board = gpu.board or gpu
+            for device, queries in ((board, self._board_queries), (gpu, self._gpu_queries)):
+                for query in queries:
+                    name = f"The {query.__name__.lstrip('_')} sensor of {device.uuid}"
+                    sensors[name] = functools.partial(self._read, device, query)
+        return sensors
 
     def sample(self) -> Iterator[Reading]:
-        for sensor in self.sensors(self.share().gpus).values():
+        for sensor in self.sensors(self.select().gpus).values():
             yield from sensor()
 
     def close(self) -> None:
@@ -89,8 +93,20 @@ class GpuProbe(abc.ABC):
 
     @abc.abstractmethod
     def _match(self, context: Context) -> Gpu | None:
-        """The device that torch's description names beyond doubt."""
+        """Return the device that torch's description names beyond doubt."""
 
     @abc.abstractmethod
     def _release(self) -> None:
-        """Let go of the driver."""
+        """Disconnect from the driver."""
+
+
+def open_gpus(local_rank: int | None) -> GpuProbe | None:
+    """Connect to the driver of whichever vendor has GPUs here."""
+    with no_fork():
+        from provtrack._probes.sensors.amd import AmdProbe
+        from provtrack._probes.sensors.nvml import NvmlProbe
+    nvidia = NvmlProbe.open(local_rank)
+    if nvidia is not None and not nvidia.devices:
+        nvidia.close()
+        nvidia = None
+    return nvidia or AmdProbe.open(local_rank)

@@ -37,8 +37,8 @@ class NvmlProbe(GpuProbe):
             visible,
             [_describe(gpu) for gpu in visible],
             local_rank,
-            of_gpu=[_utilization, _memory],
-            of_board=[_energy, _power, _temperature, _clocks, _throttling],
+            gpu_queries=[_utilization, _memory],
+            board_queries=[_energy, _power, _temperature, _clocks, _throttling],
         )
 
     def _match(self, context: Context) -> Gpu | None:

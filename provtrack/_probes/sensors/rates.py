@@ -1,4 +1,4 @@
-"""From the kernel's rising counters to what happened between two samples."""
+"""Turns the kernel's rising counters into what happened between two samples."""
 
 import time
 from collections.abc import Iterator, Mapping
@@ -6,18 +6,20 @@ from collections.abc import Iterator, Mapping
 from provtrack._probes.sensors.reading import Reading, Scope
 
 # The kernel counts CPU time in ticks of 10 ms, so a rate over a few of them is noise.
-SHORTEST_INTERVAL_S = 0.1
+MIN_INTERVAL_S = 0.1
 
 
 class Rates:
-    def __init__(self) -> None:
-        self._clock_s = 0.0
-        self._counters: Mapping[str, float] = {}
+    """Computes how fast counters have risen since the last sample, or since `baseline`."""
+
+    def __init__(self, baseline: Mapping[str, float] | None = None) -> None:
+        self._clock_s = time.monotonic() if baseline else 0.0
+        self._counters = baseline or {}
 
     def per_second(self, counters: Mapping[str, float]) -> dict[str, float]:
-        """Leaves out a counter that is new or stepped back, and all after too short a time."""
+        """Leave out a counter that is new or has stepped back, and all after too short a time."""
         now_s, before = time.monotonic(), self._counters
-        if before and now_s - self._clock_s < SHORTEST_INTERVAL_S:
+        if before and now_s - self._clock_s < MIN_INTERVAL_S:
             return {}
         interval_s, self._clock_s, self._counters = now_s - self._clock_s, now_s, counters
         return {
@@ -28,7 +30,7 @@ class Rates:
 
 
 class Traffic:
-    """Bytes moved: in all since the first sample, and each second since the last."""
+    """Reports bytes moved: in all since the first sample, and each second since the last."""
 
     def __init__(self, scope: Scope) -> None:
         self._scope = scope

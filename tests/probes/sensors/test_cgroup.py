@@ -13,7 +13,7 @@ GIB = 2**30
 @pytest.fixture
 def tree(tmp_path, monkeypatch):
     monkeypatch.setattr(cgroup, "PROC", tmp_path / "proc")
-    monkeypatch.setattr(rates, "SHORTEST_INTERVAL_S", 0)
+    monkeypatch.setattr(rates, "MIN_INTERVAL_S", 0)
     return tmp_path / "c groups"
 
 

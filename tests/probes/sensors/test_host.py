@@ -2,7 +2,7 @@ import time
 
 import psutil
 
-from provtrack._probes.sensors import host
+from provtrack._probes.sensors import rates
 from provtrack._probes.sensors.host import HostProbe
 
 
@@ -23,7 +23,7 @@ def test_the_first_sample_already_has_the_hosts_load():
 
 
 def test_too_short_an_interval_gives_no_rate(monkeypatch):
-    monkeypatch.setattr(host, "SHORTEST_INTERVAL_S", 60)
+    monkeypatch.setattr(rates, "MIN_INTERVAL_S", 60)
     names = [reading.name for reading in HostProbe().sample()]
     assert names == ["memory_used_bytes", "memory_total_bytes"]
 

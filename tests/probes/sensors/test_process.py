@@ -1,6 +1,6 @@
 import time
 
-from provtrack._probes.sensors import process
+from provtrack._probes.sensors import rates
 from provtrack._probes.sensors.process import ProcessProbe
 
 
@@ -30,5 +30,5 @@ def test_resident_memory_grows_with_what_the_process_holds():
 
 
 def test_too_short_an_interval_gives_no_rate(monkeypatch):
-    monkeypatch.setattr(process, "_SHORTEST_INTERVAL_S", 60)
+    monkeypatch.setattr(rates, "MIN_INTERVAL_S", 60)
     assert sample(ProcessProbe()).keys() == {"process_cpu_time_s", "memory_rss_bytes"}

@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import psutil
 
-from provtrack._probes.sensors import disks, network, rates
+from provtrack._probes.sensors import host, rates
 from tests.probes.sensors.sysfs import write_tree
 
 
@@ -20,23 +20,23 @@ def moved(probe, monkeypatch, query, names, fields):
 
 
 def test_bytes_through_a_partition_and_a_volume_count_once(tmp_path, monkeypatch):
-    monkeypatch.setattr(disks, "BLOCK_DEVICES", tmp_path)
+    monkeypatch.setattr(host, "BLOCK_DEVICES", tmp_path)
     write_tree(tmp_path, {"sda/device": "", "dm-0/size": 1})
     names, fields = ["sda", "sda1", "dm-0"], ["read_bytes", "write_bytes"]
-    assert moved(disks.DiskProbe(), monkeypatch, "disk_io_counters", names, fields) == {
+    assert moved(host.DiskProbe(), monkeypatch, "disk_io_counters", names, fields) == {
         "disk_read_cumulative_bytes": 100,
         "disk_write_cumulative_bytes": 100,
     }
-    assert moved(disks.DiskProbe(), monkeypatch, "disk_io_counters", [], fields) == {}
+    assert moved(host.DiskProbe(), monkeypatch, "disk_io_counters", [], fields) == {}
 
 
 def test_bytes_through_a_bond_count_once_and_the_loopback_never(tmp_path, monkeypatch):
-    monkeypatch.setattr(network, "INTERFACES", tmp_path)
+    monkeypatch.setattr(host, "INTERFACES", tmp_path)
     write_tree(tmp_path, {"eth0/device": ""})
 
     def received(*names):
         fields = ["bytes_recv", "bytes_sent"]
-        found = moved(network.NetworkProbe(), monkeypatch, "net_io_counters", names, fields)
+        found = moved(host.NetworkProbe(), monkeypatch, "net_io_counters", names, fields)
         return found.get("network_receive_cumulative_bytes")
 
     assert [received("lo", "eth0", "bond0"), received("lo", "veth"), received("lo")] == [
@@ -58,6 +58,6 @@ def test_a_counter_that_steps_back_gives_no_rate_and_keeps_its_total(monkeypatch
 
 
 def test_the_stores_disk_is_measured_unless_it_has_gone(tmp_path):
-    space = values(disks.store_space(tmp_path))
+    space = values(host.store_space(tmp_path))
     assert 0 < space["store_disk_free_bytes"] <= psutil.disk_usage(str(tmp_path)).total
-    assert values(disks.store_space(tmp_path / "gone")) == {}
+    assert values(host.store_space(tmp_path / "gone")) == {}

@@ -3,10 +3,9 @@ import os
 
 import psutil
 import pytest
-from torch.utils.data import DataLoader
 
 from provtrack._probes.sensors import rates
-from provtrack._probes.sensors.workers import WorkersProbe
+from provtrack._probes.sensors.process import WorkersProbe
 
 
 def sample(probe):
@@ -14,12 +13,14 @@ def sample(probe):
 
 
 def test_a_loaders_workers_count_without_a_scan_of_the_machine(monkeypatch):
-    monkeypatch.setattr(rates, "SHORTEST_INTERVAL_S", 0)
+    data = pytest.importorskip("torch.utils.data")
+    monkeypatch.setattr(rates, "MIN_INTERVAL_S", 0)
     for scan in ("pids", "process_iter", "_ppid_map"):
         monkeypatch.setattr(psutil, scan, pytest.fail)
     probe = WorkersProbe()
     others = sample(probe)["workers_count"]
-    batches = iter(DataLoader(range(8), num_workers=2, collate_fn=lambda _: sum(range(3_000_000))))
+    loader = data.DataLoader(range(8), num_workers=2, collate_fn=lambda _: sum(range(3_000_000)))
+    batches = iter(loader)
     next(batches)
     during = sample(probe)
     assert during["workers_count"] == others + 2
