@@ -10,6 +10,6 @@ const UNTYPED = [
 export default [
   { ignores: [".venv*/", "site/"] },
   js.configs.recommended,
-  { languageOptions: { globals: globals.browser } },
+  { languageOptions: { globals: { ...globals.browser, Plotly: "readonly" } } },
   { ignores: UNTYPED, rules: { "no-warning-comments": ["error", { terms: ["@ts-nocheck"] }] } },
 ];

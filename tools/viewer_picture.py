@@ -1,4 +1,4 @@
-"""Retakes viewer.png, of the demo and the example pipeline: `python -m docs.viewer_picture`.
+"""Retakes viewer.png, of the demo and the example pipeline: `python -m tools.viewer_picture`.
 
 Install the font Inter first (on Debian, fonts-inter), or the page falls back on the system's.
 """
@@ -15,13 +15,13 @@ from PIL import Image
 import provtrack
 from tests.viewer.driving import PROVTRACK, chromium, serving, settle
 
-HERE = Path(__file__).absolute().parent
+ROOT = Path(__file__).absolute().parent.parent
 HEIGHT_PX, SCALE = 800, 1.25
 
 
 def record(folder: Path) -> provtrack.Store:
     store = folder / "provruns"
-    pipeline = [sys.executable, HERE.parent / "examples" / "pipeline" / "run_all.py"]
+    pipeline = [sys.executable, ROOT / "examples" / "pipeline" / "run_all.py"]
     for command in (pipeline, [*PROVTRACK, "demo", "--bad-labels", "10", "--slow-rank", "1"]):
         environment = os.environ | {"PROVTRACK_STORE": str(store)}
         subprocess.run(command, cwd=folder, env=environment, check=True)
@@ -50,7 +50,7 @@ def main() -> None:
     whole = Image.new("RGB", (overview.width + lineage.width, overview.height))
     whole.paste(overview)
     whole.paste(lineage, (overview.width, 0))
-    whole.save(HERE / "viewer.png", optimize=True)
+    whole.save(ROOT / "docs" / "viewer.png", optimize=True)
 
 
 if __name__ == "__main__":

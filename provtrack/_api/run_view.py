@@ -25,7 +25,6 @@ from provtrack._storage import artifact_access
 from provtrack._storage.catalog.cached import cached_summary, is_final
 from provtrack._storage.catalog.listing import Listing
 from provtrack._storage.catalog.lookup import read_listing
-from provtrack._storage.catalog.stamps import refresh_remote
 from provtrack._storage.gc_pause import gc_paused
 from provtrack._storage.run import RunRecord
 from provtrack._storage.series.energy import total_energy
@@ -68,6 +67,7 @@ class RunView:
     @property
     def path(self) -> Path:
         """The run's folder in the store."""
+        self._paths.refresh()
         return self._paths.root
 
     @property
@@ -557,7 +557,7 @@ class RunView:
             compare=compare,
         )
 
-    def tag(self, *add: str, remove: Sequence[str] = ()) -> list[str]:
+    def tag(self, *add: str, remove: str | Sequence[str] = ()) -> list[str]:
         """Add and remove tags. The run's digest stays as it is.
 
         Args:
@@ -578,14 +578,14 @@ class RunView:
 
     def _labels(self) -> Listing:
         """Return a listing whose name, params and tags are up to date."""
-        refresh_remote(self._paths)
+        self._paths.refresh()
         if self._listing is None or not self._listing.has_current_labels():
             self._listing = read_listing(self._paths)
         return self._listing
 
     def _state(self) -> Listing:
         """Return a listing whose status and counts are up to date too, which costs more."""
-        refresh_remote(self._paths)
+        self._paths.refresh()
         if self._listing is None or not self._listing.is_current(self._paths):
             self._listing = read_listing(self._paths)
         return self._listing

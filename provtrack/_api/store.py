@@ -56,7 +56,7 @@ def open_store(path: str | os.PathLike[str] | None = None, *, create: bool = Fal
 
 
 def open_to_change(path: str | os.PathLike[str] | None) -> Store:
-    """Refuses a store in S3."""
+    """Open a store that is to be changed. One in S3 is refused before any request is made."""
     return Store(StorePaths.locate(path).root)
 
 
@@ -87,7 +87,9 @@ class Store:
     @property
     def path(self) -> Path:
         """The directory. For a store in S3 this is its local mirror, which holds only a part."""
-        return self._paths.runs.parent
+        paths = self._paths
+        paths.refresh()
+        return paths.root
 
     @property
     def _paths(self) -> StorePaths:
