@@ -11,7 +11,7 @@ from provtrack._probes.redaction import REDACTED, Redactor
 from provtrack._reproduce.original import Original, Remarks, sources_of
 from provtrack._reproduce.repository import apply_diff
 from provtrack._reproduce.scratch import Scratch
-from provtrack._verify.hashing import Hasher
+from provtrack._verify.files import Hasher
 
 _MARK = REDACTED.encode()
 

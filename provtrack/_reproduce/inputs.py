@@ -11,8 +11,7 @@ from provtrack._probes.tree import list_tree
 from provtrack._reproduce.original import Original, Remarks
 from provtrack._reproduce.scratch import Scratch
 from provtrack._storage.artifacts import ArtifactPart
-from provtrack._verify.files import files_of, joined, local_path
-from provtrack._verify.hashing import Hasher
+from provtrack._verify.files import Hasher, files_of, joined, local_path
 
 # Past this, a file that the run only read is linked to.
 MAX_COPIED_BYTES = 1 << 30

@@ -16,8 +16,7 @@ from provtrack._reproduce.original import Original
 from provtrack._reproduce.timings import without_times
 from provtrack._storage.artifacts import read_artifacts
 from provtrack._storage.run import RunRecord
-from provtrack._verify.files import files_of
-from provtrack._verify.hashing import Hasher
+from provtrack._verify.files import Hasher, files_of
 
 State = Literal["identical", "differs", "missing", "added", "times only", "ignored", "no digest"]
 # What a name may have in it that is of the launch: a run's id, or a date.

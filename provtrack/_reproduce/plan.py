@@ -20,8 +20,7 @@ from provtrack._reproduce.machine import Change, changes_here
 from provtrack._reproduce.original import Original, Remarks
 from provtrack._reproduce.redirect import Redirect
 from provtrack._storage.run import RunRecord
-from provtrack._verify.files import joined
-from provtrack._verify.hashing import Hasher
+from provtrack._verify.files import Hasher, joined
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from provtrack._reproduce.series import Divergence, first_divergence, series_of
 from provtrack._reproduce.timings import without_moments
 from provtrack._storage.run import RunRecord
 from provtrack._storage.series.history import read_rows
-from provtrack._verify.hashing import Hasher
+from provtrack._verify.files import Hasher
 
 DIFFERENT = ("differs", "missing", "added")
 Result = Literal["identical", "different", "inconclusive"]

@@ -1,1 +1,1 @@
-"""Whether a run is as it was recorded."""
+"""Checks that a run is as it was recorded. `check.Verifier` runs all of the checks."""

@@ -17,7 +17,8 @@ def check_derived(record: RunRecord) -> Iterator[Finding]:
     paths, name = record.paths, record.paths.summary.name
     summary = None
     try:
-        summary = RunSummary.model_validate_json(data := paths.summary.read_bytes())
+        data = paths.summary.read_bytes()
+        summary = RunSummary.model_validate_json(data)
     except FileNotFoundError:
         if record.status != "running":
             detail = "is not there, so only --expect would show that lines or ranks were removed"
@@ -27,19 +28,19 @@ def check_derived(record: RunRecord) -> Iterator[Finding]:
     except ValueError:
         yield Finding("changed", "record", name, f"cannot be parsed: {_REMEDY}")
     else:
-        if summary.checksums is None and summary.crc is None:  # as the first releases wrote it
+        if summary.checksums is None and summary.crc is None:  # The first releases wrote neither.
             if summary.model_dump_json() != derive(paths)[0].model_dump_json():
                 yield Finding("unverifiable", "record", name, _NO_CHECKSUM)
         elif not matches_its_crc(data):
             summary = None
             yield Finding("changed", "record", name, f"does not match its checksum: {_REMEDY}")
     checksums = dict(summary.checksums or {}) if summary else {}
-    yield from _provenance(paths, checksums.pop(paths.provenance.name, None))
+    yield from _check_provenance(paths, checksums.pop(paths.provenance.name, None))
     for path, checksum in checksums.items():
-        yield from _source(record, path, checksum)
+        yield from _check_record(record, path, checksum)
 
 
-def _provenance(paths: RunPaths, checksum: Checksum | None) -> Iterator[Finding]:
+def _check_provenance(paths: RunPaths, checksum: Checksum | None) -> Iterator[Finding]:
     name = paths.provenance.name
     try:
         data = paths.provenance.read_bytes()
@@ -51,14 +52,15 @@ def _provenance(paths: RunPaths, checksum: Checksum | None) -> Iterator[Finding]
     if checksum is not None and hashlib.sha256(data).hexdigest() == checksum.sha256:
         return
     if data == derive(paths)[1]:
-        return  # its writer was stopped before it came to run.json
+        return  # Its writer was stopped before it came to run.json.
     if checksum is None:
         yield Finding("unverifiable", "record", name, _NO_CHECKSUM)
     else:
         yield Finding("changed", "record", name, f"does not match its digest: {_REMEDY}")
 
 
-def _source(record: RunRecord, path: str, checksum: Checksum) -> Iterator[Finding]:
+def _check_record(record: RunRecord, path: str, checksum: Checksum) -> Iterator[Finding]:
+    """Check as much of an event file or a journal segment as there was when run.json was made."""
     folder, _, name = path.partition("/")
     if folder not in ("events", "journal") or "/" in name or WriterId.of(name) is None:
         return
@@ -70,7 +72,8 @@ def _source(record: RunRecord, path: str, checksum: Checksum) -> Iterator[Findin
         if compacted is None or compacted.size_bytes < checksum.size_bytes:
             yield unreadable("record", path, error)
         return
-    if lost := checksum.size_bytes - len(data):
+    lost = checksum.size_bytes - len(data)
+    if lost:
         yield Finding("changed", "record", path, f"has lost {lost:,} of its bytes")
     elif hashlib.sha256(data).hexdigest() != checksum.sha256:
         yield Finding("changed", "record", path, "does not match its digest in run.json")

@@ -14,10 +14,10 @@ import pyarrow.parquet as pq
 import pytest
 
 import provtrack
+from provtrack._api.progress import ProgressListener, reporting_to
+from provtrack._api.verify import find_run_to_verify
 from provtrack._cli import main
 from provtrack._format.paths import StorePaths
-from provtrack._verify.check import Verifier
-from provtrack._verify.hashing import Hasher
 from tests.support import ROOT, run_script
 from tests.verify.forging import with_new_crc
 
@@ -82,8 +82,8 @@ def verify(cli):
 
 
 def report_of(run):
-    store = StorePaths(run.parent.parent)
-    return Verifier(store, Hasher(lambda n: None), store_only=True).run(store.run(run.name))
+    view = find_run_to_verify(provtrack.open_store(run.parent.parent), run.name)
+    return view.verify(store_only=True).runs[0]
 
 
 def contents(run):
@@ -356,9 +356,10 @@ def test_a_whole_store_is_checked_with_each_object_read_once(store, cli, verify)
     for name in "abc":
         with provtrack.start_run(run_id=name) as run:
             run.log_artifact("model.pt")
-    chunks, paths = [], StorePaths(store)
-    verifier = Verifier(paths, Hasher(chunks.append), store_only=False)
-    assert all(verifier.run(paths.run(name)).is_intact for name in "abc")
+    chunks, paths, listener = [], StorePaths(store), ProgressListener()
+    listener.add_bytes = chunks.append
+    with reporting_to(listener):
+        assert [run.is_intact for run in provtrack.open_store().verify().runs] == [True] * 3
     assert chunks.count(1 << 20) == 3
 
     result = cli("verify")
@@ -389,3 +390,34 @@ def test_bad_use_is_refused(everything, cli):
     assert "64 hex digits" in cli("verify", "r", "--expect", "abc").refusal
     assert "Name it" in cli("verify", "--expect", "0" * 64).refusal
     assert "No run matches 'q'" in cli("verify", "q").refusal
+
+
+def test_python_gets_the_findings_and_the_digest_with_nothing_printed(capfd):
+    Path("data.csv").write_text("1")
+    with provtrack.start_run() as run:
+        run.use_artifact("data.csv")
+    view = provtrack.open_store().run(run.id)
+    capfd.readouterr()
+    first = view.verify()
+    assert (repr(first), first.matches) == ("<VerifyResult ok=True runs=1 findings=0>", None)
+    assert view.verify(expect=f"SHA256:{first.digest.upper()}").ok
+    other = view.verify(expect="0" * 64)
+    assert (other.ok, other.is_intact, other.matches) == (False, True, False)
+
+    Path("data.csv").write_text("22")
+    for checked in (view, provtrack.open_store()):
+        result = checked.verify()
+        assert not result.ok
+        assert [(each.state, each.place) for each in result.findings] == [("changed", "disk")]
+        assert checked.verify(store_only=True).ok
+    assert capfd.readouterr() == ("", "")
+
+
+def test_python_refuses_a_malformed_digest_and_a_run_that_is_gone(everything):
+    view = provtrack.open_store().run("r")
+    for digest, error in (("abc", ValueError), ("", ValueError), (5, TypeError)):
+        with pytest.raises(error, match="64 hex digits"):
+            view.verify(expect=digest)
+    shutil.rmtree(everything)
+    with pytest.raises(provtrack.NotFoundError, match="no longer at"):
+        view.verify()

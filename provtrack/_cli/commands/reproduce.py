@@ -24,7 +24,7 @@ from provtrack._reproduce.scratch import Scratch
 from provtrack._reproduce.verdict import DIFFERENT, Verdict, judge
 from provtrack._storage.catalog.lookup import find_run
 from provtrack._storage.run import RunRecord
-from provtrack._verify.hashing import Hasher
+from provtrack._verify.files import Hasher
 
 _MAX_LISTED = 12
 _ORIGINS = {

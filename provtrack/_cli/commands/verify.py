@@ -1,147 +1,127 @@
-"""`provtrack verify`."""
+"""`provtrack verify`: checks a run, or the whole store, against its digests."""
 
 import argparse
-import dataclasses
-import re
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import asdict
 
-from provtrack import BadValueError
-from provtrack._api import formatting
-from provtrack._api.store import open_store
-from provtrack._api.text import short_repr
+from provtrack import BadValueError, open_store
+from provtrack._api.formatting import count
+from provtrack._api.progress import reporting_to
+from provtrack._api.verify import Finding, VerifiedRun, VerifyResult, find_run_to_verify
 from provtrack._cli import as_json
 from provtrack._cli.parsing import label
 from provtrack._cli.progress import Progress
 from provtrack._cli.screen import Column, Screen, Styled
-from provtrack._format.paths import RUN_ID, RunPaths, StorePaths
-from provtrack._storage.catalog.lookup import find_run
-from provtrack._verify.check import Report, Verifier, has_records, runs_in
-from provtrack._verify.findings import Finding
-from provtrack._verify.hashing import Hasher
 
 _MAX_LISTED = 20
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("run", metavar="RUN", type=label, nargs="?", help="(default: the whole store)")
-    add("--expect", metavar="DIGEST", type=_digest, help="the digest that the run must have")
+    add("run", metavar="RUN", type=label, nargs="?", help="the run (default: the whole store)")
+    add("--expect", metavar="DIGEST", help="the digest that the run must have")
     add("--store-only", action="store_true", help="leave out the files that are not in the store")
 
 
 def run(args: argparse.Namespace) -> int:
-    store, is_whole_store = open_store(args.store)._paths, args.run is None
-    if args.expect and is_whole_store:
-        raise BadValueError("A digest is of one run. Name it: provtrack verify RUN --expect DIGEST")
-    progress = Progress("Verifying")
-    verifier = Verifier(store, Hasher(progress.add_bytes), store_only=args.store_only)
-    runs = runs_in(store) if is_whole_store else [_find(store, args.run)]
-    reports, others = list[Report](), list[Finding]()
-    for paths in progress.through(runs):
-        reports.append(verifier.run(paths))
-        if is_whole_store and paths == runs[-1]:
-            others += verifier.other_objects()
-    if is_whole_store and not runs:
-        others += verifier.other_objects()
-    is_intact = not others and all(report.is_intact for report in reports)
-    matches = args.expect and reports[0].digest == args.expect
+    store = open_store(args.store)
+    with reporting_to(Progress("Verifying")):
+        if args.run is not None:
+            view = find_run_to_verify(store, args.run)
+            result = view.verify(expect=args.expect, store_only=args.store_only)
+        elif args.expect is None:
+            result = store.verify(store_only=args.store_only)
+        else:
+            raise BadValueError(
+                "A digest is of one run. Name it: provtrack verify RUN --expect DIGEST"
+            )
     if args.json:
         as_json.print_object(
             {
-                "intact": is_intact,
-                "matches": matches,
-                "runs": [
-                    {**dataclasses.asdict(each), "intact": each.is_intact} for each in reports
-                ],
-                "other_objects": [dataclasses.asdict(each) for each in others],
+                "intact": result.is_intact,
+                "matches": result.matches,
+                "runs": [{**asdict(run), "intact": run.is_intact} for run in result.runs],
+                "other_objects": result.other_objects,
             }
         )
-    elif is_whole_store:
-        _print_store(Screen(), reports, others)
+    elif args.run is None:
+        _print_store(Screen(), result)
     else:
-        _print_run(Screen(), reports[0], args.expect)
-    return int(not is_intact or matches is False)
+        _print_run(Screen(), result)
+    return 0 if result.ok else 1
 
 
-def _digest(argument: str) -> str:
-    digest = argument.strip().lower().removeprefix("sha256:")
-    if not re.fullmatch("[0-9a-f]{64}", digest):
-        raise argparse.ArgumentTypeError(f"{short_repr(argument)} is not a digest of 64 hex digits")
-    return digest
-
-
-def _find(store: StorePaths, ref: str) -> RunPaths:
-    is_id = RUN_ID.fullmatch(ref) and has_records(store.run(ref))
-    return store.run(ref) if is_id else find_run(store, ref)
-
-
-def _print_run(screen: Screen, report: Report, expected: str | None) -> None:
-    is_other = report.is_intact and expected not in (None, report.digest)
-    other = Styled(", but does not have the digest that was expected" * is_other, "bold red")
-    screen.heading(f"Run {report.id} is ", _verdict(report), other)
-    counts = (
-        formatting.count(n, noun.removesuffix("s")) for noun, n in report.checked.items() if n
-    )
-    lack = "none yet: the run is live" if report.status == "running" else "none"
-    screen.fields({"checked": ", ".join(counts), "digest": report.digest or lack})
-    if expected == report.digest is not None:
+def _print_run(screen: Screen, result: VerifyResult) -> None:
+    (run,) = result.runs
+    heading = [_state(run)]
+    if run.is_intact and result.matches is False:
+        heading.append(Styled(", but does not have the digest that was expected", "bold red"))
+    screen.heading(f"Run {run.id} is ", *heading)
+    counts = [count(n, noun.removesuffix("s")) for noun, n in run.checked.items() if n]
+    no_digest = "none yet: the run is live" if run.status == "running" else "none"
+    screen.fields({"checked": ", ".join(counts), "digest": run.digest or no_digest})
+    if result.matches:
         screen.paragraph("That is the digest that was expected.", "green")
-    elif expected is not None:
-        screen.paragraph(f"That is not the digest that was expected, {expected}.", "bold red")
-    if report.findings:
+    elif result.expected:
+        screen.paragraph(
+            f"That is not the digest that was expected, {result.expected}.", "bold red"
+        )
+    if run.findings:
         screen.line()
-        _print_findings(screen, report.findings)
-    _print_hint(screen, [report])
+        _print_findings(screen, run.findings)
+    _print_hint(screen, result.runs)
 
 
-def _print_store(screen: Screen, reports: Sequence[Report], others: Sequence[Finding]) -> None:
-    screen.table(
-        [
-            Column("run", [each.id for each in reports]),
-            Column("state", [_verdict(each) for each in reports]),
-            Column("digest", [each.digest or "" for each in reports]),
-            Column("findings", [_tally(each.findings) for each in reports]),
-        ],
-        indent=0,
-    )
-    damaged = [each for each in reports if not each.is_intact]
-    for report in damaged:
-        screen.heading(f"Run {report.id}")
-        _print_findings(screen, [each for each in report.findings if each.is_damage])
-    if others:
+def _print_store(screen: Screen, result: VerifyResult) -> None:
+    runs = result.runs
+    columns = [
+        Column("run", [run.id for run in runs]),
+        Column("state", [_state(run) for run in runs]),
+        Column("digest", [run.digest or "" for run in runs]),
+        Column("findings", [_count_by_state(run.findings) for run in runs]),
+    ]
+    screen.table(columns, indent=0)
+    damaged = [run for run in runs if not run.is_intact]
+    for run in damaged:
+        screen.heading(f"Run {run.id}")
+        _print_findings(screen, [finding for finding in run.findings if finding.is_damage])
+    if result.other_objects:
         screen.heading("Other objects")
-        _print_findings(screen, others)
+        _print_findings(screen, result.other_objects)
     _print_hint(screen, damaged)
-    screen.heading(
-        f"Checked {formatting.count(len(reports), 'run')}: {len(damaged) or 'none'} damaged."
-    )
+    screen.heading(f"Checked {count(len(runs), 'run')}: {len(damaged) or 'none'} damaged.")
 
 
-def _verdict(report: Report) -> Styled:
-    if report.status is None:
+def _state(run: VerifiedRun) -> Styled:
+    if run.status is None:
         return Styled("unverifiable", "yellow")
-    if {each.place for each in report.findings if each.is_damage} == {"disk"}:
+    if _is_damaged_only_on_disk([run]):
         return Styled("intact in the store, but not on disk", "bold red")
-    return Styled("intact", "bold green") if report.is_intact else Styled("damaged", "bold red")
+    return Styled("intact", "bold green") if run.is_intact else Styled("damaged", "bold red")
 
 
-def _tally(findings: Sequence[Finding]) -> str:
-    counts = Counter(each.state for each in findings)
+def _count_by_state(findings: Sequence[Finding]) -> str:
+    counts = Counter(finding.state for finding in findings)
     return ", ".join(f"{n:,} {state}" for state, n in sorted(counts.items()))
 
 
 def _print_findings(screen: Screen, findings: Sequence[Finding]) -> None:
-    ordered = sorted(findings, key=lambda each: not each.is_damage)
+    ordered = sorted(findings, key=lambda finding: not finding.is_damage)
     shown, rest = ordered[:_MAX_LISTED], ordered[_MAX_LISTED:]
-    states = [Styled(each.state, "bold red" if each.is_damage else "dim") for each in shown]
-    paths, details = [each.path for each in shown], [each.detail for each in shown]
+    states = [Styled(row.state, "bold red" if row.is_damage else "dim") for row in shown]
+    paths, details = [row.path for row in shown], [row.detail for row in shown]
     screen.table([Column("", states), Column("", paths, least=40), Column("", details)])
     if rest:
-        screen.paragraph(f"And {_tally(rest)}. --json lists them all.")
+        screen.paragraph(f"And {_count_by_state(rest)}. --json lists them all.")
 
 
-def _print_hint(screen: Screen, reports: Sequence[Report]) -> None:
-    if {each.place for report in reports for each in report.findings if each.is_damage} == {"disk"}:
+def _print_hint(screen: Screen, runs: Sequence[VerifiedRun]) -> None:
+    if _is_damaged_only_on_disk(runs):
         screen.line()
         screen.line("All of that is outside the store. --store-only leaves such files out.")
+
+
+def _is_damaged_only_on_disk(runs: Sequence[VerifiedRun]) -> bool:
+    places = {finding.place for run in runs for finding in run.findings if finding.is_damage}
+    return places == {"disk"}
