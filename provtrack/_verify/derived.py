@@ -43,7 +43,7 @@ def check_derived(record: RunRecord) -> Iterator[Finding]:
 def _check_provenance(paths: RunPaths, checksum: Checksum | None) -> Iterator[Finding]:
     name = paths.provenance.name
     try:
-        data = paths.provenance.read_bytes()
+        data = paths.read_bytes(paths.provenance)
     except FileNotFoundError:
         return
     except OSError as error:
@@ -65,7 +65,7 @@ def _check_record(record: RunRecord, path: str, checksum: Checksum) -> Iterator[
     if folder not in ("events", "journal") or "/" in name or WriterId.of(name) is None:
         return
     try:
-        data = (record.paths.root / path).read_bytes()[: checksum.size_bytes]
+        data = record.paths.read_bytes(record.paths.root / path)[: checksum.size_bytes]
     except OSError as error:
         segment = SegmentId.of(name) if folder == "journal" else None
         compacted = record.compacted.get(segment) if segment else None

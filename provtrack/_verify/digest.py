@@ -1,4 +1,4 @@
-"""Computes a run's digest. The method is a permanent promise, set out in docs/store-format.md."""
+"""Computes a run's digest, by the permanent method of docs/reference/store-format.md."""
 
 import hashlib
 import json

@@ -77,4 +77,5 @@ class Hasher:
 
     def intact_object(self, store: StorePaths, sha256: str) -> Path | None:
         """Return the store's copy of these bytes, unless it is missing or damaged."""
+        store.fetch_object(sha256)
         return next((path for path in store.places_of(sha256) if self.matches(path, sha256)), None)

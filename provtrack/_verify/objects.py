@@ -34,12 +34,14 @@ def objects_of(record: RunRecord) -> dict[str, str]:
                 files = {m.sha256: f"{artifact}/{m.path}" for m in members_of(store, content)}
         for sha256, description in files.items():
             # An input or a reference is in the store too, if some run saved the same bytes.
+            store.refresh_objects(sha256)
             if part.event.stored or store.object(sha256).exists():
                 objects[sha256] = description
     return objects
 
 
 def all_objects(store: StorePaths) -> Iterator[str]:
+    store.refresh_objects()
     for folder in sorted(names_in(store.objects)):
         names = sorted(names_in(store.objects / folder))
         yield from (name for name in names if len(name) == 64 and name[:2] == folder)
@@ -47,6 +49,7 @@ def all_objects(store: StorePaths) -> Iterator[str]:
 
 def check_object(store: StorePaths, sha256: str, description: str, hasher: Hasher) -> list[Finding]:
     """Return one finding if the object is damaged or missing, and otherwise none."""
+    store.fetch_object(sha256)
     path = store.object(sha256).relative_to(store.root).as_posix()
     for file in store.places_of(sha256):
         try:

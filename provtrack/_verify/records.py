@@ -72,7 +72,7 @@ class RecordCheck:
         path, writer = f"{table}/{file.name}", record.writers[segment.writer]
         if event is not None and table in event.tables:
             try:
-                if self._hasher.file(file) != event.tables[table]:
+                if self._hasher.file(record.paths.fetch(file)) != event.tables[table]:
                     yield Finding("changed", "record", path, "does not match its digest")
             except OSError as error:
                 yield unreadable("record", path, error)

@@ -17,11 +17,11 @@ _WORST_FIRST = ("changed", "missing", "unverifiable", "superseded")
 
 
 class ReferenceCheck:
-    """Hashes the files that one run refers to outside the store, and holds the `findings`."""
+    """Hashes the files that one run refers to outside the store."""
 
     def __init__(self, record: RunRecord, hasher: Hasher) -> None:
         self._store, self._hasher = record.paths.store, hasher
-        # The artifacts are walked from the last to the first, so these hold description the run did later.
+        # Artifacts are walked backwards, so these hold what the run did later.
         self._written_later: set[str] = set()
         self._last_saves: dict[tuple[str, int], Artifact] = {}
         directories = filter(None, (local_path(start.cwd) for start in record.of(Start)))
@@ -30,7 +30,7 @@ class ReferenceCheck:
         self.findings: list[Finding] = []
         parts = parts_of(record)
         self._outputs = {local_path(p.event.path) for p in parts if p.event.role == "output"}
-        # Every rank may have read a file. The first read tells description it was like before the run.
+        # Every rank may have read a file. The first read tells what it was like before the run.
         first_uses = {_identity(part): part for part in reversed(parts)}
         for part in reversed(parts):
             event, path = part.event, local_path(part.event.path)
