@@ -1,1 +1,1 @@
-"""Questions that take more than a look-up."""
+"""Analyses of what runs recorded: lineage, diffs, timing, curves, outliers and queries."""

@@ -1,11 +1,13 @@
-"""Reads enough of a long table to describe it: all of a short one, else segments from all over."""
+"""Reads enough of a table to describe it: all of a short one, or random segments of a long one."""
 
 import random
 from collections import Counter
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from provtrack._format.paths import SegmentId
 from provtrack._storage.run import RunRecord
@@ -19,30 +21,62 @@ _JOURNAL_BYTES_A_ROW = 40
 
 
 class Excerpt(NamedTuple):
+    """Some segments of a table. The table has `scale` rows for each row that they hold."""
+
     segments: list[SegmentId]
-    scale: float  # the table's rows for each that these hold
+    scale: float
 
     @property
     def is_whole(self) -> bool:
         return self.scale == 1
 
 
+@dataclass(frozen=True)
+class SeriesCount:
+    """How many arrays, texts or images a series has, over all ranks."""
+
+    name: str
+    context: str | None
+    count: int
+
+
+@dataclass(frozen=True)
+class ImageCount(SeriesCount):
+    estimated: bool
+
+
+@dataclass(frozen=True)
+class SampleCount:
+    """How often any sample was seen in a context, over all ranks and attempts."""
+
+    context: str | None
+    count: int
+    estimated: bool
+
+
+def whole_table(record: RunRecord, table: str) -> Excerpt:
+    by_writer = segments_by_writer(record, table).values()
+    return Excerpt([segment for segments in by_writer for segment in segments], 1)
+
+
 def excerpt(record: RunRecord, table: str) -> Excerpt:
-    """The same segments each time."""
-    every = [segment for own in segments_by_writer(record, table).values() for segment in own]
-    sizes = {segment: _size(record, table, segment) for segment in every}
-    random.Random(0).shuffle(every)
-    chosen, rows, size_bytes = [], 0, 0
-    for segment in every:
-        if rows < _MAX_ROWS and size_bytes < _MAX_BYTES:
+    """Choose segments up to a budget of rows and bytes. Each call chooses the same ones."""
+    segments = whole_table(record, table).segments
+    random.Random(0).shuffle(segments)
+    chosen = []
+    total_rows = chosen_rows = chosen_bytes = 0
+    for segment in segments:
+        n_rows, size_bytes = _rows_and_bytes(record, table, segment)
+        total_rows += n_rows
+        if chosen_rows < _MAX_ROWS and chosen_bytes < _MAX_BYTES:
             chosen.append(segment)
-            rows, size_bytes = rows + sizes[segment][0], size_bytes + sizes[segment][1]
-    total = sum(n_rows for n_rows, _ in sizes.values())
-    return Excerpt(sorted(chosen), total / rows if rows else 1)
+            chosen_rows += n_rows
+            chosen_bytes += size_bytes
+    return Excerpt(sorted(chosen), total_rows / chosen_rows if chosen_rows else 1)
 
 
-def _size(record: RunRecord, table: str, segment: SegmentId) -> tuple[int, int]:
-    """Rows and bytes. Until a segment is compacted, its rows are a guess."""
+def _rows_and_bytes(record: RunRecord, table: str, segment: SegmentId) -> tuple[int, int]:
+    """Until a segment is compacted, its number of rows is a guess."""
     if segment in record.tables[table]:
         path = record.paths.table_file(table, segment)
         return parquet.read_footer(path)[0], _size_bytes(path)
@@ -57,22 +91,30 @@ def _size_bytes(path: Path) -> int:
         return 0
 
 
-def count_images(record: RunRecord) -> list[dict[str, Any]]:
-    """For each name and context, over all ranks and attempts."""
+def count_series(rows: pa.Table) -> list[SeriesCount]:
+    counts = Counter(zip(rows["name"].to_pylist(), rows["context"].to_pylist(), strict=True))
+    return [SeriesCount(name, context, count) for (name, context), count in counts.items()]
+
+
+def count_images(record: RunRecord) -> list[ImageCount]:
+    """Count the images of each name and context, over all ranks and attempts."""
     part = excerpt(record, "images")
     counts: Counter[tuple[str, str | None]] = Counter()
     for segment in part.segments:
-        rows = read_segment(record, "images", segment)
-        counts.update(zip(rows["name"].to_pylist(), rows["context"].to_pylist(), strict=True))
-    return [{"name": name, "context": c} | _scaled(n, part) for (name, c), n in counts.items()]
+        for series in count_series(read_segment(record, "images", segment)):
+            counts[series.name, series.context] += series.count
+    return [
+        ImageCount(name, context, round(count * part.scale), estimated=not part.is_whole)
+        for (name, context), count in counts.items()
+    ]
 
 
-def count_samples(record: RunRecord) -> list[dict[str, Any]]:
-    """How often any sample was seen in each context, over all ranks and attempts."""
+def count_samples(record: RunRecord) -> list[SampleCount]:
     part = excerpt(record, "samples")
     counts: Counter[str | None] = Counter()
     for segment in part.segments:
-        if (rows := read_segment(record, "samples", segment)).num_rows == 0:
+        rows = read_segment(record, "samples", segment)
+        if rows.num_rows == 0:
             continue
         # A call has a row for each sample under each of its names, so one name is counted.
         seq = to_numpy(rows["seq"])
@@ -81,8 +123,7 @@ def count_samples(record: RunRecord) -> list[dict[str, Any]]:
         contexts = rows["context"].take(from_numpy(order[starts[calls]])).to_pylist()
         for context, size in zip(contexts, sizes[calls].tolist(), strict=True):
             counts[context] += size
-    return [{"context": context} | _scaled(n, part) for context, n in counts.items()]
-
-
-def _scaled(count: int, part: Excerpt) -> dict[str, Any]:
-    return {"count": round(count * part.scale), "estimated": not part.is_whole}
+    return [
+        SampleCount(context, round(count * part.scale), estimated=not part.is_whole)
+        for context, count in counts.items()
+    ]

@@ -1,4 +1,4 @@
-"""How a live run is doing, from its newest segments alone, so that each look costs the same."""
+"""How a live run is doing, from its newest segments alone, so that each read costs the same."""
 
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -22,7 +22,9 @@ _TOTAL_STEPS = ("total_steps", "max_steps", "num_steps", "n_steps", "steps", "ma
 _TOTAL_EPOCHS = ("epochs", "max_epochs", "num_epochs", "n_epochs", "num_train_epochs")
 
 
-class Curve(NamedTuple):
+class RecentSeries(NamedTuple):
+    """The newest values of a metric or a system stat on one rank."""
+
     name: str
     context: str | None
     values: Floats
@@ -33,7 +35,9 @@ class Curve(NamedTuple):
 
 
 @dataclass
-class Health:
+class RankHealth:
+    """How one rank of the latest attempt is doing."""
+
     rank: RankSummary
     step: int | None = None
     silent_s: float | None = None  # since its last point
@@ -43,9 +47,11 @@ class Health:
 
 @dataclass
 class RunProgress:
+    """How far a live run has come. The `curves` are those of the first rank that logs."""
+
     run: RunSummary
-    ranks: list[Health]
-    curves: list[Curve]
+    ranks: list[RankHealth]
+    curves: list[RecentSeries]
     curves_rank: int = 0
     step: int | None = None
     steps_per_s: float | None = None
@@ -58,48 +64,53 @@ class ProgressReader:
 
     def __init__(self, paths: RunPaths) -> None:
         self._paths = paths
-        self._known: dict[tuple[str, SegmentId], tuple[int, list[Curve]]] = {}
-        self._seen: dict[tuple[str, SegmentId], tuple[int, list[Curve]]] = {}
+        # The size and series of each segment, as the previous read and the current one saw it.
+        self._previous: dict[tuple[str, SegmentId], tuple[int, list[RecentSeries]]] = {}
+        self._current: dict[tuple[str, SegmentId], tuple[int, list[RecentSeries]]] = {}
 
-    def look(self) -> RunProgress:
+    def read(self) -> RunProgress:
         record = RunRecord(self._paths)
         segments = {table: segments_by_writer(record, table) for table in ("metrics", "system")}
-        pulse = RunProgress(record.summary(), [], [])
+        progress = RunProgress(record.summary(), [], [])
         for writer in record.attempts[-1].ranks if record.attempts else ():
-            own, system = (segments[table].get(writer.id, []) for table in segments)
-            curves = self._curves(
-                record, "metrics", own[-(2 if pulse.curves else _CURVE_SEGMENTS) :]
-            )
-            if curves and not pulse.curves:
-                pulse.curves, pulse.curves_rank = curves, writer.id.rank
-            pulse.ranks.append(_health(writer, curves, self._curves(record, "system", system[-2:])))
-        self._known, self._seen = self._seen, {}
-        _add_progress(pulse)
-        return pulse
+            metrics, system = (segments[table].get(writer.id, []) for table in segments)
+            n_segments = 2 if progress.curves else _CURVE_SEGMENTS
+            curves = self._read_series(record, "metrics", metrics[-n_segments:])
+            if curves and not progress.curves:
+                progress.curves, progress.curves_rank = curves, writer.id.rank
+            stats = self._read_series(record, "system", system[-2:])
+            progress.ranks.append(_health(writer, curves, stats))
+        self._previous, self._current = self._current, {}
+        _add_progress(progress)
+        return progress
 
-    def _curves(self, record: RunRecord, table: str, segments: list[SegmentId]) -> list[Curve]:
-        merged: dict[tuple[str, str | None], Curve] = {}
+    def _read_series(
+        self, record: RunRecord, table: str, segments: list[SegmentId]
+    ) -> list[RecentSeries]:
+        merged: dict[tuple[str, str | None], RecentSeries] = {}
         for segment in segments:
             try:
                 size = self._paths.segment(segment).stat().st_size
             except OSError:  # it is Parquet now, and will not change
                 size = -1
-            if (known := self._known.get((table, segment))) is None or known[0] != size:
-                known = size, _split(read_segment(record, table, segment))
-            self._seen[table, segment] = known
+            known = self._previous.get((table, segment))
+            if known is None or known[0] != size:
+                known = size, _split_by_series(read_segment(record, table, segment))
+            self._current[table, segment] = known
             for curve in known[1]:
-                if (earlier := merged.get(curve[:2])) is not None:
+                earlier = merged.get((curve.name, curve.context))
+                if earlier is not None:
                     curve = curve._replace(
                         values=np.concatenate([earlier.values, curve.values]),
                         steps_per_s=curve.steps_per_s or earlier.steps_per_s,
                         usual_gap_s=curve.usual_gap_s or earlier.usual_gap_s,
                     )
-                merged[curve[:2]] = curve
+                merged[curve.name, curve.context] = curve
         return list(merged.values())
 
 
-def _split(rows: pa.Table) -> list[Curve]:
-    """For rows that are grouped by series."""
+def _split_by_series(rows: pa.Table) -> list[RecentSeries]:
+    """Split rows that are grouped by series already."""
     if rows.num_rows == 0:
         return []
     label = "context" if "context" in rows.column_names else "device"
@@ -113,7 +124,7 @@ def _split(rows: pa.Table) -> list[Curve]:
         seconds = float(times[last] - times[first])
         count = int(steps[last] - steps[first]) if has_step[[first, last]].all() else last - first
         curves.append(
-            Curve(
+            RecentSeries(
                 rows["name"][start].as_py(),
                 rows[label][start].as_py(),
                 values[start:end].copy(),
@@ -126,17 +137,20 @@ def _split(rows: pa.Table) -> list[Curve]:
     return curves
 
 
-def _busiest(curves: list[Curve]) -> Curve | None:
+def _busiest(curves: list[RecentSeries]) -> RecentSeries | None:
     return max(curves, key=lambda curve: len(curve.values), default=None)
 
 
-def _health(writer: WriterLog, curves: list[Curve], system: list[Curve]) -> Health:
-    health, now = Health(writer.summary), datetime.now(UTC)
+def _health(
+    writer: WriterLog, curves: list[RecentSeries], system: list[RecentSeries]
+) -> RankHealth:
+    health, now = RankHealth(writer.summary), datetime.now(UTC)
     for curve in system:  # of several devices, the most loaded
         health.stats[curve.name] = max(curve.values[-1], health.stats.get(curve.name, -np.inf))
-    if (busiest := _busiest(curves)) is not None:
+    busiest = _busiest(curves)
+    if busiest is not None:
         health.step = busiest.step
-        health.silent_s = max(now.timestamp() - max(each.logged_at_s for each in curves), 0)
+        health.silent_s = max(now.timestamp() - max(curve.logged_at_s for curve in curves), 0)
     if health.rank.status != "running":
         health.trouble = health.rank.failure.type if health.rank.failure else ""
     elif writer.last_seen and (now - writer.last_seen).total_seconds() > _LATE_HEARTBEAT_S:
@@ -146,21 +160,23 @@ def _health(writer: WriterLog, curves: list[Curve], system: list[Curve]) -> Heal
     return health
 
 
-def _add_progress(pulse: RunProgress) -> None:
-    if (busiest := _busiest(pulse.curves)) is None:
+def _add_progress(progress: RunProgress) -> None:
+    """Fill in the step, the rate and, if a param gives the run's length, the time left."""
+    busiest = _busiest(progress.curves)
+    if busiest is None:
         return
-    pulse.step, pulse.steps_per_s = busiest.step, busiest.steps_per_s
+    progress.step, progress.steps_per_s = busiest.step, busiest.steps_per_s
     sizes = {
         name.rpartition(".")[2].lower(): value
-        for name, value in pulse.run.params.items()
+        for name, value in progress.run.params.items()
         if type(value) in (int, float) and value > 0
     }
     steps = next((sizes[name] for name in _TOTAL_STEPS if name in sizes), None)
     epochs = next((sizes[name] for name in _TOTAL_EPOCHS if name in sizes), None)
-    epoch = next((curve.values[-1] for curve in pulse.curves if curve.name == "epoch"), None)
-    if steps and pulse.step is not None and 0 <= pulse.step <= steps:
-        pulse.done = pulse.step / steps
+    epoch = next((curve.values[-1] for curve in progress.curves if curve.name == "epoch"), None)
+    if steps and progress.step is not None and 0 <= progress.step <= steps:
+        progress.done = progress.step / steps
     elif epochs and epoch is not None and 0 <= epoch <= epochs:
-        pulse.done = float(epoch / epochs)
-    if pulse.done and pulse.step and pulse.steps_per_s:
-        pulse.left_s = pulse.step * (1 / pulse.done - 1) / pulse.steps_per_s
+        progress.done = float(epoch / epochs)
+    if progress.done and progress.step and progress.steps_per_s:
+        progress.left_s = progress.step * (1 / progress.done - 1) / progress.steps_per_s

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from provtrack._analysis.phases.pairing import pair
-from provtrack._analysis.phases.stragglers import judge
+from provtrack._analysis.phases.stragglers import lagging_ranks
 from provtrack._analysis.phases.timeline import as_timeline
 
 STEP = [("data", 0.01), ("forward", 0.03), ("backward", 0.05), ("optimiser", 0.01)]
@@ -44,7 +44,7 @@ def replaced(table, **columns):
 
 def findings(tables, hosts=None, **options):
     phases = pair(enumerate(map(as_timeline, tables)), **options)
-    return list(judge(phases, dict(enumerate(hosts or ["node"] * len(tables)))))
+    return list(lagging_ranks(phases, dict(enumerate(hosts or ["node"] * len(tables)))))
 
 
 def named(tables, hosts=None):

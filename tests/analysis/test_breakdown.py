@@ -2,11 +2,13 @@ import json
 
 import numpy as np
 import pytest
-import torch
 
 import provtrack
 from provtrack._analysis import excerpts
 from provtrack._cli import main
+from provtrack._viewer.endpoints import answer
+from provtrack._viewer.source import StoreSource
+from tests.support import latest
 
 
 @pytest.fixture
@@ -61,8 +63,8 @@ def test_evaluation_and_checkpoints_are_apart_from_the_step(clock, show):
     phases, page = show("--json")["phases"], show()
     assert {row["name"] for row in phases["evaluation"]} == {"validation", "batches", "forward"}
     assert [(row["name"], row["mean_s"]) for row in phases["other"]] == [("checkpoint", about(2))]
-    told = ["100 steps, 9.09 steps/s, 145 samples/s", "27.3%", "    attention", "Evaluation"]
-    places = [page.index(text) for text in [*told, "Other phases"]]
+    texts = ["100 steps, 9.09 steps/s, 145 samples/s", "27.3%", "    attention", "Evaluation"]
+    places = [page.index(text) for text in [*texts, "Other phases"]]
     assert places == sorted(places)
 
 
@@ -87,7 +89,58 @@ def test_a_long_run_is_estimated_from_part_of_it_and_says_so(clock, show, monkey
     assert "estimated from part of the run" in show()
 
 
+@pytest.mark.parametrize("max_rows", [10**6, 1000])
+def test_python_the_command_and_the_viewer_give_one_breakdown(clock, show, monkeypatch, max_rows):
+    train(clock, ranks=4)
+    monkeypatch.setattr(excerpts, "_MAX_ROWS", max_rows)
+    step, *rows = latest().breakdown().to_pylist()
+    shown = show("--json")["phases"]
+    drawn = answer(StoreSource(provtrack.open_store()), "phases", {"run": "job"})
+
+    def figures(rows):
+        keys = ("context", "parent", "share", "count", "mean_s", "p50_s", "p95_s", "p99_s")
+        return {(row["section"], row["name"]): [row.get(key) for key in keys] for row in rows}
+
+    sections = ("training", "evaluation", "other")
+    listed = [row | {"section": section} for section in sections for row in shown[section]]
+    assert len(figures(rows)) == 8
+    assert figures(rows) == figures(listed) == figures(drawn["phases"])
+    assert step["estimated"] == shown["estimated"] == drawn["estimated"] == (max_rows == 1000)
+    assert (step["section"], step["p95_s"]) == ("step", shown["step"]["p95_s"])
+    assert all(step[rate] == shown[rate] for rate in ("steps_per_s", "samples_per_s"))
+
+    by_rank = [row for row in latest().breakdown(by_rank=True).to_pylist() if row["name"]]
+    assert {(row["rank"], row["section"], row["name"]): row["own_s"] for row in by_rank} == {
+        (rank, phase["section"], phase["name"]): own_s
+        for phase in drawn["phases"]
+        for rank, own_s in zip(drawn["ranks"], phase["own_s"], strict=True)
+    }
+
+
+def test_every_rank_is_broken_down_exactly_however_long_the_run(clock, monkeypatch):
+    train(clock, ranks=4)
+    monkeypatch.setattr(excerpts, "_MAX_ROWS", 1)
+    rows = latest().breakdown(by_rank=True).to_pylist()
+    assert not any(row["estimated"] for row in rows)
+    for rank in range(4):
+        own = {(row["section"], row["name"]): row for row in rows if row["rank"] == rank}
+        forward = own["training", "forward"]
+        assert (forward["count"], forward["calls"], forward["mean_s"]) == (100, 200, about(0.07))
+        assert forward["own_s"] < 0.01 < own["training", "attention"]["own_s"] == about(7)
+        assert own["step", None]["steps_per_s"] == about(100 / 11)
+
+
+@pytest.mark.parametrize("by_rank", [False, True])
+def test_the_breakdown_of_a_run_without_phases_is_empty_and_typed(clock, by_rank):
+    train(clock, ranks=1)
+    schema = latest().breakdown(by_rank=by_rank).schema
+    provtrack.start_run(run_id="untimed").end()
+    empty = provtrack.open_store().run("untimed").breakdown(by_rank=by_rank)
+    assert (empty.num_rows, empty.schema, "rank" in schema.names) == (0, schema, by_rank)
+
+
 def test_goals_flops_images_and_samples_are_shown(show):
+    torch = pytest.importorskip("torch")
     with provtrack.start_run() as run:
         run.log_model(torch.nn.Linear(100, 10), example_input=torch.zeros(1, 100))
         run.define_metric("accuracy", best="max", goal=0.9)

@@ -36,8 +36,8 @@ def test_a_terminal_follows_a_run_until_it_ends():
         return screen.decode(errors="replace")
 
     screen = read_until("\\x1b[2Jodd")
-    for told in ("50%", "step 100", "1 running, 1 not started", "train/loss", "██", "▁▁"):
-        assert told in screen
+    for text in ("50%", "step 100", "1 running, 1 not started", "train/loss", "██", "▁▁"):
+        assert text in screen
     run.log({"loss": math.nan}, 150, context="train")
     assert "75%" in read_until("NaN")
     run.end()
@@ -68,11 +68,11 @@ def test_a_rank_that_has_stopped_logging_is_named(monkeypatch):
         for step in range(10):
             run.log({"loss": 1.0}, step, time=time.time() - age_s - (9 - step) * 2)
         run.flush()
-    pulse = ProgressReader(RunPaths(runs[0].path)).look()
+    progress = ProgressReader(RunPaths(runs[0].path)).read()
     for run in runs:
         run.end()
-    assert [(each.step, each.trouble) for each in pulse.ranks] == [(9, ""), (9, "not logging")]
-    assert round(pulse.steps_per_s, 2) == 0.5
+    assert [(rank.step, rank.trouble) for rank in progress.ranks] == [(9, ""), (9, "not logging")]
+    assert round(progress.steps_per_s, 2) == 0.5
 
 
 def test_a_sparkline_keeps_one_spike_and_one_nan_in_a_million():

@@ -4,7 +4,6 @@ import sys
 from pathlib import Path
 
 import pytest
-import torch
 
 import provtrack
 from tests.support import column, latest, wait_until
@@ -34,8 +33,8 @@ def test_the_cause_of_a_failure_comes_before_its_effects(cli):
     fail(rank_of(2, 0), RuntimeError("Connection reset by peer"))
     fail(rank_of(2, 1), ValueError("bad batch"))
     out = cli("show").out
-    told = ["Rank 1 failed", "Traceback", "ValueError: bad batch", "Also: Rank 0", "Ranks\n"]
-    places = [out.index(text) for text in told]
+    texts = ["Rank 1 failed", "Traceback", "ValueError: bad batch", "Also: Rank 0", "Ranks\n"]
+    places = [out.index(text) for text in texts]
     assert places == sorted(places)
     assert [rank["rank"] for rank in cli("show", "--json").json["failures"]] == [1, 0]
 
@@ -103,6 +102,7 @@ def test_system_stats_are_those_of_a_glance_and_the_users_own(cli):
 
 
 def test_the_norms_of_a_watched_models_parameters_are_folded_on_every_page(cli):
+    torch = pytest.importorskip("torch")
     for name in "ab":
         model = torch.nn.Sequential(*(torch.nn.Linear(2, 2) for _ in range(3)))
         with provtrack.start_run(name) as run:

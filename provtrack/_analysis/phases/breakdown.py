@@ -1,164 +1,252 @@
 """Where the time of a training step goes, and how fast the steps come."""
 
-import itertools
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from provtrack._analysis.excerpts import Excerpt, excerpt
+from provtrack._analysis.excerpts import Excerpt, SampleCount, excerpt, whole_table
 from provtrack._analysis.phases.timeline import Label, Timeline, read_timeline
+from provtrack._format.paths import SegmentId, WriterId
 from provtrack._storage.run import RunRecord
 from provtrack._storage.series.phases import PARTS_OF_A_STEP, kind_of
 from provtrack._storage.tables.columns import Floats, Ints
 
-Row = dict[str, Any]
+# The "other" section has checkpoints, and the phases that most steps lack.
+Section = Literal["training", "evaluation", "other"]
+SECTIONS: tuple[Section, ...] = ("training", "evaluation", "other")
 # With more calls than this of every phase at each step, the steps that were given are epochs.
 _MAX_PASSES_A_STEP = 8
 
 
 @dataclass(frozen=True)
+class Durations:
+    """The mean and the percentiles of a set of durations."""
+
+    mean_s: float
+    p50_s: float
+    p95_s: float
+    p99_s: float
+
+
+@dataclass(frozen=True)
+class Timing:
+    """How long a phase took: for each step in the training section, and else for each call."""
+
+    count: int  # of the steps or calls, over all ranks
+    calls: int
+    host: Durations
+    device: Durations | None
+    own_s: float  # the total, less that of the phases inside it
+    device_own_s: float | None  # None unless every call has a device time
+
+
+@dataclass(frozen=True)
+class PhaseTiming:
+    """One row of a breakdown."""
+
+    section: Section
+    label: Label
+    part: str | None  # one of PARTS_OF_A_STEP, if the name says so
+    share: float | None  # of the whole step; None outside the training section
+    timing: Timing
+
+
+@dataclass(frozen=True)
 class Breakdown:
-    steps: int  # that a rank took, over all attempts
+    """The phases of a run, or of one of its ranks, over all attempts."""
+
+    steps: int  # that one rank took
     steps_per_s: float | None
     samples_per_s: float | None  # over all ranks
-    step: Row | None  # all the timed work of a step
-    training: list[Row]  # for each step
-    evaluation: list[Row]  # for each call
-    other: list[Row]  # for each call: checkpoints, and whatever most steps lack
+    step: Timing | None  # all the timed work of a step
+    phases: list[PhaseTiming]  # by section, and then in the order of a step
     estimated: bool  # from part of a long run
+    by_rank: dict[int, "Breakdown"]  # empty unless it was asked for
+
+
+class _Measured(NamedTuple):
+    """The durations of one phase in one timeline."""
+
+    host_s: Floats
+    device_s: Floats
+    calls: int
+    own_s: float
+    device_own_s: float  # NaN if a call has no device time
 
 
 @dataclass
-class _Times:
-    host_s: list[Floats] = field(default_factory=list)
-    device_s: list[Floats] = field(default_factory=list)
+class _Stretch:
+    """What was measured in one unbroken stretch of a rank's phases."""
 
-    def add(self, host_s: Floats, device_s: Floats) -> None:
-        self.host_s.append(host_s)
-        self.device_s.append(device_s)
-
-    @property
-    def total_s(self) -> float:
-        return float(sum(part.sum() for part in self.host_s))
-
-    def describe(self, scale: float) -> Row:
-        host_s, device_s = np.concatenate(self.host_s), np.concatenate(self.device_s)
-        device_s = device_s[np.isfinite(device_s)]
-        return {
-            "count": round(len(host_s) * scale),
-            **_spread(host_s),
-            "device": _spread(device_s) if len(device_s) else None,
-        }
+    rank: int
+    n_ranks: int  # that share the attempt's work
+    phases: dict[tuple[Section, Label], _Measured] = field(default_factory=dict)
+    step: _Measured | None = None
+    n_steps: int = 0
+    wall_s: float = 0.0  # from the start of the first step to the end of the last
 
 
-def break_down(record: RunRecord, samples: Sequence[Row] = ()) -> Breakdown | None:
-    """Over all ranks and attempts; None without phases. `samples` is from `count_samples`."""
+def break_down(
+    record: RunRecord, samples: Sequence[SampleCount] = (), *, by_rank: bool = False
+) -> Breakdown | None:
+    """Sum up the run's phases over all ranks and attempts, or return None if it timed none.
+
+    The totals of a long run are estimated from an excerpt. An excerpt may skip whole ranks, so the
+    figures by rank come from every row.
+    """
     part = excerpt(record, "phases")
-    sections: dict[str, dict[Label, _Times]] = {"training": {}, "evaluation": {}, "other": {}}
-    whole, steps, wall_s = _Times(), 0.0, 0.0
-    for line, n_ranks in _timelines(record, part):
-        if span := _add(line, sections, whole):
-            steps, wall_s = steps + span[0] / n_ranks, wall_s + span[1] / n_ranks
-    if not any(sections.values()):
+    stretches = list(_stretches(record, part))
+    if not stretches:
         return None
+    of_rank: dict[int, list[_Stretch]] = defaultdict(list)
+    if by_rank:
+        complete = stretches if part.is_whole else _stretches(record, whole_table(record, "phases"))
+        for stretch in complete:
+            of_rank[stretch.rank].append(stretch)
+    ranks = {rank: _summarise(of_rank[rank], of_one_rank=True) for rank in sorted(of_rank)}
+    n_samples = sum(row.count for row in samples if kind_of(row.context) != "evaluation")
+    return _summarise(stretches, scale=part.scale, n_samples=n_samples, by_rank=ranks)
 
-    def rows(section: str) -> list[Row]:
-        return [
-            label._asdict()
-            | {"part": _part(label)}
-            | ({"share": times.total_s / (whole.total_s or 1)} if section == "training" else {})
-            | times.describe(part.scale)
-            for label, times in sorted(sections[section].items(), key=lambda x: _place(x[0]))
-        ]
 
-    seen = sum(row["count"] for row in samples if kind_of(row["context"]) != "evaluation")
+def _stretches(record: RunRecord, part: Excerpt) -> Iterator[_Stretch]:
+    segments_of: dict[WriterId, list[SegmentId]] = defaultdict(list)
+    for segment in part.segments:
+        segments_of[segment.writer].append(segment)
+    with_phases = {segment.writer for segment in record.tables["phases"]}.union(segments_of)
+    for attempt in record.attempts:
+        writers = [rank.id for rank in attempt.ranks if rank.id in with_phases]
+        for writer in writers:
+            segments = segments_of[writer]
+            for unbroken in [segments] if part.is_whole else [[segment] for segment in segments]:
+                timeline = read_timeline(record, unbroken)
+                if timeline is not None:
+                    yield _measure(timeline, _Stretch(writer.rank, len(writers)))
+
+
+def _measure(timeline: Timeline, stretch: _Stretch) -> _Stretch:
+    """Sort the timeline's phases into sections, and add up those of training for each step."""
+    training = {
+        label: rows[timeline.is_training[rows]]
+        for label, rows in timeline.rows_of.items()
+        if timeline.is_training[rows].any() and kind_of(label.name) != "checkpoint"
+    }
+    step_ends_s = _step_ends_s(timeline, training) if training else np.empty(0)
+    middle_s = timeline.start_s + timeline.host_s / 2
+    step_of = np.minimum(np.searchsorted(step_ends_s, middle_s), len(step_ends_s) - 1)
+    own_s, device_own_s = timeline.own(timeline.host_s), timeline.own(timeline.device_s)
+
+    def for_each_call(rows: Ints) -> _Measured:
+        totals_s = float(own_s[rows].sum()), float(device_own_s[rows].sum())
+        return _Measured(timeline.host_s[rows], timeline.device_s[rows], len(rows), *totals_s)
+
+    def for_each_step(rows: Ints) -> _Measured:
+        calls, steps = for_each_call(rows), step_of[rows]
+        has_calls = np.bincount(steps) > 0
+        return calls._replace(
+            host_s=np.bincount(steps, calls.host_s)[has_calls].astype(float),
+            device_s=np.bincount(steps, calls.device_s)[has_calls].astype(float),
+        )
+
+    in_steps = []
+    for label, rows in timeline.rows_of.items():
+        is_training = timeline.is_training[rows]
+        if not is_training.all():
+            stretch.phases["evaluation", label] = for_each_call(rows[~is_training])
+        if label in training and len(training[label]) >= len(step_ends_s) / 2:
+            stretch.phases["training", label] = for_each_step(training[label])
+            in_steps.append(training[label])
+        elif is_training.any():
+            stretch.phases["other", label] = for_each_call(rows[is_training])
+    if in_steps:
+        rows = np.concatenate(in_steps)
+        # What is nested in a step's phase is in its time already.
+        outermost = rows[~np.isin(timeline.outer[rows], rows)]
+        stretch.step = for_each_step(outermost)
+        stretch.n_steps = len(step_ends_s)
+        stretch.wall_s = float(timeline.end_s[rows].max() - timeline.start_s[rows].min())
+    return stretch
+
+
+def _step_ends_s(timeline: Timeline, training: dict[Label, Ints]) -> Floats:
+    """Find when each step ends.
+
+    It ends with each phase that comes once a step, else where the given step changes, else with
+    each call of the busiest phase.
+    """
+    for kind in ("step", "optimiser"):
+        of_kind = [rows for label, rows in training.items() if kind_of(label.name) == kind]
+        if of_kind:
+            return np.sort(timeline.end_s[max(of_kind, key=len)])
+    busiest = max(training.values(), key=len)
+    rows = np.sort(np.concatenate(list(training.values())))
+    rows = rows[timeline.has_step[rows]]
+    lasts = rows[np.append(np.diff(timeline.step[rows]) != 0, True)] if len(rows) else rows
+    once_a_step = any(len(calls) == len(lasts) > 1 for calls in training.values())
+    is_epochs = len(busiest) > _MAX_PASSES_A_STEP * len(lasts) and not once_a_step
+    return np.sort(timeline.end_s[busiest if is_epochs else lasts])
+
+
+def _summarise(
+    stretches: Sequence[_Stretch],
+    *,
+    of_one_rank: bool = False,
+    scale: float = 1,
+    n_samples: int = 0,
+    by_rank: dict[int, Breakdown] | None = None,
+) -> Breakdown:
+    """Pool the stretches. The run has `scale` rows for each row that they cover."""
+    measured: dict[tuple[Section, Label], list[_Measured]] = defaultdict(list)
+    n_steps = wall_s = 0.0
+    for stretch in stretches:
+        for key, durations in stretch.phases.items():
+            measured[key].append(durations)
+        n_ranks = 1 if of_one_rank else stretch.n_ranks
+        n_steps += stretch.n_steps / n_ranks
+        wall_s += stretch.wall_s / n_ranks
+    steps = [stretch.step for stretch in stretches if stretch.step is not None]
+    in_steps_s = _total_s(steps) or 1
+
+    phases = []
+    for (section, label), parts in measured.items():
+        kind = kind_of(label.name)
+        part = kind if kind in PARTS_OF_A_STEP else None
+        share = _total_s(parts) / in_steps_s if section == "training" else None
+        phases.append(PhaseTiming(section, label, part, share, _timing(parts, scale)))
+    # The known parts come in the order of a step, and then the others as they first came.
+    order = (*PARTS_OF_A_STEP, None)
+    phases.sort(key=lambda phase: (SECTIONS.index(phase.section), order.index(phase.part)))
     return Breakdown(
-        steps=round(steps * part.scale),
-        steps_per_s=steps / wall_s if wall_s else None,
-        samples_per_s=seen / (wall_s * part.scale) if wall_s and seen else None,
-        step=whole.describe(part.scale) if whole.host_s else None,
-        training=rows("training"),
-        evaluation=rows("evaluation"),
-        other=rows("other"),
-        estimated=not part.is_whole,
+        steps=round(n_steps * scale),
+        steps_per_s=n_steps / wall_s if wall_s else None,
+        samples_per_s=n_samples / (wall_s * scale) if wall_s and n_samples else None,
+        step=_timing(steps, scale) if steps else None,
+        phases=phases,
+        estimated=scale != 1,
+        by_rank=by_rank or {},
     )
 
 
-def _timelines(record: RunRecord, part: Excerpt) -> Iterator[tuple[Timeline, int]]:
-    """Unbroken stretches of each rank's phases, with how many ranks share the attempt's work."""
-    by_writer = {w: list(own) for w, own in itertools.groupby(part.segments, lambda s: s.writer)}
-    compacted = {segment.writer for segment in record.tables["phases"]}
-    for attempt in record.attempts:
-        timed = [rank.id for rank in attempt.ranks if rank.id in by_writer or rank.id in compacted]
-        for writer in timed:
-            own = by_writer.get(writer, [])
-            for stretch in [own] if part.is_whole else [[segment] for segment in own]:
-                if line := read_timeline(record, stretch):
-                    yield line, len(timed)
+def _total_s(parts: Iterable[_Measured]) -> float:
+    return float(sum(part.host_s.sum() for part in parts))
 
 
-def _add(
-    line: Timeline, sections: dict[str, dict[Label, _Times]], whole: _Times
-) -> tuple[int, float] | None:
-    """Returns how many steps there were, and the time from the first to the last."""
-    training = {
-        label: rows[line.is_training[rows]]
-        for label, rows in line.rows_of.items()
-        if line.is_training[rows].any() and kind_of(label.name) != "checkpoint"
-    }
-    ends_s = _step_ends_s(line, training) if training else np.empty(0)
-    step = np.minimum(np.searchsorted(ends_s, line.start_s + line.host_s / 2), len(ends_s) - 1)
-
-    def by_step(rows: Ints, *clocks: Floats) -> Iterator[Floats]:
-        present = np.bincount(step[rows]) > 0
-        return (np.bincount(step[rows], clock[rows])[present].astype(float) for clock in clocks)
-
-    in_steps = []
-    for label, rows in line.rows_of.items():
-        apart = {"evaluation": rows[~line.is_training[rows]], "other": rows[line.is_training[rows]]}
-        if label in training and len(training[label]) >= len(ends_s) / 2:
-            in_steps.append(at := apart.pop("other"))
-            times = sections["training"].setdefault(label, _Times())
-            times.add(*by_step(at, line.host_s, line.device_s))
-        for section, at in apart.items():
-            if len(at):
-                times = sections[section].setdefault(label, _Times())
-                times.add(line.host_s[at], line.device_s[at])
-    if not in_steps:
-        return None
-    at = np.concatenate(in_steps)
-    # What is nested in a step's phase is in its time already.
-    top = at[~np.isin(line.outer[at], at)]
-    whole.add(*by_step(top, line.host_s, line.device_s))
-    return len(ends_s), float((line.start_s + line.host_s)[at].max() - line.start_s[at].min())
+def _timing(parts: Sequence[_Measured], scale: float) -> Timing:
+    host_s = np.concatenate([part.host_s for part in parts])
+    device_s = np.concatenate([part.device_s for part in parts])
+    device_s = device_s[np.isfinite(device_s)]
+    device_own_s = sum(part.device_own_s for part in parts) * scale
+    return Timing(
+        count=round(len(host_s) * scale),
+        calls=round(sum(part.calls for part in parts) * scale),
+        host=_durations(host_s),
+        device=_durations(device_s) if len(device_s) else None,
+        own_s=sum(part.own_s for part in parts) * scale,
+        device_own_s=device_own_s if np.isfinite(device_own_s) else None,
+    )
 
 
-def _step_ends_s(line: Timeline, training: dict[Label, Ints]) -> Floats:
-    """By a phase that comes once a step, else by the steps given, else by the busiest phase."""
-    end_s = line.start_s + line.host_s
-    for kind in ("step", "optimiser"):
-        if found := [rows for label, rows in training.items() if kind_of(label.name) == kind]:
-            return np.sort(end_s[max(found, key=len)])
-    busiest = max(training.values(), key=len)
-    rows = np.sort(np.concatenate(list(training.values())))
-    rows = rows[line.has_step[rows]]
-    lasts = rows[np.append(np.diff(line.step[rows]) != 0, True)] if len(rows) else rows
-    once_a_step = any(len(each) == len(lasts) > 1 for each in training.values())
-    is_epochs = len(busiest) > _MAX_PASSES_A_STEP * len(lasts) and not once_a_step
-    return np.sort(end_s[busiest if is_epochs else lasts])
-
-
-def _part(label: Label) -> str | None:
-    return kind if (kind := kind_of(label.name)) in PARTS_OF_A_STEP else None
-
-
-def _place(label: Label) -> int:
-    """The known parts in the order of a step, then the others as they first came."""
-    return (*PARTS_OF_A_STEP, None).index(_part(label))
-
-
-def _spread(seconds: Floats) -> Row:
-    p50, p95, p99 = np.percentile(seconds, [50, 95, 99]).tolist()
-    return {"mean_s": float(seconds.mean()), "p50_s": p50, "p95_s": p95, "p99_s": p99}
+def _durations(seconds: Floats) -> Durations:
+    return Durations(float(seconds.mean()), *np.percentile(seconds, [50, 95, 99]).tolist())

@@ -1,4 +1,4 @@
-"""Lines up the ranks' phases call by call, and finds the moments at which the ranks meet."""
+"""Lines up the ranks' phases call by call, and finds the moments at which they synchronise."""
 
 import functools
 import re
@@ -12,10 +12,10 @@ from provtrack._analysis.phases.timeline import Label, Timeline
 from provtrack._storage.series.phases import PARTS_OF_A_STEP, kind_of
 from provtrack._storage.tables.columns import Floats, Ints, positions, run_starts
 
-FEWEST_CALLS = 10
+MIN_CALLS = 10
 _MAX_WARM_UP_CALLS = 5
 _CALLS_IN_A_BLOCK = 64
-_CHORE = re.compile(
+_HOUSEKEEPING = re.compile(
     r"(?<![a-z])(log(s|ging|ger)?|print|plot|report|progress|metrics?|upload|wandb|tensorboard)"
     r"(?![a-z])"
 )
@@ -33,7 +33,7 @@ class _Calls(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Paired:
+class PairedPhase:
     """One phase. Each matrix has a row for each rank, and a column for each call that all made."""
 
     label: Label
@@ -50,119 +50,132 @@ class Paired:
         return kind_of(self.label.name)
 
 
-def is_chore(label: Label) -> bool:
-    """Work that is often given to one rank on purpose."""
-    return any(
-        kind_of(name) == "checkpoint"
-        or (kind_of(name) not in PARTS_OF_A_STEP and _CHORE.search(name.lower()))
-        for name in (label.name, label.parent or "")
-    )
+def is_housekeeping(label: Label) -> bool:
+    """Tell whether the phase is saving or logging, which is often given to one rank on purpose."""
+    for name in (label.name, label.parent or ""):
+        kind = kind_of(name)
+        if kind == "checkpoint":
+            return True
+        if kind not in PARTS_OF_A_STEP and _HOUSEKEEPING.search(name.lower()):
+            return True
+    return False
 
 
-def pair(timelines: Iterable[tuple[int, Timeline]], *, keep_one_in: int = 1) -> list[Paired]:
-    """The training phases that two ranks or more called often enough, without the warm-up."""
-    found: dict[Label, dict[int, _Calls]] = {}
+def pair(timelines: Iterable[tuple[int, Timeline]], *, keep_one_in: int = 1) -> list[PairedPhase]:
+    """Line up the training phases that two ranks or more called often enough, less the warm-up."""
+    calls_of: dict[Label, dict[int, _Calls]] = {}
     for rank, timeline in timelines:
         for label, calls in _calls(timeline, keep_one_in):
-            found.setdefault(label, {})[rank] = calls
+            calls_of.setdefault(label, {})[rank] = calls
     # One clock for all, or a rank's lateness in one phase could not be carried to the next.
-    timed = [np.isfinite(c.own_s[1]).mean() for ranks in found.values() for c in ranks.values()]
-    on_device = bool(timed) and min(timed) > 0.5
-    paired = (_line_up(label, found.pop(label), on_device) for label in list(found))
+    shares_with_device_time = [
+        np.isfinite(calls.own_s[1]).mean()
+        for ranks in calls_of.values()
+        for calls in ranks.values()
+    ]
+    on_device = min(shares_with_device_time, default=0) > 0.5
+    paired = (_line_up(label, calls_of.pop(label), on_device) for label in list(calls_of))
     return [phase for phase in paired if phase is not None]
 
 
-def _calls(line: Timeline, keep_one_in: int) -> Iterator[tuple[Label, _Calls]]:
-    device_s = np.nan_to_num(line.device_s)
-    own_s = np.stack([line.own(line.host_s), line.own(line.device_s)])
+def _calls(timeline: Timeline, keep_one_in: int) -> Iterator[tuple[Label, _Calls]]:
+    device_s = np.nan_to_num(timeline.device_s)
+    own_s = np.stack([timeline.own(timeline.host_s), timeline.own(timeline.device_s)])
     # Events give only lengths, so the device's clock is the sum of the phases that have ended.
-    order = np.argsort(line.start_s + line.host_s, kind="stable")
+    order = np.argsort(timeline.end_s, kind="stable")
     device_end_s = np.empty(len(order))
     device_end_s[order] = np.cumsum(np.nan_to_num(own_s[1])[order])
-    end_s = np.stack([line.start_s + line.host_s, device_end_s])
-    start_s = np.stack([line.start_s, device_end_s - device_s])
-    for label, rows in line.rows_of.items():
-        at = rows[line.is_training[rows]]
-        if (total := len(at)) < FEWEST_CALLS:
+    end_s = np.stack([timeline.end_s, device_end_s])
+    start_s = np.stack([timeline.start_s, device_end_s - device_s])
+    for label, all_rows in timeline.rows_of.items():
+        rows = all_rows[timeline.is_training[all_rows]]
+        total = len(rows)
+        if total < MIN_CALLS:
             continue
         # The k-th call at a step, which also serves where steps are epochs or are missing.
-        key = (line.step[at] << 32) + positions(line.step[at])
+        key = (timeline.step[rows] << 32) + positions(timeline.step[rows])
         kept = np.arange(total) // _CALLS_IN_A_BLOCK % keep_one_in == 0
         kept[: min(total // 10, _MAX_WARM_UP_CALLS)] = False
-        at = at[kept]
-        times = own_s[:, at], start_s[:, at], end_s[:, at]
-        yield label, _Calls(total, key[kept], line.step[at], *times)
+        rows = rows[kept]
+        times = own_s[:, rows], start_s[:, rows], end_s[:, rows]
+        yield label, _Calls(total, key[kept], timeline.step[rows], *times)
 
 
-def _line_up(label: Label, by_rank: dict[int, _Calls], on_device: bool) -> Paired | None:
-    usual = np.median([calls.total for calls in by_rank.values()])
-    ranks = [rank for rank, calls in by_rank.items() if calls.total >= usual / 2]
+def _line_up(label: Label, by_rank: dict[int, _Calls], on_device: bool) -> PairedPhase | None:
+    usual_total = np.median([calls.total for calls in by_rank.values()])
+    ranks = [rank for rank, calls in by_rank.items() if calls.total >= usual_total / 2]
     if len(ranks) < 2:
         return None
-    every = [by_rank[rank] for rank in ranks]
-    shortest = min(len(calls.key) for calls in every)
-    common = functools.reduce(np.intersect1d, (calls.key for calls in every))
-    picks = [np.intersect1d(common, calls.key, return_indices=True)[2] for calls in every]
+    calls_by_row = [by_rank[rank] for rank in ranks]
+    shortest = min(len(calls.key) for calls in calls_by_row)
+    common = functools.reduce(np.intersect1d, (calls.key for calls in calls_by_row))
+    picks = [np.intersect1d(common, calls.key, return_indices=True)[2] for calls in calls_by_row]
     if len(common) < shortest / 2:  # each rank numbers its steps in its own way
-        picks = [np.arange(shortest)] * len(every)
+        picks = [np.arange(shortest)] * len(calls_by_row)
     order = np.argsort(picks[0])
 
     def matrix(field: str) -> Floats:
-        rows = zip(every, picks, strict=True)
-        return np.stack([getattr(calls, field)[int(on_device), at[order]] for calls, at in rows])
+        clock = 1 if on_device else 0
+        rows = zip(calls_by_row, picks, strict=True)
+        return np.stack([getattr(calls, field)[clock, pick[order]] for calls, pick in rows])
 
     own_s = matrix("own_s")
-    if not (whole := np.isfinite(own_s).all(axis=0)).any():
+    is_timed = np.isfinite(own_s).all(axis=0)
+    if not is_timed.any():
         return None
-    step = every[0].step[picks[0][order]][whole]
-    times = own_s[:, whole], matrix("start_s")[:, whole], matrix("end_s")[:, whole]
-    return Paired(label, np.array(ranks), int(usual), step, *times, on_device)
+    step = calls_by_row[0].step[picks[0][order]][is_timed]
+    times = own_s[:, is_timed], matrix("start_s")[:, is_timed], matrix("end_s")[:, is_timed]
+    return PairedPhase(label, np.array(ranks), int(usual_total), step, *times, on_device)
 
 
-class Meetings(NamedTuple):
+class SyncPoints(NamedTuple):
     """Moments that are the same for all ranks, each by that rank's own clock."""
 
     ranks: Ints
     time_s: Floats
 
-    def covers(self, phase: Paired) -> bool:
+    def covers(self, phase: PairedPhase) -> bool:
         return bool(np.isin(phase.ranks, self.ranks).all())
 
-    def entered_s(self, phase: Paired) -> Floats:
-        """The start of each call, by one clock for all ranks."""
+    def entered_s(self, phase: PairedPhase) -> Floats:
+        """Return the start of each call, by one clock for all ranks."""
         if phase.on_device:  # these clocks drift apart with whatever is not timed
             return self.elapsed_s(phase) - (phase.end_s - phase.start_s)
         time_s = self.time_s[np.searchsorted(self.ranks, phase.ranks)]
         return np.asarray(phase.start_s - np.median(time_s - time_s[0], axis=1, keepdims=True))
 
-    def elapsed_s(self, phase: Paired) -> Floats:
-        """From the last meeting to the end of each call. Offsets between clocks cancel."""
+    def elapsed_s(self, phase: PairedPhase) -> Floats:
+        """Return the time from the last sync point to each call's end. Clock offsets cancel."""
         time_s = self.time_s[np.searchsorted(self.ranks, phase.ranks)]
         middle_s = (phase.start_s[0] + phase.end_s[0]) / 2
         last = np.maximum(np.searchsorted(time_s[0], middle_s) - 1, 0)
         return phase.end_s - time_s[:, last]
 
 
-def find_meetings(phases: Sequence[Paired], hosts: dict[int, str | None]) -> Meetings:
-    """The edge of a phase that the ranks pass most nearly together: a collective has just ended."""
+def find_sync_points(phases: Sequence[PairedPhase], hosts: dict[int, str | None]) -> SyncPoints:
+    """Find the edge of a phase that ranks pass most nearly together, as after a collective."""
     max_ranks = max(len(phase.ranks) for phase in phases)
     candidates = []
-    for phase in (each for each in phases if len(each.ranks) == max_ranks):
+    for phase in phases:
+        if len(phase.ranks) < max_ranks:
+            continue
         names = [str(hosts[rank]) for rank in phase.ranks]
         clocks = None if phase.on_device else np.unique(names, return_inverse=True)[1]
         favour = 2 if phase.kind in ("backward", "communication") else 1
         edges = [(phase.start_s, 1), (phase.end_s, favour)]
         # Under accumulation, only the last pass of a step is followed by a collective.
         firsts = run_starts(phase.step)
-        if FEWEST_CALLS <= len(firsts) < len(phase.step):
+        if MIN_CALLS <= len(firsts) < len(phase.step):
             edges += [(phase.start_s[:, firsts], 1), (phase.end_s[:, firsts[1:] - 1], favour)]
         for time_s, weight in edges:
-            candidates.append((_scatter_s(time_s, clocks) / weight, Meetings(phase.ranks, time_s)))
-    return min(candidates, key=lambda each: each[0])[1]
+            candidates.append(
+                (_scatter_s(time_s, clocks) / weight, SyncPoints(phase.ranks, time_s))
+            )
+    return min(candidates, key=lambda candidate: candidate[0])[1]
 
 
 def _scatter_s(time_s: Floats, clocks: Ints | None) -> float:
-    """How far the ranks are apart. Between clocks, only changes in that can be seen."""
+    """Measure how far apart the ranks are. Between two clocks, only its changes can be seen."""
     if time_s.shape[1] < 2:
         return np.inf
     skew_s = time_s - time_s.mean(axis=0)

@@ -3,15 +3,15 @@
 A collective makes every rank's step equally long, so a long phase proves nothing: it may be spent
 waiting. A rank lags in a phase if it takes longer there than its peers *and* leaves it after them.
 
-1. Each call is compared with the median of the same call on the other ranks, less any phases inside
+1. Each call is compared with the median of the parts call on the other ranks, less any phases inside
    it. Each attempt is judged alone, without its first five calls (or first tenth, if fewer).
 2. Lateness is counted from the edge of a phase that the ranks pass most nearly together, so clocks
    need not agree. A rank whose time rises and falls with another's lateness is waiting for it.
 3. A steady lag must pass a sign test. Stalls must come at least three times as often as on other
    ranks, and pass a binomial test. Either must cost `MIN_SHARE` of the training time.
 
-Chores are never blamed, nor is an occasional phase in which only rank 0 does any work. Of a run too
-long to hold, evenly spaced blocks of calls are compared.
+Saving and logging are never blamed, nor is an occasional phase in which only rank 0 does any work.
+Of a run too long to hold, evenly spaced blocks of calls are compared.
 """
 
 import math
@@ -22,7 +22,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from provtrack._analysis.phases.pairing import FEWEST_CALLS, Paired, find_meetings, is_chore, pair
+from provtrack._analysis.phases.pairing import (
+    MIN_CALLS,
+    PairedPhase,
+    find_sync_points,
+    is_housekeeping,
+    pair,
+)
 from provtrack._analysis.phases.timeline import Timeline, read_timeline
 from provtrack._errors import NotFoundError
 from provtrack._storage.run import RunRecord
@@ -35,7 +41,7 @@ MIN_SHARE = 0.05  # of the training time
 _STEADY_CHANCE = 0.001  # of passing the test by luck, for all ranks together
 _STALLS_CHANCE = 0.01
 _STALL_SIZES = (0.15, 0.5, 2.0)  # in steps
-_FEWEST_STALLS = 4
+_MIN_STALLS = 4
 _FOLLOWING_CORRELATION = 0.45
 _MAX_ROWS_HELD = 4_000_000
 
@@ -59,6 +65,8 @@ SCHEMA = pa.schema(
 
 @dataclass(frozen=True)
 class StragglerReport:
+    """The ranks that lag, or the reason why none could be compared."""
+
     rows: list[dict[str, Any]]  # as in SCHEMA, worst first
     ranks: int  # the most that were compared
     why_not: str | None = None  # if nothing could be compared
@@ -76,7 +84,7 @@ class _Lag:
 
 
 class _Comparison(NamedTuple):
-    """A row for each rank, and a column for each call."""
+    """One phase against the peers. A matrix has a row for each rank and a column for each call."""
 
     excess_s: Floats  # over its peers, in the phase
     late_s: Floats  # behind its peers, on leaving the phase
@@ -85,14 +93,15 @@ class _Comparison(NamedTuple):
 
 
 def find_stragglers(record: RunRecord) -> StragglerReport:
-    """Each attempt is judged alone, since its ranks may be on other hosts."""
+    """Compare the ranks within each attempt, since another attempt may be on other hosts."""
     segments = segments_by_writer(record, "phases")
     keep_one_in = phase_rows(record) // _MAX_ROWS_HELD + 1
     timed: set[int] = set()
 
     def timelines(writers: dict[int, WriterLog]) -> Iterator[tuple[int, Timeline]]:
         for rank, writer in writers.items():
-            if timeline := read_timeline(record, segments.get(writer.id, [])):
+            timeline = read_timeline(record, segments.get(writer.id, []))
+            if timeline is not None:
                 timed.add(rank)
                 yield rank, timeline
 
@@ -100,9 +109,10 @@ def find_stragglers(record: RunRecord) -> StragglerReport:
     for attempt in record.attempts:
         writers = {writer.id.rank: writer for writer in attempt.ranks}
         hosts = {rank: writer.summary.host for rank, writer in writers.items()}
-        if phases := pair(timelines(writers), keep_one_in=keep_one_in):
+        phases = pair(timelines(writers), keep_one_in=keep_one_in)
+        if phases:
             compared = max(compared, *(len(phase.ranks) for phase in phases))
-            rows += [row | {"attempts": [attempt.number]} for row in judge(phases, hosts)]
+            rows += [row | {"attempts": [attempt.number]} for row in lagging_ranks(phases, hosts)]
 
     run = f"Run {record.paths.id}"
     if not timed:
@@ -118,37 +128,42 @@ def find_stragglers(record: RunRecord) -> StragglerReport:
         return StragglerReport(
             [],
             0,
-            f"{run} has no training phase that two ranks each timed {FEWEST_CALLS} times, so "
+            f"{run} has no training phase that two ranks each timed {MIN_CALLS} times, so "
             "there is nothing to compare.",
         )
     return StragglerReport(sorted(_merged(rows), key=lambda row: -row["cost_s"]), compared)
 
 
-def judge(phases: Sequence[Paired], hosts: dict[int, str | None]) -> Iterator[dict[str, Any]]:
-    """The ranks that lag in one attempt."""
-    meetings, training_s = find_meetings(phases, hosts), _training_s(phases)
+def lagging_ranks(
+    phases: Sequence[PairedPhase], hosts: dict[int, str | None]
+) -> Iterator[dict[str, Any]]:
+    """Yield a row for each rank and phase that lags in one attempt."""
+    sync_points, training_s = find_sync_points(phases, hosts), _training_s(phases)
     usual_calls = max(phase.total_calls for phase in phases)
     for phase in phases:
-        if phase.kind == "communication" or is_chore(phase.label) or training_s <= 0:
+        if phase.kind == "communication" or is_housekeeping(phase.label) or training_s <= 0:
             continue
-        peer_s = _peers(phase.own_s)
+        peer_s = _peer_median(phase.own_s)
         late_s = excess_s = phase.own_s - peer_s
         entered_s = None
-        if phase.kind != "data" and meetings.covers(phase):  # a loader waits for no peer
-            elapsed_s, entered_s = meetings.elapsed_s(phase), meetings.entered_s(phase)
-            late_s = elapsed_s - _peers(elapsed_s)
-        both = _Comparison(excess_s, late_s, phase.total_calls, training_s / phase.total_calls)
-        lags = dict(_steady(both))
-        for row, lag in (found for size in _STALL_SIZES for found in _stalls(both, size)):
-            # Stalls are told of only if they cost clearly more than what was found already.
-            if row not in lags or lag.cost_s > 1.5 * lags[row].cost_s:
-                lags[row] = lag
+        if phase.kind != "data" and sync_points.covers(phase):  # a loader waits for no peer
+            elapsed_s, entered_s = sync_points.elapsed_s(phase), sync_points.entered_s(phase)
+            late_s = elapsed_s - _peer_median(elapsed_s)
+        comparison = _Comparison(
+            excess_s, late_s, phase.total_calls, training_s / phase.total_calls
+        )
+        lags = dict(_steady_lags(comparison))
+        for size in _STALL_SIZES:
+            for row, lag in _intermittent_lags(comparison, size):
+                # Stalls are reported only if they cost clearly more than what was found already.
+                if row not in lags or lag.cost_s > 1.5 * lags[row].cost_s:
+                    lags[row] = lag
         for row, lag in lags.items():
             rank, usual_s = int(phase.ranks[row]), float(np.median(peer_s[row]))
             is_rare = phase.kind is None and phase.total_calls < usual_calls / 4
             if rank == 0 and is_rare and usual_s < lag.excess_s / 20:
-                continue  # a chore by another name: now and then, and the others skip it
-            if entered_s is not None and _follows(entered_s, phase.own_s, row, lag):
+                continue  # It is housekeeping by another name: it is rare, and the others skip it.
+            if entered_s is not None and _is_waiting(entered_s, phase.own_s, row, lag):
                 continue
             yield asdict(lag) | {
                 "rank": rank,
@@ -162,64 +177,68 @@ def judge(phases: Sequence[Paired], hosts: dict[int, str | None]) -> Iterator[di
             }
 
 
-def _training_s(phases: Sequence[Paired]) -> float:
-    """The time in phases or, if much of a step is not timed, the usual gap between calls."""
+def _training_s(phases: Sequence[PairedPhase]) -> float:
+    """Return the time in phases or, if much of a step is not timed, the usual gap between calls."""
     timed_s = sum(float(phase.own_s.mean()) * phase.total_calls for phase in phases)
     busiest = max(phases, key=lambda phase: phase.total_calls)
     gaps_s = np.diff(busiest.start_s[0])
     return max(timed_s, float(np.median(gaps_s)) * busiest.total_calls if len(gaps_s) else 0.0)
 
 
-def _timed_s(phases: Sequence[Paired], rank: int) -> float:
-    own = (phase for phase in phases if rank in phase.ranks)
-    return sum(float(each.own_s[each.ranks == rank].mean()) * each.total_calls for each in own)
+def _timed_s(phases: Sequence[PairedPhase], rank: int) -> float:
+    called = [phase for phase in phases if rank in phase.ranks]
+    return sum(
+        float(phase.own_s[phase.ranks == rank].mean()) * phase.total_calls for phase in called
+    )
 
 
-def _peers(values: Floats) -> Floats:
-    """For each rank and call, the median over the other ranks."""
+def _peer_median(values: Floats) -> Floats:
+    """Return the median over the other ranks, for each rank and call."""
     ordered, others = np.sort(values, axis=0), len(values) - 1
     low, high = (
-        np.where(values <= ordered[at], ordered[at + 1], ordered[at])
-        for at in ((others - 1) // 2, others // 2)
+        np.where(values <= ordered[middle], ordered[middle + 1], ordered[middle])
+        for middle in ((others - 1) // 2, others // 2)
     )
     return np.asarray((low + high) / 2)
 
 
-def _steady(both: _Comparison) -> Iterator[tuple[int, _Lag]]:
-    """Slow at most calls: a sign test, and a median that matters."""
-    ranks, calls = both.excess_s.shape
-    median_s = np.median(both.excess_s, axis=1)
-    for row in np.flatnonzero(median_s >= MIN_SHARE * both.step_s).tolist():
-        slow, excess_s = int((both.excess_s[row] > 0).sum()), float(median_s[row])
-        is_late = np.median(both.late_s[row]) >= excess_s / 2
-        if is_late and _chance(slow, calls, 0.5) <= _STEADY_CHANCE / ranks:
-            slow_calls = round(slow / calls * both.total_calls)
-            yield row, _Lag("steady", excess_s * both.total_calls, excess_s, slow_calls)
+def _steady_lags(comparison: _Comparison) -> Iterator[tuple[int, _Lag]]:
+    """Find the ranks that are slow at most calls, by a sign test and a median that matters."""
+    ranks, calls = comparison.excess_s.shape
+    median_s = np.median(comparison.excess_s, axis=1)
+    for row in np.flatnonzero(median_s >= MIN_SHARE * comparison.step_s).tolist():
+        slow, excess_s = int((comparison.excess_s[row] > 0).sum()), float(median_s[row])
+        is_late = np.median(comparison.late_s[row]) >= excess_s / 2
+        if is_late and _binomial_tail(slow, calls, 0.5) <= _STEADY_CHANCE / ranks:
+            slow_calls = round(slow / calls * comparison.total_calls)
+            yield row, _Lag("steady", excess_s * comparison.total_calls, excess_s, slow_calls)
 
 
-def _stalls(both: _Comparison, size: float) -> Iterator[tuple[int, _Lag]]:
-    """Slow now and then. Any rank may be, so it must have far more than its share of stalls."""
-    ranks, calls = both.excess_s.shape
-    is_long = both.excess_s > size * both.step_s
-    is_stall = is_long & (both.late_s >= both.excess_s / 2)
+def _intermittent_lags(comparison: _Comparison, size: float) -> Iterator[tuple[int, _Lag]]:
+    """Find the ranks that stall. Any rank may, so it must have far more than its share."""
+    ranks, calls = comparison.excess_s.shape
+    is_long = comparison.excess_s > size * comparison.step_s
+    is_stall = is_long & (comparison.late_s >= comparison.excess_s / 2)
     counts: Ints = is_stall.sum(axis=1)
     # Capped, so that one stalling rank does not excuse another.
     capped = np.minimum(counts, 2 * np.sort(counts)[(ranks - 1) // 2] + 2)
-    for row in np.flatnonzero(counts >= _FEWEST_STALLS).tolist():
+    for row in np.flatnonzero(counts >= _MIN_STALLS).tolist():
         count, others = int(counts[row]), int(capped.sum() - capped[row])
         usual = others / (ranks - 1)
         if count < 3 * usual or count < 2 / 3 * is_long[row].sum():
             continue
-        excess_s = float(np.median(both.excess_s[row, is_stall[row]]))
-        matters = (count - usual) * excess_s >= MIN_SHARE * both.step_s * calls
-        if matters and _chance(count, count + others, 1 / ranks) <= _STALLS_CHANCE / ranks:
-            scale = both.total_calls / calls
-            cost_s = float(both.excess_s[row, is_stall[row]].sum()) * (1 - usual / count) * scale
+        excess_s = float(np.median(comparison.excess_s[row, is_stall[row]]))
+        matters = (count - usual) * excess_s >= MIN_SHARE * comparison.step_s * calls
+        if matters and _binomial_tail(count, count + others, 1 / ranks) <= _STALLS_CHANCE / ranks:
+            scale = comparison.total_calls / calls
+            cost_s = (
+                float(comparison.excess_s[row, is_stall[row]].sum()) * (1 - usual / count) * scale
+            )
             yield row, _Lag("intermittent", cost_s, excess_s, round(count * scale))
 
 
-def _follows(entered_s: Floats, own_s: Floats, row: int, lag: _Lag) -> bool:
-    """Whether this rank's time in the phase rises and falls with another's lateness to it.
+def _is_waiting(entered_s: Floats, own_s: Floats, row: int, lag: _Lag) -> bool:
+    """Tell whether this rank's time in the phase rises and falls with another's lateness to it.
 
     In a broadcast, only the ranks that a late one feeds have to wait, and they leave late with it.
     """
@@ -228,15 +247,15 @@ def _follows(entered_s: Floats, own_s: Floats, row: int, lag: _Lag) -> bool:
     lead_s = entered_s[latest] - entered_s[row]
     if not slow.any() or np.median(lead_s[slow]) < lag.excess_s / 2:
         return False
-    if lag.pattern == "intermittent":  # stalls at the same calls as another's are no coincidence
+    if lag.pattern == "intermittent":  # stalls at the parts calls as another's are no coincidence
         return True
     by_size = [np.argsort(np.argsort(values)) for values in (lead_s, own_s[row])]
     correlation = np.asarray(np.corrcoef(by_size))[0, 1]
     return bool(correlation > _FOLLOWING_CORRELATION)
 
 
-def _chance(hits: int, trials: int, p: float) -> float:
-    """Of so many hits or more, by the binomial law."""
+def _binomial_tail(hits: int, trials: int, p: float) -> float:
+    """Return the chance of so many hits or more."""
     first = math.lgamma(trials + 1) - math.lgamma(hits + 1) - math.lgamma(trials - hits + 1)
     first += hits * math.log(p) + (trials - hits) * math.log1p(-p)
     k = np.arange(hits, trials)
@@ -245,13 +264,13 @@ def _chance(hits: int, trials: int, p: float) -> float:
 
 
 def _merged(rows: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
-    """One row for a rank, host and phase, described by its costliest part."""
-    alike: dict[object, list[dict[str, Any]]] = {}
+    """Merge the rows of each rank, host and phase. The costliest of them describes the result."""
+    parts_of: dict[object, list[dict[str, Any]]] = {}
     for row in rows:
-        alike.setdefault((row["rank"], row["host"], row["phase"]), []).append(row)
-    for same in alike.values():
-        sums = {key: sum(row[key] for row in same) for key in ("cost_s", "slow_calls", "calls")}
-        training_s = {row["attempts"][0]: row["cost_s"] / row["share"] for row in same}
-        whole = max(same, key=lambda row: row["cost_s"]) | sums
-        whole |= {"share": sums["cost_s"] / sum(training_s.values()), "attempts": [*training_s]}
-        yield {name: whole[name] for name in SCHEMA.names}
+        parts_of.setdefault((row["rank"], row["host"], row["phase"]), []).append(row)
+    for parts in parts_of.values():
+        sums = {key: sum(row[key] for row in parts) for key in ("cost_s", "slow_calls", "calls")}
+        training_s = {row["attempts"][0]: row["cost_s"] / row["share"] for row in parts}
+        merged = max(parts, key=lambda row: row["cost_s"]) | sums
+        merged |= {"share": sums["cost_s"] / sum(training_s.values()), "attempts": [*training_s]}
+        yield {name: merged[name] for name in SCHEMA.names}

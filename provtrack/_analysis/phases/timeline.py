@@ -16,6 +16,8 @@ from provtrack._storage.tables.segments import in_logging_order, read_segment
 
 
 class Label(NamedTuple):
+    """What tells one phase from another."""
+
     name: str
     context: str | None
     parent: str | None
@@ -34,15 +36,19 @@ class Timeline:
     outer: Ints  # the row that encloses it, or -1
     is_training: Mask
 
+    @property
+    def end_s(self) -> Floats:
+        return self.start_s + self.host_s
+
     def own(self, seconds: Floats) -> Floats:
-        """Each phase's time, less that of the phases inside it."""
+        """Return each phase's time, less that of the phases inside it."""
         inner = np.flatnonzero(self.outer >= 0)
         inside = np.bincount(self.outer[inner], np.nan_to_num(seconds[inner]), len(seconds))
         return np.maximum(seconds - inside, 0)
 
 
 def read_timeline(record: RunRecord, segments: Sequence[SegmentId]) -> Timeline | None:
-    """From segments of one writer. Replayed steps are kept, since they took time too."""
+    """Read segments of one writer. Replayed steps are kept, since they took time too."""
     if not segments:
         return None
     rows = in_logging_order([read_segment(record, "phases", segment) for segment in segments])
@@ -56,13 +62,16 @@ def as_timeline(rows: pa.Table) -> Timeline:
     rows_of = dict(zip(labels, np.split(order, starts[1:]), strict=True))
     start_s, host_s = to_numpy(rows["time"]) / 1e6, to_numpy(rows["duration_s"])
     outer = _parents(rows_of, rows.num_rows)
-    _adopt_by_marks(outer, start_s, host_s)
+    _nest_in_marks(outer, start_s, host_s)
 
     training = np.empty(rows.num_rows, bool)
-    for at, flag in zip(rows_of.values(), is_training(firsts), strict=True):
-        training[at] = flag
-    while (inherits := training & (outer >= 0) & ~training[outer]).any():
-        training &= ~inherits
+    for calls, flag in zip(rows_of.values(), is_training(firsts), strict=True):
+        training[calls] = flag
+    while True:  # Whatever is inside an evaluation is evaluation too, at any depth.
+        inside_evaluation = training & (outer >= 0) & ~training[outer]
+        if not inside_evaluation.any():
+            break
+        training &= ~inside_evaluation
 
     has_step, device = columns.validity(rows["step"]), rows["device_duration_s"]
     return Timeline(
@@ -83,15 +92,17 @@ def _parents(rows_of: dict[Label, Ints], n_rows: int) -> Ints:
     for label in rows_of:
         named.setdefault(label.name, []).append(label)
     outer = np.full(n_rows, -1)
-    for label, at in rows_of.items():
-        candidates = [rows_of[each] for each in named.get(label.parent or "", []) if each != label]
+    for label, calls in rows_of.items():
+        candidates = [
+            rows_of[other] for other in named.get(label.parent or "", []) if other != label
+        ]
         if candidates:
             parents = np.sort(np.concatenate([[-1], *candidates]))
-            outer[at] = parents[np.searchsorted(parents, at) - 1]
+            outer[calls] = parents[np.searchsorted(parents, calls) - 1]
     return outer
 
 
-def _adopt_by_marks(outer: Ints, start_s: Floats, host_s: Floats) -> None:
+def _nest_in_marks(outer: Ints, start_s: Floats, host_s: Floats) -> None:
     """A mark is numbered as it ends, and encloses whatever was timed since the mark before."""
     marks = np.flatnonzero(start_s[1:] < start_s[:-1]) + 1
     if len(marks):

@@ -1,12 +1,12 @@
-"""`provtrack stragglers`."""
+"""`provtrack stragglers` names the ranks that hold the others up."""
 
 import argparse
 from typing import Any
 
-from provtrack._analysis.phases.stragglers import MIN_SHARE, StragglerReport, find_stragglers
+from provtrack import open_store
 from provtrack._api import formatting
-from provtrack._api.store import open_store
 from provtrack._api.text import warn
+from provtrack._api.timing import MIN_SHARE, StragglerReport, straggler_report
 from provtrack._cli import as_json
 from provtrack._cli.parsing import add_run
 from provtrack._cli.screen import Column, Screen
@@ -17,26 +17,26 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    with open_store(args.store).run(args.run)._record() as record:
-        verdict = find_stragglers(record)
+    report = straggler_report(open_store(args.store).run(args.run))
     if args.json:
-        if verdict.why_not:
-            warn(verdict.why_not)
-        as_json.print_list(verdict.rows)
+        if report.why_not:
+            warn(report.why_not)
+        as_json.print_list(report.rows)
     else:
-        _print(Screen(), verdict)
+        _print(Screen(), report)
     return 0
 
 
-def _print(screen: Screen, verdict: StragglerReport) -> None:
-    rows = verdict.rows
+def _print(screen: Screen, report: StragglerReport) -> None:
+    rows = report.rows
     if not rows:
-        return screen.line(
-            verdict.why_not
-            or f"No rank lags: of {verdict.ranks:,}, none clearly costs the job {MIN_SHARE:.0%} "
+        screen.line(
+            report.why_not
+            or f"No rank lags: of {report.ranks:,}, none clearly costs the job {MIN_SHARE:.0%} "
             "of its time."
         )
-    return screen.table(
+        return
+    screen.table(
         [
             Column("rank", [str(row["rank"]) for row in rows], right=True),
             Column("host", [row["host"] or "" for row in rows], least=10),
@@ -44,13 +44,13 @@ def _print(screen: Screen, verdict: StragglerReport) -> None:
             Column("cost", [formatting.interval(row["cost_s"]) for row in rows], right=True),
             Column("share", [f"{row['share']:.0%}" for row in rows], right=True),
             Column("peers take", [formatting.interval(row["peer_s"]) for row in rows], right=True),
-            Column("it adds", list(map(_adds, rows)), least=16),
+            Column("it adds", list(map(_added_time, rows)), least=16),
         ],
         indent=0,
     )
 
 
-def _adds(row: dict[str, Any]) -> str:
+def _added_time(row: dict[str, Any]) -> str:
     often = f"in {row['slow_calls']:,} of {row['calls']:,} calls"
     where = " on the device" if row["clock"] == "device" else ""
     when = "a call" if row["pattern"] == "steady" else often

@@ -1,8 +1,8 @@
 """The part of `provtrack show` that gives energy and carbon."""
 
 from provtrack._api import formatting
+from provtrack._api.details import DeviceEnergy, Energy
 from provtrack._cli.screen import Column, Screen
-from provtrack._format.derived import DeviceEnergy, Energy
 
 _MAX_UNFOLDED_DEVICES = 12
 
@@ -16,9 +16,13 @@ def print_energy(screen: Screen, energy: Energy | None) -> None:
         return
     parts = {"measured": energy.measured_joules, "estimated": energy.estimated_joules}
     known = {source: joules for source, joules in parts.items() if joules is not None}
-    how = ", ".join(f"{_joules(j)} {s}" if len(known) > 1 else s for s, j in known.items())
-    total = f"{_joules(energy.joules)} = {energy.joules / 3.6e6:.3g} kWh ({how})"
-    screen.fields({"total": "at least " * (not energy.complete) + total, "CO2e": _carbon(energy)})
+    sources = list(known)
+    if len(known) > 1:
+        sources = [f"{_joules(joules)} {source}" for source, joules in known.items()]
+    total = f"{_joules(energy.joules)} = {energy.joules / 3.6e6:.3g} kWh ({', '.join(sources)})"
+    if not energy.complete:
+        total = f"at least {total}"
+    screen.fields({"total": total, "CO2e": _carbon(energy)})
     _devices(screen, energy.devices)
 
 
@@ -33,41 +37,41 @@ def _devices(screen: Screen, devices: list[DeviceEnergy]) -> None:
     """Many devices are folded by kind and source, so that the odd one out stands alone."""
     fold = len(devices) > _MAX_UNFOLDED_DEVICES
     lines: dict[object, list[DeviceEnergy]] = {}
-    for index, each in enumerate(devices):
-        key = (each.kind, each.source, each.whole_device) if fold else index
-        lines.setdefault(key, []).append(each)
+    for index, device in enumerate(devices):
+        key = (device.kind, device.source, device.whole_device) if fold else index
+        lines.setdefault(key, []).append(device)
     groups = list(lines.values())
     names = [
-        formatting.count(len(same), "device") if len(same) > 1 else same[0].device or ""
-        for same in groups
+        formatting.count(len(group), "device") if len(group) > 1 else group[0].device or ""
+        for group in groups
     ]
-    hosts = [formatting.abbreviated_list((each.host for each in same), 1) for same in groups]
+    hosts = [formatting.abbreviated_list((device.host for device in group), 1) for group in groups]
     ranks = [
-        formatting.number_ranges(rank for each in same for rank in each.ranks) for same in groups
+        formatting.number_ranges(rank for device in group for rank in device.ranks)
+        for group in groups
     ]
-    joules = [sum(each.joules or 0.0 for each in same) for same in groups]
+    joules = [sum(device.joules or 0.0 for device in group) for group in groups]
     screen.table(
         [
-            Column("kind", [same[0].kind for same in groups]),
+            Column("kind", [group[0].kind for group in groups]),
             Column("device", names, least=14),
             Column("host", hosts if len(set(hosts)) > 1 else [""] * len(hosts), least=10),
             Column("rank", ranks, least=6),
-            Column("energy", [_joules(each) if each else "" for each in joules], right=True),
-            Column("source", [same[0].source for same in groups]),
+            Column("energy", [_joules(total) if total else "" for total in joules], right=True),
+            Column("source", [group[0].source for group in groups]),
             Column("", list(map(_remarks, groups)), least=12),
         ]
     )
 
 
-def _remarks(same: list[DeviceEnergy]) -> str:
-    if same[0].joules is None:
+def _remarks(group: list[DeviceEnergy]) -> str:
+    if group[0].joules is None:
         return ""
-    gap_s = sum(each.gap_s for each in same)
-    remarks = [
-        same[0].whole_device and "whole device",
-        gap_s and f"{formatting.duration(gap_s)} of gaps",
-    ]
-    return ", ".join(remark for remark in remarks if isinstance(remark, str))
+    gap_s = sum(device.gap_s for device in group)
+    remarks = ["whole device"] if group[0].whole_device else []
+    if gap_s:
+        remarks.append(f"{formatting.duration(gap_s)} of gaps")
+    return ", ".join(remarks)
 
 
 def _joules(joules: float) -> str:

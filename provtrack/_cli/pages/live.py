@@ -1,23 +1,22 @@
 """A run on one screen that is drawn again until the run ends."""
 
 import itertools
-import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from rich.console import Group
 from rich.live import Live
 from rich.text import Text
 
-from provtrack._analysis.progress import Health, ProgressReader, RunProgress
 from provtrack._api import formatting
+from provtrack._api.details import RankHealth, RunProgress
+from provtrack._api.text import series_key
 from provtrack._cli import collapse_series
 from provtrack._cli.screen import Column, Screen, Styled, status
-from provtrack._format.paths import RunPaths
-from provtrack._storage.tables.columns import Floats
 
-_PAUSE_S = 1.0
 _PAGES_SKIPPED_IN_A_PIPE = 10
 _MAX_RANKS = 8
 _BAR_WIDTH = 24
@@ -41,115 +40,115 @@ class _Page(Screen):
         self.lines.append(Text.assemble(*parts, no_wrap=True, overflow="crop"))
 
 
-def follow(paths: RunPaths) -> None:
-    """Return once the run is no longer running. A pipe gets a page now and then."""
+def print_progress(updates: Iterable[RunProgress]) -> None:
+    """Draw each update over the last on a terminal. A pipe gets a page now and then."""
     if Screen().is_terminal:
         with Live(auto_refresh=False, transient=True) as live:
-            for pulse in _pulses(paths):
-                live.update(Group(*_lines(pulse)), refresh=True)
+            for progress in updates:
+                live.update(Group(*_lines(progress)), refresh=True)
         return
-    for pulse in itertools.islice(_pulses(paths), 0, None, _PAGES_SKIPPED_IN_A_PIPE):
-        print(*(line.plain.rstrip() for line in _lines(pulse)), "", sep="\n", flush=True)
+    for progress in itertools.islice(updates, 0, None, _PAGES_SKIPPED_IN_A_PIPE):
+        print(*(line.plain.rstrip() for line in _lines(progress)), "", sep="\n", flush=True)
 
 
-def _pulses(paths: RunPaths) -> Iterator[RunProgress]:
-    follower, began = ProgressReader(paths), time.monotonic()
-    while (pulse := follower.look()).run.status == "running":
-        yield pulse
-        # However large the run, looking takes at most a quarter of a core.
-        time.sleep(max(_PAUSE_S, 3 * (time.monotonic() - began)))
-        began = time.monotonic()
-
-
-def _lines(pulse: RunProgress) -> list[Text]:
-    page, run = _Page(), pulse.run
-    attempt = f"  attempt {len(run.attempts)}" * (len(run.attempts) > 1)
-    elapsed = Styled(f"  {formatting.duration(run.duration_s)}{attempt}", "dim")
-    page.heading(run.name, Styled(f"  {run.id}  "), status(run.status), elapsed)
-    _progress(page, pulse)
-    _ranks(page, pulse)
+def _lines(progress: RunProgress) -> list[Text]:
+    page, run = _Page(), progress.run
+    elapsed = f"  {formatting.duration(run.duration_s)}"
+    if len(run.attempts) > 1:
+        elapsed += f"  attempt {len(run.attempts)}"
+    page.heading(run.name, Styled(f"  {run.id}  "), status(run.status), Styled(elapsed, "dim"))
+    _progress_bar(page, progress)
+    _ranks(page, progress)
     for notice in run.notices[-2:]:
         page.line(Styled(f"  {notice}", "yellow"))
-    _metrics(page, pulse, page.height - len(page.lines) - 5 if page.is_terminal else 50)
+    _metrics(page, progress, page.height - len(page.lines) - 5 if page.is_terminal else 50)
     return page.lines
 
 
-def _progress(page: _Page, pulse: RunProgress) -> None:
-    figures = [
-        f"step {pulse.step:,}" if pulse.step is not None else "",
-        f"{rate:,.{0 if rate >= 100 else 2}f} steps/s" if (rate := pulse.steps_per_s) else "",
-        f"about {formatting.duration(pulse.left_s)} left" if pulse.left_s is not None else "",
-    ]
+def _progress_bar(page: _Page, progress: RunProgress) -> None:
+    figures, rate = [], progress.steps_per_s
+    if progress.step is not None:
+        figures.append(f"step {progress.step:,}")
+    if rate:
+        figures.append(f"{rate:,.0f} steps/s" if rate >= 100 else f"{rate:.2f} steps/s")
+    if progress.left_s is not None:
+        figures.append(f"about {formatting.duration(progress.left_s)} left")
     bar: list[Styled] = []
-    if pulse.done is not None:
+    if progress.done is not None:
         full, empty = "━━" if page.ellipsis == "…" and page.is_terminal else "#-"
-        filled = round(pulse.done * _BAR_WIDTH)
+        filled = round(progress.done * _BAR_WIDTH)
         bar = [Styled(full * filled, "cyan"), Styled(empty * (_BAR_WIDTH - filled), "dim")]
-        bar.append(Styled(f" {pulse.done:.0%}  "))
-    page.line("  ", *bar, ", ".join(filter(None, figures)))
+        bar.append(Styled(f" {progress.done:.0%}  "))
+    page.line("  ", *bar, ", ".join(figures))
 
 
-def _ranks(page: _Page, pulse: RunProgress) -> None:
-    def worry(each: Health) -> tuple[bool, float]:
-        is_well = each.rank.status in ("running", "finished") and not each.trouble
-        return is_well, -np.inf if each.step is None else each.step
+def _ranks(page: _Page, progress: RunProgress) -> None:
+    def worst_first(row: RankHealth) -> tuple[bool, float]:
+        is_well = row.rank.status in ("running", "finished") and not row.trouble
+        return is_well, -np.inf if row.step is None else row.step
 
-    shown = sorted(sorted(pulse.ranks, key=worry)[:_MAX_RANKS], key=lambda each: each.rank.rank)
-    counts = Counter(each.rank.status for each in pulse.ranks)
+    rows = sorted(progress.ranks, key=worst_first)[:_MAX_RANKS]
+    rows.sort(key=lambda row: row.rank.rank)
+    counts = Counter(row.rank.status for row in progress.ranks)
     note = ", ".join(f"{count:,} {name}" for name, count in counts.items())
-    if (size := pulse.run.attempts[-1].world_size or 0) > len(pulse.ranks):
-        note += f", {size - len(pulse.ranks):,} not started"
-    note += "; those in trouble or furthest behind:" * (len(shown) < len(pulse.ranks))
+    not_started = (progress.run.attempts[-1].world_size or 0) - len(progress.ranks)
+    if not_started > 0:
+        note += f", {not_started:,} not started"
+    if len(rows) < len(progress.ranks):
+        note += "; those in trouble or furthest behind:"
     page.heading("Ranks", Styled(f"  {note}", "dim"))
 
-    def stat(header: str, name: str) -> Column:
-        values = [each.stats.get(name) for each in shown]
-        say = formatting.size if name.endswith("_bytes") else "{:.0f}%".format
-        return Column(header, ["" if value is None else say(value) for value in values], right=True)
+    def figures(header: str, values: list[Any], as_text: Callable[[Any], str]) -> Column:
+        cells = ["" if value is None else as_text(value) for value in values]
+        return Column(header, cells, right=True)
 
-    silences = [
-        "" if r.silent_s is None else f"{formatting.duration(r.silent_s)} ago" for r in shown
-    ]
+    def stat(header: str, name: str) -> Column:
+        as_text = formatting.size if name.endswith("_bytes") else "{:.0f}%".format
+        return figures(header, [row.stats.get(name) for row in rows], as_text)
+
+    silences_s = [row.silent_s for row in rows]
     page.table(
         [
-            Column("rank", [str(each.rank.rank) for each in shown], right=True),
-            Column("host", [each.rank.host or "" for each in shown], least=8),
-            Column("status", [status(each.rank.status) for each in shown]),
-            Column("step", ["" if r.step is None else f"{r.step:,}" for r in shown], right=True),
-            Column("logged", silences, right=True),
+            figures("rank", [row.rank.rank for row in rows], str),
+            Column("host", [row.rank.host or "" for row in rows], least=8),
+            Column("status", [status(row.rank.status) for row in rows]),
+            figures("step", [row.step for row in rows], "{:,}".format),
+            figures("logged", silences_s, lambda seconds: f"{formatting.duration(seconds)} ago"),
             stat("cpu", "process_cpu_percent"),
             stat("memory", "memory_rss_bytes"),
             stat("gpu", "gpu_utilization_percent"),
             stat("gpu memory", "gpu_memory_used_bytes"),
-            Column("", [Styled(each.trouble, "bold red") for each in shown], least=12),
+            Column("", [Styled(row.trouble, "bold red") for row in rows], least=12),
         ]
     )
 
 
-def _metrics(page: _Page, pulse: RunProgress, most: int) -> None:
-    left_out, _ = collapse_series.folded(
-        collapse_series.label(c.context, c.name) for c in pulse.curves
-    )
-    kept = [c for c in pulse.curves if collapse_series.label(c.context, c.name) not in left_out]
-    shown = kept[: max(most, 3)]
-    note = f"  of rank {pulse.curves_rank}" * (len(pulse.ranks) > 1 and bool(shown))
-    note += f"  ({len(shown)} of {len(pulse.curves):,})" * (len(shown) < len(pulse.curves))
+def _metrics(page: _Page, progress: RunProgress, max_rows: int) -> None:
+    curves = [(series_key(curve.context, curve.name), curve.values) for curve in progress.curves]
+    left_out, _ = collapse_series.folded(key for key, _ in curves)
+    shown = [(key, values) for key, values in curves if key not in left_out][: max(max_rows, 3)]
+    note = f"  of rank {progress.curves_rank}" if shown and len(progress.ranks) > 1 else ""
+    if len(shown) < len(curves):
+        note += f"  ({len(shown)} of {len(curves):,})"
     page.heading("Metrics", Styled(note, "dim"))
     if not shown:
-        return page.paragraph("None yet. `provtrack.log` records them.", "dim")
-    levels, width = _LEVELS if page.ellipsis == "…" else _PLAIN_LEVELS, min(page.room // 2 - 4, 60)
-    names = [collapse_series.label(curve.context, curve.name) for curve in shown]
-    lines = [Styled(sparkline(curve.values, max(width, 8), levels), "cyan") for curve in shown]
-    lasts = [formatting.number(float(curve.values[-1])) for curve in shown]
-    return page.table(
-        [Column("", names, least=12), Column("", lasts, right=True), Column("", lines)]
+        page.paragraph("None yet. `provtrack.log` records them.", "dim")
+        return
+    levels = _LEVELS if page.ellipsis == "…" else _PLAIN_LEVELS
+    width = max(min(page.room // 2 - 4, 60), 8)
+    page.table(
+        [
+            Column("", [key for key, _ in shown], least=12),
+            Column("", [formatting.number(float(values[-1])) for _, values in shown], right=True),
+            Column("", [Styled(sparkline(values, width, levels), "cyan") for _, values in shown]),
+        ]
     )
 
 
-def sparkline(values: Floats, width: int, levels: str = _LEVELS) -> str:
+def sparkline(values: NDArray[np.float64], width: int, levels: str = _LEVELS) -> str:
     """Each cell shows its points' mean, or a spike among them. `!` is a NaN or an infinity."""
     cells = np.array_split(values, min(width, len(values)))
-    picked = np.array([_telling(cell) for cell in cells])
+    picked = np.array([_mean_or_spike(cell) for cell in cells])
     finite = picked[np.isfinite(picked)] / 2  # so that the range cannot overflow
     low, span = (finite.min(), np.ptp(finite)) if len(finite) else (0, 0)
     return "".join(
@@ -160,7 +159,7 @@ def sparkline(values: Floats, width: int, levels: str = _LEVELS) -> str:
     )
 
 
-def _telling(cell: Floats) -> float:
+def _mean_or_spike(cell: NDArray[np.float64]) -> float:
     if not np.isfinite(cell).all():
         return np.nan
     with np.errstate(over="ignore", invalid="ignore"):

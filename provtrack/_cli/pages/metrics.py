@@ -3,42 +3,35 @@
 from collections.abc import Sequence
 
 from provtrack._api import formatting
+from provtrack._api.details import Summary
+from provtrack._api.text import series_key
 from provtrack._cli import collapse_series
 from provtrack._cli.screen import Column, Screen, Styled
-from provtrack._format.derived import Summary
 
 
-def print_metrics(screen: Screen, every: Sequence[Summary]) -> None:
-    if not every:
+def print_metrics(screen: Screen, summaries: Sequence[Summary]) -> None:
+    if not summaries:
         return
-    left_out, note = collapse_series.folded(collapse_series.label(s.context, s.name) for s in every)
-    shown = [s for s in every if collapse_series.label(s.context, s.name) not in left_out]
-    contexts = {c: index for index, c in enumerate(dict.fromkeys(s.context for s in shown))}
-    series = sorted(shown, key=lambda each: contexts[each.context])
+    left_out, note = collapse_series.folded(series_key(row.context, row.name) for row in summaries)
+    rows = [row for row in summaries if series_key(row.context, row.name) not in left_out]
+    contexts = list(dict.fromkeys(row.context for row in rows))
+    rows.sort(key=lambda row: contexts.index(row.context))
 
-    def figures(header: str, field: str) -> Column:
-        return Column(
-            header, [formatting.number(getattr(each, field)) for each in series], right=True
-        )
-
-    # Bold rather than a column of its own, since the best is always the min or the max.
-    def extreme(which: str) -> Column:
+    def figures(field: str) -> Column:
+        # The best is in bold and has no column of its own, since it is always the min or the max.
         cells = [
-            Styled(formatting.number(getattr(each, which)), "bold" * (each.direction == which))
-            for each in series
+            Styled(formatting.number(getattr(row, field)), "bold" if row.direction == field else "")
+            for row in rows
         ]
-        return Column(which, cells, right=True)
+        return Column(field, cells, right=True)
 
-    best = ["" if s.best is None else f"{s.best_step} ({s.direction})" for s in series]
+    best = ["" if row.best is None else f"{row.best_step} ({row.direction})" for row in rows]
     screen.heading("Metrics")
     screen.table(
         [
-            Column("context", [each.context or "" for each in series], least=10),
-            Column("name", [each.name for each in series], least=12),
-            figures("count", "count"),
-            figures("last", "last"),
-            extreme("min"),
-            extreme("max"),
+            Column("context", [row.context or "" for row in rows], least=10),
+            Column("name", [row.name for row in rows], least=12),
+            *map(figures, ("count", "last", "min", "max")),
             Column("best step", best, right=True),
         ]
     )
@@ -46,20 +39,21 @@ def print_metrics(screen: Screen, every: Sequence[Summary]) -> None:
         screen.paragraph(note, "dim")
 
 
-def print_goals(screen: Screen, series: Sequence[Summary]) -> None:
-    if not (aims := [each for each in series if each.goal is not None]):
+def print_goals(screen: Screen, summaries: Sequence[Summary]) -> None:
+    rows = [row for row in summaries if row.goal is not None]
+    if not rows:
         return
-    steps = ["not reached" if each.goal_step is None else str(each.goal_step) for each in aims]
+    steps = ["not reached" if row.goal_step is None else str(row.goal_step) for row in rows]
+    wall_times = [formatting.interval(row.time_to_goal_s) for row in rows]
+    step_times = [formatting.interval(row.train_time_to_goal_s) for row in rows]
     screen.heading("Goals")
     screen.table(
         [
-            Column("context", [each.context or "" for each in aims], least=10),
-            Column("name", [each.name for each in aims], least=12),
-            Column("goal", [formatting.number(each.goal) for each in aims], right=True),
+            Column("context", [row.context or "" for row in rows], least=10),
+            Column("name", [row.name for row in rows], least=12),
+            Column("goal", [formatting.number(row.goal) for row in rows], right=True),
             Column("step", steps, right=True),
-            Column("wall time", [formatting.interval(s.time_to_goal_s) for s in aims], right=True),
-            Column(
-                "in steps", [formatting.interval(s.train_time_to_goal_s) for s in aims], right=True
-            ),
+            Column("wall time", wall_times, right=True),
+            Column("in steps", step_times, right=True),
         ]
     )

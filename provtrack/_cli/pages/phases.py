@@ -1,72 +1,77 @@
-"""The part of `show` that says where the time went."""
+"""The part of `provtrack show` that says where the time went."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import NamedTuple
 
-from provtrack._analysis.phases.breakdown import Breakdown
 from provtrack._api import formatting
+from provtrack._api.timing import Breakdown, PhaseTiming, Timing
 from provtrack._cli.screen import Column, Screen, Styled
 
-Row = dict[str, Any]
 _MAX_ROWS = 30
 
 
-def print_phases(screen: Screen, phases: Breakdown | None) -> None:
-    if phases is None:
+class _Row(NamedTuple):
+    name: str  # indented by its depth
+    context: str | None
+    share: float | None
+    timing: Timing
+
+
+def print_phases(screen: Screen, breakdown: Breakdown | None) -> None:
+    if breakdown is None:
         return
-    if phases.step is not None:
-        rates = (("steps", phases.steps_per_s), ("samples", phases.samples_per_s))
-        facts = [formatting.count(phases.steps, "step")]
-        facts += [f"{_rate(rate)} {what}/s" for what, rate in rates if rate]
-        facts += ["estimated from part of the run"] * phases.estimated
+    if breakdown.step is not None:
+        facts = [formatting.count(breakdown.steps, "step")]
+        for unit, rate in (("steps", breakdown.steps_per_s), ("samples", breakdown.samples_per_s)):
+            if rate:
+                facts.append(f"{rate:,.0f} {unit}/s" if rate >= 100 else f"{rate:.3g} {unit}/s")
+        if breakdown.estimated:
+            facts.append("estimated from part of the run")
         screen.heading("Training step", Styled(f"  {', '.join(facts)}"))
-        rows = list(_nested(phases.training))
-        if sum(not row["name"].startswith(" ") for row in rows) > 1:
-            rows.insert(0, phases.step | {"name": "(all)", "context": None, "share": 1.0})
-        _table(screen, rows, "share", [f"{row['share']:.1%}" for row in rows])
-    for title, found in (("Evaluation", phases.evaluation), ("Other phases", phases.other)):
-        if rows := list(_nested(found)):
+        rows = _nested_rows(breakdown, "training")
+        if sum(not row.name.startswith(" ") for row in rows) > 1:
+            rows.insert(0, _Row("(all)", None, 1.0, breakdown.step))
+        _table(screen, rows, "share", [f"{row.share:.1%}" for row in rows])
+    for title, section in (("Evaluation", "evaluation"), ("Other phases", "other")):
+        rows = _nested_rows(breakdown, section)
+        if rows:
             screen.heading(title)
-            _table(screen, rows, "calls", [f"{row['count']:,}" for row in rows])
+            _table(screen, rows, "calls", [f"{row.timing.count:,}" for row in rows])
 
 
-def _rate(per_s: float) -> str:
-    return f"{per_s:,.0f}" if per_s >= 100 else f"{per_s:.3g}"
+def _nested_rows(breakdown: Breakdown, section: str) -> list[_Row]:
+    """List the section's phases, each indented under its parent."""
+    phases = [phase for phase in breakdown.phases if phase.section == section]
+    names = {phase.label.name for phase in phases}
+    children: dict[str | None, list[PhaseTiming]] = {}
+    for phase in phases:
+        parent = phase.label.parent if phase.label.parent in names else None
+        children.setdefault(parent, []).append(phase)
+    unlisted = {phase.label for phase in phases}
+
+    def walk(siblings: list[PhaseTiming], depth: int) -> Iterator[_Row]:
+        for phase in siblings:
+            if phase.label in unlisted:
+                unlisted.remove(phase.label)
+                name, context, _ = phase.label
+                yield _Row("  " * depth + name, context, phase.share, phase.timing)
+                yield from walk(children.pop(name, []), depth + 1)
+
+    # Phases that enclose each other have no root, so every phase is tried after the roots.
+    return list(walk([*children.get(None, []), *phases], 0))
 
 
-def _nested(rows: list[Row]) -> Iterator[Row]:
-    """Each phase under its parent, indented."""
-    names, left = {row["name"] for row in rows}, dict(enumerate(rows))
-    inside: dict[str | None, list[int]] = {}
-    for index, row in left.items():
-        inside.setdefault(row["parent"] if row["parent"] in names else None, []).append(index)
-
-    def walk(indices: list[int], depth: int) -> Iterator[Row]:
-        for index in indices:
-            if row := left.pop(index, None):
-                yield row | {"name": "  " * depth + row["name"]}
-                yield from walk(inside.pop(row["name"], []), depth + 1)
-
-    return walk([*inside.get(None, []), *left], 0)
-
-
-def _table(screen: Screen, rows: list[Row], header: str, cells: list[str]) -> None:
+def _table(screen: Screen, rows: list[_Row], header: str, cells: list[str]) -> None:
     shown = rows[:_MAX_ROWS]
-    has_contexts = len({row["context"] for row in shown} - {None}) > 1
-    device = [formatting.interval(row["device"] and row["device"]["mean_s"]) for row in shown]
-    screen.table(
-        [
-            Column("phase", [row["name"] for row in shown], least=12),
-            Column("context", [(row["context"] or "") * has_contexts for row in shown], least=10),
-            Column(header, cells[:_MAX_ROWS], right=True),
-            *(
-                Column(
-                    figure, [formatting.interval(row[f"{figure}_s"]) for row in shown], right=True
-                )
-                for figure in ("mean", "p50", "p95", "p99")
-            ),
-            Column("device mean", device, right=True),
-        ]
-    )
+    columns = [Column("phase", [row.name for row in shown], least=12)]
+    if len({row.context for row in shown} - {None}) > 1:
+        columns.append(Column("context", [row.context or "" for row in shown], least=10))
+    columns.append(Column(header, cells[:_MAX_ROWS], right=True))
+    for figure in ("mean", "p50", "p95", "p99"):
+        seconds = [getattr(row.timing.host, f"{figure}_s") for row in shown]
+        columns.append(Column(figure, list(map(formatting.interval, seconds)), right=True))
+    device_s = [row.timing.device.mean_s if row.timing.device else None for row in shown]
+    columns.append(Column("device mean", list(map(formatting.interval, device_s)), right=True))
+    screen.table(columns)
     if len(rows) > _MAX_ROWS:
         screen.paragraph(f"{len(rows) - _MAX_ROWS:,} more: see --json", "dim")

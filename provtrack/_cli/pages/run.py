@@ -1,20 +1,24 @@
 """One run on one page, with whatever went wrong at the top."""
 
 import shlex
-from dataclasses import dataclass
+from dataclasses import asdict
 from typing import Any
 
-from provtrack._analysis.phases.breakdown import Breakdown
 from provtrack._api import formatting
+from provtrack._api.details import (
+    Git,
+    RankSummary,
+    RunDetails,
+    RunSummary,
+    failure_groups,
+    seconds_in_run,
+)
 from provtrack._cli.as_json import decoded
 from provtrack._cli.pages.energy import print_energy
 from provtrack._cli.pages.metrics import print_goals, print_metrics
 from provtrack._cli.pages.phases import print_phases
 from provtrack._cli.pages.system import print_system
 from provtrack._cli.screen import Column, Screen, Styled, status
-from provtrack._format.derived import RankSummary, RunSummary
-from provtrack._format.events import Git
-from provtrack._storage.writers import seconds_in_run
 
 Row = dict[str, Any]
 _SHORT_DIGEST = 12
@@ -22,49 +26,20 @@ _MAX_UNFOLDED_RANKS = 4
 _MAX_FAILURES = 5
 
 
-@dataclass(frozen=True)
-class RunDetails:
-    summary: RunSummary
-    path: str
-    failures: list[RankSummary]  # of the latest attempt, a cause before its effects
-    artifacts: list[Row]
-    arrays: list[Row]
-    texts: list[Row]
-    images: list[Row]
-    samples: list[Row]
-    phases: Breakdown | None
-    system: list[Row]
-    last_output: str  # of a command that failed with no traceback to show
-
-    @property
-    def git(self) -> Git | None:
-        return next((each.git for each in self.summary.attempts[-1:]), None)
-
-    @property
-    def param_changes(self) -> dict[str, list[Row]]:
-        """For each param that changed, its values and the attempt that brought each."""
-        history: dict[str, list[Row]] = {}
-        for attempt in self.summary.attempts:
-            for key, value in decoded(attempt.params).items():
-                values = history.setdefault(key, [])
-                if not values or formatting.param(values[-1]["value"]) != formatting.param(value):
-                    values.append({"attempt": attempt.number, "value": value})
-        return {key: values for key, values in history.items() if len(values) > 1}
-
-
 def print_run(screen: Screen, details: RunDetails) -> None:
     run = details.summary
     _header(screen, details)
-    _failures(screen, details.failures)
+    if details.latest_attempt:
+        _failures(screen, failure_groups(details.latest_attempt))
     if details.last_output:
         screen.heading("Last output")
         screen.paragraph(details.last_output, wrap=False)
-    _troubles(screen, run)
+    _warnings(screen, run)
     _params(screen, details)
     print_metrics(screen, run.series or [])
     print_goals(screen, run.series or [])
     _other_series(screen, details)
-    print_phases(screen, details.phases)
+    print_phases(screen, details.breakdown)
     _artifacts(screen, "Inputs", [row for row in details.artifacts if row["role"] == "input"])
     _artifacts(screen, "Outputs", [row for row in details.artifacts if row["role"] == "output"])
     _models(screen, run)
@@ -74,7 +49,7 @@ def print_run(screen: Screen, details: RunDetails) -> None:
 
 
 def _header(screen: Screen, details: RunDetails) -> None:
-    run = details.summary
+    run, latest = details.summary, details.latest_attempt
     screen.heading(run.name, Styled(f"  {run.id}  "), status(run.status))
     screen.fields(
         {
@@ -84,40 +59,39 @@ def _header(screen: Screen, details: RunDetails) -> None:
             "tags": ", ".join(run.tags),
             "started": formatting.timestamp(run.started),
             "duration": formatting.duration(run.duration_s),
-            "command": next((shlex.join(each.command) for each in run.attempts[-1:]), None),
-            "exit code": next((str(a.exit_code) for a in run.attempts[-1:] if a.exit_code), None),
-            "git": _git(details.git, short=screen.is_terminal) if details.git else None,
+            "command": shlex.join(latest.command) if latest else None,
+            "exit code": str(latest.exit_code) if latest and latest.exit_code else None,
+            "git": _git(latest.git, short=screen.is_terminal) if latest and latest.git else None,
             "path": details.path,
         }
     )
 
 
 def _git(git: Git, *, short: bool) -> str:
-    commit = git.commit[: _SHORT_DIGEST if short else None] if git.commit else "no commit yet"
-    return (
-        commit + f" on {git.branch}" * bool(git.branch) + ", with uncommitted changes" * git.dirty
-    )
+    text = git.commit[: _SHORT_DIGEST if short else None] if git.commit else "no commit yet"
+    if git.branch:
+        text += f" on {git.branch}"
+    return f"{text}, with uncommitted changes" if git.dirty else text
 
 
-def _failures(screen: Screen, ranks: list[RankSummary]) -> None:
-    """The cause in full, and the others in a line each."""
-    alike: dict[tuple[str, str], list[RankSummary]] = {}
-    for rank in ranks:
-        alike.setdefault((rank.status, _reason(rank)), []).append(rank)
-    for index, ((how, reason), same) in enumerate(list(alike.items())[:_MAX_FAILURES]):
-        numbers = [rank.rank for rank in same]
-        who = f"Rank{'s' * (len(set(numbers)) > 1)} {formatting.number_ranges(numbers)}"
-        hosts = formatting.abbreviated_list(rank.host for rank in same if rank.host)
-        title = f"{who} {how}" + f" on {hosts}" * bool(hosts)
+def _failures(screen: Screen, groups: list[list[RankSummary]]) -> None:
+    """Print the cause in full, and the other failures in a line each."""
+    for index, ranks in enumerate(groups[:_MAX_FAILURES]):
+        first, numbers = ranks[0], {rank.rank for rank in ranks}
+        noun = "Ranks" if len(numbers) > 1 else "Rank"
+        title = f"{noun} {formatting.number_ranges(numbers)} {first.status}"
+        hosts = formatting.abbreviated_list(rank.host for rank in ranks if rank.host)
+        if hosts:
+            title += f" on {hosts}"
         if index == 0:
             screen.heading(Styled(title, "bold red"))
-            traceback = same[0].failure and same[0].failure.traceback
-            screen.paragraph(traceback or reason, wrap=not traceback)
+            traceback = first.failure.traceback if first.failure else None
+            screen.paragraph(traceback or _reason(first), wrap=not traceback)
         else:
             screen.heading(Styled(f"Also: {title}", "red"))
-            screen.table([Column("", [reason.partition("\n")[0]], least=20)])
-    if len(alike) > _MAX_FAILURES:
-        screen.heading(Styled(f"{len(alike) - _MAX_FAILURES} more failures: see --json", "red"))
+            screen.table([Column("", [_reason(first).partition("\n")[0]], least=20)])
+    if len(groups) > _MAX_FAILURES:
+        screen.heading(Styled(f"{len(groups) - _MAX_FAILURES} more failures: see --json", "red"))
 
 
 def _reason(rank: RankSummary) -> str:
@@ -128,7 +102,7 @@ def _reason(rank: RankSummary) -> str:
     return f"It exited with status {rank.exit_code}." if rank.exit_code else "It gave no reason."
 
 
-def _troubles(screen: Screen, run: RunSummary) -> None:
+def _warnings(screen: Screen, run: RunSummary) -> None:
     if run.lost_values:
         lost = formatting.count(run.lost_values, "logged value")
         screen.heading(Styled(f"Lost: {lost} could not be saved", "bold red"))
@@ -142,21 +116,24 @@ def _troubles(screen: Screen, run: RunSummary) -> None:
 def _params(screen: Screen, details: RunDetails) -> None:
     params, changes = decoded(details.summary.params), details.param_changes
 
-    def told(key: str) -> Styled:
+    def value_cell(key: str) -> Styled:
         if key not in changes:
             return Styled(formatting.param(params[key]))
-        steps = (f"{formatting.param(c['value'])} (attempt {c['attempt']})" for c in changes[key])
+        steps = (f"{formatting.param(new.value)} (attempt {new.attempt})" for new in changes[key])
         return Styled(" -> ".join(steps), "yellow")
 
     if params:
         screen.heading("Params")
-        screen.table([Column("", list(params)), Column("", list(map(told, params)), least=20)])
+        screen.table(
+            [Column("", list(params)), Column("", list(map(value_cell, params)), least=20)]
+        )
 
 
 def _other_series(screen: Screen, details: RunDetails) -> None:
     for title in ("Arrays", "Texts", "Images", "Samples"):
-        if rows := getattr(details, title.lower()):
-            counts = ["about " * row.get("estimated", False) + str(row["count"]) for row in rows]
+        rows = list(map(asdict, getattr(details, title.lower())))
+        if rows:
+            counts = [f"{'about ' if row.get('estimated') else ''}{row['count']}" for row in rows]
             screen.heading(title)
             screen.table(
                 [
@@ -168,14 +145,14 @@ def _other_series(screen: Screen, details: RunDetails) -> None:
 
 
 def _artifacts(screen: Screen, title: str, rows: list[Row]) -> None:
-    """A line for each output's name, and for each input's content. It describes the newest."""
+    """Print the newest artifact for each output's name, and for each input's content."""
     folded: dict[object, list[Row]] = {}
     for row in rows:
         detail = (row["context"], row["sha256"]) if row["role"] == "input" else None
         folded.setdefault((row["name"], row["kind"], detail), []).append(row)
     if not folded:
         return
-    newest = [same[-1] for same in folded.values()]
+    newest = [group[-1] for group in folded.values()]
     digits = _SHORT_DIGEST if screen.is_terminal else None
     screen.heading(title)
     screen.table(
@@ -191,59 +168,57 @@ def _artifacts(screen: Screen, title: str, rows: list[Row]) -> None:
     )
 
 
-def _remarks(same: list[Row]) -> str:
-    newest, ranks = same[-1], {row["rank"] for row in same} - {None}
+def _remarks(rows: list[Row]) -> str:
+    newest, ranks = rows[-1], {row["rank"] for row in rows} - {None}
     is_output = newest["role"] == "output"
-    remarks = [
-        is_output and len(same) > 1 and f"newest of {len(same)}",
-        len(ranks) > 1 and formatting.count(len(ranks), "rank"),
-        newest["n_files"] is not None and formatting.count(newest["n_files"], "file"),
-        newest["missing_ranks"]
-        and f"lacks rank {formatting.number_ranges(newest['missing_ranks'])}",
-        is_output and not newest["stored"] and "not copied",
-    ]
-    return ", ".join(remark for remark in remarks if remark)
+    remarks = []
+    if is_output and len(rows) > 1:
+        remarks.append(f"newest of {len(rows)}")
+    if len(ranks) > 1:
+        remarks.append(formatting.count(len(ranks), "rank"))
+    if newest["n_files"] is not None:
+        remarks.append(formatting.count(newest["n_files"], "file"))
+    if newest["missing_ranks"]:
+        remarks.append(f"lacks rank {formatting.number_ranges(newest['missing_ranks'])}")
+    if is_output and not newest["stored"]:
+        remarks.append("not copied")
+    return ", ".join(remarks)
 
 
 def _models(screen: Screen, run: RunSummary) -> None:
     for model in run.models:
-        frozen = model.parameters - model.trainable_parameters
-        screen.heading("Model", Styled(f"  {model.name}" * (model.name != "model")))
-        screen.paragraph(
-            " in ".join([model.class_name, *reversed(model.wrappers)])
-            + f": {formatting.count(model.parameters, 'parameter')}"
-            + f" ({frozen:,} frozen)" * bool(frozen)
-            + f", {', '.join([*model.parameters_by_dtype, formatting.size(model.memory_bytes)])}"
-            + (f", {model.forward_flops:,} FLOPs a forward pass" if model.forward_flops else "")
-        )
+        classes = " in ".join([model.class_name, *reversed(model.wrappers)])
+        parameters = formatting.count(model.parameters, "parameter")
+        if model.trainable_parameters != model.parameters:
+            parameters += f" ({model.parameters - model.trainable_parameters:,} frozen)"
+        facts = [parameters, *model.parameters_by_dtype, formatting.size(model.memory_bytes)]
+        if model.forward_flops:
+            facts.append(f"{model.forward_flops:,} FLOPs a forward pass")
+        screen.heading("Model", Styled("" if model.name == "model" else f"  {model.name}"))
+        screen.paragraph(f"{classes}: {', '.join(facts)}")
 
 
 def _ranks(screen: Screen, run: RunSummary) -> None:
     """Many ranks are folded by status, so that the odd one out stands alone."""
-    lines: dict[tuple[int, object], list[RankSummary]] = {}
+    lines: dict[tuple[int, str], list[RankSummary]] = {}
     for attempt in run.attempts:
         fold = len(attempt.ranks) > _MAX_UNFOLDED_RANKS or attempt is not run.attempts[-1]
         for rank in attempt.ranks:
-            lines.setdefault((attempt.number, rank.status if fold else rank.writer), []).append(
-                rank
-            )
+            key = (attempt.number, rank.status if fold else rank.writer)
+            lines.setdefault(key, []).append(rank)
     groups = list(lines.values())
-    hosts = [
-        formatting.abbreviated_list((rank.host for rank in same if rank.host), 2) for same in groups
-    ]
-    longest = [formatting.duration(max(map(seconds_in_run, same))) for same in groups]
+    attempts = [str(number) if len(run.attempts) > 1 else "" for number, _ in lines]
+    numbers = [formatting.number_ranges(rank.rank for rank in ranks) for ranks in groups]
+    longest = [formatting.duration(max(map(seconds_in_run, ranks))) for ranks in groups]
+    hosts = [[rank.host for rank in ranks if rank.host] for ranks in groups]
     screen.heading("Ranks")
     screen.table(
         [
-            Column("attempt", [str(n) * (len(run.attempts) > 1) for n, _ in lines], right=True),
-            Column(
-                "rank",
-                [formatting.number_ranges(rank.rank for rank in same) for same in groups],
-                least=12,
-            ),
-            Column("status", [status(same[0].status) for same in groups]),
+            Column("attempt", attempts, right=True),
+            Column("rank", numbers, least=12),
+            Column("status", [status(ranks[0].status) for ranks in groups]),
             Column("duration", longest, right=True),
-            Column("host", hosts, least=16),
+            Column("host", [formatting.abbreviated_list(names, 2) for names in hosts], least=16),
         ]
     )
     for attempt in run.attempts[-1:]:

@@ -1,12 +1,10 @@
 """The part of `provtrack show` that says how busy and how full the machines were."""
 
 import re
-from typing import Any
 
 from provtrack._api import formatting
+from provtrack._api.details import StatSummary
 from provtrack._cli.screen import Column, Screen
-
-Row = dict[str, Any]
 
 # Each stat that is shown beside its limit.
 _LIMITS = {
@@ -32,33 +30,30 @@ _DETAIL = re.compile(
 )
 
 
-def print_system(screen: Screen, stats: list[Row]) -> None:
-    """CPU, memory and GPU, and whatever the user's own probes measured."""
-    highest = {row["name"]: row["max"] for row in stats}
+def print_system(screen: Screen, stats: list[StatSummary]) -> None:
+    """Print CPU, memory and GPU, and whatever the user's own probes measured."""
+    highest = {row.name: row.max for row in stats}
 
     def is_shown(name: str) -> bool:
         if name in _LIMITS.values() or _DETAIL.fullmatch(name):
             return False
         return name not in _ONLY_WITH or bool(highest.get(_ONLY_WITH[name]))
 
-    rows = [row for row in stats if is_shown(row["name"])]
-    rows.sort(key=lambda row: (row["scope"] or "", row["name"]))
+    rows = [row for row in stats if is_shown(row.name)]
+    rows.sort(key=lambda row: (row.scope or "", row.name))
     if not rows:
         return
 
     def figures(key: str) -> Column:
-        cells = [
-            formatting.size(row[key]) if "_bytes" in row["name"] else f"{row[key]:.1f}"
-            for row in rows
-        ]
+        cells = [_figure(row.name, getattr(row, key)) for row in rows]
         return Column(key, cells, right=True)
 
-    limits = [formatting.size(highest.get(_LIMITS.get(row["name"]))) for row in rows]
+    limits = [formatting.size(highest.get(_LIMITS.get(row.name, ""))) for row in rows]
     screen.heading("System")
     screen.table(
         [
-            Column("scope", [row["scope"] or "" for row in rows]),
-            Column("name", [row["name"].replace("_bytes", "") for row in rows], least=12),
+            Column("scope", [row.scope or "" for row in rows]),
+            Column("name", [row.name.replace("_bytes", "") for row in rows], least=12),
             figures("mean"),
             figures("max"),
             Column("of", limits, right=True),
@@ -66,3 +61,7 @@ def print_system(screen: Screen, stats: list[Row]) -> None:
     )
     if len(rows) < len(stats):
         screen.paragraph(f"{len(stats) - len(rows):,} more: see --json", "dim")
+
+
+def _figure(name: str, value: float) -> str:
+    return formatting.size(value) if "_bytes" in name else f"{value:.1f}"

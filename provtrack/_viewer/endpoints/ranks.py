@@ -1,11 +1,13 @@
 """Where each rank's time went, and what its machine was doing."""
 
-from collections import defaultdict
+from dataclasses import asdict
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from provtrack._api.timing import Breakdown, PhaseTiming, breakdown_with_ranks
 from provtrack._viewer.endpoints.series import seconds_since_start
 from provtrack._viewer.groups import Groups
 from provtrack._viewer.source import Snapshot, StoreSource
@@ -15,44 +17,55 @@ _MAX_LINES = 16
 
 
 def phases(source: StoreSource, run: str) -> dict[str, Any]:
-    found = source.run(run)
-    return found.keep("phases", lambda: _phases(found))
+    """Give the run's breakdown, with each phase's own time on each rank, so that the bars stack."""
+    snapshot = source.run(run)
+    return snapshot.keep("phases", lambda: _phases(breakdown_with_ranks(snapshot.view)))
 
 
-def _phases(run: Snapshot) -> dict[str, Any]:
-    """`own_s` is a phase's time on each rank without the phases inside it, so that they stack."""
-    rows = run.view.phases()
-    on_device = rows.num_rows > 0 and rows["device_duration_s"].null_count == 0
-    seconds = rows["device_duration_s" if on_device else "duration_s"]
-    rows = rows.select(["name", "parent", "rank"]).append_column("s", seconds)
-    ranks = sorted(rows["rank"].unique().to_pylist())
-    place = {rank: at for at, rank in enumerate(ranks)}
-    own_s: dict[str, Any] = defaultdict(lambda: np.zeros(len(ranks)))
-    totals = rows.group_by(["name", "parent", "rank"], use_threads=False).aggregate([("s", "sum")])
-    for total in totals.to_pylist():
-        own_s[total["name"]][place[total["rank"]]] += total["s_sum"]
-        if total["parent"] is not None:
-            own_s[total["parent"]][place[total["rank"]]] -= total["s_sum"]
-    parents = set(totals["parent"].to_pylist())
-    found = []
-    for (name,), own in Groups(rows.select(["name", "s"]), "name").items():
-        each = own["s"].to_numpy()
-        p50, p95 = np.percentile(each, [50, 95])
-        figures = {"calls": len(each), "mean_s": each.mean(), "p50_s": p50, "p95_s": p95}
-        found.append({"name": name, "encloses": name in parents, "own_s": own_s[name].clip(0)})
-        found[-1] |= figures
+def _phases(breakdown: Breakdown | None) -> dict[str, Any]:
+    if breakdown is None:
+        return {"ranks": [], "clock": "host", "phases": [], "estimated": False}
+    of_ranks = [rank.phases for rank in breakdown.by_rank.values()]
+    on_device = all(phase.timing.device_own_s is not None for phase in chain(*of_ranks))
+    parents = {phase.label.parent for phase in chain(*of_ranks)}
+    rows: dict[object, dict[str, Any]] = {}
+
+    def row_of(phase: PhaseTiming) -> dict[str, Any]:
+        if (phase.section, phase.label) not in rows:
+            # These stay null for a rare phase that the excerpt of a long run did not meet.
+            figures = dict.fromkeys(("share", "count", "calls", "mean_s", "p50_s", "p95_s"))
+            rows[phase.section, phase.label] = (
+                phase.label._asdict()
+                | figures
+                | {
+                    "section": phase.section,
+                    "encloses": phase.label.name in parents,
+                    "own_s": [0.0] * len(of_ranks),
+                }
+            )
+        return rows[phase.section, phase.label]
+
+    for phase in breakdown.phases:
+        timing = phase.timing
+        durations = asdict(timing.device if on_device and timing.device else timing.host)
+        row_of(phase).update(durations, share=phase.share, count=timing.count, calls=timing.calls)
+    for index, of_rank in enumerate(of_ranks):
+        for phase in of_rank:
+            timing = phase.timing
+            row_of(phase)["own_s"][index] = timing.device_own_s if on_device else timing.own_s
     return {
-        "ranks": ranks,
+        "ranks": list(breakdown.by_rank),
         "clock": "device" if on_device else "host",
-        "phases": sorted(found, key=lambda phase: phase["encloses"]),
+        "phases": sorted(rows.values(), key=lambda row: row["encloses"]),
+        "estimated": breakdown.estimated,
     }
 
 
 def stragglers(source: StoreSource, run: str) -> list[dict[str, Any]]:
-    found = source.run(run)
+    snapshot = source.run(run)
     if len(phases(source, run)["ranks"]) < 2:
         return []
-    return found.keep("stragglers", lambda: list(found.view.stragglers().to_pylist()))
+    return snapshot.keep("stragglers", lambda: list(snapshot.view.stragglers().to_pylist()))
 
 
 def stats(source: StoreSource, run: str) -> list[str]:

@@ -86,11 +86,20 @@ function longest(phases) {
   );
   return phases
     .filter((phase) => kept.has(phase))
-    .map((phase, at) => ({
-      ...phase,
-      label: phase.encloses ? `rest of ${phase.name}` : phase.name,
-      colour: phase.encloses ? colour(9) : colour(at),
-    }));
+    .map((phase, at) => {
+      const title = titleOf(phase, phases);
+      const label = phase.encloses ? `rest of ${title}` : title;
+      return { ...phase, title, label, colour: colour(phase.encloses ? 9 : at) };
+    });
+}
+
+/** The phase's name, with whatever tells it from the other phases of that name. */
+function titleOf(phase, phases) {
+  const namesakes = phases.filter((other) => other.name === phase.name);
+  const differs = (key) => namesakes.some((other) => other[key] !== phase[key]);
+  const details = ["context", "parent"].filter(differs).map((key) => phase[key]);
+  const detail = details.filter(Boolean).join(", ") || (differs("section") && phase.section);
+  return detail ? `${phase.name} (${detail})` : phase.name;
 }
 
 function byRank({ ranks, phases, stragglers, clock }) {
@@ -98,9 +107,9 @@ function byRank({ ranks, phases, stragglers, clock }) {
   const [across, along] = lying ? ["y", "x"] : ["x", "y"];
   const shown = longest(phases);
   const slow = new Set(stragglers.map((row) => row.rank));
-  const isBlamed = (rank, name) =>
-    stragglers.some((row) => row.rank === rank && row.phase === name);
-  const bars = shown.map(({ name, label, colour: color, own_s }) => ({
+  const isBlamed = (rank, name, section) =>
+    section !== "evaluation" && stragglers.some((row) => row.rank === rank && row.phase === name);
+  const bars = shown.map(({ name, section, label, colour: color, own_s }) => ({
     type: "bar",
     orientation: lying ? "h" : "v",
     [across]: ranks,
@@ -109,7 +118,7 @@ function byRank({ ranks, phases, stragglers, clock }) {
       color,
       line: { width: 0 },
       pattern: hatching(
-        ranks.map((rank) => isBlamed(rank, name)),
+        ranks.map((rank) => isBlamed(rank, name, section)),
         color,
       ),
     },
@@ -146,20 +155,17 @@ function hatching(isHatched, bgcolor) {
     : {};
 }
 
-function phaseTable({ phases }) {
-  const all = total(phases.map((phase) => total(phase.own_s))) || 1;
+/** The figures of `provtrack show`: for each step in training, and for each call elsewhere. */
+function phaseTable({ phases, estimated }) {
   const time = (name) => [name, (row) => duration(row[`${name}_s`]), "number"];
-  const share = (row) => [
-    meter(total(row.own_s) / all, row.colour),
-    percent(total(row.own_s) / all),
-  ];
+  const share = (row) => row.share !== null && [meter(row.share, row.colour), percent(row.share)];
   return card(
     "Phases",
-    "for each call",
+    `for each step, or for each call if it has no share${estimated ? " (estimated)" : ""}`,
     table(
       [
-        ["phase", (row) => [swatch(row.colour), row.name]],
-        ["own share", share],
+        ["phase", (row) => [swatch(row.colour), row.title]],
+        ["share of a step", share],
         ["calls", (row) => number(row.calls), "number"],
         ...["mean", "p50", "p95"].map(time),
       ],

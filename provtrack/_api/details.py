@@ -1,0 +1,168 @@
+"""The facts about one run that `provtrack show` and the viewer's overview give."""
+
+import json
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from provtrack._analysis.excerpts import (
+    ImageCount,
+    SampleCount,
+    SeriesCount,
+    count_images,
+    count_samples,
+    count_series,
+)
+from provtrack._analysis.phases.breakdown import Breakdown, break_down
+from provtrack._analysis.progress import ProgressReader, RankHealth, RunProgress
+from provtrack._analysis.system_stats import StatSummary, summarise_stats
+from provtrack._api import formatting
+from provtrack._api.run_view import RunView
+from provtrack._api.summary import run_summary
+from provtrack._format.derived import (
+    AttemptSummary,
+    DeviceEnergy,
+    Energy,
+    RankSummary,
+    RunSummary,
+    Summary,
+)
+from provtrack._format.events import Git
+from provtrack._format.text import from_json_value
+from provtrack._storage.writers import by_first_failure, seconds_in_run
+
+__all__ = [
+    "AttemptSummary",
+    "DeviceEnergy",
+    "Energy",
+    "Git",
+    "RankHealth",
+    "RankSummary",
+    "RunDetails",
+    "RunProgress",
+    "RunSummary",
+    "StatSummary",
+    "Summary",
+    "failure_groups",
+    "follow_progress",
+    "read_details",
+    "read_summary",
+    "seconds_in_run",
+]
+
+_LAST_LINES = 8
+_MIN_PAUSE_S = 1.0
+
+
+@dataclass(frozen=True)
+class ParamValue:
+    """A value of a param, and the attempt that brought it."""
+
+    attempt: int
+    value: Any
+
+
+@dataclass(frozen=True)
+class RunDetails:
+    """One run, described in full."""
+
+    summary: RunSummary
+    path: str  # a directory, or an s3:// URL
+    failures: list[RankSummary]  # of the latest attempt, a cause before its effects
+    param_changes: dict[str, list[ParamValue]]  # only the params that differ between attempts
+    artifacts: list[dict[str, Any]]  # the rows of `RunView.artifacts`, with their metadata parsed
+    arrays: list[SeriesCount]
+    texts: list[SeriesCount]
+    images: list[ImageCount]
+    samples: list[SampleCount]
+    breakdown: Breakdown | None
+    system: list[StatSummary]
+    last_output: str  # of a command that failed with no traceback to show
+
+    @property
+    def latest_attempt(self) -> AttemptSummary | None:
+        return self.summary.attempts[-1] if self.summary.attempts else None
+
+
+def read_summary(view: RunView, *, check: bool = True) -> RunSummary:
+    """Return what `RunView.describe` does, as a model."""
+    return run_summary(view._paths, check=check)
+
+
+def read_details(view: RunView) -> RunDetails:
+    summary = read_summary(view)
+    artifacts = view.artifacts().to_pylist()
+    for artifact in artifacts:
+        artifact["metadata"] = _decoded(json.loads(artifact["metadata"]))
+    with view._record() as record:
+        images, samples = count_images(record), count_samples(record)
+        breakdown = break_down(record, samples)
+    return RunDetails(
+        summary=summary,
+        path=f"{view._paths.store}/runs/{view.id}",
+        failures=_failed_ranks(summary.attempts[-1]) if summary.attempts else [],
+        param_changes=_param_changes(summary),
+        artifacts=artifacts,
+        arrays=count_series(view.arrays()),
+        texts=count_series(view.texts()),
+        images=images,
+        samples=samples,
+        breakdown=breakdown,
+        system=summarise_stats(view.system()),
+        last_output=_last_output(view, summary),
+    )
+
+
+def failure_groups(attempt: AttemptSummary) -> list[list[RankSummary]]:
+    """Group the ranks that failed in the same way. A cause comes before its effects."""
+    groups: dict[object, list[RankSummary]] = {}
+    for rank in _failed_ranks(attempt):
+        reason = (rank.failure.type, rank.failure.message) if rank.failure else rank.exit_code or 0
+        groups.setdefault((rank.status, reason), []).append(rank)
+    return list(groups.values())
+
+
+def follow_progress(view: RunView) -> Iterator[RunProgress]:
+    """Yield the run's progress about once a second, for as long as it is running."""
+    reader = ProgressReader(view._paths)
+    while True:
+        began_s = time.monotonic()
+        progress = reader.read()
+        if progress.run.status != "running":
+            return
+        yield progress
+        # However large the run, reading and drawing it takes at most a quarter of a core.
+        time.sleep(max(_MIN_PAUSE_S, 3 * (time.monotonic() - began_s)))
+
+
+def _failed_ranks(attempt: AttemptSummary) -> list[RankSummary]:
+    ranks = by_first_failure(attempt.ranks)
+    return [rank for rank in ranks if rank.failure or rank.status in ("failed", "crashed")]
+
+
+def _param_changes(summary: RunSummary) -> dict[str, list[ParamValue]]:
+    history: dict[str, list[ParamValue]] = {}
+    for attempt in summary.attempts:
+        for key, value in _decoded(attempt.params).items():
+            values = history.setdefault(key, [])
+            # Compared as text, so that NaN equals NaN and 1 differs from True.
+            if not values or formatting.param(values[-1].value) != formatting.param(value):
+                values.append(ParamValue(attempt.number, value))
+    return {key: values for key, values in history.items() if len(values) > 1}
+
+
+def _decoded(values: dict[str, Any]) -> dict[str, Any]:
+    return {name: from_json_value(value) for name, value in values.items()}
+
+
+def _last_output(view: RunView, summary: RunSummary) -> str:
+    if summary.status == "finished" or not summary.attempts or not summary.attempts[-1].ranks:
+        return ""
+    cause = by_first_failure(summary.attempts[-1].ranks)[0]
+    is_explained = cause.failure and cause.failure.traceback and cause.exit_code is None
+    if cause.status == "running" or is_explained:
+        return ""
+    rows = view.texts(context="console")
+    texts = rows.slice(max(rows.num_rows - _LAST_LINES, 0))["value"].to_pylist()
+    return "\n".join("\n".join(texts).split("\n")[-_LAST_LINES:])

@@ -1,0 +1,39 @@
+"""A run's summary, taken from run.json where that is current, and else from the records."""
+
+from collections.abc import Sequence
+
+from provtrack._format.derived import Energy, RunSummary, Summary
+from provtrack._format.paths import RunPaths
+from provtrack._storage.catalog.cached import cached_summary, is_final
+from provtrack._storage.gc_pause import gc_paused
+from provtrack._storage.run import RunRecord
+from provtrack._storage.series.energy import total_energy
+from provtrack._storage.series.summaries import summarise
+from provtrack._storage.tables.segments import check_files
+
+
+def run_summary(paths: RunPaths, *, check: bool) -> RunSummary:
+    """Return the summary with its series and energy. `check` also searches tables for damage."""
+    with gc_paused():
+        cached = cached_summary(paths)
+        if not check and cached and cached.series is not None and is_final(cached):
+            return cached
+        record = RunRecord(paths)
+        series, energy = series_summaries(record, cached), run_energy(record, cached)
+        if check:
+            check_files(record)
+        return record.summary().model_copy(update={"series": series, "energy": energy})
+
+
+def series_summaries(
+    record: RunRecord, cached: RunSummary | None, names: Sequence[str] = ()
+) -> list[Summary]:
+    if cached is None or cached.series is None:
+        return [series.summary for series in summarise(record, names)]
+    return [series for series in cached.series if not names or series.name in names]
+
+
+def run_energy(record: RunRecord, cached: RunSummary | None) -> Energy | None:
+    if cached is not None and cached.energy is not None:
+        return cached.energy
+    return total_energy(record)
