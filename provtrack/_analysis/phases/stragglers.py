@@ -3,8 +3,8 @@
 A collective makes every rank's step equally long, so a long phase proves nothing: it may be spent
 waiting. A rank lags in a phase if it takes longer there than its peers *and* leaves it after them.
 
-1. Each call is compared with the median of the parts call on the other ranks, less any phases inside
-   it. Each attempt is judged alone, without its first five calls (or first tenth, if fewer).
+1. Each call is compared with the median of the same call on the other ranks, less any phases inside
+   it. Each attempt is taken alone, without its first five calls (or first tenth, if fewer).
 2. Lateness is counted from the edge of a phase that the ranks pass most nearly together, so clocks
    need not agree. A rank whose time rises and falls with another's lateness is waiting for it.
 3. A steady lag must pass a sign test. Stalls must come at least three times as often as on other
