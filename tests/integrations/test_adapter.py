@@ -31,10 +31,10 @@ def test_an_adapter_with_no_active_run_starts_one_and_ends_it():
 def test_a_call_that_fails_warns_once_even_where_warnings_are_errors():
     done = run_script("""
         import warnings
-        from provtrack.integrations._adapter import forgiving
+        from provtrack.integrations._adapter import warns_on_error
         warnings.simplefilter("error")
 
-        @forgiving
+        @warns_on_error
         def add_scalar():
             raise ValueError("no good")
 
