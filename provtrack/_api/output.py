@@ -1,15 +1,15 @@
-"""Files and directories that commands write."""
+"""Opens the files and directories that results are written to."""
 
 import contextlib
 import os
 import shutil
 import stat
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from provtrack._errors import BadValueError, MissingFileError
+from provtrack._errors import BadTypeError, BadValueError, MissingFileError, short_repr
 from provtrack._format.atomic import publishing, temporary_in
 
 _STDOUT = ("-", "/dev/stdout")
@@ -17,7 +17,7 @@ _DESCRIPTORS = ("/dev/stderr", "/dev/fd/", "/proc/self/fd/")
 
 
 def is_stream(path: str) -> bool:
-    """Whether it is a pipe, a device or an open descriptor, which a rename would not reach."""
+    """Return whether the path is a pipe, device or descriptor, which a rename would not reach."""
     if path in _STDOUT or path.startswith(_DESCRIPTORS):
         return True
     return os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path))
@@ -35,8 +35,8 @@ def writing(path: str) -> Iterator[BinaryIO]:
         return
 
     target = Path(os.path.realpath(path))
-    if target.is_dir() or path.endswith(os.sep):
-        raise BadValueError(f"{path!r} names a directory. Give a file name after -o.")
+    if target.is_dir() or path.endswith(("/", os.sep)):
+        raise BadValueError(f"{path!r} names a directory. Give a file name.")
     with publishing(target) as temporary:
         with _creating(path, target):
             temporary.touch()
@@ -52,8 +52,8 @@ def filling(path: str) -> Iterator[Path]:
     target = Path(os.path.realpath(path))
     exists = target.exists()
     if exists and (not target.is_dir() or any(target.iterdir())):
-        raise BadValueError(f"{path} is in the way. Give -o a new or empty directory, or a .zip.")
-    # One that exists is kept: it may be a mount point, or a shell's current directory.
+        raise BadValueError(f"{path} is in the way. Give a new or empty directory, or a .zip.")
+    # An existing directory is kept: it may be a mount point, or a shell's current directory.
     building = temporary_in(target if exists else target.parent)
     with _creating(path, target):
         building.mkdir()
@@ -70,7 +70,7 @@ def filling(path: str) -> Iterator[Path]:
 
 @contextlib.contextmanager
 def _creating(path: str, target: Path) -> Iterator[None]:
-    """Errors speak of `path`, since a temporary name would mean nothing to the user."""
+    """Report errors under `path`, since a temporary name would mean nothing to the user."""
     if not target.parent.is_dir():
         raise MissingFileError(f"Cannot write {path}: create the directory {target.parent} first.")
     try:
@@ -79,6 +79,15 @@ def _creating(path: str, target: Path) -> Iterator[None]:
         raise OSError(error.errno, error.strerror, path) from None
 
 
-def refuse_raster(path: str) -> None:
-    if Path(path).suffix.lower() in (".png", ".jpg", ".jpeg", ".pdf"):
-        raise BadValueError(f"Cannot draw {path!r}: pictures are SVG. End the name in .svg.")
+def output_path(path: object, format: object, formats: Collection[str]) -> str:
+    """Check the arguments of an `export` method, and return the path as text."""
+    if not isinstance(path, str | os.PathLike):
+        raise BadTypeError(f"Cannot write to {short_repr(path)}. Pass a path.")
+    if format not in (None, *formats):
+        raise BadValueError(
+            f"There is no format {short_repr(format)}. Use one of {', '.join(formats)}."
+        )
+    text = os.fsdecode(path)
+    if Path(text).suffix.lower() in (".png", ".jpg", ".jpeg", ".pdf"):
+        raise BadValueError(f"Cannot draw {text!r}: pictures are SVG. End the name in .svg.")
+    return text

@@ -1,4 +1,4 @@
-"""What commands read for the argument `-`."""
+"""Reads standard input, for commands that are given the argument `-`."""
 
 import sys
 from typing import BinaryIO

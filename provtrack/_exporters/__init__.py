@@ -1,49 +1,52 @@
-"""Runs in other tools' formats. A format is one module here and one row of `EXPORTERS`."""
+"""Writes runs in other tools' formats. A new format is one function and one row of `EXPORTERS`.
 
-import importlib
+The function is called as `write(records, file)`. `records` holds the run that was asked for, then
+any that lie upstream of it, and `file` is open for writing bytes.
+"""
+
+import pkgutil
 from collections.abc import Sequence
 from pathlib import Path
-from types import ModuleType
-from typing import TYPE_CHECKING, BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple
 
-if TYPE_CHECKING:
-    from provtrack._api.run_view import RunView
+from provtrack._storage.run import RunRecord
 
 
 class Exporter(NamedTuple):
-    """`views` is the run that was asked for, then any that lie upstream of it."""
+    """One format. Its functions are named as `module:function`, and imported only when used."""
 
-    module: str  # has `write(views, file)`, and is imported only when its format is chosen
+    writer: str
     summary: str
     extensions: tuple[str, ...]
     binary: bool = False
-    directory: bool = False  # the module also has `write_directory(views, path)`
+    directory_writer: str | None = None  # called with a directory in place of the file
 
-    def write(self, views: Sequence["RunView"], file: BinaryIO) -> None:
-        self._load().write(views, file)
+    def write(self, records: Sequence[RunRecord], file: BinaryIO) -> None:
+        pkgutil.resolve_name(f"{__name__}.{self.writer}")(records, file)
 
-    def write_directory(self, views: Sequence["RunView"], path: Path) -> None:
-        self._load().write_directory(views, path)
+    def write_directory(self, records: Sequence[RunRecord], path: Path) -> None:
+        pkgutil.resolve_name(f"{__name__}.{self.directory_writer}")(records, path)
 
-    def fits(self, path: str) -> bool:
+    def has_extension(self, path: str) -> bool:
         return path.lower().endswith(self.extensions)
-
-    def _load(self) -> ModuleType:
-        return importlib.import_module(f"{__name__}.{self.module}")
 
 
 EXPORTERS = {
-    "prov-json": Exporter("prov_json", "the graph as W3C PROV-JSON", (".json",)),
-    "prov-n": Exporter("prov_n", "as PROV-N", (".provn",)),
-    "prov-xml": Exporter("prov_xml", "as PROV-XML", (".provx", ".xml")),
-    "turtle": Exporter("turtle", "as PROV-O", (".ttl",)),
-    "json-ld": Exporter("json_ld", "as PROV-JSONLD", (".jsonld",)),
-    "dot": Exporter("dot", "a picture, for Graphviz", (".dot", ".gv")),
-    "svg": Exporter("svg", "a picture", (".svg",)),
+    "prov-json": Exporter("prov_formats:write_json", "the graph as W3C PROV-JSON", (".json",)),
+    "prov-n": Exporter("prov_formats:write_provn", "as PROV-N", (".provn",)),
+    "prov-xml": Exporter("prov_formats:write_xml", "as PROV-XML", (".provx", ".xml")),
+    "turtle": Exporter("prov_formats:write_turtle", "as PROV-O", (".ttl",)),
+    "json-ld": Exporter("prov_formats:write_json_ld", "as PROV-JSONLD", (".jsonld",)),
+    "dot": Exporter("pictures.run_boxes:write_dot", "a picture, for Graphviz", (".dot", ".gv")),
+    "svg": Exporter("pictures.run_boxes:write_svg", "a picture", (".svg",)),
     "ro-crate": Exporter(
-        "ro_crate", "a directory or zip with the artifacts", (".zip",), binary=True, directory=True
+        "ro_crate:write_zip",
+        "a directory or zip with the artifacts",
+        (".zip",),
+        binary=True,
+        directory_writer="ro_crate:write_directory",
     ),
-    "card": Exporter("card", "a model card in Markdown", (".md",)),
-    "csv": Exporter("csv", "the metrics, for a spreadsheet", (".csv",)),
-    "parquet": Exporter("parquet", "the metrics", (".parquet",), binary=True),
+    "card": Exporter("card:write_card", "a model card in Markdown", (".md",)),
+    "csv": Exporter("tables:write_csv", "the metrics, for a spreadsheet", (".csv",)),
+    "parquet": Exporter("tables:write_parquet", "the metrics", (".parquet",), binary=True),
 }

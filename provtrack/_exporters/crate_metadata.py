@@ -1,5 +1,6 @@
-"""What an RO-Crate 1.1 holds, in the terms of the Process Run Crate profile."""
+"""Describes runs as an RO-Crate 1.1, in the terms of the Process Run Crate profile."""
 
+import itertools
 import json
 import re
 import shlex
@@ -8,7 +9,6 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from provtrack._api.run_view import RunView
 from provtrack._errors import StoreError
 from provtrack._format.events import Code, Content
 from provtrack._format.paths import stable_hex
@@ -33,22 +33,22 @@ Link = dict[str, str]
 
 
 class Crate:
-    """A `CreateAction` for each run. Equal bytes are one entity, which is what links the runs."""
+    """Holds a `CreateAction` for each run. Equal bytes are one entity, which links the runs."""
 
-    def __init__(self, views: Sequence[RunView]) -> None:
+    def __init__(self, records: Sequence[RunRecord]) -> None:
         self.payload: dict[str, Path] = {}  # a path in the crate, and the object to put there
-        self._store = views[0]._paths.store
+        self._store = records[0].paths.store
         self._entities: dict[str, dict[str, Any]] = {}
         self._by_digest: dict[str, Link] = {}
         self._parts = [
             self._add(name, "File", name=name, encodingFormat=media_type)
             for name, (_, media_type) in DOCUMENTS.items()
         ]
-        records = [RunRecord(view._paths) for view in views]
         items = [[item for item in read_artifacts(record) if item.current] for record in records]
         # Stored saves come first, so that a use of the same bytes points at the file.
-        for item in (item for each in items for item in each if item.stored):
-            self._file(item)
+        for item in itertools.chain.from_iterable(items):
+            if item.stored:
+                self._file(item)
         actions = [self._action(*pair) for pair in zip(records, items, strict=True)]
         summary = records[0].summary()
         self._root = {
@@ -100,10 +100,8 @@ class Crate:
             )
             for name, value in run.params.items()
         ]
-        inputs, outputs = (
-            _unique(self._file(item) for item in items if item.event.role == role)
-            for role in ("input", "output")
-        )
+        inputs = _unique(self._file(item) for item in items if item.event.role == "input")
+        outputs = _unique(self._file(item) for item in items if item.event.role == "output")
         return self._add(
             f"#run-{run.id}",
             "CreateAction",
@@ -134,7 +132,7 @@ class Crate:
         )
 
     def _file(self, item: ArtifactEntry) -> Link:
-        """A data entity if the store holds the bytes; otherwise only a description."""
+        """Add a data entity if the store holds the file's bytes, or else only a description."""
         event, content = item.event, item.content
         if content is None:
             identifier = f"#described-{stable_hex(16, event.name, item.path)}"
@@ -157,7 +155,7 @@ class Crate:
         return link
 
     def _include(self, item: ArtifactEntry, content: Content) -> str:
-        """A name is data, so it only suggests the last part of the path."""
+        """Choose the file's path in the crate. Its name is users' text, so it is only a hint."""
         base = re.sub(r"[^A-Za-z0-9._-]+", "_", item.event.name)[-100:].strip(".") or "artifact"
         path = f"artifacts/{content.sha256[:16]}/{base}"
         if not item.is_directory:
@@ -178,7 +176,7 @@ def _unique(links: Iterable[Link]) -> list[Link]:
 
 
 def _text(value: object) -> str:
-    """JSON-LD would round a large integer, and has no NaN."""
+    """Write a param as text, because JSON-LD rounds a large integer and has no NaN."""
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 

@@ -1,22 +1,40 @@
-"""The PROV graph of one run. It describes things and events; points stay in Parquet."""
+"""Builds the PROV graph of one run. It describes things and events; points stay in Parquet."""
 
+import io
+import shlex
 from datetime import datetime, timedelta
 
 from prov.identifier import QualifiedName
 from prov.model import ProvDocument
+from prov.serializers.provjson import ProvJSONSerializer
 
 from provtrack._format.derived import Energy, RankSummary
 from provtrack._format.events import Host
 from provtrack._format.paths import WriterId
 from provtrack._prov import entities, files
 from provtrack._prov.document import RunDocument, attributes
-from provtrack._prov.energy import add_energy
 from provtrack._prov.vocabulary import DCTERMS, run_namespace
+from provtrack._storage.catalog.cached import cached_summary
 from provtrack._storage.run import Attempt, RunRecord
-from provtrack._storage.series.summaries import Series
+from provtrack._storage.series.energy import total_energy
+from provtrack._storage.series.summaries import Series, summarise
 from provtrack._storage.writers import seconds_in_run
 
 Span = tuple[datetime | None, datetime | None]
+
+
+def to_prov_json(document: ProvDocument) -> str:
+    text = io.StringIO()
+    # `document.serialize` would import every format's library into the training process.
+    ProvJSONSerializer(document).serialize(text, indent=1)
+    return f"{text.getvalue()}\n"
+
+
+def current_document(record: RunRecord) -> ProvDocument:
+    """Build a run's whole graph, from all that it has recorded so far."""
+    cached = cached_summary(record.paths)
+    energy = cached.energy if cached and cached.energy else total_energy(record)
+    return build_document(record, summarise(record), energy)
 
 
 def build_document(
@@ -25,7 +43,7 @@ def build_document(
     summary = record.summary()
     document = RunDocument(summary.id, run_namespace(record.first("namespace")))
     run = document.id("run")
-    ranks = [each.summary for attempt in record.attempts for each in attempt.processes]
+    ranks = [writer.summary for attempt in record.attempts for writer in attempt.processes]
     document.prov.activity(
         run,
         *_span(ranks, ended=summary.status != "running"),
@@ -49,20 +67,21 @@ def build_document(
     for attempt in record.attempts:
         activities |= _add_attempt(document, run, attempt)
     inputs = files.add_files(document, record, activities)
-    for each in series:
-        entity = entities.add_series(document, run, each.summary)
-        for source in inputs.before(each.last_seq):
+    for metric in series:
+        entity = entities.add_series(document, run, metric.summary)
+        for source in inputs.before(metric.last_seq):
             document.prov.derivation(entity, source)
     if energy is not None:
-        add_energy(document, run, energy)
+        entities.add_energy(document, run, energy)
     return document.prov
 
 
 def _add_attempt(
     document: RunDocument, run: QualifiedName, attempt: Attempt
 ) -> dict[WriterId, QualifiedName]:
-    """Returns the activity of each writer. A worker's is its rank's, a launcher's the attempt."""
-    this, start = document.id("attempt", attempt.number), attempt.start
+    """Add an attempt and its ranks, and return the activity that each writer belongs to."""
+    attempt_id = document.id("attempt", attempt.number)
+    start = attempt.start
     terms = attributes(
         "Attempt",
         f"attempt {attempt.number}",
@@ -72,20 +91,23 @@ def _add_attempt(
         exitCode=attempt.exit_code,
         worldSize=start and start.world_size,
         launcher=start and start.launcher,
-        command=start and entities.shell_words(start.command),
+        command=shlex.join(start.command) if start and start.command else None,
         workingDirectory=start and start.cwd,
     )
-    span = _span([each.summary for each in attempt.processes], ended=attempt.status != "running")
-    document.prov.activity(this, *span, [*terms, (DCTERMS["isPartOf"], run)])
+    processes = [writer.summary for writer in attempt.processes]
+    span = _span(processes, ended=attempt.status != "running")
+    document.prov.activity(attempt_id, *span, [*terms, (DCTERMS["isPartOf"], run)])
     if attempt.number > 1:
-        document.prov.communication(this, document.id("attempt", attempt.number - 1))
+        document.prov.communication(attempt_id, document.id("attempt", attempt.number - 1))
 
-    code = entities.add_configuration(document, this, attempt)
+    code = entities.add_configuration(document, attempt_id, attempt)
     if start is not None:
         version = start.provtrack_version
         tool = document.agent("Software", f"provtrack {version}", "SoftwareAgent", version=version)
-        document.associated(this, tool, "recorderRole")
-        document.prov.association(this, document.agent("User", start.user or "?", "Person"), code)
+        document.associated(attempt_id, tool, "recorderRole")
+        document.prov.association(
+            attempt_id, document.agent("User", start.user or "?", "Person"), code
+        )
 
     hosts = {host.name: host for host in attempt.of(Host)}
     by_rank = {}
@@ -102,18 +124,20 @@ def _add_attempt(
             seed=[f"{k}={v}" for k, v in writer.start.seeds.items()] if writer.start else None,
         )
         span = _span([rank], ended=rank.status != "running")
-        document.prov.activity(activity, *span, [*terms, (DCTERMS["isPartOf"], this)])
+        document.prov.activity(activity, *span, [*terms, (DCTERMS["isPartOf"], attempt_id)])
         if rank.host is not None:
             host = hosts.get(rank.host) or Host(name=rank.host)
             document.prov.association(activity, entities.add_host(document, host))
-    launchers = {each.id for each in attempt.processes} - {each.id for each in attempt.ranks}
-    of_ranks = {writer.id: by_rank.get(writer.id.rank, this) for writer in attempt.writers}
-    own = {each.id: document.id("rank", each.id) for each in attempt.ranks}
-    return of_ranks | own | dict.fromkeys(launchers, this)
+
+    # A worker belongs to its rank's activity, and a launcher to the attempt.
+    activities = {writer.id: by_rank.get(writer.id.rank, attempt_id) for writer in attempt.writers}
+    activities |= {writer.id: attempt_id for writer in attempt.processes}
+    activities |= {writer.id: document.id("rank", writer.id) for writer in attempt.ranks}
+    return activities
 
 
 def _span(ranks: list[RankSummary], *, ended: bool) -> Span:
-    """An end is a start plus a monotonic duration, so a clock that steps back cannot invert it."""
+    # An end is a start plus a monotonic duration, so a clock that steps back cannot invert them.
     spans = [
         (rank.started, rank.started + timedelta(seconds=seconds_in_run(rank)))
         for rank in ranks

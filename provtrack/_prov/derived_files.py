@@ -1,4 +1,4 @@
-"""The derived files, run.json and provenance.json. This is their only writer."""
+"""Writes the derived files, run.json and provenance.json. Nothing else writes them."""
 
 import contextlib
 import hashlib
@@ -7,8 +7,7 @@ import math
 from provtrack._format.atomic import write_atomically
 from provtrack._format.derived import Checksum, RunSummary, encode_summary
 from provtrack._format.paths import RunPaths, WriterId, names_in
-from provtrack._prov.build import build_document
-from provtrack._prov.serialise import to_prov_json
+from provtrack._prov.build import build_document, to_prov_json
 from provtrack._storage.run import RunRecord, fingerprint
 from provtrack._storage.series.energy import total_energy
 from provtrack._storage.series.summaries import TooLargeError, summarise
@@ -19,18 +18,19 @@ def write_derived(paths: RunPaths, *, max_rows: float = math.inf) -> None:
     summary, provenance = derive(paths, max_rows=max_rows)
     write_atomically(paths.provenance, provenance)
     checksums = {paths.provenance.name: _checksum(provenance)}
-    # Tables need none here: their digests are in the events.
+    # Tables need no checksum here: their digests are in the events.
     for folder in (paths.events, paths.journal):
         for name in sorted(filter(WriterId.of, names_in(folder))):
             with contextlib.suppress(OSError):  # compacted meanwhile, or listed as damage
-                if data := (folder / name).read_bytes():
+                data = paths.read_bytes(folder / name)
+                if data:
                     checksums[f"{folder.name}/{name}"] = _checksum(data)
-    # Last, so that its fingerprint vouches for both.
+    # run.json is written last, so that a current fingerprint in it vouches for both files.
     write_atomically(paths.summary, encode_summary(summary, checksums))
 
 
 def derive(paths: RunPaths, *, max_rows: float = math.inf) -> tuple[RunSummary, bytes]:
-    """The summary, and the text of provenance.json."""
+    """Compute the run's summary and the bytes of its provenance.json."""
     sources = fingerprint(paths)  # first, so that whatever is added meanwhile makes it stale
     record = RunRecord(paths)
     try:
@@ -42,7 +42,7 @@ def derive(paths: RunPaths, *, max_rows: float = math.inf) -> tuple[RunSummary, 
     except TooLargeError:
         energy = None
     provenance = to_prov_json(build_document(record, series or [], energy)).encode()
-    summaries = None if series is None else [each.summary for each in series]
+    summaries = None if series is None else [metric.summary for metric in series]
     derived = {"fingerprint": sources, "series": summaries, "energy": energy}
     return record.summary().model_copy(update=derived), provenance
 

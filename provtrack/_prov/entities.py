@@ -1,21 +1,16 @@
-"""The graph's nodes for params, code, environment, models, hosts and metric series."""
+"""Adds a run's params, code, environment, models, hosts, metrics and energy to its graph."""
 
 import json
-import shlex
 
 from prov.constants import PROV, PROV_LOCATION, PROV_TYPE, PROV_VALUE
 from prov.identifier import QualifiedName
 
-from provtrack._format.derived import Summary
+from provtrack._format.derived import DeviceEnergy, Energy, Summary
 from provtrack._format.events import Code, Environment, Host, Model
 from provtrack._format.paths import stable_hex
 from provtrack._format.text import from_json_value
 from provtrack._prov.document import RunDocument, attributes, portable
 from provtrack._storage.run import Attempt
-
-
-def shell_words(command: list[str]) -> str | None:
-    return shlex.join(command) or None
 
 
 def add_configuration(
@@ -34,7 +29,8 @@ def add_configuration(
         )
         document.prov.entity(entity, terms)
         document.used(activity, entity, "environmentRole")
-    for model in {model.name: model for model in attempt.of(Model)[::-1]}.values():
+    first_of_each_name = {model.name: model for model in reversed(attempt.of(Model))}
+    for model in first_of_each_name.values():
         entity = document.id("model", attempt.number, stable_hex(16, model.name))
         terms = attributes(
             "Model",
@@ -53,7 +49,8 @@ def add_configuration(
 
 
 def _add_params(document: RunDocument, activity: QualifiedName, attempt: Attempt) -> None:
-    if not (params := attempt.params):
+    params = attempt.params
+    if not params:
         return
     collection = document.id("params", attempt.number)
     document.prov.collection(collection, attributes("Parameters", "params"))
@@ -72,7 +69,8 @@ def _add_params(document: RunDocument, activity: QualifiedName, attempt: Attempt
 def _add_code(
     document: RunDocument, activity: QualifiedName, attempt: Attempt
 ) -> QualifiedName | None:
-    if not (captures := attempt.of(Code)):
+    captures = attempt.of(Code)
+    if not captures:
         return None
     code, git = captures[0], captures[0].git
     entity = document.id("code", attempt.number)
@@ -80,7 +78,7 @@ def _add_code(
         "Code",
         code.entry or "code",
         sourceFile=[
-            f"{digest}  {path}" for each in captures for path, digest in each.files.items()
+            f"{digest}  {path}" for capture in captures for path, digest in capture.files.items()
         ],
         commit=git and git.commit,
         branch=git and git.branch,
@@ -123,3 +121,30 @@ def add_series(document: RunDocument, run: QualifiedName, series: Summary) -> Qu
     document.prov.entity(entity, [*terms, (PROV_LOCATION, "metrics/")])
     document.prov.generation(entity, run)
     return entity
+
+
+def add_energy(document: RunDocument, run: QualifiedName, energy: Energy) -> None:
+    """Add one entity for the run's energy, however many devices and samples there were."""
+    entity = document.id("energy")
+    terms = attributes(
+        "Energy",
+        "energy",
+        source=energy.source,
+        complete=energy.complete,
+        joules=energy.joules,
+        measuredJoules=energy.measured_joules,
+        estimatedJoules=energy.estimated_joules,
+        carbonIntensityGramsPerKwh=energy.carbon_intensity_g_per_kwh,
+        co2eGrams=energy.co2e_g,
+        device=[_describe_device(device) for device in energy.devices],
+    )
+    document.prov.entity(entity, [*terms, (PROV_LOCATION, "system/")])
+    document.prov.generation(entity, run)
+
+
+def _describe_device(device: DeviceEnergy) -> str:
+    name = f"{device.host} {device.device or device.kind}"
+    if device.joules is None:
+        return f"{name}: missing"
+    scope = ", whole device" if device.whole_device else ""
+    return f"{name}: {device.joules:.3f} J {device.source}{scope}"

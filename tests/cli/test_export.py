@@ -29,11 +29,11 @@ def test_the_export_is_the_graph_of_the_run(cli, view):
 
 
 def test_a_failed_export_leaves_the_old_file_and_nothing_else(cli, view, monkeypatch):
-    def fill_the_disk(views, file):
+    def fill_the_disk(records, file):
         file.write(b"{")
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
-    monkeypatch.setattr("provtrack._exporters.prov_json.write", fill_the_disk)
+    monkeypatch.setattr("provtrack._exporters.prov_formats.write_json", fill_the_disk)
     Path("out").mkdir()
     Path("out/old.json").write_text("old")
     assert "No space" in cli("export", "-o", "out/old.json").refusal

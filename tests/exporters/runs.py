@@ -7,6 +7,7 @@ from pathlib import Path
 
 import provtrack
 from provtrack._exporters import EXPORTERS
+from provtrack._storage.run import RunRecord
 
 NOT_UTF8 = os.fsdecode(b"caf\xe9")
 PRINTABLE = ["a \"b\" 'c'", "<b>&amp;</b>]]>", "λ 学习率 😀", "`a|b` *c*", "../x\\", "a\\|b"]
@@ -14,8 +15,12 @@ NAMES = [*PRINTABLE, "two\nlines\r", "\x1b[0m\x00\ufffe", "␛001b", NOT_UTF8]
 VALUES = [2**70, -(2**63), 0.1 + 0.2, 5e-324, math.nan, math.inf, -math.inf, True, "", " ", None]
 
 
+def records(views):
+    return [RunRecord(view._paths) for view in views]
+
+
 def export(name, *views):
-    EXPORTERS[name].write(views, file := io.BytesIO())
+    EXPORTERS[name].write(records(views), file := io.BytesIO())
     return file.getvalue()
 
 

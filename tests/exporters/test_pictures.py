@@ -6,10 +6,20 @@ from xml.etree import ElementTree
 
 import pytest
 
-from provtrack._exporters.pictures.drawing import Arrow, Box, draw_svg
-from provtrack._exporters.pictures.folding import fold
 from provtrack._exporters.pictures.layout import lay_out
-from tests.exporters.runs import NAMES, PRINTABLE, awkward, export, pipeline, start, view_of, write
+from provtrack._exporters.pictures.run_boxes import run_boxes
+from provtrack._exporters.pictures.svg import Arrow, Box, draw_svg
+from tests.exporters.runs import (
+    NAMES,
+    PRINTABLE,
+    awkward,
+    export,
+    pipeline,
+    records,
+    start,
+    view_of,
+    write,
+)
 
 SVG = "{http://www.w3.org/2000/svg}"
 
@@ -60,14 +70,14 @@ def test_a_big_run_folds_into_a_few_boxes():
             run.log({f"m{n}": n for n in range(50)})
             for n in range(7):
                 run.log_artifact(write(f"{n}.pt", str(n)), kind="checkpoint")
-    boxes = {box.title: box.lines for box in fold([view_of("r").prov()])[0]}
+    boxes = {box.title: box.lines for box in run_boxes(records([view_of("r")]))[0]}
     assert len(boxes) <= 12
     assert boxes["params"][-1] == boxes["metrics"][-1] == "and 45 more"
     assert {"4 ranks", "7 checkpoint artifacts"} <= set(boxes)
 
 
 def test_a_lineage_links_each_input_to_the_save_of_its_bytes():
-    boxes, arrows = fold([view.prov() for view in pipeline()])
+    boxes, arrows = run_boxes(records(pipeline()))
     titles = {box.id: box.title for box in boxes}
     drawn = {(titles[arrow.source], arrow.label, titles[arrow.target]) for arrow in arrows}
     assert drawn >= {

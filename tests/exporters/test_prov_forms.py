@@ -8,8 +8,18 @@ import rdflib
 from prov.model import ProvCommunication, ProvDocument, ProvElement
 
 import provtrack
-from provtrack._exporters.merge import merged_document
-from tests.exporters.runs import NAMES, VALUES, awkward, export, pipeline, start, view_of, write
+from provtrack._exporters.prov_formats import merged_document
+from tests.exporters.runs import (
+    NAMES,
+    VALUES,
+    awkward,
+    export,
+    pipeline,
+    records,
+    start,
+    view_of,
+    write,
+)
 
 READERS = {
     "prov-json": {"format": "json"},
@@ -45,7 +55,7 @@ def test_awkward_names_and_values_load_back_as_an_equal_document(name):
 @pytest.mark.parametrize("name", READERS)
 def test_a_lineage_loads_back_as_an_equal_document(name):
     views = pipeline()
-    assert load(name, *views) == merged_document(views)
+    assert load(name, *views) == merged_document(records(views))
 
 
 def test_a_sharded_and_resumed_run_loads_back_from_every_form():

@@ -10,16 +10,26 @@ import pytest
 from prov.model import ProvDocument
 
 from provtrack._exporters import EXPORTERS
-from provtrack._exporters.merge import merged_document
+from provtrack._exporters.prov_formats import merged_document
 from provtrack._format.text import unescape
-from tests.exporters.runs import NAMES, NOT_UTF8, awkward, export, pipeline, start, view_of, write
+from tests.exporters.runs import (
+    NAMES,
+    NOT_UTF8,
+    awkward,
+    export,
+    pipeline,
+    records,
+    start,
+    view_of,
+    write,
+)
 from tests.support import ROOT
 
 VALIDATOR = Path(os.environ.get("CRATE_TOOLS", ROOT / ".venv-crate")) / "bin/python"
 
 
 def crate(name, *views):
-    EXPORTERS["ro-crate"].write_directory(views, Path(name))
+    EXPORTERS["ro-crate"].write_directory(records(views), Path(name))
     graph = json.loads(Path(name, "ro-crate-metadata.json").read_bytes())["@graph"]
     return {entity["@id"]: entity for entity in graph}
 
@@ -42,7 +52,7 @@ def test_a_crate_holds_the_artifacts_and_links_runs_through_them():
     assert entities["#run-tune"]["object"][0] in entities["#run-pretrain"]["result"]
     data = entities["#run-prepare"]["result"][0]["@id"]
     assert Path("out", data, "test.csv").read_text() == "test"
-    assert ProvDocument.deserialize("out/provenance.json") == merged_document(views)
+    assert ProvDocument.deserialize("out/provenance.json") == merged_document(records(views))
     assert Path("out/metrics.parquet").read_bytes() == export("parquet", *views)
 
 

@@ -4,8 +4,7 @@ import warnings
 import pytest
 from prov.model import ProvDocument
 
-from provtrack._prov.constraints.check import check_source
-from provtrack._prov.loading.source import read_source, read_stream
+import provtrack
 from tests.support import shared
 
 T1, T2 = "2024-01-01T00:00:00Z", "2024-01-02T00:00:00Z"
@@ -78,7 +77,7 @@ VALID = [
 
 
 def check(text):
-    return check_source(read_stream(io.BytesIO(text.encode()), "sample")).violations
+    return provtrack.validate(io.BytesIO(text.encode())).violations
 
 
 def provn(body):
@@ -165,7 +164,7 @@ def test_the_corpus_verdicts_hold_but_for_the_documented_ones():
     differing = {
         path.stem
         for path in paths
-        if bool(check_source(read_source(path)).violations) != (path.parent.name == "fail")
+        if bool(provtrack.validate(path).violations) != (path.parent.name == "fail")
     }
     assert len(paths) == 166
     assert differing == {
@@ -184,5 +183,5 @@ def test_every_round_trip_case_gets_the_same_verdict_as_json_and_as_xml():
         with warnings.catch_warnings(record=True) as lost:
             warnings.simplefilter("always")
             xml = ProvDocument.deserialize(path).serialize(format="xml")
-        direct = {violation.name for violation in check_source(read_source(path)).violations}
+        direct = {violation.name for violation in provtrack.validate(path).violations}
         assert lost or direct == {violation.name for violation in check(xml)}, path

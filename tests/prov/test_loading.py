@@ -5,10 +5,10 @@ from pathlib import Path
 import pytest
 from prov.model import ProvDerivation, ProvDocument, ProvGeneration
 
-from provtrack._errors import ProvtrackError, ProvtrackWarning
-from provtrack._prov.constraints.check import check_source
+import provtrack
+from provtrack import ProvtrackError, ProvtrackWarning
 from provtrack._prov.loading.documents import load_document
-from provtrack._prov.loading.source import MAX_BYTES, read_source
+from provtrack._prov.loading.source import MAX_BYTES
 from tests.support import shared
 
 FORMATS = ["json", "jsonld", "xml", "provn", "rdf"]
@@ -87,7 +87,7 @@ REFUSED = {
 
 
 @pytest.mark.parametrize("case", REFUSED)
-@pytest.mark.parametrize("read", [load_document, lambda path: check_source(read_source(path))])
+@pytest.mark.parametrize("read", [load_document, provtrack.validate])
 def test_what_cannot_be_read_is_refused_by_name(read, case):
     content, reason = REFUSED[case]
     with pytest.raises(ProvtrackError, match=reason) as caught:

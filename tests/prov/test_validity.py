@@ -7,9 +7,7 @@ import pytest
 from prov.model import ProvDocument
 
 import provtrack
-from provtrack._prov.constraints.check import check_source
 from provtrack._prov.loading.documents import load_document
-from provtrack._prov.loading.source import read_source
 from tests.support import run_script
 
 FORMATS = [{"format": each} for each in ("json", "jsonld", "xml", "provn", "rdf")]
@@ -108,7 +106,7 @@ KINDS = [finished, resumed, crashed, sharded, directory, reloading, empty, child
 def assert_valid(document):
     for options in FORMATS:
         path = Path(write("document", document.serialize(**options)))
-        report = check_source(read_source(path))
+        report = provtrack.validate(path)
         assert report.violations == [], options
         assert report.records >= len(load_document(path).get_records()) > 10, options
 

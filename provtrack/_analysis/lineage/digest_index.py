@@ -1,6 +1,6 @@
-"""Which runs may mention a digest, a path or a parent, without reading them all each time.
+"""Finds the runs that may mention a digest, a path or a parent, without reading every run.
 
-Each is boiled down to a short token, so a run that is named here only may mention it.
+Each of those is indexed by a short token, so a match is only a candidate that must be checked.
 """
 
 import json
@@ -17,7 +17,7 @@ from provtrack._storage.references import lacks_a_manifest, read_event_files, re
 from provtrack._storage.run import RunRecord
 
 MIN_DIGITS = 8
-_PLACES = re.compile(rb'"pa(?:th|rent)":"[^"\\]*(?:\\.[^"\\]*)*"')
+_PATH_OR_PARENT = re.compile(rb'"pa(?:th|rent)":"[^"\\]*(?:\\.[^"\\]*)*"')
 # After this many look-ups, a table of all the tokens is faster than searching each run's.
 _MAX_SEARCHES = 16
 
@@ -44,19 +44,20 @@ class DigestIndex:
         return self._runs({_field_token("parent", run_id)})
 
     def mark_of(self, run_id: str) -> int | None:
-        """The same in any process until the run's events change. None if that is not known."""
-        stamp = row.stamp if (row := self._rows.get(run_id)) else None
+        """Return a number that changes when the run's events do, or None if there is none."""
+        row = self._rows.get(run_id)
+        stamp = row.stamp if row else None
         return stamp.mark if stamp and stamp.is_lasting else None
 
     def digests(self, prefix: str) -> list[str]:
-        """The recorded digests that start so, for certain."""
-        found: set[str] = set()
+        """Return the recorded digests that start with `prefix`. These are checked matches."""
+        matches: set[str] = set()
         for run_id in self.of_digests([prefix]):
             paths = self._store.run(run_id)
-            found.update(d for d in _digests(paths, _event_data(paths)) if d.startswith(prefix))
-            if prefix in found:
+            matches.update(d for d in _digests(paths, _event_data(paths)) if d.startswith(prefix))
+            if prefix in matches:
                 break
-        return sorted(found)
+        return sorted(matches)
 
     def _runs(self, tokens: set[str]) -> list[str]:
         self._searches += len(tokens)
@@ -91,12 +92,13 @@ def _digests(paths: RunPaths, files: Sequence[bytes]) -> set[str]:
 
 
 def _read(paths: RunPaths, clock: Clock | None) -> _Tokens:
+    paths.refresh()
     stamp = None if clock is None else stamp_events(str(paths.root), clock)
     files = _event_data(paths)
     if stamp is not None and lacks_a_manifest(paths.store, files):  # it may yet arrive
         stamp = None
     tokens = {digest[:MIN_DIGITS] for digest in _digests(paths, files)}
-    tokens.update(_token(place) for data in files for place in _PLACES.findall(data))
+    tokens.update(_token(field) for data in files for field in _PATH_OR_PARENT.findall(data))
     return _Tokens(" ".join(tokens), stamp)
 
 
@@ -109,5 +111,5 @@ def _if_current(root: str, cells: list[Any]) -> _Tokens | None:
     return _Tokens(cells[0], stamp) if stamp.holds() else None
 
 
-OUTLINES = IndexFile("outlines", 3)  # its rows are checked against the marks of these
-_INDEX = RunIndex("mentions", 1, _read, _to_cells, _if_current, dependent=OUTLINES)
+RECORD_INDEX = IndexFile("outlines", 3)  # its rows are checked against `mark_of`
+_INDEX = RunIndex("mentions", 1, _read, _to_cells, _if_current, dependent=RECORD_INDEX)

@@ -1,4 +1,4 @@
-"""All that a walk needs of one run: its saves and uses, and what made them."""
+"""The part of a run that a walk needs: its saves and uses, and what made them."""
 
 import contextlib
 import hashlib
@@ -14,14 +14,14 @@ from provtrack._storage.objects import members_of
 from provtrack._storage.run import Attempt, RunRecord
 from provtrack._storage.writers import WriterLog
 
-EMPTY = hashlib.sha256().hexdigest()
+_EMPTY_SHA256 = hashlib.sha256().hexdigest()
 REPRODUCTION = "reproduction"  # the tag of a run that `reproduce` made of its parent
 _NESTED = frozenset({dict, list})
 Cells = list[Any]  # JSON values, so that they can be kept in an index
 
 
 class ContentId(NamedTuple):
-    """Some content, and that of the files in it. Empty files are left out: they link nothing."""
+    """The digest of a file or directory, and of its files. Empty files are left out of those."""
 
     sha256: str
     files: frozenset[str]
@@ -35,7 +35,7 @@ def content_id_of(store: StorePaths, content: Content) -> ContentId:
     if content.n_files is not None:
         with contextlib.suppress(StoreError):  # without its manifest, it still matches as a whole
             files = {member.sha256 for member in content.members or members_of(store, content)}
-    return ContentId(content.sha256, frozenset(files - {EMPTY}))
+    return ContentId(content.sha256, frozenset(files - {_EMPTY_SHA256}))
 
 
 @dataclass(eq=False, slots=True)
@@ -60,7 +60,8 @@ class Occurrence:
     _seqs: dict[str, int] = field(init=False)
 
     def __post_init__(self) -> None:
-        self.identity, self._seqs = self.sha256 or (self.name, self.path), dict(self.calls)
+        self.identity = self.sha256 or (self.name, self.path)
+        self._seqs = dict(self.calls)
         if self.sha256 is not None and self.files is not None:
             self._content = ContentId(self.sha256, frozenset(self.files))
 
@@ -72,15 +73,15 @@ class Occurrence:
         return self._content
 
     def precedes(self, other: "Occurrence") -> bool:
-        """Within a run: by attempt order, or by one writer's `seq`. Never by clocks."""
+        """Order two events of one run, by attempt or by one writer's `seq`, and never by clocks."""
         if self.attempt != other.attempt:
             return self.attempt < other.attempt
-        theirs = other._seqs
-        return any(seq < theirs.get(writer, seq) for writer, seq in self.calls)
+        other_seqs = other._seqs
+        return any(seq < other_seqs.get(writer, seq) for writer, seq in self.calls)
 
 
 class Launch(NamedTuple):
-    """What one attempt ran."""
+    """The params, command and code of one attempt."""
 
     params: dict[str, Any]
     command: list[str]
@@ -90,7 +91,7 @@ class Launch(NamedTuple):
 
 
 class LineageRecord:
-    """Made from the cells that `outline_cells` gives, at once or from an index."""
+    """One run, made from the cells that `record_cells` gives, directly or through an index."""
 
     name: str
     status: Status
@@ -102,32 +103,33 @@ class LineageRecord:
         self.store, self.id = store, run_id
         self.name, self.status, self.parent, self.is_reproduction = cells[:4]
         self._changes, launches, saves, uses = cells[4:]
-        self.launches = [Launch(*each) for each in launches]
-        self.saves = [Occurrence(self, *each) for each in saves]
-        self.uses = [Occurrence(self, *each) for each in uses]
+        self.launches = [Launch(*fields) for fields in launches]
+        self.saves = [Occurrence(self, *fields) for fields in saves]
+        self.uses = [Occurrence(self, *fields) for fields in uses]
 
     def params(self, attempt: int, save: Occurrence | None = None) -> dict[str, Any]:
-        """At the end of an attempt; or at a save, whose own process may have had others then."""
+        """Return the params at the end of an attempt, or as the saving process had them."""
         params: dict[str, Any] = {}
         for launch in self.launches[:attempt]:
             params |= launch.params
         if save is not None:
             writer, seq = save.calls[0]
             for when, values in self._changes.get(writer, ()):
-                params |= values if when < seq else {}
+                if when < seq:
+                    params |= values
         if _NESTED.isdisjoint(map(type, params.values())):
             return params
         return {name: from_json_value(value) for name, value in params.items()}
 
     def may_have_made(self, save: Occurrence, use: Occurrence) -> bool:
-        """Whether one of its own saves can be where one of its inputs came from."""
+        """Return whether one of this run's saves can be the source of one of its own inputs."""
         if save.precedes(use) or use.precedes(save):
             return save.precedes(use)
         # On another rank, in an unknown order: it counts unless that rank only passed it on.
-        return not any(own.identity == use.identity and own.precedes(save) for own in self.uses)
+        return not any(read.identity == use.identity and read.precedes(save) for read in self.uses)
 
 
-def outline_cells(record: RunRecord) -> Cells:
+def record_cells(record: RunRecord) -> Cells:
     items, store = read_artifacts(record), record.paths.store
     saves = [item for item in items if item.event.role == "output"]
     savers = {item.parts[0].writer for item in saves}
@@ -148,23 +150,24 @@ def outline_cells(record: RunRecord) -> Cells:
 
 
 def _changes(writer: WriterLog, final: dict[str, Any]) -> list[tuple[int, dict[str, Any]]]:
-    """The history of each param that this writer ever gave a value other than the final one."""
+    """Trace each param that this writer ever gave a value other than the final one."""
     events = writer.of(Params)
     # By identity, since 1, 1.0 and True are equal. A needless entry is harmless.
-    names = {name for each in events for name, v in each.values.items() if v is not final[name]}
+    names = {name for e in events for name, v in e.values.items() if v is not final[name]}
     history = ((e.seq, {n: v for n, v in e.values.items() if n in names}) for e in events)
     return [(seq, values) for seq, values in history if values]
 
 
 def _launch(attempt: Attempt) -> Launch:
     command = attempt.start.command if attempt.start else []
-    if git := next((code.git for code in attempt.of(Code) if code.git), None):
+    git = next((code.git for code in attempt.of(Code) if code.git), None)
+    if git:
         return Launch(attempt.params, command, git.commit, git.dirty, git.diff)
     return Launch(attempt.params, command, None, None, None)
 
 
 def _item_cells(store: StorePaths, item: ArtifactEntry) -> Cells:
-    """The fields of an `Occurrence`, after its run."""
+    """Return the fields of an `Occurrence`, but for its run."""
     event, content, files = item.event, item.content, None
     if content is not None and (content.n_files is None or content.members is not None):
         files = sorted(content_id_of(store, content).files)

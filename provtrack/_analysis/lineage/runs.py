@@ -1,4 +1,4 @@
-"""The steps of a walk through a store's runs."""
+"""Makes the nodes of a walk through a store's runs."""
 
 import itertools
 import json
@@ -6,9 +6,9 @@ import math
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, TypeVar
 
-from provtrack._analysis.lineage.index import Index
+from provtrack._analysis.lineage.index import ContentIndex
 from provtrack._analysis.lineage.record import ContentId, LineageRecord, Occurrence
-from provtrack._analysis.lineage.result import Link, Node
+from provtrack._analysis.lineage.walk import Link, Node
 from provtrack._format.events import Code
 from provtrack._format.paths import RUN_ID
 from provtrack._storage.run import RunRecord
@@ -19,9 +19,9 @@ _encode = json.JSONEncoder(ensure_ascii=False).encode
 
 
 class Upstream:
-    """A file leads to the saves that made it, and a save to the inputs used before it."""
+    """Leads from a file to the saves that made it, and from a save to the inputs before it."""
 
-    def __init__(self, index: Index) -> None:
+    def __init__(self, index: ContentIndex) -> None:
         self._index = index
 
     def of_content(self, content: ContentId) -> list[Link]:
@@ -30,11 +30,10 @@ class Upstream:
     def _of_saves(self, producers: list[Occurrence], content: ContentId) -> list[Link]:
         saves = _grouped(producers, _same_save)
         # Files of a directory that came from different saves are no rivals for one another.
-        rivals = _grouped(saves, lambda same: _share_of(same[0], content))
         links = []
-        for each in rivals:
-            is_ambiguous = _are_rivals([same[0] for same in each])
-            links += [Link(self._save(same, content), is_ambiguous) for same in each]
+        for rivals in _grouped(saves, lambda group: _shared_files(group[0], content)):
+            is_ambiguous = _are_rivals([group[0] for group in rivals])
+            links += [Link(self._save(group, content), is_ambiguous) for group in rivals]
         return links
 
     def of_run(self, run: LineageRecord, *, is_hop: bool = False) -> Node:
@@ -45,36 +44,37 @@ class Upstream:
                 yield Link(self.of_run(self._index.run(parent), is_hop=True))
 
         facts = _run_facts(run, len(run.launches))
-        title = f"{'forked from' if is_hop else 'run'} {_named(run)}"
-        return Node(run.id, "run", title, _run_notes(facts), facts, is_hop, next=links)
+        title = f"{'forked from' if is_hop else 'run'} {_run_title(run)}"
+        return Node(run.id, "run", title, _run_notes(facts), facts, is_hop, expand=links)
 
-    def _save(self, same: list[Occurrence], wanted: ContentId) -> Node:
-        save, run = same[0], same[0].run
-        facts = _run_facts(run, save.attempt, save) | _file_facts(same)
-        before = [use for use in run.uses if any(use.precedes(each) for each in same)]
+    def _save(self, group: list[Occurrence], wanted: ContentId) -> Node:
+        save, run = group[0], group[0].run
+        facts = _run_facts(run, save.attempt, save) | _file_facts(group)
+        before = [use for use in run.uses if any(use.precedes(member) for member in group)]
         notes = _run_notes(facts)
         known = {use.identity for use in before}
-        later = (use for use in run.uses if not any(each.precedes(use) for each in same))
-        if unordered := {use.identity for use in later} - known:
-            count = len(unordered)
+        later = (use for use in run.uses if not any(member.precedes(use) for member in group))
+        count = len({use.identity for use in later} - known)
+        if count:
             notes.append(f"not followed: {count} of other ranks' inputs, perhaps used after this")
         relation = "saved"
         if save.content and save.content.sha256 != wanted.sha256:
             relation = "saved within" if save.content.holds(wanted) else "in part saved"
         name = f"{'' if relation == 'saved within' else 'as '}{save.name}"
-        title = f"{relation} {name} by {_named(run)}, {_when(facts)}"
+        title = f"{relation} {name} by {_run_title(run)}, {_save_details(facts)}"
         return Node(
-            (save, relation), "save", title, notes, facts, True, next=lambda: self._inputs(before)
+            (save, relation), "save", title, notes, facts, True, expand=lambda: self._inputs(before)
         )
 
     def _inputs(self, uses: list[Occurrence]) -> list[Link]:
-        return [Link(self._input(same)) for same in _grouped(uses, lambda use: use.identity)]
+        return [Link(self._input(group)) for group in _grouped(uses, lambda use: use.identity)]
 
-    def _input(self, same: list[Occurrence]) -> Node:
-        use = same[0]
-        others = sorted({each.name for each in same} - {use.name})
+    def _input(self, group: list[Occurrence]) -> Node:
+        use = group[0]
+        others = sorted({member.name for member in group} - {use.name})
         facts, content = _file_facts([use]), use.content
-        title, makers = _file_title(facts), self._index.producers(content, use) if content else []
+        title = _file_title(facts)
+        makers = self._index.producers(content, use) if content else []
         if content is None:
             title += "  (described only)"
         elif not makers:
@@ -85,73 +85,75 @@ class Upstream:
             title,
             [f"also used as {', '.join(others[:5])}"] if others else [],
             facts,
-            next=lambda: self._of_saves(makers, content) if content else [],
+            expand=lambda: self._of_saves(makers, content) if content else [],
         )
 
 
 class Downstream:
-    """A file leads to the runs that used it, and a use to the saves that came after it."""
+    """Leads from a file to the runs that used it, and from a use to the saves after it."""
 
-    def __init__(self, index: Index) -> None:
+    def __init__(self, index: ContentIndex) -> None:
         self._index = index
 
     def of_uses(self, uses: list[Occurrence], save: Occurrence | None = None) -> list[Link]:
         links = []
-        for same in _grouped(uses, lambda use: (use.run.id, use.identity)):
+        for group in _grouped(uses, lambda use: (use.run.id, use.identity)):
             rivals: list[Occurrence] = []
-            if save is not None and (content := same[0].content):
-                share = _share_of(save, content)
-                producers = self._index.producers(content, same[0])
-                rivals = [each for each in producers if _share_of(each, content) == share]
-            links.append(Link(self._use(same), _are_rivals(rivals)))
+            content = group[0].content
+            if save is not None and content:
+                share = _shared_files(save, content)
+                producers = self._index.producers(content, group[0])
+                rivals = [other for other in producers if _shared_files(other, content) == share]
+            links.append(Link(self._use(group), _are_rivals(rivals)))
         return links
 
     def of_source(self, sha256: str) -> list[Link]:
-        """The runs that captured a source file with this digest."""
+        """Link to the runs that captured a source file with this digest."""
         index = self._index
         return [
             Link(self.of_run(index.run(run_id), "source code of"))
-            for run_id in index.mentions.of_digests([sha256])
+            for run_id in index.candidates.of_digests([sha256])
             if any(sha256 in c.files.values() for c in RunRecord(index.store.run(run_id)).of(Code))
         ]
 
     def of_run(self, run: LineageRecord, relation: str = "run") -> Node:
         def links() -> Iterator[Link]:
             yield from self._outputs(run.saves)
-            for fork in map(self._index.run, self._index.mentions.of_parent(run.id)):
+            for fork in map(self._index.run, self._index.candidates.of_parent(run.id)):
                 if fork.parent == run.id:
                     yield Link(self.of_run(fork, "forked into"))
 
         facts = _run_facts(run, len(run.launches))
-        title = f"{relation} {_named(run)}"
-        return Node(run.id, "run", title, [], facts, relation != "run", next=links)
+        title = f"{relation} {_run_title(run)}"
+        return Node(run.id, "run", title, [], facts, relation != "run", expand=links)
 
-    def _use(self, same: list[Occurrence]) -> Node:
-        use, run = same[0], same[0].run
-        facts = _run_facts(run, use.attempt) | _file_facts(same)
-        after = [save for save in run.saves if any(each.precedes(save) for each in same)]
-        earlier = [save for save in run.saves if all(save.precedes(each) for each in same)]
+    def _use(self, group: list[Occurrence]) -> Node:
+        use, run = group[0], group[0].run
+        facts = _run_facts(run, use.attempt) | _file_facts(group)
+        after = [save for save in run.saves if any(member.precedes(save) for member in group)]
+        earlier = [save for save in run.saves if all(save.precedes(member) for member in group)]
         notes = []
-        if unordered := len(run.saves) - len(after) - len(earlier):
+        unordered = len(run.saves) - len(after) - len(earlier)
+        if unordered:
             notes.append(f"not followed: {unordered} of other ranks' saves, perhaps made before")
-        title = f"used as {use.name} by {_named(run)}"
+        title = f"used as {use.name} by {_run_title(run)}"
         return Node(
-            tuple(same), "use", title, notes, facts, True, next=lambda: self._outputs(after)
+            tuple(group), "use", title, notes, facts, True, expand=lambda: self._outputs(after)
         )
 
     def _outputs(self, saves: list[Occurrence]) -> list[Link]:
-        return [Link(self._output(same)) for same in _grouped(saves, _same_save)]
+        return [Link(self._output(group)) for group in _grouped(saves, _same_save)]
 
-    def _output(self, same: list[Occurrence]) -> Node:
-        save = same[0]
-        facts = {"run_id": save.run.id, **_file_facts(same)}
+    def _output(self, group: list[Occurrence]) -> Node:
+        save = group[0]
+        facts = {"run_id": save.run.id, **_file_facts(group)}
 
         def links() -> list[Link]:
             content = save.content
             return self.of_uses(self._index.consumers(content, save), save) if content else []
 
-        title = f"{_file_title(facts)}, {_when(facts)}"
-        return Node(save, "save", title, [], facts, alike=facts["name"], next=links)
+        title = f"{_file_title(facts)}, {_save_details(facts)}"
+        return Node(save, "save", title, [], facts, expand=links)
 
 
 def _grouped(items: list[T], key: Callable[[T], Hashable]) -> list[list[T]]:
@@ -164,17 +166,17 @@ def _grouped(items: list[T], key: Callable[[T], Hashable]) -> list[list[T]]:
 
 
 def _same_save(save: Occurrence) -> Hashable:
-    """Ranks that each logged the same bytes at one step made one save."""
+    # Ranks that each logged the same bytes at one step made one save.
     return save.run.id, save.attempt, save.name, save.step, save.identity
 
 
 def _are_rivals(saves: list[Occurrence]) -> bool:
-    """One step's bytes under two names, such as `last.ckpt` and the epoch's, have one origin."""
+    # One step's bytes under two names, such as `last.ckpt` and the epoch's, have one origin.
     origins = {(s.run.id, s.attempt, s.name if s.step is None else s.step) for s in saves}
     return len(origins) > 1
 
 
-def _share_of(save: Occurrence, content: ContentId) -> frozenset[str]:
+def _shared_files(save: Occurrence, content: ContentId) -> frozenset[str]:
     return content.files & save.content.files if save.content else frozenset()
 
 
@@ -193,8 +195,8 @@ def _run_facts(run: LineageRecord, attempt: int, save: Occurrence | None = None)
     }
 
 
-def _file_facts(same: list[Occurrence]) -> dict[str, Any]:
-    first, ranks = same[0], sorted({rank for each in same for rank in each.ranks})
+def _file_facts(group: list[Occurrence]) -> dict[str, Any]:
+    first, ranks = group[0], sorted({rank for member in group for rank in member.ranks})
     return {
         "name": first.name,
         "kind": first.kind,
@@ -210,7 +212,7 @@ def _file_facts(same: list[Occurrence]) -> dict[str, Any]:
     }
 
 
-def _named(run: LineageRecord) -> str:
+def _run_title(run: LineageRecord) -> str:
     return f"{run.name} ({run.id}{'' if run.status == 'finished' else f', {run.status}'})"
 
 
@@ -220,7 +222,7 @@ def _file_title(facts: dict[str, Any]) -> str:
     return f"{kind}{facts['name']}  {identity}".rstrip()
 
 
-def _when(facts: dict[str, Any]) -> str:
+def _save_details(facts: dict[str, Any]) -> str:
     ranks = facts["ranks"]
     parts = [
         "" if facts["step"] is None else f"step {facts['step']}",
@@ -236,7 +238,7 @@ def _run_notes(facts: dict[str, Any]) -> list[str]:
     if params := facts["params"]:
         shown = itertools.islice(params.items(), _MAX_PARAMS_SHOWN)
         pairs = [f"{name}={_as_json(value)[:40]}" for name, value in shown]
-        more = f" and {len(params) - len(pairs)} more" * (len(params) > len(pairs))
+        more = f" and {len(params) - len(pairs)} more" if len(params) > len(pairs) else ""
         notes.append(f"params  {' '.join(pairs)}{more}")
     if facts["commit"]:
         diff = f", diff {facts['diff_sha256'][:12]}" if facts["diff_sha256"] else ""
@@ -248,6 +250,6 @@ def _run_notes(facts: dict[str, Any]) -> list[str]:
 
 
 def _as_json(value: object) -> str:
-    """The encoder takes ten times as long as `repr` to say the same of a number."""
+    # For a number, the encoder takes ten times as long as `repr` to give the same text.
     is_plain = type(value) is int or (type(value) is float and math.isfinite(value))
     return repr(value) if is_plain else _encode(value)

@@ -2,15 +2,16 @@
 
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from typing import Any
 
 from provtrack._analysis.lineage.digest_index import MIN_DIGITS
-from provtrack._analysis.lineage.index import Index
+from provtrack._analysis.lineage.index import ContentIndex
 from provtrack._analysis.lineage.record import ContentId, Occurrence, content_id_of
-from provtrack._analysis.lineage.result import Lineage, Link, Node
 from provtrack._analysis.lineage.runs import Downstream, Upstream
-from provtrack._errors import BadTypeError, BadValueError, NotFoundError, short_repr
+from provtrack._analysis.lineage.walk import Direction, Link, Node, Walk
+from provtrack._errors import BadTypeError, NotFoundError, short_repr
 from provtrack._format.events import Content, Member
 from provtrack._format.manifest import directory_content
 from provtrack._format.paths import StorePaths
@@ -20,71 +21,76 @@ from provtrack._storage.catalog.lookup import AmbiguousRunError, find_run
 from provtrack._storage.gc_pause import gc_paused
 from provtrack._storage.objects import file_digest
 
-if TYPE_CHECKING:
-    from provtrack._api.run_view import RunView
-
-Target: TypeAlias = "str | os.PathLike[str] | RunView"
-Direction = Literal["why", "impact"]
 _DIGEST = re.compile(rf"(?:sha256[:-])?([0-9a-f]{{{MIN_DIGITS},64}})")
 
 
 @gc_paused()
-def trace(store: StorePaths, target: Target, direction: Direction, depth: int | None) -> Lineage:
-    if depth is not None and (type(depth) is not int or depth < 0):
-        raise BadValueError(
-            f"depth={short_repr(depth)} cannot be used. Pass a count of runs, or None."
-        )
-    index = Index(store)
-    lineage = Lineage(_root(index, target, direction), direction, depth)
-    index.outlines.save()
-    return lineage
+def walk_store(
+    store: StorePaths, questions: Iterable[tuple[object, Direction]], depth: int | None = None
+) -> list[Walk]:
+    """Walk from each target in its direction. The walks share what they read of the store."""
+    index = ContentIndex(store)
+    walks = [Walk(_root(index, target, way), way, depth) for target, way in questions]
+    index.records.save()
+    return walks
 
 
-def _root(index: Index, target: object, direction: Direction) -> Node:
-    if isinstance(run_id := getattr(target, "id", None), str):
-        return _run(index, run_id, direction)
+def trace(*arguments: Any) -> Any:
+    import importlib
+
+    return importlib.import_module("provtrack._api.lineage").trace(*arguments)
+
+
+def _root(index: ContentIndex, target: object, direction: Direction) -> Node:
+    """Take the target as a run object, a path, a run's reference, a digest or a past location."""
+    run_id = getattr(target, "id", None)
+    if isinstance(run_id, str):
+        return _run_root(index, run_id, direction)
     if not isinstance(target, str | os.PathLike):
         raise BadTypeError(f"Cannot trace {short_repr(target)}. Pass a path, a digest or a run.")
     text, file = os.fspath(target), None
     if os.path.exists(text):
         path = existing_path(text)
-        file = _file(index, text, _hash(index.store, path), direction, escape(str(path)))
+        file = _file_root(index, text, _hash(index.store, path), direction, escape(str(path)))
         # A folder that happens to have a run's name, and that no run recorded, means the run.
         if file.facts["known"] or not (isinstance(target, str) and path.is_dir()):
             return file
-    if len(text) == 64 and text in index.mentions.digests(text):  # before any run's name is read
-        return _file(index, "content", _recorded_content(index, text), direction, None)
+    # A whole digest is tried first, which saves reading every run's name.
+    if len(text) == 64 and text in index.candidates.digests(text):
+        return _file_root(index, "content", _recorded_content(index, text), direction, None)
     try:
-        return _run(index, text, direction)
+        return _run_root(index, text, direction)
     except NotFoundError as error:
         if file is not None:
             return file
         if isinstance(error, AmbiguousRunError):
             raise
         no_run = error
-    if match := _DIGEST.fullmatch(text.lower()):
-        digests = index.mentions.digests(match[1])
+    match = _DIGEST.fullmatch(text.lower())
+    if match:
+        digests = index.candidates.digests(match[1])
         if len(digests) > 1:
             raise NotFoundError(f"{text!r} starts the digests {digests[:5]}. Give more digits.")
         if digests or len(match[1]) == 64:
-            digest = (digests or [match[1]])[0]
-            return _file(index, "content", _recorded_content(index, digest), direction, None)
+            digest = digests[0] if digests else match[1]
+            return _file_root(index, "content", _recorded_content(index, digest), direction, None)
     # A file that has gone, or a URL: all that is known is what was recorded there.
-    place = escape(text if "://" in text else os.path.abspath(text))
-    if recorded := index.at_path(place):
-        return _place(index, text, recorded, direction)
+    location = escape(text if "://" in text else os.path.abspath(text))
+    recorded = index.at_path(location)
+    if recorded:
+        return _location_root(index, text, recorded, direction)
     raise NotFoundError(
         f"{short_repr(text)} is no file, nor 8 or more digits of a recorded digest. {no_run}"
     )
 
 
-def _run(index: Index, ref: str, direction: Direction) -> Node:
+def _run_root(index: ContentIndex, ref: str, direction: Direction) -> Node:
     run = index.run(find_run(index.store, ref).id)
     return Upstream(index).of_run(run) if direction == "why" else Downstream(index).of_run(run)
 
 
-def _file(
-    index: Index, name: str, content: ContentId, direction: Direction, path: str | None
+def _file_root(
+    index: ContentIndex, name: str, content: ContentId, direction: Direction, path: str | None
 ) -> Node:
     upstream, downstream = Upstream(index).of_content(content), Downstream(index)
     here: list[Occurrence] = []
@@ -109,23 +115,25 @@ def _file(
     facts = {"name": escape(name), "sha256": content.sha256, "known": bool(upstream or users)}
     links = upstream if direction == "why" else users
     title = f"{escape(name)}  {content.sha256[:12]}"
-    return Node(None, "target", title, notes, facts, next=lambda: links)
+    return Node(None, "target", title, notes, facts, expand=lambda: links)
 
 
-def _place(index: Index, name: str, recorded: list[Occurrence], direction: Direction) -> Node:
-    contents = dict.fromkeys(each.content for each in recorded if each.content)
+def _location_root(
+    index: ContentIndex, name: str, recorded: list[Occurrence], direction: Direction
+) -> Node:
+    contents = dict.fromkeys(item.content for item in recorded if item.content)
     if direction == "why":
         links: list[Link] = [link for c in contents for link in Upstream(index).of_content(c)]
     else:
         uses = [use for content in contents for use in index.consumers(content)]
         links = Downstream(index).of_uses([*uses, *_described_uses(recorded)])
     notes = ["Matched by where it was recorded, since there are no bytes here to match."]
-    return Node(None, "target", escape(name), notes, {"name": escape(name)}, next=lambda: links)
+    return Node(None, "target", escape(name), notes, {"name": escape(name)}, expand=lambda: links)
 
 
 def _described_uses(recorded: list[Occurrence]) -> list[Occurrence]:
-    """Inputs that are known only by their place: a URL, or a dataset too large to hash in time."""
-    return [each for each in recorded if each.content is None and each in each.run.uses]
+    """Keep the inputs that have no digest: URLs, and datasets too large to hash in time."""
+    return [item for item in recorded if item.content is None and item in item.run.uses]
 
 
 def _hash(store: StorePaths, path: Path) -> ContentId:
@@ -136,10 +144,10 @@ def _hash(store: StorePaths, path: Path) -> ContentId:
     return content_id_of(store, Content(sha256=members[0].sha256, size_bytes=tree.size_bytes))
 
 
-def _recorded_content(index: Index, digest: str) -> ContentId:
-    """With its files, if the digest is a directory's."""
-    for run in map(index.run, index.mentions.of_digests([digest])):
-        for each in (*run.saves, *run.uses):
-            if each.identity == digest and each.content:
-                return each.content
+def _recorded_content(index: ContentIndex, digest: str) -> ContentId:
+    """Find the content that has this digest, with its files if it is a directory."""
+    for run in map(index.run, index.candidates.of_digests([digest])):
+        for item in (*run.saves, *run.uses):
+            if item.identity == digest and item.content:
+                return item.content
     return content_id_of(index.store, Content(sha256=digest, size_bytes=0))

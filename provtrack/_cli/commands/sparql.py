@@ -2,14 +2,12 @@
 
 import argparse
 import json
-from pathlib import Path
 
+from provtrack._api.documents import open_document
 from provtrack._api.store import open_store
 from provtrack._cli import stdin
 from provtrack._cli.parsing import whole_number
 from provtrack._cli.result_table import print_result
-from provtrack._prov.loading.documents import load_document
-from provtrack._prov.sparql.queries import QueryGraph
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,10 +26,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     query = stdin.text() if args.query == "-" else args.query
-    if args.document is None:
-        answer = open_store(args.store).sparql(query)
-    else:
-        answer = QueryGraph.of_document(load_document(Path(args.document))).answer(query)
+    source = open_store(args.store) if args.document is None else open_document(args.document)
+    answer = source.sparql(query)
     if isinstance(answer, bool):
         print(json.dumps(answer))
     else:

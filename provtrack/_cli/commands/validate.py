@@ -1,66 +1,58 @@
 """`provtrack validate`."""
 
 import argparse
-import json
-from pathlib import Path
+import dataclasses
+from collections.abc import Iterator
 
-from provtrack._api import formatting
-from provtrack._cli import stdin
-from provtrack._prov.constraints.check import Report, check_source
-from provtrack._prov.constraints.violations import Violation
-from provtrack._prov.loading.source import FORMATS, read_source, read_stream
+from provtrack._api.documents import ValidationResult, Violation, validate
+from provtrack._api.formatting import count, printable
+from provtrack._cli import as_json, stdin
 
 _MAX_VIOLATIONS = 20
 _MAX_RECORDS = 10
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", metavar="FILE", help=f"{FORMATS}; - for standard input")
+    parser.add_argument(
+        "file",
+        metavar="FILE",
+        help="PROV-JSON, PROV-JSONLD, PROV-XML, PROV-N, Turtle or TriG; - for standard input",
+    )
 
 
 def run(args: argparse.Namespace) -> int:
-    if args.file == "-":
-        source = read_stream(stdin.stream(), "standard input")
-    else:
-        source = read_source(Path(args.file))
-    report = check_source(source)
+    is_stdin = args.file == "-"
+    result = validate(stdin.stream() if is_stdin else args.file)
     if args.json:
-        print(json.dumps(_as_json(args.file, report), indent=2))
+        as_json.print_object({"file": args.file, "valid": result.ok, **dataclasses.asdict(result)})
     else:
-        print("\n".join(map(formatting.printable, _lines(source.name, report))))
-    return 1 if report.violations else 0
+        for line in _report_lines("standard input" if is_stdin else args.file, result):
+            print(printable(line))
+    return 0 if result.ok else 1
 
 
-def _as_json(file: str, report: Report) -> dict[str, object]:
-    violations = [
-        each._asdict() | {"records": [record._asdict() for record in each.records]}
-        for each in report.violations
-    ]
-    return {"file": file, "valid": not violations, **report._asdict(), "violations": violations}
+def _report_lines(name: str, result: ValidationResult) -> Iterator[str]:
+    size = count(result.records, "record")
+    if result.bundles:
+        size += f", {count(result.bundles, 'bundle')}"
+    if result.ok:
+        yield f"{name} is valid PROV ({size})."
+        return
+    yield f"{name} is not valid PROV: {count(len(result.violations), 'problem')} ({size})."
+    for violation in result.violations[:_MAX_VIOLATIONS]:
+        yield ""
+        yield from _violation_lines(violation)
+    if len(result.violations) > _MAX_VIOLATIONS:
+        yield ""
+        yield f"... and {len(result.violations) - _MAX_VIOLATIONS:,} more; --json lists them all."
 
 
-def _lines(name: str, report: Report) -> list[str]:
-    size = formatting.count(report.records, "record")
-    if report.bundles:
-        size += f", {formatting.count(report.bundles, 'bundle')}"
-    if not report.violations:
-        return [f"{name} is valid PROV ({size})."]
-    lines = [
-        f"{name} is not valid PROV: {formatting.count(len(report.violations), 'problem')} ({size})."
-    ]
-    for violation in report.violations[:_MAX_VIOLATIONS]:
-        lines += ["", *_told(violation)]
-    if (more := len(report.violations) - _MAX_VIOLATIONS) > 0:
-        lines += ["", f"... and {more:,} more; --json lists them all."]
-    return lines
-
-
-def _told(violation: Violation) -> list[str]:
-    number, name, message, bundle, records = violation
+def _violation_lines(violation: Violation) -> Iterator[str]:
+    number, name, records = violation.constraint, violation.name, violation.records
     title = f"Rule {name}" if number is None else f"Constraint {number} ({name})"
-    lines = [title + (f", in bundle {bundle}" if bundle else ""), f"  {message}"]
-    for text, line in records[:_MAX_RECORDS]:
-        lines.append(f"    {text}" + (f"  (line {line})" if line else ""))
-    if (more := len(records) - _MAX_RECORDS) > 0:
-        lines.append(f"    ... and {more:,} more; --json lists them all.")
-    return lines
+    yield f"{title}, in bundle {violation.bundle}" if violation.bundle else title
+    yield f"  {violation.message}"
+    for record in records[:_MAX_RECORDS]:
+        yield f"    {record.text}  (line {record.line})" if record.line else f"    {record.text}"
+    if len(records) > _MAX_RECORDS:
+        yield f"    ... and {len(records) - _MAX_RECORDS:,} more; --json lists them all."

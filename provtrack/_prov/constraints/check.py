@@ -1,36 +1,34 @@
-"""Whether a PROV document is valid, and if not, why."""
+"""Checks whether a PROV document is valid, and if it is not, says why."""
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from provtrack._prov.constraints.impossibility import impossibility_faults
 from provtrack._prov.constraints.normalise import NormalForm
 from provtrack._prov.constraints.ordering import ordering_faults
 from provtrack._prov.constraints.readers import read_statements
 from provtrack._prov.constraints.statements import Document
-from provtrack._prov.constraints.violations import NUMBERS, Record, Violation
+from provtrack._prov.constraints.violations import (
+    NUMBERS,
+    QuotedRecord,
+    ValidationResult,
+    Violation,
+)
 from provtrack._prov.loading.source import DocumentSource
 
 
-class Report(NamedTuple):
-    records: int
-    bundles: int
-    violations: list[Violation]
-
-
-def check_source(source: DocumentSource) -> Report:
-    """Every violation, the top level and each bundle on their own. Raises if it is unreadable."""
+def check_source(source: DocumentSource) -> ValidationResult:
+    """Check the top level and each bundle on their own. Raises if the document is unreadable."""
     document = read_statements(source)
     records = sum(len(instance.statements) for instance in document.instances)
-    return Report(
+    return ValidationResult(
         records + len(document.incomplete), len(document.instances) - 1, list(_violations(document))
     )
 
 
 def _violations(document: Document) -> Iterator[Violation]:
-    for told in document.incomplete:
-        yield Violation(None, "mandatory-argument", f"{told}.", None, [])
+    for problem in document.incomplete:
+        yield Violation(None, "mandatory-argument", f"{problem}.", None, [])
     for bundle, count in Counter(instance.bundle for instance in document.instances).items():
         if count > 1:
             message = f"{count} bundles have the id {document.spell(bundle)}."
@@ -43,5 +41,5 @@ def _violations(document: Document) -> Iterator[Violation]:
                 fault.name,
                 fault.message.format(*map(document.spell, fault.values)),
                 bundle and document.spell(bundle),
-                [Record(document.quote(s), s.line) for s in dict.fromkeys(fault.statements)],
+                [QuotedRecord(document.quote(s), s.line) for s in dict.fromkeys(fault.statements)],
             )

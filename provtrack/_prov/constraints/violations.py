@@ -1,6 +1,7 @@
-"""What the checker finds, under the numbers and names of the specification."""
+"""The results of the checker, under the numbers and names of the specification."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from provtrack._prov.constraints.statements import Statement, Value
@@ -25,22 +26,61 @@ NUMBERS = {
 
 
 class Fault(NamedTuple):
+    """A violation, before its terms are spelt as the document spells them."""
+
     name: str
     message: str  # with a `{}` for each of the values
     values: tuple[Value, ...]
     statements: Iterable[Statement]
 
 
-class Record(NamedTuple):
+@dataclass(frozen=True)
+class QuotedRecord:
+    """One of the records that break a rule.
+
+    Attributes:
+        text: The record in PROV-N, without the attributes that have no bearing on validity.
+        line: Its line in the document, which is known only in PROV-XML.
+    """
+
     text: str
     line: int | None
 
 
-class Violation(NamedTuple):
-    """A fault in the document's own spelling. A rule outside the numbered ones has no number."""
+@dataclass(frozen=True)
+class Violation:
+    """A rule that a PROV document breaks.
+
+    Attributes:
+        constraint: The rule's number in W3C PROV-CONSTRAINTS, or None if it has no number.
+        name: The rule's name, such as `unique-generation`.
+        message: What is wrong, as a sentence.
+        bundle: The id of the bundle, or None for the document's top level.
+        records: The records that break the rule, each with its `text` and its `line`.
+    """
 
     constraint: int | None
     name: str
     message: str
     bundle: str | None
-    records: list[Record]
+    records: list[QuotedRecord]
+
+
+@dataclass(frozen=True)
+class ValidationResult:
+    """The result of `provtrack.validate`.
+
+    Attributes:
+        records: How many records the document has.
+        bundles: How many bundles it has.
+        violations: Every rule that it breaks.
+    """
+
+    records: int
+    bundles: int
+    violations: list[Violation]
+
+    @property
+    def ok(self) -> bool:
+        """Whether the document is valid."""
+        return not self.violations

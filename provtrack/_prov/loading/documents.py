@@ -2,11 +2,11 @@
 
 import contextlib
 import logging
+import os
 import re
 import warnings
 from collections.abc import Iterator
-from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, BinaryIO
 
 from prov.model import ProvDocument
 
@@ -18,14 +18,16 @@ if TYPE_CHECKING:
     from rdflib import Dataset
 
 
-def load_document(path: Path) -> ProvDocument:
+def load_document(path: str | os.PathLike[str] | BinaryIO) -> ProvDocument:
     """Read PROV-JSON, PROV-JSONLD, PROV-XML, PROV-N, Turtle or TriG, told apart by content.
 
     Raises a `ProvtrackError` for whatever cannot be read, and warns once if parts were left out.
     """
-    document, notes = parse_document(read_source(path))
+    source = read_source(path)
+    document, notes = parse_document(source)
     if notes:
-        warn(f"{path}: {notes[0]}" + f" (and {len(notes) - 1} more such)" * (len(notes) > 1))
+        more = f" (and {len(notes) - 1} more such)" if len(notes) > 1 else ""
+        warn(f"{source.name}: {notes[0]}{more}")
     return document
 
 

@@ -1,11 +1,14 @@
 """The text of a PROV document from anywhere, and which serialisation it is in."""
 
 import codecs
+import io
+import os
 import re
+import sys
 from pathlib import Path
 from typing import BinaryIO, Literal, NamedTuple
 
-from provtrack._errors import BadValueError, MissingFileError
+from provtrack._errors import BadTypeError, BadValueError, MissingFileError, short_repr
 
 Format = Literal["PROV-JSON", "PROV-XML", "PROV-N", "Turtle"]
 
@@ -49,12 +52,22 @@ class DocumentSource(NamedTuple):
         )
 
 
-def read_source(path: Path) -> DocumentSource:
+def read_source(path: str | os.PathLike[str] | BinaryIO) -> DocumentSource:
+    """Read a file by its path, or an open binary stream."""
+    if not isinstance(path, str | os.PathLike):
+        if not hasattr(path, "read") or isinstance(path, io.TextIOBase):
+            raise BadTypeError(
+                f"Cannot read a document from {short_repr(path)}. Pass a path, or a binary stream."
+            )
+        is_stdin = path is getattr(sys.stdin, "buffer", None)
+        name = "standard input" if is_stdin else str(getattr(path, "name", "the stream"))
+        return _read_stream(path, name)
+    path = Path(path)
     try:
         with open(path, "rb") as file:
             if path.stat().st_size > MAX_BYTES:
                 raise _too_large(str(path))
-            return read_stream(file, str(path))
+            return _read_stream(file, str(path))
     except FileNotFoundError:
         raise MissingFileError(f"There is no file {path}. Give a PROV document's path.") from None
     except OSError as error:
@@ -63,7 +76,7 @@ def read_source(path: Path) -> DocumentSource:
         ) from None
 
 
-def read_stream(stream: BinaryIO, name: str) -> DocumentSource:
+def _read_stream(stream: BinaryIO, name: str) -> DocumentSource:
     """The content decides the format; the extension does only where the content cannot."""
     data = stream.read(MAX_BYTES + 1)
     if len(data) > MAX_BYTES:

@@ -13,14 +13,11 @@ from prov.model import ProvDocument
 
 from provtrack._errors import BadValueError, warn
 from provtrack._format.paths import RunPaths, StorePaths, names_in
-from provtrack._prov.build import build_document
-from provtrack._prov.serialise import to_prov_json
+from provtrack._prov.build import current_document, to_prov_json
 from provtrack._prov.sparql import rdf, text
 from provtrack._prov.sparql.results import as_table
 from provtrack._storage.catalog.cached import cached_summary, is_final
 from provtrack._storage.run import RunRecord
-from provtrack._storage.series.energy import total_energy
-from provtrack._storage.series.summaries import summarise
 
 # What a graph may hold, so that a term which this store happens to lack is not taken for a typo.
 TERMS = re.findall(
@@ -123,7 +120,7 @@ def _saved(paths: RunPaths) -> Any:
     if summary.energy is None and names_in(paths.root / "system"):
         return None
     with contextlib.suppress(OSError, ValueError):
-        document = json.loads(paths.provenance.read_bytes())
+        document = json.loads(paths.read_bytes(paths.provenance))
         if isinstance(document, dict) and "activity" in document:
             return document
     return None
@@ -133,7 +130,7 @@ def _built(paths: RunPaths) -> Any:
     record = RunRecord(paths)
     if not record.attempts:
         return {}
-    document = build_document(record, summarise(record), total_energy(record))
+    document = current_document(record)
     for damage in record.damage:
         warn(f"Run {paths.id}: {damage}. What is intact was read.")
     return json.loads(to_prov_json(document))

@@ -99,6 +99,13 @@ def draw_svg(boxes: Iterable[Box], arrows: Iterable[Arrow]) -> str:
     return "\n".join(parts)
 
 
+def first_lines(lines: Sequence[str], max_lines: int) -> list[str]:
+    """Cut a list to `max_lines`, of which the last then says how many were left out."""
+    if len(lines) <= max_lines:
+        return list(lines)
+    return [*lines[: max_lines - 1], f"and {len(lines) - max_lines + 1} more"]
+
+
 def shortened(text: str) -> str:
     """One line that fits a box."""
     text, half = escape_controls(text), _MAX_CHARACTERS // 2

@@ -6,13 +6,16 @@ its files. With several runs, each is one activity, and its agents and environme
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, BinaryIO
 
 from prov.constants import PROV_LABEL, PROV_N_MAP, PROV_VALUE
 from prov.model import ProvActivity, ProvAgent, ProvDocument, ProvRecord
 
-from provtrack._exporters.pictures.drawing import Arrow, Box
+from provtrack._exporters.pictures.dot import draw_dot
+from provtrack._exporters.pictures.svg import Arrow, Box, draw_svg
+from provtrack._prov.build import current_document
 from provtrack._prov.vocabulary import DCTERMS, PT
+from provtrack._storage.run import RunRecord
 
 _MAX_LINES = 6
 # More boxes than this of one type in one run are folded by kind.
@@ -33,8 +36,16 @@ _FACTS = {
 }
 
 
-def fold(documents: Sequence[ProvDocument]) -> tuple[list[Box], list[Arrow]]:
-    runs = [_Run(document) for document in documents]
+def write_svg(records: Sequence[RunRecord], file: BinaryIO) -> None:
+    file.write(draw_svg(*run_boxes(records)).encode())
+
+
+def write_dot(records: Sequence[RunRecord], file: BinaryIO) -> None:
+    file.write(draw_dot(*run_boxes(records)).encode())
+
+
+def run_boxes(records: Sequence[RunRecord]) -> tuple[list[Box], list[Arrow]]:
+    runs = [_Run(current_document(record)) for record in records]
     links = list(_same_content(runs))
     linked = {name for _, *ends in links for name in ends}
     boxes: dict[str, Box] = {}

@@ -1,11 +1,8 @@
-"""The folded graph, for Graphviz."""
+"""Writes boxes and arrows in the DOT language, for Graphviz to lay out."""
 
 from collections.abc import Sequence
-from typing import BinaryIO
 
-from provtrack._api.run_view import RunView
-from provtrack._exporters.pictures.drawing import COLOURS, shortened
-from provtrack._exporters.pictures.folding import fold
+from provtrack._exporters.pictures.svg import COLOURS, Arrow, Box, shortened
 from provtrack._exporters.text import escape_controls
 
 _SHAPES = {
@@ -14,11 +11,10 @@ _SHAPES = {
     "agent": "shape=house, style=filled",
 }
 _ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;"})
-_LONGEST_TOOLTIP = 1000  # Graphviz refuses a string of more than 16 kB
+_MAX_TOOLTIP_LENGTH = 1000  # Graphviz refuses a string of more than 16 kB
 
 
-def write(views: Sequence[RunView], file: BinaryIO) -> None:
-    boxes, arrows = fold([view.prov() for view in views])
+def draw_dot(boxes: Sequence[Box], arrows: Sequence[Arrow]) -> str:
     names = {box.id: f"n{number}" for number, box in enumerate(boxes)}
     lines = [
         'node [fontname="Helvetica", fontsize=11]',
@@ -26,15 +22,17 @@ def write(views: Sequence[RunView], file: BinaryIO) -> None:
     ]
     for box in boxes:
         label = _quoted(*map(shortened, (box.title, *box.lines)))
-        tooltip = _quoted(escape_controls(box.title)[:_LONGEST_TOOLTIP])
+        tooltip = _quoted(escape_controls(box.title)[:_MAX_TOOLTIP_LENGTH])
         paint = 'fillcolor="{}", color="{}"'.format(*COLOURS[box.shape])
         style = f"{_SHAPES[box.shape]}, {paint}"
         lines.append(f"{names[box.id]} [label={label}, tooltip={tooltip}, {style}]")
     for arrow in arrows:
-        style = f"label={_quoted(arrow.label)}" + ", style=dashed" * arrow.dashed
+        style = f"label={_quoted(arrow.label)}"
+        if arrow.dashed:
+            style += ", style=dashed"
         lines.append(f"{names[arrow.source]} -> {names[arrow.target]} [{style}]")
     body = "".join(f"  {line};\n" for line in lines)
-    file.write(f"digraph provenance {{\n{body}}}\n".encode())
+    return f"digraph provenance {{\n{body}}}\n"
 
 
 def _quoted(*lines: str) -> str:

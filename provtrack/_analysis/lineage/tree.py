@@ -1,0 +1,70 @@
+"""Writes a walk as a tree of text."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from provtrack._analysis.lineage.folding import Traits, group_alike
+from provtrack._analysis.lineage.walk import Walk
+
+# Deeper than this the tree is not indented further, or a long chain would print as a triangle.
+_MAX_INDENTS = 12
+_MAX_ALIKE = 3
+
+# A node's number, or the text of a note that stands for several; and whether it is ambiguous.
+_Child = tuple[int | str, bool]
+
+
+class Line(NamedTuple):
+    branches: str
+    text: str
+    kind: str  # a node's kind, or "note"
+
+
+def tree_lines(walk: Walk) -> Iterator[Line]:
+    """Yield the lines, depth first. A node that is reached again is not expanded again."""
+    shown: set[int] = set()
+    stack: list[tuple[int | str, bool, str, str]] = [(0, False, "", "")]
+    while stack:
+        number, ambiguous, branches, indent = stack.pop()
+        if isinstance(number, str):
+            yield Line(branches, number, "note")
+            continue
+        node = walk.nodes[number]
+        title = f"{node.title}  [ambiguous]" if ambiguous else node.title
+        if number in shown and (walk.links[number] or node.notes):
+            yield Line(branches, f"{title}  (see above)", node.kind)
+            continue
+        yield Line(branches, title, node.kind)
+        shown.add(number)
+        children = _children(walk, number)
+        for note in node.notes:
+            yield Line(indent + ("│  " if children else "   "), note, "note")
+        if len(indent) > 3 * _MAX_INDENTS:
+            indent = "⋮  " + indent[6:]
+        elbow, below = "└─ ", "   "
+        for child, ambiguous in reversed(children):
+            stack.append((child, ambiguous, indent + elbow, indent + below))
+            elbow, below = "├─ ", "│  "
+
+
+def _children(walk: Walk, number: int) -> list[_Child]:
+    """List a node's children. Of many saves of one name that led nowhere, two are shown."""
+
+    def traits(link: tuple[int, bool]) -> Traits:
+        child, _ = link
+        node = walk.nodes[child]
+        is_leaf = not walk.links[child] and child not in walk.truncated
+        if is_leaf and node.kind == "save" and walk.direction == "impact":
+            return Traits(node.facts["name"])
+        return Traits(own_group=link)
+
+    links = [(child, ambiguous) for child, ambiguous, _ in walk.links[number]]
+    children: list[_Child] = []
+    for group in group_alike(links, traits):
+        if len(group) > _MAX_ALIKE:
+            children += [group[0], (f"and {len(group) - 2:,} more like these", False), group[-1]]
+        else:
+            children += group
+    if number in walk.truncated:
+        children.append(("more, past the depth that was asked for", False))
+    return children

@@ -1,0 +1,116 @@
+"""Folds a lineage and lays it out: as SVG or DOT, or as a diagram for the viewer to draw."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from provtrack._analysis.lineage.folding import Stack, fold
+from provtrack._analysis.lineage.graph import Edge, FileNode, Graph, RunNode
+from provtrack._analysis.lineage.targets import walk_store
+from provtrack._analysis.lineage.walk import Direction, Walk
+from provtrack._api.formatting import count, param
+from provtrack._api.store import Store
+from provtrack._exporters.pictures.dot import draw_dot
+from provtrack._exporters.pictures.layout import lay_out
+from provtrack._exporters.pictures.svg import Arrow, Box, draw_svg, first_lines
+
+_MAX_LINES = 5  # of params, or of the names in a stack
+
+
+@dataclass(frozen=True)
+class PlacedBox:
+    """A stack of nodes, with the id of the first, and the centre of its box."""
+
+    id: str
+    title: str
+    members: list[str]
+    x: float
+    y: float
+
+
+@dataclass(frozen=True)
+class PlacedArrow:
+    """An edge between two boxes, and the points at which it passes the rows between them."""
+
+    source: str
+    result: str
+    note: str
+    via: list[tuple[float, float]]
+
+
+@dataclass(frozen=True)
+class Diagram:
+    """The lineage of some runs, with sources above their results."""
+
+    nodes: list[RunNode | FileNode]
+    edges: dict[tuple[str, str], Edge]
+    reached: dict[str, list[str]]  # for each run that was asked about, the ids of its nodes
+    boxes: list[PlacedBox]
+    arrows: list[PlacedArrow]
+
+
+def diagram(store: Store, run_ids: Sequence[str], box_size: tuple[float, float]) -> Diagram:
+    """Merge all that lies upstream and downstream of these runs, and place it."""
+    directions: tuple[Direction, ...] = ("why", "impact")
+    questions = [(view, way) for view in map(store.run, run_ids) for way in directions]
+    graph = Graph()
+    reached: dict[str, list[str]] = {}
+    for (view, _), walk in zip(questions, walk_store(store._paths, questions), strict=True):
+        reached.setdefault(view.id, []).extend(graph.add(walk))
+
+    stacks, edges = fold(graph)
+    number = {key: position for position, key in enumerate(stacks)}
+    ends = [(number[source], number[result]) for source, result in edges]
+    layout = lay_out([box_size] * len(stacks), ends, [(0, 0)] * len(ends))
+    slots = dict(zip(stacks, layout.nodes, strict=True))
+    boxes = [
+        PlacedBox(key, title, [node.id for node in members], slots[key].x, slots[key].y)
+        for key, (title, members) in stacks.items()
+    ]
+    arrows = []
+    for ((source, result), edge), route in zip(edges.items(), layout.routes, strict=True):
+        # Odd rows are for labels. An edge that closes a cycle goes straight back up.
+        via = route[1::2] if slots[source].row < slots[result].row else []
+        arrows.append(PlacedArrow(source, result, edge.note, [(slot.x, slot.y) for slot in via]))
+    return Diagram(list(graph.nodes.values()), graph.edges, reached, boxes, arrows)
+
+
+def draw(walk: Walk, format: str) -> str:
+    """Draw a walk as `svg` or `dot`. Arrows point from a result to its source, as in PROV."""
+    graph = Graph()
+    graph.add(walk)
+    stacks, edges = fold(graph)
+    boxes = [
+        Box(
+            key,
+            stack.title,
+            _lines(stack),
+            "activity" if stack.members[0].type == "run" else "entity",
+        )
+        for key, stack in stacks.items()
+    ]
+    arrows = [
+        Arrow(result, source, ", ".join(filter(None, [label, note])), dashed=bool(note))
+        for (source, result), (note, label) in edges.items()
+    ]
+    return draw_svg(boxes, arrows) if format == "svg" else draw_dot(boxes, arrows)
+
+
+def _lines(stack: Stack) -> list[str]:
+    node = stack.members[0]
+    if len(stack.members) > 1:
+        noun = "run" if node.type == "run" else node.kind
+        names = dict.fromkeys(member.name for member in stack.members)
+        lines = [count(len(stack.members), noun), *first_lines(list(names), _MAX_LINES)]
+    elif node.type == "run":
+        lines = [node.id]
+        if node.commit:
+            lines.append(f"commit {node.commit[:8]}{', changed' if node.dirty else ''}")
+        params = [f"{name} = {param(value)}" for name, value in node.params.items()]
+        lines += first_lines(params, _MAX_LINES)
+    else:
+        lines = [node.sha256[:12] if node.sha256 else node.path or ""]
+        if node.kind != "file":
+            lines.insert(0, node.kind)
+        if node.step is not None:
+            lines.append(f"step {node.step}")
+    return [line for line in lines if line not in ("", stack.title)]
