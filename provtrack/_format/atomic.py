@@ -7,7 +7,7 @@ from pathlib import Path
 
 
 def temporary_in(directory: Path) -> Path:
-    """A fresh name. The leading dot hides it from pandas, Spark and provtrack's own listings."""
+    """Make up an unused name. Its leading dot hides it from pandas, Spark and `names_in`."""
     return directory / f".{os.urandom(8).hex()}.tmp"
 
 
@@ -32,7 +32,9 @@ def write_atomically(path: Path, data: bytes) -> None:
 
 
 def sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
+    """Return once the file's content is on disk."""
+    # Windows syncs only a file that is open for writing.
+    descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
     try:
         os.fsync(descriptor)
     finally:
@@ -40,6 +42,6 @@ def sync(path: Path) -> None:
 
 
 def sync_directory(path: Path) -> None:
-    # Some network and FUSE filesystems refuse this; their names are durable without it.
+    # Windows and some network and FUSE filesystems refuse this; their names are durable without it.
     with contextlib.suppress(OSError):
         sync(path)

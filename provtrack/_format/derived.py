@@ -19,7 +19,24 @@ Number = Annotated[
 
 
 class Summary(Record):
-    """One metric series, over the current history, with ranks averaged. NaN never wins."""
+    """One metric series, summed up over the run's current history, with ranks averaged.
+
+    Attributes:
+        name: The metric's name.
+        context: Its context, such as `"validation"`, or None.
+        count: The number of points.
+        last: The value of the last point.
+        last_step: The step of the last point.
+        min: The lowest value. It is NaN only if every point is.
+        max: The highest value. It is NaN only if every point is.
+        direction: `"min"` or `"max"`, as given to `define_metric`, or None.
+        best: The best value in that direction. None without one, or if every point is NaN.
+        best_step: The step at which `best` was first reached.
+        goal: The goal given to `define_metric`, or None.
+        goal_step: The step at which the goal was first reached, or None.
+        time_to_goal_s: The wall time until then, over all attempts.
+        train_time_to_goal_s: The part of that time inside training steps. None without phases.
+    """
 
     name: str
     context: str | None
@@ -40,6 +57,8 @@ class Summary(Record):
 
 
 class RankSummary(Record):
+    """How one process of an attempt ran and ended."""
+
     rank: int
     writer: str
     status: Status
@@ -53,15 +72,17 @@ class RankSummary(Record):
 
 
 class AttemptSummary(Record):
+    """One launch, restart or resume of the run."""
+
     number: int
     status: Status
     world_size: int | None
     launcher: str | None
     command: list[str]
     git: Git | None
-    params: Values = Field(description="Those that this attempt logged.")
+    params: Values = Field(description="The params that this attempt logged.")
     rewind: int | None
-    exit_code: int | None = Field(default=None, description="Of the command of `provtrack run`.")
+    exit_code: int | None = Field(default=None, description="Under `provtrack run` only.")
     ranks: list[RankSummary]
 
 
@@ -98,7 +119,7 @@ class Energy(Record):
 
 
 class Checksum(Record):
-    """Of a file's first bytes: records only grow, so it holds whatever is added later."""
+    """The digest of a file's first bytes. Records only grow, so it stays true after appends."""
 
     size_bytes: int = Field(ge=0)
     sha256: Sha256
@@ -108,7 +129,7 @@ class RunSummary(Record):
     """A run at a glance."""
 
     format: int = FORMAT
-    fingerprint: str = Field(default="", description="Of the names and sizes of the sources.")
+    fingerprint: str = Field(default="", description="A hash of the records' names and sizes.")
     id: str
     name: str
     experiment: str
@@ -142,16 +163,20 @@ class RunSummary(Record):
 
 
 def encode_summary(summary: RunSummary, checksums: dict[str, Checksum]) -> bytes:
-    listed = (f"  {json.dumps(name)}: {each.model_dump_json()}" for name, each in checksums.items())
+    """Make the content of run.json: the summary, then the checksums, then its own CRC."""
     fields = summary.model_dump_json(indent=1).removesuffix("\n}")
-    checked = '{},\n "checksums": {{\n{}\n }},\n'.format(fields, ",\n".join(listed)).encode()
-    return checked + _last_lines(checked)
+    listed = ",\n".join(
+        f"  {json.dumps(path)}: {digest.model_dump_json()}" for path, digest in checksums.items()
+    )
+    checked = f'{fields},\n "checksums": {{\n{listed}\n }},\n'.encode()
+    return checked + _crc_lines(checked)
 
 
 def matches_its_crc(data: bytes) -> bool:
-    checked = data[: -len(_last_lines(b""))]
-    return data == checked + _last_lines(checked)
+    """Tell whether the content of run.json is as `encode_summary` made it."""
+    checked = data[: -len(_crc_lines(b""))]
+    return data == checked + _crc_lines(checked)
 
 
-def _last_lines(checked: bytes) -> bytes:
+def _crc_lines(checked: bytes) -> bytes:
     return b' "crc": "%08x"\n}\n' % zlib.crc32(checked)

@@ -27,7 +27,7 @@ class Event(Record):
 
 
 class Process(Record):
-    """Enough to tell, on the same machine, whether a process still exists."""
+    """Identifies a process well enough to tell, on the same machine, whether it still exists."""
 
     pid: int = Field(gt=0, lt=2**31)
     pid_space: str = Field(description="The boot and the PID namespace that `pid` belongs to.")
@@ -193,7 +193,7 @@ class Model(Event):
     parameters_by_dtype: dict[str, int] = {}
     memory_bytes: int = Field(description="Parameters and buffers of the whole, unsharded model.")
     wrappers: list[str] = Field(default=[], description="DDP, FSDP and the like, outermost first.")
-    forward_flops: int | None = Field(default=None, description="For the example input.")
+    forward_flops: int | None = Field(default=None, description="Counted on the example input.")
 
 
 class Definition(Event):
@@ -244,7 +244,7 @@ class Compacted(Event):
 
     type: Literal["compacted"] = "compacted"
     segment: str
-    size_bytes: int = Field(description="Of the segment. A shorter file is a stale copy of it.")
+    size_bytes: int = Field(description="The segment's size. A shorter file is a stale copy.")
     tables: dict[str, Sha256] = Field(description="The digest of each table's file.")
 
 
@@ -268,7 +268,7 @@ class End(Event):
 
     type: Literal["end"] = "end"
     status: EndStatus
-    duration_s: float = Field(description="Since the start event, by a monotonic clock.")
+    duration_s: float = Field(description="Time since the start event, by a monotonic clock.")
     exit_code: int | None = None
     failure: Failure | None = None
 

@@ -21,7 +21,7 @@ _HEAD = struct.Struct("<3sBI")
 _BLOCK = struct.Struct("<II")
 _CRC = struct.Struct("<I")
 # zlib drops the GIL for anything larger, and winning it back from a busy loop takes 5 ms a time.
-_CRC_CHUNK = 5 * 1024
+_CRC_CHUNK_BYTES = 5 * 1024
 
 Block = tuple[bytes, bytes]
 
@@ -31,22 +31,22 @@ def encode_frame(blocks: Iterable[Block]) -> bytes:
         [_BLOCK.pack(len(layout), len(body)) + layout + body for layout, body in blocks]
     )
     checked = _HEAD.pack(_MAGIC, FORMAT, len(payload)) + payload
-    if len(checked) <= _CRC_CHUNK:
+    if len(checked) <= _CRC_CHUNK_BYTES:
         return checked + _CRC.pack(zlib.crc32(checked))
     crc, view = 0, memoryview(checked)
-    for start in range(0, len(checked), _CRC_CHUNK):
-        crc = zlib.crc32(view[start : start + _CRC_CHUNK], crc)
+    for start in range(0, len(checked), _CRC_CHUNK_BYTES):
+        crc = zlib.crc32(view[start : start + _CRC_CHUNK_BYTES], crc)
     return checked + _CRC.pack(crc)
 
 
 def lone_record_frame(layout: bytes, record: bytes) -> bytes:
-    """`encode_frame` for one record, with all that does not depend on it cached."""
-    head, crc = _head_of_one(layout, len(record))
+    """Do what `encode_frame` does for one record, faster: all but the record is cached."""
+    head, crc = _single_record_head(layout, len(record))
     return head + record + _CRC.pack(zlib.crc32(record, crc))
 
 
 @functools.lru_cache(256)
-def _head_of_one(layout: bytes, record_bytes: int) -> tuple[bytes, int]:
+def _single_record_head(layout: bytes, record_bytes: int) -> tuple[bytes, int]:
     head = _HEAD.pack(_MAGIC, FORMAT, _BLOCK.size + len(layout) + record_bytes)
     head += _BLOCK.pack(len(layout), record_bytes) + layout
     return head, zlib.crc32(head)
@@ -56,26 +56,26 @@ SEAL = encode_frame([])
 
 
 @dataclass
-class Scan:
+class SegmentScan:
     """What could be read of a segment."""
 
-    bodies: dict[bytes, list[memoryview]] = field(default_factory=dict)
+    bodies: dict[bytes, list[memoryview]] = field(default_factory=dict)  # by layout
     sealed: bool = False
-    bad_ranges: list[tuple[int, int]] = field(default_factory=list)
+    bad_ranges: list[tuple[int, int]] = field(default_factory=list)  # start and end, in bytes
 
 
-def scan(data: bytes, *, source: object) -> Scan:
+def scan(data: bytes, *, source: object) -> SegmentScan:
     """Collect every intact block by layout, finding the next frame after any damage."""
-    result = Scan()
+    result = SegmentScan()
     view = memoryview(data)
     position = intact_until = 0
     # Bytes that only look like frames must not make the scan quadratic.
-    patience = 64 * len(data)
-    while 0 <= position <= len(data) - len(SEAL) and patience > 0:
+    budget_bytes = 64 * len(data)
+    while 0 <= position <= len(data) - len(SEAL) and budget_bytes > 0:
         magic, version, length = _HEAD.unpack_from(data, position)
         end = position + _HEAD.size + length
         if magic == _MAGIC and end + _CRC.size <= len(data):
-            patience -= length
+            budget_bytes -= length
             if zlib.crc32(view[position:end]) == _CRC.unpack_from(data, end)[0]:
                 if version > FORMAT:
                     raise newer_format(source, version)

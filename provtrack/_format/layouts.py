@@ -1,14 +1,15 @@
 """The records inside journal blocks, and the layout that says how to read them.
 
-Every record starts with three int64: seq, time in nanoseconds, and step.
+Every record starts with three int64: seq, time in nanoseconds, and step. What follows
+depends on the encoding that `tables.py` gives the table:
 
-- `metrics`, `system`: then one float64 (`d`) or int64 (`q`) for each name.
-- `texts`: then a length (u32) and UTF-8.
-- `arrays`: then a length (u32), the number of dimensions and each dimension (int64), and the
+- `scalars`: one float64 (`d`) or int64 (`q`) for each name.
+- `text`: a length (u32) and UTF-8.
+- `array`: a length (u32), the number of dimensions and each dimension (int64), and the
   elements in row-major order: float64 (`d`), int64 (`q`), or a JSON list of strings (`s`).
-- `images`: as `arrays`, of bytes, with the dimensions height, width and channels.
-- `phases`: then the host's seconds and the device's (float64; NaN for none).
-- `samples`: then a length (u32), the number of samples (int64), that many float64 for each name,
+- `image`: as `array`, of bytes, with the dimensions height, width and channels.
+- `phase`: the host's seconds and the device's (float64; NaN for none).
+- `samples`: a length (u32), the number of samples (int64), that many float64 for each name,
   and the ids: int64, or a JSON list of strings. The name `""` stands for no values.
 """
 
@@ -24,7 +25,7 @@ from provtrack._format.tables import TABLES, Table
 from provtrack._format.text import escape
 
 NO_STEP = -(2**63)
-KEY_WORDS = 3
+KEY_WORDS = 3  # seq, time and step
 _MAX_DIMENSIONS = 128
 PHASE_RECORD = struct.Struct("<qqqdd")
 _SIZED = struct.Struct("<qqqI")
@@ -49,7 +50,7 @@ class Layout(Record):
     parent: str | None = Field(default=None, description="The phase that encloses this one.")
 
     @model_validator(mode="after")
-    def _one_type_a_name(self) -> Self:
+    def _check_one_type_per_name(self) -> Self:
         if len(self.names) != len(self.types):
             raise ValueError("names and types differ in length")
         return self
@@ -82,7 +83,7 @@ def scalar_record(types: str) -> struct.Struct:
 
 
 def samples_record(count: int, columns: int) -> struct.Struct:
-    """For integer ids. It takes the key, the length, the count, the values and the ids."""
+    """Make the struct of samples with integer ids: the key, length, count, values and ids."""
     return struct.Struct(f"{_SIZED.format}q{columns * count}d{count}q")
 
 
@@ -91,6 +92,7 @@ def sized_record(seq: int, time_ns: int, step: int, payload: bytes) -> bytes:
 
 
 def sized_records(body: memoryview) -> Iterator[tuple[int, int, int, memoryview]]:
+    """Yield the seq, time, step and payload of each record that `sized_record` made."""
     position = 0
     while position < len(body):
         seq, time_ns, step, length = _SIZED.unpack_from(body, position)

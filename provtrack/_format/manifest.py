@@ -1,6 +1,6 @@
 """A directory's identity: the SHA-256 of its manifest, which is what `sha256sum` would print.
 
-One line a file, sorted by the bytes of its relative path.
+A manifest has one line for each file, sorted by the bytes of its relative path.
 """
 
 import hashlib
@@ -19,15 +19,17 @@ def encode_manifest(members: Iterable[Member]) -> bytes:
     lines = []
     for path, sha256 in sorted((os.fsencode(m.path), m.sha256) for m in members):
         escaped = re.sub(rb"[\\\n\r]", lambda match: _ESCAPES[match[0]], path)
-        lines.append(b"%s%s  %s\n" % (b"\\" * (escaped != path), sha256.encode(), escaped))
+        prefix = b"" if escaped == path else b"\\"  # marks a line whose path is escaped
+        lines.append(b"%s%s  %s\n" % (prefix, sha256.encode(), escaped))
     return b"".join(lines)
 
 
 def decode_manifest(manifest: bytes) -> list[Member]:
     members = []
-    for escaped, sha256, path in _LINE.findall(manifest):
-        plain = re.sub(rb"\\[\\nr]", lambda match: _UNESCAPES[match[0]], path) if escaped else path
-        members.append(Member(path=os.fsdecode(plain), sha256=sha256.decode()))
+    for is_escaped, sha256, path in _LINE.findall(manifest):
+        if is_escaped:
+            path = re.sub(rb"\\[\\nr]", lambda match: _UNESCAPES[match[0]], path)
+        members.append(Member(path=os.fsdecode(path), sha256=sha256.decode()))
     return members
 
 

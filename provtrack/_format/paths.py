@@ -6,7 +6,7 @@ import json
 import os
 import re
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Literal, NamedTuple, Self, cast
 
 from provtrack._errors import BadTypeError, StoreError, short_repr
@@ -23,25 +23,30 @@ _KEYS_IN_URL = re.compile(r"(?s)(?<=://).*@|(?<=:/)(?!/).*@|\?.*")
 
 
 def random_hex(digits: int) -> str:
-    """From the OS, so that equal seeds give different ids and no generator is disturbed."""
+    """Draw digits from the OS, so that equal seeds give different ids and no generator moves."""
     return os.urandom(digits // 2).hex()
 
 
 def stable_hex(digits: int, *parts: object) -> str:
-    """The same in every process that passes the same parts."""
+    """Hash the parts to digits that are the same in every process."""
     return hashlib.sha256(ascii(parts).encode()).hexdigest()[:digits]
 
 
 def names_in(directory: Path) -> list[str]:
-    """A directory's entries, less temporary files; none if it does not exist."""
+    """List a directory without its temporary files. One that does not exist is empty."""
     try:
         return [name for name in os.listdir(directory) if not name.startswith(".")]
     except (FileNotFoundError, NotADirectoryError):
         return []
 
 
+def is_absolute(path: str) -> bool:
+    """Tell whether a recorded path is absolute, on whichever system it was recorded."""
+    return path.startswith("/") or PureWindowsPath(path).is_absolute()
+
+
 class WriterId(NamedTuple):
-    """Starts the name of each file that a process writes.
+    """Identifies one process in one attempt, and starts the name of each file that it writes.
 
     A listing alone thus shows a run's attempts and ranks: a joining rank opens no peer's file,
     and points keep their place even if their writer's events are lost.
@@ -88,6 +93,8 @@ class SegmentId(NamedTuple):
 
 @dataclass(frozen=True)
 class RunPaths:
+    """The files of one run. A store in S3 has a subclass, in `_storage/s3/paths.py`."""
+
     root: Path
 
     @property
@@ -165,17 +172,20 @@ class RunPaths:
 
     def writers(self) -> set[WriterId]:
         self.refresh()
-        return {writer for name in names_in(self.events) if (writer := WriterId.of(name))}
+        return set(filter(None, map(WriterId.of, names_in(self.events))))
 
 
 @dataclass(frozen=True)
 class StorePaths:
+    """The folders of one store. A store in S3 has a subclass, in `_storage/s3/paths.py`."""
+
     root: Path
 
     @classmethod
     def locate(cls, path: str | os.PathLike[str] | None) -> Self:
-        """The given store, else `PROVTRACK_STORE`, else `./provruns`. It must be on disk."""
-        shown = short_repr(_KEYS_IN_URL.sub("", path := _chosen(path)))
+        """Find the given store, else `PROVTRACK_STORE`, else `./provruns`. It must be on disk."""
+        path = _path_or_default(path)
+        shown = short_repr(_KEYS_IN_URL.sub("", path))
         if s3_url(path):
             raise StoreError(
                 f"The store {shown} is in S3, where only `provtrack sync` writes. Use a directory "
@@ -189,7 +199,7 @@ class StorePaths:
         return cls(Path(os.path.abspath(os.path.expanduser(path))))
 
     def afresh(self) -> "StorePaths":
-        """These paths, less anything that they remember of a bucket."""
+        """Return the same paths without any cached listing of a bucket."""
         return self
 
     def refresh(self) -> None:
@@ -248,7 +258,7 @@ class StorePaths:
         return self.trash / sha256
 
     def places_of(self, sha256: str) -> tuple[Path, ...]:
-        """Where to look for an object, in order: `gc` may move it to the trash and back."""
+        """List where to look for an object, in order: `gc` may move it to the trash and back."""
         return self.object(sha256), self.trashed_object(sha256), self.object(sha256)
 
     def create(self) -> None:
@@ -264,12 +274,13 @@ class StorePaths:
 
 
 def s3_url(path: str | os.PathLike[str] | None) -> str | None:
-    """The URL, if the store that is meant is in S3. A `Path` of one has lost a slash."""
-    match = re.match(r"(?i)s3://?", path := _chosen(path))
-    return match and f"s3://{path[match.end() :]}"
+    """Return the URL of the given or default store if that is in S3, and otherwise None."""
+    path = _path_or_default(path)
+    match = re.match(r"(?i)s3://?", path)  # `Path("s3://bucket")` drops one of the slashes
+    return None if match is None else f"s3://{path[match.end() :]}"
 
 
-def _chosen(path: str | os.PathLike[str] | None) -> str:
+def _path_or_default(path: str | os.PathLike[str] | None) -> str:
     if path is None:
         return os.environ.get("PROVTRACK_STORE") or "provruns"
     if not isinstance(path, str | os.PathLike):
@@ -278,20 +289,21 @@ def _chosen(path: str | os.PathLike[str] | None) -> str:
 
 
 def check_marker(data: bytes, store: object) -> None:
+    """Raise `StoreError` if this content of store.json is damaged, or names a newer format."""
     try:
-        found = json.loads(data)["format"]
-        newer = found > FORMAT
+        version = json.loads(data)["format"]
+        is_newer = version > FORMAT
     except (ValueError, LookupError, TypeError, RecursionError):
         raise StoreError(
             f"{store}/store.json is damaged. Restore it, or delete it: each record carries its "
             "format version too."
         ) from None
-    if newer:
-        raise newer_format(store, found)
+    if is_newer:
+        raise newer_format(store, version)
 
 
-def newer_format(place: object, found: object) -> StoreError:
+def newer_format(place: object, version: object) -> StoreError:
     return StoreError(
-        f"{place} is in store format {found}, and this provtrack reads up to format {FORMAT}. "
+        f"{place} is in store format {version}, and this provtrack reads up to format {FORMAT}. "
         "Upgrade provtrack."
     )

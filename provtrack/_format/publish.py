@@ -15,7 +15,7 @@ _DIALECT = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
 
 
 def documents() -> dict[str, str]:
-    """Each published file's name and text."""
+    """Return the text of each published file, by its name."""
     checksum = {
         "type": "string",
         "pattern": "^[0-9a-f]{8}$",

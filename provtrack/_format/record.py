@@ -13,14 +13,15 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 
-def unforked(call: Callable[P, R]) -> Callable[P, R]:
-    """pydantic-core sets up each of its paths on first use, under a lock and without the GIL.
+def fork_safe(call: Callable[P, R]) -> Callable[P, R]:
+    """Wrap a call to pydantic, so that no fork copies a background thread in the middle of it.
 
+    pydantic-core sets up each of its code paths on first use, under a lock and without the GIL.
     The main thread goes unguarded: it is the one that forks, and a signal handler that ended the
     run there would hold the guard against the threads that it waits for.
     """
 
-    @functools.wraps(call)  # which keeps pydantic's mark that this is its own `__init__`
+    @functools.wraps(call)  # or pydantic would take it for a custom `__init__`, which is slower
     def guarded(*args: P.args, **kwargs: P.kwargs) -> R:
         if threading.get_ident() == threading.main_thread().ident:
             return call(*args, **kwargs)
@@ -35,10 +36,10 @@ class Record(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
 
     if not TYPE_CHECKING:
-        __init__ = unforked(BaseModel.__init__)
-        model_dump = unforked(BaseModel.model_dump)
-        model_dump_json = unforked(BaseModel.model_dump_json)
-        model_validate_json = classmethod(unforked(BaseModel.model_validate_json.__func__))
+        __init__ = fork_safe(BaseModel.__init__)
+        model_dump = fork_safe(BaseModel.model_dump)
+        model_dump_json = fork_safe(BaseModel.model_dump_json)
+        model_validate_json = classmethod(fork_safe(BaseModel.model_validate_json.__func__))
 
     @classmethod
     def model_rebuild(cls, **options: Any) -> bool | None:

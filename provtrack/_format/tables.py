@@ -98,7 +98,7 @@ TABLES = {
     "samples": Table(
         encoding="samples",
         columns=[
-            Column("name", STRING, "Of the per-sample value, if any.", nullable=True),
+            Column("name", STRING, "The per-sample value's name, if any.", nullable=True),
             _CONTEXT,
             _STEP,
             Column("sample", INT64, "The sample's id, if an integer.", nullable=True),
@@ -113,8 +113,8 @@ TABLES = {
         encoding="phase",
         columns=[
             *_KEY,
-            Column("duration_s", FLOAT64, "On the host, from `time` on."),
-            Column("device_duration_s", FLOAT64, "Between CUDA events.", nullable=True),
+            Column("duration_s", FLOAT64, "The host's time, from `time` on."),
+            Column("device_duration_s", FLOAT64, "Time between CUDA events.", nullable=True),
             Column("parent", STRING, "The phase that encloses it.", nullable=True),
             *_ORIGIN,
         ],

@@ -55,6 +55,7 @@ def to_json_value(value: Any) -> Any:
 
 
 def from_json_value(value: Any) -> Any:
+    """Undo `to_json_value`."""
     if isinstance(value, dict):
         if _FLOAT_KEY in value:
             return float(value[_FLOAT_KEY])

@@ -1,1 +1,1 @@
-"""One run's files, seen as events and tables."""
+"""Reads a store's files as events and tables: compaction, summaries, indexes and S3."""

@@ -6,7 +6,7 @@ import json
 import os
 import shutil
 import tempfile
-from pathlib import Path, PurePosixPath
+from pathlib import Path, PurePath
 
 import pyarrow as pa
 
@@ -15,11 +15,10 @@ from provtrack._format.atomic import temporary_in
 from provtrack._format.events import Content, Member
 from provtrack._format.paths import StorePaths
 from provtrack._format.text import unescape
-from provtrack._storage.artifacts import ArtifactEntry, read_artifacts
+from provtrack._storage.artifacts import ArtifactEntry, missing_ranks, read_artifacts
 from provtrack._storage.objects import file_digest, find_object, members_of
 from provtrack._storage.run import RunRecord
 from provtrack._storage.series.history import History
-from provtrack._storage.shards import missing_ranks
 from provtrack._storage.tables.schemas import TIME
 
 SCHEMA = pa.schema(
@@ -46,21 +45,21 @@ SCHEMA = pa.schema(
 
 
 def as_table(record: RunRecord, history: History) -> pa.Table:
-    rows, items = [], read_artifacts(record)
-    for item, missing in zip(items, missing_ranks(record, items), strict=True):
-        if item.current or history == "all":
-            event, content = item.event, item.content
+    rows, entries = [], read_artifacts(record)
+    for entry, missing in zip(entries, missing_ranks(record, entries), strict=True):
+        if entry.current or history == "all":
+            event, content = entry.event, entry.content
             rows.append(
                 {
                     **event.model_dump(include={"name", "kind", "role", "step", "context"}),
                     **(content.model_dump(exclude={"members"}) if content else {}),
                     "identity": "content" if content else "description",
-                    "stored": item.stored,
+                    "stored": entry.stored,
                     "missing_ranks": missing,
-                    "path": item.path,
+                    "path": entry.path,
                     "metadata": json.dumps(event.metadata, ensure_ascii=False),
-                    "rank": None if event.shard else item.parts[0].writer.rank,
-                    "attempt": item.attempt,
+                    "rank": None if event.shard else entry.parts[0].writer.rank,
+                    "attempt": entry.attempt,
                     "time": event.time,
                     "seq": event.seq,
                 }
@@ -71,82 +70,82 @@ def as_table(record: RunRecord, history: History) -> pa.Table:
 def find(
     record: RunRecord, name: str, step: int | None, sha256: str | None = None
 ) -> ArtifactEntry:
-    items = read_artifacts(record)
-    named = [item for item in items if item.event.name == name]
+    """Find the newest artifact of this name, step and digest, or raise `NotFoundError`."""
+    entries = read_artifacts(record)
+    named = [entry for entry in entries if entry.event.name == name]
     if not named:
-        known = list(dict.fromkeys(item.event.name for item in items))
-        raise NotFoundError(
-            f"Run {record.paths.id} has no artifact {short_repr(name)}. "
-            + (f"Use one of {short_repr(known)}." if known else "Record one with `log_artifact`.")
-        )
-    fitting = [item for item in named if step is None or item.event.step == step]
-    if not fitting:
-        steps = list(dict.fromkeys(item.event.step for item in reversed(named)))
+        known = list(dict.fromkeys(entry.event.name for entry in entries))
+        remedy = f"Use one of {short_repr(known)}." if known else "Record one with `log_artifact`."
+        raise NotFoundError(f"Run {record.paths.id} has no artifact {short_repr(name)}. {remedy}")
+    matches = [entry for entry in named if step is None or entry.event.step == step]
+    if not matches:
+        steps = list(dict.fromkeys(entry.event.step for entry in reversed(named)))
         raise NotFoundError(
             f"Run {record.paths.id} has no {name!r} at step {step}. Use one of {short_repr(steps)}."
         )
     if sha256 is not None:
-        fitting = [item for item in fitting if item.content and item.content.sha256 == sha256]
-        if not fitting:
+        matches = [entry for entry in matches if entry.content and entry.content.sha256 == sha256]
+        if not matches:
             raise NotFoundError(
                 f"Run {record.paths.id} has no {name!r} with the digest {short_repr(sha256)}. "
                 "Use a whole one from `artifacts()`."
             )
-        fitting = [item for item in fitting if item.stored] or fitting
-    return _newest_whole(record, named, fitting)
+        matches = [entry for entry in matches if entry.stored] or matches
+    return _newest_complete(record, named, matches)
 
 
-def _newest_whole(
-    record: RunRecord, named: list[ArtifactEntry], fitting: list[ArtifactEntry]
+def _newest_complete(
+    record: RunRecord, named: list[ArtifactEntry], matches: list[ArtifactEntry]
 ) -> ArtifactEntry:
+    """Prefer an output, then one that was not rewound, then one that has all its shards."""
     missing = dict(zip(map(id, named), missing_ranks(record, named), strict=True))
 
-    def standing(item: ArtifactEntry) -> tuple[bool, bool]:
-        return item.event.role == "output", item.current
+    def preference(entry: ArtifactEntry) -> tuple[bool, bool]:
+        return entry.event.role == "output", entry.current
 
-    newest = max(reversed(fitting), key=standing)
-    chosen = max(reversed(fitting), key=lambda item: (*standing(item), not missing[id(item)]))
-    if ranks := missing[id(newest)]:
+    newest = max(reversed(matches), key=preference)
+    chosen = max(reversed(matches), key=lambda entry: (*preference(entry), not missing[id(entry)]))
+    ranks = missing[id(newest)]
+    if ranks:
+        step = chosen.event.step
+        outcome = "and may not load." if chosen is newest else f"so step {step} is given."
         warn(
             f"In run {record.paths.id}, {newest.event.name!r} at step {newest.event.step} seems to "
-            f"lack shards of the ranks {short_repr(ranks)}, "
-            + (
-                "and may not load."
-                if chosen is newest
-                else f"so step {chosen.event.step} is given."
-            )
+            f"lack shards of the ranks {short_repr(ranks)}, {outcome}"
         )
     return chosen
 
 
-def local_path(store: StorePaths, item: ArtifactEntry, *, in_store: bool = False) -> Path:
-    name, content = item.event.name, item.content
-    if content is None or item.path is None:
-        raise NotFoundError(
-            f"{name!r} has no digest, so it cannot be checked. It was at {item.path}."
-            if item.path
-            else f"{name!r} was a dataset in memory, so there is no file to fetch."
-        )
-    original, in_store = Path(unescape(item.path)), in_store or item.stored
-    if not item.is_directory:
+def local_path(store: StorePaths, entry: ArtifactEntry, *, in_store: bool = False) -> Path:
+    """Return a file or directory that has the artifact's content, checked against its digest.
+
+    With `in_store=True`, only a copy inside the store is returned.
+    """
+    name, content, path = entry.event.name, entry.content, entry.path
+    if not path:
+        raise NotFoundError(f"{name!r} was a dataset in memory, so there is no file to fetch.")
+    if content is None:
+        raise NotFoundError(f"{name!r} has no digest, so it cannot be checked. It was at {path}.")
+    original, in_store = Path(unescape(path)), in_store or entry.stored
+    if not entry.is_directory:
         if in_store or not _has_digest(original, content.sha256):
-            return _stored(store, content.sha256, item)
+            return _stored_file(store, content.sha256, entry)
         return original
     members = members_of(store, content)
-    if not in_store and _is_as_recorded(original, members, exactly=not item.event.shard):
+    if not in_store and _is_as_recorded(original, members, exactly=not entry.event.shard):
         return original
-    return _checkout(store, item, content, members)
+    return _checkout(store, entry, content, members)
 
 
-def _stored(store: StorePaths, sha256: str, item: ArtifactEntry) -> Path:
-    """The store may hold the bytes of a reference too, from a save of the same content."""
+def _stored_file(store: StorePaths, sha256: str, entry: ArtifactEntry) -> Path:
+    """Find an object. Even a reference may have one, from a save of the same content."""
     try:
         return find_object(store, sha256)
     except StoreError:
-        if item.stored:
+        if entry.stored:
             raise
         raise StoreError(
-            f"{item.event.name!r} was recorded as a reference to {item.path}, which has changed or "
+            f"{entry.event.name!r} was recorded as a reference to {entry.path}, which has changed or "
             "gone. Put it back, and log it with copy=True in future."
         ) from None
 
@@ -159,31 +158,31 @@ def _has_digest(path: Path, sha256: str) -> bool:
 
 
 def _is_as_recorded(directory: Path, members: list[Member], *, exactly: bool) -> bool:
-    """Whether it holds these files and, with `exactly`, no others."""
+    """Tell whether the directory holds these files and, with `exactly`, no others."""
     paths = (Path(top, name) for top, _, names in os.walk(directory) for name in names)
     expected = {directory / member.path for member in members}
-    if not directory.is_dir() or (
-        exactly and any(p not in expected and p.is_file() for p in paths)
-    ):
+    extra_files = (path for path in paths if path not in expected and path.is_file())
+    if not directory.is_dir() or (exactly and any(extra_files)):
         return False
     return all(_has_digest(directory / member.path, member.sha256) for member in members)
 
 
 def _checkout(
-    store: StorePaths, item: ArtifactEntry, content: Content, members: list[Member]
+    store: StorePaths, entry: ArtifactEntry, content: Content, members: list[Member]
 ) -> Path:
     """Put a directory together from its objects: in the store's cache, if that can be written."""
     for member in members:
-        path = PurePosixPath(member.path)
-        if path.is_absolute() or ".." in path.parts:
-            raise StoreError(f"{item.event.name!r} lists {member.path!r}, which lies outside it.")
+        path = PurePath(member.path)
+        if path.anchor or ".." in path.parts:
+            raise StoreError(f"{entry.event.name!r} lists {member.path!r}, which lies outside it.")
     target = store.cache / "directories" / content.sha256
     if _is_as_recorded(target, members, exactly=True):
         return target
 
-    sources = [_stored(store, member.sha256, item) for member in members]
+    sources = [_stored_file(store, member.sha256, entry) for member in members]
+    building = temporary_in(target.parent)
     try:
-        (building := temporary_in(target.parent)).mkdir(parents=True)
+        building.mkdir(parents=True)
     except OSError:
         building = target = Path(tempfile.mkdtemp(prefix="provtrack-"))
         atexit.register(shutil.rmtree, building, ignore_errors=True)

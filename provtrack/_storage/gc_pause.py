@@ -1,4 +1,4 @@
-"""Building very many small objects without the garbage collector walking them over and over."""
+"""Pauses the garbage collector while very many small objects are built."""
 
 import contextlib
 import gc
@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 @contextlib.contextmanager
 def gc_paused() -> Iterator[None]:
-    """For work that keeps what it makes. Collecting meanwhile takes up to a third of its time."""
+    """Pause collection, which takes up to a third of the time of work that keeps all it makes."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

@@ -26,14 +26,14 @@ def identify(pid: int) -> Process:
 
 
 def is_alive(process: Process) -> bool | None:
-    """True or False where it can be proved, and None where it cannot."""
+    """Tell whether the process exists. Return None if that cannot be proved either way."""
     if process.pid_space != _pid_space() or not process.started:
         return None
     try:
         started = _start_time(process.pid)
         if started is None and sys.platform == "linux":
             os.kill(process.pid, 0)  # /proc may hide another user's process; this does not
-            return None if not Path(f"/proc/{process.pid}").exists() else False
+            return False if Path(f"/proc/{process.pid}").exists() else None
     except ProcessLookupError:
         return False
     except OSError:
@@ -42,9 +42,9 @@ def is_alive(process: Process) -> bool | None:
 
 
 def write_heartbeat(path: Path, *, padding: int = 0) -> None:
-    # In place and of one length: no reader sees it empty, and a full disk does not stop it.
+    # It is rewritten in place at one length, so it is never empty and a full disk cannot stop it.
     # The time is in the content because `cp` does not keep a file's own.
-    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT, 0o666)
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | getattr(os, "O_BINARY", 0), 0o666)
     try:
         os.write(descriptor, b"%012d\n" % time.time() + b"\n" * padding)
     finally:
@@ -60,6 +60,7 @@ def last_heartbeat(path: Path) -> datetime | None:
 
 
 def _pid_space() -> str:
+    """Name the boot and PID namespace, or else the host, within which a pid has a meaning."""
     try:
         boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
         return f"{boot}/{os.stat('/proc/self/ns/pid').st_ino}"
@@ -68,7 +69,7 @@ def _pid_space() -> str:
 
 
 def _start_time(pid: int) -> str | None:
-    """None if there is no such process, or only its zombie."""
+    """Return the process's start time, or None if there is no such process or only its zombie."""
     if sys.platform == "linux":
         try:
             fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()

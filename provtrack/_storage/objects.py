@@ -1,4 +1,4 @@
-"""Reading the content-addressed objects."""
+"""Reads the content-addressed objects."""
 
 import hashlib
 from pathlib import Path
@@ -16,7 +16,7 @@ def file_digest(path: Path) -> str:
 
 
 def find_object(store: StorePaths, sha256: str) -> Path:
-    """The object's file, its digest checked."""
+    """Return the object's file, checked against its digest, or raise `StoreError`."""
     store.fetch_object(sha256)
     for path in store.places_of(sha256):
         try:
@@ -29,7 +29,7 @@ def find_object(store: StorePaths, sha256: str) -> Path:
 
 
 def members_of(store: StorePaths, content: Content) -> list[Member]:
-    """A directory's files, under the names that they had on disk."""
+    """List a directory's files, under the names that they had on disk."""
     if content.members is None:
         return decode_manifest(find_object(store, content.sha256).read_bytes())
     return [member.model_copy(update={"path": unescape(member.path)}) for member in content.members]

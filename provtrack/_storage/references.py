@@ -1,4 +1,4 @@
-"""Which objects a run refers to."""
+"""Finds the objects that a run refers to."""
 
 import contextlib
 import re
@@ -10,7 +10,7 @@ from provtrack._format.paths import RunPaths, StorePaths, names_in
 # Searching for one fixed string is many times faster than trying a class at every byte.
 _HEX_AS_X = bytes(ord("x" if chr(byte) in "0123456789abcdef" else " ") for byte in range(256))
 _DIGEST = re.compile(b"x" * 64)
-_LISTED_ELSEWHERE = re.compile(rb'"sha256":"([0-9a-f]{64})"[^{}]*"n_files":[0-9]+,"members":null')
+_MANIFEST_DIGEST = re.compile(rb'"sha256":"([0-9a-f]{64})"[^{}]*"n_files":[0-9]+,"members":null')
 
 
 def read_event_files(paths: RunPaths) -> dict[str, bytes]:
@@ -23,11 +23,11 @@ def read_event_files(paths: RunPaths) -> dict[str, bytes]:
 
 
 def referenced_digests(store: StorePaths, event_files: Iterable[bytes]) -> set[str]:
-    """Every digest in the raw text, so that a damaged or unknown event still keeps its objects."""
+    """Find every digest in the raw text, so that a damaged or unknown event keeps its objects."""
     digests: set[str] = set()
     for data in event_files:
-        places = _DIGEST.finditer(data.translate(_HEX_AS_X))
-        digests.update(data[place.start() : place.end()].decode() for place in places)
+        matches = _DIGEST.finditer(data.translate(_HEX_AS_X))
+        digests.update(data[match.start() : match.end()].decode() for match in matches)
         for manifest in _manifests(data):
             store.fetch_object(manifest)
             for path in store.places_of(manifest):
@@ -47,4 +47,5 @@ def lacks_a_manifest(store: StorePaths, event_files: Iterable[bytes]) -> bool:
 
 
 def _manifests(data: bytes) -> set[str]:
-    return {digest.decode() for digest in _LISTED_ELSEWHERE.findall(data)}
+    """Find the digests of large directories, whose files an object lists and not the event."""
+    return {digest.decode() for digest in _MANIFEST_DIGEST.findall(data)}

@@ -1,6 +1,7 @@
-"""A run as its events tell it: attempts, status, params and tags."""
+"""What a run's events say of it: attempts, status, params and tags."""
 
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
@@ -26,20 +27,22 @@ from provtrack._format.tables import TABLES
 from provtrack._storage.writers import E, WriterLog, by_first_failure, seconds_in_run
 
 _NEVER = datetime.max.replace(tzinfo=UTC)
-_SOURCES = frozenset({"events", "journal", *TABLES})
+_RECORD_FOLDERS = frozenset({"events", "journal", *TABLES})
 
 
 @dataclass(frozen=True)
 class Attempt:
+    """One launch, restart or resume of a run."""
+
     number: int
     writers: list[WriterLog]  # by rank; a rank before its workers
 
     @cached_property
     def ranks(self) -> list[WriterLog]:
-        """A command that has no rank of its own is stood in for by its supervisor."""
+        """The writers that count as ranks. If the command has none, they are its supervisors."""
         ranks = [writer for writer in self.writers if writer.id.role == "r"]
-        # A script that starts its ranks, as with mp.spawn, gives up its seat to one of them; and
-        # so does a process that turns out to have another rank.
+        # A script that starts its ranks, as with mp.spawn, is replaced by one of them; and
+        # so is a process that turns out to have another rank.
         by_id, replaced = {str(rank.id): rank for rank in ranks}, set()
         for rank in ranks:
             parent = by_id.get(rank.start.started_by or "") if rank.start else None
@@ -51,7 +54,7 @@ class Attempt:
 
     @property
     def supervisors(self) -> list[WriterLog]:
-        """`provtrack run`, once for each node that it was started on."""
+        """The writers of `provtrack run`, one for each node that it was started on."""
         return [writer for writer in self.writers if writer.id.role == "s"]
 
     @property
@@ -61,12 +64,13 @@ class Attempt:
 
     @cached_property
     def start(self) -> Start | None:
-        """The lowest rank's, with the command and directory that the whole was started by."""
-        if not (starts := [rank.start for rank in self.ranks if rank.start]):
+        """The lowest rank's start event, with the command and directory of its launcher."""
+        starts = [rank.start for rank in self.ranks if rank.start]
+        if not starts:
             return None
         if starts[0].started_by is None:
             return starts[0]
-        outer = next((each.start for each in self.supervisors if each.start), starts[0])
+        outer = next((writer.start for writer in self.supervisors if writer.start), starts[0])
         size = max(start.world_size or 0 for start in starts) or None
         return starts[0].model_copy(
             update={"command": outer.command, "cwd": outer.cwd, "world_size": size}
@@ -74,30 +78,31 @@ class Attempt:
 
     @property
     def exit_code(self) -> int | None:
-        codes = [each.end.exit_code for each in self.supervisors if each.end]
-        return next(filter(None, codes), codes[0] if codes else None)
+        """The first failing exit code among the supervisors, or else the first of any."""
+        codes = [writer.end.exit_code for writer in self.supervisors if writer.end]
+        failures = [code for code in codes if code]
+        return next(iter(failures or codes), None)
 
     @property
     def status(self) -> Status:
-        """The ranks know best how they ended. What launched them can only add that it did not."""
+        """The ranks' status, unless a launcher still runs, or failed after they had finished."""
         if not self.ranks:
             return "crashed"
-        # A shell script that succeeds has dealt with the failures of its earlier programs.
-        is_success = bool(self.supervisors) and self.exit_code == 0
-        last = {(w.id.role, w.id.rank): w for w in self.processes}.values()
-        own, whole = (
-            by_first_failure(each.summary for each in writers)[0].status
-            for writers in ((last, last) if is_success else (self.ranks, self.processes))
-        )
-        return whole if whole == "running" or own == "finished" else own
+        if self.exit_code == 0:
+            # A shell script that succeeds has dealt with the failures of its earlier programs.
+            return _status_of({(w.id.role, w.id.rank): w for w in self.processes}.values())
+        of_ranks, of_all = _status_of(self.ranks), _status_of(self.processes)
+        return of_all if of_all == "running" or of_ranks == "finished" else of_ranks
 
     @property
     def params(self) -> dict[str, Any]:
-        """Where ranks disagree the lowest wins; within a rank, the last value."""
+        """The attempt's params. Among ranks the lowest wins, and within a rank the last value."""
         merged: dict[str, Any] = {}
         for writer in self.writers:
-            own = {key: value for event in writer.of(Params) for key, value in event.values.items()}
-            merged |= {key: value for key, value in own.items() if key not in merged}
+            logged: dict[str, Any] = {}
+            for event in writer.of(Params):
+                logged |= event.values
+            merged |= {key: value for key, value in logged.items() if key not in merged}
         return merged
 
     @property
@@ -106,7 +111,7 @@ class Attempt:
 
     @property
     def duration_s(self) -> float:
-        return max((seconds_in_run(each.summary) for each in self.processes), default=0.0)
+        return max((seconds_in_run(writer.summary) for writer in self.processes), default=0.0)
 
     def of(self, kind: type[E]) -> list[E]:
         return [event for writer in self.writers for event in writer.of(kind)]
@@ -121,10 +126,11 @@ class RunRecord:
     def __init__(self, paths: RunPaths) -> None:
         paths.refresh()
         self.paths = paths
-        self.found_damage: dict[str, None] = {}  # an ordered set, added to as points are read
+        self._point_damage: dict[str, None] = {}  # an ordered set
         names: dict[WriterId, list[str]] = {}
         for name in sorted(names_in(paths.events)):
-            if writer := WriterId.of(name):
+            writer = WriterId.of(name)
+            if writer is not None:
                 names.setdefault(writer, []).append(name)
         self.writers = {writer: WriterLog(paths, writer, files) for writer, files in names.items()}
         # Journals first: a segment that is compacted in between is then in at least one listing.
@@ -142,18 +148,18 @@ class RunRecord:
         def started(writer: WriterLog) -> datetime:
             return writer.start.time if writer.start else _NEVER
 
+        def writer_order(writer: WriterLog) -> tuple[int, str, datetime, WriterId]:
+            return writer.id.rank, writer.id.role, started(writer), writer.id
+
+        def launch_order(writers: list[WriterLog]) -> tuple[int, datetime]:
+            # The highest generation: a node with a store of its own may not have seen the last.
+            return max(writer.id.generation for writer in writers), min(map(started, writers))
+
         launches: dict[str, list[WriterLog]] = {}
-        for writer in sorted(
-            self.writers.values(), key=lambda w: (w.id.rank, w.id.role, started(w), w.id)
-        ):
+        for writer in sorted(self.writers.values(), key=writer_order):
             if writer.id.role != "e":
                 launches.setdefault(writer.id.launch, []).append(writer)
-        # The highest generation, since a node with a store of its own may not have seen the last.
-        ordered = sorted(
-            launches.values(),
-            key=lambda ws: (max(w.id.generation for w in ws), min(map(started, ws))),
-        )
-        ordered = _with_supervisors_last(ordered)
+        ordered = _with_supervisors_last(sorted(launches.values(), key=launch_order))
         return [Attempt(number, writers) for number, writers in enumerate(ordered, 1)]
 
     @property
@@ -164,7 +170,8 @@ class RunRecord:
     def compacted(self) -> dict[SegmentId, Compacted]:
         """What each compacted segment became, by the fullest copy that was compacted."""
         events = sorted(self.of(Compacted), key=lambda event: (event.size_bytes, event.time))
-        return {segment: event for event in events if (segment := SegmentId.of(event.segment))}
+        by_segment = {SegmentId.of(event.segment): event for event in events}
+        return {segment: event for segment, event in by_segment.items() if segment is not None}
 
     @property
     def tags(self) -> list[str]:
@@ -180,26 +187,30 @@ class RunRecord:
     @property
     def damage(self) -> list[str]:
         in_events = [line for writer in self.writers.values() for line in writer.damage]
-        return [*in_events, *self.found_damage]
+        return [*in_events, *self._point_damage]
+
+    def add_damage(self, *descriptions: str) -> None:
+        """Remember damage that was found while points were read."""
+        self._point_damage.update(dict.fromkeys(descriptions))
 
     def of(self, kind: type[E]) -> list[E]:
-        """Events of one kind by attempt and rank, then those of editors."""
+        """List the events of one kind by attempt and rank, then those of editors."""
         editors = [writer for writer in self.writers.values() if writer.id.role == "e"]
         writers = [writer for attempt in self.attempts for writer in attempt.writers] + editors
         return [event for writer in writers for event in writer.of(kind)]
 
     def cutoff(self, attempt: int) -> int | None:
-        """The step from which later attempts have rewound this one."""
+        """Return the step from which later attempts have rewound this one."""
         rewinds = (later.rewind for later in self.attempts[attempt:])
         return min((step for step in rewinds if step is not None), default=None)
 
     def first(self, field: str) -> Any:
-        """The first value that any launch gave for an argument of `start_run`."""
+        """Return the first value that any launch gave for an argument of `start_run`."""
         values = (getattr(event, field, None) for event in (*self.of(Labels), *self.of(Start)))
         return next((value for value in values if value is not None), None)
 
     def summary(self) -> RunSummary:
-        """Everything in run.json that needs no points."""
+        """Build everything in run.json that needs no points."""
         experiment = self.first("experiment") or "unknown"
         models = {
             model.name: model for attempt in self.attempts for model in attempt.of(Model)[::-1]
@@ -215,7 +226,7 @@ class RunRecord:
             params=self.params,
             started=min((start.time for start in self.of(Start)), default=None),
             duration_s=sum(attempt.duration_s for attempt in self.attempts),
-            attempts=[_summarise(attempt) for attempt in self.attempts],
+            attempts=[_attempt_summary(attempt) for attempt in self.attempts],
             models=list(models.values()),
             lost_values=sum({loss.writer: loss.values for loss in self.of(Loss)}.values()),
             notices=list(dict.fromkeys(notice.message for notice in self.of(Notice))),
@@ -224,10 +235,10 @@ class RunRecord:
 
 
 def fingerprint(paths: RunPaths) -> str:
-    """Changes whenever a record is added to the run, since files only grow or are replaced."""
+    """Hash the names and sizes of a run's files, which change whenever it gains a record."""
     paths.refresh()
     sources, root = [], paths.root
-    for folder in _SOURCES.intersection(names_in(root)):
+    for folder in _RECORD_FOLDERS.intersection(names_in(root)):
         for name in names_in(root / folder):
             path = f"{root}/{folder}/{name}"
             try:
@@ -239,22 +250,27 @@ def fingerprint(paths: RunPaths) -> str:
     return stable_hex(32, sorted(sources))
 
 
+def _status_of(writers: Iterable[WriterLog]) -> Status:
+    return by_first_failure(writer.summary for writer in writers)[0].status
+
+
 def _with_supervisors_last(attempts: list[list[WriterLog]]) -> list[list[WriterLog]]:
-    """A supervisor outlasts the restarts of its command, and belongs to the last of them."""
+    """Move each supervisor to the last attempt of its command, whose restarts it outlasts."""
     last = {w.start.started_by: writers for writers in attempts for w in writers if w.start}
     for writers in attempts:
         for supervisor in [writer for writer in writers if writer.id.role == "s"]:
-            if (home := last.get(str(supervisor.id), writers)) is not writers:
+            last_attempt = last.get(str(supervisor.id), writers)
+            if last_attempt is not writers:
                 writers.remove(supervisor)
-                home.append(supervisor)
+                last_attempt.append(supervisor)
     return [writers for writers in attempts if writers]
 
 
 def _segments_in(paths: RunPaths, folder: str) -> set[SegmentId]:
-    return {segment for name in names_in(paths.root / folder) if (segment := SegmentId.of(name))}
+    return set(filter(None, map(SegmentId.of, names_in(paths.root / folder))))
 
 
-def _summarise(attempt: Attempt) -> AttemptSummary:
+def _attempt_summary(attempt: Attempt) -> AttemptSummary:
     start = attempt.start
     return AttemptSummary(
         number=attempt.number,

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
+from pathlib import Path
 from typing import Any, TypeVar
 
 from provtrack._format.derived import RankSummary
@@ -31,7 +32,7 @@ class WriterLog:
         self._file_names = file_names
         self.last_segment: SegmentId | None = None
         self._read()
-        # Settled first: a process found dead may have written its end since the read above.
+        # A process that proves dead may have written its end since that read, so read again.
         self.provably_dead = (
             self.end is None
             and self.start is not None
@@ -45,24 +46,25 @@ class WriterLog:
         by_seq: dict[int, Event] = {}
         self._damage: list[str] = []
         self._torn: list[str] = []
-        self.was_read = True
+        self.was_read = True  # false if a file could not be read
         for name in self._file_names:
             if not name.endswith(".jsonl"):
                 continue
             path = self._paths.events / name
             try:
-                found = scan_events(data := path.read_bytes(), source=path)
+                data = path.read_bytes()
+                scan = scan_events(data, source=path)
             except OSError as error:
                 if error.errno is None:  # a newer format
                     raise
                 self._damage.append(f"events/{name} cannot be read: {error.strerror}")
                 self.was_read = False
                 continue
-            by_seq.update((event.seq, event) for event in found.events)
-            if found.bad_lines:
-                lines = ", ".join(map(str, found.bad_lines[:5]))
+            by_seq.update((event.seq, event) for event in scan.events)
+            if scan.bad_lines:
+                lines = ", ".join(map(str, scan.bad_lines[:5]))
                 self._damage.append(f"events/{name} is damaged at line {lines}")
-            if found.torn:
+            if scan.torn:
                 self._torn.append(f"events/{name} is cut short at byte {len(data)}")
         self.events = [by_seq[seq] for seq in sorted(by_seq)]
         self._by_kind: dict[type[Event], list[Any]] = {}
@@ -83,13 +85,15 @@ class WriterLog:
         if self.end is not None:
             return self.end.time
         times = [event.time for event in self.events]
-        beat = liveness.last_heartbeat(self._paths.heartbeat(self.id))
-        seen = max([*times, beat] if beat else times, default=None)
+        heartbeat = liveness.last_heartbeat(self._paths.heartbeat(self.id))
+        seen = max([*times, heartbeat] if heartbeat else times, default=None)
         if seen is not None and self.last_segment is not None:
-            # Finer than a heartbeat, but a copy of the file has a later time, so it is bounded.
+            # The journal's time is finer than a heartbeat. But a copy of the file has a much
+            # later one, so it counts only within one interval.
             with contextlib.suppress(OSError):
                 written = self._paths.segment(self.last_segment).stat().st_mtime
-                if 0 < (later_s := written - seen.timestamp()) < liveness.HEARTBEAT_INTERVAL_S + 1:
+                later_s = written - seen.timestamp()
+                if 0 < later_s < liveness.HEARTBEAT_INTERVAL_S + 1:
                     seen += timedelta(seconds=later_s)
         return seen
 
@@ -113,17 +117,16 @@ class WriterLog:
         exit_code = failure = None
         if self.end is not None:
             status, exit_code, failure = self.end.status, self.end.exit_code, self.end.failure
-            if code := self._last_words(self._paths.exit_file(self.id).name)[:1]:
-                exit_code = code[0]
-                status = "failed" if exit_code and status == "finished" else status
+            exit_bytes = self._read_native_file(self._paths.exit_file(self.id))
+            if exit_bytes:
+                exit_code = exit_bytes[0]
+                if exit_code != 0 and status == "finished":
+                    status = "failed"
         elif self.is_running:
             status = "running"
-        elif fault := self._last_words(self._paths.fault_file(self.id).name):
-            text = fault.decode(errors="replace")
-            message = text.partition("\n")[0].removeprefix("Fatal Python error: ")
-            status, failure = "crashed", Failure(type="fault", message=message, traceback=text)
         else:
-            status = "interrupted" if self.of(Signal) else "crashed"
+            failure = self._fault()
+            status = "interrupted" if failure is None and self.of(Signal) else "crashed"
         return RankSummary(
             rank=self.id.rank,
             writer=str(self.id),
@@ -137,28 +140,33 @@ class WriterLog:
             failure=failure,
         )
 
-    def _last_words(self, name: str) -> bytes:
-        """What native code wrote when Python could no longer run."""
-        if name not in self._file_names:
+    def _fault(self) -> Failure | None:
+        """Describe the segfault or abort that ended the process, if one did."""
+        text = self._read_native_file(self._paths.fault_file(self.id)).decode(errors="replace")
+        message = text.partition("\n")[0].removeprefix("Fatal Python error: ")
+        return Failure(type="fault", message=message, traceback=text) if text else None
+
+    def _read_native_file(self, path: Path) -> bytes:
+        """Read what native code wrote when Python could no longer run."""
+        if path.name not in self._file_names:
             return b""
         try:
-            with open(self._paths.events / name, "rb") as file:
+            with open(path, "rb") as file:
                 return file.read(1 << 16)
         except OSError:
             return b""
 
 
 def by_first_failure(ranks: Iterable[RankSummary]) -> list[RankSummary]:
-    """Ranks in the order in which they decide an attempt's status: a cause before its effects."""
+    """Sort ranks by how much they decide an attempt's status: a cause before its effects."""
+    order = ("running", "failed", "crashed", "interrupted", "lost a peer", "finished")
 
-    def blame(rank: RankSummary) -> int:
+    def precedence(rank: RankSummary) -> int:
         if rank.status == "failed" and rank.failure and _LOST_PEER.search(rank.failure.message):
-            return 4
-        return {"running": 0, "failed": 1, "crashed": 2, "interrupted": 3, "finished": 5}[
-            rank.status
-        ]
+            return order.index("lost a peer")
+        return order.index(rank.status)
 
-    return sorted(ranks, key=blame)
+    return sorted(ranks, key=precedence)
 
 
 def seconds_in_run(rank: RankSummary) -> float:

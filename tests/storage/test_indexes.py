@@ -42,7 +42,7 @@ def _two_runs(tmp_path_factory):
 def reads(_two_runs, store, monkeypatch):
     """The runs that were read, rather than taken from an index."""
     shutil.copytree(_two_runs, store)
-    monkeypatch.setattr(indexes, "_FEWEST_WORTH_SAVING", 1)
+    monkeypatch.setattr(indexes, "_MIN_RUNS_WORTH_SAVING", 1)
     ids, real = [], lookup.cached_summary
     monkeypatch.setattr(lookup, "cached_summary", lambda run: ids.append(run.id) or real(run))
     return ids
@@ -100,7 +100,7 @@ def test_lineage_from_the_index_is_that_from_the_events(store, monkeypatch):
         return [repr(walk.to_dict()) for walk in walks]
 
     with monkeypatch.context() as patch:
-        patch.setattr(indexes, "_FEWEST_WORTH_SAVING", 99)
+        patch.setattr(indexes, "_MIN_RUNS_WORTH_SAVING", 99)
         expected = answers()
         for step, flag in enumerate(["1", "True", "1.0"]):
             Path("asked.pt").write_text(f"1 {step}")
@@ -121,7 +121,7 @@ def test_damage_to_events_is_warned_of_at_every_walk(store):
 
 
 def test_a_few_runs_get_no_index(store, monkeypatch):
-    monkeypatch.setattr(indexes, "_FEWEST_WORTH_SAVING", 3)
+    monkeypatch.setattr(indexes, "_MIN_RUNS_WORTH_SAVING", 3)
     assert (len(table()), makers("of a")) == (2, ["a"])
     assert not (store / "cache").exists()
 

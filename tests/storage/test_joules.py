@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from provtrack._storage.series.joules import count_once, counted, integrated
+from provtrack._storage.series.joules import count_once, from_counter, from_power
 
 
 def floats(*values):
@@ -20,7 +20,7 @@ def floats(*values):
     ],
 )
 def test_a_drop_is_a_wrap_only_if_it_can_be_one(counter, range_joules, joules, covered_s):
-    total = count_once(counted(floats(0, 1, 2, 3), floats(*counter), range_joules, None))
+    total = count_once(from_counter(floats(0, 1, 2, 3), floats(*counter), range_joules, None))
     assert (total.joules, total.covered_s) == (joules, covered_s)
 
 
@@ -32,14 +32,14 @@ def test_a_drop_is_a_wrap_only_if_it_can_be_one(counter, range_joules, joules, c
 def test_ranks_that_sample_at_any_moments_count_each_joule_once(steps, moments, first):
     counter = (first + np.cumsum([0.0, *steps])) % 1000
     ranks = [np.array(sorted(own)) for own in moments]
-    stretches = [s for own in ranks for s in counted(own * 1.0, counter[own], 1000, None)]
+    stretches = [s for own in ranks for s in from_counter(own * 1.0, counter[own], 1000, None)]
     watched = {second for own in ranks for second in range(own[0], own[-1])}
     total = count_once(stretches)
     assert (total.joules, total.covered_s) == (sum(steps[n] for n in watched), len(watched))
 
 
 def test_power_is_integrated_once_and_not_over_a_suspension():
-    first = integrated(floats(0, 5, 10, 1010, 1015), floats(100, 300, 100, 100, 100), None)
-    second = integrated(floats(8, 12), floats(100, 100), None)
+    first = from_power(floats(0, 5, 10, 1010, 1015), floats(100, 300, 100, 100, 100), None)
+    second = from_power(floats(8, 12), floats(100, 100), None)
     total = count_once([*first, *second])
     assert (total.joules, total.covered_s) == (2000 + 200 + 500, 17)

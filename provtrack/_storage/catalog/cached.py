@@ -1,4 +1,4 @@
-"""run.json, when it can be trusted."""
+"""Reads run.json, when it can be trusted."""
 
 from provtrack._format.derived import RunSummary
 from provtrack._format.paths import FORMAT, RunPaths
@@ -6,7 +6,7 @@ from provtrack._storage.run import fingerprint
 
 
 def cached_summary(paths: RunPaths) -> RunSummary | None:
-    """None unless the file is intact and made from the records that are there now."""
+    """Read run.json. Return None unless it is intact and matches the run's present records."""
     paths.refresh()
     try:
         summary = RunSummary.model_validate_json(paths.summary.read_bytes())
@@ -17,6 +17,6 @@ def cached_summary(paths: RunPaths) -> RunSummary | None:
 
 
 def is_final(summary: RunSummary) -> bool:
-    """Whether the status rests on end records alone, and so cannot change as time passes."""
+    """Tell whether the status rests on end records alone, and so cannot change as time passes."""
     ranks = (rank for attempt in summary.attempts[-1:] for rank in attempt.ranks)
     return summary.status != "running" and all(rank.duration_s is not None for rank in ranks)

@@ -3,7 +3,7 @@
 import contextlib
 import json
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -16,22 +16,24 @@ from provtrack._version import __version__
 
 Row = TypeVar("Row")
 # Fewer runs than this, or than this share of the store, are read faster than a file is written.
-_FEWEST_WORTH_SAVING = 32
+_MIN_RUNS_WORTH_SAVING = 32
 _MIN_SHARE_WORTH_SAVING = 0.01
 
 
 def worth_saving(n_saved: int) -> float:
-    """How many new rows it takes to write a file again that has so many."""
-    return max(_FEWEST_WORTH_SAVING, n_saved * _MIN_SHARE_WORTH_SAVING)
+    """Return how many new rows make it worth rewriting a file that has `n_saved`."""
+    return max(_MIN_RUNS_WORTH_SAVING, n_saved * _MIN_SHARE_WORTH_SAVING)
 
 
 @dataclass(frozen=True)
 class IndexFile:
+    """One file in cache/, which holds a list of JSON cells for each run."""
+
     name: str
     layout: int  # raise it when the cells of a row change their meaning
 
     def load(self, store: StorePaths) -> dict[str, list[Any]]:
-        """No rows, unless the file is intact and of this release."""
+        """Read the cells by run id. A file that is damaged or of another release has none."""
         try:
             with open(store.cache / self.name, "rb") as file:
                 header, body = file.readline(200), file.read()
@@ -44,12 +46,19 @@ class IndexFile:
         with contextlib.suppress(OSError):
             write_atomically(store.cache / self.name, self._header(body) + body)
 
+    def keep_only(self, store: StorePaths, run_ids: Container[str]) -> None:
+        saved = self.load(store)
+        if saved:
+            self.save(store, {run_id: saved[run_id] for run_id in saved if run_id in run_ids})
+
     def _header(self, body: bytes) -> bytes:
         return f"provtrack {__version__} layout {self.layout} crc {zlib.crc32(body):08x}\n".encode()
 
 
 @dataclass(frozen=True)
 class RunIndex(IndexFile, Generic[Row]):
+    """An index that reads a run again whenever its saved row is out of date."""
+
     read: Callable[[RunPaths, Clock | None], Row]
     to_cells: Callable[[Row, str], Sequence[Any] | None]  # None for a row that will not last
     if_current: Callable[[str, list[Any]], Row | None]  # from the run's folder and the cells
@@ -57,29 +66,32 @@ class RunIndex(IndexFile, Generic[Row]):
 
     @gc_paused()
     def rows(self, store: StorePaths, report: Callable[[str], None] = warn) -> dict[str, Row]:
-        """By run id. A run that cannot be read costs a warning, never the others."""
+        """Return each run's row by its id. A run that cannot be read is reported and left out."""
         store.refresh()
-        run_ids, saved, runs = names_in(store.runs), self.load(store), f"{store.runs}/"
+        run_ids, saved, prefix = names_in(store.runs), self.load(store), f"{store.runs}/"
         rows: dict[str, Row] = {}
-        kept: dict[str, Sequence[Any]] = {}
+        to_save: dict[str, Sequence[Any]] = {}
         for run_id in run_ids:
             cells = saved.pop(run_id, None)
-            if cells is not None and (row := self.if_current(runs + run_id, cells)) is not None:
-                rows[run_id], kept[run_id] = row, cells
+            row = None if cells is None else self.if_current(prefix + run_id, cells)
+            if cells is not None and row is not None:
+                rows[run_id], to_save[run_id] = row, cells
+        any_removed, n_current = bool(saved), len(rows)
 
-        unread = [each for each in run_ids if each not in rows and RUN_ID.fullmatch(each)]
-        worth = worth_saving(len(rows))
-        clock, n_before = read_clock(store) if len(unread) >= worth else None, len(kept)
+        unread = [run_id for run_id in run_ids if run_id not in rows and RUN_ID.fullmatch(run_id)]
+        min_new_rows = worth_saving(n_current)
+        clock = read_clock(store) if len(unread) >= min_new_rows else None
         for run_id in unread:
             try:
-                rows[run_id] = fresh = self.read(store.run(run_id), clock)
+                rows[run_id] = self.read(store.run(run_id), clock)
             except OSError as error:
                 report(f"Run {run_id} is left out: {error}")
                 continue
-            if clock is not None and (new_cells := self.to_cells(fresh, runs + run_id)) is not None:
-                kept[run_id] = new_cells
-        if saved or len(kept) - n_before >= worth:  # what is left in `saved` has been removed
-            self.save(store, kept)
-        if saved and self.dependent and (theirs := self.dependent.load(store)):
-            self.dependent.save(store, {each: theirs[each] for each in theirs if each in rows})
+            new_cells = None if clock is None else self.to_cells(rows[run_id], prefix + run_id)
+            if new_cells is not None:
+                to_save[run_id] = new_cells
+        if any_removed or len(to_save) - n_current >= min_new_rows:
+            self.save(store, to_save)
+        if any_removed and self.dependent is not None:
+            self.dependent.keep_only(store, rows)
         return rows

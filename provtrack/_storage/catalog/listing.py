@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from provtrack._format.derived import RunSummary, Summary
 from provtrack._format.events import Process, Status
 from provtrack._format.paths import RunPaths
-from provtrack._format.text import from_json_value
+from provtrack._format.text import from_json_value, series_key
 from provtrack._storage import liveness
 from provtrack._storage.catalog.stamps import Stamp
 from provtrack._storage.run import fingerprint
@@ -18,24 +18,23 @@ _to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 _from_json = json.JSONDecoder().raw_decode
 
 
-# A metric as one number, its best if one is defined and else its last: context, name, direction
-# and that number. By `context/name`.
+# A metric's context, name and direction, and one number: its best if defined, and else its last.
 MetricSummary = tuple[str | None, str, str | None, float]
-MetricSummaries = dict[str, MetricSummary]
+MetricSummaries = dict[str, MetricSummary]  # by `series_key`
 
 
 def metric_summaries_of(series: Iterable[Summary]) -> MetricSummaries:
-    """Where `a/b` is both a bare name and a context with a name, the second stands."""
-    figures: MetricSummaries = {}
-    for each in sorted(series, key=lambda each: each.context is not None):
-        key = each.name if each.context is None else f"{each.context}/{each.name}"
-        value = each.last if each.best is None else each.best
-        figures[key] = each.context, each.name, each.direction, value
-    return figures
+    """Reduce each series to one number. If two have the key `a/b`, the one with a context wins."""
+    result: MetricSummaries = {}
+    for summary in sorted(series, key=lambda summary: summary.context is not None):
+        value = summary.last if summary.best is None else summary.best
+        key = series_key(summary.context, summary.name)
+        result[key] = summary.context, summary.name, summary.direction, value
+    return result
 
 
 class Listing(NamedTuple):
-    """Text is as it is stored. Params and figures stay JSON until they are asked for."""
+    """One run's row. Its text is still escaped, and params and metrics stay JSON until needed."""
 
     id: str
     name: str
@@ -52,7 +51,8 @@ class Listing(NamedTuple):
     params_json: str
     figures_json: str | None  # None unless run.json has them
     fingerprint: str  # empty unless all this came from a current run.json
-    silent: list[dict[str, Any]] | None  # processes gone with no end; None while time may tell more
+    # The processes that left no end event. None if the status may yet change with time alone.
+    vanished: list[dict[str, Any]] | None
     events: Stamp | None
     points: Stamp | None
 
@@ -60,7 +60,7 @@ class Listing(NamedTuple):
     def of(
         cls,
         run: RunSummary,
-        silent: list[Process] | None,
+        vanished: list[Process] | None,
         events: Stamp | None,
         points: Stamp | None,
     ) -> "Listing":
@@ -82,7 +82,7 @@ class Listing(NamedTuple):
             params_json=_to_json(run.params),
             figures_json=None if run.series is None else _to_json(metric_summaries_of(run.series)),
             fingerprint=run.fingerprint,
-            silent=None if silent is None else [process.model_dump() for process in silent],
+            vanished=None if vanished is None else [process.model_dump() for process in vanished],
             events=events,
             points=points,
         )
@@ -92,35 +92,35 @@ class Listing(NamedTuple):
         return None if self.started_iso is None else datetime.fromisoformat(self.started_iso)
 
     def params(self) -> dict[str, Any]:
-        """With NaN and the infinities as floats again."""
+        """Parse the params, with NaN and the infinities as floats again."""
         params: dict[str, Any] = _from_json(self.params_json)[0]
         if '"$' in self.params_json:
             return {name: from_json_value(value) for name, value in params.items()}
         return params
 
     def figures(self) -> MetricSummaries:
-        figures: MetricSummaries = _from_json(self.figures_json or "{}")[0]
-        return figures
+        summaries: MetricSummaries = _from_json(self.figures_json or "{}")[0]
+        return summaries
 
     def has_current_labels(self) -> bool:
-        """Whether the names, tags and params still stand. They follow from events alone."""
+        """Tell whether the names, tags and params, which follow from events alone, still hold."""
         return self.events is not None and self.events.holds()
 
     def is_current(self, paths: RunPaths | None = None) -> bool:
-        if self.silent is None or not self.has_current_labels():
+        if self.vanished is None or not self.has_current_labels():
             return False
         # On its own machine, a job that is only suspended is known to be running.
-        if self.silent and any(liveness.is_alive(Process(**each)) for each in self.silent):
+        if self.vanished and any(liveness.is_alive(Process(**p)) for p in self.vanished):
             return False
         if self.points is not None:
             return self.points.holds()
-        return (
-            paths is not None and self.fingerprint != "" and self.fingerprint == fingerprint(paths)
-        )
+        if paths is None or not self.fingerprint:
+            return False
+        return self.fingerprint == fingerprint(paths)
 
     def to_cells(self, root: str) -> Sequence[Any] | None:
         events, points = self.events, self.points
-        if self.silent is None or events is None or points is None:
+        if self.vanished is None or events is None or points is None:
             return None
         if not (events.is_lasting and points.is_lasting):
             return None

@@ -1,4 +1,4 @@
-"""The runs of a store at a glance, and finding one of them by a reference."""
+"""Lists the runs of a store, and finds one of them by its id or name."""
 
 import difflib
 from collections import Counter
@@ -21,16 +21,17 @@ class AmbiguousRunError(NotFoundError):
 
 
 def read_summary(paths: RunPaths) -> RunSummary:
-    """The run without reading a point: from run.json if that is current, else from its events."""
-    return _overview(paths)[0]
+    """Sum up a run without reading a point: from run.json if that is current, else from events."""
+    return _summary_and_record(paths)[0]
 
 
-def _overview(paths: RunPaths) -> tuple[RunSummary, RunRecord | None]:
+def _summary_and_record(paths: RunPaths) -> tuple[RunSummary, RunRecord | None]:
     cached = cached_summary(paths)
     if cached is not None and is_final(cached):
         return cached, None
     record = RunRecord(paths)
-    return record.summary().model_copy(update={"series": cached and cached.series}), record
+    series = None if cached is None else cached.series
+    return record.summary().model_copy(update={"series": series}), record
 
 
 def read_listing(paths: RunPaths, clock: Clock | None = None) -> Listing:
@@ -38,17 +39,17 @@ def read_listing(paths: RunPaths, clock: Clock | None = None) -> Listing:
     root = str(paths.root)
     events = stamp_events(root, clock)
     points = None if clock is None else stamp_points(root, clock)
-    run, record = _overview(paths)
+    run, record = _summary_and_record(paths)
     if record is None:
         return Listing.of(run, [], events, points)
     if not all(writer.was_read for writer in record.writers.values()):
         events = None
     sees_heartbeats = points is not None and f"{root}/heartbeats" in points.paths
-    return Listing.of(run, _silent(record, sees_heartbeats), events, points)
+    return Listing.of(run, _vanished_processes(record, sees_heartbeats), events, points)
 
 
-def _silent(record: RunRecord, sees_heartbeats: bool) -> list[Process] | None:
-    """Those that left no end, provided that a reader on any machine would give them all up."""
+def _vanished_processes(record: RunRecord, sees_heartbeats: bool) -> list[Process] | None:
+    """List the processes that left no end, or return None if any reader may think one alive."""
     unended = [w for attempt in record.attempts for w in attempt.processes if w.end is None]
     if any(w.is_running or w.was_seen_lately or not sees_heartbeats for w in unended):
         return None
@@ -59,13 +60,13 @@ _INDEX = RunIndex("runs", 2, read_listing, Listing.to_cells, Listing.if_current)
 
 
 def listings(store: StorePaths, report: Callable[[str], None] = warn) -> list[Listing]:
-    """Newest first."""
+    """List the store's runs, newest first."""
     runs = [run for run in _INDEX.rows(store, report).values() if run.attempts]
     return sorted(runs, key=lambda run: (run.last_start_s, run.id), reverse=True)
 
 
 def find_run(store: StorePaths, ref: str) -> RunPaths:
-    """By id, `"latest"`, name or unique id prefix, in that order."""
+    """Find a run by id, `"latest"`, name or unique id prefix, in that order."""
     if RUN_ID.fullmatch(ref) and store.run(ref).writers():
         return store.run(ref)
     runs = listings(store)
@@ -79,9 +80,11 @@ def find_run(store: StorePaths, ref: str) -> RunPaths:
         return store.run(matches[0].id)
     if matches:
         listed = ", ".join(f"{run.id} ({run.name}, {run.status})" for run in matches[:10])
+        if len(matches) > 10:
+            listed += ", ..."
         raise AmbiguousRunError(
-            f"{short_repr(ref)} fits {len(matches)} runs in {store}: {listed}"
-            f"{', ...' * (len(matches) > 10)}. Use one of their ids."
+            f"{short_repr(ref)} fits {len(matches)} runs in {store}: {listed}. "
+            "Use one of their ids."
         )
     raise NotFoundError(f"No run matches {short_repr(ref)} in {store}. {_hint(ref, runs)}")
 
@@ -90,8 +93,9 @@ def _hint(ref: str, runs: list[Listing]) -> str:
     if not runs:
         return "It has no runs yet: record one with `provtrack.start_run()` or `provtrack demo`."
     counts = Counter(run.name for run in runs) + Counter(run.id for run in runs)
-    closest = "".join(
-        f"Closest: {name!r}{f' ({counts[name]} runs)' * (counts[name] > 1)}. "
-        for name in difflib.get_close_matches(ref[:200], counts, n=1)
-    )
-    return f"{closest}List them with `provtrack runs`."
+    remedy = "List them with `provtrack runs`."
+    closest = difflib.get_close_matches(ref[:200], counts, n=1)
+    if not closest:
+        return remedy
+    how_many = f" ({counts[closest[0]]} runs)" if counts[closest[0]] > 1 else ""
+    return f"Closest: {closest[0]!r}{how_many}. {remedy}"

@@ -1,4 +1,4 @@
-"""Telling, with a few `stat` calls, that what was read from a run is still what is there.
+"""Tells, with a few `stat` calls, whether what was read from a run is still what is there.
 
 A file shows a change by its size or inode, since records only grow or are replaced. A folder shows
 one by its change time, but only if the filesystem's clock had moved on before the folder was read:
@@ -18,7 +18,7 @@ Marks = dict[str, Hashable]  # by the path below the run's folder
 _state: Callable[[os.stat_result], Hashable] = operator.attrgetter(
     "st_ino", "st_size", "st_ctime_ns"
 )
-_LISTED = "/"  # ends the name of a folder that is known by its entries, and not by its time
+_BY_ENTRIES = "/"  # ends the name of a folder that is marked by its entries, not its time
 
 
 class Clock(NamedTuple):
@@ -29,7 +29,9 @@ class Clock(NamedTuple):
 
 
 def read_clock(store: StorePaths) -> Clock | None:
-    """None if the store is read-only, or if its folders keep no times, as in a mounted bucket."""
+    """Read the clock, unless the store is read-only or keeps no change times, as on FUSE to S3."""
+    if os.name == "nt":  # there `st_ctime` is the time of creation
+        return None
     try:
         store.cache.mkdir(exist_ok=True)
         probe = temporary_in(store.cache)
@@ -72,7 +74,7 @@ class Stamp(NamedTuple):
 
 
 def stamp_events(root: str, clock: Clock | None) -> Stamp | None:
-    """Holds until the run gains or loses an event."""
+    """Take a stamp that holds until the run gains or loses an event."""
     marks: Marks = {}
     try:
         _add_files(marks, root, "/events", clock)
@@ -82,7 +84,7 @@ def stamp_events(root: str, clock: Clock | None) -> Stamp | None:
 
 
 def stamp_points(root: str, clock: Clock) -> Stamp | None:
-    """Holds until the run gains or loses a point, a heartbeat goes on, or run.json is replaced."""
+    """Take a stamp that holds until the run's points, heartbeats or run.json change."""
     marks: Marks = {}
     try:
         for name in _add_folder(marks, root, "", clock):
@@ -96,11 +98,11 @@ def stamp_points(root: str, clock: Clock) -> Stamp | None:
 
 
 class _TooRecentError(OSError):
-    pass
+    """A folder changed so lately that its time would not show a further change."""
 
 
 def _stamp(root: str, marks: Marks) -> Stamp:
-    is_lasting = not any(name.endswith(_LISTED) for name in marks)
+    is_lasting = not any(name.endswith(_BY_ENTRIES) for name in marks)
     return Stamp(tuple(root + name for name in marks), hash(tuple(marks.values())), is_lasting)
 
 
@@ -115,18 +117,18 @@ def _add_folder(marks: Marks, root: str, folder: str, clock: Clock | None) -> li
         marks[folder] = _timed_mark(root + folder, clock)
     except _TooRecentError:
         names = os.listdir(root + folder)
-        marks[folder + _LISTED] = frozenset(names)
+        marks[folder + _BY_ENTRIES] = frozenset(names)
         return names
     return os.listdir(root + folder)
 
 
 def _timed_mark(folder: str, clock: Clock | None) -> Hashable:
     if clock is not None:
-        found = os.stat(folder)
-        if found.st_dev == clock.device and found.st_ctime_ns < clock.now_ns:
-            return _state(found)
+        status = os.stat(folder)
+        if status.st_dev == clock.device and status.st_ctime_ns < clock.now_ns:
+            return _state(status)
     raise _TooRecentError
 
 
 def _mark(path: str) -> Hashable:
-    return frozenset(os.listdir(path)) if path.endswith(_LISTED) else _state(os.stat(path))
+    return frozenset(os.listdir(path)) if path.endswith(_BY_ENTRIES) else _state(os.stat(path))

@@ -20,7 +20,7 @@ _MAX_PREFIX_BYTES = 700  # a key has at most 1,024, and the store's own part tak
 
 @dataclass(frozen=True)
 class Address:
-    """As pyarrow reads a URL, less the region lookup that it would send to AWS."""
+    """An S3 URL, parsed as pyarrow would, but without asking AWS for the bucket's region."""
 
     bucket: str
     prefix: str
@@ -32,7 +32,8 @@ class Address:
 
     @classmethod
     def parse(cls, url: str) -> Self:
-        if (match := _URL.fullmatch(url)) is None:
+        match = _URL.fullmatch(url)
+        if match is None:
             raise BadValueError("That S3 URL cannot be read. Write it as s3://BUCKET/PREFIX.")
         parts = [part for part in unquote(match["prefix"] or "").split("/") if part]
         prefix = "/".join(parts)
@@ -43,7 +44,8 @@ class Address:
         if len(prefix.encode()) > _MAX_PREFIX_BYTES:
             raise BadValueError(f"The prefix is over {_MAX_PREFIX_BYTES} bytes. Shorten it.")
         query = dict(parse_qsl(match["query"] or "", keep_blank_values=True))
-        if unknown := [name for name in query if name not in _OPTIONS]:
+        unknown = [name for name in query if name not in _OPTIONS]
+        if unknown:
             raise BadValueError(
                 f"An S3 URL has no option {short_repr(unknown[0])}. Use {', '.join(_OPTIONS)}, "
                 "and put keys in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
@@ -78,7 +80,8 @@ def _endpoint(query: dict[str, str]) -> tuple[str, str | None]:
     given = query.get("endpoint_override") or _variable("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL")
     if given is None:
         return scheme, None
-    if (match := _ENDPOINT.fullmatch(given)) is None:
+    match = _ENDPOINT.fullmatch(given)
+    if match is None:
         raise BadValueError(
             "The S3 endpoint cannot be read. Write endpoint_override or AWS_ENDPOINT_URL as "
             "https://HOST:PORT, with no keys in it."
@@ -87,4 +90,5 @@ def _endpoint(query: dict[str, str]) -> tuple[str, str | None]:
 
 
 def _variable(*names: str) -> str | None:
+    """Return the first of these environment variables that is set and not blank."""
     return next(filter(None, (os.environ.get(name, "").strip() for name in names)), None)

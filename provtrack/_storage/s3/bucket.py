@@ -21,12 +21,12 @@ _THREADS = 8
 _POLL_S = 0.05
 _NO_METADATA = "AWS_EC2_METADATA_DISABLED"
 _KEY_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
-_ENVIRONMENT = threading.Lock()
+_ENVIRONMENT_LOCK = threading.Lock()
 _REFUSALS = ("ACCESS_DENIED", "SIGNATURE", "ACCESS_KEY", "TOKEN", "status 401", "status 403")
 
 
 class BucketError(ProvtrackError):
-    """No `OSError`, which readers take for one damaged file and then answer without it."""
+    """A request failed. It is no `OSError`, which readers take for one damaged file and skip."""
 
 
 class MissingKeyError(FileNotFoundError):
@@ -34,46 +34,46 @@ class MissingKeyError(FileNotFoundError):
 
 
 class Stamp(NamedTuple):
-    """What tells the versions of a key apart."""
+    """Tells the versions of a key apart."""
 
     size_bytes: int
     modified_s: int
 
 
 class Bucket:
-    """Keys are relative to the prefix."""
+    """Lists, reads and writes keys, which are given relative to the store's prefix."""
 
     def __init__(self, address: Address) -> None:
         self.address = address
         self._files = _connect(address, attempts=4, timeout_s=30)
 
     def top_level(self) -> set[str]:
-        """The names under the prefix. It tries once, so that a wrong setting is told at once."""
+        """List the names under the prefix. It tries only once, so a wrong setting fails fast."""
         files, address = _connect(self.address, attempts=1, timeout_s=5), self.address
-        with self._explained("list"):
+        with self._translate_errors("list"):
             try:
-                found = files.get_file_info(pyarrow.fs.FileSelector(address.base))
+                infos = files.get_file_info(pyarrow.fs.FileSelector(address.base))
             except FileNotFoundError:
                 if files.get_file_info(address.bucket).type == pyarrow.fs.FileType.NotFound:
                     raise OSError("NO_SUCH_BUCKET") from None
                 return set()
-        return {each.base_name for each in found}
+        return {info.base_name for info in infos}
 
     def list(self, folder: str) -> dict[str, Stamp]:
-        """Every key below the folder."""
+        """List every key below the folder."""
         selector = pyarrow.fs.FileSelector(self._path(folder), allow_not_found=True, recursive=True)
-        with self._explained("list"):
-            found = self._files.get_file_info(selector)
+        with self._translate_errors("list"):
+            infos = self._files.get_file_info(selector)
         start = len(self._path(""))
-        return {each.path[start:]: _stamp(each) for each in found if each.is_file}
+        return {info.path[start:]: _stamp(info) for info in infos if info.is_file}
 
     def stamp(self, key: str) -> Stamp | None:
-        with self._explained("read"):
-            found = self._files.get_file_info(self._path(key))
-        return _stamp(found) if found.is_file else None
+        with self._translate_errors("read"):
+            info = self._files.get_file_info(self._path(key))
+        return _stamp(info) if info.is_file else None
 
     def read(self, key: str) -> Iterator[bytearray]:
-        with self._explained("read"), self._files.open_input_file(self._path(key)) as file:
+        with self._translate_errors("read"), self._files.open_input_file(self._path(key)) as file:
             size_bytes = file.size()
             for start in range(0, size_bytes, _CHUNK_BYTES):
                 # If the key has gone or shrunk since it was opened, pyarrow fails obscurely when
@@ -82,22 +82,22 @@ class Bucket:
                 try:
                     file.readinto(chunk)
                 except OSError:
-                    self._check_holds(key, size_bytes)
+                    self._check_not_shrunk(key, size_bytes)
                     raise
                 if chunk[-1] == 0:
-                    self._check_holds(key, size_bytes)
+                    self._check_not_shrunk(key, size_bytes)
                 yield chunk
 
     def read_bytes(self, key: str) -> bytes:
         return b"".join(self.read(key))
 
     def write(self, key: str, source: BinaryIO, on_bytes: Callable[[int], None]) -> None:
-        """The key appears whole or not at all. `on_bytes` may raise to give up."""
+        """Upload a key, which appears whole or not at all. `on_bytes` may raise to give up."""
         chunk = source.read(_CHUNK_BYTES)
-        with self._explained("write to"):
+        with self._translate_errors("write to"):
             stream = self._files.open_output_stream(self._path(key), compression=None)
         while True:
-            with self._explained("write to"):
+            with self._translate_errors("write to"):
                 stream.write(chunk)
                 stream.flush()  # or the whole file would queue up in memory
             try:
@@ -111,27 +111,28 @@ class Bucket:
                     stream.close()
                     self._files.delete_file(self._path(key))
                 raise
-        with self._explained("write to"):
+        with self._translate_errors("write to"):
             stream.close()
         on_bytes(size_bytes)
 
     def delete(self, key: str) -> None:
-        with contextlib.suppress(MissingKeyError), self._explained("delete from"):
+        with contextlib.suppress(MissingKeyError), self._translate_errors("delete from"):
             self._files.delete_file(self._path(key))
 
-    def _check_holds(self, key: str, size_bytes: int) -> None:
-        if (stamp := self.stamp(key)) is None or stamp.size_bytes < size_bytes:
+    def _check_not_shrunk(self, key: str, size_bytes: int) -> None:
+        stamp = self.stamp(key)
+        if stamp is None or stamp.size_bytes < size_bytes:
             raise FileNotFoundError(key)
 
     def _path(self, key: str) -> str:
         return f"{self.address.base}/{key}"
 
     @contextlib.contextmanager
-    def _explained(self, verb: str) -> Iterator[None]:
+    def _translate_errors(self, verb: str) -> Iterator[None]:
         try:
             yield
         except OSError as error:
-            # The second, if it was deleted after it was opened.
+            # NO_SUCH_KEY is the error if the key was deleted after it was opened.
             if isinstance(error, FileNotFoundError) or "NO_SUCH_KEY" in str(error):
                 raise MissingKeyError(f"A file of {self.address} has gone. Try again.") from None
             reason = _reason(self.address, str(error))
@@ -141,7 +142,7 @@ class Bucket:
 def in_parallel(
     job: Callable[[T], object], items: Iterable[T], on_failure: Callable[[], None] = lambda: None
 ) -> None:
-    """Hide the latency of requests. After a failure or Ctrl-C, no further job is begun."""
+    """Run jobs on threads, to hide their latency. After a failure or Ctrl-C, none is begun."""
     pool = ThreadPoolExecutor(_THREADS, thread_name_prefix="provtrack-s3")
     try:
         for future in [pool.submit(job, item) for item in items]:
@@ -186,7 +187,7 @@ def _connect(address: Address, *, attempts: int, timeout_s: float) -> pyarrow.fs
 @contextlib.contextmanager
 def _metadata_off_by_default() -> Iterator[None]:
     """The SDK decides, as a client is made, whether to ask EC2's metadata address for keys."""
-    with _ENVIRONMENT:
+    with _ENVIRONMENT_LOCK:
         given = os.environ.get(_NO_METADATA)
         if (given or "").lower() != "false":
             os.environ[_NO_METADATA] = "true"
@@ -199,15 +200,16 @@ def _metadata_off_by_default() -> Iterator[None]:
                 os.environ[_NO_METADATA] = given
 
 
-def _stamp(found: pyarrow.fs.FileInfo) -> Stamp:
-    return Stamp(found.size, (found.mtime_ns or 0) // 10**9)
+def _stamp(info: pyarrow.fs.FileInfo) -> Stamp:
+    return Stamp(info.size, (info.mtime_ns or 0) // 10**9)
 
 
 def _reason(address: Address, error: str) -> str:
-    """From the error's code alone, since a server's own words may repeat the keys."""
-    found = re.search(r"AWS Error (\w+(?: \(HTTP status \d+\))?)", error)
-    code = found[1] if found else "UNKNOWN"
-    if region := re.search(r"bucket is located in '([\w-]+)'", error):
+    """Explain an error from its code alone, since a server's own words may repeat the keys."""
+    match = re.search(r"AWS Error (\w+(?: \(HTTP status \d+\))?)", error)
+    code = match[1] if match else "UNKNOWN"
+    region = re.search(r"bucket is located in '([\w-]+)'", error)
+    if region:
         return f"the bucket is in {region[1]}. Set AWS_REGION to that."
     if "NO_SUCH_BUCKET" in error:
         return f"{address.server} has no bucket {address.bucket!r}. Check the name, or create it."
@@ -220,8 +222,9 @@ def _reason(address: Address, error: str) -> str:
         return f"{refused} Set both {keys}, or check the AWS profile {profile!r}."
     if code in ("NETWORK_CONNECTION", "REQUEST_TIMEOUT"):
         cause = re.search(r"curlCode: \d+, ([\w' -]+)", error)
+        detail = f" ({cause[1].strip()})" if cause else ""
         return (
-            f"{address.server} cannot be reached{f' ({cause[1].strip()})' if cause else ''}. "
+            f"{address.server} cannot be reached{detail}. "
             "Check the network, and AWS_ENDPOINT_URL or endpoint_override."
         )
     return f"{address.server} answered {code}. Check that it is an S3 endpoint, and try again."

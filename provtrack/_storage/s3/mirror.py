@@ -5,7 +5,6 @@ of the right name and size, with no blocks and no permissions, until it is fetch
 """
 
 import contextlib
-import fcntl
 import os
 import re
 import shutil
@@ -28,14 +27,16 @@ _KEY = re.compile(
     rf"runs/{RUN_ID.pattern}/(run\.json|provenance\.json|({_FOLDERS})/[a-z0-9][a-z0-9.-]{{0,99}})"
     r"|objects/[0-9a-f]{2}/[0-9a-f]{64}"
 )
+# Windows has none, so there a placeholder is marked by half a second added to its time.
+_HAS_FILE_MODES = os.name != "nt"
 _MAX_LISTINGS = 10
 _COPIED = (PENDING, "heartbeats", "events", "run.json")  # in the order in which they appear
 
 
 class Mirror:
-    """Any number of threads and processes may share one.
+    """The local copy of one store in S3. Any number of threads and processes may share it.
 
-    A reader's leaves out pending writers. An uploader's is another directory, and has them.
+    A reader's mirror leaves out pending writers. An uploader's is another directory, and has them.
     """
 
     def __init__(self, bucket: Bucket, *, for_upload: bool = False) -> None:
@@ -50,9 +51,9 @@ class Mirror:
         return path.relative_to(self.root).as_posix()
 
     def update(self, folder: str) -> int:
-        """Make a folder as the bucket has it now, and return how many files that is.
+        """Make a folder match the bucket, and return its number of files.
 
-        Nothing changes until all has arrived.
+        Nothing changes until all has downloaded.
         """
         with self._locked(), self._scratch() as scratch:
             # A key may go between the listing and its turn, as a heartbeat does at a run's end.
@@ -63,20 +64,20 @@ class Mirror:
 
     def fetch(self, path: Path) -> None:
         """Replace a placeholder with its content. If the key has gone, so has the path."""
-        found = _stat(path)
-        if found is None or not is_placeholder(found):
+        status = _stat(path)
+        if status is None or not is_placeholder(status):
             return
         key = self.key(path)
         with self._scratch() as scratch:
             try:
-                _save(scratch / "file", self.bucket.read(key), _stamp(found))
+                _save(scratch / "file", self.bucket.read(key), _stamp(status))
             except MissingKeyError:
                 # A journal has become tables, which the reader will now look for by name.
                 self.update(_parent(key))
                 if os.path.exists(path):
                     raise self._inconsistent() from None
                 return
-            if key.startswith("objects/"):
+            if key.startswith("objects/") and _HAS_FILE_MODES:
                 (scratch / "file").chmod(0o400)
             with contextlib.suppress(FileNotFoundError):
                 os.replace(scratch / "file", path)
@@ -90,24 +91,21 @@ class Mirror:
     def _update(self, folder: str, scratch: Path) -> int:
         listed = {k: stamp for k, stamp in self.bucket.list(folder).items() if _KEY.fullmatch(k)}
         local = dict(self._files_in(folder))
-        arrived: dict[str, Path] = {}
+        downloaded: dict[str, Path] = {}
 
-        def bring(key: str) -> None:
+        def download(key: str) -> None:
             kind, stamp = _kind(key), listed[key]
-            if kind not in _COPIED:
-                _save(file := temporary_in(scratch), None, stamp)
-            else:
-                data = self.bucket.read_bytes(key)
-                # Events that came after the listing may speak of points that it lacks.
-                data = data[: stamp.size_bytes] if kind == "events" else data
-                _save(file := temporary_in(scratch), [data], stamp)
-            arrived[key] = file
+            data = self.bucket.read_bytes(key) if kind in _COPIED else None
+            if data is not None and kind == "events":
+                data = data[: stamp.size_bytes]  # later events may speak of unlisted points
+            downloaded[key] = temporary_in(scratch)
+            _save(downloaded[key], None if data is None else [data], stamp)
 
         if not self._for_upload:
             listed = self._without_pending(listed)
-        in_parallel(bring, [key for key in listed if local.get(key) != listed[key]])
-        for key in sorted(arrived, key=_turn):
-            _move(arrived[key], self.root / key)
+        in_parallel(download, [key for key in listed if local.get(key) != listed[key]])
+        for key in sorted(downloaded, key=_arrival_order):
+            _move(downloaded[key], self.root / key)
         gone = local.keys() - listed.keys()
         for key in gone:
             (self.root / key).unlink(missing_ok=True)
@@ -116,16 +114,16 @@ class Mirror:
         return len(listed)
 
     def _without_pending(self, listed: dict[str, Stamp]) -> dict[str, Stamp]:
-        notes = {key for key in listed if _kind(key) == PENDING}
+        pending_lists = {key for key in listed if _kind(key) == PENDING}
         pending = {
             (_parent(key), writer)
-            for key in notes
+            for key in pending_lists
             for writer in self.bucket.read_bytes(key).decode(errors="replace").split()
         }
         return {
             key: stamp
             for key, stamp in listed.items()
-            if key not in notes
+            if key not in pending_lists
             and (_parent(key), key.rpartition("/")[2].partition(".")[0]) not in pending
         }
 
@@ -136,29 +134,34 @@ class Mirror:
         start = len(str(self.root)) + 1
         for top, _, names in os.walk(self.root / folder):
             for path in (f"{top}/{name}" for name in names if not name.startswith(".")):
-                if found := _stat(path):
-                    yield path[start:], _stamp(found)
+                status = _stat(path)
+                if status is not None:
+                    yield path[start:].replace(os.sep, "/"), _stamp(status)
 
     @contextlib.contextmanager
     def _locked(self) -> Iterator[None]:
-        """So that an older listing is never laid over a newer one."""
+        """Lock the mirror, so that an older listing is never laid over a newer one."""
         (self.root / "runs").mkdir(parents=True, exist_ok=True)  # the user may clear the cache
         with open(self.root / ".lock", "wb") as file:
-            with contextlib.suppress(OSError):  # Lustre may be mounted without locks
+            # Windows has no fcntl, and Lustre may be mounted without locks.
+            with contextlib.suppress(ImportError, OSError):
+                import fcntl
+
                 fcntl.flock(file, fcntl.LOCK_EX)
             yield
 
     @contextlib.contextmanager
     def _scratch(self) -> Iterator[Path]:
-        (folder := temporary_in(self.root)).mkdir()
+        folder = temporary_in(self.root)
+        folder.mkdir()
         try:
             yield folder
         finally:
             shutil.rmtree(folder, ignore_errors=True)
 
 
-def is_placeholder(found: os.stat_result) -> bool:
-    return not stat.S_IMODE(found.st_mode)
+def is_placeholder(status: os.stat_result) -> bool:
+    return not stat.S_IMODE(status.st_mode) if _HAS_FILE_MODES else status.st_mtime % 1 != 0
 
 
 def _private_cache() -> Path:
@@ -168,7 +171,9 @@ def _private_cache() -> Path:
     remedy = "Set XDG_CACHE_HOME to a directory of your own."
     try:
         folder.mkdir(0o700, parents=True, exist_ok=True)
-        if (is_own := folder.stat().st_uid == os.geteuid()) and folder.stat().st_mode & 0o077:
+        status = folder.stat()
+        is_own = not hasattr(os, "geteuid") or status.st_uid == os.geteuid()
+        if is_own and status.st_mode & 0o077:
             folder.chmod(0o700)
     except OSError as error:
         raise StoreError(f"Cannot keep a cache in {folder}: {error.strerror}. {remedy}") from None
@@ -178,18 +183,19 @@ def _private_cache() -> Path:
 
 
 def _kind(key: str) -> str:
-    """The folder of a run that the key is in, or the name of a derived file."""
+    """Name the folder of a run that the key is in, or else its derived file."""
     return key.split("/")[2]
 
 
 def _parent(key: str) -> str:
-    """The key's run, or its folder of objects."""
+    """Name the key's run, or its folder of objects."""
     return "/".join(key.split("/")[:2])
 
 
-def _turn(key: str) -> int:
+def _arrival_order(key: str) -> int:
     """Points come before the events that tell of them, as they do when they are written."""
-    return _COPIED.index(kind) if (kind := _kind(key)) in _COPIED else -1
+    kind = _kind(key)
+    return _COPIED.index(kind) if kind in _COPIED else -1
 
 
 def _stat(path: str | Path) -> os.stat_result | None:
@@ -199,19 +205,21 @@ def _stat(path: str | Path) -> os.stat_result | None:
         return None
 
 
-def _stamp(found: os.stat_result) -> Stamp:
-    return Stamp(found.st_size, int(found.st_mtime))
+def _stamp(status: os.stat_result) -> Stamp:
+    return Stamp(status.st_size, int(status.st_mtime))
 
 
 def _save(path: Path, chunks: Iterable[bytes | bytearray] | None, stamp: Stamp) -> None:
-    """With no chunks, a placeholder."""
+    """Write a file of the mirror, or a placeholder if there are no chunks."""
     with open(path, "wb") as file:
         if chunks is None:
             file.truncate(stamp.size_bytes)
         else:
             file.writelines(chunks)
-    os.utime(path, (stamp.modified_s, stamp.modified_s))
-    path.chmod(0 if chunks is None else 0o600)
+    modified_s = stamp.modified_s + (0.5 if chunks is None and not _HAS_FILE_MODES else 0)
+    os.utime(path, (modified_s, modified_s))
+    if _HAS_FILE_MODES:
+        path.chmod(0 if chunks is None else 0o600)
 
 
 def _move(file: Path, to: Path) -> None:

@@ -1,6 +1,5 @@
 """A run's energy and carbon: which devices count, and what is known of each."""
 
-import contextlib
 import itertools
 import math
 from collections.abc import Iterable, Iterator
@@ -14,12 +13,12 @@ from provtrack._format.events import Labels, Meter, Start
 from provtrack._format.paths import SegmentId
 from provtrack._storage.run import RunRecord
 from provtrack._storage.series import joules
-from provtrack._storage.series.summaries import TooLargeError
+from provtrack._storage.series.summaries import RowBudget
 from provtrack._storage.tables import columns
 from provtrack._storage.tables.columns import Floats, to_numpy
 from provtrack._storage.tables.segments import (
+    estimate_rows,
     in_logging_order,
-    read_footer,
     read_segment,
     segments_by_writer,
 )
@@ -29,7 +28,7 @@ JOULES_PER_KWH = 3.6e6
 _POWER = "gpu_power_watts"
 _NAMES = ["cpu_energy_joules", "dram_energy_joules", "gpu_energy_joules", _POWER]
 # Opening and checking a file costs about as much as reading this many rows.
-_ROWS_A_FILE = 2000
+_ROWS_PER_FILE = 2000
 _SLACK_S = 5.0
 
 
@@ -39,7 +38,7 @@ class _Samples(NamedTuple):
 
 
 @dataclass
-class _Evidence:
+class _SensorData:
     """What one kind of sensor saw of one device."""
 
     spans: list[tuple[float, float]] = field(default_factory=list)
@@ -56,14 +55,14 @@ class _Device:
     host: str
     is_exclusive: bool = False
     ranks: set[int] = field(default_factory=set)
-    counter: _Evidence = field(default_factory=_Evidence)
-    power: _Evidence = field(default_factory=_Evidence)
+    counter: _SensorData = field(default_factory=_SensorData)
+    power: _SensorData = field(default_factory=_SensorData)
 
     def total(self) -> tuple[DeviceEnergy, float]:
-        """With its grams of CO2e. A counter that never moves, as in some VMs, is no counter."""
+        """Return the device's energy, and its grams of CO2e."""
         source: EnergySource = "measured"
         spans, total = self.counter.spans, joules.count_once(self.counter.stretches)
-        if not total.joules:
+        if not total.joules:  # no counter, or one that never moves, as in some VMs
             spans, total = self.power.spans, joules.count_once(self.power.stretches)
             source = "estimated" if total.joules else "missing"
         gap_s = joules.seconds_spanned(spans) - total.covered_s
@@ -85,42 +84,47 @@ class _Device:
 
 
 def total_energy(record: RunRecord, *, max_rows: float = math.inf) -> Energy | None:
-    """Over all attempts, rewound or not, since the energy was spent. None if nothing was sampled.
+    """Add up the energy of all attempts, rewound or not. Return None if nothing was sampled.
 
-    Raises TooLargeError, before reading any, if that would take more than `max_rows`.
+    Raises `TooLargeError`, before reading any row, if there are more than `max_rows`.
     """
-    metered = [
-        (writer, writer.start, meters, intensity)
-        for writer, intensity in _intensities(record)
-        if writer.start is not None and (meters := _meters(writer))
-    ]
+    metered = []
+    for writer, intensity in _intensities(record):
+        meters = _meters(writer)
+        if writer.start is not None and meters:
+            metered.append((writer, writer.start, meters, intensity))
     if not metered:
         return None
-    everyones = segments_by_writer(record, "system")
+    all_segments = segments_by_writer(record, "system")
     segments = {
-        writer.id: everyones.get(writer.id, [])
+        writer.id: all_segments.get(writer.id, [])
         for writer, _, meters, _ in metered
         if any(meter.device for meter in meters)
     }
     if max_rows < math.inf:
-        _check_size(record, itertools.chain(*segments.values()), max_rows)
+        budget = RowBudget(max_rows)
+        for segment in itertools.chain(*segments.values()):
+            budget.spend(max(estimate_rows(record, "system", segment), _ROWS_PER_FILE))
 
     devices: dict[tuple[str, str | None, str | None], _Device] = {}
     hosts: dict[str, str] = {}
     for writer, start, meters, intensity in metered:
         # Containers on one machine have names of their own, but one boot and the same packages.
         host = hosts.setdefault(start.process.pid_space.partition("/")[0], start.host)
-        samples = _read(record, segments.get(writer.id, []))
+        samples = _read_samples(record, segments.get(writer.id, []))
         grams = None if intensity is None else intensity / JOULES_PER_KWH
         for meter in meters:
             key = meter.kind, None if meter.kind == "gpu" else host, meter.device
             device = devices.setdefault(key, _Device(meter, host))
             device.ranks.add(writer.id.rank)
             device.is_exclusive |= meter.in_use and not meter.split
-            if own := samples.get((f"{meter.kind}_energy_joules", meter.device)):
-                device.counter.add(own, joules.counted(*own, meter.range_joules, grams))
-            if own := samples.get((_POWER, meter.device)):
-                device.power.add(own, joules.integrated(*own, grams))
+            counter = samples.get((f"{meter.kind}_energy_joules", meter.device))
+            if counter is not None:
+                stretches = joules.from_counter(*counter, meter.range_joules, grams)
+                device.counter.add(counter, stretches)
+            power = samples.get((_POWER, meter.device))
+            if power is not None:
+                device.power.add(power, joules.from_power(*power, grams))
     totals = [devices[key].total() for key in sorted(devices, key=str)]
     return _sum_up(totals, {intensity for *_, intensity in metered})
 
@@ -136,8 +140,9 @@ def _sum_up(totals: list[tuple[DeviceEnergy, float]], intensities: set[float | N
     intensity = next(iter(intensities))
     if len(intensities) > 1:
         intensity = None if co2e_g is None else co2e_g / total * JOULES_PER_KWH
+    known_source: EnergySource = "estimated" if estimated else "measured"
     return Energy(
-        source="estimated" if estimated else "measured" if measured else "missing",
+        source=known_source if total else "missing",
         joules=total or None,
         measured_joules=measured or None,
         estimated_joules=estimated or None,
@@ -149,7 +154,7 @@ def _sum_up(totals: list[tuple[DeviceEnergy, float]], intensities: set[float | N
 
 
 def _intensities(record: RunRecord) -> Iterator[tuple[WriterLog, float | None]]:
-    """Each rank, with the intensity that it was given, else that of the last rank before it."""
+    """Yield each rank with its carbon intensity, or else that of the last rank before it."""
     intensity = record.first("carbon_intensity_g_per_kwh")
     for attempt in record.attempts:
         for rank in attempt.ranks:
@@ -160,25 +165,17 @@ def _intensities(record: RunRecord) -> Iterator[tuple[WriterLog, float | None]]:
 
 
 def _meters(writer: WriterLog) -> list[Meter]:
-    """Once a rank is known to use some GPUs, those that it only might have used do not count."""
+    """List a rank's meters. Once it is known to use some GPUs, the other GPUs do not count."""
     meters = writer.of(Meter)
     is_known = any(meter.in_use for meter in meters)
     counted = (m for m in meters if m.kind != "gpu" or m.in_use or not is_known)
     return list({(meter.kind, meter.device): meter for meter in counted}.values())
 
 
-def _check_size(record: RunRecord, segments: Iterable[SegmentId], max_rows: float) -> None:
-    for segment in segments:
-        rows = read_footer(record, "system", segment)[0]
-        if segment in record.journals:
-            with contextlib.suppress(OSError):
-                rows = record.paths.segment(segment).stat().st_size // 8
-        if (max_rows := max_rows - max(rows, _ROWS_A_FILE)) < 0:
-            raise TooLargeError
-
-
-def _read(record: RunRecord, segments: list[SegmentId]) -> dict[tuple[str, str | None], _Samples]:
-    """One writer's samples, by name and device."""
+def _read_samples(
+    record: RunRecord, segments: list[SegmentId]
+) -> dict[tuple[str, str | None], _Samples]:
+    """Read one writer's samples, by name and device."""
     if not segments:
         return {}
     rows = in_logging_order([read_segment(record, "system", each, _NAMES) for each in segments])
@@ -186,10 +183,10 @@ def _read(record: RunRecord, segments: list[SegmentId]) -> dict[tuple[str, str |
         return {}
     order, starts, sizes = columns.group(columns.codes(rows["name"], rows["device"]))
     time_s, values = to_numpy(rows["time"]) / 1e6, to_numpy(rows["value"])
-    found = {}
+    samples = {}
     for start, size in zip(starts, sizes, strict=True):
-        own = order[start : start + size]
-        key = rows["name"][int(own[0])].as_py(), rows["device"][int(own[0])].as_py()
+        at = order[start : start + size]
+        key = rows["name"][int(at[0])].as_py(), rows["device"][int(at[0])].as_py()
         # A clock that steps back must not make an interval negative.
-        found[key] = _Samples(np.maximum.accumulate(time_s[own]), values[own])
-    return found
+        samples[key] = _Samples(np.maximum.accumulate(time_s[at]), values[at])
+    return samples

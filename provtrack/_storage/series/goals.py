@@ -1,4 +1,4 @@
-"""When a metric first reached its goal."""
+"""Works out when a metric first reached its goal."""
 
 import numpy as np
 
@@ -17,11 +17,15 @@ def phase_rows(record: RunRecord) -> int:
 
 
 def with_time_to_goal(record: RunRecord, summary: Summary, definition: Definition) -> Summary:
-    """Earlier attempts count in full, replayed work included; the gaps between them do not."""
+    """Add the step and the time at which the goal was reached to a summary.
+
+    Earlier attempts count in full, replayed work included. The gaps between them do not count.
+    """
     rows = read_rows(record, "metrics", [summary.name])
     rows = reduce_ranks(rows.filter(is_in(rows["context"], [summary.context])), "mean")
     met = (i for i, value in enumerate(to_numpy(rows["value"])) if definition.is_met_by(value))
-    if (index := next(met, None)) is None:
+    index = next(met, None)
+    if index is None:
         return summary
     step, number, time_us = (int(to_numpy(rows[c])[index]) for c in ("step", "attempt", "time"))
 
@@ -30,14 +34,13 @@ def with_time_to_goal(record: RunRecord, summary: Summary, definition: Definitio
     if starts:
         wall_s = max(time_us / 1e6 - min(starts).timestamp(), 0.0)
         wall_s += sum(attempt.duration_s for attempt in record.attempts[: number - 1])
-    update = {"goal_step": step, "time_to_goal_s": wall_s}
-    return summary.model_copy(
-        update={**update, "train_time_to_goal_s": _train_time_s(record, number, time_us)}
-    )
+    train_s = _train_time_s(record, number, time_us)
+    update = {"goal_step": step, "time_to_goal_s": wall_s, "train_time_to_goal_s": train_s}
+    return summary.model_copy(update=update)
 
 
 def _train_time_s(record: RunRecord, number: int, time_us: int) -> float | None:
-    """Each attempt's time inside training steps until then, averaged over its ranks."""
+    """Add up each attempt's time inside training steps until then, averaged over its ranks."""
     phases = read_rows(record, "phases", history="all")
     phases = phases.filter(from_numpy(is_step_time(phases)))
     if phases.num_rows == 0:
@@ -46,7 +49,5 @@ def _train_time_s(record: RunRecord, number: int, time_us: int) -> float | None:
         to_numpy(phases[column]) for column in ("attempt", "rank", "time", "duration_s")
     )
     before = (attempt < number) | ((attempt == number) & (start <= time_us))
-    return sum(
-        float(seconds[before & (attempt == each)].sum()) / len(np.unique(rank[attempt == each]))
-        for each in np.unique(attempt)
-    )
+    masks = (attempt == value for value in np.unique(attempt))
+    return sum(float(seconds[before & mask].sum()) / len(np.unique(rank[mask])) for mask in masks)

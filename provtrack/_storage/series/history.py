@@ -9,15 +9,15 @@ import numpy as np
 import pyarrow as pa
 
 from provtrack._format.paths import SegmentId
-from provtrack._storage.run import RunRecord
+from provtrack._storage.run import Attempt, RunRecord
 from provtrack._storage.tables import columns
-from provtrack._storage.tables.chunks import Constants, is_constant, kept, with_label
+from provtrack._storage.tables.chunks import ConstantColumns, filter_rows, is_constant, with_label
 from provtrack._storage.tables.columns import Ints, Mask, from_numpy, to_numpy
-from provtrack._storage.tables.schemas import stored_schema
+from provtrack._storage.tables.schemas import stored_schema, with_attempt
 from provtrack._storage.tables.segments import in_logging_order, read_segment, segments_by_writer
 
 History = Literal["current", "all"]
-_FEWEST_SEGMENTS_FOR_THREADS = 8
+_MIN_SEGMENTS_FOR_THREADS = 8
 _MAX_THREADS = 4  # more would only wait for the interpreter
 
 
@@ -30,11 +30,11 @@ def read_rows(
     rank: int | None = None,
     history: History = "current",
 ) -> pa.Table:
-    """Rows by attempt, then rank, then in logging order."""
+    """Read a table's rows, ordered by attempt, then by rank, then as they were logged."""
     segments = segments_by_writer(record, table)
     # What one rank replays hides the others' points too, so with attempts all ranks are read.
     only_rank = rank if len(record.attempts) == 1 else None
-    constants = Constants()
+    constants = ConstantColumns()
 
     def read(segment: SegmentId) -> pa.Table:
         rows = read_segment(record, table, segment, names)
@@ -45,21 +45,20 @@ def read_rows(
         number = from_numpy(np.array([attempt.number], np.int32))[0]
         for writer in attempt.writers:
             if writer.id in segments and only_rank in (None, writer.id.rank):
-                parts.append(part := in_logging_order(_each(read, segments[writer.id])))
+                part = in_logging_order(_read_all(read, segments[writer.id]))
+                parts.append(part)
                 numbers += [constants.repeat(number, len(chunk)) for chunk in part["seq"].chunks]
-    rows = pa.concat_tables(parts)
-    after_rank = rows.schema.get_field_index("rank") + 1
-    rows = rows.add_column(after_rank, "attempt", pa.chunked_array(numbers, pa.int32()))
+    rows = with_attempt(pa.concat_tables(parts), pa.chunked_array(numbers, pa.int32()))
 
     if "step" in rows.column_names:
-        rows = through_history(record, rows, history)
+        rows = apply_history(record, rows, history)
     if rank is not None and only_rank is None:
         rows = rows.filter(from_numpy(to_numpy(rows["rank"]) == rank))
     return rows
 
 
-def _each(read: Callable[[SegmentId], pa.Table], segments: list[SegmentId]) -> list[pa.Table]:
-    if len(segments) < _FEWEST_SEGMENTS_FOR_THREADS:
+def _read_all(read: Callable[[SegmentId], pa.Table], segments: list[SegmentId]) -> list[pa.Table]:
+    if len(segments) < _MIN_SEGMENTS_FOR_THREADS:
         return list(map(read, segments))
     # Once the interpreter is exiting, the pool can be neither imported nor started.
     with contextlib.suppress(RuntimeError):
@@ -73,23 +72,24 @@ def _each(read: Callable[[SegmentId], pa.Table], segments: list[SegmentId]) -> l
     return list(map(read, segments))
 
 
-def through_history(record: RunRecord, rows: pa.Table, history: History) -> pa.Table:
+def apply_history(record: RunRecord, rows: pa.Table, history: History) -> pa.Table:
     """Fill in steps and drop what is hidden, for rows that are in the order of `read_rows`."""
     if rows.num_rows == 0:
         return rows
-    explicit = columns.validity(rows["step"])
-    if not explicit.all():
-        rows = columns.with_column(rows, "step", from_numpy(_steps(record, rows, explicit)))
+    has_step = columns.validity(rows["step"])
+    if not has_step.all():
+        rows = columns.with_column(rows, "step", from_numpy(_filled_steps(record, rows, has_step)))
     if history == "current" and len(record.attempts) > 1:
-        rows = kept(rows, ~_hidden(record, rows, explicit))
+        rows = filter_rows(rows, ~_hidden(record, rows, has_step))
     return rows
 
 
 def series_of(rows: pa.Table) -> Ints:
+    """Give each row the number of its series."""
     return columns.codes(rows["name"], rows["context"])
 
 
-def _steps(record: RunRecord, rows: pa.Table, explicit: Mask) -> Ints:
+def _filled_steps(record: RunRecord, rows: pa.Table, has_step: Mask) -> Ints:
     """Give each point with no step its position in its series.
 
     An attempt goes on from the furthest point of any rank, so ranks that a kill left at different
@@ -97,42 +97,46 @@ def _steps(record: RunRecord, rows: pa.Table, explicit: Mask) -> Ints:
     """
     if all(is_constant(rows[label]) for label in ("attempt", "rank", "context", "name")):
         position = np.arange(rows.num_rows)
-        return np.where(explicit, to_numpy(rows["step"]), position) if explicit.any() else position
-    series, attempt = series_of(rows), to_numpy(rows["attempt"])
-    position = columns.positions(attempt, series, to_numpy(rows["rank"]))
+        return np.where(has_step, to_numpy(rows["step"]), position) if has_step.any() else position
+    series, attempt_number = series_of(rows), to_numpy(rows["attempt"])
+    position = columns.positions(attempt_number, series, to_numpy(rows["rank"]))
     length = np.zeros(series.max() + 1, np.int64)
-    bounds = np.searchsorted(attempt, np.arange(1, len(record.attempts) + 2))
-    for each, start, end in zip(record.attempts, bounds, bounds[1:], strict=False):
-        if each.rewind is not None:
-            length = np.minimum(length, max(each.rewind, 0))
-        position[start:end] += length[series[start:end]]
-        np.maximum.at(length, series[start:end], position[start:end] + 1)
-    return np.where(explicit, to_numpy(rows["step"]), position)
+    for attempt, span in _attempt_spans(record, attempt_number):
+        if attempt.rewind is not None:
+            length = np.minimum(length, max(attempt.rewind, 0))
+        position[span] += length[series[span]]
+        np.maximum.at(length, series[span], position[span] + 1)
+    return np.where(has_step, to_numpy(rows["step"]), position)
 
 
-def _hidden(record: RunRecord, rows: pa.Table, explicit: Mask) -> Mask:
-    step, attempt = to_numpy(rows["step"]), to_numpy(rows["attempt"])
-    bounds = np.searchsorted(attempt, np.arange(1, len(record.attempts) + 2, dtype=attempt.dtype))
-    spans = [
-        (each, slice(start, end))
-        for each, start, end in zip(record.attempts, bounds, bounds[1:], strict=False)
-        if start < end
-    ]
+def _attempt_spans(record: RunRecord, attempt_number: Ints) -> list[tuple[Attempt, slice]]:
+    """Pair each attempt with the slice of its rows, which may be empty."""
+    numbers = np.arange(1, len(record.attempts) + 2, dtype=attempt_number.dtype)
+    bounds = np.searchsorted(attempt_number, numbers)
+    return list(zip(record.attempts, map(slice, bounds, bounds[1:]), strict=False))
+
+
+def _hidden(record: RunRecord, rows: pa.Table, has_step: Mask) -> Mask:
+    """Mark the rows whose step a later attempt has logged again, or has rewound."""
+    step, number = to_numpy(rows["step"]), to_numpy(rows["attempt"])
+    spans = _attempt_spans(record, number)
     hidden = np.zeros(len(step), bool)
-    # Only where attempts overlap, which is seldom more than the steps since a checkpoint.
-    if (contested := _overlap(step, [span for _, span in spans]) & explicit).any():
-        labels = kept(rows.select(["name", "context"]), contested)
+    # Only rows where attempts overlap are grouped: seldom more than the steps since a checkpoint.
+    contested = _overlap(step, [span for _, span in spans if span.start < span.stop]) & has_step
+    if contested.any():
+        labels = filter_rows(rows.select(["name", "context"]), contested)
         order, starts, sizes = columns.group(series_of(labels), step[contested])
         at = np.flatnonzero(contested)[order]
-        hidden[at] = attempt[at] < np.repeat(np.maximum.reduceat(attempt[at], starts), sizes)
-    for each, span in spans:
-        if (cutoff := record.cutoff(each.number)) is not None:
+        hidden[at] = number[at] < np.repeat(np.maximum.reduceat(number[at], starts), sizes)
+    for attempt, span in spans:
+        cutoff = record.cutoff(attempt.number)
+        if cutoff is not None:
             hidden[span] |= step[span] >= cutoff
     return hidden
 
 
 def _overlap(step: Ints, spans: list[slice]) -> Mask:
-    """The rows whose step an earlier or a later attempt may also have."""
+    """Mark the rows whose step an earlier or a later attempt may also have."""
     lows, highs = [step[span].min() for span in spans], [step[span].max() for span in spans]
     overlap = np.zeros(len(step), bool)
     for index, span in enumerate(spans):

@@ -10,15 +10,15 @@ from provtrack._storage.tables.columns import Floats, Mask
 # A drop is a wrap only if the device could have used that much. Otherwise the counter was reset.
 _MAX_WATTS = 2000.0
 # Power is not interpolated over a silence that is longer than both of these: a suspended job.
-_LONGEST_SILENCE_S = 60.0
-_LONGEST_SILENCE_INTERVALS = 10
+_MAX_SILENCE_S = 60.0
+_MAX_SILENCE_INTERVALS = 10
 
 
 class Stretch(NamedTuple):
     """Consecutive samples of one process, with no gap between them."""
 
     time_s: Floats
-    joules: Floats  # since the first
+    joules: Floats  # used since the first sample
     counter: Floats | None  # as it was read; None where power was integrated
     range_joules: float | None
     grams_per_joule: float | None
@@ -30,9 +30,10 @@ class Total(NamedTuple):
     covered_s: float
 
 
-def counted(
+def from_counter(
     time_s: Floats, counter: Floats, range_joules: float | None, grams_per_joule: float | None
 ) -> Iterator[Stretch]:
+    """Split the readings of an energy counter into stretches, wherever it was reset."""
     steps = np.diff(counter)
     if range_joules is not None:
         is_possible = steps + range_joules <= _MAX_WATTS * np.maximum(np.diff(time_s), 1.0)
@@ -41,12 +42,13 @@ def counted(
         yield Stretch(time_s[part], joules, counter[part], range_joules, grams_per_joule)
 
 
-def integrated(time_s: Floats, watts: Floats, grams_per_joule: float | None) -> Iterator[Stretch]:
+def from_power(time_s: Floats, watts: Floats, grams_per_joule: float | None) -> Iterator[Stretch]:
+    """Integrate readings of power into stretches, which break wherever the readings pause."""
     if len(time_s) < 2:
         return
     seconds = np.diff(time_s)
-    usual_s = np.sort(seconds)[len(seconds) // 2]
-    longest_s = max(_LONGEST_SILENCE_S, _LONGEST_SILENCE_INTERVALS * usual_s)
+    median_s = np.sort(seconds)[len(seconds) // 2]
+    longest_s = max(_MAX_SILENCE_S, _MAX_SILENCE_INTERVALS * median_s)
     steps = seconds * (watts[1:] + watts[:-1]) / 2
     for part, joules in _unbroken(steps, (seconds <= longest_s) & (steps >= 0)):
         yield Stretch(time_s[part], joules, None, None, grams_per_joule)
@@ -59,16 +61,16 @@ def _unbroken(steps: Floats, is_good: Mask) -> Iterator[tuple[slice, Floats]]:
 
 
 def count_once(stretches: Iterable[Stretch]) -> Total:
-    """Each stretch adds only what it saw after the earlier ones had ended."""
+    """Add up stretches, each with only what it saw after the earlier ones had ended."""
     joules = co2e_g = covered_s = 0.0
     last: Stretch | None = None
-    for stretch in sorted(stretches, key=lambda each: each.time_s[0]):
-        start_s, end_s, known = stretch.time_s[0], stretch.time_s[-1], 0.0
+    for stretch in sorted(stretches, key=lambda stretch: stretch.time_s[0]):
+        start_s, end_s, counted_joules = stretch.time_s[0], stretch.time_s[-1], 0.0
         if last is not None and start_s < last.time_s[-1]:
             if end_s <= last.time_s[-1]:
                 continue
-            start_s, known = last.time_s[-1], _at_end_of(last, stretch)
-        added = float(stretch.joules[-1] - known)
+            start_s, counted_joules = last.time_s[-1], _overlap_joules(last, stretch)
+        added = float(stretch.joules[-1] - counted_joules)
         joules += added
         co2e_g += added * (stretch.grams_per_joule or 0.0)
         covered_s += float(end_s - start_s)
@@ -76,8 +78,8 @@ def count_once(stretches: Iterable[Stretch]) -> Total:
     return Total(joules, co2e_g, covered_s)
 
 
-def _at_end_of(earlier: Stretch, later: Stretch) -> float:
-    """How much of the later stretch's energy had been used when the earlier one ended."""
+def _overlap_joules(earlier: Stretch, later: Stretch) -> float:
+    """Work out how much of the later stretch's energy was used before the earlier one ended."""
     moment_s = earlier.time_s[-1]
     if earlier.counter is None or later.counter is None:
         return float(np.interp(moment_s, later.time_s, later.joules))
@@ -90,7 +92,7 @@ def _at_end_of(earlier: Stretch, later: Stretch) -> float:
 
 
 def seconds_spanned(spans: Iterable[tuple[float, float]]) -> float:
-    """The length of their union."""
+    """Return the length of the spans' union."""
     total_s, until_s = 0.0, -np.inf
     for start_s, end_s in sorted(spans):
         total_s += max(end_s - max(start_s, until_s), 0.0)

@@ -1,7 +1,6 @@
 """What the names of phases mean."""
 
 import re
-from collections.abc import Callable
 
 import numpy as np
 import pyarrow as pa
@@ -24,34 +23,31 @@ PARTS_OF_A_STEP = ("data", "forward", "backward", "communication", "optimiser")
 
 
 def kind_of(name: str | None) -> str | None:
-    """One of `PARTS_OF_A_STEP`, `step`, `evaluation` or `checkpoint`; None for any other name."""
+    """Classify a name as one of `PARTS_OF_A_STEP`, `step`, `evaluation`, `checkpoint` or None."""
     words = " ".join(re.findall("[a-z0-9]+", (name or "").lower()))
     return next((kind for kind, pattern in _KINDS.items() if re.search(pattern, words)), None)
 
 
 def is_training(phases: pa.Table) -> Mask:
-    """False for the phases of validation and test, by their context, name or parent."""
+    """Mark the phases whose context, name and parent say nothing of validation or test."""
     context, name, parent = (
-        _where(phases[column], lambda kind: kind == "evaluation")
-        for column in ("context", "name", "parent")
+        _is_kind(phases[column], "evaluation") for column in ("context", "name", "parent")
     )
     return ~(context | name | parent)
 
 
 def is_step_time(phases: pa.Table) -> Mask:
-    """Rows that add up to the time in training steps: whole steps if timed, else their parts."""
+    """Mark the rows that add up to training time: whole steps if timed, else their parts."""
     training = is_training(phases)
-    whole = training & _where(phases["name"], lambda kind: kind == "step")
+    whole = training & _is_kind(phases["name"], "step")
     if whole.any():
         return whole
-    is_part, in_part = (
-        _where(phases[column], lambda kind: kind in PARTS_OF_A_STEP)
-        for column in ("name", "parent")
-    )
+    is_part = _is_kind(phases["name"], *PARTS_OF_A_STEP)
+    in_part = _is_kind(phases["parent"], *PARTS_OF_A_STEP)
     return training & is_part & ~in_part
 
 
-def _where(names: pa.ChunkedArray, test: Callable[[str | None], bool]) -> Mask:
+def _is_kind(names: pa.ChunkedArray, *kinds: str) -> Mask:
     distinct = pc.unique(names)
-    passes = np.array([test(kind_of(name)) for name in distinct.to_pylist()], bool)
+    passes = np.array([kind_of(name) in kinds for name in distinct.to_pylist()], bool)
     return passes.take(to_numpy(pc.index_in(names, value_set=distinct)))

@@ -1,9 +1,10 @@
 """Combines the ranks' points."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from provtrack._storage.series.history import series_of
 from provtrack._storage.tables import columns
@@ -15,8 +16,9 @@ COMBINE: dict[str, np.ufunc] = {"mean": np.add, "sum": np.add, "min": np.minimum
 
 
 def reduce_ranks(rows: pa.Table, how: Reduction) -> pa.Table:
-    """One row for each k-th point at a step, grouped by series and in logging order within each.
+    """Combine the ranks' k-th points at each step into one row.
 
+    The result is grouped by series, and in logging order within each.
     A NaN on one rank makes the result NaN. `seq` is that of the lowest rank, `time` the latest.
     """
     if rows.num_rows == 0:
@@ -26,7 +28,7 @@ def reduce_ranks(rows: pa.Table, how: Reduction) -> pa.Table:
     repeat = columns.positions(series, attempt, rank, step)
     order, starts, sizes = columns.group(series, attempt, step, repeat)
 
-    def combined(values: np.ndarray, operation: np.ufunc) -> np.ndarray:
+    def combined(values: NDArray[Any], operation: np.ufunc) -> NDArray[Any]:
         return operation.reduceat(values[order], starts)
 
     with np.errstate(all="ignore"):

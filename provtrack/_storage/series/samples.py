@@ -1,4 +1,4 @@
-"""Sample ids, which can be far too many to hold, a segment at a time."""
+"""Reads sample ids a segment at a time, since they can be far too many to hold."""
 
 import functools
 from collections.abc import Iterator, Sequence
@@ -9,10 +9,10 @@ import pyarrow.compute as pc
 
 from provtrack._format.paths import SegmentId, WriterId
 from provtrack._storage.run import RunRecord
-from provtrack._storage.series.history import History, through_history
+from provtrack._storage.series.history import History, apply_history
 from provtrack._storage.tables import columns
 from provtrack._storage.tables.columns import Ints, from_numpy, to_numpy
-from provtrack._storage.tables.schemas import stored_schema
+from provtrack._storage.tables.schemas import stored_schema, with_attempt
 from provtrack._storage.tables.segments import read_segment, segments_by_writer
 
 Calls = tuple[Ints, Ints]  # the seq and the step of each visible call, by seq
@@ -25,17 +25,17 @@ def sample_batches(
     rank: int | None = None,
     history: History = "current",
 ) -> Iterator[pa.Table]:
-    """Rows with `attempt` added and steps filled in, grouped by name within each batch."""
+    """Yield rows with `attempt` added and steps filled in, grouped by name within each batch."""
     return _batches(record, "samples", names, rank, history)
 
 
 def array_batches(record: RunRecord, name: str) -> Iterator[pa.Table]:
-    """The same for the current history of one array, such as a list of each batch's indices."""
+    """Yield the current rows of one array, such as each batch's indices, in the same way."""
     return _batches(record, "arrays", [name], None, "current")
 
 
 def sample_ids(rows: pa.Table) -> pa.ChunkedArray:
-    """Integers, or strings if any id is one."""
+    """Return the rows' ids as integers, or as strings if any id is one."""
     if rows["sample_text"].null_count == rows.num_rows:
         return rows["sample"]
     return pc.coalesce(rows["sample_text"], rows["sample"].cast(pa.string()))
@@ -50,16 +50,18 @@ def _batches(
     visible = functools.cache(lambda: _visible_calls(record, table, series, segments, history))
     for attempt in record.attempts:
         for writer in attempt.writers:
-            latest = -1
-            for segment in segments.get(writer.id, []) if rank in (None, writer.id.rank) else []:
+            if rank not in (None, writer.id.rank):
+                continue
+            latest_seq = -1
+            for segment in segments.get(writer.id, []):
                 rows = read_segment(record, table, segment, names)
                 if rows.num_rows == 0:
                     continue
                 seq = to_numpy(rows["seq"])
-                if len(record.attempts) > 1 or rows["step"].null_count or seq.min() <= latest:
-                    rows = _of_calls(rows, visible().get(segment))
-                latest = max(latest, seq.max())
-                yield _with_attempt(rows, attempt.number)
+                if len(record.attempts) > 1 or rows["step"].null_count or seq.min() <= latest_seq:
+                    rows = _keep_calls(rows, visible().get(segment))
+                latest_seq = max(latest_seq, seq.max())
+                yield _in_attempt(rows, attempt.number)
 
 
 def read_samples(
@@ -72,8 +74,8 @@ def read_samples(
     rank: int | None,
     history: History,
 ) -> pa.Table:
-    """One `sample` column: of integers, or of strings if any id that is returned is one."""
-    parts = [_with_attempt(columns.empty_table(stored_schema("samples")), 0)]
+    """Read matching rows, with one `sample` column: of integers, or of strings if any id is one."""
+    parts = [_in_attempt(columns.empty_table(stored_schema("samples")), 0)]
     wanted = {"sample_text" if isinstance(sample, str) else "sample": sample}
     for rows in sample_batches(record, names, rank=rank, history=history):
         for column, value in {**wanted, "step": step, "context": context}.items():
@@ -84,12 +86,12 @@ def read_samples(
     return columns.with_column(rows, "sample", sample_ids(rows)).drop_columns("sample_text")
 
 
-def _with_attempt(rows: pa.Table, number: int) -> pa.Table:
-    attempt = from_numpy(np.full(rows.num_rows, number, np.int32))
-    return rows.add_column(rows.schema.get_field_index("rank") + 1, "attempt", attempt)
+def _in_attempt(rows: pa.Table, number: int) -> pa.Table:
+    return with_attempt(rows, from_numpy(np.full(rows.num_rows, number, np.int32)))
 
 
-def _of_calls(rows: pa.Table, calls: Calls | None) -> pa.Table:
+def _keep_calls(rows: pa.Table, calls: Calls | None) -> pa.Table:
+    """Keep the rows of these calls, and give them the calls' steps."""
     if calls is None:
         return rows.slice(0, 0)
     seq = to_numpy(rows["seq"])
@@ -105,22 +107,24 @@ def _visible_calls(
     segments: dict[WriterId, list[SegmentId]],
     history: History,
 ) -> dict[SegmentId, Calls]:
-    """Put one row for each call through the history. The calls of a context are one series."""
+    """Apply the history to one row for each call. The calls of a context count as one series."""
     parts = []
     files: list[SegmentId] = []
     for attempt in record.attempts:
         for writer in attempt.writers:
-            own = []
+            writer_calls = []
             for segment in segments.get(writer.id, []):
                 rows = read_segment(record, table, segment, names)
                 calls = _first_of_each_seq(rows.select(["context", "step", "rank", "seq"]))
                 number = from_numpy(np.full(calls.num_rows, len(files)))
-                own.append(_with_attempt(calls, attempt.number).append_column("file", number))
+                writer_calls.append(
+                    _in_attempt(calls, attempt.number).append_column("file", number)
+                )
                 files.append(segment)
-            if own:
-                parts.append(_first_of_each_seq(pa.concat_tables(own)))
+            if writer_calls:
+                parts.append(_first_of_each_seq(pa.concat_tables(writer_calls)))
     calls = pa.concat_tables(parts)
-    calls = through_history(record, calls.append_column("name", calls["context"]), history)
+    calls = apply_history(record, calls.append_column("name", calls["context"]), history)
     file, seq, step = (to_numpy(calls[name]) for name in ("file", "seq", "step"))
     order, starts, _ = columns.group(file)
     return {

@@ -3,9 +3,9 @@
 import functools
 import itertools
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
+from dataclasses import dataclass
 
 from provtrack._format.derived import Summary
 from provtrack._format.events import Definition
@@ -14,13 +14,20 @@ from provtrack._storage.run import RunRecord
 from provtrack._storage.series import goals
 from provtrack._storage.series.history import read_rows
 from provtrack._storage.series.reduce import reduce_ranks
-from provtrack._storage.tables.segments import read_footer, read_segment, segments_by_writer
-from provtrack._storage.tables.stats import Stats, series_stats
+from provtrack._storage.tables.segments import (
+    estimate_rows,
+    read_footer,
+    read_segment,
+    segments_by_writer,
+)
+from provtrack._storage.tables.stats import SeriesStats, series_stats
 
 _BATCH_ROWS = 4_000_000
 # Summing up a series and giving it a node in the graph take as long as reading this many points.
-_ROWS_A_SERIES = 400
-Key = tuple[str, str | None]
+_ROWS_PER_SERIES = 400
+Key = tuple[str, str | None]  # a series' name and context
+# For each series and writer, the statistics of each segment.
+_SegmentStats = dict[Key, dict[WriterId, list[SeriesStats]]]
 
 
 class TooLargeError(Exception):
@@ -28,80 +35,98 @@ class TooLargeError(Exception):
 
 
 @dataclass
+class RowBudget:
+    """How many more points may be read."""
+
+    rows: float
+
+    def spend(self, rows: float) -> None:
+        self.rows -= rows
+        if self.rows < 0:
+            raise TooLargeError
+
+
+@dataclass
 class Series:
+    """A series' summary, and the `seq` of its last point in each writer."""
+
     summary: Summary
-    last_seq: dict[WriterId, int] = field(default_factory=dict)
+    last_seq: dict[WriterId, int]
 
 
 def summarise(
     record: RunRecord, names: Sequence[str] = (), *, max_rows: float = math.inf
 ) -> list[Series]:
-    """Every series, or those of these names, in the order in which they were first logged."""
-    pieces: dict[Key, dict[WriterId, list[Stats]]] = {}
-    rewound = set()
-    segments = segments_by_writer(record, "metrics")
-    for attempt in record.attempts:
-        for writer in attempt.writers:
-            if record.cutoff(attempt.number) is not None:
-                rewound.add(writer.id)
-            for segment in segments.get(writer.id, []):
-                if segment in record.journals:
-                    rows, stats = _rows_at_most(record.paths.segment(segment)), None
-                else:
-                    rows, stats = read_footer(record, "metrics", segment)
-                if stats is None:
-                    if (max_rows := max_rows - rows) < 0:
-                        raise TooLargeError
-                    points = read_segment(record, "metrics", segment, names)
-                    if len(points["name"].unique()) * _ROWS_A_SERIES > max_rows:
-                        raise TooLargeError
-                    stats = series_stats(points)
-                for piece in stats:
-                    if not names or piece.name in names:
-                        by_writer = pieces.setdefault((piece.name, piece.context), {})
-                        by_writer.setdefault(writer.id, []).append(piece)
+    """Sum up every series, or those of these names, in the order in which they were first logged.
 
-    if (max_rows := max_rows - len(pieces) * _ROWS_A_SERIES) < 0:
-        raise TooLargeError
-    merged: dict[Key, Stats] = {}
-    to_read: dict[str, int] = {}
-    for key, by_writer in pieces.items():
-        own = next(iter(by_writer.values()))
-        in_order = all(a.last_seq < b.first_seq for a, b in itertools.pairwise(own))
-        if len(by_writer) == 1 and in_order and rewound.isdisjoint(by_writer):
-            merged[key] = functools.reduce(Stats.then, own)
-        else:
-            size = sum(piece.size for own in by_writer.values() for piece in own)
-            to_read[key[0]] = to_read.get(key[0], 0) + size
-    if sum(to_read.values()) > max_rows:
-        raise TooLargeError
-    for batch in _batches(to_read):
-        averaged = reduce_ranks(read_rows(record, "metrics", batch), "mean")
-        merged.update(((stats.name, stats.context), stats) for stats in series_stats(averaged))
-
+    Raises `TooLargeError` if that would take longer than reading `max_rows` points.
+    """
+    budget = RowBudget(max_rows)
+    segment_stats = _segment_stats(record, names, budget)
+    budget.spend(len(segment_stats) * _ROWS_PER_SERIES)
+    merged = _merge(record, segment_stats, budget)
     definitions = {(event.name, event.context): event for event in record.of(Definition)}
     result = []
-    for key, by_writer in pieces.items():
-        if key in merged:
-            definition = definitions.get(key) or definitions.get((key[0], None))
-            summary = _summary(merged[key], definition)
-            if definition is not None and definition.is_met_by(summary.best):
-                if (max_rows := max_rows - summary.count - goals.phase_rows(record)) < 0:
-                    raise TooLargeError
-                summary = goals.with_time_to_goal(record, summary, definition)
-            last_seq = {w: max(piece.last_seq for piece in own) for w, own in by_writer.items()}
-            result.append(Series(summary, last_seq))
+    for key, by_writer in segment_stats.items():
+        if key not in merged:  # all its points were rewound
+            continue
+        definition = definitions.get(key) or definitions.get((key[0], None))
+        summary = _summary(merged[key], definition)
+        if definition is not None and definition.is_met_by(summary.best):
+            budget.spend(summary.count + goals.phase_rows(record))
+            summary = goals.with_time_to_goal(record, summary, definition)
+        last_seq = {w: max(part.last_seq for part in parts) for w, parts in by_writer.items()}
+        result.append(Series(summary, last_seq))
     return result
 
 
-def _rows_at_most(journal: Path) -> int:
-    try:
-        return journal.stat().st_size // 8
-    except OSError:
-        return 0
+def _segment_stats(record: RunRecord, names: Sequence[str], budget: RowBudget) -> _SegmentStats:
+    """Take each segment's statistics from its footer, or else from its points."""
+    result: _SegmentStats = {}
+    segments = segments_by_writer(record, "metrics")
+    writers = [writer.id for attempt in record.attempts for writer in attempt.writers]
+    for writer in writers:
+        for segment in segments.get(writer, []):
+            is_journal = segment in record.journals
+            stats = None if is_journal else read_footer(record, "metrics", segment)[1]
+            if stats is None:
+                budget.spend(estimate_rows(record, "metrics", segment))
+                points = read_segment(record, "metrics", segment, names)
+                if len(points["name"].unique()) * _ROWS_PER_SERIES > budget.rows:
+                    raise TooLargeError
+                stats = series_stats(points)
+            for part in stats:
+                if not names or part.name in names:
+                    by_writer = result.setdefault((part.name, part.context), {})
+                    by_writer.setdefault(writer, []).append(part)
+    return result
+
+
+def _merge(
+    record: RunRecord, segment_stats: _SegmentStats, budget: RowBudget
+) -> dict[Key, SeriesStats]:
+    """Merge each series' statistics. Several writers, a retry or a rewind call for its points."""
+    rewound = [attempt for attempt in record.attempts if record.cutoff(attempt.number) is not None]
+    rewound_writers = {writer.id for attempt in rewound for writer in attempt.writers}
+    merged: dict[Key, SeriesStats] = {}
+    rows_to_read: Counter[str] = Counter()
+    for key, by_writer in segment_stats.items():
+        parts = list(itertools.chain(*by_writer.values()))
+        in_order = all(a.last_seq < b.first_seq for a, b in itertools.pairwise(parts))
+        if len(by_writer) == 1 and in_order and rewound_writers.isdisjoint(by_writer):
+            merged[key] = functools.reduce(SeriesStats.merge, parts)
+        else:
+            rows_to_read[key[0]] += sum(part.size for part in parts)
+    if rows_to_read.total() > budget.rows:
+        raise TooLargeError
+    for batch in _batches(rows_to_read):
+        averaged = reduce_ranks(read_rows(record, "metrics", batch), "mean")
+        merged.update(((stats.name, stats.context), stats) for stats in series_stats(averaged))
+    return merged
 
 
 def _batches(sizes: dict[str, int]) -> Iterator[list[str]]:
+    """Group names so that no more than about `_BATCH_ROWS` points are in memory at once."""
     batch: list[str] = []
     rows = 0
     for name, size in sizes.items():
@@ -114,7 +139,7 @@ def _batches(sizes: dict[str, int]) -> Iterator[list[str]]:
         yield batch
 
 
-def _summary(stats: Stats, definition: Definition | None) -> Summary:
+def _summary(stats: SeriesStats, definition: Definition | None) -> Summary:
     best = None
     if definition is not None and not math.isnan(stats.low.value):
         best = stats.low if definition.best == "min" else stats.high
@@ -123,11 +148,11 @@ def _summary(stats: Stats, definition: Definition | None) -> Summary:
         context=stats.context,
         count=stats.size,
         last=stats.last.value,
-        last_step=stats.last.at,
+        last_step=stats.last.step_or_position,
         min=stats.low.value,
         max=stats.high.value,
         direction=definition.best if definition else None,
         best=best.value if best else None,
-        best_step=best.at if best else None,
+        best_step=best.step_or_position if best else None,
         goal=definition.goal if definition else None,
     )

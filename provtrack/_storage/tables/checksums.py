@@ -26,17 +26,18 @@ _VALUE = re.compile(rb"\x18[\x80-\xff]{0,4}[\x00-\x7f]([0-9a-f]+)")
 
 
 def blank(row_groups: int) -> bytes:
-    """What to write under `CRC_KEY`, to make room for `fill_in`."""
+    """Return the zeros to write under `CRC_KEY`, which make room for `fill_in`."""
     return b"0" * _DIGITS * (1 + row_groups)
 
 
 def fill_in(file: bytearray) -> None:
+    """Replace the zeros under `CRC_KEY` with the checksums of the finished file."""
     start = len(file) - _TRAILER_BYTES - int.from_bytes(file[-8:-4], "little")
-    metadata = _parse(bytes(file[start:-_TRAILER_BYTES]))
+    metadata = _parse_footer(bytes(file[start:-_TRAILER_BYTES]))
     at, _ = _value_span(file, CRC_KEY)
     with memoryview(file) as view:
         for index in range(metadata.num_row_groups):
-            first, last = _span(metadata, index)
+            first, last = _row_group_span(metadata, index)
             place = at + _DIGITS * (1 + index)
             view[place : place + _DIGITS] = _crc(view[first:last])
         view[at : at + _DIGITS] = _crc(view[start:-_TRAILER_BYTES])
@@ -44,21 +45,21 @@ def fill_in(file: bytearray) -> None:
 
 @dataclass(frozen=True)
 class Footer:
-    """One that matches its checksum."""
+    """A Parquet footer that matches its checksum."""
 
     metadata: pq.FileMetaData
-    start: int
-    crcs: bytes
+    start: int  # its offset in the file
+    crcs: bytes  # those of the row groups
 
     @property
     def data_bytes(self) -> int:
-        """Where the row groups ended when the file was written."""
+        """The offset at which the row groups ended when the file was written."""
         count = self.metadata.num_row_groups
-        return _span(self.metadata, count - 1)[1] if count else len(MAGIC)
+        return _row_group_span(self.metadata, count - 1)[1] if count else len(MAGIC)
 
     def row_group(self, stream: BinaryIO, index: int) -> tuple[int, bytes] | None:
-        """Its offset as written and its bytes, unless they are damaged."""
-        first, last = _span(self.metadata, index)
+        """Return a row group's offset as written and its bytes, or None if they are damaged."""
+        first, last = _row_group_span(self.metadata, index)
         # Bytes that were inserted or taken out move what follows them, and the footer too.
         for offset in dict.fromkeys((first, first + self.start - self.data_bytes)):
             if 0 <= offset <= offset + last - first <= self.start:
@@ -70,7 +71,7 @@ class Footer:
 
 
 def intact_footer(stream: BinaryIO, *, source: object) -> Footer | None:
-    """Refuses a newer format."""
+    """Read the footer, or return None if it is damaged. A newer format raises `StoreError`."""
     footer = _footer_before(stream, stream.seek(0, os.SEEK_END), source)
     if footer is None:  # something may have been appended
         stream.seek(0)
@@ -81,7 +82,8 @@ def intact_footer(stream: BinaryIO, *, source: object) -> Footer | None:
 def _footer_before(stream: BinaryIO, end: int, source: object) -> Footer | None:
     stream.seek(max(end - _TRAILER_BYTES, 0))
     length = int.from_bytes(stream.read(4), "little")
-    if (start := end - _TRAILER_BYTES - length) < 0:
+    start = end - _TRAILER_BYTES - length
+    if start < 0:
         return None
     stream.seek(start)
     footer = stream.read(length)
@@ -94,7 +96,7 @@ def _footer_before(stream: BinaryIO, end: int, source: object) -> Footer | None:
     if not _is_intact(footer):
         return None
     first, last = _value_span(footer, CRC_KEY)
-    return Footer(_parse(footer), start, footer[first + _DIGITS : last])
+    return Footer(_parse_footer(footer), start, footer[first + _DIGITS : last])
 
 
 def _is_intact(footer: bytes) -> bool:
@@ -103,18 +105,18 @@ def _is_intact(footer: bytes) -> bool:
 
 
 def _value_span(data: bytes | bytearray, key: bytes) -> tuple[int, int]:
-    # The last one, since a series may have a key as its name, and those come earlier.
+    # The last match counts, since a series may be named like the key, and names come earlier.
     at = data.rfind(key + b"\x18")
     match = _VALUE.match(data, at + len(key)) if at >= 0 else None
     return match.span(1) if match else (0, 0)
 
 
-def _parse(footer: bytes) -> pq.FileMetaData:
+def _parse_footer(footer: bytes) -> pq.FileMetaData:
     alone = MAGIC + footer + len(footer).to_bytes(4, "little") + MAGIC
     return pq.read_metadata(pa.BufferReader(alone))
 
 
-def _span(metadata: pq.FileMetaData, index: int) -> tuple[int, int]:
+def _row_group_span(metadata: pq.FileMetaData, index: int) -> tuple[int, int]:
     group = metadata.row_group(index)
     first, last = group.column(0), group.column(group.num_columns - 1)
     return _offset(first), _offset(last) + last.total_compressed_size

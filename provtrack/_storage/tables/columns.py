@@ -1,10 +1,10 @@
-"""Between NumPy and Arrow, by way of buffers.
+"""Converts columns between NumPy and Arrow by way of their buffers, and groups their rows.
 
 `pyarrow.array` and `to_numpy` import pandas where it is installed, which would put half a second
 and a hundred megabytes into the training process.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -38,17 +38,14 @@ def from_bytes(cells: Sequence[bytes | None], kind: Any = None) -> pa.Array:
 
 
 def from_labels(labels: Sequence[str | None], rows: NDArray[Any]) -> pa.Array:
-    """`labels[row]` for each row: dictionary-encoded, unless there are too many for that to pay."""
-    distinct = {label: n for n, label in enumerate(dict.fromkeys(filter(_is_text, labels)))}
+    """Make a column of `labels[row]` for each row, dictionary-encoded if there are few labels."""
+    texts = dict.fromkeys(label for label in labels if label is not None)
+    distinct: dict[str | None, int] = {text: number for number, text in enumerate(texts)}
     if len(distinct) > _MAX_DICTIONARY_ENTRIES:  # Parquet repeats it in every row group
         return from_strings(labels).take(from_numpy(rows))
     indices = np.array([distinct.get(label, -1) for label in labels], np.int16)[rows]
     dictionary = from_strings(list(distinct))
     return pa.DictionaryArray.from_arrays(from_numpy(indices, indices >= 0), dictionary, safe=False)
-
-
-def _is_text(label: str | None) -> bool:
-    return label is not None
 
 
 def from_lists(elements: pa.Array, lengths: Sequence[int | None]) -> pa.Array:
@@ -60,11 +57,12 @@ def from_lists(elements: pa.Array, lengths: Sequence[int | None]) -> pa.Array:
 
 
 def to_numpy(column: pa.Array | pa.ChunkedArray) -> NDArray[Any]:
-    """A read-only array of a numeric or time column. What stands in a null's place is arbitrary."""
-    array = _whole(column)
+    """View a numeric or time column as a read-only array. A null's value there is arbitrary."""
+    array = _as_array(column)
     if pa.types.is_boolean(array.type):
         return to_numpy(array.cast(pa.int8())).view(bool)
-    dtype = np.dtype(f"{'f' if pa.types.is_floating(array.type) else 'i'}{array.type.byte_width}")
+    letter = "f" if pa.types.is_floating(array.type) else "i"
+    dtype = np.dtype(f"{letter}{array.type.byte_width}")
     if len(array) == 0:
         return np.empty(0, dtype)
     return np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
@@ -79,10 +77,11 @@ def is_in(column: pa.ChunkedArray, strings: Sequence[str | None]) -> pa.ChunkedA
 
 
 def codes(*columns: pa.ChunkedArray) -> Ints:
-    """A number for each row, equal where the rows are equal in all these columns."""
+    """Number the rows, so that two get one number if they are equal in all these columns."""
     combined = np.zeros(len(columns[0]), np.int64)
     for column in columns:
-        encoded = _whole(column if _is_encoded(column) else pc.dictionary_encode(column))
+        is_encoded = pa.types.is_dictionary(column.type)
+        encoded = _as_array(column if is_encoded else pc.dictionary_encode(column))
         combined *= len(encoded.dictionary) + 1
         combined += np.where(validity(encoded), to_numpy(encoded.indices) + 1, 0)
     # Numbered in the order of first appearance, looking only at where the value changes.
@@ -91,12 +90,8 @@ def codes(*columns: pa.ChunkedArray) -> Ints:
     return np.repeat(numbers.astype(np.int64), np.diff(starts, append=len(combined)))
 
 
-def _is_encoded(column: pa.ChunkedArray) -> bool:
-    return bool(pa.types.is_dictionary(column.type))
-
-
 def run_starts(*keys: NDArray[Any]) -> Ints:
-    """Where each run of rows with equal keys begins."""
+    """Find where each run of rows with equal keys begins."""
     changed = np.zeros(len(keys[0]), bool)
     changed[:1] = True
     for key in keys:
@@ -105,14 +100,14 @@ def run_starts(*keys: NDArray[Any]) -> Ints:
 
 
 def group(*keys: NDArray[Any]) -> tuple[Ints, Ints, Ints]:
-    """The stable order that sorts rows by the keys, and each group's start and size in it."""
+    """Return the stable order that sorts rows by the keys, and each group's start and size."""
     order = np.lexsort(keys[::-1])
     starts = run_starts(*(key[order] for key in keys))
     return order, starts, np.diff(starts, append=len(order))
 
 
 def positions(*keys: NDArray[Any]) -> Ints:
-    """For each row, how many earlier rows have the same keys."""
+    """Count, for each row, the earlier rows that have the same keys."""
     order, starts, sizes = group(*keys)
     result = np.empty(len(order), np.int64)
     result[order] = np.arange(len(order)) - np.repeat(starts, sizes)
@@ -127,7 +122,7 @@ def empty_table(schema: pa.Schema) -> pa.Table:
     return pa.Table.from_batches([], schema)
 
 
-def _whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+def _as_array(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     if not isinstance(column, pa.ChunkedArray):
         return column
     if column.num_chunks == 0:
@@ -143,5 +138,5 @@ def _validity(valid: Mask | None) -> pa.Buffer | None:
     return None if valid is None or valid.all() else _bits(valid)
 
 
-def _offsets(lengths: Any) -> pa.Buffer:
+def _offsets(lengths: Iterable[int]) -> pa.Buffer:
     return pa.py_buffer(np.cumsum([0, *lengths]).astype(np.int32))

@@ -7,7 +7,7 @@ from provtrack._format.events import Compacted
 from provtrack._format.paths import RunPaths, SegmentId
 from provtrack._format.tables import TABLES
 from provtrack._storage.run import RunRecord
-from provtrack._storage.tables.decode import Decoded, decode_segment
+from provtrack._storage.tables.decode import DecodedSegment, decode_segment
 from provtrack._storage.tables.parquet import read_footer, write_table
 from provtrack._storage.tables.segments import has_lost_its_seal
 
@@ -23,12 +23,13 @@ def compact_segment(
     """Publish the segment's tables, `note` their digests, and then unlink it.
 
     An unsealed segment is left alone unless its writer will provably never add to it. A damaged
-    one, or an unsealed one that `is_cut`, is kept beside its tables. Returns whether it has gone.
+    one, or an unsealed one that `is_cut`, is kept beside its tables. Return True if it is gone.
     """
     try:
-        decoded = decode_segment(data := paths.segment(segment).read_bytes(), segment)
+        data = paths.segment(segment).read_bytes()
     except FileNotFoundError:
         return True
+    decoded = decode_segment(data, segment)
     if not (decoded.sealed or writer_is_done):
         return False
     if not decoded.is_whole and _tables_hold_more(paths, segment, decoded):
@@ -44,29 +45,29 @@ def compact_segment(
     return True
 
 
-def _tables_hold_more(paths: RunPaths, segment: SegmentId, decoded: Decoded) -> bool:
-    """As they do beside a stale copy of the segment, or one that was damaged after compaction."""
+def _tables_hold_more(paths: RunPaths, segment: SegmentId, decoded: DecodedSegment) -> bool:
+    """Tell whether Parquet has more rows than the segment, which is then stale or damaged."""
     rows = {name: table.num_rows for name, table in decoded.tables.items()}
     return any(read_footer(paths.table_file(t, segment))[0] > rows.get(t, 0) for t in TABLES)
 
 
 def compact_leftovers(record: RunRecord, note: Callable[[Compacted], object]) -> int:
-    """Compact what ended and dead writers left behind. Returns how many segments have gone."""
-    gone = 0
+    """Compact what ended and dead writers left behind. Return how many segments that removed."""
+    n_removed = 0
     for segment in sorted(record.journals):
         writer = record.writers[segment.writer]
         if writer.is_running:
-            continue  # it compacts its own
-        path, earlier = record.paths.segment(segment), record.compacted.get(segment)
+            continue  # a live writer compacts its own segments
+        path, compacted = record.paths.segment(segment), record.compacted.get(segment)
         try:
             size_bytes = path.stat().st_size
         except FileNotFoundError:
             continue
-        if earlier is not None and size_bytes < earlier.size_bytes:
-            continue  # a stale copy must not replace the tables of the whole
+        if compacted is not None and size_bytes < compacted.size_bytes:
+            continue  # a stale copy must not replace the tables of the whole segment
         done = writer.provably_dead or writer.end is not None
         is_cut = functools.partial(has_lost_its_seal, writer, segment=segment)
-        gone += compact_segment(
+        n_removed += compact_segment(
             record.paths, segment, writer_is_done=done, note=note, is_cut=is_cut
         )
-    return gone
+    return n_removed

@@ -1,7 +1,7 @@
 """Turns a journal segment into tables, grouped by series and in logging order within each."""
 
 import struct
-from collections.abc import Iterable
+from collections.abc import Container
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,17 +11,17 @@ from provtrack._format import frames
 from provtrack._format.layouts import NO_STEP, Layout
 from provtrack._format.paths import SegmentId
 from provtrack._format.tables import TABLES
-from provtrack._storage.tables.codecs import LABELS, Blocks, Rows, Series, codec_of
+from provtrack._storage.tables.codecs import LABELS, Blocks, Rows, SeriesIndex, codec_of
 from provtrack._storage.tables.columns import from_labels, from_numpy
 from provtrack._storage.tables.schemas import SCHEMAS, TIME
 
 # Every row repeats its labels, so one far longer than any writer accepts would fill the memory.
 _MAX_LABEL_CHARACTERS = 32_768
-_UNFIT = (ValueError, struct.error, RecursionError)
+_MALFORMED = (ValueError, struct.error, RecursionError)
 
 
 @dataclass
-class Decoded:
+class DecodedSegment:
     tables: dict[str, pa.Table]  # their labels may be dictionary-encoded
     size_bytes: int
     sealed: bool
@@ -30,62 +30,65 @@ class Decoded:
 
     @property
     def is_whole(self) -> bool:
-        """Whether this is provably all that was ever written to the segment."""
+        """Tell whether this is provably all that was ever written to the segment."""
         return self.sealed and not self.damage
 
 
-def decode_segment(data: bytes, segment: SegmentId, wanted: Iterable[str] = TABLES) -> Decoded:
+def decode_segment(
+    data: bytes, segment: SegmentId, wanted: Container[str] = TABLES
+) -> DecodedSegment:
+    """Decode what is intact of the wanted tables. Damage is described, and not raised."""
     place = f"journal/{segment}"
-    found = frames.scan(data, source=place)
+    scan = frames.scan(data, source=place)
     torn = None
-    if found.bad_ranges and found.bad_ranges[-1][1] == len(data) and not found.sealed:
-        torn = f"{place} is cut short or damaged from byte {found.bad_ranges.pop()[0]}"
-    damage = [f"{place} is damaged in bytes {a} to {b}" for a, b in found.bad_ranges[:5]]
+    if scan.bad_ranges and scan.bad_ranges[-1][1] == len(data) and not scan.sealed:
+        torn = f"{place} is cut short or damaged from byte {scan.bad_ranges.pop()[0]}"
+    damage = [f"{place} is damaged in bytes {start} to {end}" for start, end in scan.bad_ranges[:5]]
 
-    blocks: dict[str, Blocks] = {table: [] for table in wanted}
-    for text, bodies in found.bodies.items():
+    blocks: dict[str, Blocks] = {}
+    for text, bodies in scan.bodies.items():
         try:
-            layout = _layout(text)
+            layout = _parse_layout(text)
         except ValueError:
             damage.append(f"{place} holds records of an unknown layout")
             continue
-        if layout.table not in blocks:
+        if layout.table not in wanted:
             continue
-        records, read = [], codec_of(layout.table).read
+        records, read_block = [], codec_of(layout.table).read_block
         for body in bodies:
             try:
-                records += read(layout, body)
-            except _UNFIT:
+                records += read_block(layout, body)
+            except _MALFORMED:
                 damage.append(f"{place} holds {layout.table} that do not fit their layout")
         if records:
-            blocks[layout.table].append((layout, records))
+            blocks.setdefault(layout.table, []).append((layout, records))
 
     tables = {}
-    for table in filter(blocks.get, blocks):
+    for table in blocks:
         try:
-            tables[table] = _table(table, blocks[table], segment)
+            tables[table] = _build_table(table, blocks[table], segment)
         except ValueError:
             damage.append(f"{place} holds more {table} than fit in one table")
-    return Decoded(tables, len(data), found.sealed, list(dict.fromkeys(damage)), torn)
+    return DecodedSegment(tables, len(data), scan.sealed, list(dict.fromkeys(damage)), torn)
 
 
-def _layout(text: bytes) -> Layout:
+def _parse_layout(text: bytes) -> Layout:
     layout = Layout.model_validate_json(text)
     labels = [*layout.names, *(getattr(layout, label) or "" for label in LABELS)]
-    if not codec_of(layout.table).fits(layout) or max(map(len, labels)) > _MAX_LABEL_CHARACTERS:
+    if not codec_of(layout.table).accepts(layout) or max(map(len, labels)) > _MAX_LABEL_CHARACTERS:
         raise ValueError("the layout does not fit its table")
     return layout
 
 
-def _table(table: str, blocks: Blocks, segment: SegmentId) -> pa.Table:
-    series = Series()
-    rows = codec_of(table).join(blocks, series)
+def _build_table(table: str, blocks: Blocks, segment: SegmentId) -> pa.Table:
+    index = SeriesIndex()
+    rows = codec_of(table).to_rows(blocks, index)
     if not _is_in_order(rows):
         order = np.lexsort((rows.keys[0], rows.series))
         values = {name: column.take(from_numpy(order)) for name, column in rows.values.items()}
         rows = Rows(rows.series[order], rows.keys[:, order], values)
     seq, time, step = rows.keys
-    time //= 1000
+    time //= 1000  # nanoseconds to microseconds
     writer, zeros = segment.writer, np.zeros(len(seq), np.int32)
     columns = {
         **rows.values,
@@ -96,16 +99,16 @@ def _table(table: str, blocks: Blocks, segment: SegmentId) -> pa.Table:
         "writer": from_labels([str(writer)], zeros),
         "generation": from_numpy(zeros + writer.generation),
     }
-    names = SCHEMAS[table].names
-    for index, label in enumerate(("name", *LABELS)):
-        if label in names:
-            columns[label] = from_labels([key[index] for key in series.labels], rows.series)
-    fields = [field.with_type(columns[field.name].type) for field in SCHEMAS[table]]
-    return pa.Table.from_arrays([columns[name] for name in names], schema=pa.schema(fields))
+    schema = SCHEMAS[table]
+    for position, label in enumerate(("name", *LABELS)):
+        if label in schema.names:
+            columns[label] = from_labels([key[position] for key in index.numbers], rows.series)
+    fields = [field.with_type(columns[field.name].type) for field in schema]
+    return pa.Table.from_arrays([columns[name] for name in schema.names], schema=pa.schema(fields))
 
 
 def _is_in_order(rows: Rows) -> bool:
-    """As they are when every call had the same keys, which spares a sort and its copies."""
+    """Tell whether the rows need no sort, as is the case when every call had the same keys."""
     series, seq = rows.series, rows.keys[0]
     same = series[1:] == series[:-1]
     return bool(((series[1:] > series[:-1]) | (same & (seq[1:] >= seq[:-1]))).all())

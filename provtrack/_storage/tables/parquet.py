@@ -19,7 +19,7 @@ from provtrack._storage.tables import checksums
 from provtrack._storage.tables.checksums import FORMAT_KEY
 from provtrack._storage.tables.columns import codes, empty_table, from_strings, run_starts
 from provtrack._storage.tables.schemas import SCHEMAS
-from provtrack._storage.tables.stats import Stats, decode_stats, encode_stats, series_stats
+from provtrack._storage.tables.stats import SeriesStats, decode_stats, encode_stats, series_stats
 
 STATS_KEY = b"provtrack.series"
 # A long series gets row groups of its own, so that reading it skips the others.
@@ -86,17 +86,16 @@ def read_table(
     sha256: str | None,
     report: Callable[[str], None],
 ) -> pa.Table:
-    """Every intact row group that may hold one of `names`. Damage is reported, not raised."""
-    full_schema = SCHEMAS[name]
-    schema = pa.schema([full_schema.field(column) for column in columns])
+    """Read each intact row group that may hold one of `names`. Damage is reported, not raised."""
+    schema = pa.schema([SCHEMAS[name].field(column) for column in columns])
     parts = []
     try:
         # Opened by Python, which takes any name, and never mapped into memory.
         with open(path, "rb") as stream:
-            file, indices = _checked(stream, path, names, sha256, report)
+            file, indices = _open_checked(stream, path, names, sha256, report)
         for index in indices:
             try:
-                parts.append(_row_group(file, index, columns).cast(schema))
+                parts.append(_read_row_group(file, index, columns).cast(schema))
             except _UNREADABLE:
                 report(f"is damaged in row group {index}")
     except StoreError:
@@ -108,34 +107,37 @@ def read_table(
     return pa.concat_tables(parts) if parts else empty_table(schema)
 
 
-def _row_group(file: pq.ParquetFile, index: int, columns: list[str]) -> pa.Table:
-    """Where all its rows have one name, repeating that is much faster than decoding it."""
+def _read_row_group(file: pq.ParquetFile, index: int, columns: list[str]) -> pa.Table:
+    """Read a row group. If all its rows have one name, repeating that is faster than decoding."""
     group = file.metadata.row_group(index)
     names = group.column(0).statistics
-    is_one = names and names.has_min_max and names.min_raw == names.max_raw and not names.null_count
-    if not is_one or columns[0] != "name" or len(columns) == 1:
+    has_range = names is not None and names.has_min_max and not names.null_count
+    has_one_name = has_range and names.min_raw == names.max_raw
+    if not has_one_name or columns[0] != "name" or len(columns) == 1:
         return file.read_row_group(index, columns, use_threads=False)
     name = pa.repeat(from_strings([names.min_raw.decode()])[0], group.num_rows)
     return file.read_row_group(index, columns[1:], use_threads=False).add_column(0, "name", name)
 
 
-def _checked(
+def _open_checked(
     stream: BinaryIO,
     path: Path,
     names: Sequence[str],
     sha256: str | None,
     report: Callable[[str], None],
 ) -> tuple[pq.ParquetFile, list[int]]:
-    """The file in memory, and those of the wanted row groups that a checksum vouches for."""
+    """Load the file into memory, and list the wanted row groups that match a checksum."""
     footer = checksums.intact_footer(stream, source=path)
     size_bytes = stream.seek(0, os.SEEK_END)
     if sha256 is not None and (footer is None or not names or size_bytes <= _ALWAYS_CHECKED_BYTES):
         stream.seek(0)
-        if hashlib.sha256(data := stream.read()).hexdigest() == sha256:
+        data = stream.read()
+        if hashlib.sha256(data).hexdigest() == sha256:
             file = pq.ParquetFile(pa.BufferReader(data), pre_buffer=False)
-            if (version := int((file.metadata.metadata or {}).get(FORMAT_KEY, FORMAT))) > FORMAT:
+            version = int((file.metadata.metadata or {}).get(FORMAT_KEY, FORMAT))
+            if version > FORMAT:
                 raise newer_format(path, version)
-            return file, _wanted(file.metadata, names)
+            return file, _wanted_row_groups(file.metadata, names)
         report("does not match its digest")
         stream = io.BytesIO(data)
     if footer is None:
@@ -148,18 +150,19 @@ def _checked(
         report("is damaged at its start or its end")
     # The system gives memory only to the pages that are written.
     image, indices = np.empty(footer.data_bytes, np.uint8), []
-    for index in _wanted(footer.metadata, names):
-        if (found := footer.row_group(stream, index)) is None:
+    for index in _wanted_row_groups(footer.metadata, names):
+        row_group = footer.row_group(stream, index)
+        if row_group is None:
             report(f"is damaged in row group {index}")
             continue
-        offset, data = found
+        offset, data = row_group
         image[offset : offset + len(data)] = np.frombuffer(data, np.uint8)
         indices.append(index)
     source = pa.BufferReader(pa.py_buffer(image))
     return pq.ParquetFile(source, metadata=footer.metadata, pre_buffer=False), indices
 
 
-def _wanted(metadata: pq.FileMetaData, names: Sequence[str]) -> list[int]:
+def _wanted_row_groups(metadata: pq.FileMetaData, names: Sequence[str]) -> list[int]:
     indices = range(metadata.num_row_groups)
     return [index for index in indices if not names or _may_hold(metadata.row_group(index), names)]
 
@@ -172,8 +175,8 @@ def _may_hold(row_group: pq.RowGroupMetaData, names: Sequence[str]) -> bool:
     return any(low <= name.encode() <= high for name in names)
 
 
-def read_footer(path: Path) -> tuple[int, list[Stats] | None]:
-    """The number of rows and, where the footer has them, the figures of each series."""
+def read_footer(path: Path) -> tuple[int, list[SeriesStats] | None]:
+    """Return the number of rows and, if the footer has them, the statistics of each series."""
     try:
         with open(path, "rb") as stream:
             footer = checksums.intact_footer(stream, source=path)

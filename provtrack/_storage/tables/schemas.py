@@ -5,7 +5,7 @@ import functools
 import pyarrow as pa
 
 from provtrack._format.tables import TABLES, TIMESTAMP, Column
-from provtrack._storage.tables.columns import from_strings
+from provtrack._storage.tables.columns import empty_table, from_strings
 
 TIME = pa.timestamp("us", tz="UTC")
 
@@ -33,9 +33,13 @@ def stored_schema(table: str) -> pa.Schema:
 
 def points_schema(table: str) -> pa.Schema:
     """Return the columns that `RunView` and SQL show for a table."""
-    schema = stored_schema(table)
-    schema = schema.insert(schema.get_field_index("rank") + 1, pa.field("attempt", pa.int32()))
+    schema = with_attempt(empty_table(stored_schema(table)), pa.nulls(0, pa.int32())).schema
     return pa.schema([field for field in schema if field.name != "sample_text"])
+
+
+def with_attempt(rows: pa.Table, attempt: pa.Array | pa.ChunkedArray) -> pa.Table:
+    """Put an `attempt` column after `rank`."""
+    return rows.add_column(rows.schema.get_field_index("rank") + 1, "attempt", attempt)
 
 
 def with_run_id(rows: pa.Table, run_id: str) -> pa.Table:

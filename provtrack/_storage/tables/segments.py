@@ -1,6 +1,5 @@
 """A table's rows as they are stored: each segment once, from its journal or its Parquet file."""
 
-import contextlib
 import errno
 import itertools
 from collections.abc import Sequence
@@ -23,28 +22,29 @@ from provtrack._storage.tables.columns import (
     positions,
     to_numpy,
 )
-from provtrack._storage.tables.decode import Decoded, decode_segment
+from provtrack._storage.tables.decode import DecodedSegment, decode_segment
 from provtrack._storage.tables.schemas import stored_schema
-from provtrack._storage.tables.stats import Stats
+from provtrack._storage.tables.stats import SeriesStats
 from provtrack._storage.writers import WriterLog
 
 _MAX_CHECKED_BYTES = 64 << 20
 # How many of a live writer's newest segments are looked for by name.
-_RECENT = 64
+_RECENT_SEGMENTS = 64
 
 
 def segments_by_writer(record: RunRecord, table: str) -> dict[WriterId, list[SegmentId]]:
-    """The segments that may have rows of this table. Missing files are added to the damage."""
-    promised = {segment for segment, event in record.compacted.items() if table in event.tables}
+    """List the segments that may have rows of a table. Missing files are added to the damage."""
+    in_events = {segment for segment, event in record.compacted.items() if table in event.tables}
     result: dict[WriterId, list[SegmentId]] = {}
-    for segment in sorted(record.journals | record.tables[table] | promised | _unlisted(record)):
+    listed = record.journals | record.tables[table]
+    for segment in sorted(listed | in_events | _unlisted_segments(record)):
         if segment.writer in record.writers:
             result.setdefault(segment.writer, []).append(segment)
     return result
 
 
-def _unlisted(record: RunRecord) -> set[SegmentId]:
-    """What listings that ran beside live writers may have missed. Any other gap is damage."""
+def _unlisted_segments(record: RunRecord) -> set[SegmentId]:
+    """Name the segments that a listing may miss while their writer lives. Other gaps are damage."""
     numbers: dict[WriterId, set[int]] = {}
     for segment in record.journals.union(record.compacted, *record.tables.values()):
         numbers.setdefault(segment.writer, set()).add(segment.number)
@@ -52,43 +52,44 @@ def _unlisted(record: RunRecord) -> set[SegmentId]:
     for writer_id, known in sorted(numbers.items()):
         writer, last = record.writers.get(writer_id), max(known)
         if writer is None:
-            record.found_damage.setdefault(f"every file of the writer {writer_id} is missing")
+            record.add_damage(f"every file of the writer {writer_id} is missing")
             continue
-        if writer.start is None and not _has_bytes(path := record.paths.event_file(writer_id)):
-            record.found_damage.setdefault(f"events/{path.name} is missing or empty")
+        event_file = record.paths.event_file(writer_id)
+        if writer.start is None and size_or_zero(event_file) == 0:
+            record.add_damage(f"events/{event_file.name} is missing or empty")
         if writer.is_running:
-            recent = range(max(last - _RECENT, 0), last)
+            recent = range(max(last - _RECENT_SEGMENTS, 0), last)
             unlisted.update(SegmentId(writer_id, number) for number in recent)
-        elif len(known) <= last and not _met_trouble(writer):
+        elif len(known) <= last and not _may_have_failed_writes(writer):
             gap = SegmentId(writer_id, next(n for n in itertools.count() if n not in known))
             more = f", and {last - len(known)} more" if last > len(known) else ""
-            record.found_damage.setdefault(f"journal/{gap} is missing{more}")
+            record.add_damage(f"journal/{gap} is missing{more}")
     return unlisted
 
 
-def _has_bytes(path: Path) -> bool:
+def size_or_zero(path: Path) -> int:
     try:
-        return path.stat().st_size > 0
+        return path.stat().st_size
     except OSError:
-        return False
+        return 0
 
 
-def _met_trouble(writer: WriterLog) -> bool:
-    """A writer that could not write skips numbers and seals, and says so if it ever can."""
+def _may_have_failed_writes(writer: WriterLog) -> bool:
+    """A writer that cannot write skips segment numbers and seals, and leaves a notice if it can."""
     return bool(writer.of(Notice))
 
 
 def read_segment(
     record: RunRecord, table: str, segment: SegmentId, names: Sequence[str] = ()
 ) -> pa.Table:
-    """The segment's rows of one table, grouped by series. Damage is added to the record."""
+    """Read the segment's rows of one table, grouped by series. Damage is added to the record."""
     schema = stored_schema(table)
     compacted = record.compacted.get(segment)
     sha256 = compacted.tables.get(table) if compacted else None
     has_parquet = sha256 is not None or segment in record.tables[table]
     parts, decoded = [], None
     if segment in record.journals or not has_parquet:
-        decoded = _from_journal(record, table, segment)
+        decoded = _read_journal(record, table, segment)
     if decoded is not None and table in decoded.tables:
         parts.append(decoded.tables[table].select(schema.names).cast(schema))
 
@@ -103,7 +104,7 @@ def read_segment(
             names=names,
             columns=schema.names,
             sha256=sha256,
-            report=lambda what: record.found_damage.setdefault(f"{table}/{path.name} {what}"),
+            report=lambda what: record.add_damage(f"{table}/{path.name} {what}"),
         )
         parts.append(rows)
     if names:
@@ -117,29 +118,29 @@ def read_segment(
     return rows.take(from_numpy(np.argsort(series, kind="stable")))
 
 
-def _from_journal(record: RunRecord, table: str, segment: SegmentId) -> Decoded | None:
+def _read_journal(record: RunRecord, table: str, segment: SegmentId) -> DecodedSegment | None:
     try:
         data = record.paths.read_bytes(record.paths.segment(segment))
     except OSError as error:
         if error.errno not in (errno.ENOENT, errno.ESTALE):
-            record.found_damage.setdefault(f"journal/{segment} cannot be read: {error.strerror}")
+            record.add_damage(f"journal/{segment} cannot be read: {error.strerror}")
         return None
     decoded = decode_segment(data, segment, [table])
-    record.found_damage.update(dict.fromkeys(decoded.damage))
+    record.add_damage(*decoded.damage)
     writer, compacted = record.writers[segment.writer], record.compacted.get(segment)
     # A copy that was made while the segment was still growing ends anywhere, and loses nothing.
     if writer.is_running or (compacted is not None and len(data) < compacted.size_bytes):
         return decoded
     if decoded.torn:
-        record.found_damage.setdefault(decoded.torn)
+        record.add_damage(decoded.torn)
     elif not decoded.sealed and has_lost_its_seal(writer, data, segment):
-        record.found_damage.setdefault(f"journal/{segment} is cut short at byte {len(data)}")
+        record.add_damage(f"journal/{segment} is cut short at byte {len(data)}")
     return decoded
 
 
 def has_lost_its_seal(writer: WriterLog, data: bytes, segment: SegmentId) -> bool:
-    """Whether an unsealed segment was cut between frames: a writer seals all before it ends."""
-    if writer.end is None or _met_trouble(writer):
+    """Tell whether an unsealed segment was cut short, since a writer that ends seals its own."""
+    if writer.end is None or _may_have_failed_writes(writer):
         return False
     # What another thread logs while the run is ending goes to a segment that is never sealed.
     tables = decode_segment(data, segment).tables
@@ -156,6 +157,7 @@ def in_logging_order(parts: list[pa.Table]) -> pa.Table:
         return pa.concat_tables(map(_by_seq, parts, seqs))
     rows, seq = pa.concat_tables(parts), np.concatenate(seqs)
     name, part = codes(rows["name"]), np.repeat(np.arange(len(parts)), list(map(len, seqs)))
+    # A call may repeat a name within a segment, so the k-th such row is matched with the k-th.
     keep = np.flatnonzero(positions(seq, name, positions(part, seq, name)) == 0)
     return rows.take(from_numpy(keep[np.argsort(seq[keep], kind="stable")]))
 
@@ -168,17 +170,24 @@ def _by_seq(rows: pa.Table, seq: Ints) -> pa.Table:
 
 def read_footer(
     record: RunRecord, table: str, segment: SegmentId
-) -> tuple[int, list[Stats] | None]:
+) -> tuple[int, list[SeriesStats] | None]:
     """Return the row count of a segment's Parquet file and, if it has them, its series' stats."""
     return parquet.read_footer(record.paths.fetch(record.paths.table_file(table, segment)))
 
 
+def estimate_rows(record: RunRecord, table: str, segment: SegmentId) -> int:
+    """Count a compacted segment's rows of a table. For a journal, give an upper bound."""
+    if segment in record.journals:
+        return size_or_zero(record.paths.segment(segment)) // 8
+    return read_footer(record, table, segment)[0]
+
+
 def check_files(record: RunRecord) -> None:
     """Look for damage in the run's tables, at a bounded cost: a long run is not read whole."""
-    budget = _MAX_CHECKED_BYTES
+    budget_bytes = _MAX_CHECKED_BYTES
     for table in TABLES:
         for segment in itertools.chain(*segments_by_writer(record, table).values()):
-            with contextlib.suppress(OSError):
-                if (budget := budget - record.paths.table_file(table, segment).stat().st_size) < 0:
-                    continue
-            read_segment(record, table, segment)
+            size_bytes = size_or_zero(record.paths.table_file(table, segment))
+            budget_bytes -= size_bytes
+            if budget_bytes >= 0 or size_bytes == 0:  # a journal has no table, and is always read
+                read_segment(record, table, segment)

@@ -1,14 +1,14 @@
-"""Per-series figures that merge, so that summing up a long run need not read its points."""
+"""Per-series statistics that merge, so that summing up a long run need not read its points."""
 
 import json
 import math
 import zlib
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from provtrack._storage.tables.columns import codes, from_numpy, run_starts, to_numpy
+from provtrack._storage.tables.columns import Ints, codes, from_numpy, run_starts, to_numpy
 
 
 class Point(NamedTuple):
@@ -17,15 +17,15 @@ class Point(NamedTuple):
     position: int
 
     @property
-    def at(self) -> int:
+    def step_or_position(self) -> int:
         return self.position if self.step is None else self.step
 
     def shifted(self, by: int) -> "Point":
         return Point(self.value, self.step, self.position + by)
 
 
-class Stats(NamedTuple):
-    """Of consecutive points of one series. The extremes are NaN only if every point is."""
+class SeriesStats(NamedTuple):
+    """Sums up consecutive points of one series. The extremes are NaN only if every point is."""
 
     name: str
     context: str | None
@@ -36,7 +36,7 @@ class Stats(NamedTuple):
     low: Point
     high: Point
 
-    def then(self, later: "Stats") -> "Stats":
+    def merge(self, later: "SeriesStats") -> "SeriesStats":
         name, context, size, first_seq, _, _, low, high = self
         only_nan = math.isnan(low.value) and not math.isnan(later.low.value)
         if only_nan or later.low.value < low.value:
@@ -44,21 +44,22 @@ class Stats(NamedTuple):
         if only_nan or later.high.value > high.value:
             high = later.high.shifted(size)
         last = later.last.shifted(size)
-        return Stats(name, context, size + later.size, first_seq, later.last_seq, last, low, high)
+        size += later.size
+        return SeriesStats(name, context, size, first_seq, later.last_seq, last, low, high)
 
 
-def series_stats(table: pa.Table) -> list[Stats]:
-    """For a table whose rows are grouped by series and in order within each."""
+def series_stats(table: pa.Table) -> list[SeriesStats]:
+    """Sum up each series of a table whose rows are grouped by series, and in order within each."""
     if table.num_rows == 0:
         return []
     starts = run_starts(codes(table["name"], table["context"]))
     sizes = np.diff(starts, append=table.num_rows)
     value, rows = to_numpy(table["value"]), np.arange(table.num_rows)
 
-    def cells(column: str, at: np.ndarray) -> list:  # type: ignore[type-arg]
+    def cells(column: str, at: Ints) -> list[Any]:
         return list(table[column].take(from_numpy(at)).to_pylist())
 
-    def points(at: np.ndarray) -> list[Point]:
+    def points(at: Ints) -> list[Point]:
         return list(map(Point, cells("value", at), cells("step", at), (at - starts).tolist()))
 
     def extreme(pick: np.ufunc) -> list[Point]:
@@ -69,15 +70,16 @@ def series_stats(table: pa.Table) -> list[Stats]:
     lasts = starts + sizes - 1
     labels = cells("name", starts), cells("context", starts), sizes.tolist()
     seqs = cells("seq", starts), cells("seq", lasts)
-    return list(map(Stats, *labels, *seqs, points(lasts), extreme(np.fmin), extreme(np.fmax)))
+    return list(map(SeriesStats, *labels, *seqs, points(lasts), extreme(np.fmin), extreme(np.fmax)))
 
 
-def encode_stats(stats: list[Stats]) -> bytes:
+def encode_stats(stats: list[SeriesStats]) -> bytes:
     text = json.dumps(stats, separators=(",", ":")).encode()
     return b"%08x%s" % (zlib.crc32(text), text)
 
 
-def decode_stats(data: bytes | None) -> list[Stats] | None:
+def decode_stats(data: bytes | None) -> list[SeriesStats] | None:
     if data is None or b"%08x" % zlib.crc32(data[8:]) != data[:8]:
         return None
-    return [Stats._make([*row[:5], *map(Point._make, row[5:])]) for row in json.loads(data[8:])]
+    rows = json.loads(data[8:])
+    return [SeriesStats._make([*row[:5], *map(Point._make, row[5:])]) for row in rows]
