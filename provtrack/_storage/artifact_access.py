@@ -145,8 +145,8 @@ def _stored_file(store: StorePaths, sha256: str, entry: ArtifactEntry) -> Path:
         if entry.stored:
             raise
         raise StoreError(
-            f"{entry.event.name!r} was recorded as a reference to {entry.path}, which has changed or "
-            "gone. Put it back, and log it with copy=True in future."
+            f"{entry.event.name!r} was recorded as a reference to {entry.path}, which has changed "
+            "or gone. Put it back, and log it with copy=True in future."
         ) from None
 
 

@@ -52,7 +52,7 @@ class Listing(NamedTuple):
     figures_json: str | None  # None unless run.json has them
     fingerprint: str  # empty unless all this came from a current run.json
     # The processes that left no end event. None if the status may yet change with time alone.
-    vanished: list[dict[str, Any]] | None
+    silent: list[dict[str, Any]] | None
     events: Stamp | None
     points: Stamp | None
 
@@ -60,7 +60,7 @@ class Listing(NamedTuple):
     def of(
         cls,
         run: RunSummary,
-        vanished: list[Process] | None,
+        silent: list[Process] | None,
         events: Stamp | None,
         points: Stamp | None,
     ) -> "Listing":
@@ -82,7 +82,7 @@ class Listing(NamedTuple):
             params_json=_to_json(run.params),
             figures_json=None if run.series is None else _to_json(metric_summaries_of(run.series)),
             fingerprint=run.fingerprint,
-            vanished=None if vanished is None else [process.model_dump() for process in vanished],
+            silent=None if silent is None else [process.model_dump() for process in silent],
             events=events,
             points=points,
         )
@@ -107,10 +107,10 @@ class Listing(NamedTuple):
         return self.events is not None and self.events.holds()
 
     def is_current(self, paths: RunPaths | None = None) -> bool:
-        if self.vanished is None or not self.has_current_labels():
+        if self.silent is None or not self.has_current_labels():
             return False
         # On its own machine, a job that is only suspended is known to be running.
-        if self.vanished and any(liveness.is_alive(Process(**p)) for p in self.vanished):
+        if self.silent and any(liveness.is_alive(Process(**p)) for p in self.silent):
             return False
         if self.points is not None:
             return self.points.holds()
@@ -120,7 +120,7 @@ class Listing(NamedTuple):
 
     def to_cells(self, root: str) -> Sequence[Any] | None:
         events, points = self.events, self.points
-        if self.vanished is None or events is None or points is None:
+        if self.silent is None or events is None or points is None:
             return None
         if not (events.is_lasting and points.is_lasting):
             return None

@@ -45,10 +45,10 @@ def read_listing(paths: RunPaths, clock: Clock | None = None) -> Listing:
     if not all(writer.was_read for writer in record.writers.values()):
         events = None
     sees_heartbeats = points is not None and f"{root}/heartbeats" in points.paths
-    return Listing.of(run, _vanished_processes(record, sees_heartbeats), events, points)
+    return Listing.of(run, _silent_processes(record, sees_heartbeats), events, points)
 
 
-def _vanished_processes(record: RunRecord, sees_heartbeats: bool) -> list[Process] | None:
+def _silent_processes(record: RunRecord, sees_heartbeats: bool) -> list[Process] | None:
     """List the processes that left no end, or return None if any reader may think one alive."""
     unended = [w for attempt in record.attempts for w in attempt.processes if w.end is None]
     if any(w.is_running or w.was_seen_lately or not sees_heartbeats for w in unended):
