@@ -43,7 +43,8 @@ def main() -> None:
 
         if run.rank == 0:
             with tempfile.TemporaryDirectory() as folder:
-                torch.save(model.module.state_dict(), path := Path(folder, "model.pt"))
+                path = Path(folder, "model.pt")
+                torch.save(model.module.state_dict(), path)
                 run.log_artifact(path, kind="checkpoint", step=step)
             print(f"Recorded run {run.id}")
 

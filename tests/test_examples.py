@@ -3,7 +3,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import provtrack
+
+pytest.importorskip("torch")
+pytest.importorskip("sklearn")
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 

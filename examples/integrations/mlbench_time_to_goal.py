@@ -68,7 +68,8 @@ def validation_round(tracker, model, loader) -> None:
     tracker.validation_start()
     (metric,) = tracker.metrics
     values = torch.stack([metric(model(images), labels) for images, labels in loader])
-    dist.all_reduce(total := values.mean())
+    total = values.mean()
+    dist.all_reduce(total)
     tracker.validation_end()
     tracker.record_metric(metric, values.mean())
     tracker.record_stat(f"global_{metric.name}", total / dist.get_world_size())
@@ -91,7 +92,7 @@ def main() -> None:
     torch.manual_seed(0)
     images, labels = map(torch.tensor, load_digits(return_X_y=True))
     splits = random_split(TensorDataset(images.float() / 16, labels), [1497, 300])
-    train, validation = (DataLoader(each, 30, sampler=DistributedSampler(each)) for each in splits)
+    train, validation = (DataLoader(part, 30, sampler=DistributedSampler(part)) for part in splits)
     model = torch.nn.Sequential(torch.nn.Linear(64, 32), torch.nn.ReLU(), torch.nn.Linear(32, 10))
     optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
     checkpoints = sorted(FOLDER.glob(f"*_{rank}.pth.tar"))

@@ -81,13 +81,13 @@ def train(model, splits, writer: SummaryWriter, best_path: Path, args, device, p
             raise KeyboardInterrupt
 
 
-def worker(rank: int, args: argparse.Namespace, meeting_place: str) -> None:
+def worker(rank: int, args: argparse.Namespace, init_method: str) -> None:
     pressed = []
     signal.signal(signal.SIGINT, lambda *_: pressed.append(True))
     has_gpus = torch.cuda.device_count() >= args.ranks
     device = torch.device(f"cuda:{rank}" if has_gpus else "cpu")
     dist.init_process_group(
-        "nccl" if has_gpus else "gloo", meeting_place, rank=rank, world_size=args.ranks
+        "nccl" if has_gpus else "gloo", init_method, rank=rank, world_size=args.ranks
     )
     torch.manual_seed(args.seed)
     images, labels = map(torch.tensor, load_digits(return_X_y=True))

@@ -8,6 +8,8 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Literal, ParamSpec
 
 import provtrack
@@ -19,47 +21,51 @@ _uses_of_id: Counter[str] = Counter()
 _listener: ContextVar[Callable[[str, str], None] | None] = ContextVar("listener", default=None)
 
 
+@dataclass
 class Attachment:
-    """The active run, else one started with these arguments of `start_run`."""
+    """The run that an adapter logs to, and whether the adapter started it."""
 
-    def __init__(self, experiment: str = "default", **options: Any) -> None:
-        active = provtrack.active_run()
-        self.is_owner = active is None
-        self.run = active or provtrack.start_run(experiment, **options)
-        if active and options.get("params") is not None:
-            active.log_params(options["params"])
+    run: provtrack.Run
+    is_owner: bool
 
     def close(self, status: Literal["finished", "failed", "interrupted"] | None = None) -> None:
-        """End the run if it was started here. Someone else's run is theirs to end."""
+        """End the run if the adapter started it. Someone else's run is theirs to end."""
         if self.is_owner:
             self.run.end(status)
 
 
-def active_run() -> provtrack.Run | None:
-    """None also where several are open, each on a thread of its own."""
-    try:
-        return provtrack.active_run()
-    except provtrack.ProvtrackError:
-        return None
+def attach(experiment: str = "default", **options: Any) -> Attachment:
+    """Attach to the active run, else to one that is started with these arguments of `start_run`."""
+    active = provtrack.active_run()
+    if active is None:
+        return Attachment(provtrack.start_run(experiment, **options), is_owner=True)
+    if options.get("params") is not None:
+        active.log_params(options["params"])
+    return Attachment(active, is_owner=False)
 
 
-def next_id(given: str, uses: Counter[str]) -> str:
-    """One id cannot hold two trials, so those after the first are numbered."""
-    uses[given] += 1
-    return given if uses[given] == 1 else f"{given}-{uses[given]}"
+def store_path(run: provtrack.Run) -> Path:
+    return run.path.parent.parent
 
 
-def next_id_from_environment() -> str | None:
-    given = os.environ.get("PROVTRACK_RUN_ID")
-    return next_id(given, _uses_of_id) if given else None
+def next_trial_id(run_id: str, uses: Counter[str]) -> str:
+    """Return `run_id`, then `<run_id>-2` and so on, since one id cannot hold two trials."""
+    uses[run_id] += 1
+    return run_id if uses[run_id] == 1 else f"{run_id}-{uses[run_id]}"
+
+
+def next_trial_id_from_environment() -> str | None:
+    run_id = os.environ.get("PROVTRACK_RUN_ID")
+    return next_trial_id(run_id, _uses_of_id) if run_id else None
 
 
 def warn_once(topic: str, message: str) -> None:
-    """Never raises, even under `-W error`."""
+    """Warn the first time that a topic comes up. This never raises, even under `-W error`."""
     if topic in _warned or len(_warned) >= _MAX_WARNINGS:
         return
     _warned.add(topic)
-    if (listener := _listener.get()) is not None:
+    listener = _listener.get()
+    if listener is not None:
         listener(topic, message)
         return
     try:
@@ -79,9 +85,13 @@ def warnings_to(listener: Callable[[str, str], None]) -> Iterator[None]:
         _listener.reset(token)
 
 
-def unsupported(call: str, instead: str = "") -> None:
-    """For a call or an argument that has no counterpart here."""
-    warn_once(call, f"{call} is not recorded by provtrack. {instead}".rstrip())
+def warn_unsupported(call: str, remedy: str = "") -> None:
+    """Warn of a call or an argument that has no counterpart in provtrack."""
+    warn_once(call, f"{call} is not recorded by provtrack. {remedy}".rstrip())
+
+
+def warn_failed(call: str, error: Exception) -> None:
+    warn_once(call, f"{call} was not recorded, and training goes on: {error}")
 
 
 @contextlib.contextmanager
@@ -90,19 +100,18 @@ def warn_on_error(call: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        warn_once(call, f"{call} was not recorded, and training goes on: {error}")
+        warn_failed(call, error)
 
 
 def warns_on_error(function: Callable[P, None]) -> Callable[P, None]:
-    """`warn_on_error`, around a whole function."""
+    """Turn whatever the function raises into one warning. A call costs less than a `with`."""
 
     @functools.wraps(function)
     def guarded(*args: P.args, **kwargs: P.kwargs) -> None:
         try:
             function(*args, **kwargs)
-        except Exception:
-            with warn_on_error(function.__qualname__):
-                raise
+        except Exception as error:
+            warn_failed(function.__qualname__, error)
 
     return guarded
 
@@ -115,7 +124,7 @@ def log_each(
     context: str | None = None,
     time: float | None = None,
 ) -> None:
-    """As one call if it can be. A value that cannot be logged does not take the others with it."""
+    """Log the values in one call. If that fails, log each alone, so that only the bad are lost."""
     try:
         run.log(values, step, context=context, time=time)
     except Exception:

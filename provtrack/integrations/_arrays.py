@@ -1,5 +1,6 @@
-"""Other trackers' layouts of images and histograms, as provtrack's. Tensors stay tensors."""
+"""Converts other trackers' layouts of scalars, images and histograms to provtrack's."""
 
+import math
 import sys
 from typing import Any
 
@@ -11,20 +12,24 @@ def is_tensor(value: object) -> bool:
     return torch is not None and isinstance(value, torch.Tensor)
 
 
-def scalar(value: Any) -> Any:
-    """An array or tensor of one element counts as a number, as it does in the other trackers."""
+def as_scalar(value: Any) -> Any:
+    """Make an array or tensor of one element a number, which it is to the other trackers."""
     shape = getattr(value, "shape", None)
     if shape and all(size == 1 for size in shape) and hasattr(value, "reshape"):
         return value.reshape(())
     return value
 
 
-def picture(images: Any, axes: str) -> Any:
-    """One image for `log_image`, from `axes` such as "HWC". Those of a batch (N) make a grid."""
+def as_image(images: Any, axes: str) -> Any:
+    """Return one image for `log_image`, given `axes` such as "HWC". A batch (N) becomes a grid.
+
+    A tensor stays a tensor, on its device.
+    """
     import numpy as np
 
-    tensor = is_tensor(images)
-    images, axes = images.detach() if tensor else np.asarray(images), axes.upper()
+    is_torch = is_tensor(images)
+    images = images.detach() if is_torch else np.asarray(images)
+    axes = axes.upper()
     if len(axes) != images.ndim or not {"H", "W"} <= set(axes) <= set("NCHW"):
         raise ValueError(
             f"An image of shape {tuple(images.shape)} does not have the axes {axes!r}. Name each "
@@ -33,26 +38,28 @@ def picture(images: Any, axes: str) -> Any:
     for missing in sorted(set("NC") - set(axes)):
         images, axes = images[None], missing + axes
     order = [axes.index(axis) for axis in "NCHW"]
-    images = images.permute(order) if tensor else images.transpose(order)
+    images = images.permute(order) if is_torch else images.transpose(order)
+
     count, channels, height, width = images.shape
     columns = min(count, _GRID_COLUMNS)
-    shape = (channels, -(-count // columns) * height, columns * width)
-    grid = images.new_zeros(shape) if tensor else np.zeros(shape, images.dtype)
+    shape = (channels, math.ceil(count / columns) * height, columns * width)
+    grid = images.new_zeros(shape) if is_torch else np.zeros(shape, images.dtype)
     for index, image in enumerate(images):
         top, left = index // columns * height, index % columns * width
         grid[:, top : top + height, left : left + width] = image
-    # Where a shape can be read both ways, log_image takes channels first of a tensor only.
-    return grid if tensor else grid.transpose(1, 2, 0)
+    # Where a shape is ambiguous, log_image reads a tensor as CHW and an array as HWC.
+    return grid if is_torch else grid.transpose(1, 2, 0)
 
 
-def bins(edges: Any, counts: Any) -> list[list[Any]]:
-    """A row of left edge, right edge and count for each bin, as `log_histogram` stores them."""
+def histogram_rows(edges: Any, counts: Any) -> list[list[Any]]:
+    """Return the left edge, right edge and count of each bin, as `log_histogram` stores them."""
     return [list(row) for row in zip(edges[:-1], edges[1:], counts, strict=True)]
 
 
-def on_host(values: Any) -> Any:
-    """As flat float64, for what has to be computed here."""
+def as_flat_array(values: Any) -> Any:
+    """Return the values as a flat NumPy array of float64. This waits for a GPU that holds them."""
     import numpy as np
 
-    values = values.detach().cpu().double() if is_tensor(values) else values
+    if is_tensor(values):
+        values = values.detach().cpu().double()
     return np.asarray(values, np.float64).ravel()

@@ -1,7 +1,8 @@
-"""Which run a training framework's adapter logs to, over fits, tests and trials.
+"""Decides which run a training framework's adapter logs to, over fits, tests and trials.
 
 No framework says when a trial is over: a test may follow a fit. So a run that is started here
-stays open until the script ends, the training fails, or the next trial begins.
+stays open until the script ends, the training fails, or the next trial begins. A *loop* is one
+fit, test or prediction.
 """
 
 import inspect
@@ -13,86 +14,99 @@ from typing import Any, Literal
 
 import provtrack
 from provtrack.integrations._adapter import (
-    active_run,
-    next_id,
-    next_id_from_environment,
+    next_trial_id,
+    next_trial_id_from_environment,
     warn_on_error,
     warn_once,
 )
-from provtrack.integrations._callers import callers
+from provtrack.integrations._callers import caller_frames
 
 
 @dataclass
 class _Trial:
     """What is known of a run that an adapter started."""
 
-    arguments: dict[str, Any]
+    arguments: dict[str, Any]  # of `start_run`
     thread: threading.Thread = field(default_factory=threading.current_thread)
-    has_begun: bool = False
-    driver: "weakref.ref[Any] | None" = None  # the trainer, until it says that it is done
+    has_begun: bool = False  # whether any loop has
+    trainer: "weakref.ref[Any] | None" = None  # until it reports the end of its loop
 
-    def is_under_way(self) -> bool:
-        """Whether the caller is inside this trial's loop, as a probe trained by a hook is."""
-        driver = self.driver and self.driver()
-        return driver is not None and any(
-            frame.f_locals.get(name) is driver for frame in callers() for name in ("self", "state")
+    def belongs_to(self, trainer: object) -> bool:
+        return self.trainer is not None and self.trainer() is trainer
+
+    def encloses_caller(self) -> bool:
+        """Return whether the caller is inside this trial's loop, as a hook that trains is."""
+        trainer = None if self.trainer is None else self.trainer()
+        if trainer is None:
+            return False
+        return any(
+            frame.f_locals.get("self") is trainer or frame.f_locals.get("state") is trainer
+            for frame in caller_frames()
         )
 
 
-_started: "weakref.WeakKeyDictionary[provtrack.Run, _Trial]" = weakref.WeakKeyDictionary()
+_trials: "weakref.WeakKeyDictionary[provtrack.Run, _Trial]" = weakref.WeakKeyDictionary()
 
 
 def is_in_users_run() -> bool:
-    """Whether a run is active that is no trial."""
-    return (active := active_run()) is not None and active not in _started
+    """Return whether a run is active that no framework's adapter started."""
+    active = provtrack.active_run(strict=False)
+    return active is not None and active not in _trials
 
 
 class Trials:
-    """Starts its run late, when the ranks can find one another. Only making one can raise."""
+    """The runs of one adapter. Each starts late, when the ranks can find one another.
+
+    Only the constructor raises, for a misspelt option. A run that cannot start gives a warning.
+    """
 
     def __init__(self, experiment: str, options: dict[str, Any]) -> None:
-        inspect.signature(provtrack.start_run).bind(experiment, **options)  # refuses a misspelling
-        self._given: dict[str, Any] = {"experiment": experiment, **options}
-        self._arguments = self._given  # those of the run that it is in
-        self.run = provtrack.Run()  # does nothing
+        inspect.signature(provtrack.start_run).bind(experiment, **options)
+        self._given: dict[str, Any] = {"experiment": experiment, **options}  # by the user
+        self._arguments = self._given  # those that the current run was started with
+        self.run = provtrack.Run()  # records nothing
         self.run_id: str | None = None  # the run to reopen, if it has ended
-        self.default_name: str | None = None  # the framework's, for the next run
-        self.is_working = False
-        self._is_off = False
+        self.default_name: str | None = None  # the framework's name for the next run
+        self.is_working = False  # whether a loop is running
+        self._is_off = False  # whether this trial's run is disabled, or failed to start
         self._uses_of_id: Counter[str] = Counter()
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"run": provtrack.Run(), "is_working": False}
 
-    def open(self, *, joins: bool = False) -> provtrack.Run:
-        """The run for a call at any time. With `joins`, another adapter's trial will do."""
+    def open(self, *, may_share: bool = False) -> provtrack.Run:
+        """Return the run for a call at any time. With `may_share`, another adapter's will do."""
         if not self.is_working:
-            self._find(joins=joins, is_new_trial=False)
+            self._choose_run(may_share=may_share, is_new_trial=False)
         return self.run
 
-    def begin(self, driver: object, *, is_new_trial: bool = False) -> provtrack.Run:
-        """A fit, test or prediction begins, in a loop that has `driver` as `self` or `state`."""
-        self._find(joins=False, is_new_trial=is_new_trial)
+    def begin_loop(self, trainer: object, *, is_new_trial: bool = False) -> provtrack.Run:
+        """Return the run for a loop, whose frame has `trainer` as its `self` or its `state`."""
+        self._choose_run(may_share=False, is_new_trial=is_new_trial)
         self.is_working = True
-        if (trial := _started.get(self.run)) and not trial.is_under_way():
-            trial.has_begun, trial.driver = True, weakref.ref(driver)
+        trial = _trials.get(self.run)
+        if trial and not trial.encloses_caller():
+            trial.has_begun, trial.trainer = True, weakref.ref(trainer)
         return self.run
 
-    def rest(self, driver: object) -> None:
-        """It has ended well."""
+    def finish_loop(self, trainer: object) -> None:
+        """Note that the loop has ended well. Its run stays open."""
         self.is_working = False
-        if (trial := _started.get(self.run)) and trial.driver and trial.driver() is driver:
-            trial.driver = None
+        trial = _trials.get(self.run)
+        if trial and trial.belongs_to(trainer):
+            trial.trainer = None
 
-    def fail(self, driver: object, status: Literal["interrupted"] | None = None) -> None:
-        """It has raised the exception that is being handled. A user's run is theirs to end."""
+    def fail_loop(self, trainer: object, status: Literal["interrupted"] | None = None) -> None:
+        """End the loop's run with the exception that is being handled, unless it is the user's."""
         self.is_working = False
-        if (trial := _started.get(self.run)) and trial.driver and trial.driver() is driver:
+        trial = _trials.get(self.run)
+        if trial and trial.belongs_to(trainer):
             self.run.end(status)
 
     def close(self) -> None:
-        """End a run that was started here, unless a trainer has it and may go on."""
-        if (trial := _started.get(self.run)) and not trial.has_begun:
+        """End a run that was started here, unless a trainer has used it and may go on."""
+        trial = _trials.get(self.run)
+        if trial and not trial.has_begun:
             self.run.end()
             self.run_id = None
         else:
@@ -107,57 +121,61 @@ class Trials:
                 "start the run, or launch with torchrun.",
             )
 
-    def _find(self, *, joins: bool, is_new_trial: bool) -> None:
-        active = active_run()
+    def _choose_run(self, *, may_share: bool, is_new_trial: bool) -> None:
+        active = provtrack.active_run(strict=False)
         if active is self.run and not is_new_trial:
             return
-        if active and (trial := _started.get(active)) and not joins:
+        if active is not None and active in _trials and not may_share:
+            trial = _trials[active]
             if trial.thread is not threading.current_thread() and active is not self.run:
-                active = None
-            elif trial.has_begun and not trial.is_under_way():
-                active.end("interrupted" if trial.driver else "finished")
+                active = None  # another thread's trial goes on
+            elif trial.has_begun and not trial.encloses_caller():
+                active.end("interrupted" if trial.trainer else "finished")
                 active = None
         if is_new_trial:
             self.run_id, self._is_off = None, False
         if active is None:
-            self._start()
+            self._start_run()
         elif active is not self.run:
-            self._adopt(active)
+            self._join_run(active)
 
-    def _adopt(self, run: provtrack.Run) -> None:
+    def _join_run(self, run: provtrack.Run) -> None:
         self.run, self.run_id = run, None
-        if trial := _started.get(run):
+        trial = _trials.get(run)
+        if trial:
             self.run_id, self._arguments = run.id, trial.arguments
-            if self._given.keys() - {"experiment", "params"} - trial.arguments.keys() or (
-                self._given["experiment"] not in ("default", trial.arguments["experiment"])
-            ):
+            unused_options = self._given.keys() - {"experiment", "params"} - trial.arguments.keys()
+            is_same = self._given["experiment"] in ("default", trial.arguments["experiment"])
+            if unused_options or not is_same:
                 warn_once(
                     "options",
                     f"Run {run.id} was started by another logger or callback, so this one's "
                     "experiment and options are not used. Give both the same.",
                 )
-        if (params := self._given.get("params")) is not None:
+        if self._given.get("params") is not None:
             with warn_on_error("params"):
-                run.log_params(params)
+                run.log_params(self._given["params"])
 
-    def _next_id(self) -> str | None:
-        given = self._given.get("run_id")
-        return next_id(given, self._uses_of_id) if given else next_id_from_environment()
-
-    def _start(self) -> None:
+    def _start_run(self) -> None:
         if self._is_off:
             return
         arguments: dict[str, Any]
         if self.run_id:
             arguments = self._arguments | {"run_id": self.run_id, "resume": "allow"}
         else:
-            named = {"name": self.default_name} if self.default_name else {}
-            self._arguments = named | self._given
-            arguments = self._arguments | {"run_id": self._next_id()}
+            defaults = {"name": self.default_name} if self.default_name else {}
+            self._arguments = defaults | self._given
+            arguments = self._arguments | {"run_id": self._next_run_id()}
         self.run = provtrack.Run()
         with warn_on_error("The run"):
             self.run = provtrack.start_run(**arguments)
         if self.run.id:
-            self.run_id, _started[self.run] = self.run.id, _Trial(self._arguments)
+            self.run_id = self.run.id
+            _trials[self.run] = _Trial(self._arguments)
         else:
             self._is_off = True
+
+    def _next_run_id(self) -> str | None:
+        if self._given.get("run_id"):
+            return next_trial_id(self._given["run_id"], self._uses_of_id)
+        return next_trial_id_from_environment()

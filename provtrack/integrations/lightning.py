@@ -1,4 +1,18 @@
-"""Lightning: `Trainer(logger=ProvtrackLogger())`, from `lightning` or `pytorch_lightning`."""
+"""Lightning: `Trainer(logger=ProvtrackLogger("digits"))`, in `lightning` or `pytorch_lightning`.
+
+The logger records `self.log` from every rank, with the stage as context; the hyperparameters, and
+the main settings of the Trainer and the optimiser; the model, the loaders' data and `ckpt_path`;
+each `save_checkpoint`, an asynchronous one when it is whole; the best value of what is monitored;
+and the phases of a step. `self.logger.experiment` is the `Run`.
+
+- `load_from_checkpoint` is not seen. Call `self.logger.experiment.use_artifact(path)` in a hook.
+- When Lightning starts the ranks itself, a run that is opened before `fit` (by `start_run`,
+  `log_metrics` or `.experiment`) cannot hold them as ranks, and warns. `log_hyperparams` is safe:
+  it waits.
+- Under `ddp_spawn`, `fit` and `test` are two attempts of one run, and a `save_checkpoint` after
+  them is not recorded.
+- With Fabric, only metrics and hyperparameters are recorded.
+"""
 
 import contextlib
 import functools
@@ -17,6 +31,7 @@ from provtrack.integrations._adapter import log_each, warn_on_error, warns_on_er
 from provtrack.integrations._callers import callers_local, wrap
 from provtrack.integrations._trials import Trials, is_in_users_run
 
+# Lightning has two import names. Prefer the one that the script has imported.
 if TYPE_CHECKING or (
     "lightning" in sys.modules
     or ("pytorch_lightning" not in sys.modules and importlib.util.find_spec("lightning"))
@@ -37,9 +52,9 @@ class ProvtrackLogger(Logger):
     """Records a Trainer's work, on every rank, in the active run or else in one that it starts.
 
     Args:
-        experiment: As for `start_run`.
+        experiment: The experiment of a run that it starts.
         copy_checkpoints: The `copy` of `log_artifact`. False keeps only paths and digests.
-        options: Any other arguments of `start_run`.
+        **options: Any other keywords of `start_run`.
     """
 
     def __init__(
@@ -48,22 +63,23 @@ class ProvtrackLogger(Logger):
         super().__init__()
         self._trials = Trials(experiment, options)
         self._copy = copy_checkpoints
-        self._trainer: Any = None  # while it works
+        self._trainer: Any = None  # while one of its loops runs
         self._root = os.getcwd()
-        self._fitted = ""  # the stamp on the Trainer whose trial this is
-        self._early_params: list[object] = []
-        self._best: dict[str, Any] = {}
-        self._loaders = _inputs.Loaders()
-        self._saving: Future[None] | None = None
-        self._shared = _Shared()
+        self._fitted = ""  # the stamp of the Trainer that fitted last; another one is a new trial
+        self._early_params: list[object] = []  # hyperparameters that came before the run
+        self._best: dict[str, Any] = {}  # "min" or "max", for each monitored metric yet to come
+        self._loaders = _inputs.DatasetRecorder()
+        self._saving: Future[None] | None = None  # records the last asynchronous checkpoint
+        self._shared = _SharedTrial()
 
     @property
     def name(self) -> str:
-        """With `save_dir` and `version`, where Lightning puts checkpoints by default."""
+        """The folder between `save_dir` and `version`, in Lightning's default checkpoint path."""
         return "lightning_logs"
 
     @property
     def save_dir(self) -> str:
+        """The Trainer's `default_root_dir`, or the working directory until a Trainer runs."""
         return self._root
 
     @property
@@ -73,7 +89,7 @@ class ProvtrackLogger(Logger):
 
     @property
     def experiment(self) -> provtrack.Run:
-        """The Run. Under DDP, first ask for it in a hook: earlier, the ranks do not exist."""
+        """The `Run`. Under DDP, first ask for it in a hook: before that, the ranks do not exist."""
         # Lightning asks for this on every rank, once they have met and before any hook.
         if self._trainer is None:
             with warn_on_error("The Trainer"):
@@ -91,6 +107,7 @@ class ProvtrackLogger(Logger):
 
     @warns_on_error
     def log_hyperparams(self, params: Any, metrics: Any = None, *args: Any, **kwargs: Any) -> None:
+        """Record params. If no run is open yet, they wait for the one that the Trainer starts."""
         if self.version or self._trainer or is_in_users_run():
             self.experiment.log_params(params)
         else:
@@ -100,6 +117,7 @@ class ProvtrackLogger(Logger):
 
     @warns_on_error
     def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
+        """Record metrics, with the Trainer's stage as their context."""
         run = self.experiment
         context = _CONTEXTS.get(self._trainer.state.stage) if self._trainer else None
         for name in self._best.keys() & metrics.keys():
@@ -108,8 +126,9 @@ class ProvtrackLogger(Logger):
 
     @warns_on_error
     def finalize(self, status: str) -> None:
-        """A run that went well stays open for `test`, until the next trial or the script's end."""
-        if (trainer := self._trainer) is None:
+        """End the run if the loop failed. Otherwise it stays open, since a `test` may follow."""
+        trainer = self._trainer
+        if trainer is None:
             if status != "failed" and (self._early_params or self._trials.run.id):
                 self.experiment.flush()
             return
@@ -119,13 +138,13 @@ class ProvtrackLogger(Logger):
         if self._saving is not None:
             wait([self._saving])
         self._trainer = self._saving = None
-        trainer.callbacks = [each for each in trainer.callbacks if not isinstance(each, _Hooks)]
+        trainer.callbacks = [hook for hook in trainer.callbacks if not isinstance(hook, _Hooks)]
         self._shared.set(self._fitted, self._trials.run_id or "")
         if status == "failed":
             is_terminated = type(sys.exception()).__name__ == "SIGTERMException"
-            self._trials.fail(trainer, "interrupted" if is_terminated else None)
+            self._trials.fail_loop(trainer, "interrupted" if is_terminated else None)
         else:
-            self._trials.rest(trainer)
+            self._trials.finish_loop(trainer)
 
     def _begin(self, trainer: Any) -> None:
         is_new_trial = False
@@ -133,7 +152,7 @@ class ProvtrackLogger(Logger):
             stamp = vars(trainer).setdefault("_provtrack_stamp", os.urandom(8).hex())
             is_new_trial = self._fitted not in ("", stamp)
             self._fitted = stamp
-        self._trials.begin(trainer, is_new_trial=is_new_trial)
+        self._trials.begin_loop(trainer, is_new_trial=is_new_trial)
         self._trials.check_rank(trainer.global_rank, trainer.world_size)
         self._trainer, self._root = trainer, trainer.default_root_dir
         monitors = [*trainer.early_stopping_callbacks, *trainer.checkpoint_callbacks]
@@ -143,23 +162,26 @@ class ProvtrackLogger(Logger):
         wrap(trainer, "save_checkpoint", functools.partial(self._save, trainer))
 
     def _save(
-        self, trainer: Any, save: Callable[..., None], filepath: Any, *a: Any, **k: Any
+        self, trainer: Any, save: Callable[..., None], filepath: Any, *args: Any, **kwargs: Any
     ) -> None:
-        """Around `Trainer.save_checkpoint`, which ends in a barrier: so all shards are there."""
-        save(filepath, *a, **k)
+        """Wrap `Trainer.save_checkpoint`. That ends in a barrier, so every shard is there."""
+        save(filepath, *args, **kwargs)
         with warn_on_error("A checkpoint"):
-            is_the_tuners = os.path.basename(filepath).startswith((".lr_find", ".scale_batch"))
-            if is_the_tuners or not trainer.is_global_zero or self not in trainer.loggers:
+            is_from_tuner = os.path.basename(filepath).startswith((".lr_find", ".scale_batch"))
+            if is_from_tuner or not trainer.is_global_zero or self not in trainer.loggers:
                 return
-            record = functools.partial(self._record, self.experiment, filepath, trainer.global_step)
+            record = functools.partial(
+                self._log_checkpoint, self.experiment, filepath, trainer.global_step
+            )
             # AsyncCheckpointIO writes on one thread, in order, so this comes after the write.
-            writer = getattr(getattr(trainer.strategy, "_checkpoint_io", None), "_executor", None)
+            checkpoint_io = getattr(trainer.strategy, "_checkpoint_io", None)
+            writer = getattr(checkpoint_io, "_executor", None)
             if writer is None:
                 record()
             else:
                 self._saving = writer.submit(record)
 
-    def _record(self, run: provtrack.Run, path: Any, step: int) -> None:
+    def _log_checkpoint(self, run: provtrack.Run, path: Any, step: int) -> None:
         with warn_on_error("A checkpoint"):
             run.log_artifact(path, kind="checkpoint", step=step, copy=self._copy)
 
@@ -167,12 +189,12 @@ class ProvtrackLogger(Logger):
         return vars(self) | {"_trainer": None, "_saving": None}
 
 
-class _Shared:
-    """Carries the trial out of the processes of `ddp_spawn` and `ddp_fork`, and into the next."""
+class _SharedTrial:
+    """Shared memory that carries a trial's stamp and run id out of `ddp_spawn` and `ddp_fork`."""
 
     def __init__(self) -> None:
         self._bytes = torch.zeros(256, dtype=torch.uint8, device="cpu")
-        with contextlib.suppress(RuntimeError):  # with no shared memory, they do not work either
+        with contextlib.suppress(RuntimeError):  # without it, those strategies fail anyway
             self._bytes.share_memory_()  # type: ignore[no-untyped-call]
 
     def get(self) -> tuple[str, str]:
@@ -185,7 +207,7 @@ class _Shared:
 
 
 class _Hooks(Callback):
-    """Added to the Trainer for one fit or test, since a logger is told too little."""
+    """A callback that is added to the Trainer for one loop, since a logger has no hooks."""
 
     def __init__(self, run: provtrack.Run) -> None:
         self._run = run
@@ -196,16 +218,16 @@ class _Hooks(Callback):
 
 
 class _First(_Hooks):
-    """Comes before the other callbacks, so that their time is not taken for training's."""
+    """Runs before the other callbacks, so that their time does not count as training."""
 
-    def __init__(self, run: provtrack.Run, loaders: _inputs.Loaders) -> None:
+    def __init__(self, run: provtrack.Run, loaders: _inputs.DatasetRecorder) -> None:
         super().__init__(run)
         self._loaders = loaders
         self._has_started = False
         self._step = 0
 
     @warns_on_error
-    def _start(self, trainer: Any, model: Any) -> None:
+    def _log_inputs(self, trainer: Any, model: Any) -> None:
         if self._has_started:
             return
         self._has_started = True
@@ -217,7 +239,7 @@ class _First(_Hooks):
 
     @warns_on_error
     def on_train_start(self, trainer: Any, model: Any) -> None:
-        self._start(trainer, model)
+        self._log_inputs(trainer, model)
         if trainer.ckpt_path:
             _inputs.rewind_to_checkpoint(self._run, trainer.global_step)
         self._loaders.log(self._run, trainer.train_dataloader, "train")
@@ -239,7 +261,7 @@ class _First(_Hooks):
         self._start_evaluation(trainer, model, trainer.predict_dataloaders, "predict")
 
     def _start_evaluation(self, trainer: Any, model: Any, loaders: object, context: str) -> None:
-        self._start(trainer, model)
+        self._log_inputs(trainer, model)
         self._loaders.log(self._run, loaders, context)
         self._mark("setup", trainer.global_step, context)
 
@@ -259,7 +281,7 @@ class _First(_Hooks):
 
 
 class _Last(_Hooks):
-    """Comes after the other callbacks, so that their time is not taken for the loader's."""
+    """Runs after the other callbacks, so that their time does not count as loading data."""
 
     _step = 0
 
@@ -277,3 +299,6 @@ class _Last(_Hooks):
 
     def on_test_end(self, trainer: Any, model: Any) -> None:
         self._mark("test", trainer.global_step, "test")
+
+
+_Shared = _SharedTrial  # as saved checkpoints name it

@@ -1,4 +1,16 @@
-"""TorchTNT: `fit(..., callbacks=[ProvtrackCallback()])`, and a `MetricLogger`."""
+"""TorchTNT: `fit(..., callbacks=[ProvtrackCallback("digits")])`, and a `MetricLogger`.
+
+The callback records the modules, data and settings, an `AutoUnit`'s loss as `step_loss`, the phases
+`data` and `compute`, and the checkpoints of the savers beside it, an asynchronous one when it is
+whole. The logger's values go to the same run, with no context. Either works alone; a logger that
+is alone ends its run at `close`.
+
+- A restore has no hook. The checkpoint is found by its epoch and step in a saver's directory. For
+  one from elsewhere, or with `evaluate` or `predict` alone, pass `restored_from=path`.
+- Rank 0 records a checkpoint, so it must see all of its files. `TorchSnapshotSaver` has not been
+  tried.
+- After a Ctrl-C that you catch, the run is marked `interrupted` only if another trial follows.
+"""
 
 import functools
 import os
@@ -14,8 +26,13 @@ from torchtnt.framework.callbacks.base_checkpointer import BaseCheckpointer
 from torchtnt.utils.distributed import get_global_rank, get_world_size
 
 from provtrack.integrations import _inputs
-from provtrack.integrations._adapter import log_each, unsupported, warn_on_error, warns_on_error
-from provtrack.integrations._arrays import scalar
+from provtrack.integrations._adapter import (
+    log_each,
+    warn_on_error,
+    warn_unsupported,
+    warns_on_error,
+)
+from provtrack.integrations._arrays import as_scalar
 from provtrack.integrations._callers import callers_local, wrap
 from provtrack.integrations._trials import Trials
 
@@ -28,7 +45,9 @@ _SETTINGS = ("gradient_accumulation_steps", "clip_grad_norm", "clip_grad_value",
 class ProvtrackLogger:
     """A `MetricLogger` for every rank. It logs to the active run, such as the callback's.
 
-    With no run active, its first value starts one, with these arguments of `start_run`.
+    Args:
+        experiment: The experiment of the run that its first value starts, if none is active.
+        **options: Any other keywords of `start_run`.
     """
 
     def __init__(self, experiment: str = "default", **options: Any) -> None:
@@ -36,20 +55,32 @@ class ProvtrackLogger:
 
     @warns_on_error
     def log(self, name: str, data: Any, step: int) -> None:
+        """Record one value.
+
+        Args:
+            name, data, step: The metric's name, its value and its step.
+        """
         self.log_dict({name: data}, step)
 
     @warns_on_error
     def log_dict(self, payload: Mapping[str, Any], step: int) -> None:
-        scalars = {name: scalar(data) for name, data in payload.items()}
-        log_each(self._trials.open(joins=True), scalars, step)
+        """Record several values.
+
+        Args:
+            payload, step: The values by name, and their step.
+        """
+        scalars = {name: as_scalar(data) for name, data in payload.items()}
+        log_each(self._trials.open(may_share=True), scalars, step)
 
     @warns_on_error
     def close(self) -> None:
-        """Ends the run, unless the user or a callback has it."""
+        """End the run, unless the user started it or a callback uses it."""
         self._trials.close()
 
 
 class _Save(NamedTuple):
+    """A checkpoint that has yet to be recorded."""
+
     path: str
     step: int
     writing: Any  # the future of an asynchronous save, else None
@@ -59,11 +90,11 @@ class ProvtrackCallback(Callback):  # type: ignore[misc]
     """Records phases, settings, models, data and the checkpoints of TorchTNT's savers.
 
     Args:
-        experiment: As for `start_run`.
-        restored_from: The checkpoint that the unit was restored from. Needed unless it is in the
-            directory of a saver among the callbacks.
+        experiment: The experiment of a run that it starts.
+        restored_from: The checkpoint that the unit was restored from. It is needed unless the
+            checkpoint is in the directory of a saver among the callbacks.
         copy_checkpoints: The `copy` of `log_artifact`. False keeps only paths and digests.
-        options: Any other arguments of `start_run`.
+        **options: Any other keywords of `start_run`.
     """
 
     def __init__(
@@ -77,18 +108,19 @@ class ProvtrackCallback(Callback):  # type: ignore[misc]
         self._trials = Trials(experiment, options)
         self._restored_from = restored_from
         self._copy = copy_checkpoints
-        self._loaders = _inputs.Loaders()
+        self._loaders = _inputs.DatasetRecorder()
         self._saves: list[_Save] = []
         self._trained_to: int | None = None  # the steps that were seen to be completed
         self._is_in_step = False
 
     @warns_on_error
     def on_train_start(self, state: Any, unit: Any) -> None:
+        """Find or start the run, and record what the training starts from."""
         step = unit.train_progress.num_steps_completed
         self._begin(state, unit, is_new_trial=self._trained_to is not None and step == 0)
         run = self._trials.run
         callbacks = callers_local("callbacks", "torchtnt") or ()
-        savers = [each for each in callbacks if isinstance(each, BaseCheckpointer)]
+        savers = [callback for callback in callbacks if isinstance(callback, BaseCheckpointer)]
         for saver in savers:
             wrap(saver, "_checkpoint_impl", functools.partial(self._save, saver))
         if step and step != self._trained_to:
@@ -100,24 +132,27 @@ class ProvtrackCallback(Callback):  # type: ignore[misc]
         settings = {name: getattr(state.train_state, name) for name in _LIMITS}
         if isinstance(unit, AutoUnit):
             settings |= {name: getattr(unit, name) for name in _SETTINGS}
-            settings["precision"] = unit.precision and str(unit.precision)
+            settings["precision"] = str(unit.precision) if unit.precision else None
         run.log_params({"unit": settings})
         tracked = unit.tracked_optimizers().values()
-        optimizers = [getattr(each, "optimizer", each) for each in tracked]  # FSDP's are wrapped
+        optimizers = [getattr(item, "optimizer", item) for item in tracked]  # FSDP wraps them
         run.log_params({"unit": _inputs.optimizer_params(optimizers)})
         self._mark("setup", unit)
 
     @warns_on_error
     def on_train_epoch_start(self, state: Any, unit: Any) -> None:
+        """End the phase `log_and_save`."""
         self._mark("log_and_save", unit)
 
     @warns_on_error
     def on_train_step_start(self, state: Any, unit: Any) -> None:
+        """End the phase `data`."""
         self._mark("data", unit)
         self._is_in_step = True
 
     @warns_on_error
     def on_train_step_end(self, state: Any, unit: Any) -> None:
+        """End the phase `compute`, and record the loss and any checkpoint that is now whole."""
         self._end_step(unit)
         output = state.train_state.step_output
         if isinstance(unit, AutoUnit) and isinstance(output, tuple) and torch.is_tensor(output[0]):
@@ -130,14 +165,16 @@ class ProvtrackCallback(Callback):  # type: ignore[misc]
 
     @warns_on_error
     def on_train_end(self, state: Any, unit: Any) -> None:
+        """Wait for asynchronous checkpoints and record them. The run stays open."""
         for save in self._saves:
             with warn_on_error("A checkpoint"):
                 _wait_for(save.writing)
         self._log_finished_saves()
-        self._trials.rest(state)
+        self._trials.finish_loop(state)
 
     @warns_on_error
     def on_eval_start(self, state: Any, unit: Any) -> None:
+        """Record the validation data."""
         if state.train_state is None:
             self._begin(state, unit)
         self._loaders.log(self._trials.run, state.eval_state.dataloader, "validation")
@@ -145,29 +182,34 @@ class ProvtrackCallback(Callback):  # type: ignore[misc]
 
     @warns_on_error
     def on_eval_end(self, state: Any, unit: Any) -> None:
+        """End the phase `validation`."""
         self._mark("validation", unit, "validation")
         if state.train_state is None:
-            self._trials.rest(state)
+            self._trials.finish_loop(state)
 
     @warns_on_error
     def on_predict_start(self, state: Any, unit: Any) -> None:
+        """Find or start the run, and record the data."""
         self._begin(state, unit)
         self._loaders.log(self._trials.run, state.predict_state.dataloader, "predict")
         self._mark("setup", unit, "predict")
 
     @warns_on_error
     def on_predict_end(self, state: Any, unit: Any) -> None:
+        """End the phase `predict`."""
         self._mark("predict", unit, "predict")
-        self._trials.rest(state)
+        self._trials.finish_loop(state)
 
     @warns_on_error
     def on_exception(self, state: Any, unit: Any, exc: BaseException) -> None:
+        """End the run as failed, unless the user started it."""
         self._log_finished_saves()
-        self._trials.fail(state)
+        self._trials.fail_loop(state)
 
     def _begin(self, state: Any, unit: Any, *, is_new_trial: bool = False) -> None:
-        before = self._trials.run
-        if (run := self._trials.begin(state, is_new_trial=is_new_trial)) is before:
+        previous_run = self._trials.run
+        run = self._trials.begin_loop(state, is_new_trial=is_new_trial)
+        if run is previous_run:
             return
         self._trials.check_rank(get_global_rank(), get_world_size())
         if self._restored_from is not None and get_global_rank() == 0:
@@ -179,30 +221,29 @@ class ProvtrackCallback(Callback):  # type: ignore[misc]
                     _inputs.use_base_models(run, module)
 
     def _use_restored(self, savers: list[Any], unit: Any) -> None:
-        """A restore has no hook. But a checkpoint is named for the progress that it holds."""
+        """Record the restored checkpoint, which is found by the progress that its name gives."""
         if get_global_rank() != 0:
             return
-        epoch, step = (
-            unit.train_progress.num_epochs_completed,
-            unit.train_progress.num_steps_completed,
-        )
+        epoch = unit.train_progress.num_epochs_completed
+        step = unit.train_progress.num_steps_completed
         name = re.compile(rf"epoch_{epoch}_(train_)?step_{step}(_.*)?")
         folders = {path for saver in savers for path in Path(saver.dirpath).glob("epoch_*")}
-        found = [path for path in folders if name.fullmatch(path.name)]
-        if len(found) > 1 and hasattr(unit, "eval_progress"):  # from before and after evaluating
+        matches = [path for path in folders if name.fullmatch(path.name)]
+        if len(matches) > 1 and hasattr(unit, "eval_progress"):  # saved before and after eval
             evaluated = f"_eval_step_{unit.eval_progress.num_steps_completed}_"
-            found = [path for path in found if evaluated in f"{path.name}_"]
-        if len(found) == 1:
-            _inputs.use_checkpoint(self._trials.run, found[0])
+            matches = [path for path in matches if evaluated in f"{path.name}_"]
+        if len(matches) == 1:
+            _inputs.use_checkpoint(self._trials.run, matches[0])
         else:
-            unsupported(
+            warn_unsupported(
                 f"The checkpoint that put this unit at step {step}",
                 "Name it with ProvtrackCallback(restored_from=...).",
             )
 
     def _mark(self, name: str, unit: Any, context: str = "train") -> None:
         progress = getattr(unit, "train_progress", None)
-        self._trials.run.mark(name, step=progress and progress.num_steps_completed, context=context)
+        step = None if progress is None else progress.num_steps_completed
+        self._trials.run.mark(name, step=step, context=context)
 
     def _end_step(self, unit: Any) -> None:
         if self._is_in_step:
@@ -212,7 +253,7 @@ class ProvtrackCallback(Callback):  # type: ignore[misc]
     def _save(
         self, saver: Any, save: Callable[..., bool], state: Any, unit: Any, **kwargs: Any
     ) -> bool:
-        """Around a saver's own method, so before it deletes an older checkpoint."""
+        """Wrap a saver's own method, to record a checkpoint before the saver deletes older ones."""
         with warn_on_error("A phase"):
             self._end_step(unit)  # if the saver comes first among the callbacks
         is_saved = save(state, unit, **kwargs)
@@ -237,5 +278,7 @@ class ProvtrackCallback(Callback):  # type: ignore[misc]
 
 
 def _wait_for(writing: Any) -> None:
-    if writing is not None:
-        (writing.result if hasattr(writing, "result") else writing.wait)()
+    if hasattr(writing, "result"):
+        writing.result()
+    elif writing is not None:
+        writing.wait()

@@ -1,4 +1,19 @@
-"""Hugging Face: `Trainer(callbacks=[ProvtrackCallback()])`."""
+"""Hugging Face: `Trainer(callbacks=[ProvtrackCallback("tuning")])`.
+
+The callback records what the Trainer logs and what `predict` scores, under their own names; the
+arguments, the model and its config; the data, also of each `metric_key_prefix` and each key of
+`eval_dataset`; `resume_from_checkpoint`, and the best checkpoint if that is loaded at the end;
+each checkpoint and `save_model`; and the phases of a step. `run_name` names a run that it starts,
+unless you give `name=`.
+
+- The Trainer averages its metrics over ranks before it logs them, so every rank has the same loss.
+- Forward and backward are one phase. By default the Trainer counts tokens across ranks as it loads
+  a batch, which can hide a slow loader from `stragglers`; `average_tokens_across_devices=False`
+  shows it.
+- `model.save_pretrained` is not seen. Call `provtrack.log_artifact(folder)` after it.
+- With `add_callback`, an exception that you catch from the first `train` does not mark the run as
+  failed.
+"""
 
 import functools
 import re
@@ -12,12 +27,12 @@ from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR
 import provtrack
 from provtrack.integrations import _inputs
 from provtrack.integrations._adapter import log_each, warn_on_error, warns_on_error
-from provtrack.integrations._callers import callers, callers_local, wrap
+from provtrack.integrations._callers import caller_frames, callers_local, wrap
 from provtrack.integrations._trials import Trials
 
 __all__ = ["ProvtrackCallback"]
 
-_A_RANKS_OWN = re.compile(r"rng_state_(\d+)\.pth")
+_RNG_STATE_FILE = re.compile(r"rng_state_(\d+)\.pth")
 _USUAL_PREFIX = re.compile(r"^(eval|test|predict)(_|$)")
 
 
@@ -25,9 +40,9 @@ class ProvtrackCallback(TrainerCallback):
     """Records a Trainer's work, on every rank, in the active run or else in one that it starts.
 
     Args:
-        experiment: As for `start_run`.
+        experiment: The experiment of a run that it starts.
         copy_checkpoints: The `copy` of `log_artifact`. False keeps only paths and digests.
-        options: Any other arguments of `start_run`.
+        **options: Any other keywords of `start_run`.
     """
 
     def __init__(
@@ -35,18 +50,21 @@ class ProvtrackCallback(TrainerCallback):
     ) -> None:
         self._trials = Trials(experiment, options)
         self._copy = copy_checkpoints
-        self._loaders = _inputs.Loaders()
+        self._loaders = _inputs.DatasetRecorder()
         self._has_trained = self._has_new_trainer = False
 
     @warns_on_error
     def on_init_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        """Start to follow a new Trainer, whose work will be a new trial."""
         self._has_new_trainer = self._has_trained
         self._name_run(args)
-        self._follow(_trainer())
+        self._wrap_trainer(_calling_trainer())
 
     @warns_on_error
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        self._follow(trainer := _trainer())  # for a callback that was added later
+        """Find or start the run, and record what the training starts from."""
+        trainer = _calling_trainer()
+        self._wrap_trainer(trainer)  # `add_callback` comes too late for `on_init_end`
         # Training that neither resumes nor retries with a smaller batch is another trial.
         is_retry = self._trials.is_working and args.auto_find_batch_size
         starts_over = self._has_trained and state.global_step == 0 and not is_retry
@@ -54,34 +72,38 @@ class ProvtrackCallback(TrainerCallback):
         self._has_trained = True
         if state.trial_params:
             run.log_params({"trial": state.trial_params})
-        if checkpoint := callers_local("resume_from_checkpoint", "transformers"):
+        checkpoint = callers_local("resume_from_checkpoint", "transformers")
+        if checkpoint:
             if args.should_save:
                 _inputs.use_checkpoint(run, checkpoint)
             _inputs.rewind_to_checkpoint(run, state.global_step)
         self._loaders.log(run, kwargs["train_dataloader"], "train")
-        if name := args.metric_for_best_model:
-            name = name if name.startswith("eval_") else f"eval_{name}"
+        if args.metric_for_best_model:
+            name = "eval_" + args.metric_for_best_model.removeprefix("eval_")
             best: Any = "max" if args.greater_is_better else "min"
             run.define_metric(name, best=best, context="validation")
 
     @warns_on_error
     def on_train_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        """Record the best checkpoint as an input, if it was loaded. The run stays open."""
         if args.load_best_model_at_end and state.best_model_checkpoint and args.should_save:
             _inputs.use_checkpoint(self._trials.run, state.best_model_checkpoint)
-        self._trials.rest(_trainer())
+        self._trials.finish_loop(_calling_trainer())
 
     @warns_on_error
     def on_log(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        """Record what the Trainer logs."""
         self._log(args, state, kwargs["logs"], kwargs)
 
     @warns_on_error
     def on_predict(self, args: Any, state: Any, control: Any, metrics: Any, **kwargs: Any) -> None:
+        """Record the scores of `predict`."""
         self._log(args, state, metrics, kwargs)
 
     @warns_on_error
     def on_save(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        """No barrier follows a save, so each rank records the file that only it knows is whole."""
-        trainer, run, step = _trainer(), self._trials.open(), state.global_step
+        """Record a checkpoint. No barrier follows a save, so each rank records only its files."""
+        trainer, run, step = _calling_trainer(), self._trials.open(), state.global_step
         is_search = state.is_hyper_param_search
         root = trainer._get_output_dir(trainer._trial) if is_search else args.output_dir
         folder = Path(root, f"{PREFIX_CHECKPOINT_DIR}-{step}")
@@ -89,25 +111,28 @@ class ProvtrackCallback(TrainerCallback):
             run.log_artifact(folder, kind="checkpoint", step=step, copy=self._copy)
         else:
             for path in sorted(folder.glob("*")):
-                own = _A_RANKS_OWN.fullmatch(path.name)
-                if int(own[1]) == args.process_index if own else args.should_save:
-                    self._log_part(path, folder.name, "checkpoint", step)
+                if _is_written_by_this_rank(path, args):
+                    self._log_shard(path, folder.name, "checkpoint", step)
         self._mark("checkpoint", step)
 
     @warns_on_error
     def on_epoch_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        """End the phase `log_and_save`."""
         self._mark("log_and_save", state.global_step)
 
     @warns_on_error
     def on_step_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        """End the phase `data`."""
         self._mark("data", state.global_step + 1)
 
     @warns_on_error
     def on_pre_optimizer_step(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        """End the phase `forward_backward`."""
         self._mark("forward_backward", state.global_step + 1)
 
     @warns_on_error
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        """End the phase `optimizer`."""
         self._mark("optimizer", state.global_step)
 
     def _mark(self, name: str, step: int, context: str = "train") -> None:
@@ -117,32 +142,34 @@ class ProvtrackCallback(TrainerCallback):
         run, context = self._trials.run, _context(logs)
         if not self._trials.is_working:
             run = self._begin(self, args, kwargs["model"])
-            self._trials.rest(self)
+            self._trials.finish_loop(self)
         if context != "train":
-            loader, own = kwargs["eval_dataloader"], _USUAL_PREFIX.sub("", _prefix(logs))
-            self._loaders.log(run, {own: loader} if own else loader, context)
+            loader = kwargs["eval_dataloader"]
+            dataset_name = _USUAL_PREFIX.sub("", _metric_prefix(logs))
+            self._loaders.log(run, {dataset_name: loader} if dataset_name else loader, context)
         self._mark("log" if context == "train" else context, state.global_step, context)
         log_each(run, logs, state.global_step, context=context)
 
     def _begin(
-        self, driver: object, args: Any, model: Any, *, starts_over: bool = False
+        self, trainer: object, args: Any, model: Any, *, starts_over: bool = False
     ) -> provtrack.Run:
-        before, is_new_trial = self._trials.run, starts_over or self._has_new_trainer
+        previous_run = self._trials.run
+        is_new_trial = starts_over or self._has_new_trainer
         if is_new_trial:
             self._has_trained = self._has_new_trainer = False
         self._name_run(args)
-        run = self._trials.begin(driver, is_new_trial=is_new_trial)
-        if run is not before or is_new_trial:
-            self._describe(run, args, model)
+        run = self._trials.begin_loop(trainer, is_new_trial=is_new_trial)
+        if run is not previous_run or is_new_trial:
+            self._log_setup(run, args, model)
         return run
 
     def _name_run(self, args: Any) -> None:
         # Before transformers 5, a run_name that is not given is the output_dir.
         self._trials.default_name = None if args.run_name == args.output_dir else args.run_name
 
-    def _describe(self, run: provtrack.Run, args: Any, model: Any) -> None:
+    def _log_setup(self, run: provtrack.Run, args: Any, model: Any) -> None:
         self._trials.check_rank(args.process_index, args.world_size)
-        if args.should_save:  # a save comes from the inputs of the rank that made it
+        if args.should_save:  # a checkpoint derives from the inputs of the rank that saves it
             _inputs.use_base_models(run, model)
         with warn_on_error("The model and its settings"):
             run.log_params({k: v for k, v in args.to_dict().items() if k != "local_rank"})
@@ -150,8 +177,8 @@ class ProvtrackCallback(TrainerCallback):
             if hasattr(getattr(model, "config", None), "to_diff_dict"):
                 run.log_params({"model": model.config.to_diff_dict()})
 
-    def _follow(self, trainer: Trainer) -> None:
-        """A callback is told neither of an exception nor of `save_model`."""
+    def _wrap_trainer(self, trainer: Trainer) -> None:
+        """Wrap two methods, since a callback hears neither of an exception nor of `save_model`."""
         wrap(trainer, "train", functools.partial(self._train, trainer))
         wrap(trainer, "save_model", functools.partial(self._save_model, trainer))
 
@@ -159,7 +186,7 @@ class ProvtrackCallback(TrainerCallback):
         try:
             return train(*args, **kwargs)
         except BaseException:
-            self._trials.fail(trainer)
+            self._trials.fail_loop(trainer)
             raise
 
     def _save_model(
@@ -172,32 +199,41 @@ class ProvtrackCallback(TrainerCallback):
             run, step = self._trials.open(), trainer.state.global_step
             if not trainer.args.should_save:
                 return
-            given = args[0] if args else kwargs.get("output_dir")
-            folder = Path(given or trainer.args.output_dir).absolute()
-            if not (checkpoints := set(folder.glob(f"{PREFIX_CHECKPOINT_DIR}-*"))):
+            output_dir = args[0] if args else kwargs.get("output_dir")
+            folder = Path(output_dir or trainer.args.output_dir).absolute()
+            checkpoints = set(folder.glob(f"{PREFIX_CHECKPOINT_DIR}-*"))
+            if not checkpoints:
                 run.log_artifact(folder, kind="model", step=step, copy=self._copy)
                 return
             for path in sorted(set(folder.iterdir()) - checkpoints):
-                self._log_part(path, folder.name, "model", step)
+                self._log_shard(path, folder.name, "model", step)
 
-    def _log_part(self, path: Path, name: str, kind: str, step: int) -> None:
+    def _log_shard(self, path: Path, name: str, kind: str, step: int) -> None:
         self._trials.run.log_artifact(
             path, name=name, kind=kind, step=step, copy=self._copy, shard=True
         )
 
 
-def _trainer() -> Trainer:
-    owners = (frame.f_locals.get("self") for frame in callers())
+def _is_written_by_this_rank(path: Path, args: Any) -> bool:
+    rng_state = _RNG_STATE_FILE.fullmatch(path.name)
+    if rng_state:
+        return int(rng_state[1]) == int(args.process_index)
+    return bool(args.should_save)
+
+
+def _calling_trainer() -> Trainer:
+    owners = (frame.f_locals.get("self") for frame in caller_frames())
     return next(owner for owner in owners if isinstance(owner, Trainer))
 
 
-def _prefix(logs: Mapping[str, Any]) -> str:
-    """An evaluation logs its `<metric_key_prefix>_runtime`, whatever that prefix is."""
-    timed = next((name for name in logs if name.endswith("_runtime")), "train_runtime")
-    return timed.removesuffix("_runtime")
+def _metric_prefix(logs: Mapping[str, Any]) -> str:
+    """Return the `metric_key_prefix`, which every evaluation shows in its `<prefix>_runtime`."""
+    runtime = next((name for name in logs if name.endswith("_runtime")), "train_runtime")
+    return runtime.removesuffix("_runtime")
 
 
 def _context(logs: Mapping[str, Any]) -> str:
-    if (prefix := _prefix(logs)) == "train":
+    prefix = _metric_prefix(logs)
+    if prefix == "train":
         return "validation" if any(name.startswith("eval_") for name in logs) else "train"
     return "test" if prefix.startswith(("test", "predict")) else "validation"

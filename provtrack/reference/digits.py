@@ -24,7 +24,7 @@ from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
 from tqdm import tqdm
 
 import provtrack
-from provtrack.reference.faults import Slowed, flip_labels
+from provtrack.reference.faults import SlowLoader, flip_labels
 from provtrack.reference.group import process_group
 from provtrack.reference.hints import what_next
 
@@ -35,22 +35,22 @@ __all__: list[str] = []
 class Config:
     epochs: int = 20
     batch_size: int = 96  # over all ranks
-    accumulation: int = 2  # backward passes a step
+    accumulation: int = 2  # backward passes per step
     lr: float = 0.01
-    lr_decay: float = 0.99  # a step
+    lr_decay: float = 0.99  # per step
     seed: int = 0
     bad_labels: int = 0  # these two plant faults, for provtrack to find
     slow_rank: int | None = None
 
 
 def load_splits(seed: int) -> dict[str, TensorDataset]:
-    """Each sample is its row number in scikit-learn's digits, its image and its label."""
+    """Split scikit-learn's digits. A sample is its row number there, its image and its label."""
     digits = load_digits()
     images = torch.tensor(digits.images / 16, dtype=torch.float32).unsqueeze(1)
     labels = torch.tensor(digits.target)
     order = torch.randperm(len(labels), generator=torch.Generator().manual_seed(seed))
     rows = {"train": order[:1152], "validation": order[1152:1437], "test": order[1437:]}
-    return {context: TensorDataset(at, images[at], labels[at]) for context, at in rows.items()}
+    return {context: TensorDataset(ids, images[ids], labels[ids]) for context, ids in rows.items()}
 
 
 def build_model() -> nn.Module:
@@ -67,13 +67,13 @@ def build_model() -> nn.Module:
 
 
 def backward(
-    run: provtrack.Run, ddp: DistributedDataParallel, images: Tensor, labels: Tensor, pieces: int
+    run: provtrack.Run, ddp: DistributedDataParallel, images: Tensor, labels: Tensor, n_chunks: int
 ) -> Tensor:
-    """Accumulate a batch's gradients piece by piece, and return each sample's loss."""
-    chunks = list(zip(images.chunk(pieces), labels.chunk(pieces), strict=True))
+    """Accumulate a batch's gradients chunk by chunk, and return each sample's loss."""
+    chunks = list(zip(images.chunk(n_chunks), labels.chunk(n_chunks), strict=True))
     losses = []
     for number, (x, y) in enumerate(chunks, 1):
-        # The ranks need exchange gradients only once, after the last piece.
+        # The ranks need exchange gradients only once, after the last chunk.
         with contextlib.nullcontext() if number == len(chunks) else ddp.no_sync():
             with run.phase("forward"):
                 loss = cross_entropy(ddp(x), y, reduction="none")
@@ -85,7 +85,7 @@ def backward(
 
 @torch.no_grad()
 def evaluate(model: nn.Module, split: TensorDataset, device: torch.device) -> dict[str, float]:
-    """Exact figures for the whole split, the same on every rank."""
+    """Return the exact loss and accuracy of the whole split, which are the same on every rank."""
     # Not DistributedSampler, which evens out the ranks' shares by counting some samples twice.
     share = slice(dist.get_rank(), None, dist.get_world_size())
     _, images, labels = (tensor[share].to(device) for tensor in split.tensors)
@@ -114,16 +114,16 @@ def train(
     device: torch.device,
     folder: Path,
 ) -> float:
-    """Train, or go on from the run's last checkpoint. Returns the best model's test accuracy."""
+    """Train, or go on from the run's last checkpoint. Return the best model's test accuracy."""
     is_main = run.rank == 0
     model = build_model().to(device)
     ddp = DistributedDataParallel(model, device_ids=[device] if device.type == "cuda" else None)
     optimiser = torch.optim.AdamW(model.parameters(), lr=config.lr)
     scheduler = torch.optim.lr_scheduler.ExponentialLR(optimiser, config.lr_decay)
-    parts: dict[str, Any] = {"model": model, "optimiser": optimiser, "scheduler": scheduler}
+    stateful: dict[str, Any] = {"model": model, "optimiser": optimiser, "scheduler": scheduler}
     sampler: DistributedSampler[Any] = DistributedSampler(splits["train"], seed=config.seed)
     loader = DataLoader(splits["train"], config.batch_size // sampler.num_replicas, sampler=sampler)
-    batches_of = Slowed() if run.rank == config.slow_rank else iter
+    iterate = SlowLoader() if run.rank == config.slow_rank else iter
 
     for context, split in splits.items():
         run.log_dataset(split, name="digits", context=context)
@@ -132,26 +132,28 @@ def train(
     run.define_metric("accuracy", best="max")
     run.define_metric("accuracy", best="max", context="validation", goal=0.95)
 
-    done, step, best_path = 0, 0, folder / "best.pt"
+    epochs_done, step, best_path = 0, 0, folder / "best.pt"
     if run.attempt > 1:
-        earlier = provtrack.open_store(run.path.parent.parent).run(run.id)
-        if "last.pt" in earlier.artifacts()["name"].to_pylist():
-            last = load(run, earlier.artifact_path("last.pt"), "last.pt")
-            for name, part in parts.items():
-                part.load_state_dict(last[name])
-            done, step = last["epoch"], last["step"]
+        view = provtrack.open_store(run.path.parent.parent).run(run.id)
+        if "last.pt" in view.artifacts()["name"].to_pylist():
+            last = load(run, view.artifact_path("last.pt"), "last.pt")
+            for name, item in stateful.items():
+                item.load_state_dict(last[name])
+            epochs_done, step = last["epoch"], last["step"]
         # What was logged after that checkpoint belongs to weights that no longer exist.
         run.rewind(step + 1)
-        if done:
-            best_path = earlier.artifact_path("best.pt")
+        if epochs_done:
+            best_path = view.artifact_path("best.pt")
 
     run.log_param("total_steps", config.epochs * len(loader))  # for `show --follow`
-    epochs = range(done + 1, config.epochs + 1)
-    progress = tqdm(epochs, initial=done, total=config.epochs, unit="epoch", disable=not is_main)
+    epochs = range(epochs_done + 1, config.epochs + 1)
+    progress = tqdm(
+        epochs, initial=epochs_done, total=config.epochs, unit="epoch", disable=not is_main
+    )
     for epoch in progress:
         sampler.set_epoch(epoch)
         model.train()
-        batches = batches_of(loader)
+        batches = iterate(loader)
         for _ in range(len(loader)):
             step += 1
             # The phases inside take their step and context from this one.
@@ -163,17 +165,17 @@ def train(
                 with run.phase("optimiser"):
                     optimiser.step()
                     optimiser.zero_grad()
-            # The tensors themselves: `.item()` would make the host wait for the GPU at every step.
+            # Log the tensors themselves: `.item()` would wait for the GPU at every step.
             lr = scheduler.get_last_lr()[0]
             run.log({"loss": losses.mean(), "lr": lr}, step=step, context="train")
             run.log_samples(ids, {"loss": losses}, step=step, context="train")
             scheduler.step()
 
         with run.phase("evaluate", step=step, context="validation"):
-            figures = evaluate(model, splits["validation"], device)
+            scores = evaluate(model, splits["validation"], device)
         if is_main:
-            run.log(figures, step=step, context="validation")
-            progress.set_postfix(figures, refresh=False)
+            run.log(scores, step=step, context="validation")
+            progress.set_postfix(scores, refresh=False)
         # Every rank's points reach the disk before the checkpoint, so a resumed run has no gap.
         run.flush()
         dist.barrier()
@@ -182,21 +184,21 @@ def train(
                 if run.is_best("loss", context="validation"):
                     best_path = folder / "best.pt"
                     save(run, model.state_dict(), best_path, step)
-                state = {name: part.state_dict() for name, part in parts.items()}
+                state = {name: item.state_dict() for name, item in stateful.items()}
                 save(run, state | {"epoch": epoch, "step": step}, folder / "last.pt", step)
 
     if is_main:
         model.load_state_dict(load(run, best_path, "best.pt"))
     for tensor in model.state_dict().values():
         dist.broadcast(tensor, src=0)
-    figures = evaluate(model, splits["test"], device)
+    scores = evaluate(model, splits["test"], device)
     if is_main:
-        run.log(figures, step=step, context="test")
-    return figures["accuracy"]
+        run.log(scores, step=step, context="test")
+    return scores["accuracy"]
 
 
 def main(argv: Sequence[str] | None = None, *, rendezvous: str = "env://") -> None:
-    """What each rank runs."""
+    """Run one rank."""
     parser = argparse.ArgumentParser(description="Train a classifier of handwritten digits.")
     parser.add_argument("--epochs", type=int, default=Config.epochs)
     parser.add_argument("--store", help="default: $PROVTRACK_STORE, else ./provruns")

@@ -13,16 +13,16 @@ __all__: list[str] = []
 
 
 def flip_labels(split: TensorDataset, count: int, seed: int) -> list[int]:
-    """Give so many samples another digit's label, and return their ids."""
+    """Give `count` samples another digit's label, and return their ids."""
     ids, _, labels = split.tensors
     generator = torch.Generator().manual_seed(seed)
-    at = torch.randperm(len(labels), generator=generator)[: max(count, 0)]
-    labels[at] = (labels[at] + torch.randint(1, 10, at.shape, generator=generator)) % 10
-    return sorted(ids[at].tolist())
+    rows = torch.randperm(len(labels), generator=generator)[: max(count, 0)]
+    labels[rows] = (labels[rows] + torch.randint(1, 10, rows.shape, generator=generator)) % 10
+    return sorted(ids[rows].tolist())
 
 
-class Slowed:
-    """Stands in for `iter`, and delays each batch by a fifth of the recent steps' own time."""
+class SlowLoader:
+    """Stands in for `iter`, and delays each batch by a fifth of a recent step's duration."""
 
     def __init__(self) -> None:
         self._steps_s: deque[float] = deque([0.0], maxlen=15)

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -25,7 +26,7 @@ def process_group(rendezvous: str = "env://") -> Iterator[torch.device]:
     if ranks_here == size:
         _use_loopback()
     dist.init_process_group(
-        backend, store=_meet(rendezvous, rank, size), rank=rank, world_size=size
+        backend, store=_rendezvous_store(rendezvous, rank, size), rank=rank, world_size=size
     )
     try:
         yield device
@@ -33,16 +34,17 @@ def process_group(rendezvous: str = "env://") -> Iterator[torch.device]:
         dist.destroy_process_group()
 
 
-def _meet(rendezvous: str, rank: int, size: int) -> Any:
-    stores: Any = dist  # torch hides these public names from type checkers
+def _rendezvous_store(rendezvous: str, rank: int, size: int) -> Any:
+    untyped_dist: Any = dist  # torch hides these public names from type checkers
     if "RANK" not in os.environ:
-        return stores.HashStore()
-    store, _, _ = next(stores.rendezvous(rendezvous, rank, size))
+        return untyped_dist.HashStore()
+    store, _, _ = next(untyped_dist.rendezvous(rendezvous, rank, size))
     # torchrun's store outlives a restart, and still holds the addresses of the dead ranks.
-    return stores.PrefixStore(f"try{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}", store)
+    return untyped_dist.PrefixStore(f"try{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}", store)
 
 
 def _use_loopback() -> None:
-    """Ranks on one machine have no reason to listen on the network."""
-    for variable in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
-        os.environ.setdefault(variable, "lo" if os.uname().sysname == "Linux" else "lo0")
+    """Keep ranks that are all on one machine from listening on the network."""
+    if sys.platform != "win32":  # where the loopback interface has no fixed name
+        for variable in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
+            os.environ.setdefault(variable, "lo" if sys.platform == "linux" else "lo0")

@@ -1,4 +1,4 @@
-"""The demo's last words."""
+"""The text that the demo prints when it has finished."""
 
 import os
 import shlex
@@ -11,7 +11,7 @@ import provtrack
 
 __all__: list[str] = []
 
-_TO_TRY = [
+_COMMANDS = [
     "show {}",
     "metrics {} accuracy",
     "get {} best.pt",
@@ -21,31 +21,32 @@ _TO_TRY = [
 
 
 def what_next(run: provtrack.Run, flipped: Sequence[int], slow_rank: int | None) -> str:
-    """What was planted, where the run is, and commands that work as printed from this directory."""
+    """Say what was planted and where the run is, and suggest commands that work as printed."""
     if not run.id:
         return "Nothing was recorded, since PROVTRACK_DISABLED is set."
     store = run.path.parent.parent
     is_default = store == Path("provruns").absolute() and not os.environ.get("PROVTRACK_STORE")
     option = "" if is_default else f" --store {_quoted(store)}"
-    planted, to_try = "", []
+    lines, commands = [], []
     if flipped:
-        planted += f"Samples with a flipped label: {', '.join(map(str, flipped))}\n"
-        to_try.append("outliers {}")
+        lines.append(f"Samples with a flipped label: {', '.join(map(str, flipped))}")
+        commands.append("outliers {}")
     if slow_rank is not None:
-        planted += f"Rank {slow_rank} loaded its data slowly.\n"
-        to_try.append("stragglers {}")
-    lines = [*to_try, *_TO_TRY]
-    commands = "".join(f"\n  {_program()} {line.format(run.id)}{option}" for line in lines)
-    return f"{planted}The run is in {_quoted(run.path)}\n\nTry next:{commands}"
+        lines.append(f"Rank {slow_rank} loaded its data slowly.")
+        commands.append("stragglers {}")
+    lines += [f"The run is in {_quoted(run.path)}", "", "Try next:"]
+    for command in commands + _COMMANDS:
+        lines.append(f"  {_program()} {command.format(run.id)}{option}")
+    return "\n".join(lines)
 
 
 def _program() -> str:
-    """`make demo` runs from a virtual environment that is not on PATH."""
+    """Return how to call provtrack. `make demo` runs from an environment that is not on PATH."""
     script = Path(sys.executable).with_name("provtrack")
     if not script.exists():
         return f"{shlex.quote(sys.executable)} -m provtrack"
-    found = shutil.which("provtrack")
-    return "provtrack" if found and script.samefile(found) else _quoted(script)
+    on_path = shutil.which("provtrack")
+    return "provtrack" if on_path and script.samefile(on_path) else _quoted(script)
 
 
 def _quoted(path: Path) -> str:

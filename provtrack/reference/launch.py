@@ -1,6 +1,6 @@
 """Starts the demo's ranks on this machine, and sees that none outlives it.
 
-Not torchrun, which listens on every interface, and whose ranks train on when it is killed.
+torchrun is not used: it listens on every interface, and its ranks train on when it is killed.
 """
 
 import contextlib
@@ -28,25 +28,25 @@ def launch(argv: Sequence[str], *, ranks: int) -> int:
     A `ProvtrackError` in a rank, such as an unusable store, is raised here, once.
     """
     spawn = multiprocessing.get_context("spawn")
-    errors, report = spawn.Pipe(duplex=False)
+    error_receiver, error_sender = spawn.Pipe(duplex=False)
     with (
-        _handling(signal.SIGTERM, lambda number, _: sys.exit(128 + number)),
+        _signal_handler(signal.SIGTERM, lambda number, _: sys.exit(128 + number)),
         tempfile.TemporaryDirectory(prefix="provtrack-demo-") as scratch,
     ):
         processes: list[BaseProcess] = [
-            spawn.Process(target=_rank, args=(rank, ranks, argv, scratch, report))
+            spawn.Process(target=_run_rank, args=(rank, ranks, argv, scratch, error_sender))
             for rank in range(ranks)
         ]
         try:
             # The ranks inherit this. Ctrl-C then stops them through `_stop`, with no tracebacks.
-            with _handling(signal.SIGINT, signal.SIG_IGN):
+            with _signal_handler(signal.SIGINT, signal.SIG_IGN):
                 for process in processes:
                     process.start()
             failed = _first_to_fail(processes)
         finally:
             _stop(processes)
-    if errors.poll():
-        raise provtrack.ProvtrackError(errors.recv())
+    if error_receiver.poll():
+        raise provtrack.ProvtrackError(error_receiver.recv())
     if failed is None:
         return 0
     code = failed.exitcode or 0
@@ -59,16 +59,17 @@ def _first_to_fail(processes: Sequence[BaseProcess]) -> BaseProcess | None:
     waiting: dict[object, BaseProcess] = {process.sentinel: process for process in processes}
     while waiting:
         for sentinel in wait([process.sentinel for process in waiting.values()]):
-            (process := waiting.pop(sentinel)).join()
+            process = waiting.pop(sentinel)
+            process.join()
             if process.exitcode:
                 return process
     return None
 
 
 def _stop(processes: Sequence[BaseProcess]) -> None:
-    """SIGTERM lets a rank end its run; one that is stuck in a collective needs SIGKILL."""
+    """Send SIGTERM, which lets a rank end its run. Kill one that is stuck in a collective."""
     alive = [process for process in processes if process.is_alive()]
-    with _handling(signal.SIGINT, signal.SIG_IGN):
+    with _signal_handler(signal.SIGINT, signal.SIG_IGN):
         for process in alive:
             process.terminate()
         deadline = time.monotonic() + _GRACE_S
@@ -79,7 +80,7 @@ def _stop(processes: Sequence[BaseProcess]) -> None:
 
 
 @contextlib.contextmanager
-def _handling(number: int, handler: Callable[[int, object], None] | int) -> Iterator[None]:
+def _signal_handler(number: int, handler: Callable[[int, object], None] | int) -> Iterator[None]:
     previous = signal.signal(number, handler)
     try:
         yield
@@ -87,7 +88,9 @@ def _handling(number: int, handler: Callable[[int, object], None] | int) -> Iter
         signal.signal(number, previous)
 
 
-def _rank(rank: int, ranks: int, argv: Sequence[str], scratch: str, report: Connection) -> None:
+def _run_rank(
+    rank: int, ranks: int, argv: Sequence[str], scratch: str, error_sender: Connection
+) -> None:
     threading.Thread(target=_die_with_parent, daemon=True).start()
     os.environ.update(dict.fromkeys(["RANK", "LOCAL_RANK"], str(rank)))
     os.environ.update(dict.fromkeys(["WORLD_SIZE", "LOCAL_WORLD_SIZE"], str(ranks)))
@@ -106,13 +109,14 @@ def _rank(rank: int, ranks: int, argv: Sequence[str], scratch: str, report: Conn
     except BrokenPipeError:  # as under `| head`; Python would try again at exit and complain
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except provtrack.ProvtrackError as error:
-        report.send(str(error))
+        error_sender.send(str(error))
         sys.exit(2)
 
 
 def _die_with_parent() -> None:
-    if parent := multiprocessing.parent_process():
+    parent = multiprocessing.parent_process()
+    if parent is not None:
         parent.join()
         os.kill(os.getpid(), signal.SIGTERM)
         time.sleep(_GRACE_S)
-        os.kill(os.getpid(), signal.SIGKILL)
+        os._exit(1)  # the rank is stuck in a collective

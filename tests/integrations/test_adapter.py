@@ -3,7 +3,7 @@ from datetime import UTC, datetime
 import pytest
 
 import provtrack
-from provtrack.integrations._adapter import Attachment
+from provtrack.integrations._adapter import attach
 from tests.support import column, only_run, run_script
 
 
@@ -16,7 +16,7 @@ def test_there_is_an_active_run_only_while_one_is_open():
 
 def test_an_adapter_logs_to_the_active_run_and_leaves_it_open():
     with provtrack.start_run("mine") as run:
-        attached = Attachment("theirs", params={"lr": 0.1})
+        attached = attach("theirs", params={"lr": 0.1})
         attached.close()
         run.log({"x": 1})
     view = only_run()
@@ -24,7 +24,7 @@ def test_an_adapter_logs_to_the_active_run_and_leaves_it_open():
 
 
 def test_an_adapter_with_no_active_run_starts_one_and_ends_it():
-    Attachment("theirs").close()
+    attach("theirs").close()
     assert (only_run().experiment, only_run().status) == ("theirs", "finished")
 
 

@@ -3,8 +3,11 @@ import signal
 import threading
 from pathlib import Path
 
-import lightning
 import pytest
+
+pytest.importorskip("lightning")
+
+import lightning
 import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.plugins.io import AsyncCheckpointIO, TorchCheckpointIO

@@ -3,7 +3,6 @@ import pickle
 from types import SimpleNamespace
 
 import pytest
-import torch
 
 import provtrack
 from provtrack.integrations import mlbench
@@ -42,6 +41,7 @@ def epoch(tracker, accuracy, marks=("load", "fwd_pass", "backprop", "agg", "comp
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("torch")
 def test_the_example_reaches_its_goal_after_a_resume_and_validation_leads_back_to_both_runs():
     def job(*arguments):
         return run_example("mlbench_time_to_goal.py", *arguments, launcher=ON_TWO_RANKS)
@@ -87,7 +87,7 @@ def test_marks_can_be_regrouped_and_can_first_appear_in_a_late_epoch():
     assert tracker.get_total_communication_time() == 1
 
 
-def test_statistics_are_weighted_and_hold_no_graph():
+def test_statistics_are_weighted_and_hold_no_graph(torch):
     tracker = Tracker([ACCURACY], "id", 0)
     tracker.record_loss(torch.tensor(1.0, requires_grad=True) * 2, n=3)
     tracker.record_loss(6.0)
@@ -127,7 +127,7 @@ def test_unpickled_it_keeps_its_state_and_logs_to_the_run_of_its_new_job():
     ]
 
 
-def test_a_restart_of_the_same_run_hides_what_came_after_its_checkpoint():
+def test_a_restart_of_the_same_run_hides_what_came_after_its_checkpoint(torch):
     with provtrack.start_run() as run:
         epoch(tracker := Tracker([ACCURACY], 1, 0), 10)
         with open("saved.pt", "wb") as file:
@@ -139,7 +139,7 @@ def test_a_restart_of_the_same_run_hides_what_came_after_its_checkpoint():
     assert only_run().artifact_path("saved.pt", step=1).is_file()
 
 
-def test_a_save_that_fails_records_no_checkpoint():
+def test_a_save_that_fails_records_no_checkpoint(torch):
     tracker = Tracker([], 1, 0)
     try:
         torch.save([tracker, (each for each in ())], "broken.pt")

@@ -9,7 +9,6 @@ import sys
 from pathlib import Path
 
 import pytest
-import torch
 
 import provtrack
 from provtrack.integrations import prov4ml
@@ -32,7 +31,7 @@ def _ended():
 
 
 @pytest.fixture
-def recorded():
+def recorded(torch):
     """Two batches in each of two epochs, in the store `prov`."""
     prov4ml.start_run(SITE, "exp", "prov")
     prov4ml.log_param("lr", 0.1)
@@ -72,7 +71,7 @@ def test_use_run_id_continues_a_run():
     assert (only_run().id, only_run().attempts) == ("exp_4", 2)
 
 
-def test_files_models_and_datasets_are_logged_with_the_arguments_of_each_generation():
+def test_files_models_and_datasets_are_logged_with_the_arguments_of_each_generation(torch):
     Path("f.txt").write_text("text")
     model, data = torch.nn.Linear(2, 1), torch.utils.data.TensorDataset(torch.ones(3))
     with warned() as messages, prov4ml.start_run_ctx(SITE, "exp"):
@@ -114,7 +113,7 @@ def test_files_models_and_datasets_are_logged_with_the_arguments_of_each_generat
     )
 
 
-def test_the_smaller_calls_record_what_they_are_given():
+def test_the_smaller_calls_record_what_they_are_given(torch):
     model = prov4ml.WeightDistributionTrackedModel("net", torch.nn.Linear(3, 2))
     data = torch.utils.data.TensorDataset(torch.ones(5, 3), torch.ones(5))
     theirs = enum.Enum("Context", ["VALIDATION"])
@@ -262,6 +261,7 @@ def test_a_document_whose_store_has_moved_or_that_prov4ml_wrote_names_the_remedy
 
 @pytest.mark.slow
 @pytest.mark.parametrize("options", [[], ["--fsdp"]], ids=["deepspeed", "fsdp"])
+@pytest.mark.usefixtures("torch")
 def test_outliers_finds_the_samples_that_the_example_plants(options):
     command = [*TORCHRUN, *ON_LOOPBACK, "--nproc-per-node=2", EXAMPLES / "prov4ml_deepspeed.py"]
     done = subprocess.run([*command, *options], capture_output=True, text=True)

@@ -6,6 +6,8 @@ from tests.support import rows, run_script
 
 @pytest.mark.slow
 def test_trials_in_a_row_on_two_ranks_stay_apart_and_each_names_the_rank_with_a_slow_loader():
+    pytest.importorskip("transformers")
+    pytest.importorskip("torchtnt")
     run_script(
         """
         import time

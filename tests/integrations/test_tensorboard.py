@@ -9,9 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 from PIL import Image
-from torch.utils import tensorboard as real
 
 import provtrack
 from provtrack.integrations.tensorboard import SummaryWriter
@@ -19,11 +17,16 @@ from tests.integrations.trackers import EXAMPLES, parameters, sources_of, warned
 from tests.support import ON_LOOPBACK, TORCHRUN, column, only_run, rows, run_script
 
 
+@pytest.fixture
+def real():
+    return pytest.importorskip("torch.utils.tensorboard", exc_type=ImportError)
+
+
 def runs_by_name():
     return {view.name: view for view in provtrack.open_store().runs()}
 
 
-def test_every_method_has_the_parameters_of_the_real_one():
+def test_every_method_has_the_parameters_of_the_real_one(real):
     names = [name for name in vars(real.SummaryWriter) if not name.startswith("_")]
     assert len(names) > 20
     for name in ["__init__", *names]:
@@ -40,7 +43,7 @@ def test_the_adapters_load_no_tracker_and_no_torch():
     assert done.stdout == "set()\n"
 
 
-def test_scalars_keep_their_steps_and_times_whatever_their_types():
+def test_scalars_keep_their_steps_and_times_whatever_their_types(torch):
     with warned() as messages, SummaryWriter("logs") as writer:
         writer.add_scalar("loss", torch.tensor([0.5], requires_grad=True), np.int64(1), 1e9)
         writer.add_scalar("loss", np.float32(0.25), torch.tensor(2))
@@ -61,8 +64,9 @@ def test_scalars_keep_their_steps_and_times_whatever_their_types():
     assert ["4.5 was recorded as 4" in each for each in messages] == [True]
 
 
-@pytest.mark.parametrize("convert", [torch.tensor, np.array])
-def test_an_image_has_the_same_pixels_in_every_layout(convert):
+@pytest.mark.parametrize(("library", "function"), [("torch", "tensor"), ("numpy", "array")])
+def test_an_image_has_the_same_pixels_in_every_layout(library, function):
+    convert = getattr(pytest.importorskip(library), function)
     pixels = np.arange(36, dtype=np.uint8).reshape(3, 4, 3)  # every axis could be the channels
     with SummaryWriter() as writer:
         writer.add_image("a", convert(pixels), dataformats="HWC")
@@ -74,7 +78,7 @@ def test_an_image_has_the_same_pixels_in_every_layout(convert):
     assert (c.tolist(), d.shape) == (pixels[..., 0].tolist(), (6, 32, 3))
 
 
-def test_a_curve_has_the_numbers_that_tensorboard_computes():
+def test_a_curve_has_the_numbers_that_tensorboard_computes(real, torch):
     random = np.random.default_rng(0)
     labels, scores = random.integers(0, 2, 200), random.random(200)
     with SummaryWriter() as writer:
@@ -83,9 +87,8 @@ def test_a_curve_has_the_numbers_that_tensorboard_computes():
     np.testing.assert_allclose(column(only_run().arrays()), expected)
 
 
-def test_the_other_kinds_of_data_are_kept():
-    from matplotlib import pyplot
-
+def test_the_other_kinds_of_data_are_kept(torch):
+    pyplot = pytest.importorskip("matplotlib.pyplot")
     figure, points = pyplot.figure(figsize=(1, 1)), torch.ones(1, 2, 3)
     with warned() as messages, SummaryWriter() as writer:
         writer.add_figure("figure", figure, 1)
@@ -109,7 +112,7 @@ def test_the_other_kinds_of_data_are_kept():
     assert (messages, pyplot.fignum_exists(figure.number)) == ([], False)
 
 
-def test_what_cannot_be_honoured_warns_once_and_the_rest_is_kept():
+def test_what_cannot_be_honoured_warns_once_and_the_rest_is_kept(torch):
     with warned() as messages, SummaryWriter() as writer:
         for step in range(2):
             writer.add_video("clip", torch.zeros(1, 1, 3, 2, 2))
@@ -244,6 +247,7 @@ def test_hparams_are_params_and_further_trials_of_one_writer_are_child_runs():
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("torch")
 def test_purge_step_resumes_the_run_of_that_folder_with_every_rank():
     script = """
         import os, sys
@@ -272,6 +276,7 @@ def test_when_provtrack_is_disabled_nothing_is_recorded_or_said(monkeypatch, sto
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("torch")
 def test_after_ctrl_c_the_example_ties_its_test_score_to_the_best_checkpoint():
     command = [sys.executable, EXAMPLES / "tensorboard_spawn.py", "--epochs=10000"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, process_group=0) as job:

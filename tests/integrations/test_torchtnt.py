@@ -1,7 +1,10 @@
 from pathlib import Path
 
-import numpy as np
 import pytest
+
+pytest.importorskip("torchtnt")
+
+import numpy as np
 import torch
 from torch.utils.data import DataLoader, TensorDataset
 from torchtnt.framework import AutoUnit, evaluate, fit, train

@@ -1,8 +1,11 @@
 import shutil
 from pathlib import Path
 
-import huggingface_hub
 import pytest
+
+pytest.importorskip("transformers")
+
+import huggingface_hub
 import torch
 import transformers
 

@@ -1,5 +1,4 @@
 import argparse
-import importlib
 import json
 import math
 import operator
@@ -10,7 +9,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 
 import provtrack
 from provtrack.integrations import wandb
@@ -32,7 +30,7 @@ def real(monkeypatch, tmp_path):
     monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
     monkeypatch.setenv("WANDB_DATA_DIR", str(tmp_path / "wandb-data"))
     monkeypatch.setenv("WANDB_CACHE_DIR", str(tmp_path / "wandb-cache"))
-    return importlib.import_module("wandb")
+    return pytest.importorskip("wandb")
 
 
 def test_the_calls_have_the_parameters_of_the_real_ones(real):
@@ -89,7 +87,7 @@ def test_a_config_file_is_read_as_people_save_it():
     assert only_run().params == {"lr": 0.5, "name": "é"}
 
 
-def test_steps_count_as_in_wandb_but_an_earlier_one_is_kept():
+def test_steps_count_as_in_wandb_but_an_earlier_one_is_kept(torch):
     wandb.init()
     wandb.log({"a": 0})
     wandb.log({"b": 1}, commit=False)
@@ -104,7 +102,7 @@ def test_steps_count_as_in_wandb_but_an_earlier_one_is_kept():
     assert column(points, "step") == column(points) == [0, 1, 1, 5, 5, 2, 6, 7]
 
 
-def test_defined_metrics_have_an_x_axis_and_a_best_and_the_summary_is_the_last_value():
+def test_defined_metrics_have_an_x_axis_and_a_best_and_the_summary_is_the_last_value(torch):
     run = wandb.init()
     wandb.define_metric("val/*", step_metric="epoch", summary="min")
     loss = torch.tensor(1.0)
@@ -187,6 +185,23 @@ def test_a_later_run_fetches_an_artifact_by_its_alias_and_descends_from_its_make
     with pytest.raises(FileNotFoundError, match="real wandb"):
         unknown.download()
     assert maker.id in provtrack.open_store().why(user.id).runs
+
+
+def test_an_artifact_of_several_files_is_logged_where_links_are_not_allowed(monkeypatch):
+    def refuse(source, target):
+        raise OSError("A required privilege is not held by the client")
+
+    monkeypatch.setattr("os.symlink", refuse)
+    artifact = wandb.Artifact("net", "model")
+    for name in "ab":
+        Path(name).write_text(name)
+        artifact.add_file(name)
+    with wandb.init():
+        wandb.log_artifact(artifact)
+    assert sorted(path.read_text() for path in only_run().artifact_path("net").iterdir()) == [
+        "a",
+        "b",
+    ]
 
 
 def test_a_version_is_its_own_bytes_where_saves_share_a_step():
@@ -327,7 +342,7 @@ def test_inside_active_runs_it_logs_to_each_and_ends_none():
         assert rows(latest().metrics(), "name", "step") == [(name, 0), ("own", 0)]
 
 
-def test_watch_logs_norms_at_every_so_many_steps():
+def test_watch_logs_norms_at_every_so_many_steps(torch):
     model = torch.nn.Linear(2, 1)
     optimiser = torch.optim.SGD(model.parameters(), lr=0.1)
     with wandb.init():
@@ -338,6 +353,7 @@ def test_watch_logs_norms_at_every_so_many_steps():
     assert column(only_run().metrics("grad_norm")) == [pytest.approx(math.sqrt(3))]
 
 
+@pytest.mark.usefixtures("torch")
 def test_ranks_share_a_run_and_a_disabled_rank_stays_out():
     script = """
         import os
@@ -352,6 +368,7 @@ def test_ranks_share_a_run_and_a_disabled_rank_stays_out():
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("torch")
 def test_the_example_fine_tunes_distilgpt2_and_its_checkpoint_leads_back_to_the_text():
     small = ["--epochs=1", "--train-blocks=16", "--validation-blocks=8", "--block-size=32"]
     command = [sys.executable, EXAMPLES / "wandb_gpt2.py", *small, "--new-tokens=5"]

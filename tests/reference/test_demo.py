@@ -9,8 +9,12 @@ import sys
 import time
 from types import SimpleNamespace
 
-import psutil
 import pytest
+
+pytest.importorskip("torch")
+pytest.importorskip("sklearn")
+
+import psutil
 import torch
 from sklearn.datasets import load_digits
 

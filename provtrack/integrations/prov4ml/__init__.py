@@ -1,13 +1,28 @@
 """prov4ml and yprov4ml, recording to provtrack: `from provtrack.integrations import prov4ml`.
 
-Each function takes the arguments of all three generations. The getters are in `getters` and
-`utils.prov_getters`, and need pandas.
+This one module takes the calls of prov4ml 1 and of yprov4ml 2 and 3, and tells them apart by their
+arguments. So a function that is shown with keywords only takes positional arguments too, in the
+order of any generation.
+
+- `start_run` and `start_run_ctx` start a run in the store `provenance_save_dir`; `end_run` and
+  `log_provenance_documents` end it. Every rank records, and the tasks of a Slurm step are ranks. A
+  call after the end warns, and is a run of its own.
+- The context `TRAINING` is `train`, `VALIDATION` is `validation`, and `TESTING` and `EVALUATION`
+  are `test`. Other strings stay as they are. How contexts nest is kept as params.
+- Metrics are metrics, params are params, and artifacts, datasets and code are inputs and outputs.
+  A saved model is a checkpoint of its `state_dict`.
+- `ProvMLLogger(name, version, prefix)` is the Lightning logger.
+- The getters are in `getters` and `utils.prov_getters`, and need pandas.
+
+Not supported: the `source` of a metric, param or dataset; `log_carbon_metrics` (every run records
+its energy anyway); the pictures, crate and card of `end_run` (use `provtrack export`); and the
+activations of a `ProvenanceTrackedModel`. Any other name of prov4ml warns once when it is called.
 """
 
 import importlib
 from typing import Any
 
-from provtrack.integrations._calls import Absent
+from provtrack.integrations._calls import UnsupportedName
 from provtrack.integrations.prov4ml._files import (
     log_artifact,
     log_dataset,
@@ -81,11 +96,11 @@ log_provenance_documents = end_run
 
 
 def __getattr__(name: str) -> Any:
-    """These load pandas or Lightning, so they wait until they are asked for."""
+    """Import the names that load pandas or Lightning only when they are asked for."""
     if name in ("getters", "utils"):
         return importlib.import_module(f"{__name__}.{name}")
     if name == "ProvMLLogger":
         return importlib.import_module(f"{__name__}._lightning").ProvMLLogger
     if name.startswith("_"):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return Absent(f"prov4ml.{name}")
+    return UnsupportedName(f"prov4ml.{name}")

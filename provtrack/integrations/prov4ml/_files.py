@@ -1,21 +1,21 @@
-"""Files, datasets and code."""
+"""prov4ml's calls for files, datasets and code."""
 
 import os
 from typing import Any
 
-from provtrack.integrations._calls import left_out, tolerant, whole_step
+from provtrack.integrations._calls import integer_step, tolerant, warn_ignored
 from provtrack.integrations.prov4ml._names import as_context
-from provtrack.integrations.prov4ml._runs import current
-from provtrack.integrations.prov4ml._shapes import shapes
+from provtrack.integrations.prov4ml._runs import current_state
+from provtrack.integrations.prov4ml._signatures import signatures
 
 _tolerant = tolerant("prov4ml")
-_COPY = "log_copy_in_prov_directory"
+COPY_ARG = "log_copy_in_prov_directory"
 
 
 @_tolerant
-@shapes(
-    f"artifact_name artifact_path | context step {_COPY} is_model is_input",
-    f"artifact_name artifact_path | context source step {_COPY} log_copy_subdirectory is_model "
+@signatures(
+    f"artifact_name artifact_path | context step {COPY_ARG} is_model is_input",
+    f"artifact_name artifact_path | context source step {COPY_ARG} log_copy_subdirectory is_model "
     "is_input other_attrs",
     "artifact_path | context step timestamp",
 )
@@ -30,7 +30,14 @@ def log_artifact(
     is_input: bool = False,
     **about: Any,
 ) -> None:
-    """An output or, with `is_input`, an input."""
+    """Record a file or folder as an output or, with `is_input`, as an input.
+
+    Args:
+        artifact_path, artifact_name, context, step: Its path, name, context and step.
+        log_copy_in_prov_directory: False keeps only its path and digest.
+        is_model, is_input: Whether it is a checkpoint, and whether it is an input.
+        **about: `source`, `timestamp` and `other_attrs` become an output's metadata.
+    """
     about.pop("log_copy_subdirectory", None)
     kind = "checkpoint" if is_model else "file"
     copy = None if log_copy_in_prov_directory else False
@@ -45,25 +52,25 @@ def record_file(
     kind: str,
     context: Any,
     step: Any,
-    about: dict[str, Any],
+    details: dict[str, Any],
     *,
     copy: bool | None,
     is_input: bool,
     shard: bool = False,
 ) -> None:
-    """`about` holds `source`, `timestamp`, `other_attrs` and the like, which become metadata."""
-    run = current().run
+    """Record an input or an output. `details`, such as `source`, become an output's metadata."""
+    run = current_state().run
     if is_input:
-        left_out("A prov4ml input", about)
+        warn_ignored("A prov4ml input", details)
         run.use_artifact(path, name=name, kind=kind)
         return
-    metadata = dict(about.pop("other_attrs", None) or {})
-    metadata |= {key: value for key, value in about.items() if value is not None}
+    metadata = dict(details.pop("other_attrs", None) or {})
+    metadata |= {key: value for key, value in details.items() if value is not None}
     run.log_artifact(
         path,
         name=name,
         kind=kind,
-        step=whole_step(step),
+        step=integer_step(step),
         context=as_context(context),
         copy=copy,
         shard=shard,
@@ -72,7 +79,7 @@ def record_file(
 
 
 @_tolerant
-@shapes(
+@signatures(
     "dataset_label dataset | context log_dataset_info",
     "dataset_label dataset | context source log_dataset_info other_attrs",
     "dataset label |",
@@ -87,8 +94,16 @@ def log_dataset(
     log_dataset_info: bool = True,
     other_attrs: dict[str, Any] | None = None,
 ) -> None:
-    left_out("prov4ml.log_dataset", {"source": source})
-    run, name = current().run, dataset_label or label
+    """Record a dataset or a loader as an input.
+
+    Args:
+        dataset, context: The dataset and its context.
+        dataset_label, label: Its name, as different generations call it.
+        other_attrs: Kept as params under its name.
+        source, log_dataset_info: Ignored, the first with a warning.
+    """
+    warn_ignored("prov4ml.log_dataset", {"source": source})
+    run, name = current_state().run, dataset_label or label
     run.log_dataset(dataset, name=name, context=as_context(context))
     if other_attrs:
         run.log_params({name: other_attrs})
@@ -96,28 +111,41 @@ def log_dataset(
 
 @_tolerant
 def log_source_code(path: Any = None, use_git: bool = False) -> None:
-    """The commit, the diff and the imported modules are always recorded. A path is an input too."""
+    """Record code as an input. The commit, diff and imported modules are recorded in any case.
+
+    Args:
+        path: A file or folder.
+        use_git: Ignored.
+    """
     if path and not isinstance(path, bool):  # the third generation's only argument is use_git
-        current().run.use_artifact(path, kind="code")
+        current_state().run.use_artifact(path, kind="code")
 
 
 @_tolerant
 def log_input(inp: Any) -> None:
-    """Kept as the param `input.<n>`. A path is also recorded as an input."""
-    if _numbered("input", inp):
-        current().run.use_artifact(inp)
+    """Log the param `input.<n>`.
+
+    Args:
+        inp: Its value. The path of a file or folder is recorded as an input too.
+    """
+    if _log_numbered_param("input", inp):
+        current_state().run.use_artifact(inp)
 
 
 @_tolerant
 def log_output(out: Any) -> None:
-    """Kept as the param `output.<n>`. A path is also recorded as an output."""
-    if _numbered("output", out):
-        current().run.log_artifact(out)
+    """Log the param `output.<n>`.
+
+    Args:
+        out: Its value. The path of a file or folder is recorded as an output too.
+    """
+    if _log_numbered_param("output", out):
+        current_state().run.log_artifact(out)
 
 
-def _numbered(role: str, value: Any) -> bool:
-    """Returns whether it is the path of something."""
-    state = current()
+def _log_numbered_param(role: str, value: Any) -> bool:
+    """Log the next param `<role>.<n>`, and return whether its value is a path that exists."""
+    state = current_state()
     state.run.log_param(f"{role}.{state.counts[role]}", value)
     state.counts[role] += 1
     return isinstance(value, str | os.PathLike) and os.path.exists(value)

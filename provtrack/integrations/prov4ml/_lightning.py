@@ -7,7 +7,13 @@ from provtrack.integrations.lightning import ProvtrackLogger
 
 
 class ProvMLLogger(ProvtrackLogger):
-    """Logs to the run of `prov4ml.start_run`, else to one of the experiment `name`."""
+    """A Lightning logger for the run of `prov4ml.start_run`, else for a run that it starts.
+
+    Args:
+        name, version: The experiment and the name of a run that it starts.
+        prefix: Put before each metric's name, with a hyphen.
+        flush_logs_every_n_steps: Ignored.
+    """
 
     def __init__(
         self,
@@ -20,4 +26,5 @@ class ProvMLLogger(ProvtrackLogger):
         self._key_prefix = f"{prefix}-" if prefix else ""
 
     def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
-        super().log_metrics({self._key_prefix + key: each for key, each in metrics.items()}, step)
+        prefixed = {self._key_prefix + key: value for key, value in metrics.items()}
+        super().log_metrics(prefixed, step)

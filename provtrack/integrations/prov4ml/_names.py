@@ -1,4 +1,4 @@
-"""prov4ml's enums, and its contexts as provtrack's."""
+"""prov4ml's enums, and the conversion of its contexts to provtrack's."""
 
 import enum
 import operator
@@ -16,7 +16,7 @@ STORE_PARAM = "provenance_save_dir"
 
 
 class Context(enum.Enum):
-    """Those of every generation."""
+    """The contexts of every generation of prov4ml."""
 
     TRAINING = "training"
     VALIDATION = "validation"
@@ -27,7 +27,7 @@ class Context(enum.Enum):
 
 
 class MetricsType(enum.Enum):
-    """Accepted, and of no effect: metrics are Parquet."""
+    """prov4ml's file formats. They change nothing, since metrics are always Parquet."""
 
     CSV = "csv"
     TXT = "txt"
@@ -36,19 +36,21 @@ class MetricsType(enum.Enum):
 
 
 FoldOperation = types.SimpleNamespace(MIN=min, MAX=max, ADD=operator.add, SUBTRACT=operator.sub)
+"""The folds for `register_final_metric`: `MIN`, `MAX`, `ADD` and `SUBTRACT`."""
 
 
-def as_context(given: object) -> str | None:
-    """From a member of this Context or of prov4ml's own, or from a string."""
-    if given is None:
+def as_context(context: object) -> str | None:
+    """Convert a string, or a member of this `Context` or of prov4ml's own, to a context."""
+    if context is None:
         return None
-    name = given.name if isinstance(given, enum.Enum) else str(given).removeprefix("Context.")
+    name = context.name if isinstance(context, enum.Enum) else str(context).removeprefix("Context.")
     return _CONTEXTS.get(name.upper(), name)
 
 
-def spellings(context: str | None) -> list[str]:
-    """How prov4ml may have written the context in a metric's name, the first generation's first."""
-    known = [name for name, own in _CONTEXTS.items() if own == context]
+def context_spellings(context: str | None) -> list[str]:
+    """List how prov4ml may write the context in a metric's name, starting with generation 1."""
     if context is None:
         return ["None"]
-    return [*(f"Context.{name}" for name in known or [context]), *known, context]
+    members = [member for member, converted in _CONTEXTS.items() if converted == context]
+    qualified = [f"Context.{name}" for name in members or [context]]
+    return [*qualified, *members, context]

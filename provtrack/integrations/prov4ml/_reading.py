@@ -1,4 +1,4 @@
-"""What the getters share: finding a run, and its series in prov4ml's form."""
+"""Finds a run for the getters, and reads its series in prov4ml's form."""
 
 import contextlib
 import json
@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 
 import provtrack
-from provtrack.integrations.prov4ml._names import STORE_PARAM, spellings
+from provtrack.integrations.prov4ml._names import STORE_PARAM, context_spellings
 
 Data = dict[str, Any] | str | os.PathLike[str] | provtrack.RunView
 
@@ -21,7 +21,7 @@ class NoRunError(provtrack.ProvtrackError, LookupError):
 
 
 class NoMetricError(provtrack.ProvtrackError, AttributeError):
-    """An AttributeError, as prov4ml raises."""
+    """The run has no such metric. This is an AttributeError, because prov4ml raises one."""
 
 
 class Series(NamedTuple):
@@ -30,7 +30,8 @@ class Series(NamedTuple):
 
     @property
     def labels(self) -> list[str]:
-        return [f"{self.name}_{each}" for each in spellings(self.context)]
+        """The names that prov4ml may give the series, such as `Loss_Context.TRAINING`."""
+        return [f"{self.name}_{spelling}" for spelling in context_spellings(self.context)]
 
 
 def as_view(data: Data) -> provtrack.RunView:
@@ -52,7 +53,8 @@ def as_document(data: Data) -> dict[str, Any]:
         return dict(json.loads(data.prov().serialize() or ""))
     path = Path(data)
     try:
-        return dict(json.loads((path / "provenance.json" if path.is_dir() else path).read_bytes()))
+        file = path / "provenance.json" if path.is_dir() else path
+        return dict(json.loads(file.read_bytes()))
     except (OSError, ValueError, TypeError) as error:
         raise NoRunError(
             f"Cannot read {path} as a PROV-JSON document: {error}. Pass a run's provenance.json, "
@@ -60,27 +62,32 @@ def as_document(data: Data) -> dict[str, Any]:
         ) from None
 
 
+def metric_series(view: provtrack.RunView) -> list[Series]:
+    return [Series(entry["name"], entry["context"]) for entry in view.describe()["series"]]
+
+
 def all_series(view: provtrack.RunView) -> list[Series]:
-    found = [Series(each["name"], each["context"]) for each in view.describe()["series"]]
+    """List the series of metrics, arrays and texts, all of which are metrics to prov4ml."""
+    series = metric_series(view)
     for table in (view.arrays(), view.texts()):
         pairs = table.group_by(["name", "context"], use_threads=False).aggregate([])
-        found += [Series(**each) for each in pairs.to_pylist()]
-    return list(dict.fromkeys(found))
+        series += [Series(**pair) for pair in pairs.to_pylist()]
+    return list(dict.fromkeys(series))
 
 
-def read(view: provtrack.RunView, series: Series, rank: int | None) -> pd.DataFrame:
-    """`epoch`, `value` and `time` in Unix milliseconds, in logging order. Lists are strings.
+def read_series(view: provtrack.RunView, series: Series, rank: int | None) -> pd.DataFrame:
+    """Return `epoch`, `value` and `time` in Unix milliseconds, in logging order.
 
-    Without a rank, it is the lowest that logged the series.
+    A list is given as a string. The default rank is the lowest that logged the series.
     """
     tables = [view.arrays(series.name), view.texts(series.name)]
-    if any((each["name"], each["context"]) == series for each in view.describe()["series"]):
+    if series in metric_series(view):
         tables.append(view.metrics(series.name))
     rows = [row for table in tables for row in _rows(table) if row["context"] == series.context]
-    rank = min((row["rank"] for row in rows), default=0) if rank is None else rank
-    rows = sorted(
-        (row for row in rows if row["rank"] == rank), key=lambda row: (row["attempt"], row["seq"])
-    )
+    if rank is None:
+        rank = min((row["rank"] for row in rows), default=0)
+    rows = [row for row in rows if row["rank"] == rank]
+    rows.sort(key=lambda row: (row["attempt"], row["seq"]))
     return pd.DataFrame(
         [(row["step"], _value(row), row["ms"]) for row in rows], columns=["epoch", "value", "time"]
     )
@@ -100,29 +107,28 @@ def _value(row: dict[str, Any]) -> Any:
 
 
 def _view_of_document(document: dict[str, Any]) -> provtrack.RunView:
-    runs = [
-        each
-        for each in document.get("activity", {}).values()
-        if "pt:status" in each and "pt:runId" in each
-    ]
+    activities = document.get("activity", {}).values()
+    runs = [record for record in activities if "pt:status" in record and "pt:runId" in record]
     if not runs:
         raise NoRunError(
             "This is not the provenance.json of a provtrack run. If prov4ml wrote it, bring it "
             "in with `provtrack import PATH`, and pass the run that this makes."
         )
     run_id = runs[0]["pt:runId"]
-    entities = document.get("entity", {}).values()
-    told = [
-        each["prov:value"]
-        for each in entities
-        if each.get("prov:label") == STORE_PARAM and "prov:value" in each
+    recorded_stores = [
+        record["prov:value"]
+        for record in document.get("entity", {}).values()
+        if record.get("prov:label") == STORE_PARAM and "prov:value" in record
     ]
     # A store that was moved is often in the working directory, under its old name.
-    for store in [*told, None, *(Path(each).name for each in told)]:
+    moved_stores = [Path(store).name for store in recorded_stores]
+    for store in [*recorded_stores, None, *moved_stores]:
         with contextlib.suppress(provtrack.ProvtrackError):
-            if (view := provtrack.open_store(store).run(run_id)).id == run_id:
+            view = provtrack.open_store(store).run(run_id)
+            if view.id == run_id:
                 return view
+    searched = " or ".join([*recorded_stores, "the default store"])
     raise NoRunError(
-        f"The tables of run {run_id} are not in {' or '.join([*told, 'the default store'])}. Pass "
-        "the path of its provenance.json instead of the loaded document, or set PROVTRACK_STORE."
+        f"The tables of run {run_id} are not in {searched}. Pass the path of its provenance.json "
+        "instead of the loaded document, or set PROVTRACK_STORE."
     )

@@ -1,4 +1,4 @@
-"""Starting and ending, and what one run remembers between calls."""
+"""Starts and ends prov4ml's run, and keeps its state between calls."""
 
 import contextlib
 import functools
@@ -8,63 +8,83 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from provtrack.integrations._adapter import Attachment, unsupported, warn_on_error, warn_once
+import provtrack
+from provtrack.integrations._adapter import (
+    Attachment,
+    attach,
+    store_path,
+    warn_on_error,
+    warn_once,
+    warn_unsupported,
+)
 from provtrack.integrations._calls import (
     as_run_id,
-    is_open,
-    left_out,
     new_run_id,
     script_name,
     tolerant,
-    view_of,
+    warn_ignored,
 )
 from provtrack.integrations.prov4ml._names import STORE_PARAM
-from provtrack.integrations.prov4ml._shapes import shapes
+from provtrack.integrations.prov4ml._signatures import signatures
 
-_COMMON = "provenance_save_dir collect_all_processes save_after_n_logs rank"
-_FILES = "metrics_file_type csv_separator use_compressor"
-_FIRST = f"| prov_user_namespace experiment_name {_COMMON} disable_codecarbon"
-# How prov4ml would have written its files, which takes nothing away from the run.
-_OF_NO_EFFECT = {
+_COMMON_ARGS = "provenance_save_dir collect_all_processes save_after_n_logs rank"
+_FILE_ARGS = "metrics_file_type csv_separator use_compressor"
+_FIRST_GENERATION = f"| prov_user_namespace experiment_name {_COMMON_ARGS} disable_codecarbon"
+# These only say how prov4ml would write its files, so ignoring them needs no warning.
+_IGNORED_ARGS = {
     "collect_all_processes",
     "save_after_n_logs",
     "disable_codecarbon",
-    *_FILES.split(),
+    *_FILE_ARGS.split(),
 }
 
 
-class State:
+class RunState:
+    """What the calls to one run have to remember."""
+
     def __init__(self, attachment: Attachment) -> None:
         self.attachment, self.run = attachment, attachment.run
-        self.counts: Counter[str] = Counter()
-        self.param_contexts: dict[str, str | None] = {}
+        self.counts: Counter[str] = Counter()  # of inputs, outputs and FLOPs
+        self.param_contexts: dict[str, str | None] = {}  # where each key was first logged
         self.folds: dict[str, tuple[Any, Callable[[Any, Any], Any]]] = {}
-        # A loaded provenance.json does not know where it lay, and the getters need the tables.
-        self.run.log_param(STORE_PARAM, self.run.path.parent.parent.absolute())
+        # The getters need the tables, and a loaded provenance.json does not say where they are.
+        self.run.log_param(STORE_PARAM, store_path(self.run).absolute())
+
+    def log_final_metrics(self) -> None:
+        for name, (initial, fold) in self.folds.items():
+            with warn_on_error(f"The final metric {name!r}"):
+                self.run.flush()
+                view = provtrack.open_store(store_path(self.run)).run(self.run.id)
+                values = view.metrics(name, rank=self.run.rank)["value"].to_pylist()
+                self.run.log_param(f"{name}_final", functools.reduce(fold, values, initial))
 
 
-_state: State | None = None
-_last_start: dict[str, Any] = {}  # where `start_run` last put a run of its own
+_state: RunState | None = None
+_last_start: dict[str, Any] = {}  # the experiment and store of the last `start_run`
 
 
-def current() -> State:
+def current_state() -> RunState:
+    """Return the state of the open run. With none open, attach to the active run or start one."""
     global _state
-    if _state is None or not is_open(_state.run):
-        late = _last_start and _last_start | {"run_id": new_run_id()}
-        _state = State(Attachment(**late or {"experiment": script_name()}))
-        if late and _state.attachment.is_owner:
-            warn_once(
-                "no prov4ml run",
-                "A call came after prov4ml.end_run, so it is kept in a run of its own, "
-                f"{_state.run.id}, in {late['store']}. Make it before end_run.",
-            )
+    if _state is not None and _state.run.is_open:
+        return _state
+    if not _last_start:
+        _state = RunState(attach(script_name()))
+        return _state
+    _state = RunState(attach(**_last_start, run_id=new_run_id()))
+    if _state.attachment.is_owner:
+        warn_once(
+            "no prov4ml run",
+            "A call came after prov4ml.end_run, so it is kept in a run of its own, "
+            f"{_state.run.id}, in {_last_start['store']}. Make it before end_run.",
+        )
     return _state
 
 
-@shapes(
-    f"| experiment_name prov_user_namespace {_COMMON} disable_codecarbon {_FILES}",
-    f"| experiment_name prov_user_namespace {_COMMON} {_FILES} use_run_id",
-    _FIRST,
+@signatures(
+    f"| experiment_name prov_user_namespace {_COMMON_ARGS} disable_codecarbon {_FILE_ARGS}",
+    f"| experiment_name prov_user_namespace {_COMMON_ARGS} {_FILE_ARGS} use_run_id",
+    _FIRST_GENERATION,
 )
 def start_run(
     *,
@@ -75,16 +95,25 @@ def start_run(
     use_run_id: object = None,
     **more: Any,
 ) -> None:
-    """Log to the active run, else start one in the store `provenance_save_dir`.
+    """Log to the active run, else start one. The run of an earlier call is ended first.
 
-    Every rank records, whatever `collect_all_processes` says. It raises only for a store that
-    cannot be used.
+    Args:
+        experiment_name, prov_user_namespace: The experiment, and the PROV namespace. Of two
+            positional strings, the namespace is the one that looks like an address, else the
+            second.
+        provenance_save_dir: The store.
+        rank: This process's rank. By default the launcher or Slurm says.
+        use_run_id: Continues the run `<experiment_name>_<use_run_id>`.
+        **more: Ignored. So every rank records, whatever `collect_all_processes` says.
+
+    Raises:
+        StoreError: The store cannot be used.
     """
     global _state
-    left_out("prov4ml.start_run", {name: more[name] for name in more.keys() - _OF_NO_EFFECT})
+    warn_ignored("prov4ml.start_run", {name: more[name] for name in more.keys() - _IGNORED_ARGS})
     end_run()
     experiment = experiment_name or "default"
-    attachment = Attachment(
+    attachment = attach(
         experiment,
         namespace=prov_user_namespace or None,
         store=provenance_save_dir,
@@ -92,9 +121,9 @@ def start_run(
         run_id=None if use_run_id is None else as_run_id(f"{experiment}_{use_run_id}"),
         resume="allow",
     )
-    _state = State(attachment)
+    _state = RunState(attachment)
     if attachment.is_owner and attachment.run.id:
-        _last_start.update(experiment=experiment, store=attachment.run.path.parent.parent)
+        _last_start.update(experiment=experiment, store=store_path(attachment.run))
 
 
 @tolerant("prov4ml")
@@ -104,7 +133,12 @@ def end_run(
     crate_ro_crate: bool = False,
     create_card: bool = False,
 ) -> None:
-    """End the run, which writes its provenance.json. A run started by someone else stays open."""
+    """End the run, which writes its provenance.json. A run that someone else started stays open.
+
+    Args:
+        create_graph, create_svg, crate_ro_crate, create_card: Ignored, with a warning that gives
+            the command to export each.
+    """
     global _state
     state, _state = _state, None
     if state is None:
@@ -115,25 +149,28 @@ def end_run(
         "ro-crate": crate_ro_crate,
         "card": create_card,
     }
-    if forms := [form for form, is_wanted in wanted.items() if is_wanted]:
-        unsupported(
+    formats = [name for name, is_wanted in wanted.items() if is_wanted]
+    if formats:
+        warn_unsupported(
             "A picture, crate or card that prov4ml.end_run asks for",
-            f"Make it at any time with `provtrack export RUN --format` {' or '.join(forms)}.",
+            f"Make it at any time with `provtrack export RUN --format` {' or '.join(formats)}.",
         )
-    for name, (initial, fold) in state.folds.items() if state.run.id else ():
-        with warn_on_error(f"The final metric {name!r}"):
-            state.run.flush()
-            values = view_of(state.run).metrics(name, rank=state.run.rank)["value"].to_pylist()
-            state.run.log_param(f"{name}_final", functools.reduce(fold, values, initial))
+    if state.run.id:
+        state.log_final_metrics()
     state.attachment.close()
 
 
-@shapes(f"{_FIRST} create_graph create_svg")
+@signatures(f"{_FIRST_GENERATION} create_graph create_svg")
 @contextlib.contextmanager
 def start_run_ctx(
     *, create_graph: bool = False, create_svg: bool = False, **start: Any
 ) -> Iterator[None]:
-    """`start_run` and `end_run`, as a `with` block."""
+    """Call `start_run` and `end_run` around a `with` block.
+
+    Args:
+        create_graph, create_svg: As for `end_run`.
+        **start: The arguments of `start_run`.
+    """
     start_run(**start)
     try:
         yield
@@ -142,7 +179,7 @@ def start_run_ctx(
 
 
 def _slurm_rank() -> int | None:
-    """To prov4ml the tasks of a step are ranks. provtrack has to be told that they are."""
+    """Return this task's number in a Slurm step, which prov4ml, unlike provtrack, takes as rank."""
     distributed = sys.modules.get("torch.distributed")
     has_group = distributed and distributed.is_available() and distributed.is_initialized()
     task = os.environ.get("SLURM_PROCID", "")

@@ -1,7 +1,8 @@
-"""The getters of prov4ml's third generation.
+"""The getters of prov4ml's third generation. They need pandas.
 
-`data` and `source` are a run's loaded provenance.json, the path of that file or its folder, or a
-`RunView`. Activities and entities have the names of provtrack's graph.
+A run is given as a `RunView`, or as its `provenance.json`: loaded, or the path of that file or its
+folder. prov4ml's own files can be read only after `provtrack import`. Activities and entities have
+the names of provtrack's graph.
 """
 
 import os
@@ -11,7 +12,7 @@ from typing import Any
 import pandas as pd
 
 import provtrack
-from provtrack.integrations._calls import left_out
+from provtrack.integrations._calls import warn_ignored
 from provtrack.integrations.prov4ml._names import as_context
 from provtrack.integrations.prov4ml._reading import (
     Data,
@@ -20,7 +21,8 @@ from provtrack.integrations.prov4ml._reading import (
     all_series,
     as_document,
     as_view,
-    read,
+    metric_series,
+    read_series,
 )
 
 __all__ = [
@@ -35,8 +37,8 @@ __all__ = [
     "list_runs_in_proj",
 ]
 
-_NUMBERS = {"xsd:double": float, "xsd:int": int, "xsd:long": int, "xsd:integer": int}
-_TYPES = {"provml:Metric": "pt:MetricSeries", "provml:HyperParameter": "pt:Parameter"}
+_NUMBER_TYPES = {"xsd:double": float, "xsd:int": int, "xsd:long": int, "xsd:integer": int}
+_ENTITY_TYPES = {"provml:Metric": "pt:MetricSeries", "provml:HyperParameter": "pt:Parameter"}
 
 
 def get_metric(
@@ -47,47 +49,78 @@ def get_metric(
     *,
     rank: int | None = None,
 ) -> pd.DataFrame:
-    """Rank 0's `epoch`, `value` and `timestep` (ms), of the first series that fits.
+    """Return the `epoch`, `value` and `timestep` (ms) of the first series that fits.
 
-    `name` is a metric's key, or one of the names that `list_metrics` gives.
+    Args:
+        data, context: The run, and the context to look in.
+        name: A metric's key, or a name that `list_metrics` gives. Lists come back as strings.
+        source: Ignored, with a warning.
+        rank: Whose rows to give. The default is rank 0, else the lowest that logged the series.
+
+    Raises:
+        AttributeError: No series fits.
     """
     view = as_view(data)
-    known = _series(view, context, source)
-    for entity, series in known.items():
+    by_entity = _series_by_entity(view, context, source)
+    for entity, series in by_entity.items():
         if name in (None, series.name, entity, *series.labels):
-            return read(view, series, rank).rename(columns={"time": "timestep"})
-    raise NoMetricError(f"Run {view.id} has no metric {name!r}. Use one of {list(known)[:20]}.")
+            return read_series(view, series, rank).rename(columns={"time": "timestep"})
+    raise NoMetricError(f"Run {view.id} has no metric {name!r}. Use one of {list(by_entity)[:20]}.")
 
 
 def list_metrics(data: Data, context: Any = None, source: Any = None) -> pd.DataFrame:
-    known = _series(as_view(data), context, source)
-    index = pd.Index(list(known), name="metric_entity")
-    return pd.DataFrame(list(known.values()), index, ["label", "context"])
+    """Return the `label` and `context` of each series, indexed by its name.
+
+    Args:
+        data, context, source: As for `get_metric`.
+    """
+    by_entity = _series_by_entity(as_view(data), context, source)
+    index = pd.Index(list(by_entity), name="metric_entity")
+    return pd.DataFrame(list(by_entity.values()), index, ["label", "context"])
 
 
 def list_metric_paths(
     data: Data, context: Any = None, source: Any = None, file_type: str | None = None
 ) -> dict[str, str]:
-    """The folder of Parquet files that holds each series, among others."""
+    """Return, for each series, the folder of Parquet files that holds it among others.
+
+    Args:
+        data, context, source: As for `get_metric`.
+        file_type: Any but `"parquet"` finds nothing.
+    """
     view = as_view(data)
-    numbers = {Series(each["name"], each["context"]) for each in view.describe()["series"]}
-    texts = set(view.texts()["name"].to_pylist())
-    return {
-        entity: str(
-            view.path
-            / ("metrics" if each in numbers else "texts" if each.name in texts else "arrays")
-        )
-        for entity, each in _series(view, context, source).items()
-        if file_type in (None, "parquet")
-    }
+    by_entity = _series_by_entity(view, context, source)
+    if file_type not in (None, "parquet"):
+        return {}
+    metrics, texts = set(metric_series(view)), set(view.texts()["name"].to_pylist())
+    folders = {}
+    for entity, series in by_entity.items():
+        if series in metrics:
+            table = "metrics"
+        elif series.name in texts:
+            table = "texts"
+        else:
+            table = "arrays"
+        folders[entity] = str(view.path / table)
+    return folders
 
 
 def list_activities(source: Data) -> list[str]:
+    """Return the ids of the activities in a run's graph.
+
+    Args:
+        source: The run.
+    """
     return list(as_document(source).get("activity", {}))
 
 
 def list_entities(source: Data, entity_type: str | None = None) -> list[str]:
-    wanted = _TYPES.get(entity_type or "", entity_type)
+    """Return the ids of the entities in a run's graph.
+
+    Args:
+        source, entity_type: The run, and a type to keep, such as `provml:Metric`.
+    """
+    wanted = _ENTITY_TYPES.get(entity_type or "", entity_type)
     return [
         name
         for name, record in as_document(source).get("entity", {}).items()
@@ -96,19 +129,30 @@ def list_entities(source: Data, entity_type: str | None = None) -> list[str]:
 
 
 def list_parameters(data: Data, name: str | None = None, unwrap: bool = True) -> dict[str, Any]:
-    """The attributes of the activity or entity with that id or label; without one, the params."""
+    """Return the attributes of an activity or entity or, without a name, the run's params.
+
+    Args:
+        data, name: The run, and the id or label of the activity or entity.
+        unwrap: Whether typed literals become plain values.
+    """
     if name is None:
         return as_view(data).params
     document = as_document(data)
     records = document.get("activity", {}) | document.get("entity", {})
-    labelled = (each for each in records.values() if each.get("prov:label") == name)
-    if (record := records.get(name) or next(labelled, None)) is None:
+    labelled = (record for record in records.values() if record.get("prov:label") == name)
+    record = records.get(name) or next(labelled, None)
+    if record is None:
         raise KeyError(f"Nothing is named {name!r}. See list_activities and list_entities.")
     return {key: _unwrapped(value) if unwrap else value for key, value in record.items()}
 
 
 def get_parameter(source: Data, name: str, param: str, unwrap: bool = True) -> Any:
-    """An attribute, with or without its prefix; else the run's param of that name; else None."""
+    """Return an attribute of an activity or entity, else the run's param of that name, else None.
+
+    Args:
+        source, name, unwrap: The run, and the rest as for `list_parameters`.
+        param: The attribute, with or without its prefix.
+    """
     attributes = list_parameters(source, name, unwrap)
     for key, value in attributes.items():
         if param in (key, key.partition(":")[2]):
@@ -117,21 +161,30 @@ def get_parameter(source: Data, name: str, param: str, unwrap: bool = True) -> A
 
 
 def list_runs_in_proj(path: str | os.PathLike[str]) -> list[Path]:
-    """The folders of a store's runs, oldest first."""
+    """Return the folders of a store's runs, oldest first.
+
+    Args:
+        path: The store.
+    """
     return [view.path for view in reversed(provtrack.open_store(path).runs())]
 
 
 def list_provjson_in_proj(path: str | os.PathLike[str]) -> list[Path]:
+    """Return the path of each run's provenance.json, oldest first.
+
+    Args:
+        path: The store.
+    """
     documents = (folder / "provenance.json" for folder in list_runs_in_proj(path))
-    return [each for each in documents if each.exists()]
+    return [document for document in documents if document.exists()]
 
 
-def _series(view: provtrack.RunView, context: Any, source: Any) -> dict[str, Series]:
-    left_out("A prov4ml getter", {"source": source})
+def _series_by_entity(view: provtrack.RunView, context: Any, source: Any) -> dict[str, Series]:
+    warn_ignored("A prov4ml getter", {"source": source})
     return {
-        f"{each.name}//{each.context}": each
-        for each in all_series(view)
-        if context is None or each.context == as_context(context)
+        f"{series.name}//{series.context}": series
+        for series in all_series(view)
+        if context is None or series.context == as_context(context)
     }
 
 
@@ -142,8 +195,8 @@ def _types(record: dict[str, Any]) -> list[Any]:
 
 def _unwrapped(value: Any) -> Any:
     if isinstance(value, list):
-        return [_unwrapped(each) for each in value]
+        return [_unwrapped(item) for item in value]
     if not (isinstance(value, dict) and "$" in value):
         return value
-    convert = _NUMBERS.get(value.get("type", ""))
+    convert = _NUMBER_TYPES.get(value.get("type", ""))
     return convert(value["$"]) if convert else value["$"]

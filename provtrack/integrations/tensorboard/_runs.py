@@ -1,4 +1,4 @@
-"""Which run a writer belongs to: writers share one only if their folders are parts of one."""
+"""Decides which run a writer logs to. Writers share a run only if their folders are related."""
 
 import contextlib
 import gc
@@ -11,176 +11,199 @@ from pathlib import Path
 from typing import Any
 
 import provtrack
-from provtrack.integrations._adapter import Attachment, active_run, next_id_from_environment
-from provtrack.integrations._calls import Beside, Own, is_open, new_run_id, script_name
+from provtrack.integrations._adapter import next_trial_id_from_environment, store_path
+from provtrack.integrations._calls import new_run_id, script_name
 
+# The importer of TensorBoard's files has the same splits. The layers let neither import the other.
 _SPLIT = re.compile(r"train(ing)?|val(id|idation)?|dev|eval(uation)?|test(ing)?", re.IGNORECASE)
-_RANK = re.compile(r"[-_./]rank[-_]?[0-9]+(?=/|$)", re.IGNORECASE)
+_RANK_SUFFIX = re.compile(r"[-_./]rank[-_]?[0-9]+(?=/|$)", re.IGNORECASE)
 
 _lock = threading.RLock()
-_by_run: dict[provtrack.Run, "_Shared"] = {}
-_by_root: dict[Path, "_Shared"] = {}
+_group_of_run: dict[provtrack.Run, "_WriterGroup"] = {}
+_group_of_root: dict[Path, "_WriterGroup"] = {}
 
 
-class _Shared:
-    """A run, and the writers that log to it."""
+class _WriterGroup:
+    """The writers that log to one run."""
 
-    def __init__(self, name: str, purge_step: int | None) -> None:
+    def __init__(
+        self, name: str, purge_step: int | None, users_run: provtrack.Run | None = None
+    ) -> None:
         self.name, self._purge_step = name, purge_step
-        self.attachment: Attachment | None = None  # until the run starts
+        self.run = users_run  # else None, until the run starts
+        self.is_users_run = users_run is not None
         self.thread = threading.current_thread()
-        self.open: weakref.WeakSet[Seat] = weakref.WeakSet()
+        self.open_writers: weakref.WeakSet[Destination] = weakref.WeakSet()
         self.folders: set[Path] = set()  # its root and splits, but not those that lie inside them
-        self.contexts: dict[str, str | None] = {}
-        self.hparams: dict[str, Any] = {}
+        self.contexts: dict[str, str | None] = {}  # by folder
+        self.hparams: dict[str, str] = {}  # the repr of each value
 
-    @property
-    def is_users(self) -> bool:
-        return self.attachment is not None and not self.attachment.is_owner
-
-    def run(self) -> provtrack.Run:
-        """Started if need be, or reopened as its next attempt. A user's is not reopened."""
-        before = self.attachment
-        if before is not None and (self.is_users or is_open(before.run)):
-            return before.run
-        options: dict[str, Any]
-        if before is not None:
-            options = {"store": before.run.path.parent.parent, "run_id": before.run.id}
+    def open_run(self) -> provtrack.Run:
+        """Start the run, or reopen it as its next attempt. A user's run is not reopened."""
+        if self.run is not None and (self.is_users_run or self.run.is_open):
+            return self.run
+        store: Path | None = None
+        run_id: str | None
+        if self.run is not None:
+            store, run_id = store_path(self.run), self.run.id
         else:
-            run_id = next_id_from_environment()
+            run_id = next_trial_id_from_environment()
             if run_id is None and self._purge_step is not None:
-                run_id = _run_named(self.name)
-            options = {"run_id": run_id}
-        start = Own if _is_thread_free() else Beside
-        self.attachment = start(script_name(), name=self.name, resume="allow", **options)
-        self.thread, _by_run[self.attachment.run] = threading.current_thread(), self
-        return self.attachment.run
+                run_id = _earlier_run_id(self.name)
+        self.run = provtrack.start_run(
+            script_name(),
+            name=self.name,
+            store=store,
+            run_id=run_id,
+            resume="allow",
+            activate=_can_activate_run(),
+        )
+        self.thread = threading.current_thread()
+        _group_of_run[self.run] = self
+        return self.run
 
     def context_for(self, folder: str, split: str | None) -> str | None:
+        """Return the split, else None for the first folder and the name of any further one."""
         if folder not in self.contexts:
-            wanted = split or (Path(folder).name if self.contexts else None)
-            self.contexts[folder] = folder if wanted in self.contexts.values() else wanted
+            context = split
+            if context is None and self.contexts:
+                context = Path(folder).name
+            is_taken = context in self.contexts.values()
+            self.contexts[folder] = folder if is_taken else context
         return self.contexts[folder]
 
 
-class Seat:
-    """One writer's place in a run. It lives exactly as long as the writer."""
+class Destination:
+    """The run and the context that one writer logs to. It lives exactly as long as the writer."""
 
-    def __init__(self, log_dir: str, purge_step: int | None, *, is_named: bool) -> None:
-        path = Path(_RANK.sub("", log_dir) or log_dir)
+    def __init__(self, log_dir: str, purge_step: int | None, *, is_default_folder: bool) -> None:
+        path = Path(_RANK_SUFFIX.sub("", log_dir) or log_dir)
         self._split = path.name if _SPLIT.fullmatch(path.name) else None
         self._name = str(path.parent if self._split else path)
         self._folder, self._purge_step = str(path), purge_step
         self._run: provtrack.Run | None = None  # from its first value until it is closed
         self.context: str | None = None
         with _lock:
+            group = self._group_of_users_run()
             # A default folder is named by the second, so two quick trials may be given the same.
-            shared = self._users_run() or (self._run_of_folder() if is_named else None)
-            self._shared = shared or _Shared(self._name, purge_step)
-            self._shared.open.add(self)
-            # With `writer = SummaryWriter(...)` in a loop, the last trial's writer goes only after
-            # this one is made. Then the run starts at the first value, to become the active one.
-            if self._shared.attachment is not None or _is_thread_free():
-                self._start()
+            if group is None and not is_default_folder:
+                group = self._group_of_folder()
+            self._group = group or _WriterGroup(self._name, purge_step)
+            self._group.open_writers.add(self)
+            # With `writer = SummaryWriter(...)` in a loop, the last trial's writer is dropped only
+            # after this one is made. The run then starts at the first value, when it can be active.
+            if self._group.run is not None or _can_activate_run():
+                self._open_run()
 
     def run(self) -> provtrack.Run:
-        """The run to write to now."""
-        if (run := self._run) is None:
+        """Return the run to log to, which reopens a writer that was closed."""
+        run = self._run
+        if run is None:
             with _lock:
-                self._shared.open.add(self)
-                run = self._run = self._start()
-                self.context = self._shared.context_for(self._folder, self._split)
+                self._group.open_writers.add(self)
+                run = self._run = self._open_run()
+                self.context = self._group.context_for(self._folder, self._split)
         return run
 
     def flush(self) -> None:
-        if self._shared.attachment is not None:
-            self._shared.attachment.run.flush()
+        if self._group.run is not None:
+            self._group.run.flush()
 
     def close(self) -> None:
         with _lock:
-            shared, self._run = self._shared, None
-            was_open = self in shared.open
-            shared.open.discard(self)
-            if was_open and not shared.open and shared.attachment and not shared.is_users:
-                shared.attachment.close()
+            group, self._run = self._group, None
+            is_last = set(group.open_writers) == {self}
+            group.open_writers.discard(self)
+            if is_last and group.run is not None and not group.is_users_run:
+                group.run.end()
             else:
                 self.flush()
 
     def log_hparams(
         self, hparams: Mapping[str, Any], name: str | None
     ) -> contextlib.AbstractContextManager[provtrack.Run]:
-        """Gives the run that they describe: this one, or a child if this one has other values."""
-        run, known = self.run(), self._shared.hparams
-        if all(repr(value) == known.get(key, repr(value)) for key, value in hparams.items()):
+        """Log params to this run or, if it has other values for them, to a child. Return which."""
+        run, logged = self.run(), self._group.hparams
+        reprs = {key: repr(value) for key, value in hparams.items()}
+        if all(logged.get(key, text) == text for key, text in reprs.items()):
             run.log_params(hparams)
-            known |= {key: repr(value) for key, value in hparams.items()}
+            logged.update(reprs)
             return contextlib.nullcontext(run)
-        return Beside(
+        return provtrack.start_run(
             script_name(),
             name=f"{self._name}/{name or 'hparams'}",
             params=hparams,
             parent=run.id or None,
-            store=run.path.parent.parent,
+            store=store_path(run),
             run_id=new_run_id(),
             rank=0,
             world_size=1,
             system_interval=None,
-        ).run
+            activate=False,
+        )
 
-    def _start(self) -> provtrack.Run:
-        run = self._shared.run()
+    def _open_run(self) -> provtrack.Run:
+        run = self._group.open_run()
         if self._purge_step is not None:
             run.rewind(self._purge_step)
             self._purge_step = None
         return run
 
-    def _users_run(self) -> _Shared | None:
-        if (active := active_run()) is None:
+    def _group_of_users_run(self) -> _WriterGroup | None:
+        active = provtrack.active_run(strict=False)
+        if active is None:
             return None
-        if active not in _by_run:
-            shared = _by_run[active] = _Shared(self._name, None)
-            shared.attachment = Attachment()
-        return _by_run[active] if _by_run[active].is_users else None
+        group = _group_of_run.setdefault(active, _WriterGroup(self._name, None, active))
+        return group if group.is_users_run else None
 
-    def _run_of_folder(self) -> _Shared:
+    def _group_of_folder(self) -> _WriterGroup:
         root, folder = Path(os.path.abspath(self._name)), Path(os.path.abspath(self._folder))
-        if root not in _by_root:
-            nested = {
-                shared
-                for shared in _by_root.values()
-                if shared.open
-                for other in shared.folders
-                if folder.is_relative_to(other) or other.is_relative_to(folder)
-            }
-            if len(nested) == 1:  # a folder that holds several runs is part of none
-                return nested.pop()
-            _by_root[root] = _Shared(self._name, self._purge_step)
-        _by_root[root].folders.add(folder)
-        return _by_root[root]
+        if root not in _group_of_root:
+            related = [
+                group
+                for group in _group_of_root.values()
+                if group.open_writers and any(_are_nested(folder, other) for other in group.folders)
+            ]
+            if len(related) == 1:  # a folder that holds several runs is part of none
+                return related[0]
+            _group_of_root[root] = _WriterGroup(self._name, self._purge_step)
+        _group_of_root[root].folders.add(folder)
+        return _group_of_root[root]
 
 
-def _is_thread_free() -> bool:
-    """Whether a run can start on this thread, once those whose writers it dropped have ended."""
-    here = threading.current_thread()
-
-    def is_held() -> bool:
-        for run, shared in list(_by_run.items()):
-            is_unattended = shared.thread is here or not shared.thread.is_alive()
-            if shared.attachment and is_unattended and not shared.open:
-                shared.attachment.close()
-            if not is_open(run) or not run.id:
-                del _by_run[run]
-        holder = _by_run.get(active) if (active := active_run()) else None
-        return active is not None and (holder is None or holder.is_users or holder.thread is here)
-
-    if not is_held():
-        return True
-    gc.collect()  # a dropped writer is often in a cycle, with the trainer that held it
-    return not is_held()
+def _are_nested(first: Path, second: Path) -> bool:
+    return first.is_relative_to(second) or second.is_relative_to(first)
 
 
-def _run_named(name: str) -> str | None:
-    """The run that an earlier launch left for this folder."""
+def _can_activate_run() -> bool:
+    """End the runs whose writers were dropped, and return whether this thread then has none."""
+    _end_abandoned_runs()
+    if _thread_has_run():
+        gc.collect()  # a dropped writer is often in a cycle, with the trainer that held it
+        _end_abandoned_runs()
+    return not _thread_has_run()
+
+
+def _end_abandoned_runs() -> None:
+    for run, group in list(_group_of_run.items()):
+        is_ours_to_end = group.thread is threading.current_thread() or not group.thread.is_alive()
+        if is_ours_to_end and not group.open_writers and not group.is_users_run and group.run:
+            group.run.end()
+        if not run.is_open or not run.id:
+            del _group_of_run[run]
+
+
+def _thread_has_run() -> bool:
+    """Return whether a run is active, other than one that another thread's writers started."""
+    active = provtrack.active_run(strict=False)
+    if active is None:
+        return False
+    group = _group_of_run.get(active)
+    return group is None or group.is_users_run or group.thread is threading.current_thread()
+
+
+def _earlier_run_id(name: str) -> str | None:
+    """Return the id of the run that an earlier launch of the script left for this folder."""
     with contextlib.suppress(provtrack.ProvtrackError):  # there is no store yet
         for view in provtrack.open_store().runs(experiment=script_name()):
             if view.name == name:

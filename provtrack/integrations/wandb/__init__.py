@@ -1,6 +1,25 @@
-"""wandb's module, recording to provtrack: `from provtrack.integrations import wandb`.
+"""W&B: the `wandb` module, recording to provtrack. `from provtrack.integrations import wandb`.
 
-A name of wandb's that is missing here can still be called. It warns once, and does nothing.
+Ranks that call `init` share one run, unless each gives its own `id`. `WANDB_PROJECT` and the other
+variables for the arguments of `init` apply. `run`, `Run`, `Artifact`, `Error` and
+`util.generate_id` are there as in wandb; `login` does nothing, and `Settings` only holds values.
+
+- **Steps count as in wandb**, but a value for an earlier step is kept. Each `log` is recorded at
+  once, even with `commit=False`, so that a kill loses no open row. A key that is logged twice in
+  one row therefore has two points, where wandb keeps the second.
+- **A call before `init` or after `finish`** goes to the active run. With none, it goes to a run of
+  its own, with a warning, and the next `init` ends that one.
+- `config` is the params. Setting `summary[key]` logs a point in the context `summary`. Setting
+  `run.name`, `run.tags` or `run.notes` logs the param `wandb.name` and so on; the run keeps the
+  name and tags of `init`.
+- An `Image` is an image, a `Histogram` an array, a `Table` JSON text, and `Html` text.
+- `log_artifact`, `log_model` and `link_model` record an output; `use_artifact` and `use_model` an
+  input that is found in this store. Files given to `save`, and those in `run.dir`, are outputs
+  that are recorded again at the end if they have changed.
+
+Not supported: whatever needs W&B's server (sweeps, whose `agent` runs nothing, `Api`, the registry,
+delivering an `alert`), `Video`, `Audio`, `plot` and the other media, boxes and masks, `unwatch` and
+`sync_tensorboard`. Such a name can still be called: it warns once, and does nothing.
 """
 
 import functools
@@ -12,15 +31,19 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import provtrack
-from provtrack.integrations._adapter import Attachment, unsupported, warn_on_error, warn_once
+from provtrack.integrations._adapter import (
+    Attachment,
+    attach,
+    warn_on_error,
+    warn_once,
+    warn_unsupported,
+)
 from provtrack.integrations._calls import (
-    Absent,
-    Beside,
+    UnsupportedName,
     as_run_id,
-    is_open,
-    left_out,
     new_run_id,
     script_name,
+    warn_ignored,
 )
 from provtrack.integrations.wandb._artifacts import Artifact
 from provtrack.integrations.wandb._media import Histogram, Image, Table
@@ -59,18 +82,19 @@ _P = ParamSpec("_P")
 _R = TypeVar("_R")
 
 run: Run | None = None
-config = Config()  # what is put in these two before `init` goes to the next run
+"""The run of the last `init`, until it finishes."""
+config = Config()
+"""The run's params, as a mapping with attributes. What is set before `init` goes to that run."""
 summary = Summary()
-_implicit: Run | None = None  # begun by a call that came with no run open
-
+"""Each key's last value. Setting a key logs a point in the context `summary`."""
 Settings = types.SimpleNamespace
+"""Only holds values. `init` reads those that stand for its own arguments."""
 Error = provtrack.ProvtrackError
 util = types.SimpleNamespace(generate_id=lambda length=8: uuid.uuid4().hex[:length])
+"""Has `generate_id(length=8)`."""
 
-
-class _Disabled(Attachment):
-    def __init__(self) -> None:
-        self.run, self.is_owner = provtrack.Run(), False
+_implicit_run: Run | None = None  # started by a call that came while no run was open
+_Disabled = Attachment  # as saved checkpoints name it
 
 
 def init(
@@ -101,85 +125,90 @@ def init(
     anonymous: str | None = None,
     **more: Any,
 ) -> Run:
-    """Log to the active run, else start one whose experiment is `project`.
+    """Log to the active run, else start one.
 
-    It raises only for a store that cannot be used, or where `resume` says that it must.
+    Args:
+        project: The experiment. The default is the script's name.
+        name, group, tags: The run's name, group and tags.
+        entity, job_type, notes: Kept as the params `wandb.entity` and so on.
+        config: The params: a mapping, Namespace, dataclass or object, or a JSON or YAML file.
+        config_exclude_keys, config_include_keys: The keys of `config` to leave out, or to keep.
+        id, resume: The run of that id goes on, with its step, config and summary. `"must"` needs it
+            to exist, and `"never"` not to. Without an id, only a restarted job resumes.
+        resume_from, fork_from: `"<id>?_step=<n>"`. That run is rewound, or is the parent.
+        reinit: If a run is open, True or `"finish_previous"` ends it, and `"create_new"` starts
+            another beside it. Otherwise the open run is returned, except in a notebook.
+        mode: `"disabled"` records nothing. Every other mode records.
+        dir: The folder under which `run.dir` lies.
+        settings: Defaults for these arguments, under wandb's names for them.
+        allow_val_change, force, save_code, anonymous: Ignored.
+        tensorboard, sync_tensorboard, monitor_gym, **more: Ignored, with a warning.
+
+    Returns:
+        The run.
+
+    Raises:
+        ProvtrackError: The store cannot be used, or `resume` cannot be met.
     """
-    left_out("wandb.init", more | {"monitor_gym": monitor_gym})
+    warn_ignored("wandb.init", more | {"monitor_gym": monitor_gym})
     if tensorboard or sync_tensorboard:
-        unsupported(
+        warn_unsupported(
             "wandb.init(sync_tensorboard=)",
             "Import SummaryWriter from provtrack.integrations.tensorboard.",
         )
 
-    def chosen(value: Any, setting: str, variable: str = "") -> Any:
-        """The argument, else the setting, else wandb's environment variable."""
-        preset = (
-            settings.get(setting)
-            if isinstance(settings, Mapping)
-            else getattr(settings, setting, None)
-        )
-        return value or preset or os.environ.get(f"WANDB_{variable or setting.upper()}") or None
-
-    reinit = chosen(reinit, "reinit")
-    previous = _open_run()
-    replaced = previous if previous is _implicit else None
-    if replaced is not None:
-        replaced.finish()
-        globals()["config"], previous = replaced.config, None
-    if previous is not None and reinit != "create_new":
+    setting = functools.partial(_setting, settings)
+    reinit = reinit or setting("reinit")
+    implicit = _finish_implicit_run()
+    current = _open_run()
+    if current is not None and reinit != "create_new":
         in_notebook = "ipykernel" in sys.modules and reinit in (None, "default")
-        if not (reinit in (True, "finish_previous") or in_notebook or previous.disabled):
+        if not (reinit in (True, "finish_previous") or in_notebook or current.disabled):
             warn_once(
                 "wandb.init again",
                 "wandb.init gave the run that is still open, and ignored its arguments. "
                 'Call wandb.finish() first, or pass reinit="finish_previous".',
             )
-            return previous
-        previous.finish()
-        previous = None
+            return current
+        current.finish()
+        current = None
 
-    tags = chosen(tags, "run_tags", "TAGS") or ()
+    project = str(project or setting("project") or script_name())
     labels: dict[str, Any] = {
-        "project": str(chosen(project, "project") or script_name()),
-        "name": _text(chosen(name, "run_name", "NAME")),
-        "group": _text(chosen(group, "run_group")),
-        "tags": tuple(map(str, filter(None, tags.split(",") if isinstance(tags, str) else tags))),
+        "name": _optional_str(name or setting("run_name", "NAME")),
+        "group": _optional_str(group or setting("run_group")),
+        "tags": _as_tags(tags or setting("run_tags", "TAGS") or ()),
     }
     extras = {
-        "entity": chosen(entity, "entity"),
-        "job_type": chosen(job_type, "run_job_type", "JOB_TYPE"),
-        "notes": chosen(notes, "run_notes", "NOTES"),
+        "entity": entity or setting("entity"),
+        "job_type": job_type or setting("run_job_type", "JOB_TYPE"),
+        "notes": notes or setting("run_notes", "NOTES"),
     }
-    options = _continuation(chosen(id, "run_id"), chosen(resume, "resume"), resume_from, fork_from)
-    if chosen(mode, "mode") == "disabled":
-        attachment: Attachment = _Disabled()
+    id, resume = id or setting("run_id"), resume or setting("resume")
+    options = labels | _resume_options(id, resume, resume_from, fork_from)
+    if (mode or setting("mode")) == "disabled":
+        attachment = Attachment(provtrack.Run(), is_owner=False)
+    elif current is None:
+        attachment = attach(project, **options)
     else:
-        attachment = (Attachment if previous is None else Beside)(
-            labels["project"],
-            name=labels["name"],
-            group=labels["group"],
-            tags=labels["tags"],
-            **options,
-        )
-    labels["name"] = labels["name"] or attachment.run.id or "disabled"
-    started = Run(attachment, labels | extras, chosen(dir, "root_dir", "DIR") or ".", _forget)
+        beside = provtrack.start_run(project, activate=False, **options)
+        attachment = Attachment(beside, is_owner=True)
+    labels.update(extras, project=project, name=labels["name"] or attachment.run.id or "disabled")
+    started = Run(attachment, labels, dir or setting("root_dir", "DIR") or ".", _forget)
 
-    if replaced is not None and replaced._run is attachment.run:
-        started.step = replaced.step
-    with warn_on_error("wandb.init(resume_from=, fork_from=)"):
-        if origin := resume_from or fork_from:
+    if implicit is not None and implicit._run is attachment.run:
+        started.step = implicit.step
+    origin = resume_from or fork_from
+    if origin:
+        with warn_on_error("wandb.init(resume_from=, fork_from=)"):
             started.step = int(origin.partition("?_step=")[2]) + 1
             if resume_from:
                 attachment.run.rewind(started.step)
     started.starting_step = started.step
-    if given := {key: value for key, value in extras.items() if value}:
-        attachment.run.log_params({"wandb": given})
-    if previous is None:
-        early = globals()
-        started.config.update(early["config"])
-        started.summary.update(early["summary"])
-        early.update(run=started, config=started.config, summary=started.summary)
+    if any(extras.values()):
+        attachment.run.log_params({"wandb": {key: value for key, value in extras.items() if value}})
+    if current is None:
+        _make_current(started)
     with warn_on_error("wandb.init(config=)"):
         values = as_dict(config)
         kept = set(config_include_keys or values) - set(config_exclude_keys or ())
@@ -188,26 +217,48 @@ def init(
 
 
 def finish(exit_code: int | None = None, quiet: bool | None = None) -> None:
+    """Finish the current run, if there is one.
+
+    Args:
+        exit_code, quiet: As for `Run.finish`.
+    """
     if run is not None:
         run.finish(exit_code)
 
 
 def login(*credentials: Any, **options: Any) -> bool:
-    """There is no server, so there is nothing to do."""
+    """Return True. There is no server to log in to.
+
+    Args:
+        *credentials, **options: Ignored.
+    """
     return True
 
 
-def _text(value: object) -> str | None:
+def _setting(settings: Any, name: str, variable: str = "") -> Any:
+    """Return a value of `settings`, else that of wandb's environment variable for it, else None."""
+    value = settings.get(name) if isinstance(settings, Mapping) else getattr(settings, name, None)
+    return value or os.environ.get(f"WANDB_{variable or name.upper()}") or None
+
+
+def _optional_str(value: object) -> str | None:
     return None if value is None else str(value)
 
 
-def _continuation(
+def _as_tags(tags: Iterable[object]) -> tuple[str, ...]:
+    if isinstance(tags, str):
+        tags = tags.split(",")
+    return tuple(str(tag) for tag in tags if tag)
+
+
+def _resume_options(
     id: object, resume: object, resume_from: str | None, fork_from: str | None
 ) -> dict[str, Any]:
-    if isinstance(id, Absent):  # from one of wandb's internal generators of ids
+    """Translate these arguments of `init` to those of `start_run`."""
+    if isinstance(id, UnsupportedName):  # it came from one of wandb's internal generators of ids
         id = None
     if isinstance(resume, str) and resume not in ("allow", "auto", "must", "never"):
-        id = id or resume  # as older versions took it
+        id = id or resume  # older versions of wandb took the id here
     if resume_from:
         id, resume = resume_from.partition("?")[0], "must"
     return {
@@ -217,6 +268,14 @@ def _continuation(
     }
 
 
+def _make_current(started: Run) -> None:
+    """Point the module's `run`, `config` and `summary` at a run, which inherits their values."""
+    global run, config, summary
+    started.config.update(config)
+    started.summary.update(summary)
+    run, config, summary = started, started.config, started.summary
+
+
 def _forget(finished: Run) -> None:
     global run, config, summary
     if run is finished:
@@ -224,30 +283,44 @@ def _forget(finished: Run) -> None:
 
 
 def _open_run() -> Run | None:
-    if run is not None and not is_open(run._run):  # it was ended through provtrack
+    if run is not None and not run._run.is_open:  # it was ended through provtrack
         _forget(run)
     return run
 
 
-def _init_for(call: str) -> Run:
-    """wandb would raise. Here the call is kept, and the script's own `init` is still to come."""
-    global _implicit
-    _implicit = init(id=new_run_id(), resume="allow")
-    if _implicit._attachment.is_owner and not _implicit.disabled:
+def _start_implicit_run(call: str) -> Run:
+    """Start a run for a call that came with none open, where wandb itself would raise."""
+    global _implicit_run
+    _implicit_run = init(id=new_run_id(), resume="allow")
+    if _implicit_run._attachment.is_owner and not _implicit_run.disabled:
         warn_once(
             "no wandb run",
             f"wandb.{call} came before wandb.init or after wandb.finish, so it is kept in a run "
-            f"of its own, {_implicit.id}. Call it between the two.",
+            f"of its own, {_implicit_run.id}. Call it between the two.",
         )
-    return _implicit
+    return _implicit_run
+
+
+def _finish_implicit_run() -> Run | None:
+    """Finish and return the implicit run, if it is open. Its config passes to the next run."""
+    global config
+    current = _open_run()
+    if current is None or current is not _implicit_run:
+        return None
+    current.finish()
+    config = current.config
+    return current
 
 
 def _on_open_run(method: Callable[Concatenate[Run, _P], _R]) -> Callable[_P, _R | None]:
+    """Make a method of `Run` a function of the module."""
+
     @functools.wraps(method)
     def function(*args: _P.args, **kwargs: _P.kwargs) -> _R | None:
-        if (target := _open_run()) is None:
+        target = _open_run()
+        if target is None:
             with warn_on_error(f"wandb.{method.__name__}"):
-                target = _init_for(method.__name__)
+                target = _start_implicit_run(method.__name__)
         return None if target is None else method(target, *args, **kwargs)
 
     return function
@@ -278,4 +351,4 @@ _OTHER_NAMES = {
 def __getattr__(name: str) -> Any:
     if name.startswith("_"):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return _OTHER_NAMES.get(name) or Absent(f"wandb.{name}")
+    return _OTHER_NAMES.get(name) or UnsupportedName(f"wandb.{name}")

@@ -8,15 +8,28 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import provtrack
-from provtrack.integrations._adapter import log_each, unsupported, warn_on_error
-from provtrack.integrations._arrays import bins, is_tensor, on_host, picture, scalar
-from provtrack.integrations._calls import Absent, left_out, tolerant
+from provtrack.integrations._adapter import log_each, warn_on_error, warn_unsupported
+from provtrack.integrations._arrays import (
+    as_flat_array,
+    as_image,
+    as_scalar,
+    histogram_rows,
+    is_tensor,
+)
+from provtrack.integrations._calls import UnsupportedName, tolerant, warn_ignored
 
 _tolerant = tolerant("wandb.Table")
 
 
 class Image:
-    """A copy, taken now, of an array, tensor, Pillow image, Matplotlib figure or image file."""
+    """An image, which is copied when this is made.
+
+    Args:
+        data_or_path: An array, tensor, Pillow image, Matplotlib figure or image file.
+        caption: Logged as the text `<name>/caption`.
+        mode: Ignored.
+        *args, **more: Boxes, masks and the like are ignored, with a warning.
+    """
 
     def __init__(
         self,
@@ -28,14 +41,20 @@ class Image:
     ) -> None:
         more |= dict(zip(("grouping", "classes", "boxes", "masks"), args, strict=False))
         more.pop("file_type", None)
-        left_out("wandb.Image", more)
+        warn_ignored("wandb.Image", more)
         self.image, self._caption = None, caption
         with warn_on_error("wandb.Image"):
-            self.image = _pixels(data_or_path)
+            self.image = _copy_pixels(data_or_path)
 
 
 class Table:
-    """Logged as JSON text, with `columns` and `data`."""
+    """A table, which is logged as JSON text. Media in a cell are logged as `<name>/<column>`.
+
+    Args:
+        columns: The names of its columns.
+        data, rows, dataframe: Its rows, or a DataFrame, which brings its own columns.
+        *checks, **more_checks: Ignored.
+    """
 
     def __init__(
         self,
@@ -46,94 +65,126 @@ class Table:
         *checks: Any,
         **more_checks: Any,
     ) -> None:
-        self.columns: list[Any] = (
-            ["Input", "Output", "Expected"] if columns is None else list(columns)
-        )
+        if columns is None:
+            columns = ["Input", "Output", "Expected"]
+        self.columns: list[Any] = list(columns)
         self.data: list[list[Any]] = []
         with warn_on_error("wandb.Table"):
-            given: Any = next((each for each in (data, dataframe, rows) if each is not None), ())
-            if _is_frame(given):
-                self.columns, given = list(given.columns), given.itertuples(index=False)
-            self.data = [list(row) for row in given]
+            source: Any = next((arg for arg in (data, dataframe, rows) if arg is not None), ())
+            if _is_frame(source):
+                self.columns = list(source.columns)
+                source = source.itertuples(index=False)
+            self.data = [list(row) for row in source]
 
     def add_data(self, *data: Any) -> None:
+        """Append a row.
+
+        Args:
+            *data: A cell for each column.
+        """
         self.data.append(list(data))
 
     add_row = add_data
 
     @_tolerant
     def add_column(self, name: str, data: Any, optional: bool = False) -> None:
+        """Append a column.
+
+        Args:
+            name, data: Its name, and a cell for each row.
+            optional: Ignored.
+        """
         rows = self.data or [[] for _ in data]
         self.data = [[*row, cell] for row, cell in zip(rows, data, strict=True)]
         self.columns.append(name)
 
     def get_column(self, name: str, convert_to: str | None = None) -> Any:
+        """Return a column's cells.
+
+        Args:
+            name, convert_to: The column's name, and `"numpy"` for an array rather than a list.
+        """
+        import numpy as np
+
         cells = [row[self.columns.index(name)] for row in self.data]
-        return importlib.import_module("numpy").array(cells) if convert_to else cells
+        return np.array(cells) if convert_to else cells
 
     def get_dataframe(self) -> Any:
-        return importlib.import_module("pandas").DataFrame(self.data, columns=self.columns)
+        """Return the table as a pandas DataFrame."""
+        import pandas as pd
+
+        return pd.DataFrame(self.data, columns=self.columns)
 
     def iterrows(self) -> Iterator[tuple[int, list[Any]]]:
+        """Iterate over each row's index and cells."""
         return enumerate(self.data)
 
-    def __getattr__(self, name: str) -> Absent:
+    def __getattr__(self, name: str) -> UnsupportedName:
         if name not in ("add_computed_columns", "cast", "set_fk", "set_pk"):
             raise AttributeError(f"'Table' object has no attribute {name!r}")
-        return Absent(f"wandb.Table.{name}")
+        return UnsupportedName(f"wandb.Table.{name}")
 
 
 class Histogram:
-    """Of `sequence`, or already counted by `numpy.histogram`."""
+    """A histogram, which is logged as an array of each bin's edges and count.
+
+    Args:
+        sequence, num_bins: The values to count, and the number of bins.
+        np_histogram: Counts and edges from `numpy.histogram`, in place of those.
+    """
 
     def __init__(self, sequence: Any = None, np_histogram: Any = None, num_bins: int = 64) -> None:
         self._values = self.histogram = self.bins = None
         with warn_on_error("wandb.Histogram"):
-            if np_histogram is None and num_bins == 64:  # as log_histogram counts, on the device
-                self._values = (
-                    sequence.detach().clone() if is_tensor(sequence) else on_host(sequence).copy()
-                )
+            if np_histogram is not None or num_bins != 64:
+                import numpy as np
+
+                counts, edges = np_histogram or np.histogram(as_flat_array(sequence), num_bins)
+                self.histogram = as_flat_array(counts).tolist()
+                self.bins = as_flat_array(edges).tolist()
+            elif is_tensor(sequence):  # `log_histogram` counts 64 bins, on the tensor's device
+                self._values = sequence.detach().clone()
             else:
-                numpy = importlib.import_module("numpy")
-                counted = np_histogram or numpy.histogram(on_host(sequence), num_bins)
-                self.histogram, self.bins = (on_host(each).tolist() for each in counted)
+                self._values = as_flat_array(sequence).copy()
 
 
 def log_row(
     run: provtrack.Run, row: Mapping[Any, Any], step: int | None, *, context: str | None = None
 ) -> None:
-    """The plain values as one call, so that any of them can be another's x-axis."""
+    """Log a row. Its plain values go in one call, so that any of them can be another's x-axis."""
     plain: dict[str, Any] = {}
-    for name, value in _flat(row, ""):
+    for name, value in _flatten(row, ""):
         if isinstance(value, float | int | str):
             plain[name] = value
             continue
         with warn_on_error(f"The value {name!r}"):
-            is_media = isinstance(value, list | tuple) and value and _kind(value[0])
-            for each in value if is_media else [value]:
-                if _kind(each):
-                    _log_media(run, name, each, step, context)
+            is_media_list = isinstance(value, list | tuple) and value and _media_kind(value[0])
+            items = value if is_media_list else [value]
+            for item in items:
+                if _media_kind(item):
+                    _log_media(run, name, item, step, context)
                 else:
-                    plain[name] = scalar(each)
+                    plain[name] = as_scalar(item)
     log_each(run, plain, step, context=context)
 
 
 def table_text(table: Any) -> str:
     return json.dumps(
-        {"columns": table.columns, "data": table.data}, ensure_ascii=False, default=_cell
+        {"columns": table.columns, "data": table.data}, ensure_ascii=False, default=_cell_as_json
     )
 
 
-def _flat(row: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+def _flatten(row: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, Any]]:
     for key, value in row.items():
         if isinstance(value, Mapping):
-            yield from _flat(value, f"{prefix}{key}/")
+            yield from _flatten(value, f"{prefix}{key}/")
         else:
             yield f"{prefix}{key}", value
 
 
-def _kind(value: object) -> str | None:
-    if isinstance(value, Absent):
+def _media_kind(value: object) -> str | None:
+    """Tell media apart by their attributes, so that wandb's own are recognised. None for others."""
+    if isinstance(value, UnsupportedName):
         return "absent"
     if hasattr(value, "savefig") or hasattr(value, "getbands"):
         return "picture"
@@ -149,12 +200,12 @@ def _kind(value: object) -> str | None:
 def _log_media(
     run: provtrack.Run, name: str, value: Any, step: int | None, context: str | None
 ) -> None:
-    match _kind(value):
+    match _media_kind(value):
         case "picture":
-            run.log_image(name, _pixels(value), step, context=context)
+            run.log_image(name, _copy_pixels(value), step, context=context)
         case "image" if value.image is not None:
             if getattr(value, "_boxes", None) or getattr(value, "_masks", None):
-                unsupported("The boxes and masks of a wandb.Image")
+                warn_unsupported("The boxes and masks of a wandb.Image")
             run.log_image(name, value.image, step, context=context)
             run.log({f"{name}/caption": value._caption}, step, context=context)
         case "frame":
@@ -163,18 +214,19 @@ def _log_media(
             run.log({name: table_text(value)}, step, context=context)
             for row in value.data:
                 for column, cell in zip(value.columns, row, strict=False):
-                    if _kind(cell):
+                    if _media_kind(cell):
                         _log_media(run, f"{name}/{column}", cell, step, context)
         case "histogram" if getattr(value, "_values", None) is not None:
             run.log_histogram(name, value._values, step, context=context)
         case "histogram" if value.bins is not None:
-            run.log({name: bins(value.bins, value.histogram)}, step, context=context)
+            run.log({name: histogram_rows(value.bins, value.histogram)}, step, context=context)
         case _:
-            pass  # its maker has warned
+            pass  # it is unsupported or could not be made, and has warned already
 
 
-def _cell(value: Any) -> Any:
-    if kind := _kind(value):
+def _cell_as_json(value: Any) -> Any:
+    kind = _media_kind(value)
+    if kind:
         return f"<{kind}>"
     return value.tolist() if hasattr(value, "tolist") else str(value)
 
@@ -183,11 +235,11 @@ def _is_frame(value: object) -> bool:
     return hasattr(value, "itertuples")
 
 
-def _pixels(data: Any) -> Any:
-    if _kind(data) == "image":
+def _copy_pixels(data: Any) -> Any:
+    if _media_kind(data) == "image":
         return data.image
     if hasattr(data, "get_figure") and not hasattr(data, "savefig"):
-        data = data.get_figure()  # of axes, or of what is drawn on them
+        data = data.get_figure()  # the figure of axes, or of what is drawn on them
     if hasattr(data, "savefig"):  # a figure, or pyplot itself
         figure, data = data, io.BytesIO()
         figure.savefig(data, format="png")
@@ -195,8 +247,10 @@ def _pixels(data: Any) -> Any:
         with importlib.import_module("PIL.Image").open(data) as opened:
             return opened.copy()
     if is_tensor(data):
-        return picture(data, "NCHW"[-data.ndim :])
+        return as_image(data, "NCHW"[-data.ndim :])
     if hasattr(data, "getbands"):
         return data.copy()
-    array = importlib.import_module("numpy").array(data)
+    import numpy as np
+
+    array = np.array(data)
     return array.squeeze() if array.ndim > 3 else array

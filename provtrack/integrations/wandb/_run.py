@@ -1,4 +1,4 @@
-"""What `wandb.init` returns."""
+"""The run object that `wandb.init` returns."""
 
 import fnmatch
 import glob as globbing
@@ -8,11 +8,12 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Self
 
-from provtrack.integrations._adapter import Attachment, unsupported, warn_on_error
-from provtrack.integrations._calls import Absent, left_out, tolerant, view_of, whole_step
+import provtrack
+from provtrack.integrations._adapter import Attachment, store_path, warn_on_error, warn_unsupported
+from provtrack.integrations._calls import UnsupportedName, integer_step, tolerant, warn_ignored
 from provtrack.integrations.wandb import _artifacts
 from provtrack.integrations.wandb._artifacts import Artifact, StrPath
-from provtrack.integrations.wandb._files import Files
+from provtrack.integrations.wandb._files import SavedFiles
 from provtrack.integrations.wandb._media import log_row
 from provtrack.integrations.wandb._values import Config, Summary
 
@@ -21,7 +22,7 @@ _LABELS = ("name", "notes", "tags")
 
 
 class Run:
-    """Get it from `init`."""
+    """A run, with the attributes and methods of wandb's. Get it from `init`."""
 
     name: str
     project: str
@@ -44,49 +45,60 @@ class Run:
         vars(self).update(labels)
         self._attachment, self._run, self._on_finish = attachment, attachment.run, on_finish
         self._folder = Path(folder, "wandb").absolute()
-        self._files = Files(self._log_file)
+        self._files = SavedFiles(self._log_file)
         self._last_step = 0
-        self._saved_at: dict[str, int] = {}
+        self._saved_at: dict[str, int] = {}  # the step of each artifact's last save
         self._n_watched = 0
-        self._axes: dict[str, str] = {}  # by pattern of names, as is the next
-        self._bests: dict[str, Any] = {}
-        self._axis_of: dict[str, str | None] = {}
+        self._axes: dict[str, str] = {}  # the `step_metric` of each pattern of `define_metric`
+        self._bests: dict[str, Any] = {}  # "min" or "max", for each pattern
+        self._axis_of: dict[str, str | None] = {}  # the `step_metric` of each name seen so far
         self.id = self._run.id or "disabled"
         self.disabled, self.resumed = not self._run.id, self._run.attempt > 1
         self.config, self.summary = Config(self._run), Summary(self._run)
         self.step, self.start_time = 0, time.time()
         if self.resumed:
             with warn_on_error("What the resumed run had reached"):
-                self._recall()
+                self._restore()
 
     @property
     def path(self) -> str:
+        """`<entity>/<project>/<id>`, without the entity if there is none."""
         return "/".join(filter(None, (self.entity, self.project, self.id)))
 
     @property
     def dir(self) -> str:
-        """What is saved in this folder is recorded when the run finishes."""
-        own = f"files-{self._run.rank}" if self._run.rank else "files"
-        folder = self._folder / f"run-{self.id}" / own
+        """A folder whose files are recorded as outputs when the run finishes."""
+        name = f"files-{self._run.rank}" if self._run.rank else "files"
+        folder = self._folder / f"run-{self.id}" / name
         folder.mkdir(parents=True, exist_ok=True)
         self._files.watch(os.path.join(globbing.escape(str(folder)), "**"), folder)
         return str(folder)
 
     @_tolerant
     def log(self, data: Mapping[str, Any], step: Any = None, commit: bool | None = None) -> None:
-        """Steps count as wandb's do, but values for an earlier step are kept."""
-        given = whole_step(step)
-        at = self._last_step = self.step if given is None else given
-        if at >= self.step:
-            self.step = at + (given is None if commit is None else bool(commit))
+        """Log a row of values. Steps count as in wandb, but values for an earlier step are kept.
+
+        Args:
+            data: Numbers, texts, arrays and media, by name. Nested names are joined with `/`.
+            step: The step. The default is the run's current one.
+            commit: Whether the step advances afterwards. By default it does unless `step` is given.
+        """
+        step = integer_step(step)
+        if commit is None:
+            commit = step is None
+        if step is None:
+            step = self.step
+        self._last_step = step
+        if step >= self.step:
+            self.step = step + 1 if commit else step
         row = dict(data)
         if self._axes or self._bests:
-            for axis in filter(None, map(self._defined, data)):
+            for axis in filter(None, map(self._apply_definitions, data)):
                 if axis not in row and axis in self.summary._items:
                     row[axis] = self.summary._items[axis]
-        log_row(self._run, row, at)
-        self.summary._note(data)
-        self._note_row()
+        log_row(self._run, row, step)
+        self.summary._remember(data)
+        self._update_row_info()
 
     @_tolerant
     def define_metric(
@@ -99,16 +111,25 @@ class Run:
         overwrite: bool | None = None,
         goal: str | None = None,
     ) -> str:
-        """Each value is logged with the last of its `step_metric`, and so shares its `seq`."""
+        """Give metrics an x-axis or a best value, and return `name`.
+
+        Args:
+            name: A metric's name, or a glob pattern.
+            step_metric, step_sync: A metric whose last value is logged with each value, and so
+                shares its `seq`, unless `step_sync` is False.
+            summary, goal: `"min"` or `"max"` (`"minimize"` or `"maximize"`) gives a best value.
+            hidden, overwrite: Ignored.
+        """
         if step_metric is not None and step_sync is not False:
             self._axes[name] = step_metric
-        wanted = [each.strip().lower() for each in (summary or "").split(",")]
-        wanted += [goal[:3]] if goal else []
-        directions = list(dict.fromkeys(each for each in wanted if each in ("min", "max")))
+        summaries = [word.strip().lower() for word in (summary or "").split(",")]
+        if goal:
+            summaries.append(goal[:3])  # "minimize" or "maximize"
+        directions = [word for word in summaries if word in ("min", "max")]
         if directions:
             self._bests[name] = directions[0]
-        for each in set(wanted) - {"", "min", "max", "last", "best", "copy"}:
-            unsupported(f"wandb.define_metric(summary={each!r})", "Every point is kept.")
+        for word in set(summaries) - {"", "min", "max", "last", "best", "copy"}:
+            warn_unsupported(f"wandb.define_metric(summary={word!r})", "Every point is kept.")
         self._axis_of.clear()
         return name
 
@@ -120,17 +141,23 @@ class Run:
         policy: str = "live",
         glob: bool = True,
     ) -> list[str]:
-        """`"live"` records the files now, and again at the end if they have changed."""
-        given = os.fspath(glob_str)
+        """Record files as outputs, and return the paths that match now.
+
+        Args:
+            glob_str, glob: A glob pattern or, if `glob` is False, a path.
+            base_path: The folder that their names are relative to.
+            policy: `"now"`, `"end"`, or `"live"`: now, and again at the end if they have changed.
+        """
+        text = os.fspath(glob_str)
         cwd = globbing.escape(os.getcwd())
-        pattern = os.path.normpath(os.path.join(cwd, given if glob else globbing.escape(given)))
+        pattern = os.path.normpath(os.path.join(cwd, text if glob else globbing.escape(text)))
         base = Path(os.path.abspath(base_path or "."))
         if policy != "now":
             self._files.watch(pattern, base)
-        found = [] if policy == "end" else self._files.record(pattern, base)
-        if policy == "now" and not found:
-            raise FileNotFoundError(f"no file matches {given!r}.")
-        return found
+        paths = [] if policy == "end" else self._files.record(pattern, base)
+        if policy == "now" and not paths:
+            raise FileNotFoundError(f"no file matches {text!r}.")
+        return paths
 
     def log_artifact(
         self,
@@ -140,14 +167,23 @@ class Run:
         aliases: list[str] | None = None,
         tags: list[str] | None = None,
     ) -> Artifact:
+        """Record an artifact as an output, and return it. Its files are read now.
+
+        A name's second save at one step takes the next step.
+
+        Args:
+            artifact_or_path: An `Artifact`, ours or wandb's, or the path of a file or folder.
+            name, type: For a path, the output's name and kind.
+            aliases, tags: Kept in its metadata. `use_artifact` finds it by an alias.
+        """
         artifact = Artifact(name or "", type or "file")
-        with warn_on_error(
-            f"wandb.log_artifact({name or getattr(artifact_or_path, 'name', artifact_or_path)!r})"
-        ):
+        label = name or getattr(artifact_or_path, "name", artifact_or_path)
+        with warn_on_error(f"wandb.log_artifact({label!r})"):
             artifact = _artifacts.as_artifact(artifact_or_path, name, type)
             # A save is fetched by its name and step, so two of one name never share a step.
-            own = _artifacts.plain_name(artifact)
-            step = self._saved_at[own] = max(self._last_step, self._saved_at.get(own, -1) + 1)
+            name = _artifacts.name_without_alias(artifact)
+            step = max(self._last_step, self._saved_at.get(name, -1) + 1)
+            self._saved_at[name] = step
             if not self.disabled:
                 _artifacts.log(self._run, artifact, step, aliases, tags)
         return artifact
@@ -159,23 +195,35 @@ class Run:
         aliases: list[str] | None = None,
         use_as: str | None = None,
     ) -> Artifact:
-        """By the name under which a run of this store logged it; else a path, or an Artifact."""
-        given = artifact_or_name
-        artifact = Artifact(str(getattr(given, "name", given)).rpartition("/")[2], type or "file")
-        left_out("wandb.use_artifact", {"aliases": aliases, "use_as": use_as})
+        """Record an artifact as an input, and return it.
+
+        Args:
+            artifact_or_name: `"name:alias"`, which is looked up in this store by `latest`, `v3` or
+                your alias; or a path, or an `Artifact`. If it is not found, `download()` raises.
+            type: For a path, the input's kind.
+            aliases, use_as: Ignored, with a warning.
+        """
+        reference = str(getattr(artifact_or_name, "name", artifact_or_name))
+        artifact = Artifact(reference.rpartition("/")[2], type or "file")
+        warn_ignored("wandb.use_artifact", {"aliases": aliases, "use_as": use_as})
         with warn_on_error(f"wandb.use_artifact({artifact.name!r})"):
-            if isinstance(given, str) and not os.path.exists(given):
+            if isinstance(artifact_or_name, str) and not os.path.exists(artifact_or_name):
                 if self.disabled:
                     return artifact
-                artifact = _artifacts.find(self._run, given, self.project)
+                artifact = _artifacts.find(self._run, artifact_or_name, self.project)
             else:
-                artifact = _artifacts.as_artifact(given, None, type)
+                artifact = _artifacts.as_artifact(artifact_or_name, None, type)
             _artifacts.use(self._run, artifact)
         return artifact
 
     def log_model(
         self, path: StrPath, name: str | None = None, aliases: list[str] | None = None
     ) -> None:
+        """Record a file or folder as an output of the kind `model`.
+
+        Args:
+            path, name, aliases: As for `log_artifact`.
+        """
         self.log_artifact(path, name, "model", aliases)
 
     def link_model(
@@ -185,10 +233,20 @@ class Run:
         name: str | None = None,
         aliases: list[str] | None = None,
     ) -> Artifact:
-        """There is no registry, so the model is logged under its registered name."""
+        """Record a model under its registered name, since there is no registry, and return it.
+
+        Args:
+            path, registered_model_name, aliases: Its path, name and aliases.
+            name: Ignored.
+        """
         return self.log_artifact(path, registered_model_name, "model", aliases)
 
     def use_model(self, name: str) -> str:
+        """Record a model as an input, and return the path of a copy of its file or folder.
+
+        Args:
+            name: As for `use_artifact`.
+        """
         folder = Path(self.use_artifact(name, "model").download())
         files = list(folder.iterdir())
         return str(files[0] if len(files) == 1 and files[0].is_file() else folder)
@@ -203,24 +261,50 @@ class Run:
         idx: int | None = None,
         log_graph: bool = False,
     ) -> None:
-        """The architecture, and the norms of weights and gradients rather than their histograms."""
-        for model in models if isinstance(models, list | tuple) else [models]:
-            number, self._n_watched = self._n_watched, self._n_watched + 1
-            self._run.log_model(model, name=f"model_{number}" if number else "model")
+        """Record the architecture, and norms of weights and gradients rather than histograms.
+
+        Args:
+            models: A module, or a list of them.
+            log, log_freq: Unless `log` is None, norms are logged every `log_freq` steps.
+            criterion, idx, log_graph: Ignored.
+        """
+        if not isinstance(models, list | tuple):
+            models = [models]
+        for model in models:
+            name = f"model_{self._n_watched}" if self._n_watched else "model"
+            self._n_watched += 1
+            self._run.log_model(model, name=name)
             if log is not None:
                 self._run.watch(model, every=log_freq)
 
     @_tolerant
     def unwatch(self, models: Any = None) -> None:
-        unsupported("wandb.unwatch", "The norms go on being logged until the run ends.")
+        """Warn that norms go on being logged until the run ends.
+
+        Args:
+            models: Ignored.
+        """
+        warn_unsupported("wandb.unwatch", "The norms go on being logged until the run ends.")
 
     @_tolerant
     def alert(self, title: str, text: str, level: Any = None, wait_duration: Any = None) -> None:
+        """Log the text `alert`, and warn that nobody is notified.
+
+        Args:
+            title, text: Logged as `<title>: <text>`.
+            level, wait_duration: Ignored.
+        """
         self._run.log({"alert": f"{title}: {text}"}, self._last_step)
-        unsupported("The delivery of a wandb.alert", "Its text is, but nobody is notified.")
+        warn_unsupported("The delivery of a wandb.alert", "Its text is, but nobody is notified.")
 
     @_tolerant
     def finish(self, exit_code: int | None = None, quiet: bool | None = None) -> None:
+        """Record the saved files that have changed, and end the run if `init` started it.
+
+        Args:
+            exit_code: Any but 0 marks the run as failed.
+            quiet: Ignored.
+        """
         self._files.record_watched()
         self._on_finish(self)
         self._attachment.close("failed" if exit_code else None)
@@ -232,25 +316,26 @@ class Run:
         self.finish()
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in _LABELS:  # the run's own are fixed at its start
+        if name in _LABELS:  # a provtrack run keeps the labels that it started with
             with warn_on_error(f"wandb.run.{name}"):
                 self._run.log_param(f"wandb.{name}", value)
         super().__setattr__(name, value)
 
-    def __getattr__(self, name: str) -> Absent:
+    def __getattr__(self, name: str) -> UnsupportedName:
         if name.startswith("_"):
             raise AttributeError(name)
-        return Absent(f"wandb.{name}")
+        return UnsupportedName(f"wandb.{name}")
 
-    def _defined(self, name: str) -> str | None:
-        """Apply the definitions to a name when it is first seen. Gives its x-axis."""
+    def _apply_definitions(self, name: str) -> str | None:
+        """Apply `define_metric` to a name when it is first seen, and return its `step_metric`."""
         if name not in self._axis_of:
-            if best := _last_match(self._bests, str(name)):
+            best = _last_match(self._bests, str(name))
+            if best:
                 self._run.define_metric(str(name), best=best)
             self._axis_of[name] = _last_match(self._axes, str(name))
         return self._axis_of[name]
 
-    def _note_row(self) -> None:
+    def _update_row_info(self) -> None:
         now = time.time()
         row = {"_step": self._last_step, "_timestamp": now, "_runtime": now - self.start_time}
         self.summary._of_last_row = row
@@ -258,29 +343,33 @@ class Run:
     def _log_file(self, path: Path, name: str, kind: str) -> None:
         self._run.log_artifact(path, name=name, kind=kind, step=self._last_step)
 
-    def _recall(self) -> None:
+    def _restore(self) -> None:
+        """Read the step, config and summary that the earlier attempts of a resumed run reached."""
         import pyarrow.compute as pc
 
-        view = view_of(self._run)
-        self.config._recall(view.params)
+        view = provtrack.open_store(store_path(self._run)).run(self._run.id)
+        self.config._restore(view.params)
         # Other ranks may already have logged in this attempt.
         is_earlier = pc.field("attempt") < self._run.attempt
         for table in (view.metrics(), view.texts()):
             table = table.filter(is_earlier)
-            own = table.filter(pc.field("context").is_null())
-            if own.num_rows:
-                self.step = max(self.step, pc.max(own["step"]).as_py() + 1)
-            for rows in (own, table.filter(pc.field("context") == "summary")):
+            logged = table.filter(pc.field("context").is_null())
+            if logged.num_rows:
+                self.step = max(self.step, pc.max(logged["step"]).as_py() + 1)
+            for rows in (logged, table.filter(pc.field("context") == "summary")):
                 last = rows.group_by("name", use_threads=False).aggregate([("value", "last")])
-                self.summary._note({row["name"]: row["value_last"] for row in last.to_pylist()})
+                self.summary._remember({row["name"]: row["value_last"] for row in last.to_pylist()})
         self._last_step = max(self.step - 1, 0)
-        self._note_row()
+        self._update_row_info()
         for row in view.artifacts().to_pylist():
             self._saved_at[row["name"]] = max(row["step"] or 0, self._saved_at.get(row["name"], 0))
 
 
 def _last_match(by_pattern: dict[str, Any], name: str) -> Any:
+    """Return the value for exactly this name, else for the last pattern that matches, else None."""
     if name in by_pattern:
         return by_pattern[name]
-    fitting = (each for each in reversed(by_pattern) if fnmatch.fnmatchcase(name, each))
-    return by_pattern.get(next(fitting, ""))
+    for pattern, value in reversed(by_pattern.items()):
+        if fnmatch.fnmatchcase(name, pattern):
+            return value
+    return None

@@ -1,7 +1,6 @@
-"""`config` and `summary`: dictionaries that record what is put in them."""
+"""`wandb.config` and `wandb.summary`: dictionaries that record what is put in them."""
 
 import dataclasses
-import importlib
 import json
 import os
 from collections.abc import Iterator, Mapping, MutableMapping
@@ -14,8 +13,8 @@ from provtrack.integrations._arrays import is_tensor
 from provtrack.integrations.wandb._media import log_row
 
 
-class _Recorded(MutableMapping[str, Any]):
-    """With attribute access. Without a run of its own, it records to the active one, if any."""
+class _RecordingDict(MutableMapping[str, Any]):
+    """A mapping whose keys are attributes too. It records to its run, else to any active one."""
 
     def __init__(self, run: provtrack.Run | None = None) -> None:
         self._run = run
@@ -25,11 +24,14 @@ class _Recorded(MutableMapping[str, Any]):
         raise NotImplementedError
 
     def update(self, d: Any = (), allow_val_change: bool | None = None, **more: Any) -> None:  # type: ignore[override]
-        """A value may always change: the run keeps each one that it had."""
+        """Set and record values. A value may always change: the run keeps each one that it had."""
         with warn_on_error(f"wandb.{type(self).__name__.lower()}.update"):
             values = as_dict(d) | more
             self._items.update(values)
-            if values and (run := self._run or provtrack.active_run()):
+            if not values:
+                return
+            run = self._run or provtrack.active_run()
+            if run is not None:
                 self._record(run, values)
 
     def as_dict(self) -> dict[str, Any]:
@@ -67,7 +69,7 @@ class _Recorded(MutableMapping[str, Any]):
         return repr(dict(self))
 
 
-class Config(_Recorded):
+class Config(_RecordingDict):
     """The run's params."""
 
     def setdefaults(self, d: Any) -> None:
@@ -77,11 +79,12 @@ class Config(_Recorded):
     def _record(self, run: provtrack.Run, values: dict[str, Any]) -> None:
         run.log_params(values)
 
-    def _recall(self, params: Mapping[str, Any]) -> None:
-        """Nest a resumed run's params again, but not `model.size` where `model` has a value."""
+    def _restore(self, params: Mapping[str, Any]) -> None:
+        """Nest a resumed run's params again. `model.size` stays flat if `model` has a value."""
         for name, value in params.items():
             *parents, key = name.split(".")
-            if any(".".join(parents[: n + 1]) in params for n in range(len(parents))):
+            prefixes = [".".join(parents[: n + 1]) for n in range(len(parents))]
+            if any(prefix in params for prefix in prefixes):
                 parents, key = [], name
             level = self._items
             for parent in parents:
@@ -90,7 +93,7 @@ class Config(_Recorded):
         self._items.pop("wandb", None)
 
 
-class Summary(_Recorded):
+class Summary(_RecordingDict):
     """Each key's last value. One that is set here is logged in the context `summary`."""
 
     _of_last_row: Mapping[str, Any] = {}  # what wandb adds by itself, such as `_step`
@@ -99,46 +102,48 @@ class Summary(_Recorded):
         value = self._items[key] if key in self._items else self._of_last_row[key]
         return value.item() if is_tensor(value) and value.ndim == 0 else value
 
-    def _note(self, values: Mapping[str, Any]) -> None:
+    def _remember(self, values: Mapping[str, Any]) -> None:
+        """Keep each key's value without logging it. What the caller may change later is copied."""
         for key, value in values.items():
             if isinstance(value, float | int | str):
                 self._items[key] = value
-            elif not is_tensor(value):
-                self._items[key] = (
-                    value.copy()
-                    if hasattr(value, "__array__") and hasattr(value, "copy")
-                    else value
-                )
-            elif value.ndim == 0:  # copied where it is, and read only if someone asks for it
-                local = value.detach()
-                self._items[key] = (
-                    local.to_local() if hasattr(local, "to_local") else local
-                ).clone()
+            elif is_tensor(value):
+                if value.ndim == 0:  # copied on its device, and read only if someone asks for it
+                    local = value.detach()
+                    if hasattr(local, "to_local"):
+                        local = local.to_local()
+                    self._items[key] = local.clone()
+            elif hasattr(value, "__array__") and hasattr(value, "copy"):
+                self._items[key] = value.copy()
+            else:
+                self._items[key] = value
 
     def _record(self, run: provtrack.Run, values: dict[str, Any]) -> None:
-        self._note(values)
+        self._remember(values)
         log_row(run, values, None, context="summary")
 
 
-def as_dict(given: Any) -> dict[str, Any]:
-    """From a mapping, pairs, a Namespace, dataclass or other object, or a JSON or YAML file."""
-    if given is None:
+def as_dict(source: Any) -> dict[str, Any]:
+    """Convert a mapping, pairs, a Namespace, dataclass or other object, or a JSON or YAML file."""
+    if source is None:
         return {}
-    if isinstance(given, str | os.PathLike):
-        return _read(Path(given))
-    if hasattr(given, "keys") or isinstance(given, list | tuple | Iterator):
-        return given._asdict() if hasattr(given, "_asdict") else dict(given)
-    if dataclasses.is_dataclass(given):
-        return {field.name: getattr(given, field.name) for field in dataclasses.fields(given)}
-    return {key: value for key, value in vars(given).items() if not key.startswith("_")}
+    if isinstance(source, str | os.PathLike):
+        return _read_config(Path(source))
+    if hasattr(source, "keys") or isinstance(source, list | tuple | Iterator):
+        return source._asdict() if hasattr(source, "_asdict") else dict(source)
+    if dataclasses.is_dataclass(source):
+        return {field.name: getattr(source, field.name) for field in dataclasses.fields(source)}
+    return {key: value for key, value in vars(source).items() if not key.startswith("_")}
 
 
-def _read(path: Path) -> dict[str, Any]:
+def _read_config(path: Path) -> dict[str, Any]:
     text = path.read_text(encoding="utf-8-sig")
     if path.suffix.lower() == ".json":
         loaded = json.loads(text)
     else:
-        loaded = importlib.import_module("yaml").safe_load(text)
+        import yaml
+
+        loaded = yaml.safe_load(text)
     # In wandb's own files, an entry is {"value": ..., "desc": ...}.
     return {
         key: entry["value"] if isinstance(entry, dict) and "value" in entry else entry

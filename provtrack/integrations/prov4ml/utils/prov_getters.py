@@ -1,7 +1,8 @@
-"""The getters of prov4ml's first two generations.
+"""The getters of prov4ml's first two generations. They need pandas.
 
-`data` is a run's loaded provenance.json, the path of that file or its folder, or a `RunView`.
-A metric is named with its context, as in `Loss_Context.TRAINING`.
+A run is given as a `RunView`, or as its `provenance.json`: loaded, or the path of that file or its
+folder. prov4ml's own files can be read only after `provtrack import`. A metric is named with its
+context, as in `Loss_Context.TRAINING`. `np` and `pd` are here for scripts that rely on `import *`.
 """
 
 import shlex
@@ -10,9 +11,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from provtrack.integrations.prov4ml._reading import Data, NoMetricError, all_series, as_view, read
+from provtrack.integrations.prov4ml._reading import (
+    Data,
+    NoMetricError,
+    all_series,
+    as_view,
+    read_series,
+)
 
-# Analyses that import * from prov4ml's module get np and pd from it, and some rely on that.
 __all__ = [
     "get_avg_metric",
     "get_execution_command",
@@ -32,6 +38,11 @@ __all__ = [
 
 
 def get_metrics(data: Data, keyword: str | None = None) -> list[str]:
+    """Return the names of a run's metrics.
+
+    Args:
+        data, keyword: The run, and a text that the names must contain.
+    """
     labels = [series.labels[0] for series in all_series(as_view(data))]
     return [label for label in labels if keyword is None or keyword in label]
 
@@ -47,19 +58,27 @@ def get_metric(
     *,
     rank: int | None = None,
 ) -> pd.DataFrame:
-    """Rank 0's `epoch`, `value` and `time` (ms): grouped by epoch, sliced, then sorted.
+    """Return a metric's `epoch`, `value` and `time` (ms), grouped by epoch. Lists are strings.
 
-    A list comes back as a string. Rows of one time stay in the order in which they were logged.
+    Args:
+        data, metric: The run, and the metric's name.
+        time_in_sec, time_incremental: Give times in seconds, and as differences between rows.
+        start_at, end_at: The slice of rows to keep, before any sorting.
+        sort_by: The columns to sort by. Equal rows stay in the order in which they were logged.
+        rank: Whose rows to give. The default is rank 0, else the lowest that logged the metric.
+
+    Raises:
+        AttributeError: The run has no such metric.
     """
     view = as_view(data)
-    known = all_series(view)
-    series = next((each for each in known if metric in each.labels), None)
-    if series is None:
+    available = all_series(view)
+    matches = [series for series in available if metric in series.labels]
+    if not matches:
         raise NoMetricError(
             f"Run {view.id} has no metric {metric!r}. Use one of "
-            f"{[each.labels[0] for each in known[:20]]}; get_metrics lists them all."
+            f"{[series.labels[0] for series in available[:20]]}; get_metrics lists them all."
         )
-    frame = read(view, series, rank)
+    frame = read_series(view, matches[0], rank)
     by_epoch = np.argsort(pd.factorize(frame["epoch"])[0], kind="stable")
     frame = frame.iloc[by_epoch[start_at:end_at]].reset_index(drop=True)
     if time_in_sec:
@@ -70,56 +89,103 @@ def get_metric(
 
 
 def get_avg_metric(data: Data, metric: str) -> float:
+    """Return the mean of a metric's values.
+
+    Args:
+        data, metric: The run, and the metric's name.
+    """
     return float(get_metric(data, metric)["value"].mean(skipna=False))
 
 
 def get_sum_metric(data: Data, metric: str) -> float:
+    """Return the sum of a metric's values.
+
+    Args:
+        data, metric: The run, and the metric's name.
+    """
     return float(get_metric(data, metric)["value"].sum(skipna=False))
 
 
 def get_metric_time(data: Data, metric: str, time_in_sec: bool = False) -> float:
-    """From its first value to its last."""
+    """Return the time from a metric's first value to its last.
+
+    Args:
+        data, metric: The run, and the metric's name.
+        time_in_sec: Give seconds rather than milliseconds.
+    """
     span = float(np.ptp(get_metric(data, metric)["time"].to_numpy()))
     return span / 1000 if time_in_sec else span
 
 
 def get_param(data: Data, param: str) -> Any:
+    """Return a param's value, or None.
+
+    Args:
+        data, param: The run, and the param's name.
+    """
     return as_view(data).params.get(param)
 
 
 def get_params(data: Data, param: str) -> list[Any]:
-    """The values of the params whose names contain `param`."""
+    """Return the values of several params.
+
+    Args:
+        data, param: The run, and a text that their names must contain.
+    """
     return [value for name, value in as_view(data).params.items() if param in name]
 
 
 def get_inputs(data: Data) -> list[Any]:
-    return _numbered(data, "input")
+    """Return the values that were given to `log_input`.
+
+    Args:
+        data: The run.
+    """
+    return _numbered_params(data, "input")
 
 
 def get_outputs(data: Data) -> list[Any]:
-    return _numbered(data, "output")
+    """Return the values that were given to `log_output`.
+
+    Args:
+        data: The run.
+    """
+    return _numbered_params(data, "output")
 
 
 def get_source_code(data: Data) -> str | None:
-    """The path given to `log_source_code`, else the git remote and commit."""
+    """Return the path that was given to `log_source_code`, else the git remote and commit.
+
+    Args:
+        data: The run.
+    """
     view = as_view(data)
     paths = [row["path"] for row in view.artifacts().to_pylist() if row["kind"] == "code"]
+    if paths:
+        return str(paths[-1])
     git = view.describe()["attempts"][-1]["git"] or {}
-    return (
-        paths[-1] if paths else "/".join(filter(None, map(git.get, ("remote", "commit")))) or None
-    )
+    return "/".join(git[key] for key in ("remote", "commit") if git.get(key)) or None
 
 
 def get_execution_command(data: Data) -> str:
+    """Return what was given to `log_execution_command`, else the command that started the run.
+
+    Args:
+        data: The run.
+    """
     view = as_view(data)
-    given = view.params.get("execution_command")
-    return str(given or shlex.join(view.describe()["attempts"][-1]["command"]))
+    command = view.params.get("execution_command")
+    return str(command or shlex.join(view.describe()["attempts"][-1]["command"]))
 
 
 def get_experiemnt_id(data: Data) -> str:
-    """The run's id. The name is spelt as in prov4ml."""
+    """Return the run's id. This function's name is spelt as in prov4ml.
+
+    Args:
+        data: The run.
+    """
     return as_view(data).id
 
 
-def _numbered(data: Data, role: str) -> list[Any]:
+def _numbered_params(data: Data, role: str) -> list[Any]:
     return [value for name, value in as_view(data).params.items() if name.startswith(f"{role}.")]
