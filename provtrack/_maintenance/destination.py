@@ -1,8 +1,9 @@
-"""A store on disk as the receiving end of a sync."""
+"""What a sync needs of its destination, and the destination that is a folder."""
 
 import contextlib
 import shutil
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Protocol, TypeVar
 
@@ -18,12 +19,12 @@ from provtrack._storage.writers import WriterLog
 T = TypeVar("T")
 
 
-class RefusedError(Exception):
-    """A file cannot be copied. The message goes after its name."""
+class UncopyableFileError(Exception):
+    """A file cannot be copied. The message is the rest of a sentence that begins with its name."""
 
 
 class Destination(Protocol):
-    """It is read through `paths`, and changed only by these methods. Each file appears whole."""
+    """A store that is read through `paths` and changed by these methods. Files appear whole."""
 
     files: int
     size_bytes: int
@@ -31,13 +32,13 @@ class Destination(Protocol):
     @property
     def paths(self) -> StorePaths: ...
 
-    def each(self, job: Callable[[T], object], items: Iterable[T]) -> None:
+    def run_all(self, job: Callable[[T], object], items: Iterable[T]) -> None:
         """Do jobs whose order does not matter."""
 
-    def admitting(
+    def adding_writers(
         self, target: RunPaths, writers: set[WriterId]
-    ) -> contextlib.AbstractContextManager[None]:
-        """Around the copying of these writers' files."""
+    ) -> AbstractContextManager[None]:
+        """Return the context in which these writers' files are copied."""
 
     def write(self, to: Path, data: bytes) -> None: ...
 
@@ -45,7 +46,7 @@ class Destination(Protocol):
 
     def remove(self, to: Path) -> None: ...
 
-    def beat(self, writer: WriterLog, path: Path, to: Path) -> None:
+    def copy_heartbeat(self, writer: WriterLog, path: Path, to: Path) -> None:
         """Pass on the heartbeat of a writer that has not ended."""
 
     def finish(self, source: RunPaths, target: RunPaths) -> None:
@@ -53,18 +54,21 @@ class Destination(Protocol):
 
 
 class FolderDestination:
+    """A store on disk as the destination of a sync."""
+
     def __init__(self, paths: StorePaths, on_bytes: Callable[[int], None]) -> None:
         paths.create()
         self.paths, self._on_bytes = paths, on_bytes
         self.files = self.size_bytes = 0
 
-    def each(self, job: Callable[[T], object], items: Iterable[T]) -> None:
+    def run_all(self, job: Callable[[T], object], items: Iterable[T]) -> None:
         for item in items:
             job(item)
 
-    @contextlib.contextmanager
-    def admitting(self, target: RunPaths, writers: set[WriterId]) -> Iterator[None]:
-        yield
+    def adding_writers(
+        self, target: RunPaths, writers: set[WriterId]
+    ) -> AbstractContextManager[None]:
+        return contextlib.nullcontext()
 
     def write(self, to: Path, data: bytes) -> None:
         to.parent.mkdir(parents=True, exist_ok=True)
@@ -72,28 +76,28 @@ class FolderDestination:
         self._count(len(data))
 
     def copy(self, path: Path, to: Path, sha256: str | None) -> None:
-        with open(path, "rb"):  # before any folder is made for it
+        with open(path, "rb"):  # This fails before any folder is made for it.
             mode = path.stat().st_mode
         to.parent.mkdir(parents=True, exist_ok=True)
         with publishing(to) as temporary:
             shutil.copyfile(path, temporary)
             if sha256 is not None and file_digest(temporary) != sha256:
-                raise RefusedError("does not match its digest")
-            if not mode & 0o222:
+                raise UncopyableFileError("does not match its digest")
+            if not mode & 0o222:  # A read-only file stays read-only.
                 temporary.chmod(temporary.stat().st_mode & 0o444)
             self._count(temporary.stat().st_size)
 
     def remove(self, to: Path) -> None:
         to.unlink(missing_ok=True)
 
-    def beat(self, writer: WriterLog, path: Path, to: Path) -> None:
+    def copy_heartbeat(self, writer: WriterLog, path: Path, to: Path) -> None:
         beat, known = liveness.last_heartbeat(path), liveness.last_heartbeat(to)
         if beat is not None and (known is None or beat > known):
             with contextlib.suppress(FileNotFoundError):
                 self.copy(path, to, None)
 
     def finish(self, source: RunPaths, target: RunPaths) -> None:
-        # They are never copied: the source's may describe only its own ranks.
+        # Derived files are never copied, since the source's may describe only its own ranks.
         is_stale = cached_summary(target) is None or not target.provenance.exists()
         if is_stale and has_stopped(target):
             write_derived(target)
@@ -110,7 +114,7 @@ def has_stopped(paths: RunPaths) -> bool:
 
 
 def size_of(path: Path) -> int:
-    """-1 if it is not there."""
+    """Return the file's size, or -1 if it is not there."""
     try:
         return path.stat().st_size
     except FileNotFoundError:

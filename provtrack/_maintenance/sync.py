@@ -9,8 +9,9 @@ import functools
 from pathlib import Path
 
 from provtrack._errors import warn
-from provtrack._format.paths import TABLES, RunPaths, SegmentId, StorePaths, WriterId
-from provtrack._maintenance.destination import Destination, RefusedError, size_of
+from provtrack._format.paths import RunPaths, SegmentId, StorePaths, WriterId
+from provtrack._format.tables import TABLES
+from provtrack._maintenance.destination import Destination, UncopyableFileError, size_of
 from provtrack._storage.artifacts import read_artifacts
 from provtrack._storage.references import read_event_files, referenced_digests
 from provtrack._storage.run import RunRecord
@@ -19,105 +20,126 @@ _MAX_PASSES = 3
 
 
 class Sync:
-    """Stopped at any point, it leaves the destination readable; run again, it goes on."""
+    """Copies runs. If it is stopped, the destination stays readable and the next sync goes on."""
 
     def __init__(self, destination: Destination) -> None:
-        self._to = destination
+        self._destination = destination
         self._refused: set[Path] = set()
-        self.references = 0  # outputs that were logged without their bytes
+        self.references = 0  # The number of outputs that were logged without their bytes.
 
     @property
     def damaged(self) -> int:
         return len(self._refused)
 
     def copy_run(self, source: RunPaths) -> None:
-        target = self._to.paths.run(source.id)
-        with self._to.admitting(target, writers := source.writers()):
+        target = self._destination.paths.run(source.id)
+        writers = source.writers()
+        with self._destination.adding_writers(target, writers):
             for _ in range(_MAX_PASSES):
-                if self._pass(source, target, writers):
+                if self._copy_once(source, target, writers):
                     break
-        self._to.finish(source, target)
-        saves = (item for item in read_artifacts(RunRecord(source)) if item.event.role == "output")
-        self.references += sum(not item.stored for item in saves)
+        self._destination.finish(source, target)
+        artifacts = read_artifacts(RunRecord(source))
+        self.references += sum(a.event.role == "output" and not a.stored for a in artifacts)
 
-    def _pass(self, source: RunPaths, target: RunPaths, writers: set[WriterId]) -> bool:
-        """Returns False if a segment was compacted, or a writer ended, in the meantime."""
-        # Read first and written last, so that no event arrives ahead of its points or objects.
+    def _copy_once(self, source: RunPaths, target: RunPaths, writers: set[WriterId]) -> bool:
+        """Return False if a segment was compacted, or a writer ended, in the meantime."""
+        run_all = self._destination.run_all
+        # Events are read first and written last, so none arrives ahead of its points or objects.
         events = {n: d for n, d in read_event_files(source).items() if WriterId.of(n) in writers}
         digests = sorted(referenced_digests(source.store, events.values()))
-        copy_object = functools.partial(self._object, source.store)
-        self._to.each(copy_object, digests)
-        theirs, ours = RunRecord(source), RunRecord(target)
-        # One that has joined since the start waits for the next sync, which will announce it.
-        joined = source.writers() - writers
-        segments: dict[WriterId, list[SegmentId]] = {w: [] for w in theirs.writers.keys() - joined}
-        for segment in sorted(theirs.journals.union(*theirs.tables.values())):
-            segments.get(segment.writer, []).append(segment)
-        kept_still: list[bool] = []
-        self._to.each(
-            lambda own: kept_still.extend([self._segment(theirs, ours, each) for each in own]),
-            filter(None, segments.values()),
-        )
-        beats = {w: (source.heartbeat(w), target.heartbeat(w)) for w in segments}
-        over = _ended(theirs) | _ended(ours)
-        self._to.each(lambda w: self._to.beat(theirs.writers[w], *beats[w]), beats.keys() - over)
-        grown = [name for name in events if len(events[name]) > size_of(target.events / name)]
-        self._to.each(
-            lambda name: self._extend(target.events / name, events[name]), filter(events.get, grown)
-        )
-        self._to.each(copy_object, digests)  # again, in case `gc` has been at the destination
+        copy_object = functools.partial(self._copy_object, source.store)
+        run_all(copy_object, digests)
+
+        original, copy = RunRecord(source), RunRecord(target)
+        # A writer that has joined since the start waits for the next sync, which will announce it.
+        late = source.writers() - writers
+        included = original.writers.keys() - late
+        is_unchanged = self._copy_points(original, copy, included)
+
+        def copy_heartbeat(writer: WriterId) -> None:
+            paths = source.heartbeat(writer), target.heartbeat(writer)
+            self._destination.copy_heartbeat(original.writers[writer], *paths)
+
+        run_all(copy_heartbeat, included - _ended(original) - _ended(copy))
+        grown = [n for n, data in events.items() if len(data) > max(size_of(target.events / n), 0)]
+        run_all(lambda name: self._extend(target, target.events / name, events[name]), grown)
+        run_all(copy_object, digests)  # Again, in case `gc` has been at the destination.
 
         merged = RunRecord(target)
         ended = _ended(merged)
-        spent = [target.segment(s) for s in merged.journals if _is_spent(theirs, merged, s)]
-        spent += [to for w, (path, to) in beats.items() if w in ended and not path.exists()]
-        self._to.each(self._to.remove, [path for path in spent if path.exists()])
-        return all(kept_still) and ended >= _ended(theirs) - joined
+        stale = [target.segment(s) for s in merged.journals if _is_redundant(s, original, merged)]
+        stale += [target.heartbeat(w) for w in included & ended if not source.heartbeat(w).exists()]
+        run_all(self._destination.remove, [path for path in stale if path.exists()])
+        return is_unchanged and ended >= _ended(original) - late
 
-    def _segment(self, theirs: RunRecord, ours: RunRecord, segment: SegmentId) -> bool:
-        """Returns False if it has turned into tables since it was listed."""
-        source, target, is_as_listed = theirs.paths, ours.paths, True
-        if segment in theirs.journals:
-            have = max(size_of(target.segment(segment)), _compacted_size(ours, segment))
+    def _copy_points(self, original: RunRecord, copy: RunRecord, writers: set[WriterId]) -> bool:
+        """Copy each writer's segments in order. Return False if one was compacted meanwhile."""
+        by_writer: dict[WriterId, list[SegmentId]] = {}
+        for segment in sorted(original.journals.union(*original.tables.values())):
+            if segment.writer in writers:
+                by_writer.setdefault(segment.writer, []).append(segment)
+        were_as_listed = []
+
+        def copy_in_order(segments: list[SegmentId]) -> None:
+            for segment in segments:
+                were_as_listed.append(self._copy_segment(original, copy, segment))
+
+        self._destination.run_all(copy_in_order, by_writer.values())
+        return all(were_as_listed)
+
+    def _copy_segment(self, original: RunRecord, copy: RunRecord, segment: SegmentId) -> bool:
+        """Return False if the segment has turned into tables since it was listed."""
+        source, target = original.paths, copy.paths
+        is_as_listed = True
+        if segment in original.journals:
+            path, to = source.segment(segment), target.segment(segment)
+            copied_bytes = max(size_of(to), _compacted_size(copy, segment))
             try:
-                if source.segment(segment).stat().st_size > have:
-                    self._extend(target.segment(segment), source.segment(segment).read_bytes())
+                if path.stat().st_size > copied_bytes:
+                    self._extend(target, to, source.read_bytes(path))
             except FileNotFoundError:
                 is_as_listed = False
-        event = theirs.compacted.get(segment)
-        is_fuller = _compacted_size(theirs, segment) >= _compacted_size(ours, segment)
+        event = original.compacted.get(segment)
+        is_fuller = _compacted_size(original, segment) >= _compacted_size(copy, segment)
         for table in TABLES:
-            if segment in theirs.tables[table] or not is_as_listed:
+            if segment in original.tables[table] or not is_as_listed:
                 path, to = source.table_file(table, segment), target.table_file(table, segment)
-                # With no digest yet, it may fill a gap but not replace anything.
+                # A table that has no digest yet may fill a gap, but not replace anything.
                 may_replace = is_fuller and event is not None and size_of(to) != size_of(path)
                 if path.exists() and (may_replace or not to.exists()):
-                    self._copy(path, to, event.tables.get(table) if event else None)
+                    sha256 = event.tables.get(table) if event else None
+                    self._copy_file(source.fetch(path), to, sha256)
         return is_as_listed
 
-    def _object(self, store: StorePaths, sha256: str) -> None:
-        # Not found: an input or a reference, whose bytes no store holds.
+    def _copy_object(self, store: StorePaths, sha256: str) -> None:
+        """Do nothing for an input or a reference, whose bytes no store holds."""
+        store.refresh_objects(sha256)
+        to = self._destination.paths.object(sha256)
         for path in store.places_of(sha256):
             with contextlib.suppress(FileNotFoundError):
-                if path.stat().st_size > size_of(to := self._to.paths.object(sha256)):
-                    self._copy(path, to, sha256)
+                if path.stat().st_size > size_of(to):
+                    self._copy_file(store.fetch(path), to, sha256)
                 return
 
-    def _extend(self, to: Path, data: bytes) -> None:
-        with contextlib.suppress(FileNotFoundError):
-            if not data.startswith(have := to.read_bytes()):
-                if not have.startswith(data):
-                    name = f"{self._to.paths}/{to.relative_to(self._to.paths.root)}"
-                    remedy = "Delete whichever is damaged"
-                    self._refuse(to, f"{name} differs from its source. {remedy}.")
-                return
-        self._to.write(to, data)
+    def _extend(self, target: RunPaths, to: Path, data: bytes) -> None:
+        """Replace a growing file of `target` with `data`, if `data` continues it."""
+        try:
+            present = target.read_bytes(to)
+        except FileNotFoundError:
+            present = b""
+        if data.startswith(present):
+            self._destination.write(to, data)
+        elif not present.startswith(data):
+            store = self._destination.paths
+            name = f"{store}/{to.relative_to(store.root)}"
+            self._refuse(to, f"{name} differs from its source. Delete whichever is damaged.")
 
-    def _copy(self, path: Path, to: Path, sha256: str | None) -> None:
+    def _copy_file(self, path: Path, to: Path, sha256: str | None) -> None:
         try:
             if path not in self._refused:
-                self._to.copy(path, to, sha256)
-        except RefusedError as error:
+                self._destination.copy(path, to, sha256)
+        except UncopyableFileError as error:
             self._refuse(path, f"{path} {error}, and was not copied.")
 
     def _refuse(self, path: Path, message: str) -> None:
@@ -129,13 +151,14 @@ def _ended(record: RunRecord) -> set[WriterId]:
     return {writer for writer, log in record.writers.items() if log.end is not None}
 
 
-def _is_spent(theirs: RunRecord, merged: RunRecord, segment: SegmentId) -> bool:
-    """Whether the destination's tables hold all that its copy of this journal does."""
-    if (event := merged.compacted.get(segment)) is None:
+def _is_redundant(segment: SegmentId, original: RunRecord, merged: RunRecord) -> bool:
+    """Tell whether the destination's tables hold all that its copy of this journal does."""
+    event = merged.compacted.get(segment)
+    if event is None:
         return False
     size = size_of(merged.paths.segment(segment))
     # A whole segment that the source keeps beside its tables is damaged, and stays.
-    was_unlinked = segment in theirs.compacted and segment not in theirs.journals
+    was_unlinked = segment in original.compacted and segment not in original.journals
     is_covered = size < event.size_bytes or (size == event.size_bytes and was_unlinked)
     return is_covered and all(merged.paths.table_file(t, segment).exists() for t in event.tables)
 

@@ -4,10 +4,11 @@ import re
 import shlex
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from dataclasses import astuple, dataclass
 from typing import Any
 
 from provtrack._format.events import Code, Environment, Host, Model
-from provtrack._format.text import from_json_value
+from provtrack._format.text import from_json_value, series_key
 from provtrack._storage.artifacts import ArtifactEntry, read_artifacts
 from provtrack._storage.catalog.cached import cached_summary
 from provtrack._storage.run import Attempt, RunRecord
@@ -15,14 +16,27 @@ from provtrack._storage.series.summaries import summarise
 
 Facts = dict[tuple[str, str | None], Any]
 
-# These say which launch or process this is, and so differ between any two runs.
-_OF_THE_LAUNCH = re.compile(
+# These variables say which launch or process this is, and so differ between any two runs.
+_LAUNCH_VARIABLE = re.compile(
     r".*(?:_PORT|_ADDR|JOB_?ID|RANK|RESTART_COUNT|_ERROR_FILE|_RUN_ID|_COMM_ID)"
     r"|SLURM_(?:JOB_NAME|JOB_NODELIST|JOB_GPUS|ARRAY_TASK_ID|STEP_ID|PROCID|LOCALID|NODEID)"
 )
 
 
-def _named(values: Mapping[str, Any]) -> Facts:
+@dataclass(frozen=True)
+class Hardware:
+    """What an attempt's machines are. A field is a list where they differ, and None if unknown."""
+
+    hosts: int
+    gpus: str | None
+    gpu_driver: str | list[str] | None
+    cpu: str | list[str] | None
+    cpu_count: int | list[int] | None
+    memory_gib: int | list[int] | None
+    platform: str | list[str] | None
+
+
+def _as_facts(values: Mapping[str, Any]) -> Facts:
     return {(name, None): value for name, value in values.items() if value is not None}
 
 
@@ -36,7 +50,7 @@ def params(attempt: Attempt) -> Facts:
 
 
 def seeds(attempt: Attempt) -> Facts:
-    """The lowest rank's seeds, and those of other ranks that have their own."""
+    """Return the lowest rank's seeds, and those of other ranks that have their own."""
     facts: Facts = {}
     for rank in attempt.ranks:
         for name, seed in (rank.start.seeds if rank.start else {}).items():
@@ -47,18 +61,22 @@ def seeds(attempt: Attempt) -> Facts:
 
 def command(attempt: Attempt) -> Facts:
     start = attempt.start
-    return _named({"command": shlex.join(start.command), "directory": start.cwd} if start else {})
+    return _as_facts(
+        {"command": shlex.join(start.command), "directory": start.cwd} if start else {}
+    )
 
 
 def code(attempt: Attempt) -> Facts | None:
-    if not (captures := attempt.of(Code)):
+    captures = attempt.of(Code)
+    if not captures:
         return None
     git = captures[0].git
-    # Changes too large to capture have no digest.
-    changes = (git.diff or "not captured") if git and git.dirty else None
+    changes = None
+    if git and git.dirty:
+        changes = git.diff or "not captured"  # Changes too large to capture have no digest.
     named = {"commit": git and git.commit, "uncommitted": changes, "entry": captures[0].entry}
-    files = {path: digest for each in captures for path, digest in each.files.items()}
-    return _named(named) | {(path, "sha256"): files[path] for path in sorted(files)}
+    files = {path: digest for event in captures for path, digest in event.files.items()}
+    return _as_facts(named) | {(path, "sha256"): files[path] for path in sorted(files)}
 
 
 def models(attempt: Attempt) -> Facts:
@@ -72,57 +90,66 @@ def models(attempt: Attempt) -> Facts:
 
 def packages(attempt: Attempt) -> Facts | None:
     for environment in attempt.of(Environment):
-        return _named({"Python": environment.python, **environment.packages})
+        return _as_facts({"Python": environment.python, **environment.packages})
     return None
 
 
 def variables(attempt: Attempt) -> Facts | None:
     for environment in attempt.of(Environment):
         given = environment.variables
-        return _named({name: given[name] for name in given if not _OF_THE_LAUNCH.fullmatch(name)})
+        return _as_facts(
+            {name: given[name] for name in given if not _LAUNCH_VARIABLE.fullmatch(name)}
+        )
     return None
 
 
 def launch(attempt: Attempt) -> Facts:
     start = attempt.start
-    return _named({"world size": start.world_size, "launcher": start.launcher} if start else {})
+    return _as_facts({"world size": start.world_size, "launcher": start.launcher} if start else {})
 
 
-def hardware(attempt: Attempt) -> Facts | None:
-    """What the machines are, not which: two nodes of one cluster are equal."""
-    if not (hosts := list({host.name: host for host in attempt.of(Host)}.values())):
+def hardware_of(attempt: Attempt) -> Hardware | None:
+    """Say what the machines are, and not which they are: two nodes of one cluster are equal."""
+    hosts = {host.name: host for host in attempt.of(Host)}.values()
+    if not hosts:
         return None
     devices = [device for host in hosts for device in host.devices]
-    kinds = Counter(device.name or "unknown" for device in devices)
-    memories = (host.memory_bytes and round(host.memory_bytes / 2**30) for host in hosts)
-    return _named(
-        {
-            "hosts": len(hosts),
-            "GPUs": ", ".join(f"{n} x {name}" for name, n in sorted(kinds.items())) or None,
-            "GPU driver": _one_or_all(device.driver for device in devices),
-            "CPU": _one_or_all(host.cpu for host in hosts),
-            "CPU count": _one_or_all(host.cpu_count for host in hosts),
-            "memory GiB": _one_or_all(memories),
-            "platform": _one_or_all(each.platform for each in attempt.of(Environment)),
-        }
+    gpu_counts = Counter(device.name or "unknown" for device in devices)
+    memory_sizes = [host.memory_bytes for host in hosts if host.memory_bytes is not None]
+    return Hardware(
+        hosts=len(hosts),
+        gpus=", ".join(f"{n} x {name}" for name, n in sorted(gpu_counts.items())) or None,
+        gpu_driver=_one_or_all(device.driver for device in devices),
+        cpu=_one_or_all(host.cpu for host in hosts),
+        cpu_count=_one_or_all(host.cpu_count for host in hosts),
+        memory_gib=_one_or_all(round(size / 2**30) for size in memory_sizes),
+        platform=_one_or_all(event.platform for event in attempt.of(Environment)),
     )
 
 
+def hardware(attempt: Attempt) -> Facts | None:
+    machines = hardware_of(attempt)
+    if machines is None:
+        return None
+    labels = ("hosts", "GPUs", "GPU driver", "CPU", "CPU count", "memory GiB", "platform")
+    return _as_facts(dict(zip(labels, astuple(machines), strict=True)))
+
+
 def inputs(record: RunRecord) -> list[ArtifactEntry]:
-    """Those from outside: a checkpoint that the run saved and resumed from is not one."""
-    saved, found = set(), []
+    """Return the inputs from outside. A checkpoint that the run itself saved is not one."""
+    saved, external = set(), []
     for item in read_artifacts(record):
         digest = item.content and item.content.sha256
         if item.event.role == "output":
             saved.add(digest)
         elif digest is None or digest not in saved:
-            found.append(item)
-    return found
+            external.append(item)
+    return external
 
 
 def data(items: list[ArtifactEntry]) -> Facts:
-    """An input is its digest. Only one that has none is known by its place."""
-    found: dict[tuple[str, str | None], dict[str, Any]] = {}
+    """Describe each input by its digest, or by its path if it has none, and its metadata."""
+    distinct: dict[tuple[str, str | None], dict[str, Any]] = {}
     for item in items:
         fields = _flat(from_json_value(item.event.metadata))
         if item.content:
@@ -130,29 +157,34 @@ def data(items: list[ArtifactEntry]) -> Facts:
         elif item.path or not fields:
             fields = {"path": item.path} | fields
         for field, value in fields.items():
-            found.setdefault((item.event.name, field), {})[repr(value)] = value
-    listed = {key: [values[each] for each in sorted(values)] for key, values in found.items()}
-    return {key: values if len(values) > 1 else values[0] for key, values in listed.items()}
+            distinct.setdefault((item.event.name, field), {})[repr(value)] = value
+    facts: Facts = {}
+    for key, by_repr in distinct.items():
+        values = [by_repr[text] for text in sorted(by_repr)]
+        facts[key] = values if len(values) > 1 else values[0]
+    return facts
 
 
 def _flat(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for key, value in values.items():
-        is_nested = isinstance(value, dict) and value
-        flat |= _flat(value, f"{prefix}{key}.") if is_nested else {prefix + key: value}
+        if isinstance(value, dict) and value:
+            flat |= _flat(value, f"{prefix}{key}.")
+        else:
+            flat[prefix + key] = value
     return flat
 
 
 def outcome(record: RunRecord) -> Facts:
-    return _named({"status": record.status, "attempts": len(record.attempts)})
+    return _as_facts({"status": record.status, "attempts": len(record.attempts)})
 
 
 def metrics(record: RunRecord) -> Facts:
     cached = cached_summary(record.paths)
-    summaries = (cached and cached.series) or [each.summary for each in summarise(record)]
-    return {
-        (f"{each.context}/{each.name}" if each.context is not None else each.name, field): value
-        for each in summaries
-        for field in ("last", "best", "best_step", "min", "max", "count")
-        if (value := getattr(each, field)) is not None
-    }
+    summaries = cached.series if cached else None
+    facts: Facts = {}
+    for summary in summaries or [series.summary for series in summarise(record)]:
+        for field in ("last", "best", "best_step", "min", "max", "count"):
+            if getattr(summary, field) is not None:
+                facts[series_key(summary.context, summary.name), field] = getattr(summary, field)
+    return facts

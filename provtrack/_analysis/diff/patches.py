@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Iterator
 
 _HUNK = re.compile(r"@@ -(\d+)(?:,(\d+))? ")
-_UNSEEN = "\0"
+_UNSEEN = "\0"  # It starts the placeholder for a line that neither patch shows.
 
 
 def unified(name_a: str, a: str, name_b: str, b: str) -> str:
@@ -13,7 +13,7 @@ def unified(name_a: str, a: str, name_b: str, b: str) -> str:
 
 
 def between_patches(a: str, b: str, *, same_base: bool, without: Collection[str]) -> str:
-    """How two outputs of `git diff` differ, leaving out the files named in `without`.
+    """Show how two outputs of `git diff` differ, leaving out the files named in `without`.
 
     Patches to one commit give the diff from A's working tree to B's. Others can only be compared
     as texts.
@@ -24,9 +24,8 @@ def between_patches(a: str, b: str, *, same_base: bool, without: Collection[str]
         if patch_a == patch_b:
             continue
         if same_base:
-            base = {
-                n: text for p in (patch_a, patch_b) for n, mark, text in _edits(p) if mark != "+"
-            }
+            edits = [*_edits(patch_a), *_edits(patch_b)]
+            base = {number: text for number, mark, text in edits if mark != "+"}
             lines = _unified(name, _applied(base, patch_a), name, _applied(base, patch_b))
             shown = [line for line in lines if not line.startswith(_UNSEEN, 1)]
             result += shown or [f"{name} differs in its mode or in binary content\n"]
@@ -36,7 +35,7 @@ def between_patches(a: str, b: str, *, same_base: bool, without: Collection[str]
 
 
 def _lines(text: str) -> list[str]:
-    # Not `splitlines`, which also breaks at form feeds and hides a change of line ends.
+    # `splitlines` would also break at form feeds, and hide a change of line ends.
     return re.findall(r"[^\n]*\n|[^\n]+", text)
 
 
@@ -59,18 +58,22 @@ def _by_file(patch: str) -> dict[str, list[str]]:
 
 
 def _edits(patch: list[str]) -> Iterator[tuple[int, str, str]]:
-    """Each line of the hunks: the base line that it is or precedes, its mark, and its text."""
+    """Yield each line of the hunks: the base line that it is or precedes, its mark, and its text."""
     number = None
     for line in patch:
-        if hunk := _HUNK.match(line):
-            number = int(hunk[1]) + (hunk[2] == "0")
+        hunk = _HUNK.match(line)
+        if hunk:
+            number = int(hunk[1])
+            if hunk[2] == "0":  # A hunk that only adds gives the line before it.
+                number += 1
         elif number is not None and line[0] in " +-":
             yield number, line[0], line[1:]
-            number += line[0] != "+"
+            if line[0] != "+":
+                number += 1
 
 
 def _applied(base: dict[int, str], patch: list[str]) -> list[str]:
-    """The patched file, with a stand-in for each line that neither patch shows."""
+    """Return the patched file, with a placeholder for each line that neither patch shows."""
     added: dict[int, list[str]] = {}
     removed = set()
     for number, mark, text in _edits(patch):

@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from provtrack._analysis.query.run_row import FIELDS, as_text
 from provtrack._analysis.query.selection import Columns
-from provtrack._format.tables import TIME
+from provtrack._storage.tables.schemas import TIME
 
 _ARROW_TYPES = {
     "VARCHAR": pa.string(),

@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 from provtrack._analysis.query.run_row import as_text
 from provtrack._analysis.query.runs_table import FIELD_TYPES
 from provtrack._analysis.query.sql_scope import Scope
-from provtrack._api.multi_run import points_schema, with_run_id
-from provtrack._format.paths import TABLES, RunPaths, StorePaths
+from provtrack._format.paths import RunPaths, StorePaths
+from provtrack._format.tables import TABLES
 from provtrack._storage import artifact_access
 from provtrack._storage.catalog.listing import Listing
 from provtrack._storage.catalog.lookup import listings, read_listing, read_summary
@@ -19,11 +19,9 @@ from provtrack._storage.series.history import read_rows
 from provtrack._storage.series.samples import sample_batches
 from provtrack._storage.series.summaries import summarise
 from provtrack._storage.tables.columns import with_column
+from provtrack._storage.tables.schemas import points_schema, with_run_id
 
-VIEWS = (
-    *("runs", "params", "summaries", "metrics", "arrays", "texts"),
-    *("images", "samples", "phases", "system", "artifacts"),
-)
+VIEWS = ("runs", "params", "summaries", *TABLES, "artifacts")
 _BATCH_ROWS = 122_880
 _TEXT, _FLOAT, _INT = pa.string(), pa.float64(), pa.int64()
 _SCHEMAS = {
