@@ -1,4 +1,4 @@
-"""A run that is being read from its source. Its points go to disk in bulk, out of readers' view."""
+"""Collects a run while its source is read. Points go to disk in bulk, where no reader looks."""
 
 import math
 from collections import Counter, defaultdict
@@ -10,20 +10,14 @@ from typing import Any
 from provtrack._errors import short_repr
 from provtrack._format.events import Artifact, Compacted, EndStatus
 from provtrack._format.paths import RunPaths, SegmentId, WriterId, random_hex
-from provtrack._importers.points import (
-    MAX_INT64,
-    TABLE_OF,
-    Series,
-    Value,
-    size_of,
-    to_table,
-)
+from provtrack._importers.points import TABLE_BY_TYPE, Series, Value, size_of, to_table
 from provtrack._recorder.calls import checks
 from provtrack._storage.tables.parquet import write_table
 
 # Events are written last, but take the numbers below this, since inputs come before points.
 FIRST_POINT_SEQ = 1 << 20
 _END_OF_TIME_US = 2**63 // 1000
+_MAX_INT64 = 2**63 - 1
 _NUMBERS = (float, int)
 _POINT_BYTES = 200
 _MAX_HELD_BYTES = 40 << 20
@@ -31,7 +25,7 @@ _MAX_HELD_BYTES = 40 << 20
 
 @dataclass
 class RankBuffer:
-    """One rank in one attempt."""
+    """The points of one rank in one attempt: those in memory, and the files written so far."""
 
     id: WriterId
     held: dict[str, Series] = field(default_factory=lambda: defaultdict(lambda: defaultdict(list)))
@@ -62,12 +56,16 @@ class ImportBatch:
 
 
 class Draft:
-    """A reader sets what its source tells, and leaves the rest."""
+    """One run that is being imported.
 
-    def __init__(self, desk: ImportBatch, paths: RunPaths) -> None:
-        self._desk, self.paths = desk, paths
-        self.name = desk.path.stem if desk.path.is_file() else desk.path.name
-        self.experiment = desk.path.parent.name or "default"
+    A format's reader calls `add` for each value, and sets those attributes that its source records.
+    Times are Unix time in microseconds.
+    """
+
+    def __init__(self, batch: ImportBatch, paths: RunPaths) -> None:
+        self._batch, self.paths = batch, paths
+        self.name = batch.path.stem if batch.path.is_file() else batch.path.name
+        self.experiment = batch.path.parent.name or "default"
         self.run_id: str | None = None
         self.parent: str | None = None
         self.host: str | None = None
@@ -77,16 +75,18 @@ class Draft:
         self.ended_us: int | None = None
         self.tags: list[str] = []
         self.params: dict[Any, Any] = {}
-        self.rewinds: dict[int, int] = {}  # by attempt, from 0
-        self.artifacts: list[tuple[int, Artifact, Path | None]] = []  # rank, event, what to copy
-        # Facts that no other run shares, and that stay as the source grows or moves.
-        self.marks: set[str] = set()
-        # Set for a table, where a mark proves nothing: how many points can no longer change.
-        self.settled_points: int | None = None
-        self.is_named_by_a_column = False
+        self.rewinds: dict[int, int] = {}  # This has the step at which an attempt (from 0) began.
+        # Each artifact is its rank, its event, and the path to copy, if any.
+        self.artifacts: list[tuple[int, Artifact, Path | None]] = []
+        # A later import finds the run by these: facts that no other run shares, and that stay
+        # the same when the source grows or moves.
+        self.identity_keys: set[str] = set()
+        # Two tables can share a key, so their points are compared too: this many can't change.
+        self.complete_points: int | None = None
+        self.is_named_by_column = False
         self.points = 0
-        self.lanes: dict[tuple[int, int], RankBuffer] = {}
-        self.modified_us = desk.path.stat().st_mtime_ns // 1000
+        self.buffers: dict[tuple[int, int], RankBuffer] = {}
+        self.modified_us = batch.path.stat().st_mtime_ns // 1000
         self._last_us = 0
         self._warnings: dict[str, None] = {}
         self._left_out: Counter[str] = Counter()
@@ -101,39 +101,42 @@ class Draft:
         rank: int = 0,
         attempt: int = 0,
     ) -> None:
-        """A point with no time takes that of the one before, or else the source's own."""
-        lane = self.lanes.get((attempt, rank)) or self.lane(attempt, rank)
+        """Add a point. Without a time it takes that of the one before, or the source's mtime."""
+        # This runs for every point, so the usual case makes no call that it can avoid.
+        buffer = self.buffers.get((attempt, rank)) or self.buffer(attempt, rank)
         if time_us is not None and 0 < time_us < _END_OF_TIME_US:
             self._last_us = time_us
-            if time_us > lane.last_us:
-                lane.last_us = time_us
-            if time_us < lane.first_us:
-                lane.first_us = time_us
-        if step is not None and abs(step) > MAX_INT64:
-            step = checks.step(step)
-        if type(value) is int and not -MAX_INT64 - 1 <= value <= MAX_INT64:
+            if time_us > buffer.last_us:
+                buffer.last_us = time_us
+            if time_us < buffer.first_us:
+                buffer.first_us = time_us
+        if step is not None and abs(step) > _MAX_INT64:
+            checks.step(step)  # This raises.
+        if type(value) is int and not -_MAX_INT64 - 1 <= value <= _MAX_INT64:
             self.warn(f"{short_repr(name)} has integers of over 64 bits, which are kept as floats.")
-            value = float(value) if value.bit_length() < 1024 else math.inf * (1 - 2 * (value < 0))
-        points = lane.held[TABLE_OF[type(value)]][name, context]
+            infinity = math.inf if value > 0 else -math.inf
+            value = float(value) if value.bit_length() < 1024 else infinity
+        points = buffer.held[TABLE_BY_TYPE[type(value)]][name, context]
         if not points:
-            checks.name(name), checks.context(context)
+            checks.name(name)
+            checks.context(context)
         seq = FIRST_POINT_SEQ + self.points
         points.append((seq, step, self._last_us or self.modified_us, value))
         self.points += 1
-        desk = self._desk
-        desk.held_bytes += _POINT_BYTES + (0 if isinstance(value, _NUMBERS) else size_of(value))
-        if desk.held_bytes > _MAX_HELD_BYTES:
-            desk.flush()
+        batch = self._batch
+        batch.held_bytes += _POINT_BYTES + (0 if isinstance(value, _NUMBERS) else size_of(value))
+        if batch.held_bytes > _MAX_HELD_BYTES:
+            batch.flush()
 
-    def lane(self, attempt: int, rank: int) -> RankBuffer:
-        if (attempt, rank) not in self.lanes:
+    def buffer(self, attempt: int, rank: int) -> RankBuffer:
+        if (attempt, rank) not in self.buffers:
             checks.integer(rank, "rank", range(10**6))
             checks.integer(attempt, "attempt", range(10**6))
-            peers = (lane.id.launch for key, lane in self.lanes.items() if key[0] == attempt)
+            peers = (buffer.id.launch for key, buffer in self.buffers.items() if key[0] == attempt)
             launch = next(peers, random_hex(10))
-            writer = WriterId.new(self._desk.generation + attempt, launch, "r", rank)
-            self.lanes[attempt, rank] = RankBuffer(writer)
-        return self.lanes[attempt, rank]
+            writer = WriterId.new(self._batch.generation + attempt, launch, "r", rank)
+            self.buffers[attempt, rank] = RankBuffer(writer)
+        return self.buffers[attempt, rank]
 
     def add_output(self, path: Path, name: str, kind: str = "file", rank: int = 0) -> None:
         event = Artifact(
@@ -145,37 +148,33 @@ class Draft:
         self._warnings[message] = None
 
     def cut_short(self, path: Path, place: str) -> None:
-        self.status = "interrupted" if self.status == "finished" else self.status
+        if self.status == "finished":
+            self.status = "interrupted"
         self.warn(f"{path.name} is cut short at {place}. What comes before is imported.")
 
     def leave_out(self, what: str) -> None:
+        """Count one more value of a kind that is not imported, for a single warning."""
         self._left_out[what] += 1
 
     @property
     def warnings(self) -> list[str]:
         counts = ", ".join(f"{what} ({count:,})" for what, count in self._left_out.items())
-        return [*self._warnings, *([f"Left out: {counts}."] if counts else [])]
+        return [*self._warnings, f"Left out: {counts}."] if counts else list(self._warnings)
 
     def flush(self) -> None:
-        for lane in self.lanes.values():
-            if not lane.held:
+        for buffer in self.buffers.values():
+            if not buffer.held:
                 continue
-            segment, digests = SegmentId(lane.id, len(lane.compacted)), {}
-            for table, series in lane.held.items():
-                writer = lane.id
-                rows = to_table(
-                    table,
-                    series,
-                    writer=str(writer),
-                    rank=writer.rank,
-                    generation=writer.generation,
-                )
+            segment, digests = SegmentId(buffer.id, len(buffer.compacted)), {}
+            for table, series in buffer.held.items():
+                rows = to_table(table, series, buffer.id)
                 path = self.paths.table_file(table, segment)
                 digests[table] = write_table(path, table, rows)
-                self._desk.on_write(path.stat().st_size)
-            lane.compacted.append(Compacted(segment=str(segment), size_bytes=0, tables=digests))
-            lane.held.clear()
+                self._batch.on_write(path.stat().st_size)
+            buffer.compacted.append(Compacted(segment=str(segment), size_bytes=0, tables=digests))
+            buffer.held.clear()
 
 
 def microseconds(seconds: float) -> int | None:
+    """Convert a Unix time, or return None if it cannot be one."""
     return round(seconds * 1e6) if 0 < seconds < _END_OF_TIME_US / 1e6 else None

@@ -1,4 +1,4 @@
-"""Holds an imported run's points, and turns them into its tables."""
+"""The kinds of value that an imported point can have, and their conversion to Arrow tables."""
 
 import itertools
 from typing import Any, NamedTuple
@@ -7,10 +7,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from provtrack._format.tables import SCHEMAS_WITHOUT_DESCRIPTIONS
+from provtrack._format.paths import WriterId
 from provtrack._format.text import escape
-
-MAX_INT64 = 2**63 - 1
+from provtrack._storage.tables.schemas import SCHEMAS
 
 
 class Array(NamedTuple):
@@ -27,7 +26,7 @@ class Image(NamedTuple):
 Value = float | int | str | Array | Image
 Point = tuple[int, int | None, int, Any]  # seq, step, time in microseconds, value
 Series = dict[tuple[str, str | None], list[Point]]
-TABLE_OF: dict[type, str] = {
+TABLE_BY_TYPE: dict[type, str] = {
     float: "metrics",
     int: "metrics",
     bool: "metrics",
@@ -37,16 +36,18 @@ TABLE_OF: dict[type, str] = {
 }
 
 
-def array_of(items: list[Any]) -> Array | None:
-    """None unless the list is a regular block of numbers, or of strings."""
+def as_array(items: list[Any]) -> Array | None:
+    """Convert nested lists, or return None unless they are a regular block of numbers or text."""
     try:
         cells = np.array(items, object)
         kinds = set(map(type, cells.flat))
         if kinds == {str}:
             return Array(cells, "str")
+        for dtype, fits in (("bool", {bool}), ("int64", {int})):
+            if kinds == fits:
+                return Array(cells.astype(dtype), dtype)
         if kinds <= {bool, int, float}:
-            dtype = "bool" if kinds == {bool} else "int64" if kinds == {int} else "float64"
-            return Array(cells.astype(dtype), dtype)
+            return Array(cells.astype("float64"), "float64")
     except (ValueError, OverflowError, RuntimeError):
         pass
     return None
@@ -58,24 +59,23 @@ def size_of(value: str | Array | Image) -> int:
     return len(value.png) if isinstance(value, Image) else 16 * value.values.size
 
 
-def to_table(table: str, series: Series, *, writer: str, rank: int, generation: int) -> pa.Table:
-    schema = SCHEMAS_WITHOUT_DESCRIPTIONS[table]
+def to_table(table: str, series: Series, writer: WriterId) -> pa.Table:
     points = list(itertools.chain.from_iterable(series.values()))
-    number = np.repeat(np.arange(len(series)), [len(each) for each in series.values()])
+    series_index = np.repeat(np.arange(len(series)), list(map(len, series.values())))
     names = [escape(name) for name, _ in series]
-    contexts = [context and escape(context) for _, context in series]
+    contexts = [None if context is None else escape(context) for _, context in series]
     columns = {
-        "name": pa.array(names, pa.string()).take(number),
-        "context": pa.array(contexts, pa.string()).take(number),
+        "name": pa.array(names, pa.string()).take(series_index),
+        "context": pa.array(contexts, pa.string()).take(series_index),
         "seq": [point[0] for point in points],
         "step": [point[1] for point in points],
         "time": [point[2] for point in points],
-        "rank": np.full(len(points), rank, np.int32),
-        "writer": pa.repeat(writer, len(points)),
-        "generation": np.full(len(points), generation, np.int32),
+        "rank": np.full(len(points), writer.rank, np.int32),
+        "writer": pa.repeat(str(writer), len(points)),
+        "generation": np.full(len(points), writer.generation, np.int32),
         **_value_columns(table, [point[3] for point in points]),
     }
-    return pa.Table.from_pydict(columns, schema)
+    return pa.Table.from_pydict(columns, SCHEMAS[table])
 
 
 def _value_columns(table: str, values: list[Any]) -> dict[str, Any]:

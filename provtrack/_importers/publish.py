@@ -10,12 +10,12 @@ from typing import Literal
 
 from provtrack._errors import BadValueError, ProvtrackError, StoreError, short_repr
 from provtrack._format.atomic import sync, sync_directory
-from provtrack._format.events import Process
+from provtrack._format.events import Artifact, Process
 from provtrack._format.paths import RunPaths, StorePaths, WriterId, names_in, random_hex, stable_hex
+from provtrack._importers.catalog import METADATA_KEY, Catalog, EarlierImport, State
 from provtrack._importers.draft import Draft, ImportBatch
 from provtrack._importers.events import write_events
-from provtrack._importers.known import METADATA_KEY, Catalog, Known, State
-from provtrack._importers.source import LogSource, Survey
+from provtrack._importers.source import LogSource
 from provtrack._prov.derived_files import write_derived
 from provtrack._recorder.disk.objects import Objects
 from provtrack._storage import liveness
@@ -24,8 +24,21 @@ from provtrack._storage.references import read_event_files, referenced_digests
 _REPLACED = ".replaced-"
 
 
-@dataclass
-class Result:
+@dataclass(frozen=True)
+class ImportedRun:
+    """What became of one run in another tracker's logs, or of a source that could not be read.
+
+    Attributes:
+        outcome: Whether the run is new, replaces an earlier import, was there already, or failed.
+        format: The name of the source's format, such as `tensorboard` or `csv`.
+        source: The absolute path of the file or folder.
+        id: The run's id in the store. It is None after a failure, as are `name` and `points`.
+        name: The run's name.
+        points: How many values the run has.
+        warnings: What was left out or assumed.
+        error: Why the source could not be read, or None.
+    """
+
     outcome: Literal["added", "updated", "unchanged", "failed"]
     format: str
     source: str
@@ -37,6 +50,8 @@ class Result:
 
 
 class Importer:
+    """Reads sources, and decides whether each run is new or replaces an earlier import."""
+
     def __init__(
         self, store: StorePaths, formats: Iterable[str], on_write: Callable[[int], None]
     ) -> None:
@@ -44,69 +59,58 @@ class Importer:
         _recover(store)
         self._catalog = Catalog(store, formats)
 
-    def take(self, source: LogSource) -> list[Result]:
-        """A source that cannot be read gives a failed result, and leaves the store as it was."""
-        results = []
+    def import_source(self, format: str, source: LogSource) -> list[ImportedRun]:
+        """Import a source. One that cannot be read gives a failure, and changes no run."""
+        runs, path = [], source.path
         try:
-            survey = source.survey()
-            if known := self._catalog.unchanged(survey.fingerprint):
-                return [_unchanged(source, each) for each in known]
+            snapshot = source.snapshot()
+            unchanged = self._catalog.unchanged(snapshot.fingerprint)
+            if unchanged:
+                return [_unchanged(format, path, earlier) for earlier in unchanged]
             with workspace(self._store) as folder:
-                desk = ImportBatch(
-                    folder, source.path, self._catalog.next_generation, self._on_write
-                )
-                source.read(desk.new_draft)
-                desk.flush()
-                for draft in desk.drafts:
-                    results.append(self._settle(source, survey, draft, len(desk.drafts)))
-        except Exception as error:  # whatever a damaged source causes, the others go on
+                batch = ImportBatch(folder, path, self._catalog.next_generation, self._on_write)
+                source.read(batch)
+                batch.flush()
+                for draft in batch.drafts:
+                    state = State.of(draft, format, snapshot.fingerprint, len(batch.drafts))
+                    runs.append(self._import_draft(format, path, draft, state, snapshot.inputs))
+        except Exception as error:  # Whatever a damaged source causes, the others go on.
             is_explained = isinstance(error, ProvtrackError | OSError)
             message = str(error) if is_explained else f"It is not as expected: {short_repr(error)}."
-            results.append(Result("failed", source.format, str(source.path), error=message))
-        return results
+            runs.append(ImportedRun("failed", format, str(path), error=message))
+        return runs
 
-    def _settle(
-        self, source: LogSource, survey: Survey, draft: Draft, runs_in_source: int
-    ) -> Result:
-        state = State(
-            fingerprint=survey.fingerprint,
-            runs_in_source=runs_in_source,
-            marks=sorted(stable_hex(12, source.format, mark) for mark in draft.marks),
-            points=draft.points,
-            settled_points=draft.settled_points,
-            params=len(draft.params),
-            artifacts=sum(path is not None for _, _, path in draft.artifacts),
-            has_ended=draft.status != "interrupted",
-        )
-        known = self._catalog.match(draft, state, source.path)
-        if known is None:
-            run_id = draft.run_id or f"{source.format}-{stable_hex(12, state, draft.name)}"
+    def _import_draft(
+        self, format: str, path: Path, draft: Draft, state: State, inputs: list[Artifact]
+    ) -> ImportedRun:
+        earlier = self._catalog.match(draft, state, path)
+        if earlier is None:
+            run_id = draft.run_id or f"{format}-{stable_hex(12, state, draft.name)}"
             target = self._store.run(run_id)
             if target.root.exists():
                 raise StoreError(f"Run {run_id} is in the way. `provtrack rm` it, and try again.")
-        elif state.lacks_some_of(known.state):
-            kept = "It holds less than was imported before, so the run is left as it is."
-            return _unchanged(source, known, kept)
-        elif state.is_resaved(known.state):
-            return _unchanged(source, known)
-        elif known.is_continued:
+        elif state.lacks_some_of(earlier.state):
+            warning = "It holds less than was imported before, so the run is left as it is."
+            return _unchanged(format, path, earlier, warning)
+        elif state.is_resaved(earlier.state):
+            return _unchanged(format, path, earlier)
+        elif earlier.was_resumed:
             raise BadValueError(
-                f"It has changed, but run {known.paths.id} has been resumed since its import, "
+                f"It has changed, but run {earlier.paths.id} has been resumed since its import, "
                 "and is left as it is. Import into another --store."
             )
         else:
-            target = known.paths
+            target = earlier.paths
             # Where `sync` has left the earlier import's files, this hides their points.
-            draft.rewinds.setdefault(min(draft.lanes, default=(0, 0))[0], 0)
+            draft.rewinds.setdefault(min(draft.buffers, default=(0, 0))[0], 0)
 
-        first = survey.inputs[0].model_copy(update={"metadata": {METADATA_KEY: state.model_dump()}})
-        write_events(draft, self._store, target.id, [first, *survey.inputs[1:]])
+        first = inputs[0].model_copy(update={"metadata": {METADATA_KEY: state.model_dump()}})
+        write_events(draft, self._store, target.id, [first, *inputs[1:]])
         self._publish(draft.paths, target)
         self._catalog.add(target)
-        outcome: Literal["added", "updated"] = "updated" if known else "added"
-        place = str(source.path)
-        return Result(
-            outcome, source.format, place, target.id, draft.name, draft.points, draft.warnings
+        outcome: Literal["added", "updated"] = "updated" if earlier else "added"
+        return ImportedRun(
+            outcome, format, str(path), target.id, draft.name, draft.points, draft.warnings
         )
 
     def _publish(self, draft: RunPaths, target: RunPaths) -> None:
@@ -120,14 +124,14 @@ class Importer:
             os.rename(ready.root, target.root)
             sync_directory(self._store.runs)
         finally:
-            _settle_replaced(old, target)
+            _restore_or_delete(old, target)
         digests = referenced_digests(self._store, read_event_files(target).values())
         Objects(self._store, sync).secure(list(digests))
 
 
 @contextlib.contextmanager
 def workspace(store: StorePaths) -> Iterator[Path]:
-    """A folder on the store's own filesystem that no reader lists."""
+    """Make a temporary folder on the store's own file system, where no reader looks."""
     store.create()
     folder = store.runs / f".import-{random_hex(16)}.tmp"
     try:
@@ -146,11 +150,11 @@ def _recover(store: StorePaths) -> None:
             if liveness.is_alive(owner) is False:
                 shutil.rmtree(folder)
     for folder in store.runs.glob(f"{_REPLACED}*"):
-        _settle_replaced(RunPaths(folder), store.run(folder.name.removeprefix(_REPLACED)))
+        _restore_or_delete(RunPaths(folder), store.run(folder.name.removeprefix(_REPLACED)))
 
 
-def _settle_replaced(old: RunPaths, target: RunPaths) -> None:
-    """Put an earlier import back, unless the later one has taken its place."""
+def _restore_or_delete(old: RunPaths, target: RunPaths) -> None:
+    """Put an earlier import back, or delete it if the later one has taken its place."""
     if old.root.exists() and not target.root.exists():
         os.rename(old.root, target.root)
     elif old.root.exists():
@@ -159,14 +163,14 @@ def _settle_replaced(old: RunPaths, target: RunPaths) -> None:
 
 
 def _keep_edits(old: RunPaths, new: RunPaths) -> None:
+    """Copy the event files that hold the user's later edits, such as tags."""
     for name in set(names_in(old.events)).difference(names_in(new.events)):
-        if (writer := WriterId.of(name)) and writer.role == "e":
+        writer = WriterId.of(name)
+        if writer and writer.role == "e":
             shutil.copyfile(old.events / name, new.events / name)
             sync(new.events / name)
 
 
-def _unchanged(source: LogSource, known: Known, *warnings: str) -> Result:
-    place, points = str(source.path), known.state.points
-    return Result(
-        "unchanged", source.format, place, known.paths.id, known.name, points, [*warnings]
-    )
+def _unchanged(format: str, path: Path, earlier: EarlierImport, *warnings: str) -> ImportedRun:
+    run_id, points = earlier.paths.id, earlier.state.points
+    return ImportedRun("unchanged", format, str(path), run_id, earlier.name, points, [*warnings])

@@ -1,10 +1,9 @@
-"""What every format hands to the importer, and the readers that several of them share."""
+"""What a format hands to the importer, and the file readers that several formats share."""
 
-import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, BinaryIO
 
 import yaml
 
@@ -12,19 +11,17 @@ from provtrack._errors import BadValueError
 from provtrack._format.events import Artifact, Content, Member
 from provtrack._format.manifest import directory_content
 from provtrack._format.paths import stable_hex
+from provtrack._importers.draft import Draft, ImportBatch
 from provtrack._probes.tree import list_tree
 from provtrack._recorder.disk.objects import digest_stream
 
-if TYPE_CHECKING:
-    from provtrack._importers.draft import Draft
-
-NewDraft = Callable[[], "Draft"]
+HPARAMS_FILE = "hparams.yaml"  # Lightning's loggers leave it beside their own files.
 _MAX_YAML_NODES = 100_000
 
 
 @dataclass(frozen=True)
-class Survey:
-    """A source as it is now. While `fingerprint` stays the same, it is not read again."""
+class Snapshot:
+    """A source's files as they are now. It is read again only when `fingerprint` has changed."""
 
     inputs: list[Artifact]
     fingerprint: str
@@ -32,59 +29,55 @@ class Survey:
 
 @dataclass(frozen=True)
 class LogSource:
-    """The files of one run; or one table, which may hold several."""
+    """The files of one run, or one table that may hold several runs."""
 
-    format: str
     path: Path
-    survey: Callable[[], Survey]
-    read: Callable[[NewDraft], None]
+    snapshot: Callable[[], Snapshot]
+    read: Callable[[ImportBatch], None]
 
 
-def refused(format: str, path: Path, error: Exception) -> LogSource:
-    """Stands for something that could not even be listed, so that it fails in its turn."""
-
-    def fail(*_: object) -> Any:
-        raise error
-
-    return LogSource(format, path, fail, fail)
-
-
-def survey_files(paths: Iterable[Path], *facts: object) -> Survey:
+def snapshot_files(paths: Iterable[Path], *facts: object) -> Snapshot:
+    """Hash the paths that exist. `facts` are anything else whose change calls for a new import."""
     inputs = [as_input(path) for path in paths if path.exists()]
-    digests = sorted(each.content.sha256 for each in inputs if each.content)
-    return Survey(inputs, stable_hex(32, digests, facts))
+    digests = sorted(artifact.content.sha256 for artifact in inputs if artifact.content)
+    return Snapshot(inputs, stable_hex(32, digests, facts))
 
 
 def as_input(path: Path) -> Artifact:
-    members = []
-    for name in sorted(sizes_under(path)):
-        with open(path / name, "rb") as file:
-            sha256, size_bytes = digest_stream(file, lambda: None)
-        members.append(Member(path=name, sha256=sha256, size_bytes=size_bytes))
     return Artifact(
         role="input",
-        name=f"imported/{path.name}",  # apart from any output of that name
+        name=f"imported/{path.name}",  # The prefix keeps it apart from any output of that name.
         kind="log",
         path=str(path),
         is_directory=path.is_dir(),
-        content=content_of(members, is_directory=path.is_dir()),
+        content=read_content(path, sizes_under(path)),
     )
 
 
-def content_of(members: list[Member], *, is_directory: bool) -> Content:
-    if is_directory:
+def read_content(
+    path: Path,
+    names: Iterable[str],
+    read: Callable[[BinaryIO, Callable[[], None]], tuple[str, int]] = digest_stream,
+) -> Content:
+    """Hash a file, or these files of a folder, with `read`, which may store them too."""
+    members = []
+    for name in sorted(names):
+        with open(path / name, "rb") as file:
+            sha256, size_bytes = read(file, lambda: None)
+        members.append(Member(path=name, sha256=sha256, size_bytes=size_bytes))
+    if path.is_dir():
         return directory_content(members)
     return Content(sha256=members[0].sha256, size_bytes=members[0].size_bytes or 0)
 
 
 def sizes_under(path: Path) -> dict[str, int]:
-    """By relative name, which is empty for a file itself."""
+    """Return the size of each file by its relative name, which is empty if `path` is a file."""
     files = list_tree(path, "").files if path.exists() else {}
     return {name: size for name, (size, _, _) in sorted(files.items())}
 
 
 def entries(folder: Path) -> list[Path]:
-    return sorted(folder / name for name in os.listdir(folder)) if folder.is_dir() else []
+    return sorted(folder.iterdir()) if folder.is_dir() else []
 
 
 class _Loader(yaml.SafeLoader):
@@ -105,24 +98,25 @@ _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.valu
 
 def read_yaml(path: Path) -> dict[Any, Any]:
     try:
-        found = yaml.load(path.read_bytes(), _Loader) or {}
+        mapping = yaml.load(path.read_bytes(), _Loader) or {}
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         reason = " ".join(str(error).split())
         raise BadValueError(f"{path} is not valid YAML ({reason}). Mend it.") from None
-    if not isinstance(found, dict):
+    if not isinstance(mapping, dict):
         raise BadValueError(f"{path} does not hold names with values. Mend it.")
-    pending: list[Any] = [found]
-    for _ in range(_MAX_YAML_NODES):  # aliases can make a small file stand for a vast one
+    pending: list[Any] = [mapping]
+    for _ in range(_MAX_YAML_NODES):  # Aliases can make a small file stand for a vast one.
         if not pending:
-            return found
-        if isinstance(item := pending.pop(), dict | list):
-            pending += item.values() if isinstance(item, dict) else item
+            return mapping
+        node = pending.pop()
+        if isinstance(node, dict | list):
+            pending += node.values() if isinstance(node, dict) else node
     raise BadValueError(f"{path} holds over {_MAX_YAML_NODES:,} values. Trim it.")
 
 
-def read_hparams(folder: Path, draft: "Draft") -> None:
-    """The file that Lightning's loggers leave beside their own."""
-    if (path := folder / "hparams.yaml").is_file():
+def read_hparams(folder: Path, draft: Draft) -> None:
+    path = folder / HPARAMS_FILE
+    if path.is_file():
         try:
             draft.params |= read_yaml(path)
         except BadValueError as error:

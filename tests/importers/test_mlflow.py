@@ -50,6 +50,7 @@ BOTH = pytest.mark.parametrize("kind", ["files", "sqlite"])
 @pytest.fixture(scope="module")
 def written(tmp_path_factory):
     """Moved once it is written, so that every path in it is out of date."""
+    pytest.importorskip("mlflow")
     folder = tmp_path_factory.mktemp("mlflow")
     command = [sys.executable, "-c", SCRIPT]
     done = subprocess.run(command, cwd=folder, env=os.environ | QUIET, capture_output=True)

@@ -3,7 +3,6 @@ import shutil
 from pathlib import Path
 
 import pytest
-from lightning.pytorch.loggers import CSVLogger
 
 import provtrack
 from provtrack._cli import main
@@ -16,6 +15,11 @@ SAVED = {
     "mark and CRLF": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
     "CR": CLEAN.replace("\n", "\r").encode(),
     "UTF-16 and tabs": CLEAN.replace(",", "\t").encode("utf-16"),
+    "UTF-16 with no mark": CLEAN.encode("utf-16-le"),
+    "big-endian UTF-16 with no mark": CLEAN.encode("utf-16-be"),
+    "UTF-32": CLEAN.encode("utf-32"),
+    "Windows and Ctrl-Z": CLEAN.encode("cp1252") + b"\x1a",
+    "Windows and zeros after a crash": CLEAN.encode("cp1252") + bytes(4096),
     "Windows": CLEAN.encode("cp1252"),
     "decimal commas": "sep=;\nstep;loss;café\n1;0,5;\n2;1,234;1.500\n".encode(),
     "thousands": 'step,loss,café\n1,0.5,N/A\n2,1.234,"1,500"\n'.encode(),
@@ -40,6 +44,24 @@ def test_a_csv_as_people_save_it_reads_like_a_clean_one(imported, form):
     assert found == [("loss", 1, 0.5), ("loss", 2, 1.234), ("café", 2, 1500)]
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+@pytest.mark.parametrize("name", ["µs", "R²", "€", "ÀÉÎ", "°C", "größe", "“best”"])
+def test_a_tiny_file_is_not_taken_for_another_encoding(imported, name, encoding):
+    view = imported(put(f"step,{name}\n1,0.5\n".encode(encoding)))
+    assert column(view.metrics(), "name") == [name]
+
+
+@pytest.mark.parametrize("filler", ["a", "é", "€"])
+def test_utf_8_is_known_whatever_its_first_mebibyte_holds_and_wherever_that_ends(imported, filler):
+    lines = [f"{step},1,{filler * 10_001}\n" for step in range(110)]
+    view = imported(put("step,loss,note\n" + "".join(lines) + "110,1,café\n"))
+    assert set(column(view.texts())) == {filler * 10_001, "café"}
+
+
+def test_a_printed_line_with_colour_codes_does_not_make_a_log_binary(imported):
+    assert points(imported(put('{"step": 1, "loss": 2}\n\x1b[31mslow\x1b[0m\n', "a.jsonl"))) == [(1, 2)]
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
@@ -52,6 +74,7 @@ def test_a_csv_as_people_save_it_reads_like_a_clean_one(imported, form):
         ("step,a,a\n1,2,3\n", "Two columns are named 'a'"),
         ("step,loss\n", "no numbers"),
         ("PK\3\4", "workbook"),
+        ("\1\2\0\3\4\5\0\0\6" * 9, "It is not text"),
     ],
 )
 def test_an_unclear_csv_is_refused_with_its_cause(bring, store, text, cause):
@@ -179,7 +202,7 @@ def test_a_long_log_of_several_runs_gives_each_its_own(bring):
 
 
 def test_lightnings_log_is_followed_as_it_gains_columns(imported):
-    logger = CSVLogger("logs")
+    logger = pytest.importorskip("lightning.pytorch.loggers").CSVLogger("logs")
     logger.log_hyperparams({"lr": 1e-5, "sizes": (8, 4), "data": Path("d"), "opt": {"n": 2}})
     logger.log_metrics({"loss": 0.1, "epoch": 0}, step=0)
     logger.save()

@@ -6,15 +6,16 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 from PIL import Image
-from tensorboard.plugins.hparams.summary_v2 import hparams_pb
-from torch.utils.tensorboard import SummaryWriter
 
 import provtrack
-from provtrack.integrations import tensorboard as drop_in
 from tests.importers.looks import notices, outcomes, points, snapshot
 from tests.support import column, rows, run_script
+
+torch = pytest.importorskip("torch")
+hparams_pb = pytest.importorskip("tensorboard.plugins.hparams.summary_v2").hparams_pb
+SummaryWriter = pytest.importorskip("torch.utils.tensorboard").SummaryWriter
+drop_in = pytest.importorskip("provtrack.integrations.tensorboard")
 
 T0 = 1_700_000_000
 

@@ -1,4 +1,4 @@
-"""An MLflow run, whichever kind of store it is in."""
+"""Turns an MLflow run into a draft, whichever kind of store it is in."""
 
 import contextlib
 import json
@@ -11,10 +11,9 @@ from urllib.parse import unquote
 from provtrack._errors import BadValueError, short_repr
 from provtrack._format.events import Artifact, EndStatus
 from provtrack._format.paths import RUN_ID, stable_hex
-from provtrack._importers.draft import Draft, microseconds
-from provtrack._importers.source import LogSource, NewDraft, Survey, entries, sizes_under
+from provtrack._importers.draft import Draft, ImportBatch, microseconds
+from provtrack._importers.source import LogSource, Snapshot, entries, sizes_under
 
-FORMAT = "mlflow"
 Metric = tuple[str, float, int, int]  # name, value, step, time in milliseconds
 _STATUSES: dict[str, EndStatus] = {"FINISHED": "finished", "FAILED": "failed"}
 _LOCAL_SCHEMES = ("file:", "mlflow-artifacts:")
@@ -23,6 +22,8 @@ _USEFUL_TAGS = ("mlflow.source.name", "mlflow.source.git.commit", "mlflow.source
 
 @dataclass
 class Dataset:
+    """An input. Its repr is part of stored fingerprints, so these names must not change."""
+
     name: str
     digest: str
     source: str
@@ -45,35 +46,36 @@ class MlflowRun:
     datasets: list[Dataset] = field(default_factory=list)
     models: list[tuple[str, Path]] = field(default_factory=list)
 
-    def facts(self) -> str:
-        """All but the metrics, and nothing that changes when the store is moved."""
+    def fingerprint(self) -> str:
+        """Hash all but the metrics, leaving out whatever changes when the store is moved."""
         folders = [self.artifacts, *(path for _, path in self.models)]
         sizes = [sizes_under(folder) for folder in folders if folder]
-        own = self.id, self.name, self.experiment, self.status, self.end_ms, self.datasets
-        return stable_hex(32, own, sorted(self.params.items()), sorted(self.tags.items()), sizes)
+        fields = self.id, self.name, self.experiment, self.status, self.end_ms, self.datasets
+        return stable_hex(32, fields, sorted(self.params.items()), sorted(self.tags.items()), sizes)
 
 
 def as_source(
     path: Path,
     load: Callable[[], MlflowRun],
-    survey: Callable[[MlflowRun], Survey],
+    snapshot: Callable[[MlflowRun], Snapshot],
     metrics: Callable[[Draft], Iterable[Metric]],
 ) -> LogSource:
-    def read(new_draft: NewDraft) -> None:
-        draft = new_draft()
-        _describe(load(), draft)
+    def read(batch: ImportBatch) -> None:
+        draft = batch.new_draft()
+        _fill_draft(load(), draft)
         for name, value, step, time_ms in metrics(draft):
             draft.add(name, value, step, time_ms * 1000)
 
-    return LogSource(FORMAT, path, lambda: survey(load()), read)
+    return LogSource(path, lambda: snapshot(load()), read)
 
 
-def _describe(run: MlflowRun, draft: Draft) -> None:
+def _fill_draft(run: MlflowRun, draft: Draft) -> None:
     draft.run_id, tags = _run_id(run.id), run.tags
-    draft.marks.add(run.id)
+    draft.identity_keys.add(run.id)
     draft.name = run.name or tags.get("mlflow.runName") or run.id
     draft.experiment, draft.user = run.experiment, run.user or tags.get("mlflow.user")
-    draft.parent = _run_id(parent) if (parent := tags.get("mlflow.parentRunId")) else None
+    if tags.get("mlflow.parentRunId"):
+        draft.parent = _run_id(tags["mlflow.parentRunId"])
     draft.status = _STATUSES.get(run.status, "interrupted")
     if run.status in ("RUNNING", "SCHEDULED"):
         draft.warn("MLflow has no end for this run, so it shows as interrupted until it has one.")
@@ -84,8 +86,8 @@ def _describe(run: MlflowRun, draft: Draft) -> None:
         for key, value in sorted(tags.items())
         if key in _USEFUL_TAGS or not key.startswith("mlflow.")
     ]
-    if note := tags.get("mlflow.note.content"):
-        draft.add("description", note, None, draft.started_us)
+    if tags.get("mlflow.note.content"):
+        draft.add("description", tags["mlflow.note.content"], None, draft.started_us)
     for dataset in run.datasets:
         event = Artifact(role="input", name=dataset.name, kind="dataset", context=dataset.context)
         update = {"path": _uri(dataset.source), "metadata": {"mlflow_digest": dataset.digest}}
@@ -101,7 +103,8 @@ def _describe(run: MlflowRun, draft: Draft) -> None:
 
 
 def _run_id(mlflow_id: str) -> str:
-    if not RUN_ID.fullmatch(run_id := f"{FORMAT}-{mlflow_id}"):
+    run_id = f"mlflow-{mlflow_id}"
+    if not RUN_ID.fullmatch(run_id):
         raise BadValueError(
             f"{short_repr(mlflow_id)} is not an MLflow run id. The store is damaged."
         )
@@ -115,13 +118,14 @@ def _time(milliseconds: object) -> int | None:
 def _uri(source: str) -> str | None:
     with contextlib.suppress(ValueError, AttributeError):
         described = json.loads(source)
-        if isinstance(uri := described.get("uri") or described.get("url"), str):
+        uri = described.get("uri") or described.get("url")
+        if isinstance(uri, str):
             return uri
     return None
 
 
 def find_artifacts(uri: str, owner_id: str, beside: Path) -> Path | None:
-    """The folder at that address: near the store, which may have moved, or else where it was.
+    """Find an artifact folder near the store, which may have moved, or else where it was.
 
     Only a folder named for its owner counts, so that a store cannot point at just any files.
     """

@@ -1,4 +1,4 @@
-"""prov4ml's metric files: rows of step, value and time, as text, Zarr or NetCDF."""
+"""Reads prov4ml's metric files: rows of step, value and time, as text, Zarr or NetCDF."""
 
 import importlib
 import re
@@ -10,12 +10,12 @@ import numpy as np
 
 from provtrack._errors import BadValueError
 from provtrack._importers.draft import Draft
+from provtrack._importers.formats.prov4ml.document import Label, Row
 from provtrack._importers.literals import parse
-from provtrack._importers.prov4ml_document import Label, Row
 
 Rows = Iterator[Row]
-# Values are not quoted, and a list holds the separator: so the two ends are taken off.
 _NUMBER = r"[0-9]{1,19}(?:\.[0-9]+)?"
+# A value is not quoted and may hold the separator, so it is whatever lies between step and time.
 _ROW = re.compile(rf"(-?{_NUMBER}|None)([^\w.\[(-]) *(.*)\2 *({_NUMBER})")
 _V3_HEADER = re.compile(r"epoch\W+value\W+timestep")
 _ARRAYS = ("epochs", "values", "timestamps")
@@ -23,7 +23,7 @@ _CHUNK_ROWS = 100_000
 
 
 def label_in(path: Path) -> Label | None:
-    """Before version 3, the header of a text file is the key, the context and the source."""
+    """Return the key, context and source in a text file's header, as before version 3."""
     if path.suffix != ".csv":
         return None
     with open(path, encoding="utf-8-sig", errors="surrogateescape") as file:
@@ -44,7 +44,7 @@ def read_rows(path: Path, draft: Draft) -> Rows:
 
 def _text_rows(path: Path, draft: Draft) -> Rows:
     with open(path, encoding="utf-8-sig", errors="surrogateescape") as file:
-        pending = ""  # NumPy and torch print a long list on several lines
+        pending = ""  # NumPy and torch print a long list on several lines.
         for number, line in enumerate(file, 1):
             if not line.endswith("\n"):
                 draft.cut_short(path, f"line {number:,}")
@@ -53,7 +53,8 @@ def _text_rows(path: Path, draft: Draft) -> Rows:
             if pending and not line[0].isspace():
                 draft.leave_out(f"damaged lines of {path.name}")
                 pending = ""
-            if match := _ROW.fullmatch(pending + text):
+            match = _ROW.fullmatch(pending + text)
+            if match:
                 yield _number(match[1]), parse(match[3]), _number(match[4])
                 pending = ""
             elif number > 1 and text:
@@ -63,7 +64,9 @@ def _text_rows(path: Path, draft: Draft) -> Rows:
 
 
 def _number(text: str) -> int | float | None:
-    return None if text == "None" else float(text) if "." in text else int(text)
+    if text == "None":
+        return None
+    return float(text) if "." in text else int(text)
 
 
 def _array_rows(path: Path) -> Rows:
@@ -81,7 +84,7 @@ def _array_rows(path: Path) -> Rows:
             with library.Dataset(path, "r") as dataset:
                 dataset.set_auto_mask(False)
                 yield from _chunked(dataset)
-    except Exception as error:  # each codec has errors of its own
+    except Exception as error:  # Each codec has errors of its own.
         raise BadValueError(
             f"{path} cannot be read ({error}). Move it away to import the rest of the run."
         ) from None

@@ -1,4 +1,4 @@
-"""MLflow's SQLite store, read without leaving a trace beside it."""
+"""Reads MLflow's SQLite store, without leaving a trace beside it."""
 
 import contextlib
 import functools
@@ -6,21 +6,22 @@ import math
 import shutil
 import sqlite3
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from provtrack._errors import BadValueError
 from provtrack._format.events import Artifact
 from provtrack._format.paths import stable_hex
-from provtrack._importers.mlflow_run import (
+from provtrack._importers.formats.mlflow.run import (
     Dataset,
     Metric,
     MlflowRun,
     as_source,
     find_artifacts,
 )
-from provtrack._importers.source import LogSource, Survey, survey_files
+from provtrack._importers.search import Search
+from provtrack._importers.source import LogSource, Snapshot, snapshot_files
 from provtrack._probes.tree import file_state
 
 _MAGIC = b"SQLite format 3\0"
@@ -39,10 +40,9 @@ def _header(path: Path) -> bytes:
         return file.read(20).ljust(20, b"\0")
 
 
-def find(path: Path, stack: contextlib.ExitStack, scratch: Callable[[], Path]) -> list[LogSource]:
-    """The runs that are not deleted; none if the database is not MLflow's."""
-    database = _Database(path, scratch)
-    stack.callback(database.close)
+def find(path: Path, search: Search) -> list[LogSource]:
+    """Return the runs that are not deleted, or none if the database is not MLflow's."""
+    database = _Database(path, search)
     if not {"experiments", "runs", "metrics", "params", "tags"} <= database.tables:
         return []
     ids = database.rows(
@@ -53,7 +53,7 @@ def find(path: Path, stack: contextlib.ExitStack, scratch: Callable[[], Path]) -
         as_source(
             path,
             functools.partial(database.load, run_id),
-            database.survey,
+            database.snapshot,
             functools.partial(database.metrics, run_id),
         )
         for (run_id,) in list(ids)
@@ -61,24 +61,22 @@ def find(path: Path, stack: contextlib.ExitStack, scratch: Callable[[], Path]) -
 
 
 class _Database:
-    def __init__(self, path: Path, scratch: Callable[[], Path]) -> None:
+    def __init__(self, path: Path, search: Search) -> None:
         self._path, real = path, path.resolve()
         self._logs = [real.with_name(real.name + suffix) for suffix in ("-wal", "-journal")]
         # SQLite makes files beside a database in WAL mode, even to read; and `immutable` would
         # miss the rows that are still in the log. So that is read from a copy.
         if _header(real)[18] == _WAL_MODE or any(log.exists() for log in self._logs):
-            uri = self._copy(real, scratch()).as_uri()
+            uri = self._copy(real, search.temporary_folder()).as_uri()
         else:
             uri = f"{real.as_uri()}?mode=ro"
-        with self._explained():
+        with self._explaining_errors():
             self._connection = sqlite3.connect(uri, uri=True, timeout=30)
         self._connection.text_factory = lambda data: data.decode(errors="surrogateescape")
-
-    def close(self) -> None:
-        self._connection.close()
+        search.stack.callback(self._connection.close)
 
     def _copy(self, path: Path, folder: Path) -> Path:
-        """A log that is copied while the database itself stands still belongs to that state."""
+        """Copy the database and its logs. They fit together if the database did not change."""
         for _ in range(_MAX_COPIES):
             before = file_state(path.stat())
             shutil.copyfile(path, folder / path.name)
@@ -91,7 +89,7 @@ class _Database:
         raise BadValueError(f"{path} keeps changing. Import it when its writer is less busy.")
 
     @contextlib.contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _explaining_errors(self) -> Iterator[None]:
         try:
             yield
         except (sqlite3.Error, TypeError, ValueError) as error:
@@ -101,7 +99,7 @@ class _Database:
             ) from None
 
     def rows(self, query: str, *values: object) -> Iterator[Any]:
-        with self._explained():
+        with self._explaining_errors():
             yield from self._connection.execute(query, values)
 
     @functools.cached_property
@@ -110,24 +108,26 @@ class _Database:
 
     @functools.cached_property
     def _inputs(self) -> list[Artifact]:
-        return survey_files([self._path, *self._logs]).inputs
+        return snapshot_files([self._path, *self._logs]).inputs
 
-    def survey(self, run: MlflowRun) -> Survey:
+    def snapshot(self, run: MlflowRun) -> Snapshot:
         query = "select count(*), max(timestamp) from metrics where run_uuid = ?"
-        return Survey(self._inputs, stable_hex(32, run.facts(), list(self.rows(query, run.id))))
+        return Snapshot(
+            self._inputs, stable_hex(32, run.fingerprint(), list(self.rows(query, run.id)))
+        )
 
     def load(self, run_id: str) -> MlflowRun:
         def pairs(table: str) -> dict[str, str]:
             query = f"select key, coalesce(value, '') from {table} where run_uuid = ? order by 1"
             return dict(self.rows(query, run_id))
 
-        found = self.rows(
+        rows = self.rows(
             "select r.name, e.name, user_id, status, start_time, end_time, artifact_uri "
             "from runs r join experiments e using (experiment_id) where run_uuid = ?",
             run_id,
         )
-        with self._explained():
-            [(name, experiment, user, status, start_ms, end_ms, uri)] = found
+        with self._explaining_errors():
+            [(name, experiment, user, status, start_ms, end_ms, uri)] = rows
         run = MlflowRun(
             *(run_id, name, experiment, user, status, start_ms, end_ms),
             params=pairs("params"),
@@ -149,7 +149,8 @@ class _Database:
                 "source_run_id = ? and lifecycle_stage != 'deleted' order by creation_timestamp_ms"
             )
             for model_id, name, location in self.rows(query, run_id):
-                if folder := find_artifacts(location, model_id, self._path.parent):
+                folder = find_artifacts(location, model_id, self._path.parent)
+                if folder is not None:
                     run.models.append((name, folder))
         return run
 

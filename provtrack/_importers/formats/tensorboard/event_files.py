@@ -1,4 +1,4 @@
-"""TensorBoard's event files: checksummed records, each a protocol buffer."""
+"""Reads TensorBoard's event files, which hold checksummed records, each a protocol buffer."""
 
 import functools
 import os
@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import google_crc32c
-from google.protobuf import descriptor_pb2, descriptor_pool, message, message_factory
+from google.protobuf import descriptor_pb2, message, message_factory
 
 # The fields that are read, by number. `*` is repeated. Text is taken as bytes, which never fail.
 _MESSAGES = {
@@ -34,14 +34,9 @@ _HEADER = struct.Struct("<QI")
 
 
 @functools.cache
-def message_class(name: str) -> Any:
-    return message_factory.GetMessageClass(_pool().FindMessageTypeByName(name))
-
-
-@functools.cache
-def _pool() -> Any:
-    """A pool of its own, which cannot clash with TensorBoard's or TensorFlow's."""
-    file: Any = descriptor_pb2.FileDescriptorProto(name="tfevents.proto")
+def message_classes() -> dict[str, Any]:
+    """Build the classes, outside the default pool that TensorBoard's and TensorFlow's are in."""
+    file: Any = descriptor_pb2.FileDescriptorProto(name="provtrack_tfevents.proto")
     for name, fields in _MESSAGES.items():
         described = file.message_type.add(name=name)
         for number, kind, field_name in map(str.split, fields.split(",")):
@@ -49,9 +44,7 @@ def _pool() -> Any:
             kind = kind.removeprefix("*")
             typed = {"type_name": kind} if kind in _MESSAGES else {"type": f"TYPE_{kind.upper()}"}
             described.field.add(name=field_name, number=int(number), label=label, **typed)
-    pool: Any = descriptor_pool.DescriptorPool()
-    pool.Add(file)
-    return pool
+    return dict(message_factory.GetMessages([file]))
 
 
 @functools.lru_cache(maxsize=1024)
@@ -67,8 +60,8 @@ def _masked_crc(data: bytes) -> int:
 def read_events(
     path: Path, *, cut_at: Callable[[int], None], damaged_at: Callable[[int], None]
 ) -> Iterator[Any]:
-    """Every intact event. The callbacks are given an offset in bytes."""
-    parse = message_class("Event").FromString
+    """Yield every intact event. The callbacks are given an offset in bytes."""
+    parse = message_classes()["Event"].FromString
     with open(path, "rb") as file:
         size, offset = os.fstat(file.fileno()).st_size, 0
         while offset < size:
@@ -89,3 +82,8 @@ def read_events(
             else:
                 yield event
             offset = end
+
+
+def decode(data: bytes) -> str:
+    """Decode one of the text fields, which are read as bytes."""
+    return data.decode(errors="surrogateescape")

@@ -1,4 +1,4 @@
-"""MLflow's file store: `mlruns/<experiment>/<run>/`."""
+"""Reads MLflow's file store, which has a folder for each run: `mlruns/<experiment>/<run>/`."""
 
 import functools
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from typing import Any
 
 from provtrack._errors import BadValueError
 from provtrack._importers.draft import Draft
-from provtrack._importers.mlflow_run import (
+from provtrack._importers.formats.mlflow.run import (
     Dataset,
     Metric,
     MlflowRun,
@@ -16,41 +16,44 @@ from provtrack._importers.mlflow_run import (
 )
 from provtrack._importers.source import (
     LogSource,
-    Survey,
+    Snapshot,
     entries,
     read_yaml,
     sizes_under,
-    survey_files,
+    snapshot_files,
 )
 
 _STATUSES = {1: "RUNNING", 2: "SCHEDULED", 3: "FINISHED", 4: "FAILED", 5: "KILLED"}
 
 
 def is_run(folder: Path) -> bool:
-    """A logged model has such a folder too, but its name begins with `m-`."""
+    """Return whether a folder is a run's. A logged model's is alike, but begins with `m-`."""
     has_records = (folder / "metrics").is_dir() or (folder / "params").is_dir()
     return has_records and (folder / "meta.yaml").is_file() and not folder.name.startswith("m-")
 
 
 def find(folder: Path) -> list[LogSource]:
-    """Nothing, for a deleted run."""
+    """Return the run in this folder, unless it has been deleted."""
     if b"lifecycle_stage: deleted" in (folder / "meta.yaml").read_bytes():
         return []
 
-    def survey(run: MlflowRun) -> Survey:
+    def snapshot(run: MlflowRun) -> Snapshot:
         names = ("meta.yaml", "metrics", "params", "tags")
-        return survey_files([folder / name for name in names], run.facts())
+        return snapshot_files([folder / name for name in names], run.fingerprint())
 
     load = functools.partial(_load, folder)
-    return [as_source(folder, load, survey, functools.partial(_metrics, folder / "metrics"))]
+    return [as_source(folder, load, snapshot, functools.partial(_metrics, folder / "metrics"))]
 
 
 def _load(folder: Path) -> MlflowRun:
     meta = read_yaml(folder / "meta.yaml")
-    if not (run_id := str(meta.get("run_id") or meta.get("run_uuid") or "")):
+    run_id = str(meta.get("run_id") or meta.get("run_uuid") or "")
+    if not run_id:
         raise BadValueError(f"{folder / 'meta.yaml'} names no run_id. Restore it from a backup.")
     uri, status = str(meta.get("artifact_uri", "")), meta.get("status")
-    own = folder / "artifacts"
+    artifacts: Path | None = folder / "artifacts"
+    if not entries(folder / "artifacts"):
+        artifacts = find_artifacts(uri, run_id, folder.parent.parent.parent)
     return MlflowRun(
         id=run_id,
         name=str(meta.get("run_name") or meta.get("name") or ""),
@@ -62,18 +65,18 @@ def _load(folder: Path) -> MlflowRun:
         params=_values(folder / "params"),
         tags=_values(folder / "tags"),
         artifact_uri=uri,
-        artifacts=own if entries(own) else find_artifacts(uri, run_id, folder.parent.parent.parent),
+        artifacts=artifacts,
         datasets=list(_datasets(folder)),
         models=_models(folder.parent / "models").get(run_id, []),
     )
 
 
 def _models(folder: Path) -> dict[str, list[tuple[str, Path]]]:
-    """The name and files of each logged model, by the run that made it."""
+    """Return the name and folder of each logged model, by the id of the run that made it."""
     return _models_as_of(folder, folder.stat().st_mtime_ns) if folder.is_dir() else {}
 
 
-@functools.lru_cache(maxsize=1)  # every run of an experiment asks
+@functools.lru_cache(maxsize=1)  # Every run of an experiment asks for the same folder.
 def _models_as_of(folder: Path, modified_ns: int) -> dict[str, list[tuple[str, Path]]]:
     models: dict[str, list[tuple[str, Path]]] = {}
     metas = [(_meta(path), path / "artifacts") for path in entries(folder)]
@@ -85,33 +88,36 @@ def _models_as_of(folder: Path, modified_ns: int) -> dict[str, list[tuple[str, P
 
 
 def _meta(folder: Path) -> dict[str, Any]:
-    return read_yaml(path) if (path := folder / "meta.yaml").is_file() else {}
+    path = folder / "meta.yaml"
+    return read_yaml(path) if path.is_file() else {}
+
+
+def _keys(folder: Path) -> list[str]:
+    """List the params, tags or metrics in a folder. Each is a file, and a slash makes a folder."""
+    return [key for key in sizes_under(folder) if not Path(key).name.startswith(".")]
 
 
 def _values(folder: Path) -> dict[str, str]:
     return {
-        name: (folder / name).read_bytes().decode(errors="surrogateescape")
-        for name in sizes_under(folder)
-        if not Path(name).name.startswith(".")
+        key: (folder / key).read_bytes().decode(errors="surrogateescape") for key in _keys(folder)
     }
 
 
 def _datasets(folder: Path) -> Iterator[Dataset]:
     for use in map(_meta, entries(folder / "inputs")):
-        if dataset := _meta(folder.parent / "datasets" / Path(str(use.get("source_id"))).name):
+        dataset = _meta(folder.parent / "datasets" / Path(str(use.get("source_id"))).name)
+        if dataset:
             context = (use.get("tags") or {}).get("mlflow.data.context")
             name, digest, source = (str(dataset.get(key)) for key in ("name", "digest", "source"))
             yield Dataset(name, digest, source, context and str(context))
 
 
 def _metrics(folder: Path, draft: Draft) -> Iterator[Metric]:
-    """A line is the time, the value and, since MLflow 1.0, the step.
+    """Yield the points of each metric. A line has the time, the value and, since 1.0, the step.
 
     `log_model` appends earlier points again. MLflow's databases keep one of each, and so does this.
     """
-    for name in sizes_under(folder):
-        if Path(name).name.startswith("."):
-            continue
+    for name in _keys(folder):
         seen: set[str] = set()
         with open(folder / name, "rb") as file:
             for number, line in enumerate(file, 1):
@@ -124,6 +130,7 @@ def _metrics(folder: Path, draft: Draft) -> Iterator[Metric]:
                 except ValueError:
                     draft.leave_out(f"damaged lines of metrics/{name}")
                     continue
-                if (key := repr(metric[1:])) not in seen:  # as text, since NaN is unequal to NaN
+                key = repr(metric[1:])  # This is text, since NaN is unequal to NaN.
+                if key not in seen:
                     seen.add(key)
                     yield metric

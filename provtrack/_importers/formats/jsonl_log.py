@@ -1,4 +1,4 @@
-"""JSON Lines metric logs: an object a line."""
+"""Reads JSON Lines metric logs, which have one object on each line."""
 
 import itertools
 import json
@@ -7,40 +7,38 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from provtrack._errors import BadValueError
-from provtrack._importers import rows
+from provtrack._format.decoding import as_text
+from provtrack._importers.draft import ImportBatch
 from provtrack._importers.literals import parse
-from provtrack._importers.rows import Lines, Row, Table
-from provtrack._importers.source import NewDraft
-from provtrack._importers.text_files import open_text
+from provtrack._importers.table import LineNumbers, Row, Table, has_steps
 from provtrack._recorder.calls import checks
 
-FORMAT = "jsonl"
-SUFFIXES = (".jsonl", ".ndjson")
 # Strict JSON has to quote these.
 _NOT_FINITE = ("NaN", "Infinity", "-Infinity", "nan", "inf", "-inf")
-_LINES_LOOKED_AT = 20
+_SAMPLE_LINES = 20
 
 
 def is_log(path: Path) -> bool:
-    with open_text(path) as file:
-        objects = map(_object, itertools.islice(file, _LINES_LOOKED_AT))
-        return rows.has_steps(name for each in objects for name in each or ())
+    with open(path, "rb") as binary, as_text(binary) as file:
+        objects = map(_parse_object, itertools.islice(file, _SAMPLE_LINES))
+        return has_steps(name for record in filter(None, objects) for name in record)
 
 
-def read(path: Path, new_draft: NewDraft) -> None:
-    with open_text(path) as file:
-        table = Table(path, new_draft)
+def read(path: Path, batch: ImportBatch) -> None:
+    with open(path, "rb") as binary, as_text(binary) as file:
+        table = Table(path, batch)
         table.read(_rows(file, table))
 
 
 def _rows(file: TextIO, table: Table) -> Iterator[Row]:
-    bad, n_good = Lines(), 0
+    bad, n_good = LineNumbers(), 0
     for number, line in enumerate(file, 1):
         if not line.strip(" \t\r\n\x1a"):
             continue
-        if (found := _object(line)) is not None:
+        record = _parse_object(line)
+        if record is not None:
             n_good += 1
-            cells = dict(_leaves(found, "", 1))
+            cells = dict(_flatten(record, "", 1))
             if _quotes_numbers(cells):
                 cells = {name: parse(v) if isinstance(v, str) else v for name, v in cells.items()}
             yield Row(number, cells)
@@ -58,24 +56,24 @@ def _rows(file: TextIO, table: Table) -> Iterator[Row]:
 
 
 def _quotes_numbers(cells: dict[str, Any]) -> bool:
-    """As when it was made from a CSV."""
+    """Return whether a row has its numbers in quotes, as when it was made from a CSV."""
     texts = {name: value for name, value in cells.items() if isinstance(value, str)}
-    return len(texts) == len(cells) or rows.has_steps(n for n in texts if texts[n].isdecimal())
+    return len(texts) == len(cells) or has_steps(n for n in texts if texts[n].isdecimal())
 
 
-def _object(line: str) -> dict[str, Any] | None:
+def _parse_object(line: str) -> dict[str, Any] | None:
     try:
-        found = json.loads(line.lstrip("\ufeff").rstrip().removesuffix(","))
+        record = json.loads(line.lstrip("\ufeff").rstrip().removesuffix(","))
     except (ValueError, RecursionError):
         return None
-    return found if isinstance(found, dict) else None
+    return record if isinstance(record, dict) else None
 
 
-def _leaves(found: dict[str, Any], prefix: str, depth: int) -> Iterator[tuple[str, Any]]:
+def _flatten(record: dict[str, Any], prefix: str, depth: int) -> Iterator[tuple[str, Any]]:
     checks.nesting(depth, prefix)
-    for key, value in found.items():
+    for key, value in record.items():
         if isinstance(value, dict):
-            yield from _leaves(value, f"{prefix}{key}/", depth + 1)
+            yield from _flatten(value, f"{prefix}{key}/", depth + 1)
         elif isinstance(value, str) and value in _NOT_FINITE:
             yield prefix + key, float(value)
         elif value is not None and value != "":

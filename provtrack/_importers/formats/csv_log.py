@@ -1,4 +1,4 @@
-"""CSV metric logs, as loggers write them and as spreadsheets save them."""
+"""Reads CSV metric logs, as loggers write them and as spreadsheets save them."""
 
 import csv
 import itertools
@@ -10,19 +10,24 @@ from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
 from provtrack._errors import BadValueError, short_repr
-from provtrack._importers import rows
+from provtrack._format.decoding import as_text
+from provtrack._importers.draft import ImportBatch
 from provtrack._importers.literals import parse
-from provtrack._importers.rows import KNOWN_HEADINGS, SAMPLE_ROWS, Row, Table, heading
-from provtrack._importers.source import NewDraft
-from provtrack._importers.text_files import open_text
+from provtrack._importers.table import (
+    KNOWN_HEADINGS,
+    LABEL_HEADINGS,
+    SAMPLE_ROWS,
+    Row,
+    Table,
+    has_steps,
+    heading,
+)
 
-FORMAT = "csv"
-SUFFIXES = (".csv", ".tsv")
 _DELIMITERS = ",;\t|"
 _MAX_LINES_BEFORE_HEADER = 50
 _MAX_LINE_CHARACTERS = 1 << 20
 _MISSING = frozenset({"na", "n/a", "#n/a", "<na>", "null", "none", "-", "--", "\u2013", "\u2014"})
-_WORDS = {"true": True, "false": False}
+_BOOLEANS = {"true": True, "false": False}
 _NUMBER = re.compile(r"[-+]?[0-9.,]*[0-9][0-9.,]*([eE][-+]?[0-9]+)?")
 _SPACED = re.compile(r"[-+]?[0-9]{1,3}([ '\u2019][0-9]{3})+([.,][0-9]+)?")
 _NEGATIVE = re.compile(r"\(([0-9.,]+)\)|([0-9.,]+)-")
@@ -34,51 +39,52 @@ class _Header(NamedTuple):
     delimiter: str
     names: list[str]
 
+    @property
+    def width(self) -> int:
+        return sum(name != "" for name in self.names)
+
 
 def is_log(path: Path) -> bool:
-    with open_text(path) as file:
-        return rows.has_steps(_find_header(file).names)
+    with open(path, "rb") as binary, as_text(binary) as file:
+        return has_steps(_find_header(file).names)
 
 
-def read(path: Path, new_draft: NewDraft) -> None:
-    with open_text(path) as file:
+def read(path: Path, batch: ImportBatch) -> None:
+    with open(path, "rb") as binary, as_text(binary) as file:
         header = _find_header(file)
         for name, count in Counter(filter(None, header.names)).items():
             if count > 1:
                 raise BadValueError(
                     f"Two columns are named {short_repr(name)}. Rename one of them."
                 )
-        table = Table(path, new_draft)
+        table = Table(path, batch)
         table.read(_rows(file, header, table))
 
 
 def _find_header(file: TextIO) -> _Header:
-    """The first line that has a known heading; else the first that is as wide as the data."""
-    lines = [file.readline(_MAX_LINE_CHARACTERS) for _ in range(_MAX_LINES_BEFORE_HEADER)]
-    found = []
-    for number, line in enumerate(lines, 1):
+    """Return the widest early line with a known heading, or else the widest with no number."""
+    candidates = []
+    for number in range(1, _MAX_LINES_BEFORE_HEADER + 1):
+        line = file.readline(_MAX_LINE_CHARACTERS).replace("\0", "")
         try:
-            splits = [(d, _split(line, d)) for d in _DELIMITERS]
+            splits: dict[str, list[str]] = {mark: next(_reader([line], mark), []) for mark in _DELIMITERS}
         except csv.Error:
             continue
-        delimiter, cells = max(splits, key=lambda split: len(split[1]))
-        if any(names := [cell.strip() for cell in cells]):
-            found.append(_Header(number, delimiter, [names[0].lstrip("# "), *names[1:]]))
-    named = [each for each in found if not any(map(_NUMBER.fullmatch, each.names))]
-
-    def width(header: _Header) -> int:
-        return sum(map(bool, header.names))
-
-    known = [h for h in found if width(h) > 1 and KNOWN_HEADINGS & set(map(heading, h.names))]
-    # A line of notes above the table, such as "Date, 1 May", may have a known word too.
-    header = max(known or named, key=lambda h: (h in named, width(h)), default=None)
-    if header is None or (not known and any(h.line < header.line for h in found if h not in named)):
+        delimiter = max(splits, key=lambda mark: len(splits[mark]))
+        names = [cell.strip() for cell in splits[delimiter]]
+        if any(names):
+            candidates.append(_Header(number, delimiter, [names[0].lstrip("# "), *names[1:]]))
+    textual = [row for row in candidates if not any(map(_NUMBER.fullmatch, row.names))]
+    known = [
+        row for row in candidates if row.width > 1 and KNOWN_HEADINGS & set(map(heading, row.names))
+    ]
+    if known:
+        # A line of notes above the table, such as "Date, 1 May", may have a known word too.
+        return max(known, key=lambda row: (row in textual, row.width))
+    header = max(textual, key=lambda row: row.width, default=None)
+    if header is None or any(row.line < header.line for row in candidates if row not in textual):
         raise BadValueError("It has no header row. Name the columns, such as `step,loss`.")
     return header
-
-
-def _split(line: str, delimiter: str) -> list[str]:
-    return next(_reader([line.replace("\0", "")], delimiter), [])
 
 
 def _reader(lines: Any, delimiter: str) -> Any:
@@ -88,21 +94,22 @@ def _reader(lines: Any, delimiter: str) -> Any:
 def _rows(file: TextIO, header: _Header, table: Table) -> Iterator[Row]:
     records = _records(file, header, table)
     sample = list(itertools.islice(records, SAMPLE_ROWS))
-    numbers = _Numbers([cell for _, cells, _ in sample for cell in cells])
-    labels = {name for name in header.names if heading(name) in rows.LABEL_HEADINGS}
-    for line, cells, is_settled in itertools.chain(sample, records):
+    parser = _CellParser([cell for _, cells, _ in sample for cell in cells])
+    labels = {name for name in header.names if heading(name) in LABEL_HEADINGS}
+    for line, cells, is_complete in itertools.chain(sample, records):
         try:
             values = {
-                name: cell if name in labels else numbers.value(cell)
+                name: cell if name in labels else parser.value(cell)
                 for name, cell in zip(header.names, cells, strict=False)
                 if cell and name
             }
         except BadValueError as error:
             raise BadValueError(f"Line {line:,}: {error}") from None
-        yield Row(line, {name: v for name, v in values.items() if v is not None}, is_settled)
+        yield Row(line, {name: v for name, v in values.items() if v is not None}, is_complete)
 
 
 def _records(file: TextIO, header: _Header, table: Table) -> Iterator[tuple[int, list[str], bool]]:
+    """Yield each data line's number, its cells, and whether it has a line end."""
     last = ""
 
     def lines() -> Iterator[str]:
@@ -113,7 +120,8 @@ def _records(file: TextIO, header: _Header, table: Table) -> Iterator[tuple[int,
             yield line.rstrip("\0\x1a")
 
     reader, width = _reader(lines(), header.delimiter), len(header.names)
-    unnamed = [n for n, name in enumerate(header.names) if n and not name]  # the first is an index
+    # An unnamed first column is a data frame's index.
+    unnamed = [n for n, name in enumerate(header.names) if n and not name]
     try:
         for record in reader:
             line, cells = header.line + reader.line_num, [cell.strip() for cell in record]
@@ -139,13 +147,13 @@ def _records(file: TextIO, header: _Header, table: Table) -> Iterator[tuple[int,
         raise BadValueError(f"Line {line:,}: {error}. Look for an unclosed quote.") from None
 
 
-class _Numbers:
-    """Reads cells. `1,234` means what the file's other numbers show that it must."""
+class _CellParser:
+    """Parses cells. The file's other numbers decide whether `1,234` has a decimal comma."""
 
     def __init__(self, sample: list[str]) -> None:
         self._decimal_marks = set()
-        for cell in filter(_NUMBER.fullmatch, map(_tidied, sample)):
-            mark = "," if cell.rfind(",") > cell.rfind(".") else "."
+        for cell in filter(_NUMBER.fullmatch, map(_normalise_number, sample)):
+            mark = _last_mark(cell)
             if cell.count(mark) == 1 and not _GROUPED[mark].fullmatch(cell):
                 self._decimal_marks.add(mark)
 
@@ -155,15 +163,16 @@ class _Numbers:
                 return int(cell) if cell.lstrip("+-").isdigit() else float(cell)
             except ValueError:
                 pass
-        if (word := cell.lower()) in _MISSING or word in _WORDS:
-            return _WORDS.get(word)
+        word = cell.lower()
+        if word in _MISSING or word in _BOOLEANS:
+            return _BOOLEANS.get(word)
         if cell.startswith(("[", "tensor(", "np.")):
             return parse(cell)
-        number = _tidied(cell.removesuffix("%").rstrip())
+        number = _normalise_number(cell.removesuffix("%").rstrip())
         if not _NUMBER.fullmatch(number):
             return cell
         try:
-            plain = self._with_point(number)
+            plain = self._with_decimal_point(number)
             if cell.endswith("%"):
                 return float(f"{plain}e-2")
             return int(plain) if plain.lstrip("+-").isdigit() else float(plain)
@@ -172,8 +181,9 @@ class _Numbers:
         except ValueError:
             return cell
 
-    def _with_point(self, number: str) -> str:
-        mark, other = ",." if number.rfind(",") > number.rfind(".") else ".,"
+    def _with_decimal_point(self, number: str) -> str:
+        mark = _last_mark(number)
+        other = "." if mark == "," else ","
         if other in number:
             is_grouped = _GROUPED[other].fullmatch(number.rpartition(mark)[0])
             return number.replace(other, "").replace(mark, ".") if is_grouped else number
@@ -188,9 +198,14 @@ class _Numbers:
         return number.replace(mark, ".")
 
 
-def _tidied(cell: str) -> str:
-    """Without the spaces, full-width digits and accountants' minus signs of a spreadsheet."""
+def _last_mark(number: str) -> str:
+    return "," if number.rfind(",") > number.rfind(".") else "."
+
+
+def _normalise_number(cell: str) -> str:
+    """Undo the spaces, full-width digits and accountants' minus signs of a spreadsheet."""
     cell = unicodedata.normalize("NFKC", cell).replace("\u2212", "-")
-    if negative := _NEGATIVE.fullmatch(cell):
+    negative = _NEGATIVE.fullmatch(cell)
+    if negative:
         cell = f"-{negative[1] or negative[2]}"
     return re.sub(r"[^-+.,0-9]", "", cell) if _SPACED.fullmatch(cell) else cell

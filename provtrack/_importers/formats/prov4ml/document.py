@@ -1,4 +1,4 @@
-"""What a prov4ml PROV-JSON document says of params, metrics and times."""
+"""Reads the params, metrics and times in a prov4ml PROV-JSON document."""
 
 import contextlib
 import hashlib
@@ -19,18 +19,20 @@ _ENUM_CONTEXT = re.compile(r"(.+)_(Contexts?\.[A-Z0-9_]*[A-Z0-9])(?:_(.+))?")
 
 
 class Label(NamedTuple):
+    """The three names by which prov4ml knows a series."""
+
     key: str
     context: str | None
     source: str | None
 
     @classmethod
     def of(cls, key: object, context: object = None, source: object = None) -> Self:
-        rest = (None if each in (None, "None", "") else str(each) for each in (context, source))
+        rest = (None if name in (None, "None", "") else str(name) for name in (context, source))
         return cls(str(key), *rest)
 
     @classmethod
     def of_stem(cls, stem: str) -> Self:
-        """From `<key>_<context>[_<source>]`. Only the key is taken to have underscores."""
+        """Parse `<key>_<context>[_<source>]`. Only the key is taken to have underscores."""
         match = _ENUM_CONTEXT.fullmatch(stem)
         return cls.of(*(match.groups() if match else stem.rsplit("_", 2)))
 
@@ -56,26 +58,26 @@ def read_document(path: Path, draft: Draft) -> Document:
         draft.warn(f"{path.name} is cut short or damaged ({error}), so {lost}.")
         return document
     for name, fields in _records(content, "entity"):
-        _take_entity(name, fields, document, draft)
+        _read_entity(name, fields, document, draft)
     starts, ends = [], []
     for name, fields in _records(content, "activity"):
         starts.append(_time(fields.get("prov:startTime")))
         ends.append(_time(fields.get("prov:endTime")))
-        for key, value in fields.items() if name.startswith("context:") else []:
-            if key.startswith("yProv4ML:"):
-                _take_param(key.removeprefix("yProv4ML:"), value, name, document)
+        for key, value in fields.items():
+            if name.startswith("context:") and key.startswith("yProv4ML:"):
+                _add_param(key.removeprefix("yProv4ML:"), value, name, document)
     document.started_us = min(filter(None, starts), default=None)
     document.ended_us = max(filter(None, ends), default=None)
     return document
 
 
-def _take_entity(name: str, fields: dict[str, Any], document: Document, draft: Draft) -> None:
+def _read_entity(name: str, fields: dict[str, Any], document: Document, draft: Draft) -> None:
     kind = str(fields.get("prov:type"))
     if "prov-ml:parameter_value" in fields:
         document.params[name] = fields["prov-ml:parameter_value"]
     elif "provml:HyperParameter" in kind:
         key = str(fields.get("prov:label", name))
-        _take_param(key, fields.get("prov:value"), name, document)
+        _add_param(key, fields.get("prov:value"), name, document)
     elif _V1_LISTS[1] in fields:
         label = Label.of_stem(name if _ENUM_CONTEXT.fullmatch(name) else f"{name}_None_None")
         document.series[label] = _listed_rows(name, fields, draft)
@@ -89,15 +91,15 @@ def _take_entity(name: str, fields: dict[str, Any], document: Document, draft: D
         document.labels[_file_name(fields["yProv4ML:path"])] = label
 
 
-def _take_param(key: str, value: Any, owner: str, document: Document) -> None:
-    """Two contexts may give one name different values."""
+def _add_param(key: str, value: Any, owner: str, document: Document) -> None:
+    """Add a param. If another context gave it a different value, name it after its own."""
     clashes = document.params.get(key, value) != value
     document.params[f"{key} ({owner.removeprefix('context:')})" if clashes else key] = value
 
 
 def _listed_rows(name: str, fields: dict[str, Any], draft: Draft) -> Iterator[Row]:
     lists = [parse(str(fields.get(key))) for key in _V1_LISTS]
-    if not all(isinstance(each, list) and len(each) == len(lists[1]) for each in lists):
+    if not all(isinstance(column, list) and len(column) == len(lists[1]) for column in lists):
         draft.warn(f"The metric {name!r} is left out: it is not three plain lists of one length.")
         return
     for row in zip(*lists, strict=True):
@@ -106,15 +108,18 @@ def _listed_rows(name: str, fields: dict[str, Any], draft: Draft) -> Iterator[Ro
 
 
 def _records(content: Any, kind: str) -> Iterator[tuple[str, dict[str, Any]]]:
-    """PROV-JSON has a list where records share a name, and `{"$": ...}` for a typed value."""
+    """Yield the records of one kind. PROV-JSON has a list where several share a name."""
     section = content.get(kind) if isinstance(content, dict) else None
-    for name, records in section.items() if isinstance(section, dict) else []:
+    if not isinstance(section, dict):
+        return
+    for name, records in section.items():
         for record in records if isinstance(records, list) else [records]:
             if isinstance(record, dict):
                 yield name, {key: _plain(value) for key, value in record.items()}
 
 
 def _plain(value: Any) -> Any:
+    """Unwrap a typed value, which PROV-JSON writes as `{"$": ..., "type": ...}`."""
     if not (isinstance(value, dict) and "$" in value):
         return value
     is_typed = re.search("int|long|double|float|boolean", str(value.get("type")))

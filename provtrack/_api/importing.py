@@ -1,0 +1,111 @@
+"""Importing other trackers' logs."""
+
+import contextlib
+import os
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from provtrack._api.formatting import abbreviated_list, count
+from provtrack._api.progress import current_listener
+from provtrack._errors import BadValueError, NotFoundError, warn
+from provtrack._format.paths import StorePaths
+from provtrack._importers import FORMATS
+from provtrack._importers.publish import ImportedRun, Importer
+from provtrack._importers.search import Search
+from provtrack._probes.tree import existing_path
+
+__all__ = ["ImportResult", "ImportedRun"]
+
+
+@dataclass(frozen=True)
+class ImportResult:
+    """What `Store.import_logs` did. `str()` gives a count of each outcome.
+
+    Attributes:
+        runs: An entry for each run that was found, and for each source that could not be read.
+    """
+
+    runs: list[ImportedRun]
+
+    @property
+    def failed(self) -> list[ImportedRun]:
+        """The sources that could not be read, each with its `error`."""
+        return [run for run in self.runs if run.outcome == "failed"]
+
+    @property
+    def ok(self) -> bool:
+        """Whether every source could be read."""
+        return not self.failed
+
+    def __str__(self) -> str:
+        counts = Counter(run.outcome for run in self.runs)
+        outcomes = ", ".join(f"{n:,} {outcome}" for outcome, n in sorted(counts.items()))
+        return f"{count(len(self.runs), 'run')}: {outcomes}"
+
+    def __repr__(self) -> str:
+        return f"<ImportResult {self}>"
+
+
+def format_titles() -> str:
+    """List the formats that can be imported, as `A, B or C`."""
+    *others, last = (format.title for format in FORMATS)
+    return f"{', '.join(others)} or {last}"
+
+
+def import_into(store: str | None, paths: Sequence[str]) -> ImportResult:
+    """Import as `Store.import_logs` does, into a store that is created only if logs are found."""
+    return import_logs(StorePaths.locate(store), paths)
+
+
+def import_logs(store: StorePaths, paths: Sequence[str | os.PathLike[str]]) -> ImportResult:
+    StorePaths.locate(str(store)).check_format()  # `locate` refuses a store in S3.
+    if not paths:
+        raise BadValueError("No path was given. Name a log, or a folder to search for logs.")
+    listener = current_listener()
+    runs: list[ImportedRun] = []
+    with contextlib.ExitStack() as stack:
+        search = Search(FORMATS, store, stack)
+        matches = [match for path in paths for match in search.find(_existing(path))]
+        hints = _grouped(search.unsupported)
+        if search.passed_over:
+            names = abbreviated_list(map(str, search.passed_over))
+            hints.append(f"Passed over, having no step column: {names}. Name one to import it.")
+        if not matches:
+            raise NotFoundError(
+                f"Found no {format_titles()} logs in {abbreviated_list(map(os.fsdecode, paths))}. "
+                f"{' '.join(hints) or 'Check the path.'}"
+            )
+        importer = Importer(store, [format.name for format in FORMATS], listener.add_bytes)
+        for format_name, source in listener.through(matches):
+            runs += importer.import_source(format_name, source)
+    warnings = _grouped((_place(run), message) for run in runs for message in run.warnings)
+    for message in hints + warnings:
+        warn(message)
+    return ImportResult(runs)
+
+
+def _existing(given: str | os.PathLike[str]) -> Path:
+    try:
+        return existing_path(given)
+    except FileNotFoundError:
+        raise NotFoundError(
+            f"There is no file or directory {os.fspath(given)!r} (at {os.path.abspath(given)}). "
+            "Check the path."
+        ) from None
+
+
+def _place(run: ImportedRun) -> str:
+    """Return the source's path, with the run's name unless the path already shows it."""
+    path = Path(run.source)
+    return str(path) if run.name in (*path.parts, path.stem) else f"{path} (run {run.name})"
+
+
+def _grouped(messages: Iterable[tuple[object, str]]) -> list[str]:
+    """Give each message once, after its places. The rarest come last, where they are seen."""
+    places = defaultdict(list)
+    for place, message in messages:
+        places[message].append(str(place))
+    by_count = sorted(places, key=lambda message: -len(places[message]))
+    return [f"{abbreviated_list(places[message])}: {message}" for message in by_count]
