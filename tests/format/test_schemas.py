@@ -1,3 +1,4 @@
+import importlib.util
 import json
 from pathlib import Path
 
@@ -6,7 +7,6 @@ import jsonschema
 import pandas as pd
 import pyarrow.parquet as pq
 import pytest
-import torch
 
 import provtrack
 from provtrack._format import frames
@@ -26,7 +26,8 @@ def run():
         with run.phase("forward"):
             run.log_samples([1], {"loss": [0.5]})
             run.log_image("picture", [[0]])
-        run.log_model(torch.nn.Linear(1, 1))
+        if importlib.util.find_spec("torch"):  # the other records are checked without it too
+            run.log_model(importlib.import_module("torch").nn.Linear(1, 1))
         run.log_dataset(Path(__file__).parent)
         run.log_artifact(__file__, metadata={"k": 1})
         run.flush()
@@ -37,6 +38,8 @@ def run():
 
 @pytest.mark.parametrize("name", documents())
 def test_the_published_schemas_are_those_of_the_models(name):
+    if name in ("event.schema.json", "run.schema.json"):
+        pytest.importorskip("pydantic", "2.11")  # older ones spell the same schema otherwise
     assert published(name) == json.loads(documents()[name]), "run `make schemas`"
 
 

@@ -74,7 +74,7 @@ def warm(store):
 def test_unchanged_runs_are_not_read_again_and_nothing_is_written(store, reads, monkeypatch):
     cold, views = table(), warm(store)
     reads.clear()
-    monkeypatch.delattr("provtrack._analysis.lineage.digest_index.referenced")
+    monkeypatch.delattr("provtrack._analysis.lineage.digest_index.referenced_digests")
     monkeypatch.delattr("provtrack._analysis.lineage.record_cache.RunRecord")
     before = (store / "cache").stat().st_ctime_ns
     assert (table(), makers("of a")) == (cold, ["a"])

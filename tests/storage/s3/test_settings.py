@@ -18,6 +18,8 @@ WRITES = [
 
 @pytest.mark.parametrize("command", WRITES, ids=lambda command: command[0])
 def test_a_command_that_writes_refuses_a_bucket_and_gives_the_remedy(cli, command):
+    if command == ["demo"]:
+        pytest.importorskip("torch")
     said = cli("--store", "s3://KEY:hush/hush@lab/runs?region=eu-west-1", *command).refusal
     assert "'s3://lab/runs' is in S3, where only `provtrack sync` writes. Use a directory" in said
 
