@@ -11,7 +11,6 @@ from typing import Literal, NamedTuple, Self, cast
 
 from provtrack._errors import BadTypeError, StoreError, short_repr
 from provtrack._format.atomic import write_atomically
-from provtrack._format.tables import TABLES as TABLES
 
 FORMAT = 1
 MARKER = b'{"format": %d}\n' % FORMAT

@@ -4,7 +4,7 @@ Compaction, SQL, `verify`, `sync` and `schemas/` all follow this list. The recor
 `start_run`, so it must not import pyarrow: `_storage/tables/schemas.py` makes the Arrow schemas.
 """
 
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 # The types of columns, spelled as Arrow prints them.
 STRING = "string"
@@ -136,11 +136,3 @@ TABLES = {
         is_logged_by_user=False,
     ),
 }
-
-
-def __getattr__(name: str) -> Any:
-    """Serve the two names that moved to `_storage/tables/schemas.py`, until none imports them."""
-    if name not in ("TIME", "SCHEMAS_WITHOUT_DESCRIPTIONS"):
-        raise AttributeError(name)
-    schemas = __import__("provtrack._storage.tables.schemas", fromlist=["TIME"])
-    return schemas.TIME if name == "TIME" else schemas.SCHEMAS

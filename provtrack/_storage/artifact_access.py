@@ -1,4 +1,4 @@
-"""A run's artifacts as a table, and as files on this machine."""
+"""Looks up a run's artifacts: all as a table, or one by name, with its files on this machine."""
 
 import atexit
 import contextlib

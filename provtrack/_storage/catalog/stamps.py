@@ -11,7 +11,7 @@ from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
 from provtrack._format.atomic import temporary_in
-from provtrack._format.paths import RunPaths, StorePaths
+from provtrack._format.paths import StorePaths
 from provtrack._format.tables import TABLES
 
 Marks = dict[str, Hashable]  # by the path below the run's folder
@@ -46,12 +46,8 @@ def read_clock(store: StorePaths) -> Clock | None:
     return Clock(folder.st_dev, now_ns) if folder.st_ctime_ns >= now_ns else None
 
 
-def refresh_remote(paths: RunPaths) -> None:
-    paths.refresh()
-
-
 class Stamp(NamedTuple):
-    """The state of some of a run's files and folders. Take it before reading them."""
+    """The state of some of a run's files. Take it after `paths.refresh()`, and before reading."""
 
     paths: tuple[str, ...]  # as text, since a `Path` costs more than the `stat` that it is for
     mark: int

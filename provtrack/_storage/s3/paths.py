@@ -45,23 +45,23 @@ def has_store(bucket: Bucket) -> bool:
 class ListingCache:
     """Lists folders of the bucket into the mirror, unless that was done a moment ago."""
 
-    def __init__(self, mirror: Mirror, trust_s: float) -> None:
-        self.mirror, self._trust_s = mirror, trust_s
+    def __init__(self, mirror: Mirror, ttl_s: float) -> None:
+        self.mirror, self._ttl_s = mirror, ttl_s
         self._expiry: dict[str, float] = {}
         self._listed_objects: set[str] = set()
 
-    def runs(self, folder: str, *, again: bool = False) -> None:
+    def update_runs(self, folder: str, *, force: bool = False) -> None:
         """List all of `runs`, or one run's folder."""
-        if not again and time.monotonic() < self._expiry.get(folder, -math.inf):
+        if not force and time.monotonic() < self._expiry.get(folder, -math.inf):
             return
         n_keys = self.mirror.update(folder)
         run_ids = names_in(self.mirror.root / folder) if folder == "runs" else []
-        expiry = time.monotonic() + self._trust_s + _LISTING_TTL_S_PER_KEY * n_keys
+        expiry = time.monotonic() + self._ttl_s + _LISTING_TTL_S_PER_KEY * n_keys
         self._expiry |= dict.fromkeys([folder, *(f"runs/{run_id}" for run_id in run_ids)], expiry)
-        if self._trust_s < math.inf:
+        if self._ttl_s < math.inf:
             self._listed_objects = set()  # the new events may refer to new objects
 
-    def objects(self, folder: str) -> None:
+    def update_objects(self, folder: str) -> None:
         """List all of `objects`, or one of its folders."""
         if self._listed_objects.isdisjoint((folder, "objects")):
             self.mirror.update(folder)
@@ -73,17 +73,17 @@ class MirrorPaths(StorePaths):
     listings: ListingCache = field(compare=False, repr=False)
 
     @classmethod
-    def of(cls, mirror: Mirror, trust_s: float = _LISTING_TTL_S) -> "MirrorPaths":
-        return cls(mirror.root, ListingCache(mirror, trust_s))
+    def of(cls, mirror: Mirror, ttl_s: float = _LISTING_TTL_S) -> "MirrorPaths":
+        return cls(mirror.root, ListingCache(mirror, ttl_s))
 
     def afresh(self) -> "MirrorPaths":
         return self.of(self.listings.mirror)
 
     def refresh(self) -> None:
-        self.listings.runs("runs")
+        self.listings.update_runs("runs")
 
     def refresh_objects(self, sha256: str | None = None) -> None:
-        self.listings.objects("objects" if sha256 is None else f"objects/{sha256[:2]}")
+        self.listings.update_objects("objects" if sha256 is None else f"objects/{sha256[:2]}")
 
     def fetch(self, path: Path) -> Path:
         self.listings.mirror.fetch(path)
@@ -108,7 +108,7 @@ class MirrorRunPaths(RunPaths):
         return MirrorPaths(self.listings.mirror.root, self.listings)
 
     def refresh(self, *, force: bool = False) -> None:
-        self.listings.runs(f"runs/{self.id}", again=force)
+        self.listings.update_runs(f"runs/{self.id}", force=force)
 
     def fetch(self, path: Path) -> Path:
         return self.store.fetch(path)

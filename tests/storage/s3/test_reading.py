@@ -4,12 +4,14 @@ import os
 import pickle
 import re
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
 
 import provtrack
 from provtrack._analysis.query.sql_views import VIEWS
+from provtrack._storage.s3.paths import open_bucket
 from provtrack._viewer.source import StoreSource
 from tests.storage.s3.runs import record_all_kinds, save
 from tests.support import column, run_script, wait_until
@@ -191,3 +193,29 @@ def test_the_viewer_learns_of_later_syncs(cli, s3):
     save("first", resume="allow")
     cli("sync", s3.url)
     assert (source.stamp() != runs, source.run("first", afresh=True).stamp != run) == (True, True)
+
+
+def test_only_refresh_and_fetch_reach_the_bucket(cli, s3):
+    save("first")
+    cli("sync", s3.url)
+    store = open_bucket(s3.url)
+    s3.relay.requests.clear()
+    run = store.run("first")
+    named = [store.runs, store.objects, store.object("0" * 64), run.events, run.provenance]
+    assert (all(map(os.fspath, named)), run.root.exists(), s3.relay.requests) == (True, False, [])
+    run.refresh()
+    assert run.provenance.stat().st_size > 0
+    assert "runs/first/provenance.json" not in s3.asked("GET")
+    assert b"activity" in run.fetch(run.provenance).read_bytes()
+    assert s3.asked("GET") == ["runs/first/provenance.json"]
+
+
+def test_a_bucket_is_read_without_locks_user_ids_or_file_modes(cli, s3, monkeypatch):
+    monkeypatch.setitem(sys.modules, "fcntl", None)
+    monkeypatch.delattr(os, "geteuid")
+    monkeypatch.setattr("provtrack._storage.s3.mirror._HAS_FILE_MODES", False)
+    save("first")
+    cli("sync", s3.url)
+    view = provtrack.open_store(s3.url).run("first")
+    assert column(view.metrics()) == [0]
+    assert view.artifact_path("model.pt").read_bytes() == b"weights"

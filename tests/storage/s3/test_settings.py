@@ -119,3 +119,9 @@ def test_settings_come_from_the_url_or_from_a_profile(cli, s3, monkeypatch, tmp_
     monkeypatch.setenv("AWS_PROFILE", "lab")
     monkeypatch.setenv("PROVTRACK_STORE", s3.url + query)
     assert [run["id"] for run in cli("runs", "--json").json] == ["r"]
+
+
+def test_a_ca_file_that_an_old_pyarrow_cannot_use_is_refused_and_not_ignored(cli, monkeypatch):
+    monkeypatch.setattr(pyarrow, "__version__", "18.0.0")
+    url = "s3://lab/runs?endpoint_override=https://127.0.0.1:1&tls_ca_file_path=ca.pem"
+    assert "Install pyarrow 21 or later" in cli("runs", "--store", url).refusal
