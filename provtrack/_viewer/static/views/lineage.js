@@ -1,158 +1,189 @@
-// The graph of runs and files around the selected runs.
+// Draws the graph of runs and files around the selected runs. Python folds it and lays it out.
+//
+// A report has no server, and cannot hold a layout for every choice of runs and every "Only
+// upstream". So the page draws part of a larger layout: it hides boxes, and closes the gaps.
 
 import { catalog } from "../catalog.js";
 import { colourOf } from "../colours.js";
 import { h, icon, svg } from "../dom.js";
-import { folded, merged, reached } from "../folding.js";
 import { bytes, count, number } from "../format.js";
-import { BOX, layOut } from "../layout.js";
 import { live } from "../live.js";
-import { ask } from "../source.js";
+import { ask, isReport } from "../source.js";
 import { get, link, set } from "../state.js";
 import { empty } from "../widgets.js";
 import { details } from "./lineage_details.js";
 
-const MOST_RUNS = 12;
-const ICON_OF_A_KIND = new Map([
+const MAX_RUNS = 12;
+const MARGIN_PX = 24;
+const MAX_GAP_PX = { x: 20, y: 32 };
+const ICONS_BY_KIND = new Map([
   ["dataset", "data"],
   ["directory", "folder"],
 ]);
 
 export function lineageView() {
-  const load = async () => {
-    const { selected, byId } = await catalog();
-    const runs = selected.slice(0, MOST_RUNS).map((row) => row.id);
-    const graphs = await Promise.all(runs.map((run) => ask("lineage", { run })));
-    const known = graphs
-      .flatMap((graph) => graph.nodes.map((node) => node.id))
-      .filter((id) => byId.has(id));
-    return { runs, graphs, known, left: selected.length - runs.length, address: link({}) };
-  };
-  return live(h("div.lineage"), load, ({ runs, graphs, known, left }) => {
+  return live(h("div.lineage"), load, ({ runs, diagram, known, leftOut }) => {
     if (!runs.length)
       return empty("No run is selected", "Tick a run to see what made it, and what came of it.");
-    const { nodes, edges } = merged(graphs);
-    if (!edges.length) {
+    const nodes = nodesOf(diagram, runs);
+    if (![...nodes.values()].some((node) => node.up.length)) {
       const calls =
         'run.log_dataset("data.csv")\nrun.use_artifact("pretrained.pt")\nrun.log_artifact("model.pt")';
       return empty("No files", "Runs are linked by the files that they use and save.", calls);
     }
-    const apart = new Set(runs);
-    const isBox = get("box") !== null;
-    const whole = folded([...nodes.values()], edges, apart).boxes.find((box) =>
-      box.members.some((each) => each.id === get("node")),
-    );
-    const chosen = whole ? (isBox ? whole.members : [nodes.get(get("node"))]) : [];
-    const near = Object.fromEntries(
-      ["up", "down"].map((way) => [
-        way,
-        reached(
-          nodes,
-          chosen.map((each) => each.id),
-          way,
-        ),
-      ]),
-    );
-    const only = chosen.length && Object.hasOwn(near, get("walk")) && near[get("walk")];
-    const graph = folded(
-      [...nodes.values()].filter((node) => !only || only.has(node.id)),
-      edges,
-      apart,
-    );
+    const chosen = chosenNodes(diagram, nodes);
+    const near = { up: reachable(nodes, chosen, "up"), down: reachable(nodes, chosen, "down") };
+    const isWalk = chosen.length > 0 && Object.hasOwn(near, get("walk"));
+    const shown = new Map([...nodes].filter(([id]) => !isWalk || near[get("walk")].has(id)));
+    const picture = drawing(visiblePart(diagram, shown), chosen, near);
     return [
-      h("section.card.canvas.scroll", { "aria-label": "Graph" }, drawing(graph, chosen, near)),
-      details({ nodes, chosen, near, known: new Set(known), left }),
+      h("section.card.canvas.scroll", { "aria-label": "Graph" }, picture),
+      details({ nodes, chosen, near, known: new Set(known), leftOut }),
     ];
   });
 }
 
-function drawing({ boxes, arrows }, chosen, near) {
-  const { slots, routes, width, height } = layOut(
-    boxes.map((box) => box.key),
-    arrows,
+async function load() {
+  const { selected, byId } = await catalog();
+  const runs = selected.slice(0, MAX_RUNS).map((row) => row.id);
+  if (!runs.length) return { runs };
+  const [run, ...others] = runs;
+  const isMerged = isReport && others.length > 0;
+  const diagram = await (isMerged
+    ? ask("merged_lineage")
+    : ask("lineage", { run, others: others.length ? others : null }));
+  if (!runs.every((id) => Object.hasOwn(diagram.reached, id)))
+    throw new Error("This is not in the report. `provtrack ui` has it.");
+  const known = diagram.nodes.map((node) => node.id).filter((id) => byId.has(id));
+  // The address is part of the result, so that a click on a box draws the graph again.
+  return { runs, diagram, known, leftOut: selected.length - runs.length, address: link({}) };
+}
+
+/** Returns the nodes that these runs reach, by id, each with its neighbours `up` and `down`. */
+function nodesOf(diagram, runs) {
+  const ids = new Set(runs.flatMap((run) => diagram.reached[run]));
+  const reached = diagram.nodes.filter((node) => ids.has(node.id));
+  const nodes = new Map(reached.map((node) => [node.id, { ...node, up: [], down: [] }]));
+  for (const { from, to } of diagram.edges) {
+    if (!ids.has(from) || !ids.has(to)) continue;
+    nodes.get(from).down.push(to);
+    nodes.get(to).up.push(from);
+  }
+  return nodes;
+}
+
+/** Returns the node that the address names, or all the nodes of its box. */
+function chosenNodes(diagram, nodes) {
+  const id = get("node");
+  if (!nodes.has(id)) return [];
+  if (get("box") === null) return [nodes.get(id)];
+  const { members } = diagram.boxes.find((box) => box.members.includes(id));
+  return members.flatMap((member) => nodes.get(member) ?? []);
+}
+
+/** Returns the ids of `starts`, and of all that lies "up" or "down" from them. */
+function reachable(nodes, starts, direction) {
+  const ids = new Set(starts.map((node) => node.id));
+  for (const id of ids) for (const next of nodes.get(id)[direction]) ids.add(next);
+  return ids;
+}
+
+/** Returns the boxes and arrows that stand for any of the `shown` nodes, moved together. */
+function visiblePart(diagram, shown) {
+  const boxes = diagram.boxes
+    .map((box) => ({ ...box, members: box.members.flatMap((id) => shown.get(id) ?? []) }))
+    .filter((box) => box.members.length);
+  const boxOf = new Map(boxes.flatMap((box) => box.members.map((node) => [node.id, box])));
+  const byId = new Map(boxes.map((box) => [box.id, box]));
+  const links = new Set(
+    diagram.edges.map(({ from, to }) => `${boxOf.get(from)?.id}\n${boxOf.get(to)?.id}`),
   );
-  const keysIn = (ids) =>
-    new Set(
-      boxes.filter((box) => box.members.some((each) => ids.has(each.id))).map((box) => box.key),
-    );
-  const sides = [keysIn(near.up), keysIn(near.down)];
-  const current = keysIn(new Set(chosen.map((each) => each.id)));
-  const emphasis = (...keys) =>
-    !chosen.length ? "" : sides.some((side) => keys.every((key) => side.has(key))) ? "near" : "far";
-  const paths = arrows.map(({ from, to, note }, at) =>
-    svg(
-      "path",
-      { d: pathAlong(routes[at]), class: `${emphasis(from, to)} ${note ? "dashed" : ""}` },
-      note && svg("title", {}, note),
-    ),
-  );
-  const buttons = boxes.map(({ key, members }) => {
-    const { x, y } = slots.get(key);
-    const [first] = members;
-    const [title, note] = captions(members);
-    const style = {
-      left: `${x - BOX.width / 2}px`,
-      top: `${y - BOX.height / 2}px`,
-      width: `${BOX.width}px`,
-      height: `${BOX.height}px`,
-      "--colour": colourOf(first.id) ?? "var(--dim)",
-    };
-    const isCurrent = current.has(key);
-    const onclick = () =>
-      set(
-        isCurrent
-          ? { node: null, box: null, walk: null }
-          : { node: first.id, box: members.length > 1 ? "1" : null },
-      );
-    const classes = `${first.type} ${emphasis(key)} ${members.length > 1 ? "folded" : ""}`;
-    return h(
-      "button.node",
-      { style, class: classes, title, "aria-pressed": String(isCurrent), "data-key": key, onclick },
-      icon(first.type === "run" ? "run" : (ICON_OF_A_KIND.get(first.kind) ?? "file")),
-      h("span", {}, h("strong", {}, title), h("small", {}, note)),
-    );
+  const arrows = diagram.arrows
+    .filter(({ source, result }) => links.has(`${source}\n${result}`))
+    .map(({ source, result, note, via }) => ({
+      note,
+      route: [byId.get(source), ...via.map(([x, y]) => ({ x, y })), byId.get(result)],
+    }));
+  const points = [...new Set([...boxes, ...arrows.flatMap((arrow) => arrow.route)])];
+  const size = diagram.box_size;
+  const width = closeGaps(points, "x", size.width);
+  const height = closeGaps(points, "y", size.height);
+  return { boxes, arrows, size, width, height };
+}
+
+/** Moves the points along one axis until no wide gap is left, and returns the whole length. */
+function closeGaps(points, axis, boxLength) {
+  const margin = MARGIN_PX + boxLength / 2;
+  let position = margin;
+  let previous;
+  for (const point of points.toSorted((a, b) => a[axis] - b[axis])) {
+    position += Math.min(point[axis] - (previous ?? point[axis]), boxLength + MAX_GAP_PX[axis]);
+    previous = point[axis];
+    point[axis] = position;
+  }
+  return position + margin;
+}
+
+function drawing({ boxes, arrows, size, width, height }, chosen, near) {
+  const boxesOf = (ids) => new Set(boxes.filter((box) => box.members.some(({ id }) => ids.has(id))));
+  const sides = [boxesOf(near.up), boxesOf(near.down)];
+  const pressed = boxesOf(new Set(chosen.map((node) => node.id)));
+  const emphasis = (...ends) => {
+    if (!chosen.length) return "";
+    return sides.some((side) => ends.every((box) => side.has(box))) ? "near" : "far";
+  };
+  const paths = arrows.map(({ route, note }) => {
+    const classes = `${emphasis(route[0], route.at(-1))} ${note ? "dashed" : ""}`;
+    const d = pathAlong(route, size.height);
+    return svg("path", { d, class: classes }, note && svg("title", {}, note));
   });
-  const inReadingOrder = [...boxes.keys()].sort((a, b) => {
-    const [p, q] = [a, b].map((at) => slots.get(boxes[at].key));
-    return p.y - q.y || p.x - q.x;
-  });
+  const inReadingOrder = boxes.toSorted((a, b) => a.y - b.y || a.x - b.x);
   return h(
     "div.drawing",
     { style: { "--width": `${width}px`, height: `${height}px` } },
     svg("svg.arrows", { width, height, "aria-hidden": "true" }, paths),
-    inReadingOrder.map((at) => buttons[at]),
+    inReadingOrder.map((box) => button(box, size, emphasis(box), pressed.has(box))),
   );
 }
 
-function captions(members) {
+function button({ id, title: stackTitle, members, x, y }, size, emphasis, isPressed) {
   const [first] = members;
-  if (members.length === 1) {
-    const about =
-      first.type === "run"
-        ? ["run", first.status]
-        : [first.kind, first.step == null ? bytes(first.size_bytes) : `step ${number(first.step)}`];
-    return [first.name, about.filter(Boolean).join(" · ")];
-  }
-  const names = new Set(members.map((each) => each.name));
-  const patterns = new Set([...names].map((name) => name.replace(/\d+/g, "*")));
-  const title =
-    names.size === 1
-      ? first.name
-      : patterns.size === 1
-        ? [...patterns][0]
-        : `${first.name} and others`;
-  return [title, count(members.length, first.type === "run" ? "run" : first.kind)];
+  const isStack = members.length > 1;
+  const title = isStack ? stackTitle : first.name;
+  const style = {
+    left: `${x - size.width / 2}px`,
+    top: `${y - size.height / 2}px`,
+    width: `${size.width}px`,
+    height: `${size.height}px`,
+    "--colour": colourOf(first.id) ?? "var(--dim)",
+  };
+  const choice = { node: first.id, box: isStack ? "1" : null };
+  const onclick = () => set(isPressed ? { node: null, box: null, walk: null } : choice);
+  const classes = `${first.type} ${emphasis} ${isStack ? "folded" : ""}`;
+  return h(
+    "button.node",
+    { style, class: classes, title, "aria-pressed": String(isPressed), "data-key": id, onclick },
+    icon(first.type === "run" ? "run" : (ICONS_BY_KIND.get(first.kind) ?? "file")),
+    h("span", {}, h("strong", {}, title), h("small", {}, subtitle(members))),
+  );
 }
 
-/** Straight through each row that it passes, curved between rows, and ending in a head. */
-function pathAlong(route) {
-  const half = BOX.height / 2;
+function subtitle(members) {
+  const [{ type, kind, status, step, size_bytes: size }] = members;
+  if (members.length > 1) return count(members.length, type === "run" ? "run" : kind);
+  if (type === "run") return `run · ${status}`;
+  return [kind, step === null ? bytes(size) : `step ${number(step)}`].filter(Boolean).join(" · ");
+}
+
+/** Returns a path that is straight through each row, curves between rows, and ends in a head. */
+function pathAlong(route, boxHeight) {
+  const half = boxHeight / 2;
   const steps = route.slice(1).map(({ x, y }, at) => {
     const from = route[at];
     const middle = (from.y + y) / 2;
     const isLast = at === route.length - 2;
     const curve = `C${from.x} ${middle + 4} ${x} ${middle - 8} ${x} ${y - half - (isLast ? 6 : 0)}`;
-    return curve + (isLast ? "v5m-3.5 -4.5l3.5 4.5l3.5 -4.5" : `v${BOX.height}`);
+    return curve + (isLast ? "v5m-3.5 -4.5l3.5 4.5l3.5 -4.5" : `v${boxHeight}`);
   });
   return `M${route[0].x} ${route[0].y + half}${steps.join("")}`;
 }

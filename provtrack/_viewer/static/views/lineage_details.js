@@ -1,4 +1,4 @@
-// The panel beside the lineage graph: what a node is, and the way up and down from it.
+// Draws the panel beside the lineage graph: what a node is, and what lies up and down from it.
 
 import { select } from "../catalog.js";
 import { colourOf } from "../colours.js";
@@ -7,10 +7,10 @@ import { bytes, count, exact, number } from "../format.js";
 import { get, link, set } from "../state.js";
 import { card, facts, status } from "../widgets.js";
 
-const MOST_LISTED = 1000;
-const MOST_PARAMS = 40;
+const MAX_LISTED = 1000;
+const MAX_PARAMS = 40;
 
-export function details({ nodes, chosen, near, known, left }) {
+export function details({ nodes, chosen, near, known, leftOut }) {
   if (!chosen.length) {
     const runs = [...nodes.values()].filter((node) => node.type === "run").length;
     return card(
@@ -29,29 +29,30 @@ export function details({ nodes, chosen, near, known, left }) {
           {},
           "Click a box for its details, and to trace what made it and what came of it. A stack is many saves or runs. A dashed arrow is a fork, or one of several saves of the same bytes.",
         ),
-        left > 0 && h("p.dim", {}, `It leaves out ${count(left, "selected run")}.`),
+        leftOut > 0 && h("p.dim", {}, `It leaves out ${count(leftOut, "selected run")}.`),
       ),
     );
   }
   const [node] = chosen;
   const isOne = chosen.length === 1;
-  const neighbours = (way) =>
-    [...new Set(chosen.flatMap((each) => each[way]))].map((id) => nodes.get(id));
-  const walk = (way, label) => {
-    const isOn = get("walk") === way;
-    const onclick = () => set({ walk: isOn ? null : way });
+  const neighbours = (direction) =>
+    [...new Set(chosen.flatMap((member) => member[direction]))].map((id) => nodes.get(id));
+  const walk = (direction, label) => {
+    const isOn = get("walk") === direction;
+    const onclick = () => set({ walk: isOn ? null : direction });
     return h(
       "button",
       {
         "aria-pressed": String(isOn),
-        "data-key": way,
-        disabled: !isOn && near[way].size === chosen.length,
+        "data-key": direction,
+        disabled: !isOn && near[direction].size === chosen.length,
         onclick,
       },
       label,
     );
   };
   const title = isOne ? node.name : count(chosen.length, node.type === "run" ? "run" : node.kind);
+  const factsOf = node.type === "run" ? runFacts : fileFacts;
   const runId = node.type === "run" ? node.id : node.run;
   return card(
     title,
@@ -60,13 +61,9 @@ export function details({ nodes, chosen, near, known, left }) {
       "div.panel.scroll",
       {},
       h("div.toolbar.inline", {}, walk("up", "Only upstream"), walk("down", "Only downstream")),
-      isOne
-        ? node.type === "run"
-          ? runFacts(node)
-          : fileFacts(node)
-        : listed("In this stack", chosen),
-      listed("Upstream", neighbours("up")),
-      listed("Downstream", neighbours("down")),
+      isOne ? factsOf(node) : nodeList("In this stack", chosen),
+      nodeList("Upstream", neighbours("up")),
+      nodeList("Downstream", neighbours("down")),
       isOne &&
         known.has(runId) &&
         h(
@@ -89,7 +86,7 @@ function runFacts({ id, commit, dirty, params }) {
     ["Id", h("code", {}, id)],
     ["Commit", commit && [h("code", {}, commit.slice(0, 12)), dirty && " with changes"]],
     ...Object.entries(params ?? {})
-      .slice(0, MOST_PARAMS)
+      .slice(0, MAX_PARAMS)
       .map(([name, value]) => [name, h("code", {}, exact(value).slice(0, 200))]),
   ]);
 }
@@ -99,16 +96,17 @@ function fileFacts({ sha256, size_bytes: size, step, attempt, ranks, path, run }
     ["SHA-256", sha256 ? h("code", { title: sha256 }, sha256.slice(0, 16)) : "described only"],
     ["Size", bytes(size)],
     ["Step", number(step)],
-    [
-      "Saved by",
-      run ? (ranks.length > 1 ? count(ranks.length, "rank") : `rank ${ranks[0]}`) : "no run here",
-    ],
+    ["Saved by", run ? savers(ranks) : "no run here"],
     ["Attempt", attempt > 1 ? String(attempt) : null],
     ["Path", path && h("code", {}, path)],
   ]);
 }
 
-function listed(title, some) {
+function savers(ranks) {
+  return ranks.length > 1 ? count(ranks.length, "rank") : `rank ${ranks[0]}`;
+}
+
+function nodeList(title, nodes) {
   const item = ({ id, name, step, type, kind }) =>
     h(
       "li",
@@ -121,9 +119,9 @@ function listed(title, some) {
       ),
     );
   return (
-    some.length > 0 && [
-      h("h3", {}, title, h("small", {}, ` ${number(some.length)}`)),
-      h("ul.neighbours", { "aria-label": title }, some.slice(0, MOST_LISTED).map(item)),
+    nodes.length > 0 && [
+      h("h3", {}, title, h("small", {}, ` ${number(nodes.length)}`)),
+      h("ul.neighbours", { "aria-label": title }, nodes.slice(0, MAX_LISTED).map(item)),
     ]
   );
 }

@@ -1,0 +1,96 @@
+import itertools
+from pathlib import Path
+
+from playwright.sync_api import expect
+
+from provtrack._cli import main
+from provtrack._viewer import report
+from tests.viewer import stores
+
+
+def titles(viewer):
+    return sorted(viewer.settled().locator(".node strong").all_inner_texts())
+
+
+def places(viewer):
+    boxes = viewer.settled().locator(".node")
+    return boxes.evaluate_all("(boxes) => boxes.map((box) => [box.offsetLeft, box.offsetTop])")
+
+
+def test_lineage_folds_checkpoints_and_is_walked(viewer):
+    page = viewer.open("lineage", runs="train")
+    boxes = page.locator(".node strong")
+    assert titles(viewer) == sorted(
+        ["raw.csv", "train", "step-*.pt", "step-150.pt", "evaluate", "scores.json"]
+    )
+    page.get_by_role("button", name="step-*.pt 299 checkpoints").click()
+    page.get_by_role("button", name="step-7.pt").click()
+    expect(viewer.card("step-7.pt")).to_contain_text("Step7")
+
+    page.locator(".node", has_text="evaluate").click()
+    page.get_by_role("list", name="Upstream").get_by_role("button").click()
+    viewer.card("step-150.pt").get_by_role("button", name="Only upstream").click()
+    expect(boxes).to_have_text(["raw.csv", "train", "step-150.pt"])
+    page.get_by_role("button", name="Only downstream").click()
+    expect(boxes).to_have_text(["step-150.pt", "evaluate", "scores.json"])
+    assert [top for _, top in places(viewer)] == [24, 104, 184]
+
+
+def test_one_file_of_a_stack_can_be_walked_from(viewer):
+    page = viewer.open("lineage", runs="train")
+    page.get_by_role("button", name="step-*.pt 299 checkpoints").click()
+    page.get_by_role("button", name="step-7.pt").click()
+    viewer.card("step-7.pt").get_by_role("button", name="Only upstream").click()
+    expect(page.locator(".node strong")).to_have_text(["raw.csv", "train", "step-7.pt"])
+    expect(page.locator(".arrows path")).to_have_count(2)
+
+
+def test_lineage_calls_a_directory_one(viewer):
+    page = viewer.open("lineage", runs="reader")
+    expect(page.locator(".node", has_text="shards").locator("small")).to_have_text(
+        "directory · 4 B"
+    )
+    expect(page.locator(".node", has_text="outside.bin")).to_contain_text("file")
+
+
+def test_the_selected_runs_are_merged_and_no_other_is_drawn(viewer):
+    viewer.open("lineage", runs="evaluate,resumed,a0")
+    runs = viewer.settled().locator(".node.run strong").all_inner_texts()
+    assert sorted(runs) == ["a0", "evaluate", "resumed", "train"]
+    assert "step-*.pt" not in titles(viewer)  # only `train` itself leads to those
+    for (x0, y0), (x1, y1) in itertools.combinations(places(viewer), 2):
+        assert abs(x0 - x1) >= 180 or abs(y0 - y1) >= 48
+
+
+def test_many_runs_that_read_one_runs_checkpoints_are_a_stack(store, tmp_path, viewer_of):
+    with stores.start(store, "train") as run:
+        saves = [stores.save(run, tmp_path, f"{n}.pt", str(n), kind="model") for n in range(8)]
+    for number, path in enumerate(saves):
+        with stores.start(store, f"eval-{number}") as run:
+            run.use_artifact(path)
+            stores.save(run, tmp_path, "score.txt", f"score {number}")
+    with stores.start(store, "fork", parent="train"):
+        pass
+    assert main(["report", "train"]) == 0
+    page = viewer_of(Path("report.html").absolute().as_uri()).open("lineage")
+    assert sorted(page.locator(".node").all_inner_texts()) == [
+        "*.pt\n8 models",
+        "eval-*\n8 runs",
+        "fork\nrun · finished",
+        "score.txt\n8 files",
+        "train\nrun · finished",
+    ]
+    expect(page.locator(".arrows .dashed")).to_have_text("fork")
+
+
+def test_a_report_says_that_it_lacks_an_older_runs_lineage(store, tmp_path, viewer_of, monkeypatch):
+    monkeypatch.setattr(report, "_MAX_RUNS_RELATED", 2)
+    for name in "abc":
+        with stores.start(store, name) as run:
+            stores.save(run, tmp_path, f"{name}.pt", name)
+    assert main(["report"]) == 0
+    viewer = viewer_of(Path("report.html").absolute().as_uri())
+    viewer.open("lineage", runs="b,c")
+    assert titles(viewer) == ["b", "b.pt", "c", "c.pt"]
+    page = viewer.open("lineage", runs="a,c")
+    expect(page.get_by_role("alert")).to_contain_text("not in the report")
