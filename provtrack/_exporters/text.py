@@ -1,4 +1,4 @@
-"""Users' text, for formats that people read."""
+"""Escapes users' text for the formats that people read."""
 
 import re
 
@@ -10,6 +10,6 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def escape_controls(text: str) -> str:
-    """One line, with control characters spelt out and bytes that are not UTF-8 as stored."""
+    """Make one line: spell out control characters, and show bytes that are not UTF-8 as stored."""
     text = _SURROGATE.sub(lambda match: escape(match[0]), text)
     return _UNSEEN.sub(lambda match: ascii(match[0])[1:-1], text)

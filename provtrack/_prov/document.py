@@ -19,12 +19,12 @@ _NOT_XML = re.compile(
 
 
 def portable(value: Any) -> Any:
-    """A value that every PROV format can hold: the store's escape, for control characters too."""
+    """Escape control characters in the store's way, so that every PROV format can hold them."""
     return _NOT_XML.sub(lambda m: f"␛{ord(m[0]):04x}", value) if isinstance(value, str) else value
 
 
 def attributes(kind: str | None, label: str | None, /, **terms: Any) -> Attributes:
-    """Terms of provtrack's vocabulary. A list gives several values; None gives none."""
+    """Make attributes in provtrack's vocabulary. A list gives several, and None gives none."""
     pairs: Attributes = [(PROV_TYPE, PT[kind] if kind else None), (PROV_LABEL, label)]
     for term, value in terms.items():
         pairs += [(PT[term], item) for item in (value if isinstance(value, list) else [value])]
@@ -39,8 +39,8 @@ class RunDocument:
         self.namespace = namespace
         self._run_id = run_id
         self._declared: set[QualifiedName] = set()
-        for each in (PT, DCTERMS, SHARED, namespace):
-            self.prov.add_namespace(each)
+        for declared in (PT, DCTERMS, SHARED, namespace):
+            self.prov.add_namespace(declared)
 
     def id(self, kind: str, *parts: object) -> QualifiedName:
         return self.namespace["-".join(map(str, (kind, self._run_id, *parts)))]
@@ -62,7 +62,7 @@ class RunDocument:
         return identifier
 
     def content(self, sha256: str, size_bytes: int | None) -> QualifiedName:
-        """Digest and size only: never generated or derived, so equal bytes make no cycle."""
+        """Declare a content. It is never generated or derived, so equal bytes make no cycle."""
         identifier = content_id(sha256)
         if self._is_new(identifier):
             terms = attributes("Content", None, sha256=sha256, sizeBytes=size_bytes)

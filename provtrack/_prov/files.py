@@ -1,4 +1,4 @@
-"""The graph's nodes for each use and each save of a file, and what derives from what."""
+"""Adds each use and each save of a file to a run's graph, and what derives from what."""
 
 import json
 from collections.abc import Mapping
@@ -19,26 +19,26 @@ class Inputs:
     """Says which uses came before a record: by attempt order and one writer's `seq`, not clocks."""
 
     def __init__(self, record: RunRecord) -> None:
-        self._attempt_of = {w.id: each.number for each in record.attempts for w in each.writers}
+        self._attempt_of = {w.id: a.number for a in record.attempts for w in a.writers}
         self._first_in_attempt: dict[int, dict[object, QualifiedName]] = {}
         self._by_writer: dict[WriterId, list[tuple[int, object, QualifiedName]]] = {}
 
     def add(self, item: ArtifactEntry, entity: QualifiedName) -> None:
         event = item.event
-        what = item.content.sha256 if item.content else (event.name, event.path)
-        self._first_in_attempt.setdefault(item.attempt, {}).setdefault(what, entity)
-        self._by_writer.setdefault(item.parts[0].writer, []).append((event.seq, what, entity))
+        identity = item.content.sha256 if item.content else (event.name, event.path)
+        self._first_in_attempt.setdefault(item.attempt, {}).setdefault(identity, entity)
+        self._by_writer.setdefault(item.parts[0].writer, []).append((event.seq, identity, entity))
 
-    def before(self, marks: Mapping[WriterId, int]) -> list[QualifiedName]:
-        """One use of each distinct input, so that edges do not multiply with the ranks."""
-        found: dict[object, QualifiedName] = {}
-        for writer, seq in marks.items():
-            for used_at, what, entity in self._by_writer.get(writer, []):
+    def before(self, last_seqs: Mapping[WriterId, int]) -> list[QualifiedName]:
+        """List one use of each distinct input, so that edges do not multiply with the ranks."""
+        uses: dict[object, QualifiedName] = {}
+        for writer, seq in last_seqs.items():
+            for used_at, identity, entity in self._by_writer.get(writer, []):
                 if used_at < seq:
-                    found.setdefault(what, entity)
-        for attempt in range(1, max(self._attempt_of[writer] for writer in marks)):
-            found = self._first_in_attempt.get(attempt, {}) | found
-        return list(found.values())
+                    uses.setdefault(identity, entity)
+        for attempt in range(1, max(self._attempt_of[writer] for writer in last_seqs)):
+            uses = self._first_in_attempt.get(attempt, {}) | uses
+        return list(uses.values())
 
 
 def add_files(
@@ -53,10 +53,10 @@ def add_files(
             document.used(activities[item.parts[0].writer], entity, role, item.event.time)
             inputs.add(item, entity)
 
-    own_last: dict[tuple[str, object], QualifiedName] = {}
-    earlier: dict[str, QualifiedName] = {}
+    last_by_saver: dict[tuple[str, object], QualifiedName] = {}
+    last_by_name: dict[str, QualifiedName] = {}
     for attempt in record.attempts:
-        inherited = dict(earlier)
+        inherited = dict(last_by_name)  # what earlier attempts saved last
         for item in items:
             if item.attempt != attempt.number or item.event.role != "output":
                 continue
@@ -68,11 +68,12 @@ def add_files(
             for source in inputs.before({part.writer: part.event.seq for part in item.parts}):
                 document.prov.derivation(entity, source)
             saver = (event.name, attempt.number if event.shard else writer)
-            if previous := own_last.get(saver) or inherited.get(event.name):
+            previous = last_by_saver.get(saver) or inherited.get(event.name)
+            if previous:
                 document.prov.revision(entity, previous)
-            own_last[saver] = entity
+            last_by_saver[saver] = entity
             if item.current:
-                earlier[event.name] = entity
+                last_by_name[event.name] = entity
     return inputs
 
 

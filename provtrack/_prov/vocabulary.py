@@ -14,7 +14,7 @@ SHARED = Namespace("id", "urn:provtrack:id:")
 
 
 def run_namespace(given: str | None) -> Namespace:
-    """A valid IRI from what the user gave, which may be as little as `www.example.org`."""
+    """Make a valid IRI from what the user gave, which may be as little as `www.example.org`."""
     if not given or not given.strip():
         return SHARED
     iri = quote(given.strip(), safe=":/#?&=@%+,;")

@@ -141,3 +141,27 @@ def test_a_damaged_artifact_stops_a_crate_and_leaves_nothing(cli):
     Path("out").mkdir()
     assert "digest" in cli("export", "--format", "ro-crate", "-o", "out/crate").refusal
     assert os.listdir("out") == []
+
+
+def test_python_exports_to_a_path_or_a_string(cli):
+    tune = pipeline()[0]
+    tune.export(Path("all.json"), lineage=True)
+    assert Path("all.json").read_text() == cli("export", "tune", "--lineage").out
+    tune.export("crate", format="ro-crate")
+    assert provtrack.validate("crate/provenance.json").ok
+
+
+@pytest.mark.parametrize(
+    ("path", "format", "error", "reason"),
+    [
+        ("a.json", "yaml", provtrack.BadValueError, "no format 'yaml'. Use one of prov-json"),
+        ("a.png", None, provtrack.BadValueError, "pictures are SVG"),
+        (".", None, provtrack.BadValueError, "names a directory"),
+        ("missing/a.json", None, provtrack.MissingFileError, "create the directory"),
+        (None, None, provtrack.BadTypeError, "Pass a path"),
+    ],
+)
+def test_python_is_refused_in_words_that_name_no_flag(view, path, format, error, reason):
+    with pytest.raises(error, match=reason) as caught:
+        view.export(path, format=format)
+    assert " -o" not in str(caught.value)

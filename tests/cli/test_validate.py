@@ -3,6 +3,8 @@ import json
 import sys
 from pathlib import Path
 
+import pytest
+
 import provtrack
 
 CYCLE = """\
@@ -62,3 +64,11 @@ def test_unreadable_input_exits_2_with_one_line(cli):
     assert "cut.json as PROV-JSON: line 1" in cli("validate", "cut.json").refusal
     assert "no file absent.json" in cli("validate", "absent.json").refusal
     assert "directory" in cli("validate", ".").refusal
+
+
+def test_python_validates_a_binary_stream_and_refuses_a_text_one():
+    result = provtrack.validate(io.BytesIO(CYCLE.encode()))
+    (violation,) = result.violations
+    assert (result.ok, violation.constraint, violation.records[0].line) == (False, 42, 4)
+    with pytest.raises(provtrack.BadTypeError, match="binary stream"):
+        provtrack.validate(io.StringIO(CYCLE))

@@ -61,6 +61,6 @@ def test_real_graphs_keep_to_the_domains_and_ranges(vocabulary):
 
 
 def test_the_picture_shows_every_class(vocabulary):
-    picture = (ROOT / "docs/prov-model.svg").read_text(encoding="utf-8")
+    picture = (ROOT / "docs/reference/prov-model.svg").read_text(encoding="utf-8")
     classes = terms(vocabulary.subjects(RDF.type, OWL.Class))
     assert set(re.findall(r"pt:(\w+)", picture)) == classes, "edit docs/prov_model.py; make picture"

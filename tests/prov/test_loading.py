@@ -36,10 +36,23 @@ def test_a_format_is_known_by_content_in_any_encoding_and_line_ending(format, en
     assert load_document(saved(text.encode(encoding), "misnamed.ttl")) == sample()
 
 
-def test_xml_is_read_in_the_encoding_that_it_declares():
-    body = XML.format('<prov:entity prov:id="e:café"/>')
-    path = saved(f'<?xml version="1.0" encoding="ISO-8859-1"?>{body}'.encode("latin-1"))
-    assert [str(each.identifier) for each in load_document(path).get_records()] == ["e:café"]
+@pytest.mark.parametrize(
+    ("declared", "encoding", "name"),
+    [
+        ("ISO-8859-1", "latin-1", "e:café"),
+        ("latin-1", "latin-1", "e:café"),
+        ("KOI8-R", "koi8-r", "e:привет"),
+        ("UTF-16", "utf-8", "e:café"),
+    ],
+)
+def test_xml_is_read_in_the_encoding_that_it_declares(declared, encoding, name):
+    body = XML.format(f'<prov:entity prov:id="{name}"/>')
+    path = saved(f'<?xml version="1.0" encoding="{declared}"?>{body}'.encode(encoding))
+    assert [str(each.identifier) for each in load_document(path).get_records()] == [name]
+
+
+def test_a_document_saved_in_windows_1252_is_read():
+    assert load_document(saved(sample().get_provn().encode("cp1252"))) == sample()
 
 
 def test_the_short_forms_of_turtle_are_not_lost():
@@ -66,6 +79,8 @@ REFUSED = {
     "empty": (" \n", "is empty"),
     "prose": ("Dear reader", "not a PROV document"),
     "binary": (b"\x1f\x8b\x08\xff", "not UTF-8"),
+    "late bad byte": (b"document" + b" " * 2**20 + b"\n\xff", r"not UTF-8 text \(line 2"),
+    "unknown encoding": ('<?xml version="1.0" encoding="runes"?><a/>', "runes"),
     "other json": ('{"name": "x"}', "not a PROV document"),
     "json list": ("[{}]", "not a PROV document"),
     "other xml": ('<html lang="en"></html>', "not a PROV document"),

@@ -1,1 +1,1 @@
-"""Graphs as pictures: `folding` chooses the boxes, `layout` places them, `drawing` draws."""
+"""Draws graphs: `run_boxes` chooses a run's boxes, `layout` places them, `svg` and `dot` draw."""

@@ -1,4 +1,4 @@
-"""A layered layout of a directed graph, top to bottom. Nothing here recurses.
+"""Lays out a directed graph in layers, top to bottom. Nothing here recurses.
 
 Nodes take the even rows. An edge gets a slot of its own in each row that it crosses, so that it
 passes between the nodes and its label has room.
@@ -47,7 +47,7 @@ class Layout:
 def lay_out(
     sizes: Sequence[Size], edges: Sequence[tuple[int, int]], labels: Sequence[Size]
 ) -> Layout:
-    """Sources lie above their targets, except on the edges that close a cycle."""
+    """Place each source above its targets, except on the edges that close a cycle."""
     order = _topological(len(sizes), edges)
     place = {node: position for position, node in enumerate(order)}
     downward = [(a, b) if place[a] <= place[b] else (b, a) for a, b in edges]
@@ -71,16 +71,16 @@ def lay_out(
     slots = [*nodes, *(slot for route in routes for slot in route)]
     sweeps = max(1, _MAX_VISITS // max(len(slots), 1))
     rows = _order(nodes, slots, sweeps)
-    _spread(rows, min(sweeps, _SWEEPS))
+    _place_columns(rows, min(sweeps, _SWEEPS))
     left = min((slot.x - slot.width / 2 for slot in slots), default=0)
     for slot in slots:
         slot.x -= left
     width = max((slot.x + slot.width / 2 for slot in slots), default=0)
-    return Layout(nodes, routes, width, _stack(rows))
+    return Layout(nodes, routes, width, _place_rows(rows))
 
 
 def _topological(count: int, edges: Sequence[tuple[int, int]]) -> list[int]:
-    """Reverse post-order: only an edge that closes a cycle points backwards in it."""
+    """Sort nodes in reverse post-order, in which only an edge that closes a cycle points back."""
     targets: list[list[int]] = [[] for _ in range(count)]
     for source, target in edges:
         targets[source].append(target)
@@ -113,30 +113,31 @@ def _layers(order: list[int], edges: list[tuple[int, int]]) -> list[int]:
 
 
 def _order(nodes: list[Slot], slots: list[Slot], sweeps: int) -> list[list[Slot]]:
-    """Untangling gets stuck easily, so a small graph is tried from several starts."""
+    """Order each row. The search gets stuck easily, so a small graph has several starts."""
     tries, shuffle = [], Random(0).shuffle
     for _ in range(max(1, min(_STARTS, sweeps // _SWEEPS))):
-        tries.append(_untangle(_rows(nodes), min(sweeps, _SWEEPS)))
+        tries.append(_reduce_crossings(_rows(nodes), min(sweeps, _SWEEPS)))
         if not tries[-1][0]:
             break
         for slot in slots:
             shuffle(slot.below)
-    return min(tries, key=lambda each: each[0])[1]
+    return min(tries, key=lambda result: result[0])[1]
 
 
 def _rows(nodes: list[Slot]) -> list[list[Slot]]:
-    """In depth-first order, in which a tree has no crossings."""
+    """Fill the rows in depth-first order, in which a tree has no crossings."""
     rows: list[list[Slot]] = [[] for _ in range(max((n.row for n in nodes), default=-1) + 1)]
     seen, stack = set(), [node for node in nodes[::-1] if not node.above]
     while stack:
-        if (slot := stack.pop()) not in seen:
+        slot = stack.pop()
+        if slot not in seen:
             seen.add(slot)
             rows[slot.row].append(slot)
             stack += slot.below[::-1]
     return rows
 
 
-def _untangle(rows: list[list[Slot]], sweeps: int) -> tuple[int, list[list[Slot]]]:
+def _reduce_crossings(rows: list[list[Slot]], sweeps: int) -> tuple[int, list[list[Slot]]]:
     """Sort each row by its neighbours' places, down then up. Returns crossings and the order."""
 
     def number(row: list[Slot]) -> None:
@@ -149,11 +150,13 @@ def _untangle(rows: list[list[Slot]], sweeps: int) -> tuple[int, list[list[Slot]
     for sweep in range(2 * sweeps):
         if not fewest:
             break
-        for row in rows[::-1] if sweep % 2 else rows:
-            near = {slot: (slot.below if sweep % 2 else slot.above) or [slot] for slot in row}
-            row.sort(key={slot: fmean([n.x for n in near[slot]]) for slot in row}.__getitem__)
+        is_upward = sweep % 2 == 1
+        for row in rows[::-1] if is_upward else rows:
+            near = {slot: (slot.below if is_upward else slot.above) or [slot] for slot in row}
+            row.sort(key=lambda slot: fmean([other.x for other in near[slot]]))
             number(row)
-        if (crossings := _crossings(rows)) < fewest:
+        crossings = _crossings(rows)
+        if crossings < fewest:
             best, fewest = [list(row) for row in rows], crossings
     return fewest, best
 
@@ -168,7 +171,7 @@ def _crossings(rows: list[list[Slot]]) -> int:
     return total
 
 
-def _spread(rows: list[list[Slot]], sweeps: int) -> None:
+def _place_columns(rows: list[list[Slot]], sweeps: int) -> None:
     for row in rows:
         _pack(row, [0.0] * len(row))
     for sweep in range(4 * sweeps):
@@ -176,12 +179,12 @@ def _spread(rows: list[list[Slot]], sweeps: int) -> None:
             _pack(row, [median(n.x for n in slot.above + slot.below or [slot]) for slot in row])
 
 
-def _pack(row: list[Slot], wishes: list[float]) -> None:
-    """The places nearest to the wishes that keep the order and the gaps: isotonic regression."""
+def _pack(row: list[Slot], ideal_xs: list[float]) -> None:
+    """Move slots as near their ideal x as order and gaps allow, by isotonic regression."""
     offsets = [0.0, *accumulate((a.width + b.width) / 2 + _GAP for a, b in pairwise(row))]
     blocks: list[tuple[float, int]] = []
-    for wish, offset in zip(wishes, offsets, strict=False):
-        total, count = wish - offset, 1
+    for ideal_x, offset in zip(ideal_xs, offsets, strict=False):
+        total, count = ideal_x - offset, 1
         while blocks and blocks[-1][0] / blocks[-1][1] > total / count:
             earlier = blocks.pop()
             total, count = total + earlier[0], count + earlier[1]
@@ -191,8 +194,8 @@ def _pack(row: list[Slot], wishes: list[float]) -> None:
         slot.x = start + offset
 
 
-def _stack(rows: list[list[Slot]]) -> float:
-    """Returns the height. Rows lie further apart where edges travel far sideways."""
+def _place_rows(rows: list[list[Slot]]) -> float:
+    """Set each y, and return the height. Rows lie further apart where edges go far sideways."""
     top = bottom = 0.0
     for row in rows:
         height = max((slot.height for slot in row), default=0)

@@ -1,4 +1,4 @@
-"""Boxes and arrows as SVG, in PROV's conventional shapes and colours, with no system program."""
+"""Draws boxes and arrows as SVG, in PROV's usual shapes and colours, with no system program."""
 
 import functools
 import unicodedata
@@ -18,8 +18,8 @@ COLOURS = {
     "activity": ("#9FB1FC", "#3344CC"),
     "agent": ("#FED37F", "#9A6B12"),
 }
-_INK = "#5B6270"
-_MARGIN, _LINE, _ROOF, _LOOP = 24, 15, 12, 34
+_GREY = "#5B6270"
+_MARGIN, _LINE_HEIGHT, _ROOF, _LOOP = 24, 15, 12, 34
 _TITLE_PX, _TEXT_PX, _LABEL_PX = 13, 11, 10
 _MAX_CHARACTERS = 44
 
@@ -43,7 +43,7 @@ class Arrow:
 
 
 def draw_svg(boxes: Iterable[Box], arrows: Iterable[Arrow]) -> str:
-    """Sources are drawn above their targets. An id that only an arrow names gets a plain box.
+    """Draw each source above its targets. An id that only an arrow names gets a plain box.
 
     A long line of text is cut in the middle; the box's tooltip has all of it.
     """
@@ -53,31 +53,33 @@ def draw_svg(boxes: Iterable[Box], arrows: Iterable[Arrow]) -> str:
         by_id.setdefault(end, Box(end, end))
     number = {name: position for position, name in enumerate(by_id)}
     edges = [(number[arrow.source], number[arrow.target]) for arrow in links]
-    labels = [(_width(arrow.label, _LABEL_PX), 14.0 * bool(arrow.label)) for arrow in links]
+    labels = [(_width(arrow.label, _LABEL_PX), 14.0 if arrow.label else 0) for arrow in links]
     layout = lay_out([_size(box) for box in by_id.values()], edges, labels)
 
     ends = [(layout.nodes[source], layout.nodes[target]) for source, target in edges]
-    chains = [
-        [min(pair, key=_row), *route, max(pair, key=_row)]
-        for pair, route in zip(ends, layout.routes, strict=True)
-    ]
+    chains = []  # each edge's slots, from its upper box to its lower one
+    for pair, route in zip(ends, layout.routes, strict=True):
+        upper, lower = sorted(pair, key=lambda slot: slot.row)
+        chains.append([upper, *route, lower])
     ports = _ports(chain for chain in chains if len(chain) > 2)
-    width, paths, words = layout.width, [], []
+    width, paths, label_parts = layout.width, [], []
     for arrow, (source, target), chain, label in zip(links, ends, chains, labels, strict=True):
         if len(chain) > 2:
-            points = _through(chain, ports)
+            points = _route_points(chain, ports)
             path = _curve(points if source is chain[0] else points[::-1])
             slot = max(chain[1:-1], key=lambda slot: slot.width)
             x, y = slot.x, slot.y
         else:
-            path, (x, y) = _around(source, target)
+            path, (x, y) = _side_path(source, target)
             x += label[0] / 2
             width = max(width, x + label[0] / 2)
-        dashes = ' stroke-dasharray="5 4"' * arrow.dashed
+        dashes = ' stroke-dasharray="5 4"' if arrow.dashed else ""
         paths.append(f'<path d="{path}"{dashes} marker-end="url(#head)"/>')
         if arrow.label:
-            words.append(_rectangle(x, y, *label, 'fill="#FFFFFF" rx="3"'))
-            words.append(_text(arrow.label, x, y + 3.5, f'font-size="{_LABEL_PX}" fill="{_INK}"'))
+            label_parts.append(_rectangle(x, y, *label, 'fill="#FFFFFF" rx="3"'))
+            label_parts.append(
+                _text(arrow.label, x, y + 3.5, f'font-size="{_LABEL_PX}" fill="{_GREY}"')
+            )
 
     width, height = round(width) + 2 * _MARGIN, round(layout.height) + 2 * _MARGIN
     parts = [
@@ -85,13 +87,13 @@ def draw_svg(boxes: Iterable[Box], arrows: Iterable[Arrow]) -> str:
         f'viewBox="0 0 {width} {height}" text-anchor="middle" '
         'font-family="Helvetica, Arial, Liberation Sans, DejaVu Sans, sans-serif">',
         '<defs><marker id="head" viewBox="0 0 10 10" refX="9" refY="5" markerWidth="7" '
-        f'markerHeight="7" orient="auto"><path d="M0 1L10 5L0 9z" fill="{_INK}"/></marker></defs>',
+        f'markerHeight="7" orient="auto"><path d="M0 1L10 5L0 9z" fill="{_GREY}"/></marker></defs>',
         '<rect width="100%" height="100%" fill="#FFFFFF"/>',
         f'<g transform="translate({_MARGIN} {_MARGIN})">',
-        f'<g fill="none" stroke="{_INK}" stroke-width="1.1">',
+        f'<g fill="none" stroke="{_GREY}" stroke-width="1.1">',
         *paths,
         "</g>",
-        *words,
+        *label_parts,
         *("".join(_box(*pair)) for pair in zip(by_id.values(), layout.nodes, strict=True)),
         "</g>",
         "</svg>\n",
@@ -107,17 +109,13 @@ def first_lines(lines: Sequence[str], max_lines: int) -> list[str]:
 
 
 def shortened(text: str) -> str:
-    """One line that fits a box."""
+    """Make one line that fits a box."""
     text, half = escape_controls(text), _MAX_CHARACTERS // 2
     return text if len(text) <= _MAX_CHARACTERS else f"{text[:half]}…{text[1 - half :]}"
 
 
-def _row(slot: Slot) -> int:
-    return slot.row
-
-
 def _width(text: str, size_px: float) -> float:
-    """A generous guess, since the reader's font is not known."""
+    """Guess a text's width generously, since the reader's font is not known."""
     return size_px * sum(map(_ems, shortened(text)))
 
 
@@ -125,17 +123,19 @@ def _width(text: str, size_px: float) -> float:
 def _ems(character: str) -> float:
     if unicodedata.east_asian_width(character) in ("W", "F") or character in "mwMW@%…":
         return 1.0
-    return 0.36 if character in " fijlrt.,:;'/()-" else 0.74 if character.isupper() else 0.64
+    if character in " fijlrt.,:;'/()-":
+        return 0.36
+    return 0.74 if character.isupper() else 0.64
 
 
 def _size(box: Box) -> Size:
     widths = [1.1 * _width(box.title, _TITLE_PX), *(_width(line, _TEXT_PX) for line in box.lines)]
-    height = _LINE * (1 + len(box.lines)) + 16 + _ROOF * (box.shape == "agent")
+    height = _LINE_HEIGHT * (1 + len(box.lines)) + 16 + (_ROOF if box.shape == "agent" else 0)
     return max(64, max(widths) + (32 if box.shape == "entity" else 22)), height
 
 
 def _ports(chains: Iterable[list[Slot]]) -> dict[tuple[Slot, Slot], float]:
-    """Where each edge meets its box: spread along the side, in the order of their directions."""
+    """Spread the edges along the side of their box, in the order of their directions."""
     sides: dict[tuple[Slot, bool], list[Slot]] = defaultdict(list)
     for chain in chains:
         sides[chain[0], True].append(chain[1])
@@ -148,8 +148,8 @@ def _ports(chains: Iterable[list[Slot]]) -> dict[tuple[Slot, Slot], float]:
     return ports
 
 
-def _through(chain: list[Slot], ports: dict[tuple[Slot, Slot], float]) -> list[Point]:
-    """Upright within each row, so that an edge bends only where there are no boxes."""
+def _route_points(chain: list[Slot], ports: dict[tuple[Slot, Slot], float]) -> list[Point]:
+    """List an edge's points. It is upright in each row, so it bends only between the boxes."""
     top, bottom = chain[0], chain[-1]
     start, end = ports[top, chain[1]], ports[bottom, chain[-2]]
     points = [(start, top.y + top.height / 2), (start, top.y + top.row_height / 2 + 6)]
@@ -168,8 +168,8 @@ def _curve(points: list[Point]) -> str:
     return path
 
 
-def _around(source: Slot, target: Slot) -> tuple[str, Point]:
-    """A loop, or an edge with no route, goes out to the right. Also returns its label's place."""
+def _side_path(source: Slot, target: Slot) -> tuple[str, Point]:
+    """Return the path of a loop or of an edge with no route, and the place of its label."""
     x0, y0 = source.x + source.width / 2, source.y - 5
     x1, y1 = target.x + target.width / 2, target.y + 5
     far = max(x0, x1) + _LOOP
@@ -194,7 +194,7 @@ def _box(box: Box, slot: Slot) -> Iterator[str]:
         yield _rectangle(slot.x, slot.y, slot.width, slot.height, f'rx="{radius}" {paint}')
     yield _text(box.title, slot.x, top + 20, f'font-size="{_TITLE_PX}" font-weight="bold"')
     for position, line in enumerate(box.lines, 1):
-        yield _text(line, slot.x, top + 20 + _LINE * position, f'font-size="{_TEXT_PX}"')
+        yield _text(line, slot.x, top + 20 + _LINE_HEIGHT * position, f'font-size="{_TEXT_PX}"')
     yield "</g>"
 
 

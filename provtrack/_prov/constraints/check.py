@@ -7,7 +7,7 @@ from provtrack._prov.constraints.impossibility import impossibility_faults
 from provtrack._prov.constraints.normalise import NormalForm
 from provtrack._prov.constraints.ordering import ordering_faults
 from provtrack._prov.constraints.readers import read_statements
-from provtrack._prov.constraints.statements import Document
+from provtrack._prov.constraints.statements import StatementSet
 from provtrack._prov.constraints.violations import (
     NUMBERS,
     QuotedRecord,
@@ -26,7 +26,7 @@ def check_source(source: DocumentSource) -> ValidationResult:
     )
 
 
-def _violations(document: Document) -> Iterator[Violation]:
+def _violations(document: StatementSet) -> Iterator[Violation]:
     for problem in document.incomplete:
         yield Violation(None, "mandatory-argument", f"{problem}.", None, [])
     for bundle, count in Counter(instance.bundle for instance in document.instances).items():

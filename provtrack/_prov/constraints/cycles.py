@@ -1,4 +1,4 @@
-"""Cycles in a directed graph, in linear time and without recursion."""
+"""Finds cycles in a directed graph, in linear time and without recursion."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -15,21 +15,21 @@ class Edge(NamedTuple):
 
 
 def cycles(edges: list[Edge], through: int) -> Iterator[list[Edge]]:
-    """One cycle for each knot that has an edge of that constraint, with such an edge first."""
+    """Yield a cycle for each component that has an edge of the constraint, with that edge first."""
     leaving = defaultdict(list)
     for edge in edges:
         leaving[edge.tail].append(edge)
     component = _components(leaving)
-    told = set()
+    reported = set()
     for edge in edges:
-        knot = component[edge.tail]
-        if edge.constraint == through and component[edge.head] == knot and knot not in told:
-            told.add(knot)
-            yield [edge, *_way_back(edge, leaving, component)]
+        root = component[edge.tail]
+        if edge.constraint == through and component[edge.head] == root and root not in reported:
+            reported.add(root)
+            yield [edge, *_path_back(edge, leaving, component)]
 
 
 def _components(leaving: Mapping[int, list[Edge]]) -> dict[int, int]:
-    """Tarjan's strongly connected components."""
+    """Map each node to the root of its strongly connected component, by Tarjan's algorithm."""
     component: dict[int, int] = {}
     low: dict[int, int] = {}
     open_nodes: list[int] = []
@@ -42,7 +42,8 @@ def _components(leaving: Mapping[int, list[Edge]]) -> dict[int, int]:
         while path:
             node, index, onward = path[-1]
             for edge in onward:
-                if (head := edge.head) not in low:
+                head = edge.head
+                if head not in low:
                     low[head] = len(low)
                     open_nodes.append(head)
                     path.append((head, low[head], iter(leaving.get(head, ()))))
@@ -59,7 +60,7 @@ def _components(leaving: Mapping[int, list[Edge]]) -> dict[int, int]:
     return component
 
 
-def _way_back(
+def _path_back(
     first: Edge, leaving: Mapping[int, list[Edge]], component: Mapping[int, int]
 ) -> list[Edge]:
     reached = {first.head: first}
@@ -69,8 +70,8 @@ def _way_back(
             if edge.head not in reached and component[edge.head] == component[node]:
                 reached[edge.head] = edge
                 queue.append(edge.head)
-    way, node = [], first.tail
+    path, node = [], first.tail
     while node != first.head:
-        way.append(reached[node])
+        path.append(reached[node])
         node = reached[node].tail
-    return way[::-1]
+    return path[::-1]

@@ -1,4 +1,4 @@
-"""Typing and impossibility, constraints 50 to 56."""
+"""Checks typing and impossibility, constraints 50 to 56."""
 
 from collections.abc import Iterator
 
@@ -41,11 +41,13 @@ def _shared_ids(form: NormalForm) -> Iterator[Fault]:
     relations: dict[int, Fact] = {}
     for kind in sorted(INFLUENCES):
         for fact in {fact.id: fact for fact in form.facts[kind]}.values():
-            if kind in DISJOINT and (other := relations.setdefault(fact.id, fact)) is not fact:
+            other = relations.setdefault(fact.id, fact) if kind in DISJOINT else fact
+            if other is not fact:
                 message = f"{{}} is the id of both {other.kind} and {kind}."
                 values, origins = (form.value(fact.id),), [other.origin, fact.origin]
                 yield Fault("impossible-property-overlap", message, values, origins)
-            if declared := objects.get(fact.id):
+            declared = objects.get(fact.id)
+            if declared:
                 message = f"{{}} is the id of both an {declared.kind} and {kind}."
                 values, origins = (form.value(fact.id),), [declared, fact.origin]
                 yield Fault("impossible-object-property-overlap", message, values, origins)
@@ -64,14 +66,14 @@ def _entities_that_are_activities(form: NormalForm) -> Iterator[Fault]:
 
 
 def _typed(form: NormalForm, wanted: str) -> dict[int, Statement]:
-    """The terms of one type, each with a statement that gives it that type."""
-    found = {fact.id: fact.origin for fact in form.facts[wanted]}
+    """Map each term of one type to a statement that gives it that type."""
+    origins = {fact.id: fact.origin for fact in form.facts[wanted]}
     for kind, shape in SHAPES.items():
-        for place in (at for at, each in enumerate(shape.types) if each == wanted):
+        for place in (at for at, type_ in enumerate(shape.types) if type_ == wanted):
             for fact in form.facts[kind]:
-                found.setdefault(fact.args[place], fact.origin)
-    found.pop(NONE, None)
-    return found
+                origins.setdefault(fact.args[place], fact.origin)
+    origins.pop(NONE, None)
+    return origins
 
 
 def _members_of_empty_collections(form: NormalForm) -> Iterator[Fault]:

@@ -1,4 +1,4 @@
-"""One instance's normal form: placeholders expanded, and the keys applied by unification."""
+"""Normalises one instance: expands its placeholders, and applies the keys by unification."""
 
 from collections import defaultdict, deque
 from collections.abc import Iterator
@@ -29,7 +29,7 @@ class Fact(NamedTuple):
 
 
 class NormalForm:
-    """Facts by kind, in which equal things are the same term, and the faults met on the way.
+    """Holds the facts by kind, with equal things as one term, and the faults met on the way.
 
     Only inferences 11 and 15 can make two terms equal. The others add facts about fresh
     variables or about no keyed relation, so the checks that need them apply them.
@@ -42,7 +42,7 @@ class NormalForm:
         self._named: dict[Value, int] = {}
         self._constants: dict[int, Value] = {NONE: None}
         self._witness: dict[int, Statement] = {}  # where a variable got its value
-        self._watchers: defaultdict[int, list[Fact]] = defaultdict(list)
+        self._watchers: defaultdict[int, list[Fact]] = defaultdict(list)  # keyed on the term
         self._keys: dict[tuple[object, ...], Fact] = {}
         self._clashed: set[frozenset[int]] = set()
         self._pending: deque[Fact] = deque()
@@ -58,7 +58,9 @@ class NormalForm:
         return self._constants.get(term, "an unnamed thing")
 
     def _term(self, value: Value) -> int:
-        if (term := self._named.get(value)) is None:
+        """Return the term for a value. Each None is a new variable, as is each blank node."""
+        term = self._named.get(value)
+        if term is None:
             term = len(self._parent)
             self._parent.append(term)
             if value is not None:
@@ -68,7 +70,7 @@ class NormalForm:
         return term
 
     def _expand(self, statement: Statement) -> None:
-        """Definitions 1 to 4, and inference 11."""
+        """Apply definitions 1 to 4, and inference 11."""
         kind, values = statement.kind, statement.args
         shape = SHAPES[kind]
         missing = [shape.roles[at] for at in range(shape.mandatory) if values[at] is None]
@@ -132,34 +134,37 @@ class NormalForm:
         for place, kind in enumerate(("wasStartedBy", "wasEndedBy")):
             role = SHAPES["activity"].roles[place]
             for event in self.facts[kind]:
-                if activity := activities.get(self._find(event.args[0])):
+                activity = activities.get(self._find(event.args[0]))
+                if activity:
                     time = activity.args[place]
                     self._unify(f"unique-{role}", role, time, event.args[3], activity, event)
 
     def _find(self, term: int) -> int:
         parent = self._parent
-        while (above := parent[term]) != term:
-            parent[term] = parent[above]
+        while parent[term] != term:
+            parent[term] = parent[parent[term]]
             term = parent[term]
         return term
 
-    def _unify(self, name: str, role: str, mine: int, theirs: int, one: Fact, other: Fact) -> bool:
-        a, b = self._find(mine), self._find(theirs)
+    def _unify(self, name: str, role: str, left: int, right: int, one: Fact, other: Fact) -> bool:
+        """Make a term of `one` and a term of `other` equal, or record the fault that stops it."""
+        a, b = self._find(left), self._find(right)
         if a == b:
             return True
         if a in self._constants and b in self._constants:
-            if (pair := frozenset((id(one.origin), id(other.origin)))) not in self._clashed:
+            pair = frozenset((id(one.origin), id(other.origin)))
+            if pair not in self._clashed:
                 self._clashed.add(pair)
-                witnesses = [self._witness[t] for t in (mine, theirs) if t in self._witness]
+                witnesses = [self._witness[t] for t in (left, right) if t in self._witness]
                 message = f"These must agree on their {role}, but it is both {{}} and {{}}."
                 values = (self._constants[a], self._constants[b])
                 statements = [one.origin, other.origin, *witnesses]
                 self.faults.append(Fault(name, message, values, statements))
             return False
         if a in self._constants:
-            self._witness[theirs] = self._witness.get(mine, one.origin)
+            self._witness[right] = self._witness.get(left, one.origin)
         elif b in self._constants:
-            self._witness[mine] = self._witness.get(theirs, other.origin)
+            self._witness[left] = self._witness.get(right, other.origin)
         # A constant stays a root, so its watchers never move; other lists move to a longer one.
         watchers = self._watchers
         if b in self._constants or (
@@ -167,7 +172,8 @@ class NormalForm:
         ):
             a, b = b, a
         self._parent[b] = a
-        if moved := watchers.pop(b, None):
+        moved = watchers.pop(b, None)
+        if moved:
             watchers[a] += moved
             self._pending += moved
         return True
@@ -182,13 +188,13 @@ class NormalForm:
                 ]
 
     def specializations(self) -> Iterator[tuple[int, int, Statement]]:
-        """Specific, general and statement. A mention is a specialization too."""
+        """Yield the specific term, the general one and their statement. Mentions count too."""
         for fact in (*self.facts["specializationOf"], *self.facts["mentionOf"]):
             yield fact.args[0], fact.args[1], fact.origin
 
     def entities(self, *, only_empty: bool = False) -> dict[int, Statement]:
-        """Declared entities, and their specializations, which inherit that (inference 21)."""
-        found = {
+        """Return the declared entities, and their specializations (inference 21)."""
+        entities = {
             fact.id: fact.origin
             for fact in self.facts["entity"]
             if fact.origin.is_empty_collection or not only_empty
@@ -196,10 +202,10 @@ class NormalForm:
         below = defaultdict(list)
         for specific, general, _ in self.specializations():
             below[general].append(specific)
-        queue = list(found)
+        queue = list(entities)
         for general in queue:
             for specific in below.get(general, ()):
-                if specific not in found:
-                    found[specific] = found[general]
+                if specific not in entities:
+                    entities[specific] = entities[general]
                     queue.append(specific)
-        return found
+        return entities

@@ -1,4 +1,4 @@
-"""Event ordering, constraints 30 to 49: no cycle of "precedes" may have a strict step.
+"""Checks event ordering, constraints 30 to 49: no cycle of "precedes" may have a strict step.
 
 The only strict step is constraint 42, between generations. An end precedes only ends and
 invalidations, and an invalidation only invalidations, so neither can lie on such a cycle. A usage
@@ -36,6 +36,7 @@ def ordering_faults(form: NormalForm) -> Iterator[Fault]:
 
 
 def _edges(form: NormalForm) -> Iterator[Edge]:
+    # A node is an event of a term, numbered `3 * term + event`.
     facts = form.facts
     generations = [(fact.args[0], fact.args[1], fact.origin) for fact in facts["wasGeneratedBy"]]
     # Inferences 9 and 10: the starter or ender generated the trigger.

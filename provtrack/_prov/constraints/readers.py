@@ -1,4 +1,4 @@
-"""Statements from PROV-JSON and PROV-XML directly, and from PROV-N and PROV-JSONLD by `prov`."""
+"""Reads statements: from PROV-JSON and PROV-XML directly, and the others through a library."""
 
 from collections.abc import Mapping
 from datetime import datetime
@@ -13,8 +13,8 @@ from provtrack._prov.constraints.statements import (
     OBJECTS,
     PROV,
     SHAPES,
-    Document,
     Statement,
+    StatementSet,
     Value,
     spread,
 )
@@ -31,16 +31,17 @@ _XML_SUBTYPES = {
 Prefixes = Mapping[str | None, str]
 
 
-def read_statements(source: DocumentSource) -> Document:
-    document = Document()
+def read_statements(source: DocumentSource) -> StatementSet:
+    document = StatementSet()
     with reading(source):
+        tree = json_tree(source) if source.format == "PROV-JSON" else None
         if source.format == "Turtle":
-            from provtrack._prov.constraints.triples import read_triples
+            from provtrack._prov.constraints.rdf_reader import read_triples
 
             read_triples(source, document)
         elif source.format == "PROV-XML":
             _read_xml(xml_tree(source), document, None)
-        elif source.format == "PROV-JSON" and not is_json_ld(tree := json_tree(source)):
+        elif tree is not None and not is_json_ld(tree):
             _read_json(tree, document, None, {"prov": PROV})
         else:
             loaded, notes = parse_document(source)
@@ -50,46 +51,51 @@ def read_statements(source: DocumentSource) -> Document:
     return document
 
 
-def _iri(name: object, prefixes: Prefixes, document: Document) -> str:
+def _iri(name: object, prefixes: Prefixes, document: StatementSet) -> str:
     if not isinstance(name, str):
         raise ValueError(f"{short_repr(name)} is not a name")
     prefix, colon, local = name.partition(":")
-    if (namespace := prefixes.get(prefix if colon else None)) is not None:
-        document.spellings.setdefault(iri := namespace + (local if colon else name), name)
+    namespace = prefixes.get(prefix if colon else None)
+    if namespace is not None:
+        iri = namespace + (local if colon else name)
+        document.spellings.setdefault(iri, name)
         return iri
     if colon and (prefix in ("_", "urn") or local.startswith("//")):
         return name
     raise ValueError(f"the namespace of {short_repr(name)} is not declared")
 
 
-def _value(text: object, type_: str, prefixes: Prefixes, document: Document) -> Value:
+def _value(text: object, type_: str, prefixes: Prefixes, document: StatementSet) -> Value:
     if type_ != "time":
         return _iri(text, prefixes, document)
-    if not isinstance(text, str) or (time := parse_xsd_datetime(text.strip())) is None:
+    time = parse_xsd_datetime(text.strip()) if isinstance(text, str) else None
+    if time is None:
         raise ValueError(f"{short_repr(text)} is not a time such as 2024-01-31T12:00:00Z")
     return time
 
 
-def _says_empty(name: object, prefixes: Prefixes) -> bool:
+def _is_empty_collection(name: object, prefixes: Prefixes) -> bool:
     prefix, colon, local = str(name).strip().partition(":")
-    return prefixes.get(prefix if colon else None, "") + (local or prefix) == EMPTY_COLLECTION or (
-        name == EMPTY_COLLECTION
-    )
+    iri = prefixes.get(prefix if colon else None, "") + (local or prefix)
+    return EMPTY_COLLECTION in (iri, name)
 
 
-def _members(value: object, what: str) -> dict[str, Any]:
+def _json_object(value: object, what: str) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise ValueError(f"{what} must be an object, not {short_repr(value)}")
     return value
 
 
-def _listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [] if value is None else [value]
+def _json_values(value: Any) -> list[Any]:
+    """List an attribute's values, taking the text out of any that is typed."""
+    if not isinstance(value, list):
+        value = [] if value is None else [value]
+    return [item.get("$") if isinstance(item, dict) else item for item in value]
 
 
-def _read_json(tree: object, document: Document, bundle: str | None, outer: Prefixes) -> None:
-    sections, prefixes = _members(tree, "a bundle"), dict(outer)
-    for prefix, iri in _members(sections.get("prefix", {}), "'prefix'").items():
+def _read_json(tree: object, document: StatementSet, bundle: str | None, outer: Prefixes) -> None:
+    sections, prefixes = _json_object(tree, "a bundle"), dict(outer)
+    for prefix, iri in _json_object(sections.get("prefix", {}), "'prefix'").items():
         if not isinstance(iri, str):
             raise ValueError(
                 f"the prefix {short_repr(prefix)} must be an IRI, not {short_repr(iri)}"
@@ -98,10 +104,10 @@ def _read_json(tree: object, document: Document, bundle: str | None, outer: Pref
     statements = document.add_instance(None if bundle is None else _iri(bundle, prefixes, document))
     for kind, section in sections.items():
         if kind == "bundle" and bundle is None:
-            for name, content in _members(section, "'bundle'").items():
+            for name, content in _json_object(section, "'bundle'").items():
                 _read_json(content, document, name, prefixes)
         elif kind in SHAPES:
-            for name, records in _members(section, repr(kind)).items():
+            for name, records in _json_object(section, repr(kind)).items():
                 try:
                     for record in records if isinstance(records, list) else [records]:
                         statements += _json_record(kind, name, record, prefixes, document)
@@ -112,31 +118,27 @@ def _read_json(tree: object, document: Document, bundle: str | None, outer: Pref
 
 
 def _json_record(
-    kind: str, name: str, record: object, prefixes: Prefixes, document: Document
+    kind: str, name: str, record: object, prefixes: Prefixes, document: StatementSet
 ) -> list[Statement]:
     shape, given = SHAPES[kind], {}
-    for key, value in _members(record, "a record").items():
+    for key, value in _json_object(record, "a record").items():
         prefix, colon, local = key.partition(":")
         if prefixes.get(prefix if colon else None) == PROV:
-            given[local or key] = _listed(value)
+            given[local or key] = _json_values(value)
     values = [
-        [
-            _value(each.get("$") if isinstance(each, dict) else each, type_, prefixes, document)
-            for each in given.get(role, ())
-        ]
+        [_value(item, type_, prefixes, document) for item in given.get(role, ())]
         for role, type_ in zip(shape.roles, shape.types, strict=True)
     ]
     # PROV-JSON needs a key for each record, so a relation with no id is given a blank one.
     anonymous = name.startswith("_:") and kind not in OBJECTS
     identifier = None if anonymous else _iri(name, prefixes, document)
-    empty = kind == "entity" and any(
-        _says_empty(each.get("$") if isinstance(each, dict) else each, prefixes)
-        for each in given.get("type", ())
+    is_empty = kind == "entity" and any(
+        _is_empty_collection(item, prefixes) for item in given.get("type", ())
     )
-    return [Statement(kind, identifier, args, empty) for args in spread(values)]
+    return [Statement(kind, identifier, args, is_empty) for args in spread(values)]
 
 
-def _read_xml(container: Any, document: Document, bundle: str | None) -> None:
+def _read_xml(container: Any, document: StatementSet, bundle: str | None) -> None:
     statements = document.add_instance(bundle)
     for element in container:
         tag, name = element.tag.removeprefix(PROV_XML), element.get(f"{PROV_XML}id")
@@ -153,13 +155,16 @@ def _read_xml(container: Any, document: Document, bundle: str | None) -> None:
 
 
 def _xml_record(
-    element: Any, tag: str, identifier: str | None, document: Document
+    element: Any, tag: str, identifier: str | None, document: StatementSet
 ) -> list[Statement]:
-    if (kind := _XML_SUBTYPES.get(tag, tag)) not in SHAPES:
+    kind = _XML_SUBTYPES.get(tag, tag)
+    if kind not in SHAPES:
         raise ValueError(f"{short_repr(tag)} is not a kind of PROV record")
     shape = SHAPES[kind]
     values: list[list[Value]] = [[] for _ in shape.roles]
-    empty = tag == "emptyCollection" or _says_empty(element.get(_XSI_TYPE), element.nsmap)
+    is_empty = tag == "emptyCollection" or _is_empty_collection(
+        element.get(_XSI_TYPE), element.nsmap
+    )
     for child in element:
         role = child.tag.removeprefix(PROV_XML)
         if role in shape.roles:
@@ -168,12 +173,14 @@ def _xml_record(
             text = holder.get(f"{PROV_XML}ref") or holder.get(f"{PROV_XML}id") or child.text or ""
             values[place].append(_value(text.strip(), shape.types[place], holder.nsmap, document))
         elif role == "type":
-            empty = empty or _says_empty(child.text, child.nsmap)
-    empty = empty and kind == "entity"
-    return [Statement(kind, identifier, args, empty, element.sourceline) for args in spread(values)]
+            is_empty = is_empty or _is_empty_collection(child.text, child.nsmap)
+    is_empty = is_empty and kind == "entity"
+    return [
+        Statement(kind, identifier, args, is_empty, element.sourceline) for args in spread(values)
+    ]
 
 
-def _read_bundle(bundle: ProvBundle, document: Document) -> None:
+def _read_bundle(bundle: ProvBundle, document: StatementSet) -> None:
     def iri(name: Any) -> str | None:
         if name is None:
             return None
@@ -183,9 +190,9 @@ def _read_bundle(bundle: ProvBundle, document: Document) -> None:
     statements = document.add_instance(iri(bundle.identifier))
     for record in bundle.get_records():
         kind = PROV_N_MAP[record.get_type()]
-        args = tuple(each if isinstance(each, datetime) else iri(each) for each in record.args)
-        empty = kind == "entity" and any(
-            _says_empty(getattr(each, "uri", each), {"prov": PROV})
-            for each in record.get_asserted_types()
+        args = tuple(item if isinstance(item, datetime) else iri(item) for item in record.args)
+        is_empty = kind == "entity" and any(
+            _is_empty_collection(getattr(item, "uri", item), {"prov": PROV})
+            for item in record.get_asserted_types()
         )
-        statements.append(Statement(kind, iri(record.identifier), args, empty))
+        statements.append(Statement(kind, iri(record.identifier), args, is_empty))

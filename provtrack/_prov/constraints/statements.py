@@ -63,7 +63,7 @@ class Instance(NamedTuple):
 
 
 @dataclass
-class Document:
+class StatementSet:
     instances: list[Instance] = field(default_factory=list)
     spellings: dict[str, str] = field(default_factory=dict)  # how each IRI was written
     incomplete: list[str] = field(default_factory=list)  # records that a reader had to drop
@@ -78,7 +78,7 @@ class Document:
         return "-" if value is None else self.spellings.get(value, value)
 
     def quote(self, statement: Statement) -> str:
-        """In PROV-N, without the attributes that have no bearing on validity."""
+        """Write a statement in PROV-N, without the attributes that have no bearing on validity."""
         words = [self.spell(value) for value in statement.args]
         required = SHAPES[statement.kind].mandatory
         if not any(statement.args[required:]):
@@ -93,10 +93,10 @@ class Document:
 
 
 def spread(values: list[list[Value]]) -> list[tuple[Value, ...]]:
-    """The arguments of the statements that a record stands for, if a role has several values."""
-    first = tuple(each[0] if each else None for each in values)
+    """List the arguments of each statement that a record with repeated roles stands for."""
+    first = tuple(given[0] if given else None for given in values)
     return [first] + [
         (*first[:place], extra, *first[place + 1 :])
-        for place, each in enumerate(values)
-        for extra in each[1:]
+        for place, given in enumerate(values)
+        for extra in given[1:]
     ]

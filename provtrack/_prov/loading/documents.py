@@ -1,21 +1,17 @@
-"""Any tool's PROV document, as a `ProvDocument`. No network connection is ever opened."""
+"""Loads any tool's PROV document as a `ProvDocument`. No network connection is ever opened."""
 
 import contextlib
 import logging
 import os
-import re
 import warnings
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, BinaryIO
+from typing import BinaryIO
 
 from prov.model import ProvDocument
 
 from provtrack._errors import ProvtrackError, warn
-from provtrack._prov.loading.source import DocumentSource, not_prov, read_source
+from provtrack._prov.loading.source import DocumentSource, read_source
 from provtrack._prov.loading.syntax import is_json_ld, json_tree, too_deep, xml_tree
-
-if TYPE_CHECKING:
-    from rdflib import Dataset
 
 
 def load_document(path: str | os.PathLike[str] | BinaryIO) -> ProvDocument:
@@ -32,17 +28,17 @@ def load_document(path: str | os.PathLike[str] | BinaryIO) -> ProvDocument:
 
 
 def parse_document(source: DocumentSource) -> tuple[ProvDocument, list[str]]:
-    """The document, and what `prov` said of the parts that it could not hold."""
+    """Return the document, and what `prov` said of the parts that it could not hold."""
     with reading(source), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         warnings.simplefilter("ignore", DeprecationWarning)
         document = _PARSERS[source.format](source)
-    return document, [str(each.message) for each in caught]
+    return document, [str(warning.message) for warning in caught]
 
 
 @contextlib.contextmanager
 def reading(source: DocumentSource) -> Iterator[None]:
-    """Parsers raise all sorts on bad input, and log tracebacks. Make that one message."""
+    """Turn whatever a parser raises or logs on bad input into one error."""
     logger = logging.getLogger("rdflib")
     level = logger.level
     logger.setLevel(logging.CRITICAL)
@@ -53,7 +49,7 @@ def reading(source: DocumentSource) -> Iterator[None]:
     except RecursionError:
         raise too_deep(source) from None
     except Exception as error:
-        raise source.broken(str(error) or type(error).__name__) from error
+        raise source.unreadable(str(error) or type(error).__name__) from error
     finally:
         logger.setLevel(level)
 
@@ -63,15 +59,17 @@ def _from_json(source: DocumentSource) -> ProvDocument:
     from prov.serializers.provjsonld import decode_jsonld_document
 
     tree, document = json_tree(source), ProvDocument()
-    # This reader knows the PROV-JSONLD context by heart, and resolves no other.
-    (decode_jsonld_document if is_json_ld(tree) else decode_json_document)(tree, document)
+    # This reader has the PROV-JSONLD context built in, and resolves no other.
+    decode = decode_jsonld_document if is_json_ld(tree) else decode_json_document
+    decode(tree, document)
     return document
 
 
 def _from_xml(source: DocumentSource) -> ProvDocument:
     from prov.serializers.provxml import ProvXMLSerializer
 
-    ProvXMLSerializer().deserialize_subtree(xml_tree(source), document := ProvDocument())
+    document = ProvDocument()
+    ProvXMLSerializer().deserialize_subtree(xml_tree(source), document)
     return document
 
 
@@ -79,37 +77,10 @@ def _from_provn(source: DocumentSource) -> ProvDocument:
     return ProvDocument.deserialize(content=source.text, format="provn")
 
 
-def rdf_dataset(source: DocumentSource) -> "Dataset":
-    """Turtle or TriG, which has no way to include another document."""
-    from rdflib import Dataset
-    from rdflib.namespace import PROV
-    from rdflib.plugins.parsers.notation3 import BadSyntax
-
-    dataset = Dataset(default_union=True)
-    try:
-        # A fixed base, so that relative IRIs do not depend on the working directory.
-        dataset.parse(data=source.text, format="trig", publicID="file:///")
-    except BadSyntax as error:
-        why = re.search(r"Bad syntax \((.*)\) at \^", str(error))
-        raise source.broken(f"line {error.lines + 1}: {why[1] if why else 'bad syntax'}") from None
-    except IndexError:
-        raise source.broken("it ends in the middle of a statement") from None
-    terms = (term for _, *rest in dataset.triples((None, None, None)) for term in rest)
-    if not any(str(term).startswith(str(PROV)) for term in terms):
-        raise not_prov(source.name, "it is RDF with no PROV-O statement")
-    return dataset
-
-
 def _from_turtle(source: DocumentSource) -> ProvDocument:
-    from prov.serializers.provrdf import ProvRDFSerializer
+    from provtrack._prov.loading.turtle import turtle_document  # rdflib is slow to import
 
-    from provtrack._prov.loading.shorthand import expand_shorthand
-
-    dataset, document = rdf_dataset(source), ProvDocument()
-    for graph in list(dataset.graphs()):
-        expand_shorthand(graph)
-    ProvRDFSerializer(document).decode_document(dataset, document)
-    return document
+    return turtle_document(source)
 
 
 _PARSERS = {

@@ -1,10 +1,12 @@
-"""JSON and XML trees from text that anyone may have written. Nothing outside the text is read."""
+"""Parses JSON and XML that anyone may have written. Nothing outside the text is read."""
 
 import json
 import re
+from collections import Counter
 from typing import Any
 
 from lxml import etree
+from prov.constants import PROV_N_MAP
 
 from provtrack._errors import BadValueError
 from provtrack._prov.loading.source import DocumentSource, not_prov
@@ -12,18 +14,12 @@ from provtrack._prov.loading.source import DocumentSource, not_prov
 PROV_XML = "{http://www.w3.org/ns/prov#}"
 MAX_DEPTH = 100
 
-_JSON_KEYS = frozenset(
-    ("prefix", "bundle", "entity", "activity", "agent", "used", "actedOnBehalfOf", "hadMember")
-) | {
-    *(f"was{verb}By" for verb in ("Generated", "Informed", "Started", "Ended")),
-    *("wasInvalidatedBy", "wasInfluencedBy", "wasDerivedFrom", "wasAttributedTo"),
-    *("wasAssociatedWith", "specializationOf", "alternateOf", "mentionOf"),
-}
+_JSON_KEYS = {"prefix", *PROV_N_MAP.values()}
 _DOCTYPE = re.compile(r"(?:\s+|<\?.*?\?>|<!--.*?-->)*+<!DOCTYPE", re.DOTALL | re.IGNORECASE)
 
 
 def too_deep(source: DocumentSource) -> BadValueError:
-    return source.broken(f"it is nested more than {MAX_DEPTH} levels deep")
+    return source.unreadable(f"it is nested more than {MAX_DEPTH} levels deep")
 
 
 def is_json_ld(tree: object) -> bool:
@@ -31,19 +27,19 @@ def is_json_ld(tree: object) -> bool:
 
 
 def json_tree(source: DocumentSource) -> dict[str, Any]:
-    """A PROV-JSON or PROV-JSONLD document's top object."""
+    """Return a PROV-JSON or PROV-JSONLD document's top object."""
     try:
         tree = json.loads(source.text, object_pairs_hook=_object)
     except json.JSONDecodeError as error:
-        raise source.broken(f"line {error.lineno}, column {error.colno}: {error.msg}") from None
+        raise source.unreadable(f"line {error.lineno}, column {error.colno}: {error.msg}") from None
     except RecursionError:
         raise too_deep(source) from None
     except ValueError as error:
-        raise source.broken(error) from None
+        raise source.unreadable(error) from None
     level = [tree] if isinstance(tree, dict | list) else []
     for _ in range(MAX_DEPTH):
-        values = (each.values() if isinstance(each, dict) else each for each in level)
-        level = [value for each in values for value in each if type(value) in (dict, list)]
+        values = (node.values() if isinstance(node, dict) else node for node in level)
+        level = [value for children in values for value in children if type(value) in (dict, list)]
     if level:
         raise too_deep(source)
     if not isinstance(tree, dict):
@@ -54,18 +50,16 @@ def json_tree(source: DocumentSource) -> dict[str, Any]:
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """Refuses a repeated key, since keeping the last would drop a record in silence."""
-    if len(result := dict(pairs)) < len(pairs):
-        seen = set()
-        for key, _ in pairs:
-            if key in seen:
-                raise ValueError(f"the key {key!r} is in one object twice; use a list of values")
-            seen.add(key)
+    """Make a dict, but refuse a repeated key: keeping the last would drop a record in silence."""
+    result = dict(pairs)
+    if len(result) < len(pairs):
+        key, _ = Counter(key for key, _ in pairs).most_common(1)[0]
+        raise ValueError(f"the key {key!r} is in one object twice; use a list of values")
     return result
 
 
 def xml_tree(source: DocumentSource) -> Any:
-    """A PROV-XML document's root, without comments, and with every bundle a `bundleContent`."""
+    """Return a PROV-XML document's root, with no comments, and each bundle a `bundleContent`."""
     if _DOCTYPE.match(source.text):
         raise BadValueError(
             f"{source.name} has a DOCTYPE, which PROV-XML does not use. DTDs and entities are "
@@ -80,11 +74,13 @@ def xml_tree(source: DocumentSource) -> Any:
         remove_pis=True,
     )
     # The text is decoded already. Blank lines stand in for the declaration, to keep positions.
-    text = re.sub(r"\A\s*<\?xml\s[^>]*>", lambda found: "\n" * found[0].count("\n"), source.text)
+    text = re.sub(r"\A\s*<\?xml\s[^>]*>", lambda match: "\n" * match[0].count("\n"), source.text)
     try:
         root = etree.fromstring(text.encode(), parser)
     except etree.XMLSyntaxError as error:
-        raise (too_deep(source) if "depth" in error.msg else source.broken(error.msg)) from None
+        if "depth" in error.msg:
+            raise too_deep(source) from None
+        raise source.unreadable(error.msg) from None
     if root.xpath(f"boolean({'/*' * (MAX_DEPTH + 1)})"):
         raise too_deep(source)
     if root.tag != f"{PROV_XML}document":

@@ -1,4 +1,4 @@
-"""A graph in memory that answers queries. Importing this loads the engine, Oxigraph."""
+"""Answers SPARQL queries from a graph in memory. Importing this loads the engine, Oxigraph."""
 
 import contextlib
 import difflib
@@ -14,7 +14,8 @@ from prov.model import ProvDocument
 from provtrack._errors import BadValueError, warn
 from provtrack._format.paths import RunPaths, StorePaths, names_in
 from provtrack._prov.build import current_document, to_prov_json
-from provtrack._prov.sparql import rdf, text
+from provtrack._prov.sparql import rdf
+from provtrack._prov.sparql.query_check import check_query, named_iris
 from provtrack._prov.sparql.results import as_table
 from provtrack._storage.catalog.cached import cached_summary, is_final
 from provtrack._storage.run import RunRecord
@@ -57,7 +58,7 @@ class QueryGraph:
         return cls([json.loads(to_prov_json(document))])
 
     def answer(self, query: str) -> pa.Table | bool:
-        """A bool for ASK; else a table, which for CONSTRUCT and DESCRIBE has a row a triple."""
+        """Return a bool for ASK, and otherwise a table. CONSTRUCT and DESCRIBE give triples."""
         self.check(query, self.prefixes)
         try:
             result = self.engine.query(query, prefixes=self.prefixes)
@@ -71,8 +72,8 @@ class QueryGraph:
 
     def check(self, query: str, prefixes: Mapping[str, str]) -> None:
         """Raise if the query is mistyped or refused. Warn of terms that can match nothing."""
-        text.check(query, prefixes)
-        for iri, written in dict(text.terms(query, prefixes)).items():
+        check_query(query, prefixes)
+        for iri, written in dict(named_iris(query, prefixes)).items():
             for prefix in ("pt", "prov"):
                 term = iri.removeprefix(rdf.PREFIXES[prefix])
                 if term not in (iri, "") and not self._has(iri):
@@ -84,36 +85,42 @@ class QueryGraph:
         except ValueError:
             return False
         find = self.engine.quads_for_pattern
-        return any(next(each, None) for each in (find(None, node, None), find(None, None, node)))
+        return any(find(None, node, None)) or any(find(None, None, node))
 
 
 def _warn_if_unknown(written: str, prefix: str, term: str) -> None:
     from rdflib.namespace import PROV
 
-    known = {"pt": list(TERMS), "prov": [*PROV.__annotations__, "mentionOf", "asInBundle"]}
+    prov_terms = [iri.removeprefix(rdf.PROV) for iri in dir(PROV)]
+    known = {"pt": TERMS, "prov": [*prov_terms, "mentionOf", "asInBundle"]}
     if term in known[prefix]:
         return
-    names = {f"{each}:{name}": name.lower() for each in known for name in known[each]}
-    if renamed := rdf.RENAMED.get(rdf.PROV + term):
+    names = {f"{space}:{name}": name.lower() for space in known for name in sorted(known[space])}
+    renamed = rdf.RENAMED.get(rdf.PROV + term)
+    if renamed:
         closest = [renamed.replace(v, f"{k}:") for k, v in rdf.PREFIXES.items() if v in renamed]
     else:
         near = difflib.get_close_matches(term[:100].lower(), set(names.values()), n=3)
-        closest = [name for each in near for name in names if names[name] == each]
-    hint = f"Closest: {', '.join(closest)}." if closest else "See docs/prov-model.md for the terms."
+        closest = [name for match in near for name in names if names[name] == match]
+    hint = (
+        f"Closest: {', '.join(closest)}."
+        if closest
+        else "See docs/reference/prov-model.md for the terms."
+    )
     warn(f"{written} is not a term of the graph, so it matches nothing. {hint}")
 
 
 def _documents(store: StorePaths) -> Iterator[Any]:
-    """Each run's PROV-JSON. A run that cannot be read costs a warning, never the query."""
+    """Yield each run's PROV-JSON. A run that cannot be read is left out, with a warning."""
     for run_id in store.run_ids():
         try:
-            yield _saved(store.run(run_id)) or _built(store.run(run_id))
+            yield _saved_document(store.run(run_id)) or _built_document(store.run(run_id))
         except OSError as error:
             warn(f"Run {run_id} is left out: {error}")
 
 
-def _saved(paths: RunPaths) -> Any:
-    """provenance.json, if it is current and nothing was left out of it to save time."""
+def _saved_document(paths: RunPaths) -> Any:
+    """Read provenance.json, if it is current and nothing was left out of it to save time."""
     summary = cached_summary(paths)
     if summary is None or not is_final(summary) or summary.series is None or summary.damage:
         return None
@@ -126,7 +133,7 @@ def _saved(paths: RunPaths) -> Any:
     return None
 
 
-def _built(paths: RunPaths) -> Any:
+def _built_document(paths: RunPaths) -> Any:
     record = RunRecord(paths)
     if not record.attempts:
         return {}

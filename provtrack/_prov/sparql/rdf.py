@@ -1,4 +1,4 @@
-"""PROV-JSON as PROV-O triples, in the plain form and the qualified one.
+"""Converts PROV-JSON to PROV-O triples, in the plain form and the qualified one.
 
 `prov`'s own writer is too slow for a store, and leaves out the plain triple of a relation that has
 a time or a role, so that the obvious query would find nothing.
@@ -40,15 +40,15 @@ RENAMED = {
     f"{PROV}bundle": f"{PROV}asInBundle",
 }
 
-Node = NamedNode | BlankNode
-Statement = tuple[Node, NamedNode, Node | Literal]
+Resource = NamedNode | BlankNode
+Triple = tuple[Resource, NamedNode, Resource | Literal]
 
 
 class _Relation(NamedTuple):
     subject: str
     object: str
     qualified: str | None = None  # the class of its qualified form
-    points_by: str = ""  # the property that leads from that form to the object
+    object_property: str = ""  # the property that leads from that form to the object
 
 
 _ELEMENTS = {"entity": "Entity", "activity": "Activity", "agent": "Agent"}
@@ -84,28 +84,28 @@ _NAME_TYPES = {f"{XSD}QName", f"{PROV}QUALIFIED_NAME"}
 
 
 def quads(document: Mapping[str, Any]) -> Iterator[Quad]:
-    """A bundle's triples are in the default graph, and also in a graph named after the bundle."""
+    """Yield every triple in the default graph, and a bundle's also in a graph of its name."""
     top = _Container(document, PREFIXES)
-    for statement in top.statements():
-        yield Quad(*statement)
+    for triple in top.triples():
+        yield Quad(*triple)
     for name, content in document.get("bundle", {}).items():
         bundle = _Container(content, top.prefixes)
         graph = bundle.node(name)
         yield Quad(graph, _TYPE, _prov("Bundle"))
-        for statement in bundle.statements():
-            yield Quad(*statement)
-            yield Quad(*statement, graph)
+        for triple in bundle.triples():
+            yield Quad(*triple)
+            yield Quad(*triple, graph)
 
 
 def declared_prefixes(document: Mapping[str, Any]) -> dict[str, str]:
-    """The document's and its bundles'. The default namespace is the empty prefix."""
+    """Return the prefixes of the document and its bundles. The default namespace has `""`."""
     containers = [document, *document.get("bundle", {}).values()]
     declared = ChainMap(*(container.get("prefix", {}) for container in containers))
     return {"" if name == "default" else name: _iri(iri).value for name, iri in declared.items()}
 
 
 def _iri(text: str) -> NamedNode:
-    """PROV allows names that are not IRIs. Those are percent-encoded, and given a scheme."""
+    """Make an IRI. PROV allows names that are none, which get percent-encoding or a scheme."""
     with contextlib.suppress(ValueError):
         return NamedNode(text)
     with contextlib.suppress(ValueError):
@@ -122,7 +122,7 @@ _TYPE = NamedNode(f"{RDF}type")
 _DATE_TIME = NamedNode(f"{XSD}dateTime")
 
 
-def _listed(value: Any) -> list[Any]:
+def _as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
@@ -132,23 +132,24 @@ class _Container:
     def __init__(self, content: Mapping[str, Any], outer: Mapping[str, str]) -> None:
         self._content = content
         self.prefixes = {**outer, **content.get("prefix", {}), "prov": PROV, "xsd": XSD}
-        self._nodes: dict[str, Node] = {}
+        self._nodes: dict[str, Resource] = {}
         self._predicates: dict[str, NamedNode] = {}
 
-    def statements(self) -> Iterator[Statement]:
+    def triples(self) -> Iterator[Triple]:
         for kind, records in self._content.items():
             if kind not in _ELEMENTS and kind not in _RELATIONS:
                 continue
             for name, versions in records.items():
-                for attributes in _listed(versions):
+                for attributes in _as_list(versions):
                     if kind in _ELEMENTS:
                         yield self.node(name), _TYPE, _prov(_ELEMENTS[kind])
                         yield from self._attributes(self.node(name), attributes)
                     else:
                         yield from self._relation(kind, name, dict(attributes))
 
-    def node(self, name: str) -> Node:
-        if (node := self._nodes.get(name)) is None:
+    def node(self, name: str) -> Resource:
+        node = self._nodes.get(name)
+        if node is None:
             node = BlankNode() if name.startswith("_:") else _iri(self._expand(name))
             self._nodes[name] = node
         return node
@@ -159,17 +160,17 @@ class _Container:
             return f"{self.prefixes.get('default', '')}{name}"
         return f"{self.prefixes[prefix]}{local}" if prefix in self.prefixes else name
 
-    def _relation(self, kind: str, name: str, attributes: dict[str, Any]) -> Iterator[Statement]:
+    def _relation(self, kind: str, name: str, attributes: dict[str, Any]) -> Iterator[Triple]:
         relation = _RELATIONS[kind]
-        subjects = list(map(self.node, _listed(attributes.pop(f"prov:{relation.subject}", []))))
-        objects = list(map(self.node, _listed(attributes.pop(f"prov:{relation.object}", []))))
+        subjects = list(map(self.node, _as_list(attributes.pop(f"prov:{relation.subject}", []))))
+        objects = list(map(self.node, _as_list(attributes.pop(f"prov:{relation.object}", []))))
         forms = {relation.qualified: kind}
         if kind == "wasDerivedFrom" and "prov:type" in attributes:
-            types = [self._value(each) for each in _listed(attributes["prov:type"])]
+            types = [self._value(value) for value in _as_list(attributes["prov:type"])]
             forms |= {form: plain for form, plain in _DERIVATIONS.items() if _prov(form) in types}
         for subject in subjects:
             for plain in forms.values():
-                yield from ((subject, _prov(plain), each) for each in objects)
+                yield from ((subject, _prov(plain), end) for end in objects)
             if kind == "mentionOf":
                 yield from self._attributes(subject, attributes)
         if relation.qualified is None:
@@ -179,15 +180,16 @@ class _Container:
         for form in forms:
             yield node, _TYPE, _prov(str(form))
             yield from ((subject, _prov(f"qualified{form}"), node) for subject in subjects)
-        yield from ((node, _prov(relation.points_by), each) for each in objects)
+        yield from ((node, _prov(relation.object_property), end) for end in objects)
         yield from self._attributes(node, attributes)
 
-    def _attributes(self, subject: Node, attributes: Mapping[str, Any]) -> Iterator[Statement]:
+    def _attributes(self, subject: Resource, attributes: Mapping[str, Any]) -> Iterator[Triple]:
         for key, values in attributes.items():
-            if (predicate := self._predicates.get(key)) is None:
+            predicate = self._predicates.get(key)
+            if predicate is None:
                 iri = self._expand(key)
                 predicate = self._predicates[key] = _iri(RENAMED.get(iri, iri))
-            for value in _listed(values):
+            for value in _as_list(values):
                 if key in _TIMES and isinstance(value, str):
                     yield subject, predicate, Literal(value, datatype=_DATE_TIME)
                 elif key in _REFERENCES and isinstance(value, str):
@@ -195,11 +197,12 @@ class _Container:
                 else:
                     yield subject, predicate, self._value(value)
 
-    def _value(self, value: Any) -> Node | Literal:
+    def _value(self, value: Any) -> Resource | Literal:
         if not isinstance(value, dict):
             return _literal(value)
         text = value["$"]
-        if language := value.get("lang"):
+        language = value.get("lang")
+        if language:
             with contextlib.suppress(ValueError):  # not a language tag, so the text stands alone
                 return Literal(text, language=language)
         if language or "type" not in value:

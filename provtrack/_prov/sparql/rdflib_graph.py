@@ -1,4 +1,4 @@
-"""The query graph as an `rdflib.Graph` whose queries stay off the network."""
+"""Presents the query graph as an `rdflib.Graph` whose queries stay off the network."""
 
 from collections.abc import Mapping
 from typing import Any, NoReturn
@@ -11,7 +11,9 @@ from rdflib.query import Result
 
 from provtrack._errors import BadValueError
 from provtrack._prov.sparql.queries import QueryGraph
-from provtrack._prov.sparql.text import refusal
+from provtrack._prov.sparql.query_check import refusal
+
+_REMOTE_KEYWORDS = {"ServiceGraphPattern": "SERVICE", "DatasetClause": "FROM"}
 
 
 class OfflineGraph(rdflib.Graph):
@@ -26,7 +28,7 @@ class OfflineGraph(rdflib.Graph):
             if self.source and not args and kwargs.keys() <= {"initNs"}:
                 self.source.check(query_object, prefixes)
                 return super().query(query_object, initNs=prefixes)
-            # Anything more needs rdflib's own engine, so its own parser must be the judge.
+            # Anything more needs rdflib's own engine, so its own parser must read it.
             query_object = prepareQuery(query_object, prefixes, kwargs.get("base"))
         _refuse_remote(query_object.algebra)
         return super().query(query_object, *args, **kwargs)
@@ -45,14 +47,14 @@ def as_rdflib(source: QueryGraph) -> rdflib.Graph:
 
 
 def _refuse_remote(algebra: Any) -> None:
-    waiting = [algebra]
-    while waiting:
-        part = waiting.pop()
+    pending = [algebra]
+    while pending:
+        part = pending.pop()
         if isinstance(part, Mapping):
-            remote = {"ServiceGraphPattern": "SERVICE", "DatasetClause": "FROM"}
-            if keyword := remote.get(getattr(part, "name", "")):
+            keyword = _REMOTE_KEYWORDS.get(getattr(part, "name", ""))
+            if keyword:
                 raise BadValueError(f"{refusal(keyword)}.")
             # rdflib keeps the pattern of an EXISTS in an attribute as well as in an item.
-            waiting += [*part.values(), vars(part).get("graph") if hasattr(part, "name") else None]
+            pending += [*part.values(), vars(part).get("graph") if hasattr(part, "name") else None]
         elif isinstance(part, list | tuple):
-            waiting += part
+            pending += part

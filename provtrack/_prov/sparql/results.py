@@ -1,8 +1,8 @@
-"""The engine's results as Arrow tables with typed columns."""
+"""Converts the engine's results to Arrow tables with typed columns."""
 
 import contextlib
 from collections.abc import Callable, Iterable, Sequence
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any
 
 import pyarrow as pa
@@ -22,21 +22,21 @@ _READERS: dict[str, Callable[[str], object]] = {
 
 
 def as_table(names: Sequence[str], rows: Iterable[Iterable[Any]]) -> pa.Table:
-    """A column that no one type holds exactly is text. What is unbound is null."""
+    """Make a table. A column that no one type holds exactly is text, and unbound is null."""
     columns = list(zip(*rows, strict=True)) or [() for _ in names]
     return pa.table([_column(terms) for terms in columns], names=list(names))
 
 
 def _column(terms: Sequence[Any]) -> pa.Array:
-    # Each of these means that some value does not fit.
+    # Each of these errors means that some value does not fit.
     with contextlib.suppress(KeyError, ValueError, OverflowError):
         values = [None if term is None else _value(term) for term in terms]
         present: list[Any] = [value for value in values if value is not None]
         kinds = set(map(type, present))
         if kinds == {datetime}:
-            zones = {time.tzinfo and UTC for time in present}
+            zones = {"UTC" if time.tzinfo else None for time in present}
             if len(zones) == 1:
-                return pa.array(values, pa.timestamp("us", "UTC" if UTC in zones else None))
+                return pa.array(values, pa.timestamp("us", zones.pop()))
         elif kinds in ({bool}, {int}, {float}, {int, float}):
             return pa.array(values, pa.float64() if float in kinds else None)
     return pa.array([None if term is None else _text(term) for term in terms], pa.string())

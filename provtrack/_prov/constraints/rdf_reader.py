@@ -1,4 +1,4 @@
-"""Statements from PROV-O. `prov` keeps one class a resource, which would hide some faults."""
+"""Reads statements from PROV-O. `prov` keeps one class per resource, which would hide faults."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -9,9 +9,16 @@ from rdflib import RDF, BNode, Graph, Literal, URIRef
 from rdflib.graph import DATASET_DEFAULT_GRAPH_ID
 
 from provtrack._errors import short_repr
-from provtrack._prov.constraints.statements import PROV, SHAPES, Document, Statement, Value, spread
-from provtrack._prov.loading.documents import rdf_dataset
+from provtrack._prov.constraints.statements import (
+    PROV,
+    SHAPES,
+    Statement,
+    StatementSet,
+    Value,
+    spread,
+)
 from provtrack._prov.loading.source import DocumentSource
+from provtrack._prov.loading.turtle import rdf_dataset
 
 _CLASSES = {
     **dict.fromkeys(("Entity", "Plan", "Bundle", "Collection", "EmptyCollection"), "entity"),
@@ -43,7 +50,7 @@ _QUALIFIED = {
     "qualifiedDelegation": ("actedOnBehalfOf", "agent hadActivity"),
     "qualifiedInfluence": ("wasInfluencedBy", "influencer"),
     **dict.fromkeys(
-        (f"qualified{each}" for each in ("Derivation", "Revision", "Quotation", "PrimarySource")),
+        (f"qualified{term}" for term in ("Derivation", "Revision", "Quotation", "PrimarySource")),
         ("wasDerivedFrom", "entity hadActivity hadGeneration hadUsage"),
     ),
 }
@@ -54,8 +61,8 @@ _READ.update(name for _, names in _QUALIFIED.values() for name in names.split())
 Nodes = Mapping[Value, Mapping[str, list[Value]]]
 
 
-def read_triples(source: DocumentSource, document: Document) -> None:
-    """Each named graph is a bundle."""
+def read_triples(source: DocumentSource, document: StatementSet) -> None:
+    """Add the default graph as the top level, and each named graph as a bundle."""
     dataset = rdf_dataset(source)
     prefixes = {str(iri): prefix for prefix, iri in dataset.namespaces()}
     top = document.add_instance(None)
@@ -68,20 +75,21 @@ def read_triples(source: DocumentSource, document: Document) -> None:
             document.add_instance(name).extend(_statements(nodes))
 
 
-def _name(node: Any, prefixes: Mapping[str, str], document: Document) -> str:
-    if isinstance(node, BNode):
-        document.spellings.setdefault(name := f"_:{node}", "[]")
-    elif isinstance(node, Literal):
+def _name(node: Any, prefixes: Mapping[str, str], document: StatementSet) -> str:
+    if isinstance(node, Literal):
         raise ValueError(f"the literal {short_repr(str(node))} stands where a resource must")
-    elif (name := str(node)) not in document.spellings:
+    name = f"_:{node}" if isinstance(node, BNode) else str(node)
+    if isinstance(node, BNode):
+        document.spellings.setdefault(name, "[]")
+    elif name not in document.spellings:
         cut = max(map(name.rfind, "/#:")) + 1
         prefix = prefixes.get(name[:cut])
         document.spellings[name] = f"<{name}>" if prefix is None else f"{prefix}:{name[cut:]}"
     return name
 
 
-def _nodes(graph: Graph, prefixes: Mapping[str, str], document: Document) -> Nodes:
-    """Each subject's PROV properties by local name, with its classes under `a`."""
+def _nodes(graph: Graph, prefixes: Mapping[str, str], document: StatementSet) -> Nodes:
+    """Map each subject to its PROV properties by local name, with its classes under `a`."""
     nodes: defaultdict[Value, defaultdict[str, list[Value]]] = defaultdict(
         lambda: defaultdict(list)
     )
@@ -93,8 +101,10 @@ def _nodes(graph: Graph, prefixes: Mapping[str, str], document: Document) -> Nod
                 value = str(target).removeprefix(PROV) if str(target).startswith(PROV) else None
             elif name not in _TIMES:
                 value = _name(target, prefixes, document)
-            elif (value := parse_xsd_datetime(str(target))) is None:
-                raise ValueError(f"the prov:{name} {short_repr(str(target))} is not a time")
+            else:
+                value = parse_xsd_datetime(str(target))
+                if value is None:
+                    raise ValueError(f"the prov:{name} {short_repr(str(target))} is not a time")
             nodes[_name(subject, prefixes, document)][name].append(value)
     return nodes
 
@@ -102,7 +112,7 @@ def _nodes(graph: Graph, prefixes: Mapping[str, str], document: Document) -> Nod
 def _statements(nodes: Nodes) -> Iterator[Statement]:
     for subject, properties in nodes.items():
         classes = properties.get("a", [])
-        kinds = {_CLASSES[each] for each in map(str, classes) if each in _CLASSES}
+        kinds = {_CLASSES[term] for term in map(str, classes) if term in _CLASSES}
         times = [properties.get(name, []) for name in ("startedAtTime", "endedAtTime")]
         if "activity" in kinds or any(times):
             yield from (Statement("activity", str(subject), args) for args in spread(times))
@@ -130,9 +140,9 @@ def _plain(name: str, subject: Value, target: Value) -> Statement:
 def _qualified(name: str, subject: Value, node: Value, nodes: Nodes) -> Iterator[Statement]:
     kind, names = _QUALIFIED[name]
     properties = nodes.get(node, {})
-    values = [properties.get(each, []) for each in names.split()]
+    values = [properties.get(term, []) for term in names.split()]
     if not values[0] and SHAPES[kind].mandatory > 1:
         # Writers use a subproperty of `influencer`, or leave it to the plain triple.
-        given = (properties.get(each) for each in ("influencer", "entity", "activity", "agent"))
+        given = (properties.get(term) for term in ("influencer", "entity", "activity", "agent"))
         values[0] = next(filter(None, given), nodes[subject].get(kind, [])[:1])
     return (Statement(kind, str(node), args) for args in spread([[subject], *values]))

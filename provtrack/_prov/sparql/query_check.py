@@ -50,7 +50,7 @@ class Token(NamedTuple):
     start: int
 
 
-def check(query: str, prefixes: Mapping[str, str]) -> None:
+def check_query(query: str, prefixes: Mapping[str, str]) -> None:
     """Return only if the engine reads this as a query that stays within the graph.
 
     The engine's own parser decides, so that nothing can be read in one way here and in another
@@ -60,20 +60,26 @@ def check(query: str, prefixes: Mapping[str, str]) -> None:
     """
     if not isinstance(query, str):
         raise BadTypeError(f"A query is a string, not {short_repr(query)}. Pass its text.")
-    if bad := re.search("[\ud800-\udfff]", query):
+    bad = re.search("[\ud800-\udfff]", query)
+    if bad:
         raise _error(query, bad.start(), "this is not valid UTF-8. Save the query as UTF-8")
     tokens = _tokens(query)
-    depths = itertools.accumulate((t.text in _BRACKETS) - (t.text in ")]}") for t in tokens)
-    for token, depth in zip(tokens, depths, strict=True):
+    depth = 0
+    for token in tokens:
+        if token.text in _BRACKETS:
+            depth += 1
+        elif token.text in _BRACKETS.values():
+            depth -= 1
         if depth > _MAX_NESTING:
             raise _error(query, token.start, f"over {_MAX_NESTING} brackets are open. Nest fewer")
-    if (complaint := _parse(query, prefixes)) is not None:
-        found = next(_problems(tokens, prefixes), None)
-        raise _error(query, *(found or _locate(query, tokens, prefixes, complaint)))
+    parser_error = _parse(query, prefixes)
+    if parser_error is not None:
+        problem = next(_problems(tokens, prefixes), None)
+        raise _error(query, *(problem or _locate(query, tokens, prefixes, parser_error)))
 
 
-def terms(query: str, prefixes: Mapping[str, str]) -> Iterator[tuple[str, str]]:
-    """Each IRI that the query names, and how it is written there."""
+def named_iris(query: str, prefixes: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+    """Yield each IRI that the query names, and how it is written there."""
     tokens = _tokens(query)
     known = {**prefixes, **_declared(tokens)}
     for token in tokens:
@@ -85,8 +91,8 @@ def terms(query: str, prefixes: Mapping[str, str]) -> Iterator[tuple[str, str]]:
 
 
 def _tokens(query: str) -> list[Token]:
-    found = (Token(str(m.lastgroup), m[0], m.start()) for m in _TOKEN.finditer(query))
-    return [token for token in found if token.kind != "comment"]
+    tokens = (Token(str(m.lastgroup), m[0], m.start()) for m in _TOKEN.finditer(query))
+    return [token for token in tokens if token.kind != "comment"]
 
 
 def _declared(tokens: list[Token]) -> dict[str, str]:
@@ -98,7 +104,7 @@ def _declared(tokens: list[Token]) -> dict[str, str]:
 
 
 def _parse(query: str, prefixes: Mapping[str, str]) -> str | None:
-    """The parser's complaint about the query once it is disarmed, if it has one."""
+    """Parse the query with SERVICE and FROM misspelt, and return the parser's error, if any."""
     taken = _decoded(" ".join([query, *prefixes])).upper()
     for keyword in _REMOTE:
         # A spelling that the query does not use, so that distinct names stay distinct.
@@ -142,15 +148,17 @@ def refusal(keyword: str) -> str:
 
 
 def _problems(tokens: list[Token], prefixes: Mapping[str, str]) -> Iterator[tuple[int, str]]:
-    """What the tokens alone show to be wrong with a query that does not parse."""
+    """Yield what the tokens alone show to be wrong with a query that does not parse."""
     for token in tokens:
-        if token.kind == "word" and (word := _decoded(token.text).upper()) in {*_REMOTE, *_UPDATES}:
+        word = _decoded(token.text).upper()
+        if token.kind == "word" and word in {*_REMOTE, *_UPDATES}:
             yield token.start, refusal(word)
     known = sorted({*prefixes, *_declared(tokens)})
     opened: list[Token] = []
     for token in tokens:
         kind, text, start = token
-        if kind == "name" and (prefix := text.partition(":")[0]) not in known:
+        prefix = text.partition(":")[0]
+        if kind == "name" and prefix not in known:
             listed = ", ".join(f"{name}:" for name in known)
             yield start, f"there is no prefix {prefix}:. Declare it, or use one of {listed}"
         elif kind == "word" and text.upper() not in _KEYWORDS:
@@ -165,19 +173,21 @@ def _problems(tokens: list[Token], prefixes: Mapping[str, str]) -> Iterator[tupl
         elif text in _BRACKETS.values():
             if not opened:
                 yield start, f"this {text} closes nothing"
-            elif _BRACKETS[(last := opened.pop()).text] != text:
+                continue
+            last = opened.pop()
+            if _BRACKETS[last.text] != text:
                 yield last.start, f"this {last.text} is never closed"
     for token in reversed(opened):
         yield token.start, f"this {token.text} is never closed"
 
 
 def _locate(
-    query: str, tokens: list[Token], prefixes: Mapping[str, str], complaint: str
+    query: str, tokens: list[Token], prefixes: Mapping[str, str], parser_error: str
 ) -> tuple[int, str]:
-    """The token at which the parser stops.
+    """Find the token at which the parser stops, and say what is wrong there.
 
-    Its own position overshoots by the length of the keywords that it tried there. With the tokens
-    spaced more widely than that, the position still tells which one it was.
+    The parser's position overshoots by the length of the keywords that it tried there. With the
+    tokens spaced more widely than that, the position still tells which one it was.
     """
     spaced, starts, end = "", [], 0
     for previous, token in itertools.pairwise([Token("", "{", 0), *tokens]):
@@ -188,13 +198,13 @@ def _locate(
         end = token.start + len(token.text)
     spaced += " " * 32
     at = re.match(r"error at 1:(\d+)", _parse(spaced, prefixes) or "")
-    if "variable that is unbound" in complaint:
+    if "variable that is unbound" in parser_error:
         select = next((token.start for token in tokens if token.text.upper() == "SELECT"), 0)
         return select, "a selected variable is neither in GROUP BY nor inside an aggregate"
     if at is None:
-        return 0, complaint.partition("\n")[0][:200]
-    # The parser's rules of meaning are sentences; what it expected otherwise is symbols.
-    rule = re.search(r"\b[A-Z][A-Za-z]*(?: [\w*-]+){3,}", complaint)
+        return 0, parser_error.partition("\n")[0][:200]
+    # The parser states a broken rule as a sentence, and a syntax error as a list of symbols.
+    rule = re.search(r"\b[A-Z][A-Za-z]*(?: [\w*-]+){3,}", parser_error)
     if int(at[1]) > len(spaced) or not tokens:
         return end, rule[0] if rule else "the query is not complete"
     token = tokens[max(bisect.bisect_right(starts, int(at[1]) - 1) - 1, 0)]
