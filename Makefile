@@ -4,32 +4,46 @@ PEERS ?= .venv-peers
 DEVICE ?= cpu
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+PYTEST := pytest --numprocesses 2 --dist worksteal
 
-.PHONY: bytecode demo test test-slow test-long lint schemas picture bench bench-write bench-step bench-scale bench-viewer
+.PHONY: bytecode demo test test-slow test-floors test-newest test-long lint docs reference schemas
+.PHONY: picture bench bench-write bench-step bench-scale bench-viewer
 
 demo: $(VENV)/.demo
 	$(BIN)/provtrack demo
 
-test: $(VENV)/.dev .venv-crate/.tools
-	$(BIN)/pytest --numprocesses 2 --dist worksteal
+test: $(VENV)/.dev
+	$(BIN)/$(PYTEST)
 
-test-slow: $(VENV)/.dev
-	$(BIN)/pytest --numprocesses 2 --dist worksteal -m slow
+test-slow: $(VENV)/.dev .venv-crate/.tools
+	$(BIN)/$(PYTEST) -m slow
+
+# These environments have no torch, so the tests that need it skip.
+test-floors test-newest: test-%: .venv-%/.test
+	.venv-$*/bin/python -m compileall -q provtrack
+	.venv-$*/bin/$(PYTEST) -m 'not long' -rfE
 
 test-long: $(VENV)/.dev
 	$(BIN)/pytest -m long
 
-lint: $(VENV)/.dev
+lint: $(VENV)/.dev node_modules/.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	npm run --silent lint
+
+docs: $(VENV)/.dev
+	$(BIN)/mkdocs build --strict
+
+reference: $(VENV)/.dev
+	$(BIN)/python tools/reference.py
 
 schemas: $(VENV)/.dev
 	$(BIN)/python -m provtrack._format.publish schemas
 
 picture: $(VENV)/.dev
-	$(BIN)/python docs/prov_model.py > docs/prov-model.svg
+	$(BIN)/python tools/prov_model.py > docs/reference/prov-model.svg
 
 bench:
 	$(MAKE) --keep-going --jobs 1 bench-write bench-step bench-scale bench-viewer
@@ -60,6 +74,20 @@ $(PEERS)/.peers: benchmarks/peers.txt constraints.txt
 .venv-crate/.tools: tests/exporters/crate_tools.txt
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet --requirement $<
+	touch $@
+
+.venv-floors/.test: pyproject.toml
+	$(PYTHON) -m venv --clear $(@D)
+	$(PYTHON) tools/floors.py > $(@D)/floors.txt
+	$(@D)/bin/python -m pip install --quiet --constraint $(@D)/floors.txt --editable '.[test]'
+	touch $@
+
+.venv-newest/.test: pyproject.toml
+	tools/newest_python.sh $(@D)
+	touch $@
+
+node_modules/.installed: package-lock.json
+	npm ci --silent
 	touch $@
 
 $(BIN)/python:

@@ -1,69 +1,89 @@
-import ast
+import inspect
 import re
-import shlex
 import subprocess
 import sys
 
 import pytest
 
 import provtrack
-from provtrack._cli import main
-from provtrack._cli.parsing import COMMANDS
+from tests.manual import BLOCK, check_doctest, check_page
 from tests.support import ROOT, run_script
 
 README, DOCS = ROOT / "README.md", ROOT / "docs"
-PAGES = [README, *sorted(DOCS.glob("*.md"))]
-EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
-SHELL = re.compile(r"^```(?:sh|console)\n(.*?)^```", re.DOTALL | re.MULTILINE)
-COMMAND = re.compile(r"^(?:\$ )?provtrack (.*)", re.MULTILINE)
+MANUAL = sorted(DOCS.rglob("*.md"))
+HAND_WRITTEN = [README, *(page for page in MANUAL if page.parent.name != "api")]
+MAIN_FUNCTIONS = """
+    start_run log log_artifact phase autolog open_store validate Store.runs Store.why Store.sync
+    Store.import_logs RunView.metrics RunView.summary RunView.export RunView.verify
+""".split()  # noqa: SIM905
 
 
 def text(page):
     return page.read_text(encoding="utf-8")
 
 
-def run_examples(page):
-    return run_script("\n".join(EXAMPLE.findall(text(page))))
+def name_of(page):
+    return str(page.relative_to(ROOT))
 
 
-def run_command(arguments):
-    """The viewer never ends, so it is stopped once it has printed its link."""
-    command = [sys.executable, "-m", "provtrack", *arguments]
-    if arguments[0] != "ui":
-        assert subprocess.run(command, timeout=600).returncode == 0, arguments
+def functions_of(module, prefix=""):
+    for name in getattr(module, "__all__", ()):
+        value = getattr(module, name)
+        if inspect.isfunction(value):
+            yield prefix + name, value
+        elif inspect.isclass(value) and value.__module__.startswith("provtrack"):
+            for key, member in vars(value).items():
+                if inspect.isfunction(member) and not key.startswith("_"):
+                    yield f"{prefix}{name}.{key}", member
+
+
+FUNCTIONS = dict(functions_of(provtrack))
+# A module function has the same text as the Run method of its name.
+WITH_EXAMPLES = {each.__doc__: name for name, each in FUNCTIONS.items() if ">>>" in each.__doc__}
+
+
+@pytest.mark.parametrize("page", [p for p in HAND_WRITTEN if BLOCK.search(text(p))], ids=name_of)
+def test_a_pages_examples_run_in_order_and_print_what_it_shows(page, monkeypatch):
+    examples = "".join(source for _, source in BLOCK.findall(text(page)))
+    for package in ("torch", "pandas"):
+        if package in examples:
+            pytest.importorskip(package)
+    monkeypatch.delenv("PROVTRACK_STORE")
+    check_page(page)
+
+
+@pytest.mark.parametrize("name", WITH_EXAMPLES.values())
+def test_a_docstrings_example_runs(name):
+    if "torch" in FUNCTIONS[name].__doc__.partition(">>>")[2]:
+        pytest.importorskip("torch")
+    if name != "autolog":
+        check_doctest(FUNCTIONS[name].__doc__, name, {"provtrack": provtrack})
         return
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as viewer:
-        try:
-            assert any("http://127.0.0.1:" in line for line in viewer.stdout)
-        finally:
-            viewer.terminate()
+    # It hooks its process for good, so it gets one of its own.
+    run_script("""
+        import doctest, sys, provtrack
+        (test,) = doctest.DocTestFinder().find(provtrack.autolog, globs={"provtrack": provtrack})
+        sys.exit(doctest.DocTestRunner().run(test).failed)
+    """)
 
 
-def missing(names, manual):
-    return sorted(n for n in names if n[0] != "_" and not re.search(rf"[`.]{n}\b", manual))
+def test_the_main_functions_have_an_example():
+    assert [name for name in MAIN_FUNCTIONS if ">>>" not in FUNCTIONS[name].__doc__] == []
 
 
-@pytest.mark.parametrize(
-    "page", [p for p in PAGES if EXAMPLE.search(text(p))], ids=lambda p: p.name
-)
-def test_a_pages_examples_run_in_order_without_a_warning(page):
-    assert run_examples(page).stderr == ""
+def undocumented_arguments(function):
+    section = re.search(r"^Args:\n((?: .*\n?)+)", inspect.getdoc(function) or "", re.MULTILINE)
+    headings = re.findall(r"^    ([*\w][*\w, \n]*):", section[1], re.MULTILINE) if section else []
+    documented = set(re.findall(r"\w+", " ".join(headings)))
+    return set(inspect.signature(function).parameters) - {"self"} - documented
 
 
-@pytest.mark.parametrize(
-    "page",
-    [README, pytest.param(DOCS / "getting-started.md", marks=pytest.mark.slow)],
-    ids=lambda page: page.name,
-)
-def test_a_newcomers_commands_work_in_order_after_the_pages_examples(page):
-    run_examples(page)
-    lines = COMMAND.findall("".join(SHELL.findall(text(page))))
-    assert lines
-    for line in lines:
-        run_command(shlex.split(line, comments=True))
+def test_every_public_function_describes_each_of_its_arguments():
+    missing = {name: undocumented_arguments(function) for name, function in FUNCTIONS.items()}
+    assert {name: arguments for name, arguments in missing.items() if arguments} == {}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [README, *MANUAL], ids=name_of)
 def test_links_lead_to_files_and_headings_that_exist(page):
     for target, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", text(page)):
         path = page.parent / target if target else page
@@ -73,42 +93,25 @@ def test_links_lead_to_files_and_headings_that_exist(page):
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
 
 
-def test_the_readme_leads_to_every_page():
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in text(README)] == []
+def test_the_manuals_first_page_leads_to_every_other():
+    index = DOCS / "index.md"
+    others = [page.relative_to(DOCS).as_posix() for page in MANUAL if page != index]
+    assert [page for page in others if f"({page})" not in text(index)] == []
 
 
-def test_pages_that_the_code_names_exist():
-    sources = [
-        p for top in ("provtrack", "benchmarks", "examples") for p in (ROOT / top).rglob("*.py")
-    ]
-    named = {name for source in sources for name in re.findall(r"docs/([\w-]+\.md)", text(source))}
-    assert named <= {page.name for page in PAGES}
+def test_files_that_the_code_and_the_manual_name_exist():
+    folders = ("provtrack", "benchmarks", "examples", "tools")
+    sources = [path for folder in folders for path in (ROOT / folder).rglob("*.py")]
+    named = {name for source in sources for name in re.findall(r"docs/[\w/-]+\.md", text(source))}
+    for page in [README, *MANUAL]:
+        named.update(re.findall(rf"`((?:{'|'.join(folders)}|tests|schemas)/[\w/.-]*)`", text(page)))
+    assert sorted(name for name in named if not (ROOT / name).exists()) == []
 
 
-def test_every_public_name_is_in_the_manual():
-    exported = [getattr(provtrack, name) for name in provtrack.__all__]
-    classes = [each for each in exported if isinstance(each, type)]
-    members = {name for each in classes for name in vars(each)}
-    assert missing({*provtrack.__all__, *members}, "".join(map(text, PAGES))) == []
-
-
-def test_every_public_name_of_an_integration_is_on_its_page():
-    """`__all__` is read from the source, since importing every framework is slow."""
-    folder = ROOT / "provtrack/integrations"
-    names = set()
-    for source in folder.rglob("*.py"):
-        for node in ast.parse(text(source)).body:
-            if isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) == "__all__":
-                names.update(ast.literal_eval(node.value))
-    assert "SummaryWriter" in names
-    assert missing(names, text(DOCS / "integrations.md")) == []
-
-
-@pytest.mark.parametrize("command", COMMANDS)
-def test_a_commands_row_in_the_manual_has_exactly_its_options(command, capsys):
-    assert main([command, "--help"]) == 0
-    options = set(
-        re.findall(r"^  (?:-\w[^,\n]*, )?(--[\w-]+)", capsys.readouterr().out, re.MULTILINE)
-    )
-    (row,) = re.findall(rf"^\| \[?`{command}\b.*", text(DOCS / "command-line.md"), re.MULTILINE)
-    assert set(re.findall(r"--[\w-]+", row)) == options - {"--help", "--store", "--json"}
+def test_the_api_reference_is_what_the_docstrings_and_parsers_give(tmp_path):
+    pytest.importorskip("griffe")
+    pytest.importorskip("torch")
+    subprocess.run([sys.executable, ROOT / "tools/reference.py", tmp_path / "api"], check=True)
+    written = {page.name: text(page) for page in (tmp_path / "api").iterdir()}
+    committed = {page.name: text(page) for page in (DOCS / "api").iterdir()}
+    assert written == committed, "run `make reference`"

@@ -268,7 +268,7 @@ class Store:
 
         Returns:
             A row for each difference. `section`, `name` and `field` say what differs, and `change`
-            is `changed`, `added` or `removed`. `a` and `b` are JSON, and `detail` is a unified diff.
+            is `changed`, `added` or `removed`. `a` and `b` are JSON; `detail` is a unified diff.
         """
         from provtrack._analysis import diff
         from provtrack._api.run_view import RunView

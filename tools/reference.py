@@ -1,0 +1,227 @@
+"""Writes docs/api/ from the docstrings and the argument parsers: `make reference`.
+
+The pages are committed, so that they can be read without building the site.
+"""
+
+import argparse
+import dataclasses
+import importlib
+import inspect
+import pkgutil
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import griffe
+
+import provtrack
+from provtrack import integrations
+from provtrack._cli.parsing import COMMANDS, build_parser
+
+FOLDER = Path(__file__).parent.parent / "docs" / "api"
+NOTICE = "<!-- `make reference` writes this page. Edit the docstrings or the parsers. -->"
+MAX_SIGNATURE_CHARACTERS = 90
+RECORDING_LAYERS = ("provtrack._recorder", "provtrack._autolog", "provtrack._probes")
+
+
+def public_modules() -> Iterator[ModuleType]:
+    for module in pkgutil.walk_packages(integrations.__path__, "provtrack.integrations."):
+        if "._" not in module.name:
+            yield importlib.import_module(module.name)
+
+
+def public_members(cls: type) -> Iterator[tuple[str, Any]]:
+    for name, member in vars(cls).items():
+        if not name.startswith("_") and (inspect.isroutine(member) or isinstance(member, property)):
+            yield name, member
+
+
+def parse(text: str) -> list[griffe.DocstringSection]:
+    # Griffe knows only the plural, and Google's style allows both.
+    text = re.sub(r"(?m)^Example:$", "Examples:", text)
+    return griffe.Docstring(text).parse(
+        "google", warnings=False, returns_multiple_items=False, returns_named_value=False
+    )
+
+
+def docstring(value: object) -> Iterator[str]:
+    """Yield the Markdown blocks of a docstring in Google's style."""
+    for section in parse(inspect.cleandoc(value.__doc__ or "")):
+        match section.kind.value:
+            case "text":
+                yield section.value
+            case "parameters" | "attributes":
+                yield "**Arguments**" if section.kind.value == "parameters" else "**Attributes**"
+                yield "\n".join(_item(each.name, each.description) for each in section.value)
+            case "raises":
+                yield "**Raises**"
+                yield "\n".join(_item(each.annotation, each.description) for each in section.value)
+            case "returns" | "yields":
+                yield f"**{section.kind.value.title()}:** {section.value[0].description}"
+            case "examples":
+                for kind, text in section.value:
+                    yield text if kind.value == "text" else f"```pycon\n{text}\n```"
+            case "admonition":
+                yield f"**{section.title}:**\n\n{section.value.description}"
+            case other:
+                raise SystemExit(f"The docstring of {value!r} has a section of kind {other!r}.")
+
+
+def _item(name: str, description: str) -> str:
+    return f"- `{name}`: {' '.join(description.split())}"
+
+
+def signature(name: str, function: Any) -> str:
+    """Give the call with its defaults. Its types are in the text, and in any editor."""
+    parameters = [
+        parameter.replace(annotation=parameter.empty)
+        for parameter in inspect.signature(function).parameters.values()
+        if parameter.name not in ("self", "cls")
+    ]
+    text = f"{name}{inspect.Signature(parameters)}"
+    text = re.sub(r"<(\w+\.\w+): [^>]*>", r"\1", text)  # an enum's member
+    text = re.sub(r"<[^<>]* at 0x\w+>", "...", text)
+    if len(text) > MAX_SIGNATURE_CHARACTERS:
+        arguments = text.removeprefix(f"{name}(").removesuffix(")").split(", ")
+        text = f"{name}(\n" + "".join(f"    {each},\n" for each in arguments) + ")"
+    return f"```python\n{text}\n```"
+
+
+def entry(name: str, value: Any, level: int) -> Iterator[str]:
+    """Yield the blocks that describe a public function, class or other value."""
+    yield f"{'#' * level} `{name}`"
+    if inspect.isfunction(value):
+        yield signature(name, value)
+        yield from docstring(value)
+    elif inspect.isclass(value):
+        is_constructed = value.__module__.startswith("provtrack.integrations")
+        if is_constructed and "__init__" in vars(value) and not dataclasses.is_dataclass(value):
+            yield signature(name, value.__init__)
+        yield from docstring(value)
+        yield from _members(name, value, level + 1)
+
+
+def _members(name: str, cls: type, level: int) -> Iterator[str]:
+    members = dict(public_members(cls))
+    properties = {key: each for key, each in members.items() if isinstance(each, property)}
+    if properties:
+        yield "**Properties**"
+        yield "\n".join(_item(key, each.__doc__ or "") for key, each in properties.items())
+    methods = [key for key in members if key not in properties]
+    # The text of these is given once, under the module function of the same name.
+    twins = [key for key in methods if cls is provtrack.Run and key in provtrack.__all__]
+    if twins:
+        links = ", ".join(f"[`{key}`](#{key})" for key in twins)
+        yield f"These methods take the same arguments as the functions of their names: {links}."
+    for key in methods:
+        if key not in twins:
+            method = getattr(cls, key)
+            yield f"{'#' * level} `{name}.{key}`"
+            yield signature(key, method)
+            yield from docstring(method)
+
+
+def _is_for_recording(value: Any) -> bool:
+    is_wrapper = value.__module__ == "provtrack"
+    return is_wrapper or value.__module__.startswith(RECORDING_LAYERS)
+
+
+def _entries(names: list[str], first: list[str]) -> Iterator[str]:
+    for name in dict.fromkeys([*first, *sorted(names, key=lambda name: (name[0].isupper(), name))]):
+        yield from entry(name, getattr(provtrack, name), 2)
+
+
+def _top_level(*, for_recording: bool) -> list[str]:
+    names = [name for name in provtrack.__all__ if not name.startswith("_")]
+    return [name for name in names if _is_for_recording(getattr(provtrack, name)) == for_recording]
+
+
+def recording_page() -> Iterator[str]:
+    yield "# Recording"
+    yield "Each of these is imported from `provtrack`. [The guide](../guides/record.md) shows them."
+    yield from _entries(_top_level(for_recording=True), ["start_run", "end_run", "log"])
+
+
+def reading_page() -> Iterator[str]:
+    yield "# Reading and maintenance"
+    yield "Each of these is imported from `provtrack`, and none of them needs torch."
+    names = _top_level(for_recording=False)
+    errors = [name for name in names if name.endswith(("Error", "Warning"))]
+    others = [name for name in names if name not in errors]
+    yield from _entries(others, ["open_store", "Store", "RunView"])
+    yield "## Errors and warnings"
+    lines = []
+    for name in sorted(errors, key=lambda name: not name.startswith("Provtrack")):
+        cls = getattr(provtrack, name)
+        lines.append(_item(f"{name}({', '.join(b.__name__ for b in cls.__bases__)})", cls.__doc__))
+    yield "\n".join(lines)
+
+
+def integrations_page() -> Iterator[str]:
+    yield "# Integrations"
+    yield from docstring(integrations)
+    for module in public_modules():
+        name = module.__name__.removeprefix("provtrack.integrations.")
+        yield f"## `{name}`"
+        yield from docstring(module)
+        others = []
+        for key in getattr(module, "__all__", ()):
+            value = getattr(module, key)
+            is_ours = getattr(value, "__module__", "").startswith("provtrack.integrations")
+            if is_ours and (inspect.isfunction(value) or inspect.isclass(value)):
+                yield from entry(f"{name}.{key}", value, 3)
+            else:
+                others.append(f"`{key}`")
+        if others:
+            yield f"`{name}` also has {', '.join(others)}."
+
+
+def commands_page() -> Iterator[str]:
+    yield "# Commands"
+    yield (
+        "Every command also takes `--store DIR` and `--help`. "
+        "[Conventions](../reference/queries.md#command-line-conventions) describes their output "
+        "and exit status."
+    )
+    for name in COMMANDS:
+        parser = build_parser(name)
+        parser.formatter_class = lambda prog: argparse.HelpFormatter(prog, width=1000)
+        yield f"## `{name}`"
+        yield parser.description or ""
+        usage = parser.format_usage().removeprefix("usage: ").strip()
+        yield f"```text\n{usage.replace(' [-h]', '').replace(' [--store DIR]', '')}\n```"
+        # argparse has no public list of a parser's arguments.
+        actions = [each for each in parser._actions if each.dest not in ("help", "store")]
+        yield "\n".join(map(_option, actions))
+
+
+def _option(action: argparse.Action) -> str:
+    words = [", ".join(action.option_strings)]
+    if action.nargs != 0:
+        words.append(str(action.metavar or "|".join(action.choices or [action.dest.upper()])))
+    if not action.help:
+        raise SystemExit(f"The argument {action.dest!r} has no help. Give it one.")
+    return _item(" ".join(words).strip(), action.help % vars(action))
+
+
+def pages() -> dict[str, str]:
+    writers = {
+        "recording": recording_page,
+        "reading": reading_page,
+        "integrations": integrations_page,
+        "commands": commands_page,
+    }
+    return {
+        f"{name}.md": "\n\n".join(filter(None, [*write(), NOTICE])) + "\n"
+        for name, write in writers.items()
+    }
+
+
+if __name__ == "__main__":
+    folder = Path(sys.argv[1]) if len(sys.argv) > 1 else FOLDER
+    folder.mkdir(exist_ok=True)
+    for name, text in pages().items():
+        (folder / name).write_text(text, encoding="utf-8")
