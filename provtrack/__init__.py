@@ -20,9 +20,19 @@ from provtrack._errors import (
 from provtrack._version import __version__
 
 if TYPE_CHECKING:
-    from provtrack._analysis.lineage.result import Lineage
+    from provtrack._api.documents import (
+        Document,
+        ValidationResult,
+        Violation,
+        open_document,
+        validate,
+    )
+    from provtrack._api.importing import ImportResult
+    from provtrack._api.lineage import Lineage
+    from provtrack._api.maintenance import CompactResult, GcResult, SyncResult
     from provtrack._api.run_view import RunView
     from provtrack._api.store import Store, open_store
+    from provtrack._api.verify import VerifyResult
     from provtrack._autolog.autolog import autolog
     from provtrack._probes.sensors.reading import Reading
     from provtrack._recorder.functions import (
@@ -55,6 +65,10 @@ if TYPE_CHECKING:
 __all__ = [
     "BadTypeError",
     "BadValueError",
+    "CompactResult",
+    "Document",
+    "GcResult",
+    "ImportResult",
     "Lineage",
     "MissingFileError",
     "NotFoundError",
@@ -66,6 +80,10 @@ __all__ = [
     "RunView",
     "Store",
     "StoreError",
+    "SyncResult",
+    "ValidationResult",
+    "VerifyResult",
+    "Violation",
     "__version__",
     "active_run",
     "add_probe",
@@ -86,23 +104,36 @@ __all__ = [
     "log_params",
     "log_samples",
     "mark",
+    "open_document",
     "open_store",
     "phase",
     "rewind",
     "start_run",
     "use_artifact",
+    "validate",
     "watch",
 ]
 
-_HOMES = {
-    "Lineage": "_analysis.lineage.result",
+# Where each name is defined. Any other is one of the module functions that log to the active run.
+_MODULES = {
+    "CompactResult": "_api.maintenance",
+    "Document": "_api.documents",
+    "GcResult": "_api.maintenance",
+    "ImportResult": "_api.importing",
+    "Lineage": "_api.lineage",
     "Reading": "_probes.sensors.reading",
     "Run": "_recorder.run",
     "RunView": "_api.run_view",
     "Store": "_api.store",
+    "SyncResult": "_api.maintenance",
+    "ValidationResult": "_api.documents",
+    "VerifyResult": "_api.verify",
+    "Violation": "_api.documents",
     "autolog": "_autolog.autolog",
+    "open_document": "_api.documents",
     "open_store": "_api.store",
     "start_run": "_recorder.start",
+    "validate": "_api.documents",
 }
 
 
@@ -117,16 +148,20 @@ if not TYPE_CHECKING:  # so that type checkers still catch a misspelt name
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module 'provtrack' has no attribute {name!r}")
-        home = _HOMES.get(name, "_recorder.functions")
         from provtrack._storage.gc_pause import gc_paused
 
-        # All of a side at once, so that no name is first looked up inside a compiled step. Beside
-        # torch, a full collection in the middle of it would take a third of the time.
+        modules = {
+            key: _MODULES.get(key, "_recorder.functions") for key in __all__ if key not in globals()
+        }
+        wanted = [name]
+        # The recorder's names load together, so that none is first looked up in a compiled step.
+        if modules.get(name, "").startswith("_recorder."):
+            wanted = [key for key, module in modules.items() if module.startswith("_recorder.")]
+        # Beside torch, a full collection during these imports would take a third of their time.
         with gc_paused():
-            for each in set(__all__) - globals().keys():
-                own = _HOMES.get(each, "_recorder.functions")
-                if own.partition(".")[0] == home.partition(".")[0]:
-                    globals()[each] = _load(own, each)
+            for key in wanted:
+                if key in modules:
+                    globals()[key] = _load(modules[key], key)
         return globals()[name]
 
 

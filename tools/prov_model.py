@@ -2,7 +2,7 @@
 
 import sys
 
-from provtrack._exporters.pictures.drawing import Arrow, Box, draw_svg
+from provtrack._exporters.pictures.svg import Arrow, Box, draw_svg
 
 BOXES = [
     Box("save", "pt:Artifact", ["one save"]),

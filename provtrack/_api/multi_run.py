@@ -1,4 +1,4 @@
-"""One table from the rows of many runs."""
+"""Reads the metrics of many runs as one table."""
 
 from collections.abc import Sequence
 
@@ -12,16 +12,12 @@ from provtrack._format.text import unescape
 from provtrack._storage.series.history import History
 from provtrack._storage.series.reduce import COMBINE, Reduction, reduce_ranks
 from provtrack._storage.tables.chunks import names_among
-from provtrack._storage.tables.columns import empty_table, from_strings
-from provtrack._storage.tables.segments import stored_schema
-
-
-def with_run_id(rows: pa.Table, run_id: str) -> pa.Table:
-    return rows.add_column(0, "run_id", pa.repeat(from_strings([run_id])[0], rows.num_rows))
+from provtrack._storage.tables.columns import empty_table
+from provtrack._storage.tables.schemas import points_schema, with_run_id
 
 
 def metrics_of(
-    entries: Sequence[RunRow],
+    runs: Sequence[RunRow],
     names: Sequence[str],
     *,
     context: str | None,
@@ -29,36 +25,37 @@ def metrics_of(
     reduce: Reduction | None,
     history: History,
 ) -> pa.Table:
-    """A name is warned of only if none of the runs has it."""
+    """Join the runs' points. A name is warned of only if none of the runs has it."""
     arguments.choice("reduce", reduce, [None, *COMBINE])
-    arguments.choice("history", history, ["current", "all"])
-    arguments.label("context", context), arguments.number("rank", rank)
+    arguments.check_history(history)
+    arguments.label("context", context)
+    arguments.number("rank", rank)
     missing = set(arguments.names(names))
 
-    def finished(rows: pa.Table, run_id: str) -> pa.Table:
-        return with_run_id(rows if reduce is None else reduce_ranks(rows, reduce), run_id)
+    def labelled(points: pa.Table, run_id: str) -> pa.Table:
+        return with_run_id(points if reduce is None else reduce_ranks(points, reduce), run_id)
 
-    parts = []
-    for entry in entries:
-        rows = RunView(entry.paths)._rows("metrics", names, context, rank, history)
-        missing.difference_update(names_among(rows) if missing else ())
-        parts.append(finished(rows, entry.run.id))
-    is_settled = entries and all(entry.run.status != "running" for entry in entries)
-    if missing and is_settled and context is None and rank is None:
-        for entry in entries:
-            entry.load()
-        known = sorted({name for each in entries for _, name, _, _ in each.known_figures.values()})
-        for name in sorted(missing):
-            hint = list_choices("metrics", known, name)
-            context_part, _, bare = name.partition("/")
-            if bare in known:
-                hint = f"Here the context goes apart: {bare!r}, context={context_part!r}."
-            warn(f"None of these runs has the metric {short_repr(unescape(name))}. {hint}")
-    return pa.concat_tables(parts or [finished(empty_table(points_schema("metrics")), "")])
+    if not runs:
+        return labelled(empty_table(points_schema("metrics")), "")
+    tables = []
+    for row in runs:
+        points = RunView(row.paths)._rows("metrics", names, context, rank, history)
+        if missing:
+            missing.difference_update(names_among(points))
+        tables.append(labelled(points, row.run.id))
+    have_ended = all(row.run.status != "running" for row in runs)
+    if missing and have_ended and context is None and rank is None:
+        _warn_of_missing(runs, missing)
+    return pa.concat_tables(tables)
 
 
-def points_schema(table: str) -> pa.Schema:
-    """The columns that `RunView` gives for a table of points."""
-    schema = stored_schema(table)
-    schema = schema.insert(schema.get_field_index("rank") + 1, pa.field("attempt", pa.int32()))
-    return pa.schema([column for column in schema if column.name != "sample_text"])
+def _warn_of_missing(runs: Sequence[RunRow], missing: set[str]) -> None:
+    for row in runs:
+        row.load()
+    known = sorted({name for row in runs for _, name, _, _ in row.known_figures.values()})
+    for name in sorted(missing):
+        hint = list_choices("metrics", known, name)
+        context, _, bare_name = name.partition("/")
+        if bare_name in known:
+            hint = f"Here the context goes apart: {bare_name!r}, context={context!r}."
+        warn(f"None of these runs has the metric {short_repr(unescape(name))}. {hint}")

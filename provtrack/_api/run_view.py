@@ -15,25 +15,22 @@ from provtrack._analysis.outliers import find_outliers
 from provtrack._analysis.phases.stragglers import find_stragglers
 from provtrack._api import arguments
 from provtrack._api.suggestions import explain_missing_name
+from provtrack._api.summary import run_summary, series_summaries
 from provtrack._errors import NotFoundError, warn
-from provtrack._format.derived import Energy, RunSummary, Summary
+from provtrack._format.derived import Summary
 from provtrack._format.events import Status
 from provtrack._format.paths import RunPaths
 from provtrack._format.text import map_text, unescape
-from provtrack._prov.build import build_document
+from provtrack._prov.build import current_document
 from provtrack._storage import artifact_access
-from provtrack._storage.catalog.cached import cached_summary, is_final
+from provtrack._storage.catalog.cached import cached_summary
 from provtrack._storage.catalog.listing import Listing
 from provtrack._storage.catalog.lookup import read_listing
-from provtrack._storage.gc_pause import gc_paused
 from provtrack._storage.run import RunRecord
-from provtrack._storage.series.energy import total_energy
 from provtrack._storage.series.history import History, read_rows
 from provtrack._storage.series.reduce import COMBINE, Reduction, reduce_ranks
 from provtrack._storage.series.samples import read_samples
-from provtrack._storage.series.summaries import summarise
 from provtrack._storage.tables.chunks import names_among
-from provtrack._storage.tables.segments import check_files
 
 if TYPE_CHECKING:
     from prov.model import ProvDocument
@@ -132,16 +129,8 @@ class RunView:
         Returns:
             Everything that `run.json` holds, up to date, as JSON values.
         """
-        with gc_paused():
-            cached = cached_summary(self._paths)
-            if not check and cached and cached.series is not None and is_final(cached):
-                return cached.model_dump(mode="json", exclude={"fingerprint"})
-            record = RunRecord(self._paths)
-            series, energy = _series(record, cached), _energy(record, cached)
-            if check:
-                check_files(record)
-            summary = record.summary().model_copy(update={"series": series, "energy": energy})
-            return summary.model_dump(mode="json", exclude={"fingerprint"})
+        summary = run_summary(self._paths, check=check)
+        return summary.model_dump(mode="json", exclude={"fingerprint"})
 
     def summary(self, name: str, *, context: str | None = None) -> Summary:
         """Sum up one metric over the current history, with its ranks averaged.
@@ -167,7 +156,7 @@ class RunView:
         """
         names = arguments.names([name])
         with self._record() as record:
-            summaries = _series(record, cached_summary(self._paths), names)
+            summaries = series_summaries(record, cached_summary(self._paths), names)
             by_context = {summary.context: summary for summary in summaries}
             wanted = arguments.label("context", context)
             if wanted in by_context:
@@ -399,7 +388,13 @@ class RunView:
             by_rank: Give a row for each phase on each rank, and not one over all ranks.
 
         Returns:
-            A row for each phase. It is empty if the run timed none.
+            A row for each phase, with its `name`, `context`, `parent`, and the `part` of a step
+            that its name stands for. `section` is `step` for a first row that sums up the whole
+            step, `training` for times per step, and `evaluation` or `other` for times per call.
+            `share` is of the step. `mean_s`, `p50_s`, `p95_s` and `p99_s` are over `count` steps
+            or calls, and include the phases inside. `own_s` is the total of all `calls`, without
+            those. Each time also has a `device_` column. The first row has `steps_per_s` and
+            `samples_per_s`. `estimated` is true where only part of a long run was read.
         """
         from provtrack._api.timing import breakdown_table
 
@@ -470,8 +465,7 @@ class RunView:
     def prov(self) -> ProvDocument:
         """Build the run's W3C PROV graph, as a `prov.model.ProvDocument`."""
         with self._record() as record:
-            energy = _energy(record, cached_summary(self._paths))
-            return build_document(record, summarise(record), energy)
+            return current_document(record)
 
     def export(
         self, path: str | os.PathLike[str], *, format: str | None = None, lineage: bool = False
@@ -618,7 +612,7 @@ class RunView:
     def _explain_missing(self, record: RunRecord, table: str, name: str) -> str:
         if table != "metrics":
             return explain_missing_name(record, table, name)
-        series = _series(record, cached_summary(self._paths))
+        series = series_summaries(record, cached_summary(self._paths))
         return explain_missing_name(record, table, name, (each.name for each in series))
 
     @contextlib.contextmanager
@@ -644,17 +638,3 @@ class RunView:
 
     def _repr_html_(self) -> str:
         return _display.run_as_html(self.path)
-
-
-def _series(
-    record: RunRecord, cached: RunSummary | None, names: Sequence[str] = ()
-) -> list[Summary]:
-    if cached is None or cached.series is None:
-        return [series.summary for series in summarise(record, names)]
-    return [series for series in cached.series if not names or series.name in names]
-
-
-def _energy(record: RunRecord, cached: RunSummary | None) -> Energy | None:
-    if cached is not None and cached.energy is not None:
-        return cached.energy
-    return total_energy(record)

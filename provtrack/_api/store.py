@@ -19,9 +19,8 @@ if TYPE_CHECKING:
     import pyarrow as pa
     import rdflib
 
-    from provtrack._analysis.lineage.result import Lineage
-    from provtrack._analysis.lineage.targets import Target
     from provtrack._api.importing import ImportResult
+    from provtrack._api.lineage import Lineage, Target
     from provtrack._api.maintenance import CompactResult, GcResult, SyncResult
     from provtrack._api.run_view import RunView
     from provtrack._api.verify import VerifyResult
@@ -241,7 +240,7 @@ class Store:
             >>> provtrack.open_store().why("model.pt").runs == [run.id]
             True
         """
-        from provtrack._analysis.lineage.targets import trace
+        from provtrack._api.lineage import trace
 
         return trace(self._paths, target, "why", depth)
 
@@ -255,7 +254,7 @@ class Store:
         Returns:
             The runs and files that were reached. Print it for a tree.
         """
-        from provtrack._analysis.lineage.targets import trace
+        from provtrack._api.lineage import trace
 
         return trace(self._paths, target, "impact", depth)
 
