@@ -1,39 +1,34 @@
-"""Why a reproduction may have come out differently, likeliest first."""
+"""Suggests why a reproduction came out differently, the likeliest cause first."""
 
 import json
 import os
 import re
 from collections.abc import Iterator
 
-from provtrack._analysis.diff import facts
+from provtrack._analysis.diff.facts import hardware_of
 from provtrack._autolog.files.places import is_within
 from provtrack._format.events import Environment, Host, Model
 from provtrack._reproduce.execute import Replay
-from provtrack._reproduce.machine import changes_between
-from provtrack._reproduce.original import sources_of
+from provtrack._reproduce.machine import package_changes
+from provtrack._reproduce.original import source_digests
 from provtrack._reproduce.plan import Plan
 from provtrack._reproduce.timings import is_timing
 from provtrack._storage.run import Attempt, RunRecord
 from provtrack._verify.files import files_of, parts_of
 
-# The name of its seed's param, how code shows that it draws from it, and how to seed it.
+# For each library: its key among the recorded seeds, and the call that seeds its generator.
 _GENERATORS = {
-    "torch": (
-        "torch",
-        rb"\btorch\.(nn|rand|normal|bernoulli|multinomial|utils)|from torch\b",
-        "torch.manual_seed",
-    ),
-    "NumPy": (
-        "numpy",
-        rb"\b(np|numpy)\.random\.(?!default_rng|Generator|RandomState|seed)",
-        "numpy.random.seed",
-    ),
-    "Python": (
-        "python",
-        rb"(?<![\w.])random\.(?!seed|Random)[a-z]+\(|from random import",
-        "random.seed",
-    ),
+    "torch": ("torch", "torch.manual_seed"),
+    "NumPy": ("numpy", "numpy.random.seed"),
+    "Python": ("python", "random.seed"),
 }
+# These patterns match code that draws from each generator.
+_USAGE = {
+    "torch": rb"\btorch\.(nn|rand|normal|bernoulli|multinomial|utils)|from torch\b",
+    "numpy": rb"\b(np|numpy)\.random\.(?!default_rng|Generator|RandomState|seed)",
+    "python": rb"(?<![\w.])random\.(?!seed|Random)[a-z]+\(|from random import",
+}
+_MAX_CHANGES = 8
 _UNSEEDED_OBJECT = re.compile(rb"\b(default_rng|RandomState|Random)\(\)")
 _THREADS = re.compile(r"\w+_NUM_THREADS|\w+_VISIBLE_DEVICES")
 
@@ -45,9 +40,10 @@ def likely_causes(plan: Plan, replay: Replay) -> list[str]:
         *_files(plan, replay),
         *_seeds(plan, replay),
         *_params(plan.original.record, replay),
-        *_surroundings(old, new),
+        *_launch(old, new),
+        *_software_and_hardware(old, new)[:_MAX_CHANGES],
     ]
-    if len(plan.original.replayed) < len(plan.original.record.attempts):
+    if plan.original.was_resumed:
         causes.append(
             "The run was resumed, and its checkpoint may lack some state: the optimiser's, the "
             "generators', or the place in the data."
@@ -64,47 +60,49 @@ def _failure(plan: Plan, replay: Replay) -> Iterator[str]:
         )
     elif record.status not in ("finished", plan.original.record.status):
         failures = (rank.summary.failure for rank in record.attempts[-1].ranks)
-        said = next((f": {each.type}: {each.message}" for each in failures if each), "")
-        said = said or f", with exit code {record.attempts[-1].exit_code}."
-        yield f"The command ended as {record.status}{said.replace(replay.scratch.root, '')}"
-        if "FileNotFoundError" in said or "ModuleNotFoundError" in said:
+        reason = next((f": {error.type}: {error.message}" for error in failures if error), "")
+        reason = reason or f", with exit code {record.attempts[-1].exit_code}."
+        yield f"The command ended as {record.status}{reason.replace(replay.scratch.root, '')}"
+        if "FileNotFoundError" in reason or "ModuleNotFoundError" in reason:
             yield "If that is a file which is not on record, add it with --with PATH."
 
 
 def _files(plan: Plan, replay: Replay) -> Iterator[str]:
-    original, unmirror = plan.original, replay.scratch.original
-    then = sources_of(original.record.attempts)
+    original, unmirror = plan.original, replay.scratch.unmirror
+    then = source_digests(original.record.attempts)
     for part in original.inputs():
         then |= files_of(original.store, part) or {}
-    now = sources_of(replay.record.attempts)
-    for part in reversed(list(parts_of(replay.record))):
-        now |= (files_of(original.store, part) or {}) if part.event.role == "input" else {}
-    if other := [
-        path for path, digest in now.items() if then.get(unmirror(path), digest) != digest
-    ]:
-        path = other[0]
-        how = "" if is_within(path, replay.scratch.root) else " by a fixed path"
-        yield f"It read {original.shown(unmirror(path))}{how}, and that is not as it was."
+    now = source_digests(replay.record.attempts)
+    for part in reversed(parts_of(replay.record)):
+        if part.event.role == "input":
+            now |= files_of(original.store, part) or {}
+    for path, digest in now.items():
+        if then.get(unmirror(path), digest) != digest:
+            name = original.display_path(unmirror(path))
+            how = "" if is_within(path, replay.scratch.root) else " by a fixed path"
+            yield f"It read {name}{how}, and that is not as it was."
+            break
     for part in original.parts:
         if part.event.metadata.get("appended_to_bytes"):
-            name = original.shown(part.event.path or "")
+            name = original.display_path(part.event.path or "")
             yield f"The run added to {name}, which now began empty."
-    for each in plan.inputs.inputs:
-        if each.origin == "unchecked":
-            yield f"{original.shown(each.path or '')} has no digest, and may have changed."
+    for item in plan.inputs.inputs:
+        if item.origin == "unchecked":
+            yield f"{original.display_path(item.path or '')} has no digest, and may have changed."
 
 
 def _seeds(plan: Plan, replay: Replay) -> Iterator[str]:
     code = b"\n".join(plan.code.files.values())
-    old, new = plan.original.start.seeds, replay.record.params
-    for name, (key, use, remedy) in _GENERATORS.items():
-        is_used = re.search(use, code) or (key == "torch" and replay.record.of(Model))
-        if (seed := new.get(f"seed.{key}")) is None and is_used:
-            yield f"{name}'s generator is never seeded. Call {remedy}."
-        elif seed is not None and key in old and old[key] != seed and is_used:
-            yield f"{name}'s seed was {old[key]} at start_run, and is {seed} now."
-    if found := _UNSEEDED_OBJECT.search(code):
-        yield f"{os.fsdecode(found[0])} is given no seed."
+    for library, (key, seed_call) in _GENERATORS.items():
+        is_used = re.search(_USAGE[key], code) or (key == "torch" and replay.record.of(Model))
+        then, now = plan.original.start.seeds.get(key), replay.record.params.get(f"seed.{key}")
+        if is_used and now is None:
+            yield f"{library}'s generator is never seeded. Call {seed_call}."
+        elif is_used and then not in (None, now):
+            yield f"{library}'s seed was {then} at start_run, and is {now} now."
+    unseeded = _UNSEEDED_OBJECT.search(code)
+    if unseeded:
+        yield f"{os.fsdecode(unseeded[0])} is given no seed."
 
 
 def _params(original: RunRecord, replay: Replay) -> Iterator[str]:
@@ -115,25 +113,47 @@ def _params(original: RunRecord, replay: Replay) -> Iterator[str]:
             yield f"The param {name} was {was[:80]}, and is {is_now[:80]} now."
 
 
-def _surroundings(old: Attempt, new: Attempt) -> Iterator[str]:
-    sizes = [facts.launch(each).get(("world size", None)) for each in (old, new)]
+def _launch(old: Attempt, new: Attempt) -> Iterator[str]:
+    sizes = [attempt.start.world_size if attempt.start else None for attempt in (old, new)]
     if all(sizes) and sizes[0] != sizes[1]:
         yield f"The world size was {sizes[0]}, and is {sizes[1]} now."
-    then, now = (facts.variables(each) or {} for each in (old, new))
-    for key in then | now:
-        if _THREADS.fullmatch(key[0]) and then.get(key) != now.get(key):
-            yield f"{key[0]} was {then.get(key, 'unset')}, and is {now.get(key, 'unset')} now."
-    changes = [each for each in changes_between(old, new) if each.then is not None]
-    for each in sorted(changes, key=lambda each: each.name not in ("torch", "numpy", "Python"))[:8]:
-        is_threads = each.name == "CPU count" and ("OMP_NUM_THREADS", None) not in now
-        effect = ", so there is another number of threads" if is_threads else ""
-        if each.name not in ("memory GiB", "hosts"):
-            yield f"{each.name} was {each.then}, and is {each.now or 'gone'} now{effect}."
+    then, now = _variables(old), _variables(new)
+    for name in then | now:
+        if _THREADS.fullmatch(name) and then.get(name) != now.get(name):
+            yield f"{name} was {then.get(name, 'unset')}, and is {now.get(name, 'unset')} now."
+
+
+def _software_and_hardware(old: Attempt, new: Attempt) -> list[str]:
+    changes: list[tuple[str, object, object, str]] = []  # The name, both values, and the effect.
+    if old.of(Environment) and new.of(Environment):
+        packages = package_changes(old.of(Environment)[0], new.of(Environment)[0])
+        packages.sort(key=lambda package: package.name not in ("torch", "numpy", "Python"))
+        changes += [(package.name, package.then, package.now, "") for package in packages]
+    then, now = hardware_of(old), hardware_of(new)
+    if then is not None and now is not None:
+        has_fixed_threads = "OMP_NUM_THREADS" in _variables(new)
+        threads = "" if has_fixed_threads else ", so there is another number of threads"
+        changes += [
+            ("GPUs", then.gpus, now.gpus, ""),
+            ("GPU driver", then.gpu_driver, now.gpu_driver, ""),
+            ("CPU", then.cpu, now.cpu, ""),
+            ("CPU count", then.cpu_count, now.cpu_count, threads),
+            ("platform", then.platform, now.platform, ""),
+        ]
+    return [
+        f"{name} was {before}, and is {after or 'gone'} now{effect}."
+        for name, before, after, effect in changes
+        if before not in (None, after)
+    ]
+
+
+def _variables(attempt: Attempt) -> dict[str, str]:
+    return next((environment.variables for environment in attempt.of(Environment)), {})
 
 
 def _unrecorded(attempt: Attempt) -> str:
     guesses = ["the clock", "a library's own generator", "a file or variable that is not on record"]
-    if not any("PYTHONHASHSEED" in each.variables for each in attempt.of(Environment)):
+    if not any("PYTHONHASHSEED" in event.variables for event in attempt.of(Environment)):
         guesses.insert(0, "the order of a set of strings (set PYTHONHASHSEED)")
     if any(host.devices for host in attempt.of(Host)):
         guesses.insert(0, "GPU kernels (call torch.use_deterministic_algorithms)")

@@ -10,42 +10,55 @@ import os
 import re
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from provtrack._analysis.lineage.record import REPRODUCTION
-from provtrack._autolog.child_context import launcher_variables
 from provtrack._autolog.signal_forwarding import SignalForwarder
 from provtrack._errors import RunStateError
 from provtrack._format.paths import random_hex
 from provtrack._format.text import unescape
+from provtrack._probes.launcher.variables import launcher_variables
 from provtrack._reproduce.launch import RESTORED_VARIABLE, Launch
 from provtrack._reproduce.plan import Plan
-from provtrack._reproduce.redirect import in_an_environment
+from provtrack._reproduce.redirect import in_virtual_environment
 from provtrack._reproduce.repository import without_git_variables
 from provtrack._reproduce.scratch import Scratch
 from provtrack._reproduce.write_guard import WriteGuard
 from provtrack._storage.run import RunRecord
 
 _MAKES_FOLDERS = re.compile(rb"mkdir|makedirs")
-_OF_ANOTHER_RUN = ("PROVTRACK_RUN_ID", "PROVTRACK_DISABLED", "PROVTRACK_TRACKED_BY", "OLDPWD")
+# These would tie the new run to the caller's, or keep it from being recorded.
+_NOT_INHERITED = (
+    "PROVTRACK_HOOKS",
+    "PROVTRACK_RUN_ID",
+    "PROVTRACK_DISABLED",
+    "PROVTRACK_TRACKED_BY",
+    "OLDPWD",
+)
 
 
 @dataclass(frozen=True)
 class Replay:
+    """The new run, once its command has ended."""
+
     record: RunRecord
     scratch: Scratch
-    stopped_at: str | None  # the user's file that it was about to change
+    stopped_at: str | None  # This is the user's file that it was about to change, if any.
 
 
 def execute(plan: Plan, scratch: Scratch) -> Replay:
     original = plan.original
     _build(plan, scratch)
-    moved = (place for root in original.roots for place in original.places_of(root))
-    roots = {*original.roots, *(place for place in moved if _is_the_project(plan, place))}
-    fence = WriteGuard(
+    roots = set(original.roots)
+    if original.repository is not None:  # The project may have been moved to this clone.
+        top = original.repository.top
+        if any(top in original.candidate_paths(root) for root in original.roots):
+            roots.add(top)
+    guard = WriteGuard(
         scratch.top,
         scratch.root,
         os.path.realpath(original.store.root),
@@ -56,49 +69,39 @@ def execute(plan: Plan, scratch: Scratch) -> Replay:
     paths = original.store.run(random_hex(12))
     for launch in plan.launches:
         environment = _environment(plan, launch, scratch)
-        fence.send(environment)
+        guard.add_to(environment)
         command = [
             *(sys.executable, "-P", "-m", "provtrack", "run", f"--run-id={paths.id}"),
-            *_options(plan, launch, scratch),
+            *_run_options(plan, launch, scratch),
             *("--", *plan.redirect.command(launch.command, scratch)),
         ]
         if _run(command, scratch.folder(launch.cwd), environment):
             break
     if not paths.writers():
         raise RunStateError(f"The command could not be started in {scratch.top}: see above.")
-    log = Path(fence.log)
-    return Replay(
-        RunRecord(paths), scratch, os.fsdecode(log.read_bytes()) if log.exists() else None
-    )
-
-
-def _is_the_project(plan: Plan, place: str) -> bool:
-    repository = plan.original.repository
-    return repository is not None and place == repository.top
+    log = Path(guard.log)
+    stopped_at = os.fsdecode(log.read_bytes()) if log.exists() else None
+    return Replay(RunRecord(paths), scratch, stopped_at)
 
 
 def _build(plan: Plan, scratch: Scratch) -> None:
     for link, target in dict(plan.redirect.aliases()).items():
-        scratch.vacancy(link).symlink_to(scratch.mirror(target))
+        scratch.make_room(link).symlink_to(scratch.mirror(target))
     plan.code.build(scratch)
-    # Code that makes folders may insist on making them. The fence supplies those that it does not.
-    if not any(map(_MAKES_FOLDERS.search, _texts(plan))):
+    # Code that makes folders may fail if they exist. For it, the guard makes them when needed.
+    words = [os.fsencode(word) for command in plan.commands for word in command]
+    if not any(map(_MAKES_FOLDERS.search, [*plan.code.files.values(), *words])):
         for path in plan.original.outputs:
             scratch.folder(os.path.dirname(path))
         for path in filter(os.path.isdir, plan.redirect.named()):
             scratch.folder(path)
     for path in plan.redirect.absolute:
-        if os.path.isdir(above := os.path.dirname(path)) and not os.path.isfile(path):
-            scratch.folder(above)
+        if os.path.isdir(os.path.dirname(path)) and not os.path.isfile(path):
+            scratch.folder(os.path.dirname(path))
     plan.inputs.build(scratch)
 
 
-def _texts(plan: Plan) -> Iterator[bytes]:
-    yield from plan.code.files.values()
-    yield from (os.fsencode(word) for command in plan.commands for word in command)
-
-
-def _options(plan: Plan, launch: Launch, scratch: Scratch) -> Iterator[str]:
+def _run_options(plan: Plan, launch: Launch, scratch: Scratch) -> Iterator[str]:
     original = plan.original
     summary = original.record.summary()
     yield from (f"--store={original.store.root}", f"--parent={summary.id}", f"--tag={REPRODUCTION}")
@@ -112,7 +115,7 @@ def _options(plan: Plan, launch: Launch, scratch: Scratch) -> Iterator[str]:
 
 
 def _environment(plan: Plan, launch: Launch, scratch: Scratch) -> dict[str, str]:
-    unset = {*_OF_ANOTHER_RUN, *launcher_variables()}
+    unset = {*_NOT_INHERITED, *launcher_variables()}
     environment = {
         name: value
         for name, value in without_git_variables(os.environ).items()
@@ -120,8 +123,8 @@ def _environment(plan: Plan, launch: Launch, scratch: Scratch) -> dict[str, str]
     }
     search = [os.path.dirname(launch.python or sys.executable)]
     for entry in environment.get("PATH", os.defpath).split(os.pathsep):
-        is_own = plan.original.in_project(entry) and not in_an_environment(entry)
-        search += [scratch.mirror(entry), entry] if is_own else [entry]
+        in_project = plan.original.in_project(entry) and not in_virtual_environment(entry)
+        search += [scratch.mirror(entry), entry] if in_project else [entry]
     return {
         **environment,
         **launch.variables,
@@ -135,11 +138,13 @@ def _environment(plan: Plan, launch: Launch, scratch: Scratch) -> dict[str, str]
 
 
 def _run(command: list[str], cwd: Path, environment: dict[str, str]) -> int:
-    """Its output goes to standard error, which leaves standard output to the verdict."""
+    """Run the command with its output on standard error, so that standard output stays clean."""
     sys.stdout.flush()
-    relay = SignalForwarder()
+    if threading.current_thread() is not threading.main_thread():  # Only that can handle signals.
+        return subprocess.call(command, cwd=cwd, env=environment, stdout=2)
+    forwarder = SignalForwarder()
     try:
         child = subprocess.Popen(command, cwd=cwd, env=environment, stdout=2)
-        return relay.wait(child, lambda number: None)
+        return forwarder.wait(child, lambda number: None)
     finally:
-        relay.close()
+        forwarder.close()

@@ -1,6 +1,5 @@
-"""The paths in a command, and whether all that the run wrote can be led into the scratch."""
+"""Points a command's paths into the scratch directory, and finds those that would escape it."""
 
-import itertools
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -8,28 +7,31 @@ from collections.abc import Iterator, Mapping
 from provtrack._autolog.files.folding import ancestors
 from provtrack._autolog.files.places import is_within
 from provtrack._reproduce.launch import Launch
-from provtrack._reproduce.original import Original, Remarks, sources_of
+from provtrack._reproduce.original import OriginalRun, Problems, source_digests
 from provtrack._reproduce.scratch import Scratch
 from provtrack._verify.files import joined, local_path
 
 _ABSOLUTE = re.compile(r"""(?:^|(?<=[\s=:,;'"(\[<>@]))/(?![/\s])[^\s=:,;'"()\[\]<>|&]+""")
+_CLIMBS = re.compile(r"""\.\.[/"']|\.parent""")
 _SYSTEM = re.compile(r"/(dev|proc|sys|etc|usr|s?bin|lib\w*)(/|$)")
 
 
-def in_an_environment(path: str) -> bool:
-    """A project's folder may hold its virtual environment, which is used as it is."""
-    marks = (f"{each}/{mark}" for each in ancestors(path) for mark in ("pyvenv.cfg", "conda-meta"))
-    return any(map(os.path.exists, marks))
+def in_virtual_environment(path: str) -> bool:
+    """Return whether a path is in an environment, which is used as it is even inside a project."""
+    markers = ("pyvenv.cfg", "conda-meta")
+    return any(os.path.exists(f"{folder}/{name}") for folder in ancestors(path) for name in markers)
 
 
 class Redirect:
-    def __init__(self, original: Original, launches: list[Launch]) -> None:
+    """Knows which paths in a run's commands are the user's, and so must be mirrored."""
+
+    def __init__(self, original: OriginalRun, launches: list[Launch]) -> None:
         self._original, self._launches = original, launches
         recorded = filter(None, (local_path(part.event.path) for part in original.parts))
-        self._recorded = {*recorded, *sources_of(original.record.attempts)}
-        self._above = {each for path in (*self._recorded, original.cwd) for each in ancestors(path)}
-        words = (word for launch in launches for word in launch.command)
-        self.absolute = [path for word in words for _, path in self._paths_in(word)]
+        self._recorded = {*recorded, *source_digests(original.record.attempts)}
+        self._folders = {a for path in (*self._recorded, original.cwd) for a in ancestors(path)}
+        self._words = [word for launch in launches for word in launch.command]
+        self.absolute = [path for word in self._words for _, path in self._paths_in(word)]
 
     def command(self, command: list[str], scratch: Scratch) -> list[str]:
         redirected = []
@@ -40,7 +42,7 @@ class Redirect:
         return redirected
 
     def named(self) -> Iterator[str]:
-        """What the command may read, whether or not that is on record."""
+        """Yield the paths that the command may read, whether or not they are on record."""
         relative = (
             joined(launch.cwd, name)
             for launch in self._launches
@@ -49,86 +51,87 @@ class Redirect:
             if name and not name.startswith(("/", "-"))
         )
         for path in (*self.absolute, *relative):
-            if path not in self._above and not in_an_environment(path):
+            if path not in self._folders and not in_virtual_environment(path):
                 yield path
 
     def aliases(self) -> Iterator[tuple[str, str]]:
-        """Links through which the command reaches the project, each with where it leads."""
+        """Yield the links through which the command reaches the project, with their targets."""
         in_project = self._original.in_project
         for path in self.absolute:
             if not in_project(path) and in_project(os.path.realpath(path)):
-                link = [each for each in ancestors(path) if os.path.islink(each)][-1]
+                link = list(filter(os.path.islink, ancestors(path)))[-1]
                 yield link, os.path.realpath(link)
 
-    def check_outputs(self, code: Mapping[str, bytes], remarks: Remarks) -> None:
+    def check_outputs(self, code: Mapping[str, bytes], problems: Problems) -> None:
+        """Add an obstacle for each place at which the replay would write over a user's file."""
         texts = {path: os.fsdecode(data) for path, data in code.items()}
-        words = [word for launch in self._launches for word in launch.command]
-        may_climb = any(re.search(r"""\.\.[/"']|\.parent""", t) for t in (*texts.values(), *words))
+        # A path that is built by climbing out of the project stays inside the mirror.
+        may_climb = any(map(_CLIMBS.search, [*texts.values(), *self._words]))
         literals = {
-            joined("/", found[0]): self._original.shown(source)
+            joined("/", match[0]): self._original.display_path(source)
             for source, text in texts.items()
-            for found in _ABSOLUTE.finditer(text)
+            for match in _ABSOLUTE.finditer(text)
         }
-        problems: dict[str, str] = {}
+        reasons: dict[str, str] = {}
         for path in sorted(self._original.outputs):
-            if any(is_within(path, each) for each in self.absolute):
+            if any(is_within(path, named) for named in self.absolute):
                 continue
             fixed = [
                 a for a in ancestors(path) if a in literals and (a == path or a.count("/") > 1)
             ]
             # An output that is gone with its folder was a temporary file, and is no one's to lose.
-            is_outside = not self._original.in_project(path) and os.path.isdir(
-                os.path.dirname(path)
-            )
+            folder = os.path.dirname(path)
+            is_outside = not self._original.in_project(path) and os.path.isdir(folder)
             if fixed:
-                problems.setdefault(fixed[0], f"{path}, and {literals[fixed[0]]} names {fixed[0]}")
+                reasons.setdefault(fixed[0], f"{path}, and {literals[fixed[0]]} names {fixed[0]}")
             elif is_outside and not may_climb and os.path.lexists(path):
                 reason = f"{path}, which is outside the project and is not named by the command"
-                problems.setdefault(os.path.dirname(path), reason)
-        remarks.obstacles += [
-            f"The run wrote {problem}, so it would be written over. Have the script take that "
+                reasons.setdefault(folder, reason)
+        problems.obstacles += [
+            f"The run wrote {reason}, so it would be written over. Have the script take that "
             "path as an argument, or make it relative."
-            for problem in problems.values()
+            for reason in reasons.values()
         ]
-        remarks.obstacles += [
-            f"{self._original.shown(source)} names {path}, and only Python can be kept from "
-            "changing your files. Have it take that path as an argument, or make it relative."
-            for source, text in texts.items()
-            if not source.endswith(".py")
-            for path in itertools.islice(self._exposed_by(text), 1)
-        ]
+        for source, text in texts.items():
+            exposed = None if source.endswith(".py") else next(self._exposed_by(text), None)
+            if exposed is not None:
+                problems.obstacles.append(
+                    f"{self._original.display_path(source)} names {exposed}, and only Python can "
+                    "be kept from changing your files. Have it take that path as an argument, or "
+                    "make it relative."
+                )
 
     def _exposed_by(self, script: str) -> Iterator[str]:
-        """The fixed paths of a shell script that lie in the project, or that it redirects to."""
+        """Yield a shell script's fixed paths that lie in the project, or that it redirects to."""
         text = re.sub(r"(?m)^\s*#.*", "", script)
-        for found in _ABSOLUTE.finditer(text):
-            path = joined("/", found[0])
-            is_target = text[: found.start()].rstrip(" \"'").endswith(">")
+        for match in _ABSOLUTE.finditer(text):
+            path = joined("/", match[0])
+            is_target = text[: match.start()].rstrip(" \"'").endswith(">")
             is_exposed = self._original.in_project(path) or (is_target and os.path.isfile(path))
-            if is_exposed and self._is_the_users(path):
+            if is_exposed and self._is_user_file(path):
                 yield path
 
     def _paths_in(self, word: str) -> Iterator[tuple[int, str]]:
-        """The absolute ones that are to lead into the scratch directory."""
-        for found in _ABSOLUTE.finditer(word):
-            rest = joined("/", word[found.start() :])  # it may have spaces in it
-            is_whole = rest in self._above or os.path.lexists(os.path.dirname(rest))
-            path = rest if is_whole and not re.search(r"[\s,:;]/", rest) else joined("/", found[0])
-            if self._is_the_users(path):
-                yield found.start(), path
+        """Yield each absolute path in an argument that must be mirrored, with its offset."""
+        for match in _ABSOLUTE.finditer(word):
+            rest = joined("/", word[match.start() :])  # The path may have spaces in it.
+            is_whole = rest in self._folders or os.path.lexists(os.path.dirname(rest))
+            path = rest if is_whole and not re.search(r"[\s,:;]/", rest) else joined("/", match[0])
+            if self._is_user_file(path):
+                yield match.start(), path
 
-    def _is_the_users(self, path: str) -> bool:
+    def _is_user_file(self, path: str) -> bool:
         if is_within(path, str(self._original.store.root)):
             return False
         if not self._recorded.isdisjoint(ancestors(path)):
             return True
-        if in_an_environment(path) or (os.path.isfile(path) and _is_binary_program(path)):
+        if in_virtual_environment(path) or (os.path.isfile(path) and _is_binary_program(path)):
             return False
         if self._original.in_project(path):
             return True
         top = "/" + path.split("/")[1]
         is_system = _SYSTEM.match(path) and not path.startswith("/dev/shm/")
-        return not is_system and (top in self._above or os.path.exists(top))
+        return not is_system and (top in self._folders or os.path.exists(top))
 
 
 def _is_binary_program(path: str) -> bool:

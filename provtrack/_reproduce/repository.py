@@ -18,6 +18,8 @@ _NO_SETTINGS = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
 
 @dataclass(frozen=True)
 class Repository:
+    """A clone on this machine that has the run's commit."""
+
     top: str
     objects: str
     commit: str
@@ -27,37 +29,38 @@ class Repository:
         if commit is None or not re.fullmatch("[0-9a-f]{40}|[0-9a-f]{64}", commit):
             return None
         for place in places:
-            if _ask(place, "cat-file", "-e", f"{commit}^{{commit}}") is not None:
-                answer = _ask(place, "rev-parse", "--show-toplevel", "--git-path", "objects")
-                if len(lines := os.fsdecode(answer or b"").splitlines()) == 2:
+            if _query(place, "cat-file", "-e", f"{commit}^{{commit}}") is not None:
+                answer = _query(place, "rev-parse", "--show-toplevel", "--git-path", "objects")
+                lines = os.fsdecode(answer or b"").splitlines()
+                if len(lines) == 2:
                     return cls(lines[0], os.path.realpath(os.path.join(place, lines[1])), commit)
         return None
 
     def read(self, name: str) -> bytes | None:
-        """A file as it was committed."""
-        return _ask(self.top, "cat-file", "blob", f"{self.commit}:{name}")
+        """Return a file as it was committed, or None if it was not."""
+        return _query(self.top, "cat-file", "blob", f"{self.commit}:{name}")
 
     def check_out(self, folder: Path) -> None:
-        """As a repository of its own, which borrows this one's objects."""
+        """Check the commit out into a new repository, which borrows this one's objects."""
         kind = "sha1" if len(self.commit) == 40 else "sha256"
-        _do(folder, "init", "--quiet", "--template=", f"--object-format={kind}")
+        _run_checked(folder, "init", "--quiet", "--template=", f"--object-format={kind}")
         (folder / ".git/objects/info/alternates").write_bytes(os.fsencode(self.objects) + b"\n")
-        _do(folder, "update-ref", "--no-deref", "HEAD", self.commit)
-        _do(folder, "read-tree", "--reset", "-u", "HEAD")
+        _run_checked(folder, "update-ref", "--no-deref", "HEAD", self.commit)
+        _run_checked(folder, "read-tree", "--reset", "-u", "HEAD")
 
 
 def apply_diff(folder: Path, diff: Path) -> bool:
-    """Returns whether all of it fitted. Git refuses paths that lead out of the folder."""
+    """Apply a diff, and return whether all of it fitted. Git refuses paths outside `folder`."""
     arguments = ("apply", "--reject", "--whitespace=nowarn", str(diff))
     return _git(folder, arguments, _NO_SETTINGS).returncode == 0
 
 
 def without_git_variables(environment: Mapping[str, str]) -> dict[str, str]:
-    """They may point at the user's repository."""
+    """Leave out Git's variables, which may point at the user's repository."""
     return {name: value for name, value in environment.items() if not name.startswith("GIT_")}
 
 
-def _ask(folder: str, *arguments: str) -> bytes | None:
+def _query(folder: str, *arguments: str) -> bytes | None:
     try:
         done = _git(folder, arguments, {})
     except (OSError, ValueError):
@@ -65,10 +68,11 @@ def _ask(folder: str, *arguments: str) -> bytes | None:
     return None if done.returncode else done.stdout
 
 
-def _do(folder: Path, *arguments: str) -> None:
-    if (done := _git(folder, arguments, _NO_SETTINGS)).returncode:
-        said = os.fsdecode(done.stderr).strip()
-        raise StoreError(f"The commit cannot be checked out: {said}. Fetch all of it first.")
+def _run_checked(folder: Path, *arguments: str) -> None:
+    done = _git(folder, arguments, _NO_SETTINGS)
+    if done.returncode:
+        reason = os.fsdecode(done.stderr).strip()
+        raise StoreError(f"The commit cannot be checked out: {reason}. Fetch all of it first.")
 
 
 def _git(

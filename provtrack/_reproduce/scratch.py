@@ -11,7 +11,7 @@ from provtrack._verify.files import joined
 
 
 class Scratch:
-    """Its methods take paths as the run had them, and touch nothing outside."""
+    """A scratch directory. Its methods take paths as the run had them, and write only inside."""
 
     def __init__(self, given: str | None) -> None:
         if given is not None:
@@ -27,7 +27,7 @@ class Scratch:
     def mirror(self, path: str) -> str:
         return self.root + joined("/", path).rstrip("/")
 
-    def original(self, path: str) -> str:
+    def unmirror(self, path: str) -> str:
         return (path[len(self.root) :] or "/") if is_within(path, self.root) else path
 
     def folder(self, path: str) -> Path:
@@ -37,28 +37,29 @@ class Scratch:
         os.makedirs(real, exist_ok=True)
         return Path(real)
 
-    def vacancy(self, path: str) -> Path:
-        """Where to put a file: whatever was there is gone, so that no link is written through."""
+    def make_room(self, path: str) -> Path:
+        """Return where to put a file, after deleting what is there, which might be a link."""
         place = self.folder(os.path.dirname(path)) / os.path.basename(path)
         place.unlink(missing_ok=True)
         return place
 
     def copy(self, source: str | Path, path: str) -> None:
-        shutil.copyfile(source, place := self.vacancy(path))
+        place = self.make_room(path)
+        shutil.copyfile(source, place)
         with open(place, "rb") as file:
             # The store keeps no modes.
             if file.read(2) == b"#!" or os.stat(source).st_mode & 0o100:
                 place.chmod(0o755)
 
-    def turn_links_inward(self, folder: str) -> None:
-        """A commit may hold a link to anywhere. Each then leads to the mirror of that place."""
+    def redirect_links(self, folder: str) -> None:
+        """Point each link at the mirror of its target, since a commit may link to anywhere."""
         for parent, folders, files in os.walk(self.mirror(folder)):
             if ".git" in folders:
                 folders.remove(".git")
             for link in (os.path.join(parent, name) for name in (*folders, *files)):
                 if os.path.islink(link):
                     target = os.readlink(link)
-                    base = "/" if os.path.isabs(target) else self.original(parent)
+                    base = "/" if os.path.isabs(target) else self.unmirror(parent)
                     os.unlink(link)
                     os.symlink(os.path.relpath(self.mirror(joined(base, target)), parent), link)
 

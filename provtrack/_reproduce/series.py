@@ -8,18 +8,19 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from provtrack._format.text import series_key
 from provtrack._storage.run import RunRecord
 from provtrack._storage.series.history import read_rows
 from provtrack._storage.tables.columns import codes, run_starts, to_numpy
 
-_VALUES = {
+_VALUE_COLUMNS = {
     "metrics": ("value", "int_value"),
     "arrays": ("value", "int_value", "text_value", "shape"),
     "samples": ("sample", "sample_text", "value"),
 }
 
 
-class Key(NamedTuple):
+class SeriesId(NamedTuple):
     table: str
     name: str | None
     context: str | None
@@ -27,13 +28,21 @@ class Key(NamedTuple):
 
     @property
     def label(self) -> str:
-        name = self.name or "sample ids"
-        return name if self.context is None else f"{self.context}/{name}"
+        return series_key(self.context, self.name or "sample ids")
 
 
 @dataclass(frozen=True)
 class Divergence:
-    """The first point of a series that differs. A run that lacks the point has None."""
+    """The first point at which a series differs between the two runs.
+
+    Attributes:
+        table: `metrics`, `arrays` or `samples`.
+        series: The series, as `context/name`.
+        rank: The rank that logged it.
+        step: The point's step.
+        then: The original run's value, or None if it lacks the point.
+        now: The new run's value, or None if it lacks the point.
+    """
 
     table: str
     series: str
@@ -43,8 +52,8 @@ class Divergence:
     now: Any
 
 
-def series_of(record: RunRecord) -> Iterator[tuple[Key, pa.Table]]:
-    for table, values in _VALUES.items():
+def series_of(record: RunRecord) -> Iterator[tuple[SeriesId, pa.Table]]:
+    for table, values in _VALUE_COLUMNS.items():
         rows = read_rows(record, table).select(["name", "context", "rank", "step", *values])
         if rows.num_rows == 0:
             continue
@@ -53,10 +62,12 @@ def series_of(record: RunRecord) -> Iterator[tuple[Key, pa.Table]]:
         starts, rows = run_starts(series[order], rank[order]).tolist(), rows.take(order)
         for start, end in zip(starts, [*starts[1:], rows.num_rows], strict=True):
             labels = (rows[name][start].as_py() for name in ("name", "context", "rank"))
-            yield Key(table, *labels), rows.slice(start, end - start).select(["step", *values])
+            yield SeriesId(table, *labels), rows.slice(start, end - start).select(["step", *values])
 
 
-def first_divergence(key: Key, then: pa.Table | None, now: pa.Table | None) -> Divergence | None:
+def first_divergence(
+    key: SeriesId, then: pa.Table | None, now: pa.Table | None
+) -> Divergence | None:
     sizes = [0 if rows is None else rows.num_rows for rows in (then, now)]
     at = min(sizes)
     if then is not None and now is not None:
@@ -65,24 +76,29 @@ def first_divergence(key: Key, then: pa.Table | None, now: pa.Table | None) -> D
     return None if at == max(sizes) else _divergence(key, at, then, now)
 
 
-def _divergence(key: Key, at: int, then: pa.Table | None, now: pa.Table | None) -> Divergence:
-    points: list[list[dict[str, Any]]] = [
-        [] if rows is None else rows.slice(at, 1).to_pylist() for rows in (then, now)
-    ]
-    step = min(point["step"] for found in points for point in found)
-    values = (_value(found[0]) if found and found[0]["step"] == step else None for found in points)
+def _divergence(key: SeriesId, at: int, then: pa.Table | None, now: pa.Table | None) -> Divergence:
+    points = [_point(rows, at) for rows in (then, now)]
+    step = min(point["step"] for point in points if point)
+    values = (_value(point) if point and point["step"] == step else None for point in points)
     return Divergence(key.table, key.label, key.rank, step, *values)
 
 
+def _point(rows: pa.Table | None, at: int) -> dict[str, Any] | None:
+    return None if rows is None else next(iter(rows.slice(at, 1).to_pylist()), None)
+
+
 def _value(point: dict[str, Any]) -> Any:
-    sample = point.get("sample_text") if point.get("sample") is None else point["sample"]
-    given = (point.get(name) for name in ("int_value", "value", "text_value"))
-    value = next((each for each in given if each is not None), None)
-    return value if sample is None else sample if value is None else {str(sample): value}
+    def first_of(*columns: str) -> Any:
+        return next((point[name] for name in columns if point.get(name) is not None), None)
+
+    sample, value = first_of("sample", "sample_text"), first_of("int_value", "value", "text_value")
+    if sample is None:
+        return value
+    return sample if value is None else {str(sample): value}
 
 
 def _first_unequal(a: pa.ChunkedArray, b: pa.ChunkedArray) -> int:
-    """The length, if all are equal. NaN equals NaN."""
+    """Return the index of the first difference, or else the length. NaN equals NaN."""
     if a.equals(b):
         return len(a)
     if pa.types.is_floating(a.type) and not (a.null_count or b.null_count):
@@ -96,4 +112,4 @@ def _first_unequal(a: pa.ChunkedArray, b: pa.ChunkedArray) -> int:
 def _equal(a: Any, b: Any) -> bool:
     if isinstance(a, list) and isinstance(b, list):
         return len(a) == len(b) and all(map(_equal, a, b))
-    return a == b or all(isinstance(each, float) and math.isnan(each) for each in (a, b))
+    return a == b or all(isinstance(x, float) and math.isnan(x) for x in (a, b))

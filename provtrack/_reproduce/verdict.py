@@ -1,4 +1,4 @@
-"""Whether a reproduction came out the same."""
+"""Decides whether a reproduction came out the same."""
 
 from collections import Counter
 from dataclasses import dataclass, replace
@@ -7,47 +7,57 @@ from typing import Literal
 from provtrack._autolog import console
 from provtrack._autolog.steps import CONTEXT
 from provtrack._reproduce.causes import likely_causes
-from provtrack._reproduce.compare_options import CompareOptions
 from provtrack._reproduce.execute import Replay
-from provtrack._reproduce.original import Original
-from provtrack._reproduce.outputs import Output, compare_outputs
+from provtrack._reproduce.original import OriginalRun
+from provtrack._reproduce.outputs import OutputComparison, compare_outputs
 from provtrack._reproduce.plan import Plan
 from provtrack._reproduce.series import Divergence, first_divergence, series_of
-from provtrack._reproduce.timings import without_moments
+from provtrack._reproduce.timings import CompareOptions, mask_times
 from provtrack._storage.run import RunRecord
 from provtrack._storage.series.history import read_rows
-from provtrack._verify.files import Hasher
-
-DIFFERENT = ("differs", "missing", "added")
-Result = Literal["identical", "different", "inconclusive"]
 
 
 @dataclass(frozen=True)
 class Verdict:
-    result: Result
+    """How a reproduction compares with the original run.
+
+    Attributes:
+        result: `inconclusive` means that the run has nothing to compare.
+        run: The new run's id.
+        status: The new run's status.
+        series: How many series were compared. Those of each rank count separately.
+        values: How many values those series have in the original run.
+        divergences: Where each series first differs, the earliest first.
+        set_aside: The series that differ, but are timings or were to be ignored.
+        outputs: How each output file compares.
+        causes: The likely causes of a difference, the likeliest first.
+        printed: The first printed line that differs, then and now. It decides nothing.
+    """
+
+    result: Literal["identical", "different", "inconclusive"]
     run: str
     status: str
-    series: int  # how many were compared, each rank's counted apart
+    series: int
     values: int
-    divergences: list[Divergence]  # earliest first
-    set_aside: list[str]  # series that differ, but are timings or were to be ignored
-    outputs: list[Output]
+    divergences: list[Divergence]
+    set_aside: list[str]
+    outputs: list[OutputComparison]
     causes: list[str]
-    printed: tuple[str, str] | None  # the first printed line that differs, which decides nothing
+    printed: tuple[str, str] | None
 
 
-def judge(plan: Plan, replay: Replay, hasher: Hasher, leniency: CompareOptions) -> Verdict:
+def compare_runs(plan: Plan, replay: Replay, options: CompareOptions) -> Verdict:
     original, record = plan.original, replay.record
-    sizes, divergences, set_aside = _compare_series(original, replay, leniency)
+    sizes, divergences, set_aside = _compare_series(original, replay, options)
     outputs = [
-        replace(each, state="ignored") if leniency.ignores(each.path) else each
-        for each in compare_outputs(original, replay, hasher, leniency)
+        replace(output, state="ignored") if options.ignores(output.path) else output
+        for output in compare_outputs(original, replay, options)
     ]
     has_failed = replay.stopped_at or record.status not in ("finished", original.record.status)
-    result: Result = "identical"
-    if has_failed or divergences or any(each.state in DIFFERENT for each in outputs):
+    result: Literal["identical", "different", "inconclusive"] = "identical"
+    if has_failed or divergences or any(output.differs for output in outputs):
         result = "different"
-    elif not sizes and not any(each.state in ("identical", "times only") for each in outputs):
+    elif not sizes and not any(output.state in ("identical", "times only") for output in outputs):
         result = "inconclusive"
     causes = likely_causes(plan, replay) if result == "different" else []
     return Verdict(
@@ -60,20 +70,20 @@ def judge(plan: Plan, replay: Replay, hasher: Hasher, leniency: CompareOptions) 
         set_aside=set_aside,
         outputs=outputs,
         causes=causes,
-        printed=_first_other_line(original, replay),
+        printed=_first_changed_line(original, replay),
     )
 
 
-def _first_other_line(original: Original, replay: Replay) -> tuple[str, str] | None:
-    """Lines are matched in any order, since ranks print as they please.
+def _first_changed_line(original: OriginalRun, replay: Replay) -> tuple[str, str] | None:
+    """Return, for each run, the first line that it printed and the other did not.
 
-    Both streams count as one, as they were for the reproduction.
+    Order is ignored, since ranks print at any time. Both streams count as one, as in the replay.
     """
 
     def lines(record: RunRecord) -> Counter[str]:
         texts = read_rows(record, "texts", context=console.CONTEXT)["value"]
         text = "\n".join(texts.to_pylist()).replace(replay.scratch.root, "")
-        return Counter(without_moments(text.replace(record.paths.id, "<run>")).splitlines())
+        return Counter(mask_times(text.replace(record.paths.id, "<run>")).splitlines())
 
     then, now = lines(original.record), lines(replay.record)
     if not original.is_tracked or then == now:
@@ -82,24 +92,26 @@ def _first_other_line(original: Original, replay: Replay) -> tuple[str, str] | N
 
 
 def _compare_series(
-    original: Original, replay: Replay, leniency: CompareOptions
+    original: OriginalRun, replay: Replay, options: CompareOptions
 ) -> tuple[list[int], list[Divergence], list[str]]:
+    """Return the length of each compared series, the divergences, and the names set aside."""
     old, new = dict(series_of(original.record)), dict(series_of(replay.record))
-    was_stopped = original.record.status != "finished"
-    was_resumed = len(original.replayed) < len(original.record.attempts)
     sizes, divergences, set_aside = [], [], []
-    # Without `provtrack run`, the first run lacks whatever that captures.
-    for key in old | new if original.is_tracked and not was_stopped else old:
+    # Without `provtrack run`, or after a stop, the original may lack series of the replay.
+    keys = old | new if original.is_tracked and not original.was_stopped else old
+    for key in keys:
         then, now = old.get(key), new.get(key)
-        if was_stopped and then is not None and now is not None:
+        if original.was_stopped and then is not None and now is not None:
             now = now.slice(0, then.num_rows)
-        found = first_divergence(key, then, now)
+        divergence = first_divergence(key, then, now)
         # Captured steps are counted from the start of each process.
-        is_miscounted = was_resumed and key.context == CONTEXT
-        if leniency.ignores(key.label) or leniency.is_timing(key.label) or is_miscounted:
-            set_aside += [key.label] if found else []
+        is_miscounted = original.was_resumed and key.context == CONTEXT
+        if options.ignores(key.label) or options.is_timing(key.label) or is_miscounted:
+            if divergence is not None:
+                set_aside.append(key.label)
             continue
         sizes.append(0 if then is None else then.num_rows)
-        divergences += [found] if found else []
-    divergences.sort(key=lambda each: (each.step, each.rank))
+        if divergence is not None:
+            divergences.append(divergence)
+    divergences.sort(key=lambda divergence: (divergence.step, divergence.rank))
     return sizes, divergences, sorted(set(set_aside))

@@ -59,7 +59,9 @@ def test_utf_8_is_known_whatever_its_first_mebibyte_holds_and_wherever_that_ends
 
 
 def test_a_printed_line_with_colour_codes_does_not_make_a_log_binary(imported):
-    assert points(imported(put('{"step": 1, "loss": 2}\n\x1b[31mslow\x1b[0m\n', "a.jsonl"))) == [(1, 2)]
+    assert points(imported(put('{"step": 1, "loss": 2}\n\x1b[31mslow\x1b[0m\n', "a.jsonl"))) == [
+        (1, 2)
+    ]
 
 
 @pytest.mark.parametrize(

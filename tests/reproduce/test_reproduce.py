@@ -1,8 +1,10 @@
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -229,8 +231,8 @@ def test_outputs_that_differ_only_in_times_are_set_aside(reproduce):
 @pytest.mark.parametrize("date", ["2024-03-14_10-00-59-", "20240314_100059_", "2024-03-14/", ""])
 @pytest.mark.parametrize("run_id", ["abcdef012345", "12345abcdef0", "12345678abcd", "123456789012"])
 def test_an_outputs_name_is_matched_whatever_its_date_and_id(date, run_id):
-    name = outputs._OF_THE_LAUNCH.sub("", f"model-{date}{run_id}.txt")
-    assert name == outputs._OF_THE_LAUNCH.sub("", f"model-{date.replace('1', '2')}{'f' * 12}.txt")
+    name = outputs._RUN_ID_OR_DATE.sub("", f"model-{date}{run_id}.txt")
+    assert name == outputs._RUN_ID_OR_DATE.sub("", f"model-{date.replace('1', '2')}{'f' * 12}.txt")
 
 
 def test_results_that_look_like_timings_are_compared_when_they_are_named(reproduce):
@@ -389,6 +391,7 @@ def test_paths_on_record_stay_inside_the_scratch(store, tmp_path, reproduce):
 
 @pytest.mark.slow
 def test_ranks_that_call_start_run_under_torchrun_are_launched_again(tmp_path, cli):
+    pytest.importorskip("torch")
     script = f"""
         import provtrack
         with provtrack.start_run(store="{tmp_path}/own") as run:
@@ -403,6 +406,8 @@ def test_ranks_that_call_start_run_under_torchrun_are_launched_again(tmp_path, c
 
 @pytest.mark.slow
 def test_the_example_traces_verifies_and_reproduces(tmp_path):
+    pytest.importorskip("torch")
+    pytest.importorskip("sklearn")
     scripts = ROOT / "examples/plain"
     assert not any("provtrack" in path.read_text() for path in scripts.glob("*.py"))
     search = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
@@ -439,3 +444,52 @@ def test_an_identical_reproduction_printed_the_same_and_is_no_rival_in_lineage(r
     original = latest().id
     assert reproduce()["printed"] is None
     assert provtrack.open_store().why("out.txt").runs == [original]
+
+
+def test_python_gets_the_plan_and_then_the_verdict_from_any_thread(capsys, tmp_path, monkeypatch):
+    write("in.txt", "a")
+    tracked(
+        """
+        import os
+        open("same.txt", "w").write(open("in.txt").read())
+        open("pid.txt", "w").write(str(os.getpid()))
+        """
+    )
+    view = latest()
+    monkeypatch.setenv("PROVTRACK_HOOKS", "0")  # The new run must be recorded all the same.
+    planned = view.reproduce()
+    assert (planned.ok, planned.verdict, planned.plan.source_files) == (True, None, ["train.py"])
+    assert [(each.label, each.origin) for each in planned.plan.inputs] == [("in.txt", "disk")]
+    assert len(provtrack.open_store().runs()) == 1
+
+    different = view.reproduce(execute=True, scratch=tmp_path / "kept")
+    assert (different.ok, Path(different.scratch, "same.txt").read_text()) == (False, "a")
+    assert [each.path for each in different.verdict.outputs if each.differs] == ["pid.txt"]
+    with ThreadPoolExecutor() as pool:
+        same = pool.submit(view.reproduce, execute=True, ignore="pid.txt").result()
+    assert (same.ok, same.scratch) == (True, None)
+    assert repr(same) == f"<ReproduceResult {view.id}: identical, as {latest().id}>"
+    assert capsys.readouterr() == ("", "")
+
+
+def test_python_runs_nothing_with_a_bad_argument_or_an_obstacle():
+    write("in.txt", "a")
+    tracked("open('in.txt').read()")
+    for keyword in ("scratch", "extra", "secrets", "ignore", "compare"):
+        with pytest.raises(provtrack.BadTypeError, match=keyword):
+            latest().reproduce(execute=True, **{keyword: [1]})
+    os.remove("in.txt")
+    assert not latest().reproduce().ok
+    with pytest.raises(provtrack.RunStateError, match=r"Nothing was run.*in\.txt is missing"):
+        latest().reproduce(execute=True)
+    assert len(provtrack.open_store().runs()) == 1
+
+
+def test_another_number_of_cpus_is_a_cause_and_other_memory_is_not(store, monkeypatch, reproduce):
+    monkeypatch.delenv("OMP_NUM_THREADS")
+    tracked("import os; open('out', 'w').write(str(os.getpid()))")
+    for path in store.glob("runs/*/events/*.jsonl"):
+        edited = re.sub(rb'("cpu_count"|"memory_bytes"):\d+', rb"\1:9999", path.read_bytes())
+        path.write_bytes(b"".join(map(with_new_crc, edited.splitlines())))
+    (cause,) = reproduce(result="different")["causes"]
+    assert re.fullmatch(r"CPU count was 9999, .* so there is another number of threads\.", cause)

@@ -67,7 +67,9 @@ def _find_header(file: TextIO) -> _Header:
     for number in range(1, _MAX_LINES_BEFORE_HEADER + 1):
         line = file.readline(_MAX_LINE_CHARACTERS).replace("\0", "")
         try:
-            splits: dict[str, list[str]] = {mark: next(_reader([line], mark), []) for mark in _DELIMITERS}
+            splits: dict[str, list[str]] = {
+                mark: next(_reader([line], mark), []) for mark in _DELIMITERS
+            }
         except csv.Error:
             continue
         delimiter = max(splits, key=lambda mark: len(splits[mark]))
