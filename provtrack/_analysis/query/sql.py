@@ -1,4 +1,4 @@
-"""One read-only SQL query over a store."""
+"""Runs one read-only SQL query over a store."""
 
 import re
 
@@ -6,14 +6,14 @@ import duckdb
 import pyarrow as pa
 
 from provtrack._analysis.query import database
-from provtrack._analysis.query.database import Problem
 from provtrack._analysis.query.run_row import list_choices
-from provtrack._analysis.query.sql_scope import Scope, scopes
-from provtrack._analysis.query.sql_views import VIEWS, View, own_schema
+from provtrack._analysis.query.sql_scope import Scope, scope_of
+from provtrack._analysis.query.sql_views import VIEWS, View, run_schema
+from provtrack._analysis.query.tokens import split, tokenize
 from provtrack._errors import BadValueError, warn
 from provtrack._format.paths import StorePaths
 
-_OPENS_A_QUERY = re.compile(rb"(?i)\(|(select|with|from|pivot\w*)\b")
+_OPENS_A_QUERY = re.compile(r"\(|select|with|from|pivot\w*")
 
 
 def run_query(store: StorePaths, query: str) -> pa.Table:
@@ -22,19 +22,21 @@ def run_query(store: StorePaths, query: str) -> pa.Table:
     with database.connect() as connection:
         try:
             _check_statement(connection, query)
-            narrowed = scopes(database.syntax_tree(connection, query))
             for name in VIEWS:
-                views.append(view := View(store, name, narrowed.get(name, Scope())))
-                if name in _views_named(query):
+                is_named = name in _views_named(query)
+                view = View(store, name, scope_of(name, query) if is_named else Scope())
+                views.append(view)
+                if is_named:
                     view.settle_types()
                 connection.register(name, view)
-            table = _bound(connection, query).to_arrow_table()
+            table = _relation(connection, query).to_arrow_table()
         except (duckdb.Error, pa.ArrowException, OSError) as error:
-            if failure := next((view.failure for view in views if view.failure), None):
-                raise failure from None
-            problem = Problem.of(error)
-            raise problem.explain("query", query, _hint(problem, query)) from None
-        except RuntimeError as error:  # how DuckDB passes on Ctrl-C
+            for view in views:
+                if view.failure:
+                    raise view.failure from None
+            at, message = database.position_of(error, query), database.message_of(error)
+            raise database.error_in("query", query, at, message, _hint(error, query)) from None
+        except RuntimeError as error:  # This is how DuckDB passes on Ctrl-C.
             if isinstance(error.__cause__, KeyboardInterrupt):
                 raise error.__cause__ from None
             raise
@@ -47,25 +49,29 @@ def run_query(store: StorePaths, query: str) -> pa.Table:
 
 
 def _check_statement(connection: database.Connection, query: str) -> None:
-    statements = connection.extract_statements(query)
+    statements = [tokens for tokens in split(tokenize(query), {";"}) if tokens]
     if len(statements) != 1:
         raise BadValueError(
             f"The query has {len(statements)} statements. Give one, such as `SELECT * FROM runs`."
         )
-    kind = statements[0].type.name
-    if kind == "MULTI":  # a PIVOT first has to find its columns
-        tokens = (at for at, token in duckdb.tokenize(query) if token.name != "comment")
-        if _OPENS_A_QUERY.match(query.encode(), next(tokens)):
-            return
-    if kind != "SELECT":
-        raise BadValueError(f"A query can only read, so {kind} is refused. Use SELECT.")
+    first_word = statements[0][0].word
+    # Some releases run a PRAGMA as they parse it, or call it a SELECT.
+    kinds = ["PRAGMA"]
+    if first_word != "pragma":
+        kinds = [statement.type.name for statement in connection.extract_statements(query)]
+    # A PIVOT first has to find its columns. DuckDB calls that MULTI, or a CREATE before the SELECT.
+    if _OPENS_A_QUERY.fullmatch(first_word) and ("MULTI" in kinds or "SELECT" in kinds):
+        kinds = [kind for kind in kinds if kind not in ("MULTI", "CREATE", "TRANSACTION")]
+    for kind in kinds:
+        if kind != "SELECT":
+            raise BadValueError(f"A query can only read, so {kind} is refused. Use SELECT.")
 
 
-def _bound(connection: database.Connection, query: str) -> duckdb.DuckDBPyRelation:
+def _relation(connection: database.Connection, query: str) -> duckdb.DuckDBPyRelation:
     try:
         return connection.sql(query)
     except (duckdb.BinderException, duckdb.CatalogException):
-        connection.execute(query)  # fails in the same way, and says where
+        connection.execute(query)  # This fails in the same way, and says where.
         raise
 
 
@@ -73,16 +79,18 @@ def _views_named(query: str) -> list[str]:
     return [view for view in VIEWS if re.search(rf"(?i)\b{view}\b", query)]
 
 
-def _hint(problem: Problem, query: str) -> str:
-    if "disabled by configuration" in problem.message:
+def _hint(error: Exception, query: str) -> str:
+    if isinstance(error, duckdb.PermissionException):
         return "A query sees only the store's views: no file, and no network."
-    if problem.missing == "column" and (named := _views_named(query)):
+    column, table = database.missing_name(error, "column"), database.missing_name(error, "table")
+    if column and _views_named(query):
         return " ".join(
-            list_choices(f"columns of {view}", ["run_id", *own_schema(view).names])
-            for view in named
+            list_choices(f"columns of {view}", ["run_id", *run_schema(view).names])
+            for view in _views_named(query)
         )
-    if problem.missing:
-        return list_choices("views", VIEWS, problem.name)
-    if "syntax error" in problem.message and re.search(r'(?i)(?<![".])\bgroup\b(?!\s+by)', query):
+    if column or table:
+        return list_choices("views", VIEWS, table or "")
+    has_bare_group = re.search(r'(?i)(?<![".])\bgroup\b(?!\s+by)', query)
+    if isinstance(error, duckdb.ParserException) and has_bare_group:
         return 'The column "group" needs its double quotes.'
     return ""

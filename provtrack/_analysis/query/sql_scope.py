@@ -1,81 +1,85 @@
-"""Which runs and names a query can use, so that the others need not be read."""
+"""Finds which runs and names a query can use, so that the others need not be read.
 
-from collections.abc import Iterator
+Only the plainest forms are recognised. Whatever else mentions a view makes all of it be read.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from provtrack._analysis.query import database
-from provtrack._analysis.query.database import Node
+from provtrack._analysis.query.tokens import Token, levels, split, tokenize, unquote
 
-_PLAIN_JOINS = ("REGULAR", "CROSS", "NATURAL")
-_READ_NO_VIEW = ("range", "generate_series", "unnest")
+_SET_OPERATORS = {"union", "except", "intersect", ";"}
+_CLAUSES = {"select", "where", "group", "having", "qualify", "window", "order", "limit", "offset"}
+# With these, dropping rows early is not the same as dropping them in the WHERE clause.
+_UNSAFE = re.compile(
+    r"\b((left|right|full|outer|asof|positional|semi|anti)( \w+)? join"
+    r"|(un)?pivot|tablesample|using sample)\b"
+)
+# These functions read a view whose name may be computed.
+_READS_ANY_VIEW = re.compile(r"query|query_table|histogram\w*|json_execute\w*")
 
 
 class Scope(NamedTuple):
-    """None means all. It may allow more than the query needs, but never less."""
+    """What a query can use of a view. None means all. It may allow too much, but never too little."""
 
     run_ids: frozenset[str] | None = None
     names: frozenset[str] | None = None
 
 
-def scopes(tree: Node | None) -> dict[str, Scope]:
-    """By view, from conditions such as `name = 'loss'` that hold wherever the view is used."""
-    nodes = list(database.walk(tree)) if tree else []
-    if any(map(_may_hide_a_view, nodes)):
-        return {}
-    narrowed: dict[int, Scope] = {}
-    for node in nodes:
-        if node.get("type") == "SELECT_NODE" and not node.get("sample"):
-            conditions = list(_conjuncts(node.get("where_clause") or {}))
-            for table in _filtered_tables(node["from_table"]):
-                alias = (table["alias"] or table["table_name"]).lower()
-                narrowed[id(table)] = Scope(
-                    _allowed(conditions, alias, "run_id"), _allowed(conditions, alias, "name")
-                )
-    result: dict[str, Scope] = {}
-    for node in nodes:
-        if node.get("type") == "BASE_TABLE":
-            view, scope = node["table_name"].lower(), narrowed.get(id(node), Scope())
-            pairs = zip(scope, result.get(view, scope), strict=True)
-            result[view] = Scope(*(None if a is None or b is None else a | b for a, b in pairs))
-    return result
+def scope_of(view: str, query: str) -> Scope:
+    """Narrow a view by conditions such as `name = 'loss'` that hold wherever it is used."""
+    scopes = []
+    for level in levels(tokenize(query)):
+        for select in split(level, _SET_OPERATORS):
+            narrowed = dict(_narrowed_tables(select))
+            for token in select:
+                if token.kind == "string" and view in token.word:
+                    return Scope()
+                name = token.parts[-1].lower() if token.kind == "name" else ""
+                if _READS_ANY_VIEW.fullmatch(name):
+                    return Scope()
+                if name == view:
+                    scopes.append(narrowed.get(token.start, Scope()))
+    return Scope(*map(_union, zip(*scopes, strict=True)))
 
 
-def _may_hide_a_view(node: Node) -> bool:
-    if node.get("type") == "TABLE_FUNCTION":
-        return node["function"].get("function_name") not in _READ_NO_VIEW
-    return node.get("type") == "SHOW_REF"
+def _union(sets: Sequence[frozenset[str] | None]) -> frozenset[str] | None:
+    return None if None in sets else frozenset().union(*filter(None, sets))
 
 
-def _filtered_tables(source: Node) -> Iterator[Node]:
-    """Those for which dropping rows early is the same as dropping them in the WHERE clause."""
-    if source.get("sample") or source.get("column_name_alias"):
+def _narrowed_tables(select: list[Token]) -> Iterator[tuple[int, Scope]]:
+    """Yield the position and scope of each table in a SELECT that has only inner joins."""
+    words = [token.word for token in select]
+    if words.count("from") != 1 or "where" not in words or _UNSAFE.search(" ".join(words)):
         return
-    if source["type"] == "BASE_TABLE":
-        yield source
-    elif source.get("join_type") == "INNER" and source["ref_type"] in _PLAIN_JOINS:
-        yield from _filtered_tables(source["left"])
-        yield from _filtered_tables(source["right"])
+    after_from, after_where = select[words.index("from") + 1 :], select[words.index("where") + 1 :]
+    if any(token.word == "or" for token in after_where):
+        return
+    conditions = split(split(after_where, _CLAUSES)[0], {"and"})
+    for item in split(split(after_from, _CLAUSES)[0], {",", "join"}):
+        table = split(item, {"on", "using", "inner", "cross", "natural"})[0]
+        names = [token for token in table if token.word != "as"]  # The table, and any alias.
+        if len(names) in (1, 2) and all(token.kind == "name" for token in names):
+            alias = names[-1].parts[-1].lower()
+            run_ids = _allowed_values(conditions, alias, "run_id")
+            yield names[0].start, Scope(run_ids, _allowed_values(conditions, alias, "name"))
 
 
-def _conjuncts(condition: Node) -> Iterator[Node]:
-    if condition.get("type") == "CONJUNCTION_AND":
-        for child in condition["children"]:
-            yield from _conjuncts(child)
-    else:
-        yield condition
-
-
-def _allowed(conditions: list[Node], alias: str, column: str) -> frozenset[str] | None:
-    for condition in conditions:
-        if condition.get("type") == "COMPARE_EQUAL":
-            subject, values = condition["left"], [condition["right"]]
-        elif condition.get("type") == "COMPARE_IN":
-            subject, *values = condition["children"]
+def _allowed_values(
+    conditions: list[list[Token]], alias: str, column: str
+) -> frozenset[str] | None:
+    """Return the strings of the first `column = '...'` or `column IN ('...', ...)`."""
+    for subject, operator, operand in (tokens for tokens in conditions if len(tokens) == 3):
+        path = [part.lower() for part in subject.parts]
+        if subject.kind != "name" or path not in ([column], [alias, column]):
+            continue
+        if operator.word in ("=", "=="):
+            values = [[operand]]
+        elif (operator.word, operand.text) == ("in", "("):
+            values = split(operand.children, {","})
         else:
             continue
-        path = [part.lower() for part in subject.get("column_names", [])]
-        if path in ([column], [alias, column]) and {*map(database.literal_kind, values)} == {
-            "STRING"
-        }:
-            return frozenset(value["literal"]["text"] for value in values)
+        if all(len(value) == 1 and value[0].text.startswith("'") for value in values):
+            return frozenset(unquote(value[0].text, "'") for value in values)
     return None

@@ -39,7 +39,7 @@ _SCHEMAS = {
 }
 
 
-def own_schema(view: str) -> pa.Schema:
+def run_schema(view: str) -> pa.Schema:
     """The columns of one run's rows, which is all but `run_id`."""
     return points_schema(view) if view in TABLES else _SCHEMAS[view]
 
@@ -53,7 +53,7 @@ class View:
     def __init__(self, store: StorePaths, name: str, scope: Scope) -> None:
         self._store, self._name, self._scope = store, name, scope
         self._names = sorted(scope.names or ())
-        self._schema = own_schema(name).insert(0, pa.field("run_id", pa.string()))
+        self._schema = run_schema(name).insert(0, pa.field("run_id", pa.string()))
         self.warnings: dict[str, None] = {}
         self.failure: Exception | None = None
         self.is_closed = False

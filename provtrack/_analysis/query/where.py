@@ -1,226 +1,197 @@
-"""Choosing runs by an SQL expression.
+"""Chooses runs by a filter: its terms become columns of booleans, and DuckDB evaluates the rest.
 
 DuckDB ignores the case of names and gives a column one type, and params obey neither rule. So each
-mention of a param or metric becomes a column of its own, and runs whose values differ in type are
-judged apart.
+reference to a param or metric becomes a column of its own, and runs whose values differ in type are
+evaluated apart.
 """
 
+import contextlib
 import itertools
 import json
-import math
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 from decimal import Decimal
-from typing import Any, Literal
+from typing import Any
 
 import duckdb
 
 from provtrack._analysis.query import database
-from provtrack._analysis.query.database import Node, Problem
-from provtrack._analysis.query.run_row import (
-    FIELDS,
-    Family,
-    Key,
-    RunRow,
-    all_names,
-    as_text,
-    list_choices,
-)
+from provtrack._analysis.query.names import Names
+from provtrack._analysis.query.references import Edit, Reference, References
+from provtrack._analysis.query.run_row import FIELDS, RunRow, as_text
+from provtrack._analysis.query.terms import FilterTerms
+from provtrack._analysis.query.tokens import Token, split, tokenize
 from provtrack._errors import BadValueError
 
-_HEAD = 'SELECT "#" FROM "#runs" WHERE '
-_FAMILIES: dict[str, Family] = {"params": "params", "metrics": "metrics"}
-_ORDERINGS = ("COMPARE_LESSTHAN", "COMPARE_GREATERTHAN", "COMPARE_BETWEEN", "COMPARE_NOT_BETWEEN")
-_NUMBERS = {"INTEGER", "NUMERIC", "BOOLEAN"}
+Column = tuple[list[Any], str]  # A value for each run, and their type in SQL.
+
+_SELECT = 'SELECT "#" FROM "#runs" WHERE '
+_CLAUSES = {"by", "limit", "offset", "fetch", "having", "qualify", "window", "using"}
+_CLAUSES |= {"union", "except", "intersect"}
+# A star, a subquery or a column's number can reach a field without naming it.
+_REACHES_ANY_FIELD = re.compile(r"""(?i)[(,.]\s*\*|#\d+(?!\d*")|#runs|\b(select|from|columns)\b""")
 _HUGE_INTEGER = "DECIMAL(38, 0)"
 _NULL = '"NULL"'
 _SCALARS = {None: _NULL, bool: "BOOLEAN", int: "BIGINT", float: "DOUBLE", str: "VARCHAR"}
-_MAX_TRIES = 256
-_VOCABULARY = f'Use {", ".join(FIELDS)}, params."NAME" or metrics."CONTEXT/NAME".'
 
 
-@dataclass(frozen=True)
-class _Mention:
-    key: Key
-    start: int
-    end: int
-    against: Literal["number", "text"] | None  # the constants that it is compared with
-    is_ordered: bool  # by <, > or BETWEEN
-
-    def value(self, entry: RunRow) -> Any:
-        """A value of another type than the constant is unequal to it, and neither less nor more."""
-        value = entry.value(self.key)
-        if value is None or (self.is_ordered and value != value):  # to DuckDB NaN is the greatest
-            return None
-        if self.against == "number":
-            if isinstance(value, int | float):
-                return int(value) if isinstance(value, bool) else value
-            return None if self.is_ordered else math.nan
-        if self.against == "text" and not isinstance(value, str):
-            return None if self.is_ordered else as_text(value)
-        return value
-
-
-class _Query:
+class _FilterSql:
     """The filter as DuckDB gets it, with a way back to the places in what was typed."""
 
     def __init__(self, where: str) -> None:
-        self.where = where
-        self.data = (_HEAD + where).encode()
-        self._origins = [0] * len(_HEAD) + list(range(len(where.encode()) + 1))
+        self._where = self.text = where
+        self._origins = list(range(len(where) + 1))
 
-    def edit(self, edits: Sequence[tuple[int, int, str]]) -> None:
+    def edit(self, edits: Iterable[Edit]) -> None:
         for start, end, text in sorted(edits, reverse=True):
-            self.data = self.data[:start] + text.encode() + self.data[end:]
-            self._origins[start:end] = [self._origins[start]] * len(text.encode())
+            self.text = self.text[:start] + text + self.text[end:]
+            self._origins[start:end] = [self._origins[start]] * len(text)
 
-    def refusal(self, problem: Problem, hint: str = "") -> BadValueError:
-        if problem.missing == "column":
-            hint = f"{_VOCABULARY} Text goes in single quotes."
-        elif problem.missing == "table":
-            hint = "A filter sees one run at a time. Use `sql` to query the views."
-        origins = self._origins
-        return problem.explain(
-            "filter", self.where, hint, lambda at: origins[min(at, len(origins) - 1)]
-        )
+    def origin(self, index: int) -> int:
+        return self._origins[index]
+
+    def error(self, origin: int | None, problem: str, hint: str = "") -> BadValueError:
+        return database.error_in("filter", self._where, origin, problem, hint)
 
 
-def matching(entries: Sequence[RunRow], where: str, *, among: Sequence[RunRow]) -> list[RunRow]:
-    """Those for which `where` is true. A name that no run `among` has is taken for a typo."""
-    query = _Query(database.checked_text("filter", where))
+def matching(rows: Sequence[RunRow], where: str, names: Names) -> list[RunRow]:
+    """Return the rows for which `where` is true. They must be the first of `names.rows`."""
+    sql = _FilterSql(database.checked_text("filter", where))
+    if not sql.text.strip():
+        raise BadValueError("The filter is empty. Leave it out for all runs.")
+    columns = _replace_terms(sql, names)
+    references = References(tokenize(sql.text), names)
+    _check_names(sql, references.resolved, rows, names)
+    for name, kind in FIELDS.items():
+        if name in sql.text.lower() or _REACHES_ANY_FIELD.search(sql.text):
+            columns[name] = [getattr(row.run, name) for row in rows], kind
+    unresolved = [(token, sql.origin(token.start)) for token in references.unresolved]
+    tokens = [reference.token for reference in references.resolved]
+    sql.edit([*references.edits, *((t.start, t.end, f' "#{n}" ') for n, t in enumerate(tokens))])
+    _check_is_one_expression(sql)
     with database.connect() as connection:
         try:
-            tree = _parse(connection, query)
-            mentions = list(_mentions(tree))
-            _check_names(query, mentions, entries, among)
-            renamed = [(m.start, m.end, f' "#{n}" ') for n, m in enumerate(mentions)]
-            query.edit([*renamed, *_numbers_among_strings(tree)])
-            chosen = _evaluate(connection, query.data.decode(), _fields(tree), mentions, entries)
+            chosen = _evaluate(connection, _SELECT + sql.text, columns, references.resolved, rows)
         except duckdb.Error as error:
-            raise query.refusal(Problem.of(error)) from None
-    return [entry for index, entry in enumerate(entries) if index in chosen]
+            raise _explain(error, sql, unresolved, names) from None
+    return [row for index, row in enumerate(rows) if index in chosen]
 
 
-def _parse(connection: database.Connection, query: _Query) -> Node:
-    if not query.where.strip():
-        raise BadValueError("The filter is empty. Leave it out for all runs.")
-    # `group` is a field here, but a reserved word to SQL.
-    query.edit(
-        [
-            (at, at + 5, f'"{query.data[at : at + 5].decode()}"')
-            for at, _ in duckdb.tokenize(query.data.decode())
-            if re.match(rb"(?i)group(?![\w$\x80-\xff]|\s+by\b)", query.data[at : at + 40])
-        ]
-    )
-    connection.extract_statements(query.data.decode())
-    tree = database.syntax_tree(connection, query.data.decode())
-    clauses = ("modifiers", "group_expressions", "having", "qualify", "sample")
-    if tree is None or not tree.get("where_clause") or any(map(tree.get, clauses)):
-        raise query.refusal(Problem("it must be one expression, such as `params.lr < 0.01`"))
-    expression: Node = tree["where_clause"]
-    return expression
-
-
-def _key(node: Node) -> Key | None:
-    first, *rest = node["column_names"] if node.get("class") == "COLUMN_REF" else [""]
-    family = _FAMILIES.get(first.lower())
-    return Key(family, ".".join(rest)) if family and rest else None
-
-
-def _span(node: Node) -> tuple[int, int]:
-    return node["query_location"], node["query_location"] + node["query_location_length"]
-
-
-def _mentions(tree: Node) -> Iterator[_Mention]:
-    pending: list[tuple[Node, set[str | None], bool]] = [(tree, set(), False)]
-    while pending:
-        node, kinds, is_ordered = pending.pop()
-        if key := _key(node):
-            mention = _Mention(key, *_span(node), None, is_ordered)
-            if "STRING" in kinds:
-                mention = replace(mention, against="text")
-            elif kinds & _NUMBERS:
-                mention = replace(mention, against="number")
-            yield mention
-            continue
-        kind, operands = str(node.get("type")), list(database.children(node))
-        kinds = set(map(database.literal_kind, operands)) if kind.startswith("COMPARE_") else set()
-        if kind.startswith("COMPARE_"):
-            is_ordered = kind.startswith(_ORDERINGS)
-        elif node.get("function_name") in ("isnan", "isfinite"):
-            is_ordered = False
-        pending.extend((operand, kinds, is_ordered) for operand in reversed(operands))
-
-
-def _numbers_among_strings(tree: Node) -> Iterator[tuple[int, int, str]]:
-    """Make `params.size IN (32, 'auto')` compare text, where SQL would make a number of 'auto'."""
-    for node in database.walk(tree):
-        if node.get("type") in ("COMPARE_IN", "COMPARE_NOT_IN") and _key(node["children"][0]):
-            items = node["children"][1:]
-            for item in items if "STRING" in map(database.literal_kind, items) else ():
-                if (kind := database.literal_kind(item)) in _NUMBERS:
-                    text = item["literal"]["text"]
-                    yield *_span(item), f"'{float(text) if kind == 'NUMERIC' else text}'"
+def _replace_terms(sql: _FilterSql, names: Names) -> dict[str, Column]:
+    """Join the terms that stand side by side with AND, and return a column for each."""
+    columns: dict[str, Column] = {}
+    edits: list[Edit] = []
+    for terms in FilterTerms(sql.text, names).by_condition():
+        for term in terms:
+            if term.results is not None:
+                name = f"#term{len(columns)}"
+                columns[name] = term.results, "BOOLEAN"
+                edits.append((term.start, term.end, f' "{name}" '))
+        if len(terms) > 1:
+            edits += [(a.end, b.start, ") AND (") for a, b in itertools.pairwise(terms)]
+            edits += [(terms[0].start, terms[0].start, "(("), (terms[-1].end, terms[-1].end, "))")]
+    sql.edit(edits)
+    return columns
 
 
 def _check_names(
-    query: _Query, mentions: Sequence[_Mention], entries: Sequence[RunRow], among: Sequence[RunRow]
+    sql: _FilterSql, references: Sequence[Reference], rows: Sequence[RunRow], names: Names
 ) -> None:
-    metrics = {mention.key.name for mention in mentions if mention.key.family == "metrics"}
-    for entry in entries:
-        entry.load(metrics)
-    for mention in mentions if among else ():
-        family, name = mention.key
-        if not any(entry.has(mention.key) for entry in itertools.chain(entries, among)):
-            problem = Problem(f"no run has the {family[:-1]} {name!r}", mention.start)
-            hint = list_choices(family, all_names(among, family), name)
-            if family == "metrics":
-                hint += ' Quote a name with a slash: metrics."CONTEXT/NAME".'
-            raise query.refusal(problem, hint)
+    metrics = {reference.key.name for reference in references if reference.key.family == "metrics"}
+    for row in rows:
+        row.load(metrics)
+    for reference in references:
+        if not names.has(reference.key):
+            raise sql.error(
+                sql.origin(reference.token.start), *names.explain(reference.token.text, [])
+            )
 
 
-def _fields(tree: Node) -> list[str]:
-    """Those that the expression can reach."""
-    nodes = list(database.walk(tree))
-    if any(node.get("class") in ("STAR", "SUBQUERY", "POSITIONAL_REFERENCE") for node in nodes):
-        return list(FIELDS)
-    named = {name.lower() for node in nodes for name in node.get("column_names", ())}
-    return [name for name in FIELDS if name in named or "#runs" in named]
+def _check_is_one_expression(sql: _FilterSql) -> None:
+    first, *others = split(tokenize(sql.text), {";"})
+    if any(others) or any(token.word in _CLAUSES for token in first):
+        raise sql.error(None, "it must be one expression, such as `lr < 0.01`")
+
+
+def _explain(
+    error: duckdb.Error, sql: _FilterSql, unresolved: Sequence[tuple[Token, int]], names: Names
+) -> BadValueError:
+    at = database.position_of(error, _SELECT + sql.text)
+    place = None if at is None else sql.origin(max(at - len(_SELECT), 0))
+    column = database.missing_name(error, "column")
+    hint = ""
+    if column is not None:
+        for token, origin in unresolved:
+            if column.lower() in map(str.lower, token.parts):
+                candidates = names.candidates(token.text)
+                problem, hint = names.explain(token.text, candidates)
+                quotes = "" if candidates else " Text goes in single quotes."
+                return sql.error(origin, problem, hint + quotes)
+        hint = 'Here a name needs its prefix: params."NAME" or metrics."CONTEXT/NAME".'
+    elif database.missing_name(error, "table") is not None:
+        hint = "A filter sees one run at a time. Use `sql` to query the views."
+    return sql.error(place, database.message_of(error), hint)
 
 
 def _evaluate(
     connection: database.Connection,
     query: str,
-    fields: Sequence[str],
-    mentions: Sequence[_Mention],
-    entries: Sequence[RunRow],
+    columns: dict[str, Column],
+    references: Sequence[Reference],
+    rows: Sequence[RunRow],
 ) -> set[int]:
-    columns = [[_typed(mention.value(entry)) for entry in entries] for mention in mentions]
-    counts = [Counter(kind for value, kind in each if value is not None) for each in columns]
-    usual = [max(count, key=count.__getitem__, default=_NULL) for count in counts]
-    mixed = [n for n, count in enumerate(counts) if len(count) > 1]
-    groups: dict[tuple[str, ...], list[int]] = {} if entries else {(): []}
-    for row in range(len(entries)):
-        cells = (columns[n][row] + (usual[n],) for n in mixed)
-        kinds = tuple(other if value is None else kind for value, kind, other in cells)
-        groups.setdefault(kinds, []).append(row)
+    """Return the indexes of the rows that pass, with one query for each combination of types."""
+    columns = {"#": (list(range(len(rows))), "BIGINT"), **columns}
+    mixed: dict[str, list[str]] = {}  # Each row's type, in the columns that have several.
+    for number, reference in enumerate(references):
+        cells = [_typed(reference.value(row)) for row in rows]
+        counts = Counter(kind for value, kind in cells if value is not None)
+        commonest = max(counts, key=counts.__getitem__, default=_NULL)
+        columns[f"#{number}"] = [value for value, _ in cells], commonest
+        if len(counts) > 1:
+            mixed[f"#{number}"] = [commonest if value is None else kind for value, kind in cells]
+    groups: dict[tuple[str, ...], list[int]] = {} if mixed else {(): list(range(len(rows)))}
+    for index, kinds in enumerate(zip(*mixed.values(), strict=True)):
+        groups.setdefault(kinds, []).append(index)
 
     chosen: set[int] = set()
-    for kinds, rows in groups.items():
-        table = {"#": _column(rows, "BIGINT")}
-        for name in fields:
-            table[name] = _column([getattr(entries[row].run, name) for row in rows], FIELDS[name])
-        for n, kind in (dict(enumerate(usual)) | dict(zip(mixed, kinds, strict=False))).items():
-            table[f"#{n}"] = _column([columns[n][row][0] for row in rows], kind)
-        chosen.update(_judge(connection, query, table, mixed))
+    for kinds, indexes in groups.items():
+        types = dict(zip(mixed, kinds, strict=True))
+        table = {
+            name: _as_sql([values[index] for index in indexes], types.get(name, kind))
+            for name, (values, kind) in columns.items()
+        }
+        chosen.update(_select_where_types_fit(connection, query, table, list(mixed)))
     return chosen
 
 
-def _column(values: list[Any], kind: str) -> str:
-    """As SQL, by way of JSON. Arrow would bring in pandas, which takes half a second to load."""
+def _select_where_types_fit(
+    connection: database.Connection, query: str, table: dict[str, str], mixed: Sequence[str]
+) -> list[int]:
+    """Take a column of mixed types for NULL where its type does not suit it, as text in a sum."""
+
+    def select(nulls: Iterable[str]) -> list[int]:
+        columns = table | dict.fromkeys(nulls, "NULL")
+        listed = ", ".join(f'{column} AS "{name}"' for name, column in columns.items())
+        connection.execute(f'CREATE OR REPLACE VIEW "#runs" AS SELECT {listed}')
+        return [index for (index,) in connection.execute(query).fetchall()]
+
+    type_errors = duckdb.BinderException, duckdb.ConversionException
+    with contextlib.suppress(*type_errors):
+        return select([])
+    nulls = set(mixed)
+    chosen = select(nulls)  # If this fails too, the fault is in the filter.
+    for name in reversed(mixed):
+        with contextlib.suppress(*type_errors):
+            chosen = select(nulls - {name})
+            nulls.remove(name)
+    return chosen
+
+
+def _as_sql(values: list[Any], kind: str) -> str:
+    """Write a column by way of JSON. Arrow would bring in pandas, which is slow to load."""
     if kind == _NULL:
         return "NULL"
     if kind == _HUGE_INTEGER:
@@ -229,24 +200,8 @@ def _column(values: list[Any], kind: str) -> str:
     return f"unnest(from_json('{text}', '{json.dumps([kind])}'))"
 
 
-def _judge(
-    connection: database.Connection, query: str, table: dict[str, str], mixed: Sequence[int]
-) -> list[int]:
-    """Where these runs' types do not suit the expression, as few mentions as possible are NULL."""
-    subsets = (each for n in range(len(mixed)) for each in itertools.combinations(mixed, n))
-    errors = []
-    for blanked in (*itertools.islice(subsets, _MAX_TRIES), mixed):
-        columns = table | {f"#{n}": "NULL" for n in blanked}
-        listed = ", ".join(f'{column} AS "{name}"' for name, column in columns.items())
-        connection.execute(f'CREATE OR REPLACE VIEW "#runs" AS SELECT {listed}')
-        try:
-            return [row for (row,) in connection.execute(query).fetchall()]
-        except (duckdb.BinderException, duckdb.ConversionException) as error:
-            errors.append(error)
-    raise errors[-1]
-
-
 def _typed(value: Any) -> tuple[Any, str]:
+    """Return a value as DuckDB can hold it, and its type there."""
     if value is None or isinstance(value, float):
         return value, "DOUBLE"
     if isinstance(value, bool):
@@ -257,16 +212,15 @@ def _typed(value: Any) -> tuple[Any, str]:
         if abs(value) < 10**38:
             return value, _HUGE_INTEGER
         return float(Decimal(value)), "DOUBLE"
-    if isinstance(value, list) and (kind := _common_type(value)):
-        return value, f"{kind}[]"
-    return as_text(value), "VARCHAR"
+    item_type = _common_type(value) if isinstance(value, list) else None
+    return (value, f"{item_type}[]") if item_type else (as_text(value), "VARCHAR")
 
 
 def _common_type(items: list[Any]) -> str | None:
     kinds = {type(item) for item in items if item is not None}
     if kinds == {list}:
-        inner = _common_type([each for item in items for each in item or ()])
-        return inner and f"{inner}[]"
+        inner = _common_type([element for item in items for element in item or ()])
+        return f"{inner}[]" if inner else None
     if any(type(item) is int and not -(2**63) <= item < 2**63 for item in items):
         return None
     if kinds == {int, float}:
