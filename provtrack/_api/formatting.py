@@ -1,4 +1,4 @@
-"""Values as people read them."""
+"""Formats values for people to read."""
 
 import json
 import math
@@ -11,12 +11,12 @@ _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff
 
 
 def printable(text: str) -> str:
-    """One line that no terminal will act on."""
+    """Escape the text, so that it is one line that no terminal will act on."""
     return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def number(value: float | None) -> str:
-    """Six significant digits. Whole numbers keep all of theirs."""
+    """Format with six significant digits. Whole numbers keep all of theirs."""
     if value is None:
         return ""
     if isinstance(value, int) or (value.is_integer() and abs(value) <= 2**53):
@@ -25,19 +25,22 @@ def number(value: float | None) -> str:
 
 
 def param(value: object) -> str:
-    """A string is bare unless it could be taken for another type, or for nothing."""
-    if not isinstance(value, str):
-        return json.dumps(value, ensure_ascii=False)
-    try:
-        json.loads(value)
-    except (ValueError, RecursionError):
-        if value and value == value.strip():
-            return value
+    """Format as JSON. A string has no quotes unless it could be taken for another type, or none."""
+    if isinstance(value, str) and value and value == value.strip() and not is_json(value):
+        return value
     return json.dumps(value, ensure_ascii=False)
 
 
+def is_json(text: str) -> bool:
+    try:
+        json.loads(text)
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
 def count(n: int, noun: str) -> str:
-    return f"{n:,} {noun}{'s' * (n != 1)}"
+    return f"1 {noun}" if n == 1 else f"{n:,} {noun}s"
 
 
 def size(n_bytes: float | None) -> str:
@@ -45,7 +48,7 @@ def size(n_bytes: float | None) -> str:
         return ""
     for unit in ("B", "KiB", "MiB", "GiB"):
         if n_bytes < 1024:
-            return f"{n_bytes:.{int(unit != 'B')}f} {unit}"
+            return f"{n_bytes:.0f} B" if unit == "B" else f"{n_bytes:.1f} {unit}"
         n_bytes /= 1024
     return f"{n_bytes:.1f} TiB"
 
@@ -61,7 +64,7 @@ def duration(seconds: float) -> str:
 
 
 def interval(seconds: float | None) -> str:
-    """Three significant digits, for times that may be far under a second."""
+    """Format a time that may be far under a second, with three significant digits."""
     if seconds is None:
         return ""
     if seconds >= 9.995:
@@ -72,12 +75,12 @@ def interval(seconds: float | None) -> str:
 
 
 def timestamp(time: datetime | None, pattern: str = "%Y-%m-%d %H:%M:%S %Z") -> str:
-    """In the local time zone."""
+    """Format a time in the local time zone."""
     return "" if time is None else format(time.astimezone(), pattern)
 
 
 def short_timestamp(time: datetime | None) -> str:
-    """In seven characters at most: the time if it was today, else the day, else the month."""
+    """Give the time if it was today, else the day, else the month, in seven characters at most."""
     for same, pattern in (("%Y-%m-%d", "%H:%M"), ("%Y", "%b %d")):
         if timestamp(time, same) == timestamp(datetime.now(UTC), same):
             return timestamp(time, pattern)
@@ -85,17 +88,18 @@ def short_timestamp(time: datetime | None) -> str:
 
 
 def number_ranges(numbers: Iterable[int]) -> str:
-    """Such as `0-3, 7`."""
-    found: list[list[int]] = []
+    """Format numbers as ranges, such as `0-3, 7`."""
+    ranges: list[list[int]] = []
     for n in sorted(set(numbers)):
-        if found and found[-1][1] == n - 1:
-            found[-1][1] = n
+        if ranges and ranges[-1][1] == n - 1:
+            ranges[-1][1] = n
         else:
-            found.append([n, n])
-    return ", ".join(str(low) if low == high else f"{low}-{high}" for low, high in found)
+            ranges.append([n, n])
+    return ", ".join(str(low) if low == high else f"{low}-{high}" for low, high in ranges)
 
 
 def abbreviated_list(items: Iterable[str], most: int = 3) -> str:
-    """The first few distinct items, and how many more there are."""
+    """List the first few distinct items, and say how many more there are."""
     distinct = list(dict.fromkeys(items))
-    return ", ".join(distinct[:most]) + f" and {len(distinct) - most} more" * (len(distinct) > most)
+    listed = ", ".join(distinct[:most])
+    return f"{listed} and {len(distinct) - most} more" if len(distinct) > most else listed

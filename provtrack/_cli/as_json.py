@@ -1,23 +1,21 @@
-"""Strict JSON on standard output: ASCII only, with ISO times and no bare NaN."""
+"""Prints strict JSON on standard output: ASCII only, with ISO times and no bare NaN."""
 
 import sys
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from provtrack._api.text import dumps, from_json_value
-from provtrack._format.derived import RunSummary
+
+if TYPE_CHECKING:
+    from provtrack._api.query import RunSummary
 
 
 def print_object(value: object) -> None:
-    print(text_of(value))
-
-
-def text_of(value: object) -> str:
-    return dumps(value, indent=2)
+    print(dumps(value, indent=2))
 
 
 def print_list(items: Iterable[object]) -> None:
-    """One item a line, written as it comes."""
+    """Print a list with one item on each line, as the items come."""
     opening = "["
     for item in items:
         sys.stdout.write(f"{opening}\n{dumps(item)}")
@@ -25,8 +23,8 @@ def print_list(items: Iterable[object]) -> None:
     print("[]" if opening == "[" else "\n]")
 
 
-def run_fields(run: RunSummary) -> dict[str, Any]:
-    """What every command says of a run."""
+def run_fields(run: "RunSummary") -> dict[str, Any]:
+    """Return what every command says of a run."""
     names = ("id", "name", "experiment", "group", "parent", "status", "started", "duration_s")
     return {
         **{name: getattr(run, name) for name in names},
@@ -39,5 +37,5 @@ def run_fields(run: RunSummary) -> dict[str, Any]:
 
 
 def decoded(values: dict[str, Any]) -> dict[str, Any]:
-    """Params or metadata, with NaN and the infinities as floats again."""
+    """Return params or metadata with NaN and the infinities as floats again."""
     return {name: from_json_value(value) for name, value in values.items()}

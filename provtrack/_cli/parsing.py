@@ -12,7 +12,7 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 from types import ModuleType
-from typing import NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from provtrack import BadValueError, __version__
 from provtrack._api.text import unescape
@@ -20,7 +20,7 @@ from provtrack._api.text import unescape
 
 class Command(NamedTuple):
     summary: str
-    reports: bool = False  # and so takes --json
+    reports: bool = False  # It prints a result, and so takes --json.
 
 
 COMMANDS = {
@@ -65,13 +65,14 @@ class _Parser(argparse.ArgumentParser):
 
 
 def parse(argv: Sequence[str]) -> tuple[Callable[[argparse.Namespace], int], argparse.Namespace]:
-    """The chosen command and its arguments."""
+    """Return the chosen command and its arguments."""
     top = _top_parser()
     args = top.parse_args(argv or ["--help"])
     name, *rest = vars(args).pop("command")
     if name not in COMMANDS:
         closest = difflib.get_close_matches(name, COMMANDS, n=1)
-        top.error(f"There is no command {name!r}" + "".join(f". Closest: {c!r}" for c in closest))
+        hint = f". Closest: {closest[0]!r}" if closest else ""
+        top.error(f"There is no command {name!r}{hint}")
 
     parser = build_parser(name)
     # Intermixed parsing lets a list of names follow an option, but it mishandles `--`.
@@ -105,25 +106,22 @@ def _top_parser() -> _Parser:
 
 
 def add_run(parser: argparse.ArgumentParser, *, optional: bool = True) -> None:
-    parser.add_argument(
-        "run",
-        metavar="RUN",
-        type=label,
-        nargs="?" if optional else None,
-        default="latest" if optional else None,
-        help="an id, the start of one, a name, or 'latest'" + " (the default)" * optional,
-    )
+    meaning = "an id, the start of one, a name, or 'latest'"
+    options: dict[str, Any] = {"help": meaning}
+    if optional:
+        options = {"help": f"{meaning} (the default)", "nargs": "?", "default": "latest"}
+    parser.add_argument("run", metavar="RUN", type=label, **options)
 
 
 def label(argument: str) -> str:
-    """A name as it was logged, from one as it is typed or as a command printed it."""
+    """Return a name as it was logged, given one as it is typed or as a command printed it."""
     if sys.getfilesystemencoding() == "ascii":
         argument = os.fsencode(argument).decode(errors="surrogateescape")
     return unescape(argument)
 
 
 def whole_number(least: int, most: int = 2**63 - 1) -> Callable[[str], int]:
-    """An argument type. The default bound is the largest that a table can hold."""
+    """Make an argument type. The default bound is the largest number that a table can hold."""
 
     def read(argument: str) -> int:
         try:

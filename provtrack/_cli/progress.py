@@ -1,4 +1,4 @@
-"""Progress through a store's runs, on standard error."""
+"""Prints the progress through a store's runs on standard error."""
 
 import contextlib
 import sys
@@ -10,10 +10,11 @@ from provtrack._api import formatting
 from provtrack._api.progress import ProgressListener
 
 T = TypeVar("T")
+_CLEAR_LINE = "\r\x1b[K"
 
 
 class Progress(ProgressListener):
-    """One line that a terminal redraws; in a log, a line every few seconds."""
+    """Redraws one line on a terminal. In a log, it prints a line every few seconds."""
 
     def __init__(self, verb: str) -> None:
         self._verb = verb
@@ -29,7 +30,8 @@ class Progress(ProgressListener):
                 self.add_bytes(0)
                 yield run
         finally:
-            self._write("\r\x1b[K" * self._is_terminal)
+            if self._is_terminal:
+                self._write(_CLEAR_LINE)
 
     def add_bytes(self, size_bytes: int) -> None:
         self._size_bytes += size_bytes
@@ -37,7 +39,7 @@ class Progress(ProgressListener):
             self._next_at = time.monotonic() + (0.1 if self._is_terminal else 5.0)
             done = f", {formatting.size(self._size_bytes)} so far" if self._size_bytes else ""
             line = f"{self._verb} {self._place}".rstrip() + done
-            self._write(f"\r\x1b[K{line}" if self._is_terminal else f"{line}\n")
+            self._write(_CLEAR_LINE + line if self._is_terminal else f"{line}\n")
 
     @staticmethod
     def _write(text: str) -> None:

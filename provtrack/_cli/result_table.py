@@ -1,4 +1,4 @@
-"""The answer to a query, whatever its columns: as a table, or as JSON."""
+"""Prints the result of a query, whatever its columns, as a table or as JSON."""
 
 import base64
 import json
@@ -36,12 +36,10 @@ def print_result(table: pa.Table, *, as_json: bool, limit: int) -> None:
         notes[limit - tail] = f"{screen.ellipsis} {left_out}; `--limit 0` shows all"
     columns = [_column(name, values) for name, values in zip(names, table.columns, strict=True)]
     screen.table(columns, indent=0, notes=notes)
-    if table.num_rows in notes:
-        screen.line(Styled(notes[table.num_rows], "dim"))
 
 
 def _distinct(names: Sequence[str]) -> list[str]:
-    """A join can give two columns one name, and an object has room for only one of them."""
+    """Number the names that repeat, as after a join, since a JSON object can hold only one."""
     result: list[str] = []
     for name in names:
         unique, number = name, 0
@@ -54,14 +52,14 @@ def _distinct(names: Sequence[str]) -> list[str]:
 
 def _rows(table: pa.Table) -> Iterator[tuple[object, ...]]:
     for batch in table.to_batches(_BATCH_ROWS):
-        columns = ([_json_value(value) for value in _values(each)] for each in batch.columns)
+        columns = ([_json_value(value) for value in _values(column)] for column in batch.columns)
         yield from zip(*columns, strict=True)
 
 
 def _values(column: pa.Array | pa.ChunkedArray) -> list[object]:
     try:
         return list(column.to_pylist())
-    except (OverflowError, ValueError):  # such as a year that Python's dates cannot hold
+    except (OverflowError, ValueError):  # Python's dates cannot hold every year.
         return [_value(scalar) for scalar in column]
 
 
@@ -123,6 +121,7 @@ def _text(value: object) -> str:
     if isinstance(value, dict):
         return "{" + ", ".join(f"{key}: {_text(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list | tuple):
-        more = f" and {len(value) - _MAX_ITEMS:,} more" * (len(value) > _MAX_ITEMS)
-        return "[" + ", ".join(map(_text, value[:_MAX_ITEMS])) + more + "]"
+        items = ", ".join(map(_text, value[:_MAX_ITEMS]))
+        more = len(value) - _MAX_ITEMS
+        return f"[{items} and {more:,} more]" if more > 0 else f"[{items}]"
     return _text(_json_value(value))

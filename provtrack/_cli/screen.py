@@ -1,4 +1,4 @@
-"""Lines and tables on standard output. All text is made plain on its way out.
+"""Prints lines and tables on standard output, with every control character escaped.
 
 A terminal gets colour, and tables cut to its width. A pipe gets every cell whole.
 """
@@ -36,8 +36,8 @@ class Column:
     header: str
     cells: Sequence[Cell]
     right: bool = False
-    least: int | None = None  # how narrow a terminal may cut it; None for never
-    above: str = ""  # a second line of header
+    least: int | None = None  # A terminal may cut the column down to this width, or not at all.
+    above: str = ""  # A second line of header.
 
 
 def _texts(column: Column) -> list[str]:
@@ -67,7 +67,7 @@ class Screen:
         self.line(*(Styled(part, "bold") if isinstance(part, str) else part for part in parts))
 
     def paragraph(self, text: str, style: str = "", *, wrap: bool = True) -> None:
-        """Indented lines. On a terminal they wrap between words."""
+        """Print indented lines. On a terminal they wrap between words."""
         for line in text.rstrip("\n").split("\n"):
             safe = self._safe(line.expandtabs()).text
             pieces = [safe]
@@ -78,7 +78,7 @@ class Screen:
                 self._write([Styled(" " * GAP), Styled(piece, style)])
 
     def fields(self, fields: Mapping[str, str | None], *, indent: int = GAP) -> None:
-        """Labelled values, never cut. Empty ones are left out."""
+        """Print labelled values, which are never cut. Empty ones are left out."""
         shown = {key: value for key, value in fields.items() if value}
         labels = Column("", [Styled(key, "dim") for key in shown])
         self.table([labels, Column("", list(shown.values()))], indent=indent)
@@ -97,7 +97,7 @@ class Screen:
         notes: Mapping[int, str] | None = None,
     ) -> None:
         """Print the columns that hold anything. `notes` are lines to put before those rows."""
-        # Not rich's Table, which pads line ends and needs a minute for a long series.
+        # rich's Table pads the ends of lines, and needs a minute for a long series.
         columns = [column for column in columns if any(column.cells)]
         widths = self._widths(columns, self.room - indent)
         for header in ([c.above for c in columns], [c.header for c in columns]):
@@ -106,15 +106,18 @@ class Screen:
         if columns and not (self.is_terminal or notes):
             padded = (self._padded(c, width) for c, width in zip(columns, widths, strict=True))
             lines = map((" " * GAP).join, zip(*padded, strict=True))
-            self._write_plain([f"{' ' * indent}{line}".rstrip() for line in lines])
+            self._is_blank = False
+            sys.stdout.write("".join(f"{' ' * indent}{line}".rstrip() + "\n" for line in lines))
             return
-        for index, row in enumerate(zip(*(column.cells for column in columns), strict=True)):
+        rows = zip(*(column.cells for column in columns), strict=True)
+        for index, row in enumerate([*rows, None]):  # A note may also follow the last row.
             if notes and index in notes:
                 self.line(" " * indent, Styled(notes[index], "dim"))
-            self._row(row, columns, widths, indent)
+            if row is not None:
+                self._row(row, columns, widths, indent)
 
     def _padded(self, column: Column, width: int) -> list[str]:
-        """A column at a time, which is many times faster than a cell at a time."""
+        """Pad a whole column, which is many times faster than padding a cell at a time."""
         texts, pad = _texts(column), str.rjust if column.right else str.ljust
         if _is_plain("".join(texts)):
             return [pad(text, width) for text in texts]
@@ -124,33 +127,35 @@ class Screen:
     def _widths(self, columns: Sequence[Column], room: int) -> list[int]:
         widths = [self.width(column) for column in columns]
         if self.is_terminal:
-            floors = {i: column.least for i, column in enumerate(columns) if column.least}
-            widths = [min(w, room) if i in floors else w for i, w in enumerate(widths)]
+            min_widths = {i: column.least for i, column in enumerate(columns) if column.least}
+            widths = [min(w, room) if i in min_widths else w for i, w in enumerate(widths)]
             while sum(widths) + GAP * (len(widths) - 1) > room:
-                loose = [i for i, floor in floors.items() if widths[i] > floor]
-                if not loose:
+                shrinkable = [i for i, least in min_widths.items() if widths[i] > least]
+                if not shrinkable:
                     break
-                widths[max(loose, key=widths.__getitem__)] -= 1
+                widths[max(shrinkable, key=widths.__getitem__)] -= 1
         return widths
 
     def _row(
         self, cells: Sequence[Cell], columns: Sequence[Column], widths: Sequence[int], indent: int
     ) -> None:
-        parts, blank = [], indent
+        parts = []
+        spaces = indent  # They are written only if text follows, so that no line ends in spaces.
         for cell, column, width in zip(cells, columns, widths, strict=True):
             text, style = self._safe(cell)
             if cell_len(text) > width:
                 text = self._cut(text, width)
-            spare = width - cell_len(text)
+            padding = width - cell_len(text)
+            before, after = (padding, 0) if column.right else (0, padding)
+            spaces += before
             if text:
-                parts += [Styled(" " * (blank + spare * column.right)), Styled(text, style)]
-                blank = GAP + spare * (not column.right)
-            else:
-                blank += width + GAP
+                parts += [Styled(" " * spaces), Styled(text, style)]
+                spaces = 0
+            spaces += after + GAP
         self._write(parts)
 
     def _cut(self, text: str, width: int) -> str:
-        """Keeps the end too, which is often all that tells two names apart."""
+        """Cut out the middle, since the end is often all that tells two names apart."""
         kept = width - len(self.ellipsis)
         end = set_cell_size(text[::-1], kept // 2)[::-1]
         return set_cell_size(text, kept - kept // 2) + self.ellipsis + end
@@ -158,13 +163,9 @@ class Screen:
     def _safe(self, cell: Cell) -> Styled:
         text, style = (cell, "") if isinstance(cell, str) else cell
         if not _is_plain(text):
-            # Escaped here rather than by the stream, so that columns still line up.
+            # It is escaped here rather than by the stream, so that columns still line up.
             text = printable(text).encode(self._encoding, "backslashreplace").decode(self._encoding)
         return Styled(text, style)
-
-    def _write_plain(self, lines: Sequence[str]) -> None:
-        self._is_blank = False
-        sys.stdout.write("".join(f"{line}\n" for line in lines))
 
     def _write(self, parts: Sequence[Styled]) -> None:
         self._is_blank = False

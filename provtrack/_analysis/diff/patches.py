@@ -58,7 +58,7 @@ def _by_file(patch: str) -> dict[str, list[str]]:
 
 
 def _edits(patch: list[str]) -> Iterator[tuple[int, str, str]]:
-    """Yield each line of the hunks: the base line that it is or precedes, its mark, and its text."""
+    """For each line of the hunks, yield the base line that it is or precedes, its mark and text."""
     number = None
     for line in patch:
         hunk = _HUNK.match(line)

@@ -21,7 +21,7 @@ _READS_ANY_VIEW = re.compile(r"query|query_table|histogram\w*|json_execute\w*")
 
 
 class Scope(NamedTuple):
-    """What a query can use of a view. None means all. It may allow too much, but never too little."""
+    """What a query can use of a view, where None means all. It never allows too little."""
 
     run_ids: frozenset[str] | None = None
     names: frozenset[str] | None = None

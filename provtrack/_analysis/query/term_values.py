@@ -70,10 +70,12 @@ def compare_all(values: Sequence[Any], symbol: str, typed: str) -> list[bool | N
             results.append(test(0, 0))
         elif number is None and isinstance(value, str):
             results.append(test(_natural_order(value), _natural_order(text)))
-        elif number is not None and as_number(value) is not None:
-            results.append(test(as_number(value), number))
-        else:  # The two are unequal, and neither is the greater.
-            results.append(test(0, 1) if is_equality else None)
+        else:
+            own_number = as_number(value)
+            if number is not None and own_number is not None:
+                results.append(test(own_number, number))
+            else:  # The two are unequal, and neither is the greater.
+                results.append(test(0, 1) if is_equality else None)
     return results
 
 

@@ -1,4 +1,4 @@
-"""`provtrack diff`."""
+"""`provtrack diff`: shows what differs between two runs."""
 
 import argparse
 import itertools
@@ -47,12 +47,12 @@ def run(args: argparse.Namespace) -> int:
     screen.table(runs, indent=0)
     if not rows:
         screen.heading("No differences in what was recorded.")
-    for section, own in itertools.groupby(rows, lambda row: row["section"]):
+    for section, section_rows in itertools.groupby(rows, lambda row: row["section"]):
         screen.heading(section.capitalize())
         if section == "metrics":
-            _print_metrics(screen, list(own))
+            _print_metrics(screen, list(section_rows))
         else:
-            _print_section(screen, section, list(own))
+            _print_section(screen, section, list(section_rows))
     return 0
 
 
@@ -67,8 +67,8 @@ def _print_metrics(screen: Screen, rows: list[Row]) -> None:
 def _print_section(screen: Screen, section: str, rows: list[Row]) -> None:
     shown = [
         row
-        for _, own in itertools.groupby(rows, lambda row: row["name"])
-        for row in _telling(section, list(own))
+        for _, same_name in itertools.groupby(rows, lambda row: row["name"])
+        for row in _without_redundant(section, list(same_name))
     ]
     labels = [_label(row) for row in shown]
     sides = list(zip(*(_values(section, row, screen.is_terminal) for row in shown), strict=True))
@@ -76,7 +76,7 @@ def _print_section(screen: Screen, section: str, rows: list[Row]) -> None:
     if sum(GAP + screen.width(column) for column in columns) <= screen.room:
         screen.table(columns)
     else:
-        # One above the other, since cutting a value could hide the part that differs.
+        # One goes above the other, since cutting a value could hide the part that differs.
         for name, a, b in zip(labels, *sides, strict=True):
             screen.paragraph(formatting.printable(name))
             for side, value in (("A", a), ("B", b)):
@@ -86,8 +86,8 @@ def _print_section(screen: Screen, section: str, rows: list[Row]) -> None:
             _print_detail(screen, row["detail"])
 
 
-def _telling(section: str, rows: list[Row]) -> list[Row]:
-    """The rows of one name that say something more than the others do."""
+def _without_redundant(section: str, rows: list[Row]) -> list[Row]:
+    """Keep the rows of one name that say something that the others do not."""
     if section == "metrics":
         rows = [row for row in rows if row["field"] not in ("min", "max")] or rows
     is_on_one_side = {row["change"] for row in rows} in ({"added"}, {"removed"})
@@ -102,7 +102,7 @@ def _label(row: Row) -> str:
 
 
 def _values(section: str, row: Row, short: bool) -> list[Cell]:
-    """Both sides, as briefly as still tells them apart."""
+    """Format both sides as briefly as still tells them apart."""
     cells: list[Cell] = []
     for text in (row["a"], row["b"]):
         value = json.loads(text or "null")
@@ -122,9 +122,8 @@ def _values(section: str, row: Row, short: bool) -> list[Cell]:
 
 def _print_wrapped(screen: Screen, side: str, text: str) -> None:
     room = max(screen.room - 7, 20) if screen.is_terminal else sys.maxsize
-    for number, line in enumerate(
-        textwrap.wrap(formatting.printable(text), room, break_on_hyphens=False)
-    ):
+    lines = textwrap.wrap(formatting.printable(text), room, break_on_hyphens=False)
+    for number, line in enumerate(lines):
         screen.line("    ", Styled(" " if number else side, "dim"), "  ", line)
 
 
@@ -135,7 +134,6 @@ def _print_detail(screen: Screen, detail: str) -> None:
     for line in shown:
         style = "bold" if line.startswith(("--- a/", "+++ b/")) else _LINE_STYLES.get(line[:1], "")
         screen.paragraph(line, style, wrap=False)
-    if more := len(lines) - len(shown):
-        screen.paragraph(
-            f"{screen.ellipsis} {formatting.count(more, 'more line')}; a pipe gets all", "dim"
-        )
+    if len(lines) > len(shown):
+        more = formatting.count(len(lines) - len(shown), "more line")
+        screen.paragraph(f"{screen.ellipsis} {more}; a pipe gets all", "dim")

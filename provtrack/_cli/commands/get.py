@@ -1,4 +1,4 @@
-"""`provtrack get`."""
+"""`provtrack get`: copies an artifact out of a run."""
 
 import argparse
 import os
@@ -38,7 +38,7 @@ def run(args: argparse.Namespace) -> int:
             os.makedirs(target, exist_ok=True)
             target = os.path.join(target, _base_name(args.name))
         if os.path.lexists(target) and not (args.force or is_stream(target)):
-            raise _in_the_way(target)
+            raise _exists_error(target)
         _copy_file(source, target)
     if not is_stream(target):
         print(printable(target))
@@ -46,7 +46,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _base_name(name: str) -> str:
-    """A name is data, perhaps from someone else's store, so it never chooses the directory."""
+    """Drop the directories from a name, which is data and may come from someone else's store."""
     base = re.split(r"[/\\]", name.rstrip("/\\"))[-1]
     if base in ("", ".", "..", "-") or not base.isprintable():
         raise BadValueError(f"{name!r} will not do as a file name. Give one with -o.")
@@ -59,12 +59,12 @@ def _copy_file(source: Path, target: str) -> None:
 
 
 def _copy_directory(source: Path, target: str, *, force: bool) -> None:
-    """Never deletes: with `force`, files of the same names are replaced and the others stay."""
+    """Copy without deleting. With `force`, files of the same names are replaced."""
     if is_stream(target) or os.path.isfile(target):
         raise BadValueError(f"The artifact is a directory and {target} is not. Give another -o.")
     if os.path.isdir(target) and os.listdir(target) and not force:
-        raise _in_the_way(target)
-    # Listed first, since the target may lie inside the source.
+        raise _exists_error(target)
+    # The files are listed first, since the target may lie inside the source.
     files = [Path(top, name) for top, _, names in os.walk(source) for name in names]
     os.makedirs(target, exist_ok=True)
     for file in files:
@@ -73,5 +73,5 @@ def _copy_directory(source: Path, target: str, *, force: bool) -> None:
         _copy_file(file, str(copy))
 
 
-def _in_the_way(target: str) -> BadValueError:
+def _exists_error(target: str) -> BadValueError:
     return BadValueError(f"{target} exists. Give another path with -o, or overwrite with --force.")

@@ -1,32 +1,37 @@
-"""`provtrack metrics`."""
+"""`provtrack metrics`: prints points by step. Series with the same steps share a table."""
 
 import argparse
-import difflib
+from collections.abc import Iterator
+from typing import Any
 
 import pyarrow as pa
 
-from provtrack import BadValueError, NotFoundError
+from provtrack import open_store
 from provtrack._api import formatting
-from provtrack._api.run_view import RunView
-from provtrack._api.store import open_store
-from provtrack._api.text import escape, short_repr, warn
+from provtrack._api.points import REDUCTIONS, line_up, read_points
 from provtrack._cli import as_json
 from provtrack._cli.parsing import add_run, label, whole_number
-from provtrack._cli.points import print_points
-from provtrack._cli.screen import Screen
-from provtrack._storage.series.reduce import COMBINE, reduce_ranks
+from provtrack._cli.screen import GAP, Column, Screen, Styled
 
 _BATCH_ROWS = 4096
+_MAX_ELEMENTS = 6
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_run(parser)
     parser.add_argument(
-        "names", metavar="NAME", type=label, nargs="*", default=[], help="(default: every scalar)"
+        "names",
+        metavar="NAME",
+        type=label,
+        nargs="*",
+        default=[],
+        help="what to print (default: every scalar)",
     )
     parser.add_argument("--context", type=label, help="only this one, such as validation")
     parser.add_argument("--rank", metavar="N", type=whole_number(0), help="only this rank")
-    parser.add_argument("--reduce", choices=COMBINE, help="combine the ranks' values at each step")
+    parser.add_argument(
+        "--reduce", choices=REDUCTIONS, help="combine the ranks' values at each step"
+    )
     parser.add_argument(
         "--history",
         choices=["current", "all"],
@@ -47,57 +52,68 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     view = open_store(args.store).run(args.run)
     filters = {"context": args.context, "rank": args.rank, "history": args.history}
-    # Not `view.metrics`, which warns of a name that this command looks for in the other tables.
-    scalars = view._rows("metrics", args.names, **filters)
-    tables = [reduce_ranks(scalars, args.reduce) if args.reduce else scalars]
-    if args.names:
-        tables += [view.texts(*args.names, **filters), view.arrays(*args.names, **filters)]
-    if args.reduce and (others := _distinct(tables[1:], "name")):
-        raise BadValueError(f"--reduce combines scalars, not {short_repr(others)}. Leave it out.")
-    found = _distinct(tables, "name")
-    for name in args.names:
-        if escape(name) not in found:
-            _explain_absence(view, name)
-    if not found and not args.names:
-        _explain_absence(view)
-
+    tables = read_points(view, args.names, reduce=args.reduce, **filters)
     if args.json:
         batches = (batch for table in tables for batch in table.to_batches(_BATCH_ROWS))
         as_json.print_list(row for batch in batches for row in batch.to_pylist())
-    else:
-        screen = Screen()
-        for table in tables:
-            print_points(screen, table, limit=args.limit, by_attempt=args.history == "all")
+        return 0
+    screen = Screen()
+    for table in tables:
+        if table.num_rows:
+            _print_points(screen, table, limit=args.limit, by_attempt=args.history == "all")
     return 0
 
 
-def _explain_absence(view: RunView, *names: str) -> None:
-    """Warn if the filters left nothing; raise if the run has no such name."""
-    kinds = ("metrics", "texts", "arrays") if names else ("metrics",)
-    tables = [view._rows(kind, names, None, None, "all") for kind in kinds]
-    if ranks := _distinct(tables, "rank"):
-        contexts = formatting.abbreviated_list(map(repr, _distinct(tables, "context")), 10)
-        warn(
-            f"No point{''.join(f' of {name!r}' for name in names)} fits. With --history all there "
-            f"are some in context {contexts}, from rank {formatting.number_ranges(map(int, ranks))}."
-        )
-        return
+def _print_points(screen: Screen, rows: pa.Table, *, limit: int, by_attempt: bool) -> None:
+    keys = [
+        key
+        for key in ("attempt", "step", "rank", "n_ranks")
+        if key in rows.column_names and (key in ("step", "n_ranks") or len(rows[key].unique()) > 1)
+    ]
+    for group, hidden in line_up(rows, limit=limit, by_attempt=by_attempt):
+        first = group[0]
+        leading = [
+            Column(key, list(map(formatting.number, first[key].to_pylist())), right=True)
+            for key in keys
+        ]
+        values = [_value_column(series, whole=not limit) for series in group]
+        note = f"{screen.ellipsis} {formatting.count(hidden, 'row')} left out; --limit 0 shows all"
+        room = screen.room - sum(screen.width(column) + GAP for column in leading)
+        for page in _pages(values, screen, room):
+            screen.heading(first["context"][0].as_py() or Styled("(no context)", "dim"))
+            screen.table(leading + page, notes={(limit + 1) // 2: note} if hidden else None)
 
-    known = [series["name"] for series in view.describe()["series"]]
-    known = list(dict.fromkeys(known + _distinct([view.texts(), view.arrays()], "name")))
-    if not names:
-        others = f" Name one of its texts or arrays: {formatting.abbreviated_list(map(repr, known), 10)}."
-        warn(f"Run {view.id} has no scalar metrics.{others * bool(known)}")
-        return
-    context, _, rest = names[0].partition("/")
-    if rest in known:
-        hint = f"Try {rest!r} with --context {context!r}."
-    elif closest := difflib.get_close_matches(names[0][:200], known[:5000]):
-        hint = f"Closest: {', '.join(map(repr, closest))}."
+
+def _value_column(series: pa.Table, *, whole: bool) -> Column:
+    name, values = series["name"][0].as_py(), series["value"].to_pylist()
+    if "shape" in series.column_names:
+        cells = [_array_cell(row, whole=whole) for row in series.to_pylist()]
+    elif "int_value" in series.column_names:
+        pairs = zip(values, series["int_value"].to_pylist(), strict=True)
+        cells = [formatting.number(value if exact is None else exact) for value, exact in pairs]
+        return Column(name, cells, right=True)
     else:
-        hint = f"It has {formatting.abbreviated_list(map(repr, known), 10) or 'none'}."
-    raise NotFoundError(f"Run {view.id} has no metric {short_repr(names[0])}. {hint}")
+        cells = [text or '""' for text in values]
+    return Column(name, cells, least=None if whole else 20)
 
 
-def _distinct(tables: list[pa.Table], column: str) -> list[str]:
-    return list(dict.fromkeys(v for table in tables for v in table[column].unique().to_pylist()))
+def _array_cell(row: dict[str, Any], *, whole: bool) -> str:
+    elements = row["text_value"] or row["int_value"] or row["value"] or []
+    shown = elements if whole else elements[:_MAX_ELEMENTS]
+    texts = [repr(item) if isinstance(item, str) else formatting.number(item) for item in shown]
+    if len(shown) < len(elements):
+        texts.append("...")
+    return f"{row['dtype']}{row['shape']}: {', '.join(texts)}"
+
+
+def _pages(columns: list[Column], screen: Screen, room: int) -> Iterator[list[Column]]:
+    page: list[Column] = []
+    used = 0
+    for column in columns:
+        width = screen.width(column) + GAP
+        if page and used + width > room:
+            yield page
+            page, used = [], 0
+        page.append(column)
+        used += width
+    yield page

@@ -1,8 +1,7 @@
-"""`provtrack outliers`."""
+"""`provtrack outliers`: ranks a run's samples by their loss."""
 
 import argparse
 
-from provtrack._analysis.outliers import FROM_BATCHES, PER_SAMPLE
 from provtrack._api import formatting
 from provtrack._api.store import open_store
 from provtrack._cli import as_json
@@ -10,8 +9,8 @@ from provtrack._cli.parsing import add_run, label, whole_number
 from provtrack._cli.screen import Column, Screen
 
 _MEANINGS = {
-    PER_SAMPLE: "The score is the mean of the sample's own {}, plus its standard deviation.",
-    FROM_BATCHES: "The score is how far the sample's loss lies above the usual, estimated from "
+    "sample-loss": "The score is the mean of the sample's own {}, plus its standard deviation.",
+    "batch-loss": "The score is how far the sample's loss lies above the usual, estimated from "
     "the {} of its batches.",
 }
 
@@ -19,7 +18,11 @@ _MEANINGS = {
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_run(parser)
     parser.add_argument(
-        "--top", metavar="N", type=whole_number(1), default=10, help="(default: %(default)s)"
+        "--top",
+        metavar="N",
+        type=whole_number(1),
+        default=10,
+        help="how many to show (default: 10)",
     )
     parser.add_argument(
         "--loss",
@@ -33,7 +36,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=label,
         help="the array with each batch's sample ids (default: the ids from log_samples)",
     )
-    parser.add_argument("--context", type=label, help="(default: train, or the only one)")
+    parser.add_argument(
+        "--context", type=label, help="that of the ids (default: train, or the only one)"
+    )
 
 
 def run(args: argparse.Namespace) -> int:
@@ -43,23 +48,24 @@ def run(args: argparse.Namespace) -> int:
         as_json.print_list(rows)
         return 0
 
-    def figures(header: str, key: str, *, always: bool = False) -> Column:
+    def numbers(header: str, key: str, *, always: bool = False) -> Column:
         cells = [formatting.number(row[key]) if always or row[key] else "" for row in rows]
         return Column(header, cells, right=True)
 
     method, name, context = (rows[0][key] for key in ("method", "name", "context"))
     screen = Screen()
-    screen.heading(f"Worst samples{f' of {context}' * bool(context)}, by the {method} method")
+    title = f"Worst samples of {context}" if context else "Worst samples"
+    screen.heading(f"{title}, by the {method} method")
     screen.paragraph(_MEANINGS[method].format(repr(name)), "dim")
     is_text = isinstance(rows[0]["sample"], str)
     screen.table(
         [
             Column("sample", [str(row["sample"]) for row in rows], right=not is_text, least=20),
-            figures("score", "score", always=True),
-            figures("mean", "mean_loss", always=True),
-            figures("visits", "visits"),
-            figures("non-finite", "non_finite"),
-            figures("twins", "twins"),
+            numbers("score", "score", always=True),
+            numbers("mean", "mean_loss", always=True),
+            numbers("visits", "visits"),
+            numbers("non-finite", "non_finite"),
+            numbers("twins", "twins"),
         ]
     )
     return 0

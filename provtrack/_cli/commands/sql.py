@@ -1,4 +1,4 @@
-"""`provtrack sql`."""
+"""`provtrack sql`: runs one query over the store's views."""
 
 import argparse
 

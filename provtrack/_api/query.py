@@ -1,0 +1,149 @@
+"""Lists and filters runs for the front ends. A plain listing loads neither Arrow nor DuckDB."""
+
+import itertools
+import threading
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from provtrack._analysis.query.names import Names
+from provtrack._analysis.query.run_row import Key, run_rows
+from provtrack._analysis.query.selection import STATISTICS, Columns, Selection
+from provtrack._api.formatting import is_json
+from provtrack._api.store import Store
+from provtrack._format.derived import RunSummary
+from provtrack._storage.catalog.listing import Listing
+from provtrack._storage.catalog.lookup import listings, read_summary
+from provtrack._storage.gc_pause import gc_paused
+
+__all__ = ["STATISTICS", "Columns", "RunSummary", "gc_paused"]
+
+
+@dataclass(frozen=True)
+class MetricColumn:
+    """One metric of many runs: its best or last value, by the index of each run that has it."""
+
+    context: str | None
+    name: str
+    values: dict[int, float] = field(default_factory=dict)
+    directions: set[str] = field(default_factory=set)  # What `define_metric` called best.
+
+
+@dataclass(frozen=True)
+class Overview:
+    """Runs side by side, with whatever tells them apart.
+
+    Attributes:
+        runs: The fields of each run.
+        sorted_by: The columns that the runs are sorted by, which the others leave out.
+        params: The params of each run.
+        varying_params: Those that differ among the runs that have them, commonest first.
+        metrics: The metrics that are known without reading points.
+    """
+
+    runs: list[Listing]
+    sorted_by: Columns
+    params: list[dict[str, Any]]
+    varying_params: list[str]
+    metrics: list[MetricColumn]
+
+
+class RunQuery:
+    """The runs that pass a filter, in order. `total` counts them before the `limit`."""
+
+    def __init__(
+        self,
+        store: Store,
+        *,
+        where: str | None,
+        experiment: str | None,
+        sort: Sequence[str],
+        limit: int | None,
+    ) -> None:
+        self._selection = selection = Selection(store._paths, where, experiment)
+        self._orders = [selection.order(key) for key in sort]
+        selection.sort(self._orders)
+        self.total = len(selection.entries)
+        selection.entries = self._rows = selection.entries[:limit]
+
+    def columns(self, names: Sequence[str]) -> Columns:
+        return self._selection.columns(names)
+
+    def summaries(self) -> Iterator[RunSummary]:
+        return (read_summary(row.paths) for row in self._rows)
+
+    def overview(self) -> Overview:
+        rows, sort_keys = self._rows, {order.key for order in self._orders}
+        sorted_by = {str(key): [row.value(key) for row in rows] for key, _ in self._orders}
+        params = [row.params for row in rows]
+        varying = [
+            name
+            for name, _ in Counter(itertools.chain.from_iterable(params)).most_common()
+            if Key("params", name) not in sort_keys
+            and _differ(values[name] for values in params if name in values)
+        ]
+        sort_metrics = {key.name for key in sort_keys if key.family == "metrics"}
+        metrics: dict[tuple[str | None, str], MetricColumn] = {}
+        for index, row in enumerate(rows):
+            for key, (context, name, direction, value) in row.known_figures.items():
+                if key not in sort_metrics:
+                    if (context, name) not in metrics:
+                        metrics[context, name] = MetricColumn(context, name)
+                    metrics[context, name].values[index] = value
+                    if direction is not None:
+                        metrics[context, name].directions.add(direction)
+        return Overview([row.run for row in rows], sorted_by, params, varying, [*metrics.values()])
+
+
+def _differ(values: Iterator[Any]) -> bool:
+    first = repr(next(values))  # A repr tells 1 from 1.0 and True.
+    return any(repr(value) != first for value in values)
+
+
+def group_runs(
+    store: Store,
+    by: Sequence[str],
+    columns: Sequence[str],
+    *,
+    where: str | None,
+    experiment: str | None,
+    sort: Sequence[str],
+) -> Columns:
+    """Return the columns of `Store.runs_table` with `group_by`, as lists."""
+    return Selection(store._paths, where, experiment).grouped(by, columns, sort)
+
+
+def experiments(store: Store) -> tuple[str, list[str]]:
+    """Return the store's path or URL, and the experiment of each of its runs."""
+    paths = store._paths
+    return str(paths), [run.experiment for run in listings(paths)]
+
+
+class RunFilter:
+    """A store's runs at one moment, to which any thread may apply filters."""
+
+    def __init__(self, store: Store) -> None:
+        with gc_paused():
+            self._names = Names(run_rows(store._paths))
+        self._lock = threading.Lock()  # Rows load their metrics when they are first asked.
+
+    def matching_ids(self, where: str) -> list[str]:
+        from provtrack._analysis.query.where import matching  # DuckDB is slow to import.
+
+        with self._lock:
+            return [row.run.id for row in matching(self._names.rows, where, self._names)]
+
+
+def textual_params(store: Store, run_ids: Collection[str] | None) -> dict[str, list[str]]:
+    """Return, by column, the runs whose param is text that looks like JSON, such as `"32"`.
+
+    A column of mixed types is all text in `Store.runs_table`, and this tells the two apart.
+    """
+    textual: dict[str, list[str]] = {}
+    for run in listings(store._paths):
+        if run_ids is None or run.id in run_ids:
+            for name, value in run.params().items():
+                if isinstance(value, str) and is_json(value):
+                    textual.setdefault(f"params.{name}", []).append(run.id)
+    return textual
