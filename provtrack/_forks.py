@@ -9,10 +9,12 @@ import os
 import threading
 from collections.abc import Iterator
 
-_LONGEST_WAIT_S = 2.0
+_MAX_WAIT_S = 2.0
 
 
 class _Guard:
+    """A lock that `fork` takes too. It touches nothing of the program's, so it is always on."""
+
     def __init__(self) -> None:
         self._renew()
         if hasattr(os, "register_at_fork"):
@@ -27,7 +29,7 @@ class _Guard:
             yield
 
     def _hold(self) -> None:
-        self._lock.acquire(timeout=_LONGEST_WAIT_S)
+        self._lock.acquire(timeout=_MAX_WAIT_S)
 
     def _release(self) -> None:
         with contextlib.suppress(RuntimeError):  # the wait ran out

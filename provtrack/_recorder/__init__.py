@@ -1,1 +1,1 @@
-"""Recording: the Run, its buffer and threads, and how it starts and ends."""
+"""The recorder holds `Run`: its calls, their way to disk, and how it starts and ends."""

@@ -1,7 +1,10 @@
-"""The Run: what a training script holds."""
+"""`Run`, the object that a training script logs to, and the functions that make one.
+
+Each method's docstring also serves the module function of the same name. The methods begin with
+`if writer := self._writer or self._open()`, which costs an open run no further call.
+"""
 
 import os
-import re
 from collections.abc import Mapping
 from datetime import datetime
 from pathlib import Path
@@ -10,16 +13,13 @@ from typing import Any, Literal, Self, TypeVar
 
 from provtrack import _display
 from provtrack._errors import RunStateError
-from provtrack._format.events import Artifact, Definition, EndStatus, Params, Rewind
+from provtrack._format.events import Definition, EndStatus, Params, Rewind
 from provtrack._format.paths import WriterId
 from provtrack._probes.launcher.placement import announced_rank
-from provtrack._probes.program.dataset import describe_dataset
-from provtrack._probes.program.flops import count_flops
-from provtrack._probes.program.model import describe_model
 from provtrack._probes.redaction import Redactor
 from provtrack._probes.sensors.reading import Probe, Sensor
 from provtrack._probes.tree import existing_path
-from provtrack._recorder.calls import checks
+from provtrack._recorder.calls import checks, files
 from provtrack._recorder.calls.bests import Bests
 from provtrack._recorder.calls.dynamo import register_dynamo_skips, untraced
 from provtrack._recorder.calls.params import flat_params, plain_metadata
@@ -34,16 +34,20 @@ from provtrack._recorder.writer import END_TIMEOUT_S, FLUSH_TIMEOUT_S, Writer
 
 StrPath = str | os.PathLike[str]
 P = TypeVar("P", bound=StrPath)
-_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
 
 
 @untraced
 class Run:
     """One process's handle on a run. Get it from `start_run`; it is a context manager.
 
-    Every method is thread-safe. Misuse raises at the call, and then nothing of that call is kept.
-    A failing disk never raises. Pickled into a worker process, it logs to the same run; anywhere
-    else, such as out of a checkpoint, it does nothing.
+    Every method is thread-safe, and may be called from a signal handler. Each is also a module
+    function, such as `provtrack.log`, which acts on the active run.
+
+    Misuse raises a `ProvtrackError` at the call, and then nothing of that call is kept. Logging to
+    a run that has ended raises `RunStateError`. A failing disk never raises: it gives a warning.
+
+    A `Run` that is pickled into a worker process logs to the same run. Anywhere else, such as out
+    of a checkpoint, it does nothing.
     """
 
     def __init__(self) -> None:
@@ -53,21 +57,23 @@ class Run:
         self._redactor: Redactor | None = None
         self._rank: Rank | None = None
         self._given_rank: int | None = None
-        self._outer: Rank | None = None  # that of `provtrack run`, which outlasts this one
+        self._outer: Rank | None = None  # the rank of `provtrack run`, which outlasts this Run
 
     @property
     def id(self) -> str:
-        return self.path.name if self._known() else ""
+        """The run's id. It is empty under `PROVTRACK_DISABLED`."""
+        return self.path.name if self._find_handle() else ""
 
     @property
     def path(self) -> Path:
         """The run's folder in the store."""
-        handle = self._known()
+        handle = self._find_handle()
         return Path(handle.path if handle else os.devnull)
 
     @property
     def rank(self) -> int:
-        handle = self._known()
+        """This process's rank, from 0. A worker process has the rank of its parent."""
+        handle = self._find_handle()
         writer = WriterId.of(handle.writer) if handle else None
         if writer is not None:
             return writer.rank
@@ -76,8 +82,8 @@ class Run:
 
     @property
     def attempt(self) -> int:
-        """Counts from 1: it is 2 in a run that was resumed once."""
-        handle = self._known()
+        """The number of this attempt, from 1. It is 2 in a run that was resumed once."""
+        handle = self._find_handle()
         return handle.attempt if handle else 1
 
     @property
@@ -98,9 +104,24 @@ class Run:
     ) -> None:
         """Log numbers, strings, lists, arrays and tensors, as they are at this moment.
 
-        Nested mappings flatten with `/`, and None is skipped. Without `step`, a point's step is
-        its position in its series. `time`, a datetime or Unix seconds, is for values that were
-        measured earlier.
+        Values are copied, and no autograd graph is held. Log a tensor on a GPU as it is, not its
+        `item()`: the call does not wait for the device.
+
+        Args:
+            values: The values by name. Nested mappings flatten with `/`, and None is skipped.
+            step: The step. Without one, a point's step is its position in its series.
+            context: What the values were measured on, such as `"train"` or `"validation"`.
+            time: A datetime or Unix seconds, for values that were measured earlier.
+
+        Raises:
+            BadTypeError: A name is not a string, or a value is of a type that cannot be logged.
+            BadValueError: A value is past a limit, such as 4 million elements in an array.
+
+        Example:
+            >>> with provtrack.start_run() as run:
+            ...     run.log({"loss": 0.5, "top": {"k": 3}}, step=0, context="train")
+            >>> provtrack.open_store().run(run.id).summary("top/k").last
+            3.0
         """
         if not (writer := self._writer or self._open()):
             return None
@@ -111,21 +132,48 @@ class Run:
     def log_metric(
         self, name: str, value: Any, step: int | None = None, *, context: str | None = None
     ) -> None:
-        """Log one value, of any kind that `log` takes."""
+        """Log one value.
+
+        Args:
+            name: The name of its series.
+            value: A value of any kind that `log` takes.
+            step: The step. Without one, the point's step is its position in its series.
+            context: What the value was measured on, such as `"train"` or `"validation"`.
+
+        Example:
+            >>> with provtrack.start_run() as run:
+            ...     run.log_metric("accuracy", 0.9, step=100, context="validation")
+        """
         if writer := self._writer or self._open():
             writer.points.log_one(name, value, step, context)
 
     def log_image(
         self, name: str, value: Any, step: int | None = None, *, context: str | None = None
     ) -> None:
-        """Log an array, tensor, Pillow image or Matplotlib figure as a picture."""
+        """Log a picture of up to 8 million pixels, which is kept as PNG.
+
+        Args:
+            name: The name of its series.
+            value: A Pillow image, a Matplotlib figure, or an array or tensor of shape (H, W),
+                (C, H, W) or (H, W, C). Floats run from 0 to 1, and are stretched to fit if they
+                lie outside that.
+            step: The step, as for `log`.
+            context: The context, as for `log`.
+        """
         if writer := self._writer or self._open():
             writer.points.log_image(name, value, step, context)
 
     def log_histogram(
         self, name: str, value: Any, step: int | None = None, *, context: str | None = None
     ) -> None:
-        """Log the distribution of an array or tensor of any size, as 64 bins."""
+        """Log the distribution of some numbers, as the counts of the finite ones in 64 equal bins.
+
+        Args:
+            name: The name of its series.
+            value: An array or tensor of any size.
+            step: The step, as for `log`.
+            context: The context, as for `log`.
+        """
         if writer := self._writer or self._open():
             writer.points.log_histogram(name, value, step, context)
 
@@ -137,39 +185,101 @@ class Run:
         *,
         context: str | None = None,
     ) -> None:
-        """Record which samples this step saw, with any values that have one number a sample."""
+        """Record which samples a step saw, so that you can ask later which of them hurt.
+
+        Args:
+            ids: The samples' ids, all int64 or all strings, in a list, array or tensor.
+            values: Lists, arrays or tensors by name, each with one number a sample.
+            step: The step, as for `log`.
+            context: The context, as for `log`.
+
+        Example:
+            >>> with provtrack.start_run() as run:
+            ...     run.log_samples([17, 4], {"loss": [0.2, 3.1]}, step=0, context="train")
+        """
         if writer := self._writer or self._open():
             writer.samples.log(ids, values, step, context)
 
     def phase(self, name: str, *, step: int | None = None, context: str | None = None) -> Phase:
         """Time a block or, as a decorator, each call: on the host, and on the GPU if one is in use.
 
-        A phase inside another takes its step and context unless it is given its own.
+        Phases nest, for each thread apart. Put them outside a `torch.compile`d function.
+        `provtrack.phase` uses the run that is active when the phase begins, and outside a run a
+        decorated function runs untimed.
+
+        Args:
+            name: Any name. Words such as `step`, `data`, `forward`, `backward` and `optimizer`
+                give it a meaning in the breakdown of a step.
+            step: The step. It defaults to that of the enclosing phase.
+            context: The context. It defaults to that of the enclosing phase.
+
+        Returns:
+            A context manager, which also decorates a function that is no generator or coroutine.
+
+        Example:
+            >>> with provtrack.start_run() as run:
+            ...     with run.phase("step", step=0), run.phase("forward"):
+            ...         loss = sum([1, 2])
         """
         writer = self._writer
         return Phase(writer.phases if writer else self._phases, name, step, context)
 
     def mark(self, name: str, *, step: int | None = None, context: str | None = None) -> None:
-        """Record the time since this thread's last mark, or since the start, as a phase."""
-        if phases := self._phases():
-            phases.mark(name, step, context)
+        """Record the time since this thread's last mark, or since the run began, as a phase.
+
+        Marks suit the wait for a data loader, which no block can enclose.
+
+        Args:
+            name: The name of the phase that has just ended, as for `phase`.
+            step: The step. It defaults to that of the enclosing phase.
+            context: The context. It defaults to that of the enclosing phase.
+        """
+        if writer := self._writer or self._open():
+            writer.phases.mark(name, step, context)
 
     def watch(self, model: object, *, every: int = 100) -> None:
-        """Log the norms of the model's weights and gradients at every so many optimiser steps."""
+        """Log the norms of a model's weights and gradients, just before an optimiser's step.
+
+        They are `weight_norm` and `grad_norm`, in total and as `grad_norm/<parameter>`, in the
+        context `train`. A sharded model's norms are those of this rank's shard.
+
+        Args:
+            model: A `torch.nn.Module`. It is not kept alive.
+            every: The optimiser steps between points, counted from the `rewind` step if any.
+        """
         if writer := self._writer or self._open():
             every = checks.integer(every, "every", range(1, 2**63))
-            if earlier := writer.watches.get(id(model)):
-                earlier.remove()
+            if id(model) in writer.watches:
+                writer.watches[id(model)].remove()
             writer.watches[id(model)] = Watch(model, writer, every)
             register_dynamo_skips()
 
     def log_params(self, params: object) -> None:
-        """Record a mapping, Namespace, dataclass, pydantic model or OmegaConf, flat with dots."""
+        """Record the run's configuration. Secrets, such as an `api_key`, are redacted.
+
+        Types are kept, except that tuples, sets and small arrays become lists, paths become
+        strings, and an enum becomes its value. Any other object is stored as `<type: repr>`.
+
+        Args:
+            params: A mapping, `argparse.Namespace`, dataclass, pydantic model or OmegaConf.
+                Nesting flattens with `.`.
+
+        Example:
+            >>> with provtrack.start_run() as run:
+            ...     run.log_params({"optim": {"lr": 0.01}})
+            >>> provtrack.open_store().run(run.id).params
+            {'optim.lr': 0.01}
+        """
         if writer := self._writer or self._open():
             writer.channel.emit(Params(values=flat_params(params, writer.channel.redactor)))
 
     def log_param(self, name: str, value: object) -> None:
-        """Record one param."""
+        """Record one param.
+
+        Args:
+            name: The param's name.
+            value: Its value, which is stored as by `log_params`.
+        """
         if self._writer or self._open():
             self.log_params({checks.name(name, "A param's name"): value})
 
@@ -187,82 +297,100 @@ class Run:
     ) -> None:
         """Record a file or directory that the run wrote.
 
-        `copy=True` secures its bytes before returning; False keeps a reference, hashed in the
-        background; None copies up to 1 GiB. With `shard=True`, the ranks' files of one name and
-        step are one artifact.
+        Args:
+            path: The file or directory. Links are followed.
+            name: The artifact's name. It defaults to the base name.
+            kind: What it is, such as `"checkpoint"`.
+            step: The step at which it was saved.
+            context: The context, as for `log`.
+            copy: With True, the bytes are in the store when the call returns. With False, only the
+                path and the digest are kept, and hashing runs in the background. With None, up to
+                1 GiB is copied, and anything larger is a reference, with a warning.
+            shard: Whether the files that the ranks log under one name and step are one artifact.
+            metadata: Further values to keep with it, as for `log_params` but not flattened.
+
+        Raises:
+            MissingFileError: There is nothing at `path`.
+
+        Example:
+            >>> import pathlib
+            >>> _ = pathlib.Path("best.pt").write_bytes(b"weights")
+            >>> with provtrack.start_run() as run:
+            ...     run.log_artifact("best.pt", kind="checkpoint", step=100)
+            >>> provtrack.open_store().run(run.id).artifact_path("best.pt").read_bytes()
+            b'weights'
         """
         if writer := self._writer or self._open():
             checks.choice(copy, "copy", [None, True, False])
-            found = existing_path(path)
-            event = _file_event(
+            path = existing_path(path)
+            metadata = {} if metadata is None else metadata
+            event = files.file_event(
                 "output",
-                found,
+                path,
                 name,
                 kind,
                 step=checks.optional_step(step),
                 context=checks.context(context),
                 shard=bool(shard),
-                metadata=plain_metadata(
-                    {} if metadata is None else metadata, writer.channel.redactor
-                ),
+                metadata=plain_metadata(metadata, writer.channel.redactor),
             )
             for hook in writer.before_save:
-                hook(found)
-            writer.artifacts.save(found, event, copy=copy)
+                hook(path)
+            writer.artifacts.save(path, event, copy=copy)
 
     def use_artifact(self, path: P, *, name: str | None = None, kind: str = "file") -> P:
-        """Record a file or directory that the run reads, and return `path`.
+        """Record a file or directory that the run reads.
 
-        It is hashed before this returns and never copied. Equal content links it to its maker.
+        It is hashed before the call returns, and never copied. Equal content links it to the run
+        that made it.
+
+        Args:
+            path: The file or directory.
+            name: The artifact's name. It defaults to the base name.
+            kind: What it is, such as `"checkpoint"`.
+
+        Returns:
+            `path` itself, as in `torch.load(run.use_artifact("best.pt"))`.
+
+        Raises:
+            MissingFileError: There is nothing at `path`.
         """
         if writer := self._writer or self._open():
-            found = existing_path(path)
-            writer.artifacts.use(found, _file_event("input", found, name, kind))
+            existing = existing_path(path)
+            writer.artifacts.use(existing, files.file_event("input", existing, name, kind))
         return path
 
     def log_dataset(
         self, source: object, *, name: str | None = None, context: str | None = None
     ) -> None:
-        """Record a path, URL, torch Dataset or DataLoader, or Hugging Face dataset as an input.
+        """Record a dataset as an input. It is never fetched, iterated or indexed.
 
-        The `identity` column of `artifacts()` says whether it got a content hash or a description.
+        A path, or tensors of up to 1 GiB on the CPU, get a content hash. Anything else gets a
+        description. The `identity` column of `RunView.artifacts` says which.
+
+        Args:
+            source: A path, a URL, a tensor or array, a torch `Dataset` or `DataLoader`, or a
+                Hugging Face dataset. A path past 1 GiB or 20,000 files is hashed in the background.
+            name: The dataset's name. It defaults to one taken from `source`.
+            context: What it is used for, such as `"train"`.
         """
-        if not (writer := self._writer or self._open()):
-            return
-        context, name = checks.context(context), checks.optional_name(name, "name")
-        fields: dict[str, Any] = {"role": "input", "kind": "dataset", "context": context}
-        if isinstance(source, str) and _URL.match(source):
-            base = re.split("[?#]", source)[0].rstrip("/").rpartition("/")[2].rpartition("@")[2]
-            writer.channel.emit(Artifact(name=name or base or "dataset", path=source, **fields))
-        elif isinstance(source, str | os.PathLike):
-            found = existing_path(source)
-            event = _file_event("input", found, name, "dataset", context=context)
-            writer.artifacts.use_dataset(found, event)
-        else:
-            about = describe_dataset(source)
-            details = plain_metadata(about.details, writer.channel.redactor)
-            writer.channel.emit(
-                Artifact(name=name or about.name, content=about.content, metadata=details, **fields)
-            )
+        if writer := self._writer or self._open():
+            files.record_dataset(writer, source, name, context)
 
     def log_model(
         self, model: object, *, name: str = "model", example_input: object = None
     ) -> None:
-        """Record a module's architecture, parameter counts, dtypes and memory. Not its weights.
+        """Record a model's architecture, parameter counts, dtypes and memory, but not its weights.
 
-        With `example_input` (an argument, a tuple of them, or a dict of keywords), it also counts
-        the FLOPs of one forward pass, without running the model itself.
+        Args:
+            model: A `torch.nn.Module`, which may be inside DDP, FSDP or `torch.compile`.
+            name: The model's name.
+            example_input: An argument, a tuple of them, or a dict of keywords. With it, the FLOPs
+                of one forward pass are counted, on a copy with no data. That fails, with a
+                warning, for a model that is sharded or branches on values.
         """
-        if not (writer := self._writer or self._open()):
-            return
-        event = describe_model(model, checks.name(name))
-        if example_input is not None:
-            try:
-                flops = count_flops(model, example_input)
-                event = event.model_copy(update={"forward_flops": flops})
-            except Exception as error:
-                writer.channel.notice(f"flops {name}", f"FLOPs of {name!r} not counted: {error}")
-        writer.channel.emit(event)
+        if writer := self._writer or self._open():
+            files.record_model(writer, model, name, example_input)
 
     def define_metric(
         self,
@@ -272,7 +400,21 @@ class Run:
         context: str | None = None,
         goal: float | None = None,
     ) -> None:
-        """Say which way a metric is better, so that summaries give its best value and step."""
+        """Say which way a metric is better, so that summaries give its best value and step.
+
+        Args:
+            name: The metric's name.
+            best: `"min"` if lower is better, and `"max"` if higher is.
+            context: The context that this applies to. None means all of them.
+            goal: A value to reach, for `goal_reached` and the time to goal.
+
+        Example:
+            >>> with provtrack.start_run() as run:
+            ...     run.define_metric("accuracy", best="max", goal=0.95)
+            ...     run.log({"accuracy": 0.9})
+            ...     run.is_best("accuracy"), run.goal_reached("accuracy")
+            (True, False)
+        """
         if writer := self._writer or self._open():
             checks.choice(best, "best", ["min", "max"])
             goal = None if goal is None else checks.number(goal, "goal")
@@ -285,48 +427,95 @@ class Run:
             writer.channel.emit(definition)
 
     def is_best(self, name: str, *, context: str | None = None) -> bool:
-        """Whether this rank's last value beats all its others, earlier attempts included.
+        """Say whether this rank's last value strictly beats all its others, in any attempt.
 
-        Ranks can disagree, so reduce the metric before branching on this. It waits for values
-        that are still on the GPU.
+        Ranks can disagree, so reduce the metric over them before you branch on this, or they may
+        hang. The call waits for values that are still on the GPU.
+
+        Args:
+            name: A metric that `define_metric` has been called for.
+            context: Its context. It may be left out if the metric has only one.
+
+        Returns:
+            Whether the last value is the best. It is always False under `PROVTRACK_DISABLED`.
+
+        Raises:
+            BadValueError: The metric is not defined, or it is unclear which context is meant.
         """
         bests = self._bests()
         return bests is not None and bests.is_best(checks.name(name), checks.context(context))
 
     def goal_reached(self, name: str, *, context: str | None = None) -> bool:
-        """Whether any of this rank's values has met the goal. The cautions of `is_best` apply."""
+        """Say whether any of this rank's values has met the goal. The cautions of `is_best` apply.
+
+        Args:
+            name: A metric that `define_metric` has given a goal.
+            context: Its context. It may be left out if the metric has only one.
+
+        Returns:
+            Whether the goal has been met. It is always False under `PROVTRACK_DISABLED`.
+
+        Raises:
+            BadValueError: The metric has no goal, or it is unclear which context is meant.
+        """
         bests = self._bests()
         return bests is not None and bests.goal_reached(checks.name(name), checks.context(context))
 
     def add_probe(self, probe: Probe | Sensor) -> None:
-        """Sample `probe` with the system stats: now, every `system_interval`, and at the end.
+        """Sample a sensor of your own with the system stats: now, at each interval, and at the end.
 
-        It is a function that yields `Reading`s, or an object whose `sample()` does. It runs on
-        another thread. If it raises, hangs or gives a bad reading, that costs one warning.
+        It runs on a background thread. If it raises, hangs or gives a bad reading, that costs one
+        warning and no other reading.
+
+        Args:
+            probe: A function that yields `Reading`s, or an object whose `sample()` does.
+
+        Example:
+            >>> with provtrack.start_run() as run:
+            ...     run.add_probe(lambda: [provtrack.Reading("queue_length", 12)])
         """
         if writer := self._writer or self._open():
             writer.add_probe(*as_sensor(probe))
 
     def rewind(self, step: int) -> None:
-        """Hide earlier attempts' records from this step on. `history="all"` still shows them."""
+        """Hide what earlier attempts recorded from a step on. Call it after loading a checkpoint.
+
+        It applies to every series and to artifacts. Nothing is deleted: `history="all"` shows it.
+
+        Args:
+            step: The first step that this attempt will do again.
+        """
         if writer := self._writer or self._open():
             writer.rewound_to = checks.step(step)
             writer.channel.emit(Rewind(step=writer.rewound_to))
             writer.bests.forget_past()
 
     def flush(self) -> bool:
-        """Return once everything logged so far survives a power cut. Safe in a signal handler.
+        """Wait until everything logged so far would survive a power cut.
 
-        If the disk is failing it returns False instead, and the records are still held.
+        Returns:
+            True, or False if the disk is failing. The records are then still held in memory.
         """
         writer = self._writer or (self._rank.writer if self._rank else None)
         return writer is None or writer.flush()
 
     def end(self, status: EndStatus | None = None) -> None:
-        """Flush, compact and write provenance.json. Idempotent; it does nothing in a worker.
+        """End the run, and write its Parquet tables and `provenance.json`.
 
-        Without a status, it is `interrupted` after SIGTERM, is taken from the exception that is
-        being handled if there is one, and is `finished` otherwise.
+        A `with` block calls this for you, and so does the end of the script unless hooks are off.
+        It takes up to 30 s, or `PROVTRACK_END_TIMEOUT_S`. It does nothing a second time, or in a
+        worker. `provtrack.end_run` ends this thread's run, else the active one, if there is one.
+
+        Args:
+            status: `"finished"`, `"failed"` or `"interrupted"`. By default it is `interrupted`
+                after SIGTERM, is taken from the exception that is being handled if there is one,
+                and is `finished` otherwise.
+
+        Example:
+            >>> run = provtrack.start_run()
+            >>> provtrack.end_run("interrupted")
+            >>> provtrack.open_store().run(run.id).status
+            'interrupted'
         """
         checks.choice(status, "status", [None, "finished", "failed", "interrupted"])
         self._end(status, None)
@@ -343,7 +532,7 @@ class Run:
         self._end(None, outcome_of(error))
 
     def __reduce__(self) -> tuple[object, ...]:
-        handle = self._known()
+        handle = self._find_handle()
         return rejoin, (tuple(handle) if handle else None,)
 
     def __repr__(self) -> str:
@@ -360,45 +549,52 @@ class Run:
         return writer.phases if writer else None
 
     def _bests(self) -> Bests | None:
-        if not (writer := self._writer or self._open()):
+        writer = self._writer or self._open()
+        if writer is None:
             return None
         writer.devices.wait(END_TIMEOUT_S)
         return writer.bests
 
-    def _known(self) -> Handle | None:
+    def _find_handle(self) -> Handle | None:
         if self._handle is None and self._state == "worker":
             self._handle = inherited_handle()
         return self._handle
 
     def _open(self) -> Writer | None:
-        """For a run with no writer: a worker's opens on first use, and an ended one refuses."""
+        """Open a worker's writer on its first use. Raise if the run has ended."""
         if self._state == "ended":
             raise RunStateError(
                 f"Run {self.id} has ended, so nothing more can be logged to it. Log before "
                 f'end_run(), or reopen it with start_run(run_id="{self.id}", resume="allow").'
             )
-        if self._state == "worker" and (handle := self._known()):
+        handle = self._find_handle()
+        if self._state == "worker" and handle is not None:
             self._writer = ACTIVE.worker_writer(self, handle)
             if self._writer is None:
                 self._state = "inert"
         return self._writer
 
     def _end(self, status: EndStatus | None, seen: ExitOutcome | None) -> None:
-        if (outer := self._outer) is not None:
+        outer, rank = self._outer, self._rank
+        if outer is not None:
             self._state, self._writer, self._outer = "ended", None, None
-            if (ending := outer.ending(status, seen)).status != "finished":
-                outer.verdict = ending
+            outcome = outer.outcome(status, seen)
+            if outcome is not None and outcome.status != "finished":
+                outer.nested_outcome = outcome
             outer.writer.flush()
-        if (rank := self._rank) is None:
+        if rank is None:
             return
-        ACTIVE.catch_up()
-        ending = rank.ending(status, seen)
+        ACTIVE.hooks.read_pending_signals()
+        outcome = rank.outcome(status, seen)
+        if outcome is None:  # any end event would claim a status that is not known
+            rank.writer.flush()
+            return
         self._state, self._writer = "ended", None
-        if rank.end(ending, on_ended=lambda: ACTIVE.remove(self)):
+        if rank.end(outcome, on_ended=lambda: ACTIVE.remove(self, rank)):
             self._rank = None
 
     def _disown(self) -> None:
-        """In a forked child."""
+        """In a forked child, turn the parent's run into one that this process is a worker of."""
         if self._rank is not None:
             self._rank.disown()
         self._rank = self._writer = self._outer = None
@@ -411,6 +607,30 @@ def writer_of(run: Run) -> Writer | None:
     return run._writer
 
 
+def inert_run(rank: int | None = None) -> Run:
+    """Return a Run that does nothing."""
+    run = Run()
+    run._given_rank = rank
+    return run
+
+
+def rank_run(rank: Rank, attempt: int, *, may_be_active: bool) -> Run:
+    """Return the Run of a rank that has just begun, and count it among the open runs."""
+    run, channel, start = Run(), rank.writer.channel, rank.writer.start
+    owner = start.process.model_dump_json()
+    run._handle = Handle(str(channel.paths.root), str(channel.id), attempt, start.experiment, owner)
+    run._state, run._rank, run._writer, run._redactor = "rank", rank, rank.writer, channel.redactor
+    ACTIVE.add(run, rank, may_be_active=may_be_active)
+    return run
+
+
+def worker_run(handle: Handle | None) -> Run:
+    """Return a Run that logs as a worker. With no handle, it takes the parent's when it can."""
+    run = Run()
+    run._state, run._handle = "worker", handle
+    return run
+
+
 def nested_run(outer: Run) -> Run:
     """Return a Run that logs to `outer`. Ending it sets the status of `outer`, which stays open."""
     run = Run()
@@ -420,24 +640,15 @@ def nested_run(outer: Run) -> Run:
 
 
 def rejoin(fields: tuple[Any, ...] | None) -> Run:
-    """Unpickles a Run. Checkpoints refer to this function by name, so it must not move."""
-    run = Run()
-    if fields is not None:
-        run._handle, run._state = Handle(*fields), "worker"
-        for own in ACTIVE.open.copy():
-            if own._handle is not None and own._handle.launch == run._handle.launch:
-                return own
-    return run
+    """Unpickle a Run. In the process that has it open, that is the very same object."""
+    if fields is None:
+        return inert_run()
+    handle = Handle(*fields)
+    for run in ACTIVE.open.copy():
+        if run._handle is not None and run._handle.launch == handle.launch:
+            return run
+    return worker_run(handle)
 
 
-def _file_event(
-    role: Literal["input", "output"], path: Path, name: object, kind: object, **fields: Any
-) -> Artifact:
-    return Artifact(
-        role=role,
-        name=checks.optional_name(name, "name") or path.name or str(path),
-        kind=checks.name(kind, "kind"),
-        path=str(path),
-        is_directory=path.is_dir(),
-        **fields,
-    )
+# Pickles name the function by this path, and so do users' lists for torch's `add_safe_globals`.
+rejoin.__module__ = "provtrack._write.run"

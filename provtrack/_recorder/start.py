@@ -1,11 +1,11 @@
-"""start_run: checks its arguments, finds the run, and sets the writer going."""
+"""`start_run`, which checks its arguments, finds the run, and starts the writer."""
 
 import contextlib
 import getpass
 import os
 import socket
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from provtrack._errors import (
@@ -26,11 +26,11 @@ from provtrack._recorder.calls import checks
 from provtrack._recorder.calls.dynamo import register_dynamo_skips
 from provtrack._recorder.calls.params import flat_params
 from provtrack._recorder.lifecycle.active import ACTIVE, RunOptions
-from provtrack._recorder.lifecycle.handle import Handle, is_reimport
+from provtrack._recorder.lifecycle.handle import is_reimport
 from provtrack._recorder.lifecycle.join import Joined, Resume, join
 from provtrack._recorder.lifecycle.rank import Rank
-from provtrack._recorder.run import Run
-from provtrack._recorder.switch import is_disabled
+from provtrack._recorder.run import Run, inert_run, rank_run, worker_run, writer_of
+from provtrack._recorder.switch import hooks_by_default, is_disabled
 from provtrack._recorder.writer import Writer
 from provtrack._storage.liveness import this_process
 from provtrack._version import __version__
@@ -56,41 +56,68 @@ def start_run(
     world_size: int | None = None,
     carbon_intensity_g_per_kwh: float | None = None,
     activate: bool = True,
+    hooks: bool | None = None,
 ) -> Run:
-    """Start or join a run. The same line on every rank gives one run, and no rank waits.
+    """Start a run, or join one. The same line on every rank gives one run, and no rank waits.
+
+    The command line, the seeds, the code, the environment and the hardware are captured with no
+    further call. With `PROVTRACK_DISABLED=1`, this and every logging call do nothing.
 
     Args:
         experiment: What the run belongs to.
-        name: Defaults to the experiment. It need not be unique.
-        params: Anything that `log_params` takes.
+        name: The run's name, which need not be unique. It defaults to the experiment.
+        params: The run's configuration, as anything that `log_params` takes.
         tags: Free labels.
-        group: A label that several runs share, such as a sweep's.
+        group: A label that several runs share, such as those of a sweep.
         parent: The run that this one is forked from.
-        store: A directory; else `PROVTRACK_STORE`, else `./provruns`.
-        run_id: Else `PROVTRACK_RUN_ID`, else agreed among the ranks.
-        resume: `"auto"` continues an unfinished run as a new attempt, and refuses a finished one;
-            `"allow"` continues either; `"must"` needs the run to exist; `"never"`, not to.
+        store: The store's directory. It defaults to `PROVTRACK_STORE`, and then to `./provruns`.
+        run_id: Up to 128 letters, digits, `.`, `_` and `-`, starting with a letter or digit, and
+            not `latest`. It defaults to `PROVTRACK_RUN_ID`, and then to one the ranks agree on.
+        resume: What to do if the run exists. `"auto"` continues an unfinished run as a new attempt,
+            and refuses a finished one. `"allow"` continues either. `"must"` needs the run to exist,
+            and `"never"` needs it not to.
         namespace: The IRI under which the PROV graph names the run's things.
         flush_interval: The most seconds of points that a kill can lose. With 0, each call hands
-            its record to the OS before it returns.
-        system_interval: Seconds between samples of system stats. None turns them off.
-        rank: With `world_size`, overrides what the process group or the launcher says.
-        carbon_intensity_g_per_kwh: Grams of CO2e for each kWh from the grid; else
+            its record to the OS before it returns, so a stalled disk stalls the call.
+        system_interval: The seconds between samples of system stats. None turns them off.
+        rank: This process's rank, in place of what the process group or the launcher says.
+        world_size: The number of ranks, likewise. Pass 1 for separate trials under one launcher.
+        carbon_intensity_g_per_kwh: Grams of CO2e for each kWh from the grid. It defaults to
             `PROVTRACK_CARBON_INTENSITY_G_PER_KWH`. With neither, no CO2e is given.
+        activate: Whether the run becomes the active one, which the module functions log to. With
+            False it never does, and so may be open beside another run on the same thread.
+        hooks: Whether provtrack may install process-wide hooks, which see SIGTERM, a crash, and the
+            end of the script. It defaults to True, unless `PROVTRACK_HOOKS=0`. With False, end the
+            run yourself, best by `with`: one that is left open or terminated shows as `crashed`,
+            and loses its last `flush_interval` of points. A spawned worker must then be passed
+            the `Run`.
+
+    Returns:
+        The open run. Leaving it as a `with` block ends it.
+
+    Raises:
+        BadTypeError: An argument is of a type that cannot be used.
+        BadValueError: An argument has a value that cannot be used.
+        NotFoundError: `resume="must"` was given, and there is no run to resume.
+        RunStateError: This thread's run is still open, or `resume` refuses the existing run.
+        StoreError: The store cannot be written.
+
+    Example:
+        >>> with provtrack.start_run("digits", params={"lr": 0.01}, tags=["baseline"]) as run:
+        ...     run.log({"loss": 0.5}, step=0)
+        >>> provtrack.open_store().run(run.id).status
+        'finished'
     """
     register_dynamo_skips()
-    run = Run()
     if is_disabled():
-        run._given_rank = rank
-        return run
+        return inert_run(rank)
     if is_reimport():
-        run._state = "worker"
-        return run
-    own = ACTIVE.own.run
-    if activate and own is not None and own._writer is not None:
+        return worker_run(None)
+    previous = ACTIVE.thread_run
+    if activate and previous is not None and writer_of(previous) is not None:
         raise RunStateError(
-            f"Run {own.id} is still open on this thread. Call provtrack.end_run() first, or use "
-            "`with provtrack.start_run(...):`, which always ends its run."
+            f"Run {previous.id} is still open on this thread. Call provtrack.end_run() first, or "
+            "use `with provtrack.start_run(...):`, which always ends its run."
         )
 
     if isinstance(experiment, dict):
@@ -109,19 +136,20 @@ def start_run(
         "carbon_intensity_g_per_kwh": _carbon_intensity(carbon_intensity_g_per_kwh),
     }
     checks.choice(activate, "activate", [True, False])
+    checks.choice(hooks, "hooks", [None, True, False])
     checks.choice(resume, "resume", ["auto", "allow", "must", "never"])
-    flush_interval = checks.number(flush_interval, "flush_interval", least=0)
+    flush_interval = checks.number(flush_interval, "flush_interval", minimum=0)
     if system_interval is not None:
-        system_interval = checks.number(system_interval, "system_interval", least=0.001)
+        system_interval = checks.number(system_interval, "system_interval", minimum=0.001)
     run_id = checked_run_id(run_id)
     paths = StorePaths.locate(store)
     rank = None if rank is None else checks.integer(rank, "rank", _RANKS)
     if world_size is not None:
         world_size = checks.integer(world_size, "world_size", _RANKS[1:])
 
-    follower = ACTIVE.follower
-    if follower and activate:
-        asked = RunOptions(
+    autolog = ACTIVE.follower
+    if autolog and activate:
+        options = RunOptions(
             labels | {"parent": parent},
             params,
             None if store is None else paths,
@@ -130,7 +158,8 @@ def start_run(
             world_size,
             flush_interval,
         )
-        if (enclosing := follower.enclosing(asked)) is not None:
+        enclosing = autolog.enclosing(options)
+        if enclosing is not None:
             return enclosing
     place = find_placement(rank, world_size, has_run_id=run_id is not None)
 
@@ -138,8 +167,8 @@ def start_run(
         paths.create()
         if parent is not None:
             parent = parent_id(paths, parent)
-        elif follower:
-            parent = follower.parent()
+        elif autolog:
+            parent = autolog.parent()
         joined = join(
             paths,
             place,
@@ -150,21 +179,29 @@ def start_run(
         )
         start = start_event(joined, place, command, parent=parent, **labels)
         run = open_rank(
-            joined, start, redactor, flush_interval, system_interval, may_be_active=activate
+            joined,
+            start,
+            redactor,
+            flush_interval,
+            system_interval,
+            may_be_active=activate,
+            hooks=hooks_by_default() if hooks is None else hooks,
         )
     if activate:
         ACTIVE.thread_run = run
-    assert run._writer is not None
+    writer = writer_of(run)
+    assert writer is not None
     if values:
-        run._writer.channel.emit(Params(values=values))
-    run._writer.capture_code()
-    if follower:
-        follower.follow(run)
+        writer.channel.emit(Params(values=values))
+    writer.capture_code()
+    if autolog:
+        autolog.follow(run)
     return run
 
 
 @contextlib.contextmanager
 def writable(store: StorePaths) -> Iterator[None]:
+    """Turn an OSError in the block into a StoreError that gives the remedy."""
     try:
         yield
     except StoreError:
@@ -202,32 +239,25 @@ def open_rank(
     system_interval_s: float | None = 5.0,
     *,
     may_be_active: bool = True,
+    hooks: bool = True,
 ) -> Run:
-    """Raises OSError if the store cannot be written."""
+    """Begin to record as a rank. Raise OSError if the store cannot be written."""
     writer = Writer(joined.paths, joined.writer, start, redactor, flush_interval_s=flush_interval_s)
     writer.watch_over_rank(system_interval_s)
-    run = Run()
-    run._handle = Handle(
-        str(joined.paths.root),
-        str(joined.writer),
-        joined.attempt,
-        start.experiment,
-        start.process.model_dump_json(),
-    )
-    run._state, run._writer, run._redactor, run._rank = "rank", writer, redactor, Rank(writer)
-    ACTIVE.add(run, may_be_active=may_be_active)
-    return run
+    return rank_run(Rank(writer, has_hooks=hooks), joined.attempt, may_be_active=may_be_active)
 
 
 def own_command() -> list[str]:
-    """As it was typed, with `-m` and `-c`; but a spawned child's is its parent's."""
+    """Return the command line as typed, with `-m` or `-c`. A spawned child gives its parent's."""
     is_child = "--multiprocessing-fork" in sys.orig_argv
     return [sys.executable, *(sys.argv if is_child else sys.orig_argv[1:])]
 
 
 def _tags(tags: object) -> list[str]:
-    if tags is None or isinstance(tags, str):
-        tags = [] if tags is None else [tags]
+    if tags is None:
+        return []
+    if isinstance(tags, str):
+        tags = [tags]
     if isinstance(tags, dict) or not isinstance(tags, Iterable):
         raise BadTypeError(
             f"tags must be a list of strings, not {short_repr(tags)}. Use params for pairs."
@@ -237,20 +267,24 @@ def _tags(tags: object) -> list[str]:
 
 def _carbon_intensity(given: object) -> float | None:
     if given is not None:
-        return checks.number(given, "carbon_intensity_g_per_kwh", least=0)
+        return checks.number(given, "carbon_intensity_g_per_kwh", minimum=0)
     variable = "PROVTRACK_CARBON_INTENSITY_G_PER_KWH"
-    if not (text := os.environ.get(variable, "").strip()):
+    text = os.environ.get(variable, "").strip()
+    if not text:
         return None
     try:
-        return checks.number(float(text), variable, least=0)
+        return checks.number(float(text), variable, minimum=0)
     except ValueError:
         raise BadValueError(
-            f"{variable}={short_repr(text)} cannot be used. Set it to a number of grams, such as 380."
+            f"{variable}={short_repr(text)} cannot be used. Set it to a number of grams, such as "
+            "380."
         ) from None
 
 
 def checked_run_id(given: object) -> str | None:
-    given = (os.environ.get("PROVTRACK_RUN_ID") or None) if given is None else given
+    """Return the given run id, else the environment's, if it can name a folder."""
+    if given is None:
+        given = os.environ.get("PROVTRACK_RUN_ID") or None
     run_id = checks.optional_name(given, "run_id")
     if run_id is not None and (run_id == "latest" or not RUN_ID.fullmatch(run_id)):
         raise BadValueError(
@@ -262,6 +296,7 @@ def checked_run_id(given: object) -> str | None:
 
 
 def parent_id(store: StorePaths, given: object) -> str:
+    """Resolve `parent=` to an id. An id that the store lacks is kept, with a warning."""
     from provtrack._storage.catalog.lookup import AmbiguousRunError, find_run  # seldom needed
 
     ref = checks.name(getattr(given, "id", given), "parent")
@@ -274,7 +309,7 @@ def parent_id(store: StorePaths, given: object) -> str:
     return ref
 
 
-def _or_none(read: Any) -> str | None:
-    with contextlib.suppress(OSError, KeyError):
-        return str(read())
+def _or_none(read: Callable[[], str]) -> str | None:
+    with contextlib.suppress(OSError, KeyError, ImportError):  # getuser may need `pwd`
+        return read()
     return None

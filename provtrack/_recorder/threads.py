@@ -10,10 +10,10 @@ import threading
 import time
 from collections.abc import Callable
 
-OnError = Callable[[Exception], None]
-
 
 class Deadline:
+    """A moment on the monotonic clock, which several waits can share."""
+
     def __init__(self, seconds: float) -> None:
         self._at = time.monotonic() + seconds
 
@@ -23,7 +23,7 @@ class Deadline:
 
 
 class Latch:
-    """Opened once by one thread, and waited for by another."""
+    """A signal that one thread gives once, by `open`, and another waits for."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -43,7 +43,7 @@ def start_thread(name: str, target: Callable[[], None]) -> threading.Thread:
 
 
 class Tasks:
-    """Runs tasks in order, and `tick` whenever it has been idle for `interval_s`.
+    """A thread that runs tasks in order, and `tick` whenever it has been idle for `interval_s`.
 
     A tick may return the next interval. The thread starts at once, because Python starts none
     after the script has ended.
@@ -52,7 +52,7 @@ class Tasks:
     def __init__(
         self,
         name: str,
-        on_error: OnError,
+        on_error: Callable[[Exception], None],
         *,
         tick: Callable[[], float | None] | None = None,
         interval_s: float | None = None,
@@ -68,20 +68,20 @@ class Tasks:
         self._queue.put(task)
 
     def wait(self, timeout_s: float) -> bool:
-        """Whether everything submitted so far was done in time."""
+        """Return whether everything submitted so far was done in time."""
         done = Latch()
         self.submit(done.open)
         return done.wait(timeout_s)
 
     def stop(self, timeout_s: float, *, drain: bool = False) -> bool:
-        """Returns whether the thread has ended. Without `drain`, waiting tasks are dropped."""
+        """Return whether the thread has ended. Without `drain`, waiting tasks are dropped."""
         self._stopping = not drain
         self._queue.put(None)
         with contextlib.suppress(RuntimeError):  # stopped by one of its own tasks
             self._thread.join(timeout_s)
         return not self._thread.is_alive()
 
-    def _take_tick(self) -> None:
+    def _run_tick(self) -> None:
         if self._tick is not None:
             self._interval_s = self._tick() or self._interval_s
 
@@ -90,7 +90,7 @@ class Tasks:
             try:
                 task = self._queue.get(timeout=self._interval_s)
             except queue.Empty:
-                task = self._take_tick
+                task = self._run_tick
             if task is None or self._stopping:
                 return
             try:

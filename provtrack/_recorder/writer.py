@@ -22,7 +22,7 @@ from provtrack._recorder.disk.artifacts import Artifacts
 from provtrack._recorder.disk.capture import Capture
 from provtrack._recorder.disk.channel import Channel
 from provtrack._recorder.disk.compactor import IDLE_S, Compactor
-from provtrack._recorder.disk.flusher import PATIENCE_S
+from provtrack._recorder.disk.flusher import STALL_TIMEOUT_S
 from provtrack._recorder.lifecycle.exits import ExitOutcome
 from provtrack._recorder.sampling.sampler import Sampler
 from provtrack._recorder.threads import Deadline, Tasks
@@ -37,7 +37,11 @@ _MAX_ROWS_AT_END = 2_000_000
 
 
 class Writer:
-    """A rank's or a worker's. A worker only logs: it has no heartbeat and captures nothing."""
+    """Writes the events and points of one process: a rank, or one of its workers.
+
+    A worker only logs: it has no heartbeat and captures nothing. The constructor raises OSError if
+    the store cannot be written, and no method does.
+    """
 
     def __init__(
         self,
@@ -48,14 +52,13 @@ class Writer:
         *,
         flush_interval_s: float,
     ) -> None:
-        """Raises OSError if the store cannot be written. Nothing after this does."""
         self._started = time.monotonic()
         self.start = start
         self._is_stopped = self._has_queued_end = False
-        self._first_termination = threading.Lock()  # taken once, and never given back
+        self._first_sigterm = threading.Lock()  # taken once, and never given back
         self._capture: Capture | None = None
         self._sampler: Sampler | None = None
-        self._pulse: Tasks | None = None
+        self._heartbeat: Tasks | None = None
         self.was_terminated = False
         self.channel = channel = Channel(
             paths,
@@ -72,34 +75,38 @@ class Writer:
         self.samples = Samples(buffer, seq, self.devices)
         self.watches: dict[int, Watch] = {}  # by the id of the model
         self.rewound_to = 0
+        # Autolog's callbacks: before `log_artifact`, before the end, and before a fatal SIGTERM.
         self.before_save: list[Callable[[Path], None]] = []
         self.before_end: list[Callable[[], None]] = []
         self.before_death: list[Callable[[], None]] = []
         self.artifacts = Artifacts(channel)
         channel.flusher.start(start)
         self._compactor = compactor = Compactor(paths, channel.emit)
-        compactor.may_start_process &= writer.role != "w"  # a worker is killed without notice
-        self._chores = Tasks("compact", channel.failed, tick=compactor.close, interval_s=IDLE_S)
+        if writer.role == "w":  # a worker is killed without notice
+            compactor.may_start_process = False
+        self._background = Tasks("compact", channel.failed, tick=compactor.close, interval_s=IDLE_S)
 
     def watch_over_rank(self, system_interval_s: float | None) -> None:
         """Begin the heartbeat and the sampling."""
         with contextlib.suppress(OSError):
-            self._beat(padding=_RESERVE_BYTES)
+            self._write_heartbeat(padding=_RESERVE_BYTES)
         interval_s = liveness.HEARTBEAT_INTERVAL_S
-        self._pulse = Tasks("pulse", self.channel.failed, tick=self._tick, interval_s=interval_s)
+        self._heartbeat = Tasks(
+            "heartbeat", self.channel.failed, tick=self._on_heartbeat, interval_s=interval_s
+        )
         self._sampler = Sampler(self.channel, system_interval_s, self.start.local_rank)
 
     def capture_code(self, scripts: list[Path] | None = None) -> None:
-        """In the background. A later call adds the modules that have been imported since."""
+        """Capture the code in the background. A later call adds the modules imported since."""
         if self._capture is None:
             self._capture = Capture(self.channel, self.start.cwd, scripts)
-            self._chores.submit(self._capture.at_start)
+            self._background.submit(self._capture.at_start)
         else:
-            self._chores.submit(self._capture.update)
+            self._background.submit(self._capture.update)
 
     def shorten_flush_interval(self, interval_s: float) -> None:
         self.channel.flusher.shorten_interval(interval_s)
-        self.points.read_threshold_again()
+        self.points.refresh_threshold()
         self.channel.flusher.write()
 
     def add_probe(self, sensor: Sensor, label: str) -> None:
@@ -117,18 +124,18 @@ class Writer:
     def note_termination(self) -> None:
         """Save what there is: SIGKILL often follows SIGTERM within a second."""
         self.was_terminated = True
-        if self._first_termination.acquire(blocking=False):
+        if self._first_sigterm.acquire(blocking=False):
             self.channel.flusher.add_event(Signal(name="SIGTERM"))
         if not self._is_stopped:
             self.devices.poll()
             self.channel.flusher.write()
 
-    def end_at_once(self, ending: ExitOutcome) -> None:
-        """For a process that is about to die: its records and its end, but no Parquet."""
-        self._record_end(ending, Deadline(PATIENCE_S))
+    def end_at_once(self, outcome: ExitOutcome) -> None:
+        """Write the records and the end of a process that is about to die, but no Parquet."""
+        self._record_end(outcome, Deadline(STALL_TIMEOUT_S))
 
-    def end(self, ending: ExitOutcome) -> None:
-        """Returns within the deadline, whatever the disk does."""
+    def end(self, outcome: ExitOutcome) -> None:
+        """Write everything and stop the threads, within the deadline whatever the disk does."""
         deadline, flusher = Deadline(_end_timeout_s()), self.channel.flusher
         try:
             while self.before_end:
@@ -141,48 +148,50 @@ class Writer:
             self.devices.wait(min(deadline.left_s, FLUSH_TIMEOUT_S), give_up=True)
             if self._sampler is not None:
                 self._sampler.last_sample()
-            if self._record_end(ending, deadline):
-                if self._pulse is not None:
-                    self.capture_code()
-                self.artifacts.finish(deadline.left_s * 0.8)
-                if self._pulse is not None:
-                    self._pulse.stop(min(deadline.left_s, PATIENCE_S))
-                    self._chores.submit(self._leave)
-                if not self._chores.wait(deadline.left_s):
-                    self.channel.notice(
-                        "deadline",
-                        f"end_run reached its deadline. Run {self.channel.paths.id} is saved and "
-                        "can be read; `provtrack compact` writes its remaining Parquet files.",
-                    )
+            if self._record_end(outcome, deadline):
+                self._finish_background_work(deadline)
             if flusher.lost_values:
                 self.channel.notice("lost", f"{flusher.lost_values:,} logged values were lost.")
             flusher.write(max(deadline.left_s, 0.1), durably=True)
         finally:
             self._is_stopped = True
             self.artifacts.stop()
-            for part in (self._pulse, self._chores):
-                if part is not None:
-                    part.stop(0.1)
+            if self._heartbeat is not None:
+                self._heartbeat.stop(0.1)
+            self._background.stop(0.1)
             self._compactor.close()
             if self._sampler is not None:
                 self._sampler.stop()
-            flusher.stop(PATIENCE_S)
+            flusher.stop(STALL_TIMEOUT_S)
 
-    def _record_end(self, ending: ExitOutcome, deadline: Deadline) -> bool:
-        """Returns whether the disk is answering."""
+    def _finish_background_work(self, deadline: Deadline) -> None:
+        if self._heartbeat is not None:  # a worker has none
+            self.capture_code()
+        self.artifacts.finish(deadline.left_s * 0.8)
+        if self._heartbeat is not None:
+            self._heartbeat.stop(min(deadline.left_s, STALL_TIMEOUT_S))
+            self._background.submit(self._leave)
+        if not self._background.wait(deadline.left_s):
+            self.channel.notice(
+                "deadline",
+                f"end_run reached its deadline. Run {self.channel.paths.id} is saved and "
+                "can be read; `provtrack compact` writes its remaining Parquet files.",
+            )
+
+    def _record_end(self, outcome: ExitOutcome, deadline: Deadline) -> bool:
+        """Seal the journal and write the end event. Return whether the disk is answering."""
         flusher = self.channel.flusher
         if self._is_stopped:
             return False
         # The end event is queued even if the wait runs out, for a disk that comes back in time.
-        wait_s = min(deadline.left_s, PATIENCE_S if flusher.is_stalled else FLUSH_TIMEOUT_S)
+        wait_s = min(deadline.left_s, STALL_TIMEOUT_S if flusher.is_stalled else FLUSH_TIMEOUT_S)
         flusher.close_journal(wait_s, make_room=self._remove_heartbeat)
-        end = End(duration_s=time.monotonic() - self._started, **ending._asdict())
+        end = End(duration_s=time.monotonic() - self._started, **outcome._asdict())
         # Marked only once it is queued: on SIGTERM a second caller goes on to kill the process.
         if not self._has_queued_end:
             flusher.add_event(end)
             self._has_queued_end = True
-        is_written = flusher.write(min(deadline.left_s + 0.1, FLUSH_TIMEOUT_S))
-        if not is_written:
+        if not flusher.write(min(deadline.left_s + 0.1, FLUSH_TIMEOUT_S)):
             self.channel.notice(
                 "end",
                 f"The end of run {self.channel.paths.id} could not be written, so it may show as "
@@ -190,7 +199,7 @@ class Writer:
             )
         return not flusher.is_stalled
 
-    def _beat(self, padding: int = 0) -> None:
+    def _write_heartbeat(self, padding: int = 0) -> None:
         path = self.channel.paths.heartbeat(self.channel.id)
         try:
             liveness.write_heartbeat(path, padding=padding)
@@ -198,9 +207,9 @@ class Writer:
             path.parent.mkdir(exist_ok=True)
             liveness.write_heartbeat(path, padding=padding)
 
-    def _tick(self) -> None:
+    def _on_heartbeat(self) -> None:
         with contextlib.suppress(OSError):  # the flusher reports a bad disk
-            self._beat()
+            self._write_heartbeat()
         self.channel.flusher.sync()
 
     def _remove_heartbeat(self) -> None:
@@ -208,7 +217,7 @@ class Writer:
             self.channel.paths.heartbeat(self.channel.id).unlink()
 
     def _compact_soon(self, segment: SegmentId) -> None:
-        self._chores.submit(functools.partial(self._compact, segment))
+        self._background.submit(functools.partial(self._compact, segment))
 
     def _compact(self, segment: SegmentId) -> None:
         try:
@@ -217,7 +226,7 @@ class Writer:
             self.channel.notice("compact", f"Points stay in the journal for now: {error}.")
 
     def _leave(self) -> None:
-        """The rank that finds no other heartbeat of its attempt writes the derived files."""
+        """Remove the heartbeat and, if no other of this attempt is left, write derived files."""
         paths, flusher = self.channel.paths, self.channel.flusher
         flusher.write()
         self._remove_heartbeat()
@@ -234,6 +243,7 @@ class Writer:
 
 def _end_timeout_s() -> float:
     with contextlib.suppress(KeyError, ValueError):
-        if 0 <= (seconds := float(os.environ["PROVTRACK_END_TIMEOUT_S"])) <= 86_400:
+        seconds = float(os.environ["PROVTRACK_END_TIMEOUT_S"])
+        if 0 <= seconds <= 86_400:
             return seconds
     return END_TIMEOUT_S

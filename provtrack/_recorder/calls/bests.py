@@ -11,19 +11,19 @@ from provtrack._recorder.disk.channel import Channel
 from provtrack._storage.run import RunRecord
 
 # Gives the (context, value) of each point of a name that came before it was defined.
-Past = Callable[[str, int], Iterable[tuple[str | None, float]]]
+ReadPast = Callable[[str, int], Iterable[tuple[str | None, float]]]
 
 
 @dataclass
-class Track:
-    """A series' last value, and the extremes of those before it. NaN never becomes one."""
+class Extremes:
+    """Holds a series' last value, and the extremes of those before it. NaN never becomes one."""
 
     last: float | None = None
     low: float | None = None
     high: float | None = None
     last_seq: int = 0
 
-    def see(self, value: float, seq: int = 0) -> None:
+    def add(self, value: float, seq: int = 0) -> None:
         earlier: float | None = value  # one from a device may arrive after a later one
         if seq >= self.last_seq:
             earlier, self.last, self.last_seq = self.last, value, seq
@@ -36,51 +36,57 @@ class Track:
 
 
 class Bests:
-    def __init__(self, read_past: Past, warn: Callable[[str, str], None]) -> None:
-        self._read_past, self._warn = read_past, warn
+    """Follows the extremes of each defined metric, by name and then by context.
+
+    Points that came before the definition are the past, which is read from the store on demand.
+    """
+
+    def __init__(self, read_past: ReadPast, notice: Callable[[str, str], None]) -> None:
+        self._read_past, self._notice = read_past, notice
         self._definitions: dict[tuple[str, str | None], Definition] = {}
         self._defined_at: dict[str, int] = {}
-        self._present: dict[str, dict[str | None, Track]] = {}
-        self._past: dict[str, dict[str | None, Track]] = {}
+        self._current: dict[str, dict[str | None, Extremes]] = {}
+        self._past: dict[str, dict[str | None, Extremes]] = {}
 
     def define(self, definition: Definition, seq: int, *, has_past: bool) -> None:
         name = definition.name
         self._definitions[name, definition.context] = definition
-        if name not in self._present:
-            self._present[name] = {}
+        if name not in self._current:
+            self._current[name] = {}
             if has_past:
                 self._defined_at[name] = seq
 
-    def track(self, name: str, context: str | None) -> Track | None:
-        tracks = self._present.get(name)
-        return None if tracks is None else tracks.setdefault(context, Track())
+    def extremes(self, name: str, context: str | None) -> Extremes | None:
+        by_context = self._current.get(name)
+        return None if by_context is None else by_context.setdefault(context, Extremes())
 
     def forget_past(self) -> None:
         self._past.clear()
 
     def is_best(self, name: str, context: str | None) -> bool:
-        definition, track = self._find(name, context)
-        if track.last is None or math.isnan(track.last):
+        definition, extremes = self._find(name, context)
+        if extremes.last is None or math.isnan(extremes.last):
             return False
         if definition.best == "max":
-            return track.high is None or bool(track.last > track.high)
-        return track.low is None or bool(track.last < track.low)
+            return extremes.high is None or bool(extremes.last > extremes.high)
+        return extremes.low is None or bool(extremes.last < extremes.low)
 
     def goal_reached(self, name: str, context: str | None) -> bool:
-        definition, track = self._find(name, context)
+        definition, extremes = self._find(name, context)
         if definition.goal is None:
             raise BadValueError(f"{name!r} has no goal. Pass goal= to define_metric.")
-        return any(definition.is_met_by(value) for value in track.values())
+        return any(definition.is_met_by(value) for value in extremes.values())
 
-    def _find(self, name: str, context: str | None) -> tuple[Definition, Track]:
-        tracks: dict[str | None, Track] = {}
-        for period in (self._past_of(name), self._present.get(name, {})):
-            for each, track in period.items():
-                for value in track.values():
-                    tracks.setdefault(each, Track()).see(value)
+    def _find(self, name: str, context: str | None) -> tuple[Definition, Extremes]:
+        by_context: dict[str | None, Extremes] = {}
+        for period in (self._past_of(name), self._current.get(name, {})):
+            for logged_context, extremes in period.items():
+                for value in extremes.values():
+                    by_context.setdefault(logged_context, Extremes()).add(value)
         if context is None:
-            defined = [each for own, each in self._definitions if own == name]
-            candidates = (list(tracks) or [None]) if None in defined else defined
+            candidates = [key[1] for key in self._definitions if key[0] == name]
+            if None in candidates:  # it is defined for every context
+                candidates = list(by_context)
             if len(candidates) > 1 and None not in candidates:
                 raise BadValueError(
                     f"{name!r} has the contexts {candidates}. Pass one as context=."
@@ -92,25 +98,25 @@ class Bests:
                 f"It is not known which way {short_repr(name)} is better. Call "
                 f'define_metric({name!r}, best="min") or "max" first.'
             )
-        if context not in tracks:
-            logged = f" It has the contexts {list(tracks)}." if tracks else ""
-            self._warn(
+        if context not in by_context:
+            logged = f" It has the contexts {list(by_context)}." if by_context else ""
+            self._notice(
                 f"best {name} {context}",
                 f"{name!r} has no value in context {context!r} yet.{logged}",
             )
-        return definition, tracks.get(context, Track())
+        return definition, by_context.get(context, Extremes())
 
-    def _past_of(self, name: str) -> dict[str | None, Track]:
+    def _past_of(self, name: str) -> dict[str | None, Extremes]:
         if name in self._defined_at and name not in self._past:
-            tracks: dict[str | None, Track] = {}
+            by_context: dict[str | None, Extremes] = {}
             for context, value in self._read_past(name, self._defined_at[name]):
-                tracks.setdefault(context, Track()).see(value)
-            self._past[name] = tracks
+                by_context.setdefault(context, Extremes()).add(value)
+            self._past[name] = by_context
         return self._past.get(name, {})
 
 
 def read_past(channel: Channel, name: str, seq: int) -> list[tuple[str | None, float]]:
-    """This rank's current points of that name: of earlier attempts, and of this before `seq`."""
+    """Read this rank's current points of a name: of earlier attempts, and of this before `seq`."""
     from provtrack._storage.series.history import read_rows
 
     try:
@@ -121,10 +127,14 @@ def read_past(channel: Channel, name: str, seq: int) -> list[tuple[str | None, f
     except OSError as error:
         channel.notice("past", f"is_best and goal_reached cannot see earlier values: {error}.")
         return []
-    own = [a.number for a in record.attempts if any(w.id == channel.id for w in a.writers)]
+    this_attempt = [
+        attempt.number
+        for attempt in record.attempts
+        if any(writer.id == channel.id for writer in attempt.writers)
+    ]
     columns = (rows[column].to_pylist() for column in ("context", "value", "attempt", "seq"))
     return [
         (context and unescape(context), value)
-        for context, value, attempt, at in zip(*columns, strict=True)
-        if attempt not in own or at < seq
+        for context, value, attempt, point_seq in zip(*columns, strict=True)
+        if attempt not in this_attempt or point_seq < seq
     ]

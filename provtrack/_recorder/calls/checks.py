@@ -34,7 +34,9 @@ def optional_name(value: object, what: str) -> str | None:
 
 
 def context(value: object) -> str | None:
-    return "" if isinstance(value, str) and not value else optional_name(value, "context")
+    if isinstance(value, str) and not value:
+        return ""
+    return optional_name(value, "context")
 
 
 def integer(value: Any, what: str, allowed: range, remedy: str = "") -> int:
@@ -48,7 +50,7 @@ def integer(value: Any, what: str, allowed: range, remedy: str = "") -> int:
         ) from None
     if number not in allowed:
         raise BadValueError(
-            f"{what}={short_repr(number)} is out of range. Use {allowed.start} to {allowed.stop - 1}."
+            f"{what}={short_repr(number)} is out of range. Use {allowed[0]} to {allowed[-1]}."
         )
     return number
 
@@ -61,11 +63,11 @@ def optional_step(value: object) -> int | None:
     return None if value is None else step(value)
 
 
-def number(value: Any, what: str, *, least: float = -math.inf) -> float:
+def number(value: Any, what: str, *, minimum: float = -math.inf) -> float:
     if isinstance(value, bool | str) or not hasattr(value, "__float__"):
         raise BadTypeError(f"{what} must be a number, not {short_repr(value)}. Pass a float.")
-    if not (math.isfinite(value) and value >= least):
-        bound = f", {least} or more" if math.isfinite(least) else ""
+    if not (math.isfinite(value) and value >= minimum):
+        bound = f", {minimum} or more" if math.isfinite(minimum) else ""
         raise BadValueError(
             f"{what}={short_repr(value)} cannot be used. Pass a finite number{bound}."
         )
@@ -76,14 +78,14 @@ def time_ns(value: object) -> int:
     seconds = value.timestamp() if isinstance(value, datetime) else number(value, "time")
     if not 0 <= seconds < INT64.stop / 1e9:
         raise BadValueError(
-            f"time={short_repr(value)} is not between 1970 and 2262. Pass a datetime, or Unix seconds "
-            "rather than milliseconds."
+            f"time={short_repr(value)} is not between 1970 and 2262. Pass a datetime, or Unix "
+            "seconds rather than milliseconds."
         )
     return round(seconds * 1e6) * 1000
 
 
 def choice(value: object, what: str, choices: Collection[object]) -> None:
-    if not any(type(value) is type(each) and value == each for each in choices):
+    if not any(type(value) is type(option) and value == option for option in choices):
         raise BadValueError(f"{what}={short_repr(value)} is not known. Use one of {list(choices)}.")
 
 

@@ -16,15 +16,15 @@ from typing import Any
 
 from provtrack._recorder.threads import Deadline
 
-# Those whose copies and events are known to behave like this. Any other device is waited for.
+# The devices whose copies and events are known to behave like this. Any other is waited for.
 _ASYNCHRONOUS = ("cuda", "xpu")
 
 
 @dataclass(eq=False)
-class _Pending:
+class _PendingCopy:
     events: list[Any]
-    arrived: Callable[[], object]
-    values: int
+    on_arrival: Callable[[], object]
+    n_values: int
 
 
 def is_on_device(tensor: Any) -> bool:
@@ -32,7 +32,7 @@ def is_on_device(tensor: Any) -> bool:
 
 
 def cuda_in_use() -> Any:
-    """`torch.cuda`, if the program has started CUDA and is not capturing a graph."""
+    """Return `torch.cuda` if the program has started CUDA and is not capturing a graph."""
     cuda = sys.modules.get("torch.cuda")
     return cuda if cuda is not None and cuda.is_initialized() and not _is_capturing() else None
 
@@ -43,16 +43,20 @@ def _is_capturing() -> bool:
 
 
 class Devices:
-    def __init__(self, notice: Callable[[str, str], None], lose: Callable[[int], None]) -> None:
-        self._notice, self._lose = notice, lose
-        self._queues: dict[int, deque[_Pending]] = {}
+    """Keeps, for each thread, the values that are on their way from a device."""
+
+    def __init__(
+        self, notice: Callable[[str, str], None], count_as_lost: Callable[[int], None]
+    ) -> None:
+        self._notice, self._count_as_lost = notice, count_as_lost
+        self._queues: dict[int, deque[_PendingCopy]] = {}
 
     @property
     def is_waiting(self) -> bool:
         return any(self._queues.copy().values())
 
-    def fetch(self, tensors: Sequence[Any], arrived: Callable[[list[Any]], object]) -> None:
-        """Pass the tensors' host copies to `arrived`, in a later call of this thread."""
+    def fetch(self, tensors: Sequence[Any], on_arrival: Callable[[list[Any]], object]) -> None:
+        """Pass the tensors' host copies to `on_arrival`, in a later call of this thread."""
         try:
             if _is_capturing():
                 return self._give_up(
@@ -62,28 +66,30 @@ class Devices:
             copies, events = _start_copies(tensors)
         except Exception as error:
             return self._give_up(len(tensors), repr(error))
-        return self.after(events, lambda: arrived(copies()), len(tensors))
+        return self.after(events, lambda: on_arrival(copies()), len(tensors))
 
-    def after(self, events: list[Any], arrived: Callable[[], object], values: int) -> None:
+    def after(self, events: list[Any], on_arrival: Callable[[], object], values: int) -> None:
+        """Call `on_arrival` once the events are done. If they fail, so many values are lost."""
         self.poll()
         queue = self._queues.setdefault(threading.get_ident(), deque())
-        queue.append(_Pending(events, arrived, values))
+        queue.append(_PendingCopy(events, on_arrival, values))
 
     def poll(self) -> None:
-        if queue := self._queues.get(threading.get_ident()):
-            self._take_arrived(queue)
+        queue = self._queues.get(threading.get_ident())
+        if queue:
+            self._collect(queue)
 
     def wait(self, timeout_s: float, *, give_up: bool = False) -> None:
-        """For every thread's values. It polls, since a device that hangs must not hang the host."""
+        """Wait for every thread's values, by polling: a hung device must not hang the host."""
         deadline = Deadline(timeout_s)
         for queue in self._queues.copy().values():
-            while queue and self._take_arrived(queue) and queue and deadline.left_s:
+            while self._collect(queue) and queue and deadline.left_s:
                 time.sleep(0.0005)
             while give_up and queue:
-                self._give_up(queue.popleft().values, "the device did not finish in time")
+                self._give_up(queue.popleft().n_values, "the device did not finish in time")
 
-    def _take_arrived(self, queue: deque[_Pending]) -> bool:
-        """Returns False if the device may not be asked now."""
+    def _collect(self, queue: deque[_PendingCopy]) -> bool:
+        """Record the values that have arrived. Return False if the device may not be asked now."""
         with contextlib.suppress(IndexError, ValueError):  # empty, perhaps through another thread
             while True:
                 pending = queue[0]
@@ -94,26 +100,30 @@ class Devices:
                         break
                 except Exception as error:
                     queue.remove(pending)
-                    self._give_up(pending.values, repr(error))
+                    self._give_up(pending.n_values, repr(error))
                     continue
                 queue.remove(pending)
                 try:
-                    pending.arrived()
+                    pending.on_arrival()
                 except Exception as error:
-                    self._give_up(pending.values, repr(error))
+                    self._give_up(pending.n_values, repr(error))
         return True
 
     def _give_up(self, values: int, reason: str) -> None:
-        self._lose(values)
+        self._count_as_lost(values)
         self._notice(f"device {reason[:20]}", f"A value on the device is not logged: {reason}.")
 
 
 def _start_copies(tensors: Sequence[Any]) -> tuple[Callable[[], list[Any]], list[Any]]:
-    """Scalars of one device and type travel together, as one kernel and one copy."""
+    """Queue the copies. Return a function that gives them, and the events that say when it can.
+
+    Scalars of one device and type travel together, as one kernel and one copy.
+    """
     torch = sys.modules["torch"]
     groups: dict[object, list[int]] = {}
     for index, tensor in enumerate(tensors):
-        groups.setdefault(index if tensor.ndim else (tensor.device, tensor.dtype), []).append(index)
+        key = index if tensor.ndim else (tensor.device, tensor.dtype)
+        groups.setdefault(key, []).append(index)
     batches = []
     for indices in groups.values():
         members = [tensors[index] for index in indices]
@@ -122,12 +132,15 @@ def _start_copies(tensors: Sequence[Any]) -> tuple[Callable[[], list[Any]], list
     events = []
     for device in {tensor.device for tensor in tensors}:
         backend = getattr(torch, device.type)
-        events.append(event := backend.Event())
+        event = backend.Event()
         event.record(backend.current_stream(device))
+        events.append(event)
 
     def copies() -> list[Any]:
-        pairs = zip(groups.values(), batches, strict=True)
-        by_index = {i: batch[n] for indices, batch in pairs for n, i in enumerate(indices)}
+        by_index = {}
+        for indices, batch in zip(groups.values(), batches, strict=True):
+            for position, index in enumerate(indices):
+                by_index[index] = batch[position]
         return [by_index[index] for index in range(len(by_index))]
 
     return copies, events

@@ -11,22 +11,24 @@ from types import CodeType
 from typing import Any, TypeVar
 
 T = TypeVar("T")
-_waiting: list[CodeType] = []
+_unregistered: list[CodeType] = []
 
 
 def untraced(target: T) -> T:
-    """Mark a function, or every method of a class."""
-    for function in vars(target).values() if inspect.isclass(target) else [target]:
+    """Mark a function, or every method of a class, as not to be traced."""
+    members = vars(target).values() if inspect.isclass(target) else [target]
+    for function in members:
         if inspect.isfunction(function):
             vars(function)["_torchdynamo_disable"] = True
-            _waiting.append(function.__code__)
+            _unregistered.append(function.__code__)
     return target
 
 
 def register_dynamo_skips() -> None:
-    """Have Dynamo skip the marked frames, and all that they call. Cheap once it has been done."""
-    if _waiting and (torch := sys.modules.get("torch")) is not None:
-        codes, _waiting[:] = _waiting[:], []
+    """Have Dynamo skip the marked frames, and all that they call. A repeat costs little."""
+    torch = sys.modules.get("torch")
+    if _unregistered and torch is not None:
+        codes, _unregistered[:] = _unregistered[:], []
         with contextlib.suppress(AttributeError):  # before torch 2.7, only the marks apply
             frames: Any = torch._C._dynamo.eval_frame
             skip = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.SKIP)

@@ -13,7 +13,7 @@ _CHANNELS = (1, 3, 4)
 
 
 def image_array(name: str, image: Any) -> Any:
-    """Height, width and channels; a tensor stays one, on its device. Only its shape is read."""
+    """Return the image as (H, W, C), reading only its shape. A tensor stays on its device."""
     import numpy as np
 
     if hasattr(image, "savefig"):  # a Matplotlib figure
@@ -23,15 +23,15 @@ def image_array(name: str, image: Any) -> Any:
             canvas = backend.FigureCanvasAgg(image)
         canvas.draw()
         image = canvas.buffer_rgba()
-    elif hasattr(image, "convert") and image.mode not in ("L", "RGB", "RGBA"):  # of Pillow
+    elif hasattr(image, "convert") and image.mode not in ("L", "RGB", "RGBA"):  # a Pillow image
         image = image.convert("RGBA")
-    tensor = is_tensor(image)
-    array = local_tensor(name, image) if tensor else _numbers(name, image, "log_image")
+    in_torch = is_tensor(image)
+    array = local_tensor(name, image) if in_torch else _numbers(name, image, "log_image")
     shape = tuple(array.shape)
     if len(shape) == 2:
         array = array[:, :, None]
-    elif len(shape) == 3 and shape[0] in _CHANNELS and (tensor or shape[2] not in _CHANNELS):
-        array = array.permute(1, 2, 0) if tensor else np.moveaxis(array, 0, -1)
+    elif len(shape) == 3 and shape[0] in _CHANNELS and (in_torch or shape[2] not in _CHANNELS):
+        array = array.permute(1, 2, 0) if in_torch else np.moveaxis(array, 0, -1)
     if array.ndim != 3 or array.shape[2] not in _CHANNELS or 0 in shape:
         raise BadValueError(
             f"The image {name!r} has the shape {shape}. Pass (H, W), or (C, H, W) or (H, W, C) "
@@ -46,30 +46,30 @@ def image_array(name: str, image: Any) -> Any:
 
 
 def pixels(array: Any) -> Any:
-    """Bytes from 0 to 255. Floats count from 0 to 1, and are stretched if they lie outside that."""
+    """Return bytes from 0 to 255. Floats count from 0 to 1, and are stretched if outside that."""
     import numpy as np
 
     if is_tensor(array):
         array = (array.float() if array.is_floating_point() else array).numpy(force=True)
     if array.dtype == np.uint8:
         return array
-    top = 255 if array.dtype.kind in "iu" else 1
+    full_scale = 255 if array.dtype.kind in "iu" else 1
     values = array.astype(np.float64)
     finite = values[np.isfinite(values)]
-    low, high = (finite.min(), finite.max()) if finite.size else (0, top)
-    if low >= 0 and high <= top:
-        low, high = 0, top
+    low, high = (finite.min(), finite.max()) if finite.size else (0, full_scale)
+    if low >= 0 and high <= full_scale:
+        low, high = 0, full_scale
     scaled = (np.nan_to_num(values, nan=low, posinf=high, neginf=low) - low) / ((high - low) or 1)
     return np.rint(scaled * 255).astype(np.uint8)
 
 
 def histogram(name: str, values: Any) -> Any:
-    """Rows of (left edge, right edge, count), over the finite values.
+    """Return rows of (left edge, right edge, count), over the finite values.
 
-    Written for NumPy and torch alike, and with no branch on a value, which would wait for a GPU.
+    The code serves NumPy and torch alike. It never branches on a value: that would wait for a GPU.
     """
-    tensor = is_tensor(values)
-    if tensor:
+    in_torch = is_tensor(values)
+    if in_torch:
         xp, flat = sys.modules["torch"], local_tensor(name, values).reshape(-1)
         flat = flat if flat.dtype == xp.float64 else flat.float()
     else:
@@ -82,9 +82,9 @@ def histogram(name: str, values: Any) -> Any:
     low, high = xp.where(finite.any(), low, 0), xp.where(finite.any(), high, 0)
     # Halved, so that the span of the largest floats does not overflow.
     half = xp.where(high > low, high / 2 - low / 2, 0.5)
-    place = (xp.where(finite, flat, low) / 2 - low / 2) / half
-    bins = (place * HISTOGRAM_BINS).clip(0, HISTOGRAM_BINS - 1)
-    if tensor:
+    position = (xp.where(finite, flat, low) / 2 - low / 2) / half
+    bins = (position * HISTOGRAM_BINS).clip(0, HISTOGRAM_BINS - 1)
+    if in_torch:
         counts = flat.new_zeros(HISTOGRAM_BINS, dtype=xp.int64)
         counts = counts.scatter_add_(0, bins.long(), finite.long()).double()
         steps = xp.arange(HISTOGRAM_BINS + 1, device=flat.device, dtype=xp.float64)
@@ -104,7 +104,7 @@ def _numbers(name: str, given: object, call: str) -> Any:
         array = None
     if array is None or array.dtype.kind not in "biuf":
         raise BadTypeError(
-            f"{call} cannot use {short_repr(given)} for {name!r}. Pass an array or tensor of numbers; "
-            "a file goes to log_artifact."
+            f"{call} cannot use {short_repr(given)} for {name!r}. Pass an array or tensor of "
+            "numbers; a file goes to log_artifact."
         )
     return array

@@ -22,17 +22,22 @@ _MAX_LISTED_ELEMENTS = 10_000
 
 
 def flat_params(params: object, redactor: Redactor) -> dict[str, Any]:
+    """Return the params as redacted JSON values, with nested names joined by dots."""
     flat: dict[str, Any] = {}
     for name, value in _leaves(_mapping(params, "params"), ""):
         if name in flat and flat[name] != value:
             raise BadValueError(f"Two params are both {name!r} once flattened. Rename one of them.")
         flat[name] = value
-    return {name: to_json_value(redactor.param(name, value)) for name, value in flat.items()}
+    return _redacted(flat, redactor)
 
 
 def plain_metadata(metadata: object, redactor: Redactor) -> dict[str, Any]:
-    items = _mapping(metadata, "metadata").items()
-    return {name: to_json_value(redactor.param(name, value)) for name, value in items}
+    """Return the metadata as redacted JSON values, still nested."""
+    return _redacted(_mapping(metadata, "metadata"), redactor)
+
+
+def _redacted(values: dict[str, Any], redactor: Redactor) -> dict[str, Any]:
+    return {name: to_json_value(redactor.param(name, value)) for name, value in values.items()}
 
 
 def _mapping(value: object, what: str) -> dict[str, Any]:
@@ -75,7 +80,7 @@ def _plain(value: Any, name: str, depth: int) -> Any:
 
 
 def _unwrapped(value: Any) -> Any:
-    """The built-in value that a configuration object stands for."""
+    """Return the built-in value that a configuration object stands for."""
     if isinstance(value, enum.Enum):
         return value.value if isinstance(value.value, str | int | float) else value.name
     if isinstance(value, os.PathLike):
@@ -106,12 +111,11 @@ def _unwrapped(value: Any) -> Any:
 
 
 def _described(value: object) -> str:
-    """`<type: repr>`, without the address, which would make equal runs look different."""
+    """Return `<type: repr>`, without the address, which would make equal runs look different."""
     try:
         text = re.sub(r" at 0x[0-9a-fA-F]+", "", repr(value)[:_MAX_DESCRIBED_CHARACTERS])
     except Exception:
         text = "?"
     kind = type(value)
-    return f"<{kind.__module__.removeprefix('builtins')}.{kind.__qualname__}: {text}>".replace(
-        "<.", "<", 1
-    )
+    prefix = "" if kind.__module__ == "builtins" else f"{kind.__module__}."
+    return f"<{prefix}{kind.__qualname__}: {text}>"

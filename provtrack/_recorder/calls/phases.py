@@ -21,29 +21,29 @@ P = ParamSpec("P")
 R = TypeVar("R")
 _pack = layouts.PHASE_RECORD.pack
 _MAX_CACHED_LAYOUTS = 10_000
-_PAST_STEPS = 2**63
-# A function is asked on entry, since code is decorated long before its run starts.
-Source: TypeAlias = "Phases | Callable[[], Phases | None]"
+_STEP_LIMIT = 2**63
+# A getter is called on entry, since code is decorated long before its run starts.
+PhasesOrGetter: TypeAlias = "Phases | Callable[[], Phases | None]"
 Timestamp: TypeAlias = tuple[int, Any]  # the host's clock and the device's event
 
 
 def phase_layout(name: Any, context: Any, parent: str | None) -> bytes:
-    labels = {"context": checks.context(context), "parent": parent and checks.name(parent)}
+    labels = {"context": checks.context(context), "parent": checks.optional_name(parent, "A name")}
     return layouts.encode_layout("phases", [checks.name(name)], "d", **labels)
 
 
-class _Thread(threading.local):
+class _ThreadState(threading.local):
     def __init__(self, started_ns: int) -> None:
         self.open: list[Phase] = []
         self.mark: Timestamp = started_ns, None
 
 
 class Phases:
-    """One writer's phases. Nesting and marks are followed for each thread apart."""
+    """Records one writer's phases. Nesting and marks are followed for each thread apart."""
 
     def __init__(self, buffer: Buffer, seq: Iterator[int], devices: Devices) -> None:
         self.put, self.seq = buffer.put, seq
-        self.thread = _Thread(perf_counter_ns())
+        self.thread = _ThreadState(perf_counter_ns())
         self.layouts: dict[tuple[Any, Any, str | None], bytes] = {}
         torch = sys.modules.get("torch")
         self.may_use_cuda = torch is None or torch.backends.cuda.is_built()
@@ -60,32 +60,33 @@ class Phases:
     def mark(self, name: str, step: int | None, context: str | None) -> None:
         with Phase(self, name, step, context) as phase:
             # The phase is made to have begun at the last mark.
-            thread, now = self.thread, (phase._started_ns, phase._event)
-            phase._time_ns -= phase._started_ns - thread.mark[0]
-            (phase._started_ns, phase._event), thread.mark = thread.mark, now
+            thread = self.thread
+            last_mark, thread.mark = thread.mark, (phase._started_ns, phase._event)
+            phase._time_ns -= phase._started_ns - last_mark[0]
+            phase._started_ns, phase._event = last_mark
 
     def moment(self) -> Timestamp:
         return perf_counter_ns(), _timing_event() if self.may_use_cuda else None
 
     def put_past(self, layout: bytes, step: int | None, began: Timestamp, ended: Timestamp) -> None:
-        """A phase that is known to be one only once it is over."""
+        """Record a phase that is known to be one only once it is over."""
         at_ns, seconds = time_ns() - perf_counter_ns() + began[0], (ended[0] - began[0]) / 1e9
         fields = next(self.seq), at_ns, NO_STEP if step is None else step, seconds
         self.put_when_timed(layout, fields, began[1], ended[1])
 
     def put_when_timed(self, layout: bytes, fields: tuple[Any, ...], start: Any, end: Any) -> None:
-        """The record waits for the device, which the caller does not."""
+        """Record a phase once the device has timed it. The caller does not wait for that."""
         if start is None or end is None:
             return self.put(layout, _pack(*fields, nan))
 
-        def arrived() -> None:
+        def on_arrival() -> None:
             try:
                 device_s = start.elapsed_time(end) / 1000
             except RuntimeError:  # the phase changed device or stream
                 device_s = nan
             self.put(layout, _pack(*fields, device_s))
 
-        return self._devices.after([start, end], arrived, 1)
+        return self._devices.after([start, end], on_arrival, 1)
 
 
 @untraced
@@ -101,7 +102,9 @@ class Phase:
         *("_step", "_context", "_layout", "_seq", "_time_ns", "_event", "_started_ns"),
     )
 
-    def __init__(self, source: Source, name: str, step: int | None, context: str | None) -> None:
+    def __init__(
+        self, source: PhasesOrGetter, name: str, step: int | None, context: str | None
+    ) -> None:
         if callable(name):
             raise BadTypeError(f'{short_repr(name)} is not a name. Write @phase("name").')
         self._source = source
@@ -115,7 +118,7 @@ class Phase:
         if phases is None:
             return self
         step, context, parent = self._given_step, self._given_context, None
-        if type(step) is not int or not NO_STEP < step < _PAST_STEPS:
+        if type(step) is not int or not NO_STEP < step < _STEP_LIMIT:
             step = checks.optional_step(step)
         self._open = stack = phases.thread.open
         if stack:
@@ -149,12 +152,12 @@ class Phase:
             phases.put_when_timed(self._layout, fields, self._event, _timing_event())
 
     def __call__(self, function: Callable[P, R]) -> Callable[P, R]:
-        """Outside a run, as in inference or a test, the function runs and is not timed."""
+        """Decorate a function. Outside a run, as in inference or a test, it runs untimed."""
         lazy = inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction
         if any(is_lazy(function) for is_lazy in lazy):
             raise BadTypeError(
-                f"Calling {short_repr(function)} only creates a generator or coroutine, so there is "
-                "nothing to time. Use `with phase(...)` inside it."
+                f"Calling {short_repr(function)} only creates a generator or coroutine, so there "
+                "is nothing to time. Use `with phase(...)` inside it."
             )
         source, arguments = self._source, (self._name, self._given_step, self._given_context)
 
@@ -173,10 +176,12 @@ class Phase:
 
 
 def _timing_event() -> Any:
-    if (cuda := cuda_in_use()) is None:
+    cuda = cuda_in_use()
+    if cuda is None:
         return None
     try:
-        (event := cuda.Event(enable_timing=True)).record()
+        event = cuda.Event(enable_timing=True)
+        event.record()
     except RuntimeError:  # a device in error, which the program's own calls will report
         return None
     return event

@@ -12,14 +12,14 @@ from provtrack._format import layouts
 from provtrack._format.layouts import NO_STEP
 from provtrack._format.text import escape
 from provtrack._recorder.calls import checks, media
-from provtrack._recorder.calls.bests import Bests, Track
+from provtrack._recorder.calls.bests import Bests, Extremes
 from provtrack._recorder.calls.devices import Devices
 from provtrack._recorder.calls.dynamo import register_dynamo_skips, untraced
 from provtrack._recorder.calls.values import Array, OnDevice, Value, flatten, snapshot
 from provtrack._recorder.disk.buffer import OVERHEAD_BYTES, Buffer
 
-Key = tuple[int, int, int]  # seq, time and step
-Packer = tuple[bytes, Callable[..., bytes], int]  # a layout, its `pack`, and what a record weighs
+PointKey = tuple[int, int, int]  # seq, time and step
+Packer = tuple[bytes, Callable[..., bytes], int]  # a layout, its `pack`, and a record's size
 
 # Key sets that never repeat, such as a random subset of names a call, must not fill the memory.
 _MAX_CACHED_NAMES = 2 * checks.MAX_SERIES
@@ -28,7 +28,7 @@ _NUMPY_NUMBERS = {f"{kind}{bits}" for kind in ("float", "int", "uint") for bits 
 
 @untraced
 class Points:
-    """One writer's points. Thread-safe and re-entrant without a lock.
+    """Packs one writer's points. It is thread-safe and re-entrant without a lock.
 
     A call whose context, keys and types were seen before costs a dict lookup and one
     `struct.pack`. Any other is checked and converted first, all of it before any is kept.
@@ -79,7 +79,8 @@ class Points:
             return buffer.extend((layout, record))
         return self._convert({checks.name(name): value}, step, context)
 
-    def read_threshold_again(self) -> None:
+    def refresh_threshold(self) -> None:
+        """Send the next call through `_put_and_poll`, which reads the buffer's threshold again."""
         self._put, self._threshold = self._put_and_poll, -1
 
     def log_at(self, values: Any, step: Any, context: Any, at_ns: int) -> None:
@@ -88,7 +89,7 @@ class Points:
     def log_image(self, name: Any, image: Any, step: Any, context: Any) -> None:
         name, context = checks.name(name), checks.context(context)
         array = media.image_array(name, image)
-        key = self._begin(step, context, [name])
+        key = self._new_key(step, context, [name])
 
         def put(arrays: list[Any]) -> None:
             pixels = media.pixels(arrays[0])
@@ -102,7 +103,7 @@ class Points:
     def log_histogram(self, name: Any, values: Any, step: Any, context: Any) -> None:
         name, context = checks.name(name), checks.context(context)
         bins = media.histogram(name, values)
-        key = self._begin(step, context, [name])
+        key = self._new_key(step, context, [name])
 
         def put(arrays: list[Any]) -> None:
             array = cast(Array, snapshot(name, arrays[0]))
@@ -111,7 +112,7 @@ class Points:
         self._when_on_host([bins], put)
 
     def has_logged(self, name: str) -> bool:
-        return any(own == name for _, own in self._series.copy())
+        return any(logged == name for _, logged in self._series.copy())
 
     def forget_packers(self) -> None:
         self._packers, self._cached_names = {}, 0
@@ -124,33 +125,32 @@ class Points:
             return
         context = checks.context(given_context)
         plain = [(name, snapshot(name, value)) for name, value in flatten(values)]
-        key = self._begin(step, context, [name for name, _ in plain])
+        key = self._new_key(step, context, [name for name, _ in plain])
         if at_ns is not None:
             key = key[0], at_ns, key[2]
-        if later := [name for name, value in plain if isinstance(value, OnDevice)]:
-            tensors = [value.tensor for _, value in plain if isinstance(value, OnDevice)]
-            self._when_on_host(
-                tensors,
-                lambda copies: self._put_all(
-                    key, context, [(n, snapshot(n, c)) for n, c in zip(later, copies, strict=True)]
-                ),
-            )
+        later = [name for name, value in plain if isinstance(value, OnDevice)]
+        if later:
+
+            def put(copies: list[Any]) -> None:
+                arrived = zip(later, map(snapshot, later, copies), strict=True)
+                self._put_all(key, context, list(arrived))
+
+            self._when_on_host([v.tensor for _, v in plain if isinstance(v, OnDevice)], put)
         names, packer = self._put_all(key, context, plain)
         types = [*map(type, values.values())]
-        is_plain = all(map(_packs_as_it_is, types if step is None else [*types, type(step)]))
+        is_plain = all(map(_is_packable, types if step is None else [*types, type(step)]))
         if packer and is_plain and names == tuple(values):
             self._cache((context, type(step), *names, *types), packer, len(names))
 
     def _log_cpu_scalars(self, values: Any, step: Any, context: Any) -> bool:
-        """The commonest miss: keys that were seen before, with 0-d tensors among the values."""
-        if (torch := sys.modules.get("torch")) is None or not (step is None or type(step) is int):
+        """Log known keys with 0-d tensors among the values, the commonest miss of the cache."""
+        torch = sys.modules.get("torch")
+        if torch is None or not (step is None or type(step) is int):
             return False
         try:
             numbers = [
-                each.item()
-                if type(each) is torch.Tensor and each.is_cpu and not each.ndim
-                else each
-                for each in values.values()
+                v.item() if type(v) is torch.Tensor and v.is_cpu and not v.ndim else v
+                for v in values.values()
             ]
             layout, pack, _ = self._packers[context, int, *values, *map(type, numbers)]
             record = pack(next(self._seq), time_ns(), NO_STEP if step is None else step, *numbers)
@@ -159,9 +159,9 @@ class Points:
         self._put(layout, record)
         return True
 
-    def _begin(self, step: Any, context: str | None, names: list[str]) -> Key:
+    def _new_key(self, step: Any, context: str | None, names: list[str]) -> PointKey:
         checked = NO_STEP if step is None else checks.step(step)
-        self._admit(context, names)
+        self._count_series(context, names)
         return next(self._seq), time_ns(), checked
 
     def _when_on_host(self, arrays: list[Any], put: Callable[[list[Any]], object]) -> None:
@@ -172,7 +172,7 @@ class Points:
             self._put, self._threshold = self._put_and_poll, -1
 
     def _put_and_poll(self, layout: bytes, record: bytes) -> None:
-        """Stands in for `put` while values are on their way, so that any call collects them."""
+        """Stand in for `put` while values are on their way, so that any call collects them."""
         self._put, self._threshold = self._buffer.put, self._buffer.threshold
         self._put(layout, record)
         self._devices.poll()
@@ -180,40 +180,42 @@ class Points:
             self._put, self._threshold = self._put_and_poll, -1
 
     def _put_all(
-        self, key: Key, context: str | None, plain: list[tuple[str, Value]]
+        self, key: PointKey, context: str | None, plain: list[tuple[str, Value]]
     ) -> tuple[tuple[str, ...], Packer | None]:
-        """Returns the names and the packer of the scalars."""
+        """Record the values that are on the host. Return the scalars' names and their packer."""
         for name, value in plain:
             if isinstance(value, str):
                 layout = layouts.encode_layout("texts", [name], "s", context=context)
                 self._put(layout, layouts.sized_record(*key, escape(self._redact(value)).encode()))
             elif isinstance(value, Array):
                 self._put_array(name, context, key, value)
-        if not (scalars := [pair for pair in plain if isinstance(pair[1], float | int)]):
+        scalars = [(name, value) for name, value in plain if isinstance(value, float | int)]
+        if not scalars:
             return (), None
         names, numbers = zip(*scalars, strict=True)
         layout, pack, _ = packer = self._packer(context, names, numbers)
         self._put(layout, pack(*key, *numbers))
         return names, packer
 
-    def _put_array(self, name: str, context: str | None, key: Key, array: Array) -> None:
+    def _put_array(self, name: str, context: str | None, key: PointKey, array: Array) -> None:
         elements = array.elements
-        if array.letter == "s":
+        if array.type_code == "s":
             elements = json.dumps(list(map(self._redact, json.loads(elements)))).encode()
         layout = layouts.encode_layout(
-            "arrays", [name], array.letter, context=context, dtype=array.dtype
+            "arrays", [name], array.type_code, context=context, dtype=array.dtype
         )
         self._put(layout, layouts.sized_record(*key, layouts.array_payload(array.shape, elements)))
 
     def _packer(self, context: str | None, names: Sequence[str], numbers: Sequence[Any]) -> Packer:
         key = (context, int, *names, *map(type, numbers))
-        if (packer := self._packers.get(key)) is None:
+        packer = self._packers.get(key)
+        if packer is None:
             types = "".join("d" if isinstance(number, float) else "q" for number in numbers)
             layout = layouts.encode_layout("metrics", names, types, context=context)
-            tracks = [self._bests.track(name, context) for name in names]
+            extremes = [self._bests.extremes(name, context) for name in names]
             record = layouts.scalar_record(types)
             size = len(layout) + record.size + OVERHEAD_BYTES
-            packer = layout, _tracking(record.pack, tracks), size
+            packer = layout, _tracking(record.pack, extremes), size
             self._cache(key, packer, len(names))
         return packer
 
@@ -224,7 +226,7 @@ class Points:
             self._packers[key] = packer
             self._cached_names += n_names
 
-    def _admit(self, context: str | None, names: list[str]) -> None:
+    def _count_series(self, context: str | None, names: list[str]) -> None:
         new = [(context, name) for name in names if (context, name) not in self._series]
         if len(self._series) + len(new) > checks.MAX_SERIES:
             raise BadValueError(
@@ -234,21 +236,21 @@ class Points:
         self._series.update(new)
 
 
-def _tracking(pack: Callable[..., bytes], tracks: list[Track | None]) -> Callable[..., bytes]:
-    """Only a call that holds a defined metric pays for `is_best`."""
-    tracked = [(layouts.KEY_WORDS + at, track) for at, track in enumerate(tracks) if track]
+def _tracking(pack: Callable[..., bytes], extremes: list[Extremes | None]) -> Callable[..., bytes]:
+    """Wrap `pack` to update the extremes. Only a call with a defined metric pays for that."""
+    tracked = [(at, series) for at, series in enumerate(extremes, layouts.KEY_WORDS) if series]
 
     def pack_and_track(*fields: Any) -> bytes:
         record = pack(*fields)
-        for at, track in tracked:
-            track.see(fields[at], seq=fields[0])
+        for at, series in tracked:
+            series.add(fields[at], seq=fields[0])
         return record
 
     return pack_and_track if tracked else pack
 
 
-def _packs_as_it_is(kind: type) -> bool:
-    """Whether `struct` takes every value of this type without a conversion of ours."""
+def _is_packable(kind: type) -> bool:
+    """Return whether `struct` takes every value of this type without a conversion of ours."""
     return kind in (float, int, bool) or (
         kind.__module__ == "numpy" and kind.__name__ in _NUMPY_NUMBERS
     )

@@ -19,19 +19,24 @@ _MAX_PACKERS = 10_000
 
 
 class Samples:
+    """Packs one writer's `log_samples` calls into records."""
+
     def __init__(self, buffer: Buffer, seq: Iterator[int], devices: Devices) -> None:
         self._put, self._seq, self._devices = buffer.put, seq, devices
         self._packers: dict[tuple[object, ...], tuple[bytes, Callable[..., bytes], int]] = {}
-        self._plain: set[type] = set()  # ndarray and Tensor themselves, once they have been seen
+        self._array_types: set[type] = set()  # ndarray and Tensor, once they have been seen
 
     def log(self, ids: Any, values: Any, step: Any, context: Any) -> None:
-        """A batch on the host, of a size and with names that were seen before, is one `pack`."""
+        """Log a batch. One on the host, of a known size and with known names, costs one `pack`.
+
+        This is a hot path, so whatever does not fit raises, and is then left to `_convert`.
+        """
         try:
             count = 0
             numbers: list[Any] = []
             for column in (*values.values(), ids) if values else (ids,):
                 if type(column) is not list:
-                    if type(column) not in self._plain or not getattr(column, "is_cpu", True):
+                    if type(column) not in self._array_types or not getattr(column, "is_cpu", True):
                         raise TypeError
                     column = column.tolist()
                 if numbers and len(column) != count:
@@ -58,12 +63,9 @@ class Samples:
             step = NO_STEP if step is None else checks.step(step)
         key = next(self._seq), time_ns(), step
         names = tuple(values)
-        kinds = map(type, (ids, *values.values()))
-        self._plain.update(
-            kind
-            for kind in kinds
-            if kind.__name__ in ("Tensor", "ndarray") and kind.__module__ in ("torch", "numpy")
-        )
+        for kind in map(type, (ids, *values.values())):
+            if kind.__name__ in ("Tensor", "ndarray") and kind.__module__ in ("torch", "numpy"):
+                self._array_types.add(kind)
         columns = [_column("ids", ids), *map(_column, names, values.values())]
         count = len(columns[0])
         for name, column in zip(names, columns[1:], strict=True):
@@ -72,24 +74,24 @@ class Samples:
                     f"{name!r} has {len(column)} values for {count} samples. Pass one for each, "
                     'such as a loss with reduction="none".'
                 )
-        away = [index for index, column in enumerate(columns) if type(column) is not list]
-        if not away:
+        on_device = [index for index, column in enumerate(columns) if type(column) is not list]
+        if not on_device:
             return self._put(*self._record(key, context, names, columns))
 
         # What is wrong with the rest must raise now, not when the device's part arrives.
-        if 0 in away and columns[0].is_floating_point():
+        if 0 in on_device and columns[0].is_floating_point():
             raise _bad_ids(ids)
         self._record(key, context, names, [c if type(c) is list else [0] * count for c in columns])
 
-        def arrived(copies: list[Any]) -> None:
-            for index, copy in zip(away, copies, strict=True):
+        def on_arrival(copies: list[Any]) -> None:
+            for index, copy in zip(on_device, copies, strict=True):
                 columns[index] = copy.tolist()
             self._put(*self._record(key, context, names, columns))
 
-        tensors = [columns[index] for index in away]
-        for index in away:
+        tensors = [columns[index] for index in on_device]
+        for index in on_device:
             columns[index] = None  # or the device's memory would be held until then
-        return self._devices.fetch(tensors, arrived)
+        return self._devices.fetch(tensors, on_arrival)
 
     def _record(
         self, key: tuple[int, int, int], context: Any, names: tuple[Any, ...], columns: list[Any]
@@ -98,7 +100,7 @@ class Samples:
         try:
             dtype, packed = "int64", struct.pack(f"<{count}q", *ids)
         except struct.error:
-            if not all(isinstance(each, str) for each in ids):
+            if not all(isinstance(sample_id, str) for sample_id in ids):
                 raise _bad_ids(ids) from None
             dtype, packed = "str", json.dumps(list(map(escape, ids))).encode()
         parts = [count.to_bytes(8, "little")]
@@ -120,12 +122,12 @@ class Samples:
 
 
 def _column(name: object, given: Any) -> Any:
-    """A list, or a tensor that is still on its device."""
+    """Return the column as a list, or as a tensor that is still on its device."""
     is_flat = getattr(given, "ndim", 1) == 1 and not isinstance(given, str | bytes | dict | set)
     if not is_flat or not hasattr(given, "__len__"):
         raise BadTypeError(
-            f"{name} must be a list, array or tensor with one entry a sample, not {short_repr(given)}. "
-            'Flatten or wrap it; for a loss, use reduction="none".'
+            f"{name} must be a list, array or tensor with one entry a sample, not "
+            f'{short_repr(given)}. Flatten or wrap it; for a loss, use reduction="none".'
         )
     if len(given) > checks.MAX_ARRAY_ELEMENTS:
         raise BadValueError(
@@ -141,5 +143,6 @@ def _column(name: object, given: Any) -> Any:
 
 def _bad_ids(ids: object) -> BadTypeError:
     return BadTypeError(
-        f"Sample ids must be all int64 or all strings, not {short_repr(ids)}. Pass indices or str()."
+        f"Sample ids must be all int64 or all strings, not {short_repr(ids)}. Pass indices or "
+        "str()."
     )

@@ -14,14 +14,16 @@ from provtrack._recorder.calls.devices import is_on_device
 
 
 class Array(NamedTuple):
-    letter: str
+    """A snapshot of a value that has a shape."""
+
+    type_code: str  # "d" for float64, "q" for int64, "s" for a JSON list of strings
     dtype: str
     shape: tuple[int, ...]
     elements: bytes
 
 
 class OnDevice(NamedTuple):
-    """Checked, but not read yet: pass its host copy to `snapshot` again."""
+    """A tensor that is checked but not yet read. Pass its host copy to `snapshot` again."""
 
     tensor: Any
 
@@ -30,7 +32,7 @@ Value = int | float | str | Array | OnDevice
 
 
 def flatten(values: object, prefix: str = "", depth: int = 1) -> Iterator[tuple[str, Any]]:
-    """Each value that is not None, under its keys joined with `/`."""
+    """Yield each value that is not None, under its keys joined with `/`."""
     if not isinstance(values, dict | Mapping):
         raise BadTypeError(
             f"log takes a mapping of names to values, not {short_repr(values)}. Write "
@@ -47,7 +49,7 @@ def flatten(values: object, prefix: str = "", depth: int = 1) -> Iterator[tuple[
 
 
 def snapshot(name: str, value: Any) -> Value:
-    """A copy that shares no memory with `value` and holds no autograd graph."""
+    """Return a copy that shares no memory with `value` and holds no autograd graph."""
     if isinstance(value, float):
         return float(value)
     if isinstance(value, int):
@@ -75,7 +77,7 @@ def is_tensor(value: object) -> bool:
 
 
 def local_tensor(name: str, tensor: Any) -> Any:
-    """Dense, detached and this rank's own: on the CPU, or a device that needs no waiting."""
+    """Return this rank's part, dense and detached, on the CPU or a device that needs no wait."""
     tensor = tensor.detach()
     if hasattr(tensor, "to_local"):
         tensor = tensor.to_local()  # anything else on a DTensor may start a collective
@@ -107,38 +109,43 @@ def _from_tensor(name: str, tensor: Any) -> Value:
 def _from_list(name: str, value: Any) -> Value:
     if value and is_tensor(value[0]) and all(map(is_tensor, value)):
         tensors = [local_tensor(name, tensor) for tensor in value]
-        if not tensors[0].is_cpu and len({(each.device, each.shape) for each in tensors}) == 1:
+        if not tensors[0].is_cpu and len({(t.device, t.shape) for t in tensors}) == 1:
             return _from_tensor(name, sys.modules["torch"].stack(tensors))
-    budget = checks.MAX_ARRAY_ELEMENTS
+    n_elements = 0
     kinds: set[type] = set()
 
     def plain(item: Any, depth: int) -> Any:
-        nonlocal budget
+        nonlocal n_elements
         checks.nesting(depth, name)
-        if is_tensor(item) or hasattr(item, "__array__"):
-            item = _as_list(
-                snapshot(name, local_tensor(name, item).cpu() if is_tensor(item) else item)
-            )
+        if is_tensor(item):
+            item = local_tensor(name, item).cpu()
+        if hasattr(item, "__array__"):  # as a tensor has
+            item = _as_list(snapshot(name, item))
         if not isinstance(item, list | tuple | range):
             kinds.add(type(item))
             return item
-        budget -= len(item)
-        _check_size(name, checks.MAX_ARRAY_ELEMENTS - budget, checks.MAX_ARRAY_ELEMENTS, "elements")
-        if (own := set(map(type, item))) <= {int, float, bool, str}:
-            kinds.update(own)
+        n_elements += len(item)
+        _check_size(name, n_elements, checks.MAX_ARRAY_ELEMENTS, "elements")
+        item_kinds = set(map(type, item))
+        if item_kinds <= {int, float, bool, str}:
+            kinds.update(item_kinds)
             return item
-        return [plain(each, depth + 1) for each in item]
+        return [plain(inner, depth + 1) for inner in item]
 
     items = plain(value, 1)
-    is_text = any(issubclass(kind, str) for kind in kinds)
-    is_whole = bool(kinds) and kinds <= {int, bool} and kinds != {bool}
+    dtype = None
+    if any(issubclass(kind, str) for kind in kinds):
+        dtype = "object"
+    elif int in kinds and kinds <= {int, bool}:
+        dtype = "int64"
     try:
-        array = _numpy().array(items, object if is_text else "int64" if is_whole else None)
+        array = _numpy().array(items, dtype)
     except OverflowError:
         raise _too_large(name, value) from None
     except ValueError:
         raise BadValueError(
-            f"{name!r} has rows of different lengths: {short_repr(value)}. Pad them, or log each row."
+            f"{name!r} has rows of different lengths: {short_repr(value)}. Pad them, or log "
+            "each row."
         ) from None
     return _from_array(name, array, value)
 
@@ -146,9 +153,9 @@ def _from_list(name: str, value: Any) -> Value:
 def _as_list(value: Value) -> Any:
     if not isinstance(value, Array):
         return value
-    if value.letter == "s":
+    if value.type_code == "s":
         return _numpy().array(json.loads(value.elements), object).reshape(value.shape).tolist()
-    return _numpy().frombuffer(value.elements, f"<{value.letter}").reshape(value.shape).tolist()
+    return _numpy().frombuffer(value.elements, f"<{value.type_code}").reshape(value.shape).tolist()
 
 
 def _from_array(name: str, array: Any, given: object, dtype: str | None = None) -> Value:
@@ -161,9 +168,9 @@ def _from_array(name: str, array: Any, given: object, dtype: str | None = None) 
     if kind == "u" and array.size and int(array.max()) not in checks.INT64:
         raise _too_large(name, given)
     if kind in "biuf":
-        letter = "d" if kind == "f" else "q"
-        array = array.astype(f"<{letter}", copy=False)
-        return Array(letter, dtype, array.shape, array.tobytes()) if array.ndim else array.item()
+        type_code = "d" if kind == "f" else "q"
+        array = array.astype(f"<{type_code}", copy=False)
+        return Array(type_code, dtype, array.shape, array.tobytes()) if array.ndim else array.item()
     texts = array.ravel().tolist()
     if kind not in "UOT" or not all(isinstance(text, str) for text in texts):
         raise _unsupported(name, given)
@@ -179,10 +186,10 @@ def _numpy() -> Any:
     return numpy
 
 
-def _check_size(name: str, size: int, most: int, unit: str) -> None:
-    if size > most:
+def _check_size(name: str, size: int, limit: int, unit: str) -> None:
+    if size > limit:
         raise BadValueError(
-            f"{name!r} has {size:,} {unit}, and a value can have {most:,}. Save it to a file and "
+            f"{name!r} has {size:,} {unit}, and a value can have {limit:,}. Save it to a file and "
             "use log_artifact."
         )
 
@@ -199,6 +206,7 @@ def _unsupported(name: str, value: object) -> BadTypeError:
             f"Cannot log {name!r}: {short_repr(value)} is a function. Call it, with ()."
         )
     return BadTypeError(
-        f"Cannot log {name!r}: {short_repr(value)} ({type(value).__name__}). A value is a number, a "
-        "string, or a list, array or tensor of either. Convert it, or save it and use log_artifact."
+        f"Cannot log {name!r}: {short_repr(value)} ({type(value).__name__}). A value is a number, "
+        "a string, or a list, array or tensor of either. Convert it, or save it and use "
+        "log_artifact."
     )

@@ -14,9 +14,9 @@ if TYPE_CHECKING:
 
 
 class Watch:
-    """Hooks the optimiser, not the model: gradients are then reduced, unscaled and complete.
+    """Logs one model's norms. It keeps neither the model nor an optimiser alive.
 
-    It keeps neither alive.
+    It hooks the optimiser, because by its step the gradients are reduced, unscaled and complete.
     """
 
     def __init__(self, model: Any, writer: "Writer", every: int) -> None:
@@ -34,11 +34,14 @@ class Watch:
 
     @untraced
     def before_step(self, optimiser: Any, *_: object) -> None:
-        self._steps[optimiser] = (count := self._steps.get(optimiser, 0)) + 1
+        count = self._steps.get(optimiser, 0)
+        self._steps[optimiser] = count + 1
         step = self._writer.rewound_to + count
-        if step % self._every == 0 and (model := self._model()) is not None:
+        model = None if step % self._every else self._model()
+        if model is not None:
             try:
-                if norms := _norms(model, optimiser):
+                norms = _norms(model, optimiser)
+                if norms:
                     self._writer.points.log(norms, step, "train")
             except Exception as error:
                 self._writer.channel.notice("watch", f"Norms are not logged: {error!r}")
@@ -60,11 +63,10 @@ def _norms(model: Any, optimiser: Any) -> dict[str, Any]:
                     norm = norm / scale.to(norm.device)
                 norms[kind][name] = norm
     values = {}
-    for kind, each in norms.items():
-        if each:
-            device = next(iter(each.values())).device
-            values[kind] = torch.stack(
-                [n.to(device, non_blocking=True) for n in each.values()]
-            ).norm()
-            values |= {f"{kind}/{name}": norm for name, norm in each.items()}
+    for kind, by_name in norms.items():
+        if by_name:
+            device = next(iter(by_name.values())).device
+            gathered = [norm.to(device, non_blocking=True) for norm in by_name.values()]
+            values[kind] = torch.stack(gathered).norm()
+            values |= {f"{kind}/{name}": norm for name, norm in by_name.items()}
     return values

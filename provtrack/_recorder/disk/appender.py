@@ -4,7 +4,7 @@ import contextlib
 import io
 import math
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 
 
@@ -13,15 +13,14 @@ class Appender:
 
     def __init__(
         self,
-        paths: Iterator[Path],
+        next_path: Callable[[], Path],
         on_close: Callable[[Path], None],
-        *,
         max_bytes: float = math.inf,
         seal: bytes = b"",
     ) -> None:
-        self._paths = paths
+        self._next_path = next_path
         self._on_close = on_close
-        self._most_bytes = max_bytes
+        self._max_bytes = max_bytes
         self._seal = seal
         self._file: io.FileIO | None = None
         self.path: Path | None = None
@@ -42,11 +41,11 @@ class Appender:
                 self.close()
             raise OSError(*error.args) from None
         self.size_bytes += written
-        if self.size_bytes >= self._most_bytes:
+        if self.size_bytes >= self._max_bytes:
             self.close()
 
     def is_unlinked(self) -> bool:
-        """Writes to a deleted file succeed, so only this shows that they are going nowhere."""
+        """Return whether the file was deleted. Writes to it would succeed, and go nowhere."""
         try:
             return self._file is not None and os.fstat(self._file.fileno()).st_nlink == 0
         except (OSError, ValueError):
@@ -70,14 +69,14 @@ class Appender:
                 path.unlink()
 
     def disown(self) -> None:
-        """In a forked child: let go of the parent's file without writing to it."""
+        """In a forked child, let go of the parent's file without writing to it."""
         if self._file is not None:
             self._file.close()
 
     def _open(self) -> io.FileIO:
-        path = next(self._paths)
+        path = self._next_path()
         path.parent.mkdir(exist_ok=True)
-        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND, 0o666)
-        file = io.FileIO(descriptor, "a")
+        # FileIO adds the flags that differ between systems, such as O_BINARY on Windows.
+        file = io.FileIO(path, "a", opener=lambda _, flags: os.open(path, flags | os.O_EXCL, 0o666))
         self._file, self.path, self.size_bytes = file, path, 0
         return file

@@ -17,7 +17,6 @@ from provtrack._recorder.threads import Latch, Tasks, start_thread
 
 MAX_COPIED_BYTES = 1 << 30
 _MAX_DATASET_FILES_AT_THE_CALL = 20_000
-# A directory of more files lists them in a manifest among the objects, not in its event.
 _MAX_INLINE_MEMBERS = 1000
 _QUICKLY_HASHED_BYTES = 8 << 20
 _COPY_STALL_S = 5.0
@@ -27,19 +26,18 @@ _TOO_LARGE = (
     "files, or copy=False to say that this is what you want."
 )
 
-Read = Callable[[BinaryIO, Progress], tuple[str, int]]
+ReadFile = Callable[[BinaryIO, Progress], tuple[str, int]]
 
 
 class _AbandonedError(Exception):
-    pass
-
-
-class _ChangedError(OSError):
-    pass
+    """Stops a copy or a hash that nobody waits for any longer."""
 
 
 class Artifacts:
-    """Nothing here raises because of I/O: at worst a file is recorded without its digest."""
+    """Copies or hashes one writer's files, and records them.
+
+    Nothing here raises because of I/O: at worst a file is recorded without its digest.
+    """
 
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
@@ -51,6 +49,7 @@ class Artifacts:
         self.recorded: dict[tuple[str, str], float] = {}  # when, by role and path
 
     def save(self, path: Path, event: Artifact, *, copy: bool | None, quiet: bool = False) -> None:
+        """Record an output. With `quiet`, one that is too large to copy gives no warning."""
         self.note(event)
         tree = self._list(path)
         if tree is not None and copy is None and tree.size_bytes > MAX_COPIED_BYTES:
@@ -62,13 +61,14 @@ class Artifacts:
         elif copy is not False:
             content = self._copy(tree)
             self._record(event, content or self._hash(tree), stored=content is not None)
-        elif (
-            wait_s := tree.seconds_until_changes_show()
-        ) and tree.size_bytes <= _QUICKLY_HASHED_BYTES:
-            self._record(event, self._hash(tree))
         else:
-            time.sleep(wait_s)
-            self._hash_later(event, random_hex(16), lambda: tree)
+            # A change shows in a file's time only once the filesystem's clock has ticked.
+            wait_s = tree.seconds_until_changes_show()
+            if wait_s and tree.size_bytes <= _QUICKLY_HASHED_BYTES:
+                self._record(event, self._hash(tree))
+            else:
+                time.sleep(wait_s)
+                self._hash_later(event, random_hex(16), lambda: tree)
 
     def use(self, path: Path, event: Artifact) -> None:
         self.note(event)
@@ -76,7 +76,7 @@ class Artifacts:
         self._record(event, self._hash(tree) if tree else None)
 
     def use_dataset(self, path: Path, event: Artifact) -> None:
-        """A large dataset is hashed in the background, and by only one rank of the attempt."""
+        """Record a dataset. A large one is hashed in the background, by one rank of the attempt."""
         self.note(event)
         tree = self._list(path, max_files=_MAX_DATASET_FILES_AT_THE_CALL)
         if tree is None or (tree.is_complete and tree.size_bytes <= MAX_COPIED_BYTES):
@@ -92,8 +92,8 @@ class Artifacts:
         if self._hashing is None:
             return
         # An output's digest is worth the wait. A dataset of terabytes would use up all of it.
-        outputs = any(event.role == "output" for event in self._unhashed.copy().values())
-        wait_s = timeout_s if outputs or self.waits_for_inputs else min(timeout_s, 3.0)
+        has_outputs = any(event.role == "output" for event in self._unhashed.copy().values())
+        wait_s = timeout_s if has_outputs or self.waits_for_inputs else min(timeout_s, 3.0)
         if not self._hashing.wait(wait_s):
             names = sorted({event.name for event in self._unhashed.copy().values()})
             self._channel.notice(
@@ -108,6 +108,7 @@ class Artifacts:
             self._hashing.stop(0.5)
 
     def note(self, event: Artifact) -> None:
+        """Remember when a path was recorded, so that autolog does not record it again."""
         if len(self.recorded) >= _MAX_REMEMBERED_PATHS:
             self.recorded = {}
         self.recorded[event.role, event.path or ""] = time.monotonic()
@@ -124,7 +125,9 @@ class Artifacts:
             )
         if tree.skipped:
             listed = ", ".join(sorted(tree.skipped)[:10])
-            message = f"Left out of {path}: {listed}{', ...' * (len(tree.skipped) > 10)}."
+            if len(tree.skipped) > 10:
+                listed += ", ..."
+            message = f"Left out of {path}: {listed}."
             self._channel.notice(message, message)
         return tree
 
@@ -166,9 +169,9 @@ class Artifacts:
             except RuntimeError:  # the interpreter is shutting down
                 work()
             try:
-                seen = -1
-                while seen != (seen := chunks) and not done.wait(_COPY_STALL_S):
-                    pass
+                chunks_before = 0
+                while not done.wait(_COPY_STALL_S) and chunks != chunks_before:
+                    chunks_before = chunks
             finally:
                 is_wanted = False
         if outcome and isinstance(outcome[0], Content):
@@ -186,8 +189,11 @@ class Artifacts:
     ) -> None:
         def work() -> None:
             with contextlib.suppress(_AbandonedError):
-                if (tree := listing()) and (content := self._hash(tree)):
-                    self._channel.emit(Digest(ticket=ticket, content=self._compact(event, content)))
+                tree = listing()
+                content = self._hash(tree) if tree else None
+                if content is not None:
+                    content = self._with_manifest(event, content)
+                    self._channel.emit(Digest(ticket=ticket, content=content))
             self._unhashed.pop(ticket, None)
 
         self._channel.emit(event.model_copy(update={"ticket": ticket}))
@@ -202,12 +208,14 @@ class Artifacts:
         if content is None:
             return self._channel.emit(event)
         digests = [content.sha256, *(member.sha256 for member in content.members or [])]
-        update = {"content": self._compact(event, content), "stored": stored}
+        update = {"content": self._with_manifest(event, content), "stored": stored}
         return self._channel.emit(event.model_copy(update=update), refers_to=digests)
 
-    def _compact(self, event: Artifact, content: Content) -> Content:
+    def _with_manifest(self, event: Artifact, content: Content) -> Content:
+        """Move a long list of members out of the event, into a manifest among the objects."""
         members = content.members or []
-        if event.shard or len(members) <= _MAX_INLINE_MEMBERS or self._channel.flusher.is_unwell:
+        is_short = len(members) <= _MAX_INLINE_MEMBERS
+        if event.shard or is_short or self._channel.flusher.is_unhealthy:
             return content
         try:
             self._channel.objects.put_bytes(encode_manifest(members))
@@ -216,15 +224,15 @@ class Artifacts:
         return content.model_copy(update={"members": None})
 
 
-def _content(tree: FileTree, read: Read, progress: Progress, *, unchanged: bool) -> Content:
-    """With `unchanged`, refuse a file that is no longer as it was at the call."""
+def _content(tree: FileTree, read: ReadFile, progress: Progress, *, unchanged: bool) -> Content:
+    """Read every file. With `unchanged`, refuse one that is no longer as it was at the call."""
     members = []
     for name, state in sorted(tree.files.items()):
         path = tree.root / name
         with open(path, "rb") as file:
             sha256, size = read(file, progress)
             if unchanged and file_state(os.fstat(file.fileno())) != state:
-                raise _ChangedError(f"{path.name} changed before it could be hashed")
+                raise OSError(f"{path.name} changed before it could be hashed")
         members.append(Member(path=name, sha256=sha256, size_bytes=size))
         progress()
     if tree.is_directory:

@@ -16,18 +16,18 @@ _FRAME_BYTES = 1 << 20
 
 class Frame(NamedTuple):
     data: bytes
-    values: int
+    n_values: int
 
 
 class Buffer:
-    """Filled by any thread or signal handler, and emptied by the flusher alone.
+    """A queue that any thread or signal handler fills, and that the flusher alone empties.
 
     It takes no lock: `list.extend` and slicing are atomic. Layouts and records alternate in one
     list, since a tuple for each would keep waking the garbage collector.
     """
 
     def __init__(self, on_pressure: Callable[[bytes, bytes], bool]) -> None:
-        """`on_pressure` is offered each record while the buffer is filling up."""
+        """Past the threshold, each record is offered to `on_pressure`, which may take it."""
         self._items: list[bytes] = []
         self.extend = self._items.extend
         self._on_pressure = on_pressure
@@ -59,11 +59,11 @@ class Buffer:
             chunk = items[-2 * _FRAME_RECORDS :]
             del items[-2 * _FRAME_RECORDS :]
             size = sum(map(len, chunk))
-            width = len(chunk) if size <= _FRAME_BYTES else 2
-            made = [_frame(chunk[at : at + width]) for at in range(0, len(chunk), width)]
-            change = sum(len(frame.data) for frame in made) - size
+            width = len(chunk) if size <= _FRAME_BYTES else 2  # large records get a frame each
+            new_frames = [_frame(chunk[at : at + width]) for at in range(0, len(chunk), width)]
+            change = sum(len(frame.data) for frame in new_frames) - size
             self.used_bytes += change - OVERHEAD_BYTES * (len(chunk) // 2)
-            frames += reversed(made)
+            frames += reversed(new_frames)
         return frames[::-1]
 
     def release(self, size_bytes: int) -> None:

@@ -13,8 +13,12 @@ from provtrack._recorder.disk.channel import Channel
 
 
 class Capture:
+    """Records the git checkout, the source files and the environment.
+
+    If `scripts` are given, they are the program, in place of this process's modules.
+    """
+
     def __init__(self, channel: Channel, cwd: str | None, scripts: list[Path] | None) -> None:
-        """With `scripts`, those are the program, and not this process's modules."""
         self._channel = channel
         self._scripts = scripts
         self._entry = entry_script() if scripts is None else None
@@ -27,11 +31,10 @@ class Capture:
             return
         self._channel.emit(read_environment())
         # An installed program's own folder says nothing about the project that it was run in.
-        is_installed = self._entry is None or {"site-packages", "bin"} & {*self._entry.parts[-6:]}
-        home = self._entry.parent if self._entry else None
-        checkout = read_checkout(home) if home and not is_installed else None
-        if checkout is None and is_installed and self._cwd:
-            checkout = read_checkout(Path(self._cwd))
+        if self._entry is None or {"site-packages", "bin"} & set(self._entry.parts[-6:]):
+            checkout = read_checkout(Path(self._cwd)) if self._cwd else None
+        else:
+            checkout = read_checkout(self._entry.parent)
         git = None
         if checkout is not None:
             git = Git(
@@ -47,7 +50,8 @@ class Capture:
 
     def update(self) -> None:
         """Add the modules that have been imported since."""
-        if self._root is not None and (files := self._new_files()):
+        files = {} if self._root is None else self._new_files()
+        if files:
             self._record(None, files)
 
     def _root_without_git(self) -> Path:
@@ -67,15 +71,19 @@ class Capture:
             if path not in self._seen:
                 self._seen.add(path)
                 with contextlib.suppress(FileNotFoundError, PermissionError):
-                    files[os.path.relpath(path, self._root)] = self._store(path.read_bytes())
+                    files[self._relative(path)] = self._store(path.read_bytes())
         return files
 
     def _store(self, source: bytes) -> str:
         return self._channel.objects.put_bytes(self._channel.redactor.source(source))
 
     def _record(self, git: Git | None, files: dict[str, str]) -> None:
-        entry = os.path.relpath(self._entry, self._root) if self._entry else None
-        self._channel.emit(
-            Code(root=str(self._root), entry=entry, files=files, git=git),
-            refers_to=[*files.values(), *([git.diff] if git and git.diff else [])],
-        )
+        entry = self._relative(self._entry) if self._entry else None
+        digests = list(files.values())
+        if git is not None and git.diff:
+            digests.append(git.diff)
+        event = Code(root=str(self._root), entry=entry, files=files, git=git)
+        self._channel.emit(event, refers_to=digests)
+
+    def _relative(self, path: Path) -> str:
+        return os.path.relpath(path, self._root).replace(os.sep, "/")

@@ -1,6 +1,5 @@
 """One writer's way into the store, shared by everything that records on its behalf."""
 
-import os
 from collections.abc import Callable, Sequence
 
 from provtrack._errors import warn
@@ -14,6 +13,8 @@ _MAX_NOTICES = 100
 
 
 class Channel:
+    """Records one writer's events and warnings, and holds its flusher and object store."""
+
     def __init__(
         self,
         paths: RunPaths,
@@ -36,21 +37,22 @@ class Channel:
         self.objects = Objects(paths.store, self.flusher.sync_later)
 
     def emit(self, event: Event, *, refers_to: Sequence[str] = ()) -> None:
-        """Return once the OS has the event, unless the disk is unwell: then it is held."""
+        """Return once the OS has the event, unless the disk is failing: then it is held."""
         self.flusher.add_event(event)
         if self.flusher.write() and refers_to:
             self.flusher.run_soon(lambda: self.objects.secure(list(refers_to)))
 
     def notice(self, topic: str, message: str) -> None:
-        """Warn and record, once for each topic. Never waits and never raises."""
+        """Warn and record, once for each topic. It never waits and never raises."""
         if topic in self._noticed or len(self._noticed) >= _MAX_NOTICES:
             return
-        if self._noticed.setdefault(topic, first := object()) is first:
+        token = object()
+        if self._noticed.setdefault(topic, token) is token:  # atomic, so one thread wins
             self.flusher.add_event(Notice(message=message))
             warn(self.redactor.text(message))
 
     def failed(self, error: Exception) -> None:
-        """For a background task that raised."""
+        """Warn that a background task has raised."""
         if isinstance(error, OSError):
             return self.flusher.failed(error)
         return self.notice(
@@ -58,11 +60,10 @@ class Channel:
         )
 
     def claim(self, task: str) -> bool:
-        """True for the one process of the attempt that asks first. Nobody waits for it."""
+        """Return True to the one process of the attempt that asks first. Nobody waits for it."""
         self.paths.claims.mkdir(exist_ok=True)
         try:
-            path = self.paths.claims / f"{self.id.launch}.{task}"
-            os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666))
+            (self.paths.claims / f"{self.id.launch}.{task}").touch(exist_ok=False)
         except FileExistsError:
             return False
         return True

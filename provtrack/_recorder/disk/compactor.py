@@ -20,7 +20,7 @@ from provtrack._format.events import Compacted
 from provtrack._format.paths import RunPaths, SegmentId
 from provtrack._storage.run import RunRecord
 
-Note = Callable[[Compacted], object]
+OnCompacted = Callable[[Compacted], object]
 
 IDLE_S = 20.0
 # A smaller segment takes less time than starting a process does.
@@ -32,28 +32,31 @@ _MAIN = (
 _NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)
 
 
-class _GoneError(Exception):
-    pass
+class _ChildGoneError(Exception):
+    """The compacting process has stopped answering."""
 
 
 class Compactor:
-    """For one thread, but for `close`. Its methods raise OSError if the store fails."""
+    """Compacts a run's segments. Its methods raise OSError if the store fails.
 
-    def __init__(self, paths: RunPaths, note: Note) -> None:
-        self._paths, self._note = paths, note
-        self._child: _Child | None = None
+    Only `close` may be called from a second thread.
+    """
+
+    def __init__(self, paths: RunPaths, on_compacted: OnCompacted) -> None:
+        self._paths, self._on_compacted = paths, on_compacted
+        self._child: _ChildProcess | None = None
         self.may_start_process = os.name == "posix" and not getattr(sys, "frozen", False)
 
     def compact(self, segment: SegmentId) -> None:
         if self._child is None and self.may_start_process:
             with contextlib.suppress(OSError):
                 if self._paths.segment(segment).stat().st_size >= _MIN_BYTES_FOR_A_PROCESS:
-                    self._child = _Child()
-        self._do("segment", str(segment))
+                    self._child = _ChildProcess()
+        self._run("segment", str(segment))
 
     def finish(self, max_rows: int) -> None:
         """Compact what other writers left, and write the derived files."""
-        self._do("finish", max_rows)
+        self._run("finish", max_rows)
 
     def close(self) -> None:
         """End the process and free its memory. The next segment starts another."""
@@ -61,26 +64,30 @@ class Compactor:
         if child is not None:
             child.close()
 
-    def _do(self, task: str, argument: Any) -> None:
-        if (child := self._child) is not None:
+    def _run(self, task: str, argument: Any) -> None:
+        child = self._child
+        if child is not None:
             try:
-                return child.ask([task, str(self._paths.root), argument], self._note)
-            except _GoneError:
-                self.may_start_process &= child.has_answered  # else Python cannot run here
+                return child.request([task, str(self._paths.root), argument], self._on_compacted)
+            except _ChildGoneError:
+                if not child.has_answered:  # Python cannot be started here
+                    self.may_start_process = False
                 self.close()
-        return _perform(task, self._paths, argument, self._note)
+        return _perform(task, self._paths, argument, self._on_compacted)
 
 
-class _Child:
+class _ChildProcess:
+    """The parent's end of the process that runs `serve`. They exchange lines of JSON."""
+
     def __init__(self) -> None:
         self.has_answered = False
-        search = [*filter(None, map(str, sys.path)), str(Path(__file__).parents[3])]
-        self._socket, theirs = socket.socketpair()
+        search_path = [*filter(None, map(str, sys.path)), str(Path(__file__).parents[3])]
+        self._socket, child_socket = socket.socketpair()
         self._socket.settimeout(None)
-        with theirs, no_fork():
+        with child_socket, no_fork():
             self._process = subprocess.Popen(
-                [sys.executable, "-I", "-S", "-c", _MAIN, json.dumps(search)],
-                stdin=theirs.fileno(),
+                [sys.executable, "-I", "-S", "-c", _MAIN, json.dumps(search_path)],
+                stdin=child_socket.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
                 env=os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
@@ -88,12 +95,12 @@ class _Child:
             )
         self._lines = self._socket.makefile("rb")
 
-    def ask(self, request: list[Any], note: Note) -> None:
-        kind, content = self._exchange(request)
+    def request(self, task: list[Any], on_compacted: OnCompacted) -> None:
+        kind, content = self._exchange(task)
         self.has_answered = True
-        while kind == "note":
-            note(Compacted.model_validate_json(content))
-            kind, content = self._exchange("noted")
+        while kind == "compacted":
+            on_compacted(Compacted.model_validate_json(content))
+            kind, content = self._exchange("recorded")
         if kind == "error":
             raise OSError(content)
 
@@ -109,41 +116,43 @@ class _Child:
             self._socket.sendall(json.dumps(message).encode() + b"\n", _NO_SIGPIPE)
             return json.loads(self._lines.readline())
         except (OSError, ValueError):
-            raise _GoneError from None
+            raise _ChildGoneError from None
 
 
 def serve() -> None:
-    """The process. It ends when its parent does, even if a fork of that still holds the socket."""
+    """Run the child process. It ends with its parent, even if a fork of that holds the socket."""
     parent = socket.socket(fileno=0)
     parent.settimeout(3 * IDLE_S)
     lines = parent.makefile("rb")
 
-    def tell(kind: str, content: str | None = None) -> None:
+    def send(kind: str, content: str | None = None) -> None:
         parent.sendall(json.dumps([kind, content]).encode() + b"\n")
 
-    def note(event: Compacted) -> None:
-        tell("note", event.model_dump_json())
+    def on_compacted(event: Compacted) -> None:
+        send("compacted", event.model_dump_json())
         if not lines.readline():
             raise SystemExit  # the event may not be recorded, so the segment must stay
 
     for line in lines:
         task, root, argument = json.loads(line)
         try:
-            _perform(task, RunPaths(Path(root)), argument, note)
+            _perform(task, RunPaths(Path(root)), argument, on_compacted)
         except OSError as error:
-            tell("error", str(error))
+            send("error", str(error))
         else:
-            tell("done")
+            send("done")
 
 
-def _perform(task: str, paths: RunPaths, argument: Any, note: Note) -> None:
-    """pyarrow and prov are imported when first needed, which keeps them out of `start_run`."""
+def _perform(task: str, paths: RunPaths, argument: Any, on_compacted: OnCompacted) -> None:
+    """Do a task here. pyarrow and prov are imported late, to keep them out of `start_run`."""
     with no_fork():
         from provtrack._storage.tables import compaction
     if task == "finish":
         with no_fork():
             from provtrack._prov.derived_files import write_derived
-        compaction.compact_leftovers(RunRecord(paths), note)
+        compaction.compact_leftovers(RunRecord(paths), on_compacted)
         write_derived(paths, max_rows=argument)
-    elif segment := SegmentId.of(argument):
-        compaction.compact_segment(paths, segment, writer_is_done=True, note=note)
+    else:
+        segment = SegmentId.of(argument)
+        assert segment is not None
+        compaction.compact_segment(paths, segment, writer_is_done=True, note=on_compacted)

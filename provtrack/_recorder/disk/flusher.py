@@ -1,4 +1,4 @@
-"""Moves one writer's records and events to disk, and holds them while the disk is unwell."""
+"""Moves one writer's records and events to disk, and holds them while the disk is failing."""
 
 import contextlib
 import itertools
@@ -21,17 +21,21 @@ from provtrack._recorder.threads import Tasks
 
 SEGMENT_BYTES = 4 << 20
 # The longest that a call waits for a disk that has stopped answering. Later calls do not wait.
-PATIENCE_S = 2.0
+STALL_TIMEOUT_S = 2.0
 _RETRY_S = 0.25
 _IDLE_CHECK_S = 5.0
 _WRITE_BYTES = 2 << 20
 _MAX_HELD_EVENT_BYTES = 16 << 20
+_RECORDS_ARE_HELD = (
+    f"Training goes on; up to {CAPACITY_BYTES >> 20} MiB of records are held until it recovers."
+)
 
 
 class Flusher:
-    """Only its own thread touches the disk, so a stalled disk cannot hold up a caller for long.
+    """Writes the buffer and the events to disk, on a thread of its own.
 
-    The exception is `flush_interval=0`, where callers append to a journal of their own.
+    Only that thread touches the disk, so a stalled disk cannot hold up a caller for long. The
+    exception is `flush_interval=0`, where callers append to a journal of their own.
     """
 
     def __init__(
@@ -52,21 +56,23 @@ class Flusher:
         self._is_closing = False
         self._retry_at = 0.0
         self._frames: deque[Frame] = deque()
-        self._lines: deque[bytes] = deque()
+        self._event_lines: deque[bytes] = deque()
         self._replay: list[bytes] = []  # the events so far, in case the store is removed
         self._replay_bytes = self._held_event_bytes = 0
         self._written_values = self._lost_values = self._recorded_loss = 0
         self._unsynced: set[Path] = set()
         self._synced: dict[Path, int] = {}  # the open files, and how much of each is safe
 
-        numbers = itertools.count()
-        segments = map(lambda n: paths.segment(SegmentId(writer, n)), numbers)  # noqa: C417
-        event_files = map(lambda n: paths.event_file(writer, n), itertools.count())  # noqa: C417
-        self._events = Appender(event_files, self.sync_later)
-        self._journal, self._direct = (
-            Appender(segments, self._segment_closed, max_bytes=SEGMENT_BYTES, seal=SEAL)
-            for _ in range(2)
+        segment_numbers, event_numbers = itertools.count(), itertools.count()
+
+        def next_segment() -> Path:
+            return paths.segment(SegmentId(writer, next(segment_numbers)))
+
+        self._events = Appender(
+            lambda: paths.event_file(writer, next(event_numbers)), self.sync_later
         )
+        self._journal = Appender(next_segment, self._segment_closed, SEGMENT_BYTES, SEAL)
+        self._direct = Appender(next_segment, self._segment_closed, SEGMENT_BYTES, SEAL)
         self._direct_lock: threading.RLock | None = None
         self._interval_s = math.inf
         self.shorten_interval(interval_s)
@@ -83,17 +89,17 @@ class Flusher:
 
     def add_event(self, event: Event) -> None:
         line = encode_event(event, self._writer, next(self.seq), self._redact)
-        if self.is_unwell and self._held_event_bytes > _MAX_HELD_EVENT_BYTES:
+        if self.is_unhealthy and self._held_event_bytes > _MAX_HELD_EVENT_BYTES:
             self._lost_values += 1
             return
         self._held_event_bytes += len(line)
-        self._lines.append(line)
+        self._event_lines.append(line)
         if not isinstance(event, Compacted) and self._replay_bytes < _MAX_HELD_EVENT_BYTES:
             self._replay.append(line)
             self._replay_bytes += len(line)
 
     @property
-    def is_unwell(self) -> bool:
+    def is_unhealthy(self) -> bool:
         return self.is_failing or self.is_stalled
 
     @property
@@ -106,8 +112,8 @@ class Flusher:
     def run_soon(self, task: Callable[[], None]) -> None:
         self._thread.submit(task)
 
-    def write(self, timeout_s: float = PATIENCE_S, *, durably: bool = False) -> bool:
-        """Wait until all that was handed in has been written. Returns whether it was."""
+    def write(self, timeout_s: float = STALL_TIMEOUT_S, *, durably: bool = False) -> bool:
+        """Wait until all that was handed in has been written. Return whether it was."""
         if self.is_stalled:
             return False
         self._thread.submit(self._write)
@@ -128,7 +134,8 @@ class Flusher:
     def close_journal(self, timeout_s: float, make_room: Callable[[], None]) -> bool:
         """Write what is held one last time, count what cannot be written, and seal the journal."""
         self._is_closing = True
-        if (lock := self._direct_lock) is not None and lock.acquire(timeout=PATIENCE_S):
+        lock = self._direct_lock
+        if lock is not None and lock.acquire(timeout=STALL_TIMEOUT_S):
             self._direct_lock = None
             self._thread.submit(self._direct.close)
             lock.release()
@@ -137,7 +144,7 @@ class Flusher:
             self._write()
             self._journal.close()
             while self._frames:
-                self._lost_values += self._frames.popleft().values
+                self._lost_values += self._frames.popleft().n_values
             if self.is_failing:
                 make_room()
 
@@ -158,15 +165,17 @@ class Flusher:
         """Make all that was written survive a power cut. Any background thread may call it."""
         appenders = (self._events, self._journal, self._direct)
         # The open files first: one that is closed in between is then in at least one of the two.
-        sizes = {path: each.size_bytes for each in appenders if (path := each.path)}
+        open_files = [(appender.path, appender.size_bytes) for appender in appenders]
+        sizes = {path: size for path, size in open_files if path is not None}
         closed, synced = self._unsynced.copy(), self._synced
         grown = {path for path, size in sizes.items() if synced.get(path) != size}
         for path in grown | closed:
             with contextlib.suppress(FileNotFoundError):  # compacted, and so synced
                 sync(path)
         store, new = self._paths.store.root, (grown | closed) - synced.keys()
-        for folder in {p for path in new for p in path.parents if p.is_relative_to(store)}:
-            sync_directory(folder)
+        for folder in {parent for path in new for parent in path.parents}:
+            if folder.is_relative_to(store):
+                sync_directory(folder)
         self._unsynced -= closed
         self._synced = sizes
 
@@ -175,12 +184,14 @@ class Flusher:
             return not self.is_failing
         self.is_stalled = True
         self._thread.submit(self._recovered)
-        self._notice("stalled", f"The store {self._paths.store.root} is not answering. {_HELD}")
+        self._notice(
+            "stalled", f"The store {self._paths.store.root} is not answering. {_RECORDS_ARE_HELD}"
+        )
         return False
 
     def _on_pressure(self, layout: bytes, record: bytes) -> bool:
         """Write the record through if that was asked for; else let a healthy disk catch up."""
-        if self.is_failing or self.is_stalled:
+        if self.is_failing or self.is_stalled:  # written out, since it is on the hot path
             return False
         if (lock := self._direct_lock) is not None:
             try:
@@ -196,7 +207,8 @@ class Flusher:
 
     def _segment_closed(self, path: Path) -> None:
         self.sync_later(path)
-        if segment := SegmentId.of(path.name):
+        segment = SegmentId.of(path.name)
+        if segment is not None:
             self._on_segment(segment)
 
     # Called by the flusher's own thread.
@@ -213,48 +225,51 @@ class Flusher:
 
     def _tick(self) -> float:
         began = time.monotonic()
-        has_work = self.buffer.used_bytes or self._lines or self._direct_lock or self.is_failing
+        has_work = (
+            self.buffer.used_bytes or self._event_lines or self._direct_lock or self.is_failing
+        )
         # With nothing to write it only checks that the store is still there, which can be rare.
         if began >= self._retry_at + (0 if has_work else _IDLE_CHECK_S):
             self._write()
         return self._pause_s(time.monotonic() - began)
 
     def _pause_s(self, last_write_s: float) -> float:
-        """Half an interval; less while a busy loop makes each write wait for the GIL."""
-        if not (interval_s := min(self._interval_s, 3600)):
+        """Return half an interval, or less while a busy loop makes each write wait for the GIL."""
+        interval_s = min(self._interval_s, 3600)
+        if interval_s == 0:
             return 0.05
         return max(interval_s / 2 - 4 * last_write_s, interval_s / 5, 0.001)
 
     def _write(self) -> None:
         # Counted first, so that no event reaches the disk ahead of the points logged before it.
-        n_events = len(self._lines)
+        n_events = len(self._event_lines)
         self._frames.extend(self.buffer.take_frames())
         error = None
         try:
             if self._events.is_unlinked():
                 self._lost_values += self._written_values
                 self._written_values = 0
-                self._begin_again()
+                self._recreate_run()
             try:
                 self._write_frames()
             except FileNotFoundError:
                 # A store that was moved or unmounted may come back, so wait while there is time.
                 if not self._is_closing and self.buffer.used_bytes < CAPACITY_BYTES // 2:
                     raise
-                self._begin_again()
+                self._recreate_run()
                 self._write_frames()
         except OSError as caught:
             error = caught
         if self.lost_values > self._recorded_loss and (error is None or self._is_closing):
             self._recorded_loss = self.lost_values
             self.add_event(Loss(values=self._recorded_loss))
-            n_events = len(self._lines)
+            n_events = len(self._event_lines)
         try:
             self._write_events(n_events)
         except OSError as caught:
             error = error or caught
         self.is_failing = error is not None
-        self._retry_at = time.monotonic() + _RETRY_S * self.is_failing
+        self._retry_at = time.monotonic() + (_RETRY_S if self.is_failing else 0)
         if error is not None:
             self.failed(error)
         if self.buffer.dropped_values:
@@ -265,18 +280,19 @@ class Flusher:
             batch, size = [], 0
             for frame in self._frames:
                 batch.append(frame.data)
-                if (size := size + len(frame.data)) >= _WRITE_BYTES:
+                size += len(frame.data)
+                if size >= _WRITE_BYTES:
                     break
             self._journal.append(b"".join(batch))
-            self._written_values += sum(self._frames.popleft().values for _ in batch)
+            self._written_values += sum(self._frames.popleft().n_values for _ in batch)
             self.buffer.release(size)
 
     def _write_events(self, count: int) -> None:
         for _ in range(count):
-            self._events.append(self._lines[0])
-            self._held_event_bytes -= len(self._lines.popleft())
+            self._events.append(self._event_lines[0])
+            self._held_event_bytes -= len(self._event_lines.popleft())
 
-    def _begin_again(self) -> None:
+    def _recreate_run(self) -> None:
         """Make the run's folder anew, with the events that describe the run."""
         self._paths.store.create()
         self._paths.events.mkdir(parents=True, exist_ok=True)
@@ -291,8 +307,6 @@ class Flusher:
 
     def failed(self, error: Exception) -> None:
         self._notice(
-            "write", f"Cannot write to the store {self._paths.store.root}: {error}. {_HELD}"
+            "write",
+            f"Cannot write to the store {self._paths.store.root}: {error}. {_RECORDS_ARE_HELD}",
         )
-
-
-_HELD = f"Training goes on; up to {CAPACITY_BYTES >> 20} MiB of records are held until it recovers."

@@ -1,6 +1,7 @@
 """Hashes files, and copies them into the store under their digest."""
 
 import contextlib
+import functools
 import hashlib
 import io
 import os
@@ -12,13 +13,15 @@ from provtrack._format.atomic import temporary_in
 from provtrack._format.paths import StorePaths
 
 _CHUNK_BYTES = 1 << 20
+# Objects are read-only, except on Windows, where such a file can be neither synced nor removed.
+_MODE = 0o666 if os.name == "nt" else 0o444
 Progress = Callable[[], None]  # called after each chunk; it may raise to abandon the work
 
 
 def digest_stream(
     source: BinaryIO, progress: Progress, copy_to: BinaryIO | None = None
 ) -> tuple[str, int]:
-    """The digest and size of exactly the bytes that were read, and copied."""
+    """Return the digest and size of exactly the bytes that were read, and copied."""
     digest, size = hashlib.sha256(), 0
     while chunk := source.read(_CHUNK_BYTES):
         digest.update(chunk)
@@ -30,6 +33,8 @@ def digest_stream(
 
 
 class Objects:
+    """Adds files to a store's `objects` folder."""
+
     def __init__(self, store: StorePaths, sync_later: Callable[[Path], None]) -> None:
         self._store = store
         self._sync_later = sync_later
@@ -39,11 +44,9 @@ class Objects:
         self._store.objects.mkdir(exist_ok=True)
         temporary = temporary_in(self._store.objects)
         try:
-            with open(
-                temporary, "xb", opener=lambda path, flags: os.open(path, flags, 0o444)
-            ) as to:
-                sha256, size = digest_stream(source, progress, to)
-            if not self._is_there(sha256, size):
+            with open(temporary, "xb", opener=functools.partial(os.open, mode=_MODE)) as file:
+                sha256, size = digest_stream(source, progress, file)
+            if not self._is_stored(sha256, size):
                 target = self._store.object(sha256)
                 target.parent.mkdir(exist_ok=True)
                 os.replace(temporary, target)
@@ -55,7 +58,7 @@ class Objects:
 
     def put_bytes(self, data: bytes) -> str:
         sha256 = hashlib.sha256(data).hexdigest()
-        if not self._is_there(sha256, len(data)):
+        if not self._is_stored(sha256, len(data)):
             self.put(io.BytesIO(data), lambda: None)
         return sha256
 
@@ -64,11 +67,13 @@ class Objects:
 
         Call it after the event that refers to these objects is on disk.
         """
-        for sha256 in digests if self._store.trash.is_dir() else []:
+        if not self._store.trash.is_dir():
+            return
+        for sha256 in digests:
             with contextlib.suppress(FileNotFoundError):
                 os.replace(self._store.trashed_object(sha256), self._store.object(sha256))
 
-    def _is_there(self, sha256: str, size: int) -> bool:
+    def _is_stored(self, sha256: str, size: int) -> bool:
         try:
             return self._store.object(sha256).stat().st_size == size
         except FileNotFoundError:

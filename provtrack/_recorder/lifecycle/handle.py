@@ -4,7 +4,7 @@ import multiprocessing
 import os
 import socket
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from provtrack._errors import warn
 from provtrack._format.events import Process, Start
@@ -16,7 +16,11 @@ from provtrack._version import __version__
 
 
 class Handle(NamedTuple):
-    """Plain values only: it is pickled into checkpoints, and into processes yet to import us."""
+    """Names a rank of a run.
+
+    It holds plain values only, because it is pickled into checkpoints, and into processes that
+    have yet to import provtrack.
+    """
 
     path: str
     writer: str
@@ -35,9 +39,9 @@ class Handle(NamedTuple):
         return rank
 
     def open_worker(self, redactor: Redactor | None) -> Writer | None:
-        """A writer that writes through, since a worker may be killed without notice.
+        """Open a writer that writes through, since a worker may be killed without notice.
 
-        None unless the rank is still in the run, and this process descends from it.
+        Return None unless the rank is still in the run, and this process descends from it.
         """
         paths, rank = RunPaths(Path(self.path)), self._rank
         owner = Process.model_validate_json(self.owner)
@@ -67,14 +71,27 @@ def _is_ancestor(pid: int) -> bool:
     return any(parent.pid == pid for parent in psutil.Process().parents())
 
 
+def _multiprocessing_config() -> dict[str, Any]:
+    """Return the dict that multiprocessing copies to each child, however that is started."""
+    return multiprocessing.current_process()._config  # type: ignore[attr-defined, no-any-return]
+
+
+def pass_to_children(handle: Handle | None) -> None:
+    """Choose the run that processes started through multiprocessing will log to."""
+    if handle is None:
+        _multiprocessing_config().pop("provtrack", None)
+    else:
+        _multiprocessing_config()["provtrack"] = tuple(handle)
+
+
 def inherited_handle() -> Handle | None:
-    """The run that was open in the process that started this one through multiprocessing."""
+    """Return the handle that the process which started this one passed to its children."""
     if multiprocessing.parent_process() is None:
         return None
-    fields = multiprocessing.current_process()._config.get("provtrack")  # type: ignore[attr-defined]
+    fields = _multiprocessing_config().get("provtrack")
     return Handle(*fields) if fields else None
 
 
 def is_reimport() -> bool:
-    """Whether a spawned child is importing its parent's script, top-level statements and all."""
+    """Return whether a spawned child is running the top level of its parent's script again."""
     return bool(getattr(multiprocessing.current_process(), "_inheriting", False))

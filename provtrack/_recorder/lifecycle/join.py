@@ -18,6 +18,8 @@ _ordinals: dict[tuple[str, str, int], Iterator[int]] = {}
 
 
 class Joined(NamedTuple):
+    """The run and the attempt that a process has joined, and its new writer's id."""
+
     paths: RunPaths
     writer: WriterId
     attempt: int
@@ -33,6 +35,10 @@ def join(
     signature: str,
     role: Role = "r",
 ) -> Joined:
+    """Choose the run and attempt as every other rank of this launch will.
+
+    `signature` tells this run from the job's others after a restart. `resume` is enforced here.
+    """
     if place.token is None and run_id is not None:
         return _join_without_token(store.run(run_id), place, resume, role)
     if place.token is None and (place.world_size or place.rank):
@@ -40,7 +46,8 @@ def join(
             f"Rank {place.rank} cannot find the other ranks, so it records a run of its own. Call "
             "start_run after init_process_group, or set PROVTRACK_RUN_ID to one value on all ranks."
         )
-    token, subject = place.token or random_hex(16), run_id or experiment
+    token = place.token or random_hex(16)
+    subject = run_id or experiment
     ordinals: Iterator[int] = itertools.count()
     if place.world_size != 1:
         ordinals = _ordinals.setdefault((token, subject, place.rank), ordinals)
@@ -51,24 +58,24 @@ def join(
         launch = stable_hex(10, token, subject, ordinal)
         chosen = run_id
         if chosen is None:
-            left = jobs.run_for(launch, may_resume=resume != "never")
-            chosen = left or stable_hex(12, "run", token, subject, ordinal)
+            remembered = jobs.run_for(launch, may_resume=resume != "never")
+            chosen = remembered or stable_hex(12, "run", token, subject, ordinal)
             if place.agree is not None and place.jobs:  # nodes may each see another store
                 chosen = place.agree(f"run/{launch}", chosen)
         paths = store.run(chosen)
         writers = _ranks(paths)
-        # An earlier process of this launch, such as the first of two scripts, had this seat.
+        # An earlier process of this launch, such as the first of two scripts, was this rank.
         if (launch, role, place.rank) not in {(w.launch, w.role, w.rank) for w in writers}:
             break
     if not any(writer.launch == launch for writer in writers):
         _check_resume(paths, resume, exists=bool(writers), is_named=run_id is not None)
     if run_id is None:
-        jobs.note(launch, chosen)
+        jobs.remember(launch, chosen)
     return _enter(paths, writers, launch, role, place.rank)
 
 
 def join_attempt(paths: RunPaths, launch: str, role: Role, rank: int) -> Joined:
-    """For a process that has been told its run and its launch."""
+    """Join a run and a launch that this process has been told of."""
     return _enter(paths, _ranks(paths), launch, role, rank)
 
 
@@ -87,6 +94,7 @@ def _join_without_token(paths: RunPaths, place: Placement, resume: Resume, role:
 
 
 def _ranks(paths: RunPaths) -> set[WriterId]:
+    """Return the run's ranks and supervisors, without its workers and editors."""
     return {writer for writer in paths.writers() if writer.role in "rs"}
 
 
@@ -115,8 +123,9 @@ def _check_resume(paths: RunPaths, resume: Resume, *, exists: bool, is_named: bo
     if not (exists and is_named):
         return
     record = RunRecord(paths)
-    for start in (rank.start for rank in record.attempts[-1].ranks if rank.end is None):
-        if start is not None and is_alive(start.process):
+    for rank in record.attempts[-1].ranks:
+        start = rank.start
+        if rank.end is None and start is not None and is_alive(start.process):
             warn(
                 f"Run {paths.id!r} is still being written by process {start.process.pid}. This is "
                 "a new attempt beside it; if it is other work, give it another run_id."

@@ -11,33 +11,35 @@ import socket
 import sys
 import threading
 import weakref
+from collections.abc import Callable
 from pathlib import Path
 from types import FrameType
-from typing import Any, Protocol
+from typing import Any
 
 from provtrack._recorder.threads import start_thread
 
-
-class Listener(Protocol):
-    def saw(self, signals: bytes) -> None:
-        """Only take note: it must not block."""
-
-    def terminated(self, *, fatally: bool) -> None: ...
-
+# Windows lacks these, and ends a process without a signal that could be handled.
+CAN_WATCH_SIGNALS = hasattr(select, "poll") and hasattr(socket, "CMSG_SPACE")
 
 _set_handler, _get_handler = _signal.signal, _signal.getsignal
 
 
 class SignalWatch:
-    """Puts a handler of its own in front of the program's, which goes on seeing only its own.
+    """Puts a SIGTERM handler in front of the program's, which goes on seeing only its own.
 
-    Made and closed on the main thread. A Python handler cannot run while that thread is blocked
-    in a collective, so a thread also listens on the wake-up descriptor, which the C-level handler
-    writes to in every case.
+    It is made and closed on the main thread. A Python handler cannot run while that thread is
+    blocked in a collective, so a thread also listens on the wake-up descriptor, which the C-level
+    handler writes to in every case.
+
+    Args:
+        on_signals: Is given the numbers of the signals that have arrived. It must not block.
+        on_sigterm: Saves the records. It is told whether the signal will kill the process.
     """
 
-    def __init__(self, listener: Listener) -> None:
-        self._listener = listener
+    def __init__(
+        self, on_signals: Callable[[bytes], None], on_sigterm: Callable[[bool], None]
+    ) -> None:
+        self._on_signals, self._on_sigterm = on_signals, on_sigterm
         self._lock = threading.RLock()
         self._is_open = True
         self._reader, self._writer = socket.socketpair()
@@ -45,38 +47,42 @@ class SignalWatch:
         self._writer.setblocking(False)
         if hasattr(socket, "SO_PASSCRED"):  # tells our signals from those of a native fork's child
             self._reader.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
-        self._their_wakeup = signal.set_wakeup_fd(self._writer.fileno(), warn_on_full_buffer=False)
-        self._theirs = _get_handler(signal.SIGTERM)
-        if callable(self._theirs) or _has_default_action(signal.SIGTERM):
-            self._signal(signal.SIGTERM, self._theirs)
-        # `signal.signal` looks these up at each call, so a handler that is set later is seen too.
+        self._user_wakeup = signal.set_wakeup_fd(self._writer.fileno(), warn_on_full_buffer=False)
+        self._user_handler = _get_handler(signal.SIGTERM)
+        if callable(self._user_handler) or _has_default_action(signal.SIGTERM):
+            self._signal(signal.SIGTERM, self._user_handler)
+        # `signal.signal` looks these up at each call. Without them, a handler that is set later
+        # could exit before the buffer is saved, and one that chains to the handler before it, as
+        # Lightning's does, would call ours and so kill a process that meant to go on.
         _signal.signal, _signal.getsignal = self._signal, self._getsignal
         self._thread = start_thread("signals", self._listen)
 
-    def catch_up(self) -> bytes | None:
-        """Tell the listener of the signals that have come, and return them. None once closed."""
+    def read_pending(self) -> bytes | None:
+        """Report the signals that have arrived, and return them. Return None once closed."""
         signals = b""
         with self._lock, contextlib.suppress(BlockingIOError):
             while True:
-                data, notes, _, _ = self._reader.recvmsg(256, socket.CMSG_SPACE(12))
-                if not data:
+                numbers, credentials, _, _ = self._reader.recvmsg(256, socket.CMSG_SPACE(12))
+                if not numbers:
                     return None
-                if all(int.from_bytes(n[2][:4], sys.byteorder) == os.getpid() for n in notes):
-                    self._listener.saw(data)
-                    signals += data
-                    if self._their_wakeup != -1:
+                senders = {int.from_bytes(data[:4], sys.byteorder) for _, _, data in credentials}
+                if senders <= {os.getpid()}:
+                    self._on_signals(numbers)
+                    signals += numbers
+                    if self._user_wakeup != -1:
                         with contextlib.suppress(OSError):
-                            os.write(self._their_wakeup, data)
+                            os.write(self._user_wakeup, numbers)
         return signals
 
     def close(self, *, in_child: bool = False) -> None:
+        """Put back whatever of the program's has not been replaced again since."""
         self._is_open = False
         if _signal.signal == self._signal:
             _signal.signal, _signal.getsignal = _set_handler, _get_handler
         if _get_handler(signal.SIGTERM) == self._handle:
-            _set_handler(signal.SIGTERM, self._theirs)
+            _set_handler(signal.SIGTERM, self._user_handler)
         try:
-            current = signal.set_wakeup_fd(self._their_wakeup)
+            current = signal.set_wakeup_fd(self._user_wakeup)
         except (OSError, ValueError):  # its owner has closed it
             current = signal.set_wakeup_fd(-1)
         if not in_child:
@@ -93,23 +99,24 @@ class SignalWatch:
         if signum != signal.SIGTERM or not self._is_open:
             return _set_handler(signum, handler)
         # Process 1 ignores a signal that it has no handler for.
-        acts = callable(handler) or (handler == signal.SIG_DFL and os.getpid() != 1)
+        has_effect = callable(handler) or (handler == signal.SIG_DFL and os.getpid() != 1)
         with self._lock:
-            self.catch_up()  # what came before is not for the new handler to decide
-            _set_handler(signum, self._handle if acts else handler)
-            previous, self._theirs = self._theirs, handler
+            self.read_pending()  # what came before is not for the new handler to decide
+            _set_handler(signum, self._handle if has_effect else handler)
+            previous, self._user_handler = self._user_handler, handler
         return previous
 
     def _getsignal(self, signum: int) -> Any:
         handler = _get_handler(signum)
-        return self._theirs if handler == self._handle else handler
+        return self._user_handler if handler == self._handle else handler
 
     def _handle(self, signum: int, frame: FrameType | None) -> None:
-        if not callable(theirs := self._theirs):
-            return self._die()
-        self._listener.terminated(fatally=False)
-        theirs(signum, frame)
-        return None
+        user_handler = self._user_handler
+        if callable(user_handler):
+            self._on_sigterm(False)
+            user_handler(signum, frame)
+        else:
+            self._save_and_die()
 
     def _listen(self) -> None:
         poll = select.poll()
@@ -117,47 +124,55 @@ class SignalWatch:
         with contextlib.suppress(OSError):
             while poll.poll():
                 with self._lock:
-                    signals, is_fatal = self.catch_up(), self._theirs == signal.SIG_DFL
+                    signals = self.read_pending()
+                    is_fatal = self._user_handler == signal.SIG_DFL
                 if signals is None:
                     return
                 if signal.SIGTERM in signals:
                     if is_fatal:
-                        self._die()
-                    self._listener.terminated(fatally=False)
+                        self._save_and_die()
+                    self._on_sigterm(False)
 
-    def _die(self) -> None:
+    def _save_and_die(self) -> None:
         try:
-            self._listener.terminated(fatally=True)
+            self._on_sigterm(True)
         finally:
             # Unlike signal.signal, this works on any thread.
             ctypes.pythonapi.PyOS_setsig(signal.SIGTERM, None)
             os.kill(os.getpid(), signal.SIGTERM)
 
 
-class ForkGuard(threading.local):
-    """Holds SIGTERM back across a fork, until the child has its own handler again.
+class _SigtermForkGuard(threading.local):
+    """Blocks SIGTERM across a fork while it is watched, until the child has its own handler again.
 
-    Or a child that is terminated at once would run ours, and Python would forget the signal.
+    Otherwise a child that is terminated at once would run ours, and Python would forget the signal.
     """
 
-    _was_blocked = True
+    _must_unblock = False
 
-    def hold(self) -> None:
-        before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
-        self._was_blocked = signal.SIGTERM in before
+    def block(self) -> None:
+        if isinstance(getattr(_get_handler(signal.SIGTERM), "__self__", None), SignalWatch):
+            blocked = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+            self._must_unblock = signal.SIGTERM not in blocked
 
-    def release(self) -> None:
-        if not self._was_blocked:
-            self._was_blocked = True
+    def unblock(self) -> None:
+        if self._must_unblock:
+            self._must_unblock = False
             signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
 
 
-def on_main_thread() -> bool:
-    return threading.current_thread() is threading.main_thread()
+def register_at_fork(reset_child: Callable[[], None]) -> None:
+    """Have a forked child call `reset_child` before any SIGTERM can reach it."""
+    if hasattr(os, "register_at_fork"):
+        guard = _SigtermForkGuard()
+        os.register_at_fork(after_in_child=reset_child)
+        os.register_at_fork(
+            before=guard.block, after_in_parent=guard.unblock, after_in_child=guard.unblock
+        )
 
 
 def _has_default_action(signum: int) -> bool:
-    """Asks the OS, since Python does not know of handlers that native code has set."""
+    """Ask the OS, since Python does not know of handlers that native code has set."""
     prototype = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int)
     return prototype(("PyOS_getsig", ctypes.pythonapi))(signum) is None
 
@@ -166,25 +181,30 @@ class FaultLog:
     """Has a segfault or an abort leave its traceback in a file, unless it is handled already."""
 
     class _Target:
+        """Stands for the file. Only faulthandler holds it, until the user points that elsewhere."""
+
         def __init__(self, descriptor: int) -> None:
             self.fileno = lambda: descriptor
 
     def __init__(self, path: Path) -> None:
         self._path = path
         self._descriptor: int | None = None
+
+    def open(self) -> None:
         if not faulthandler.is_enabled() and _has_default_action(signal.SIGSEGV):
             with contextlib.suppress(OSError):
-                self._descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
-                faulthandler.enable(target := self._Target(self._descriptor), all_threads=False)
-                # faulthandler lets go of it if the user points it elsewhere.
-                self._in_use = weakref.ref(target)
+                flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
+                self._descriptor = os.open(self._path, flags, 0o666)
+                target = self._Target(self._descriptor)
+                faulthandler.enable(target, all_threads=False)
+                self._target = weakref.ref(target)
 
     def close(self) -> Path | None:
-        """Returns the file, which is empty, if there is one."""
+        """Stop logging faults. Return the file, which is empty, if one was opened."""
         descriptor, self._descriptor = self._descriptor, None
         if descriptor is None:
             return None
-        if self._in_use() is not None:
+        if self._target() is not None:
             faulthandler.disable()
         os.close(descriptor)
         return self._path

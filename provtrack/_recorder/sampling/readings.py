@@ -14,52 +14,54 @@ from provtrack._recorder.disk.channel import Channel
 
 MAX_READINGS = 10_000
 _SCOPES = get_args(Scope)
+_Groups = dict[tuple[str, str | None], dict[str, float]]  # by scope and device, and then by name
 
 
-class Recorder:
+class ReadingWriter:
+    """Writes sensors' readings to the `system` table, until `is_open` is cleared."""
+
     def __init__(self, channel: Channel, host: str) -> None:
         self._channel, self._host = channel, host
         self._layout = functools.lru_cache(1024)(self._encode_layout)
         self.is_open = True
 
-    def take(self, source: str, sensor: Sensor) -> None:
+    def sample(self, source: str, sensor: Sensor) -> None:
         """Sample the sensor. A bad reading, or an error halfway, costs none of the others."""
         if not self.is_open:
             return
-        groups: dict[tuple[str, str | None], dict[str, float]] = {}
+        groups: _Groups = {}
         try:
-            found = sensor()
-            readings = iter([found] if isinstance(found, Reading) else found)
+            result = sensor()
+            readings = iter([result] if isinstance(result, Reading) else result)
             for reading in itertools.islice(readings, MAX_READINGS):
-                if problem := _problem(reading):
-                    self._complain(
-                        source, f"gave {short_repr(reading)}, which is left out: {problem}"
-                    )
-                elif math.isfinite(value := float(reading.value)):
+                problem = _problem(reading)
+                if problem is not None:
+                    self._warn(source, f"gave {short_repr(reading)}, which is left out: {problem}")
+                    continue
+                value = float(reading.value)
+                if math.isfinite(value):
                     groups.setdefault((reading.scope, reading.device), {})[reading.name] = value
                 else:
-                    self._complain(
-                        source, f"gave {short_repr(reading)}. Leave out what is not known"
-                    )
+                    self._warn(source, f"gave {short_repr(reading)}. Leave out what is not known")
             if next(readings, None) is not None:
-                self._complain(
-                    source, f"gave over {MAX_READINGS:,} readings; the rest are left out"
-                )
+                self._warn(source, f"gave over {MAX_READINGS:,} readings; the rest are left out")
         finally:
-            time_ns, flusher = time.time_ns(), self._channel.flusher
-            for (scope, device), values in groups.items() if self.is_open else ():
-                record = layouts.scalar_record("d" * len(values))
-                flusher.buffer.put(
-                    self._layout(tuple(values), device, scope),
-                    record.pack(next(flusher.seq), time_ns, layouts.NO_STEP, *values.values()),
-                )
+            if self.is_open:
+                self._put(groups)
+
+    def _put(self, groups: _Groups) -> None:
+        time_ns, flusher = time.time_ns(), self._channel.flusher
+        for (scope, device), values in groups.items():
+            pack = layouts.scalar_record("d" * len(values)).pack
+            record = pack(next(flusher.seq), time_ns, layouts.NO_STEP, *values.values())
+            flusher.buffer.put(self._layout(tuple(values), device, scope), record)
 
     def _encode_layout(self, names: tuple[str, ...], device: str | None, scope: str) -> bytes:
         return layouts.encode_layout(
             "system", names, "d" * len(names), host=self._host, device=device, scope=scope
         )
 
-    def _complain(self, source: str, what: str) -> None:
+    def _warn(self, source: str, what: str) -> None:
         self._channel.notice(f"reading {source}", f"{source} {what}.")
 
 

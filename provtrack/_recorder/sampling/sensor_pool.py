@@ -1,4 +1,4 @@
-"""Threads for jobs that may hang: one does them all, until a job keeps it from the next."""
+"""A thread pool for jobs that may hang. It has one worker, and grows when all are stuck."""
 
 import contextlib
 import math
@@ -11,15 +11,15 @@ from collections.abc import Callable
 from provtrack._recorder.threads import Deadline, Latch, start_thread
 
 Job = Callable[[], None]
-_PATIENCE_S = 0.05
-_LAST = "The last sample"
+_STUCK_S = 0.05
+_LAST_SAMPLE = "The last sample"
 
 
 class SensorPool:
     """Runs jobs, of which no two with one name overlap, and calls `tick` on a schedule.
 
-    `call`, `finish` and `stop` take no lock, so they are safe in a signal handler. `ask` is for the
-    crew's own threads: in a job, in `tick`, or through `call`.
+    `call`, `finish` and `stop` take no lock, so they are safe in a signal handler. `submit` is for
+    the pool's own threads: in a job, in `tick`, or through `call`.
     """
 
     def __init__(
@@ -33,37 +33,37 @@ class SensorPool:
         self._inbox: queue.SimpleQueue[Job | None] = queue.SimpleQueue()
         self._waiting: queue.SimpleQueue[str | None] = queue.SimpleQueue()
         self._lock = threading.Lock()
-        self._owed: dict[str, deque[Job]] = {}
-        self._running: dict[str, float] = {}
+        self._jobs: dict[str, deque[Job]] = {}  # those that are waiting or running, by name
+        self._running: dict[str, float] = {}  # since when
         self._clean_up: Job | None = None
-        self._is_watching = self._is_done = self._is_stopped = False
+        self._is_polling = self._is_done = self._is_stopped = False
         self._done = Latch()
 
     def start(self) -> None:
-        """Call it at once, because Python starts no thread after the script has ended."""
-        self._hands = [start_thread("sensor", self._work)]
-        self._overseer = start_thread("sample", self._oversee)
+        """Start the threads. Call it at once: Python starts none after the script has ended."""
+        self._workers = [start_thread("sensor", self._work)]
+        self._scheduler = start_thread("sample", self._schedule)
 
     @property
     def _is_finishing(self) -> bool:
         return self._clean_up is not None
 
     def call(self, task: Job) -> None:
-        """Have the overseer do something that cannot hang."""
+        """Have the scheduler do something that cannot hang."""
         self._inbox.put(task)
 
-    def ask(self, name: str, job: Job) -> None:
-        """Dropped while an earlier job of that name is unfinished, except in the last round."""
+    def submit(self, name: str, job: Job) -> None:
+        """Queue a job. It is dropped while one of that name is unfinished, except at the end."""
         with self._lock:
-            if self._is_stopped or (self._is_finishing and not self._owed):
+            if self._is_stopped or (self._is_finishing and not self._jobs):
                 return  # too late: nobody is left to do it, or the cleaning up has begun
-            if name not in self._owed:
-                self._owed[name] = deque([job])
+            if name not in self._jobs:
+                self._jobs[name] = deque([job])
                 self._enqueue(name)
             elif self._is_finishing:
-                self._owed[name].append(job)
+                self._jobs[name].append(job)
 
-    def busy_for(self, seconds: float) -> list[str]:
+    def running_for(self, seconds: float) -> list[str]:
         now = time.monotonic()
         return [name for name, since in self._running.copy().items() if now - since >= seconds]
 
@@ -74,70 +74,72 @@ class SensorPool:
             with self._lock:
                 if self._clean_up is None:
                     self._clean_up = clean_up
-                    self._owed[_LAST] = deque([self._tick])
-                    self._enqueue(_LAST)
+                    self._jobs[_LAST_SAMPLE] = deque([self._tick])
+                    self._enqueue(_LAST_SAMPLE)
 
         self.call(begin)
         if not self._is_done:
             self._done.wait(timeout_s)
 
     def stop(self, timeout_s: float) -> None:
-        """Threads that are stuck in a job are not waited for. They leave when it returns."""
+        """Stop the threads. One that is stuck in a job is not waited for: it leaves afterwards."""
         self._inbox.put(None)
         deadline = Deadline(timeout_s)
         with contextlib.suppress(RuntimeError):  # stopped by one of its own jobs
-            self._overseer.join(deadline.left_s)
-            for hand in self._hands if self._is_done else ():
-                hand.join(deadline.left_s)
+            self._scheduler.join(deadline.left_s)
+            if self._is_done:
+                for worker in self._workers:
+                    worker.join(deadline.left_s)
 
     def _enqueue(self, name: str) -> None:
         self._waiting.put(name)
-        if not self._is_watching:
-            self.call(lambda: None)
+        if not self._is_polling:
+            self.call(lambda: None)  # wakes the scheduler
 
-    def _oversee(self) -> None:
+    def _schedule(self) -> None:
         due = -math.inf
         while True:
             if not self._is_finishing and time.monotonic() >= due:
                 due = time.monotonic() + self._interval_s
-                self._try("Sampling", self._tick)
-            self._is_watching = False  # before looking, so that no job slips in unseen
+                self._run("Sampling", self._tick)
+            self._is_polling = False  # before looking, so that no job slips in unseen
             wait_s = math.inf if self._is_finishing else max(due - time.monotonic(), 0)
             if not self._waiting.empty():
-                self._is_watching, wait_s = True, min(wait_s, _PATIENCE_S)
-                self._hire_if_stuck()
+                self._is_polling, wait_s = True, min(wait_s, _STUCK_S)
+                self._add_worker_if_stuck()
             with contextlib.suppress(queue.Empty):
-                if (task := self._inbox.get(timeout=min(wait_s, 3600))) is None:
+                task = self._inbox.get(timeout=min(wait_s, 3600))
+                if task is None:
                     break
-                self._try("Sampling", task)
+                self._run("Sampling", task)
         with self._lock:
             self._is_stopped = True
-        for _ in self._hands:
+        for _ in self._workers:
             self._waiting.put(None)
 
-    def _hire_if_stuck(self) -> None:
-        if len(self.busy_for(_PATIENCE_S)) == len(self._hands):
+    def _add_worker_if_stuck(self) -> None:
+        if len(self.running_for(_STUCK_S)) == len(self._workers):
             with contextlib.suppress(RuntimeError):  # no more threads are to be had
-                self._hands.append(start_thread("sensor", self._work))
+                self._workers.append(start_thread("sensor", self._work))
 
     def _work(self) -> None:
-        while (name := self._waiting.get()) is not None:
-            jobs, clean_up = self._owed[name], None
+        for name in iter(self._waiting.get, None):
+            jobs, clean_up = self._jobs[name], None
             while jobs:
                 self._running[name] = time.monotonic()
-                self._try(name, jobs[0])
+                self._run(name, jobs[0])
                 del self._running[name]
                 with self._lock:
                     jobs.popleft()
                     if not jobs:
-                        del self._owed[name]
-                        clean_up = None if self._owed else self._clean_up
+                        del self._jobs[name]
+                        clean_up = None if self._jobs else self._clean_up
             if clean_up is not None:
-                self._try("Closing the sensors", clean_up)
+                self._run("Closing the sensors", clean_up)
                 self._is_done = True
                 self._done.open()
 
-    def _try(self, name: str, job: Job) -> None:
+    def _run(self, name: str, job: Job) -> None:
         try:
             job()
         except BaseException as error:  # even sys.exit() in a user's probe
