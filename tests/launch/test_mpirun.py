@@ -1,3 +1,5 @@
+import pytest
+
 import provtrack
 from tests.launch.checks import (
     LOG_RANK,
@@ -12,6 +14,7 @@ from tests.support import only_run, rows, write_script
 
 
 def test_mpirun_ranks_in_a_process_group_make_one_run(mpi):
+    pytest.importorskip("torch")
     script = write_script(LOG_RANK_IN_A_GROUP)
     mpi.run(*MPIRUN, "-n", 2, PYTHON, script, "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE")
     assert_one_run_of(2, "mpirun", only_run())

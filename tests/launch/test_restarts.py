@@ -13,6 +13,8 @@ from tests.launch.checks import (
 )
 from tests.support import ON_LOOPBACK, TORCHRUN, only_run, rows, run_script, write_script
 
+pytest.importorskip("torch")
+
 TWO_RANKS = [*TORCHRUN, *ON_LOOPBACK, "--nproc-per-node=2"]
 
 FAILS_ONCE = failing_once('run.log({"x": run.attempt}, step=0)')

@@ -1,10 +1,13 @@
 import shutil
 
+import pytest
+
 import provtrack
 from tests.support import ON_LOOPBACK, TORCHRUN, only_run, rows, run_script
 
 
 def test_an_fsdp2_checkpoint_is_one_artifact_with_its_directorys_digest_and_loads_back():
+    pytest.importorskip("torch")
     run_script(
         """
         import pathlib, provtrack, torch, torch.distributed as dist

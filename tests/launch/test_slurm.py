@@ -57,6 +57,7 @@ def test_tasks_of_srun_are_separate_runs(slurm, mpi_plugin):
 
 
 def test_tasks_in_a_process_group_make_one_run(slurm):
+    pytest.importorskip("torch")
     script = write_script(LOG_RANK_IN_A_GROUP)
     slurm.run("srun", "-n3", PYTHON, script, "SLURM_PROCID", "SLURM_NTASKS")
     assert_one_run_of(3, "slurm", only_run())
@@ -86,6 +87,7 @@ def test_tasks_that_give_their_rank_make_one_run_a_step(slurm):
 @pytest.mark.slow
 def test_tasks_that_each_spawn_a_process_group_are_a_run_each(slurm):
     """Each group is as large as the step, and the first task's rank 0 is the last to start."""
+    pytest.importorskip("torch")
     script = write_script(
         """
         import os, time, provtrack, torch.distributed as dist, torch.multiprocessing as mp
@@ -141,7 +143,7 @@ def test_a_cancelled_job_is_interrupted_and_keeps_its_points(slurm):
 
 @pytest.mark.slow
 def test_the_manuals_script_for_local_stores_syncs_a_job_that_is_cancelled(slurm, tmp_path):
-    section = (ROOT / "docs/distributed.md").read_text().partition("## A store on each node")[2]
+    section = (ROOT / "docs/guides/clusters.md").read_text().partition("## A store on each node")[2]
     script = section.split("```")[1].removeprefix("sh").replace("/tmp/", f"{tmp_path}/")
     write_script(UNTIL_STOPPED.format(""))
     job = slurm.submit(f'HOME={tmp_path} PATH="{Path(sys.executable).parent}:$PATH"{script}', "-n2")
@@ -213,6 +215,7 @@ def test_trials_that_cannot_be_told_apart_start_new_runs_and_say_so(slurm):
 @pytest.mark.parametrize("launcher", ["torchrun", "mpirun"])
 def test_a_launcher_in_a_requeued_job_continues_its_run(slurm, request, launcher):
     if launcher == "torchrun":
+        pytest.importorskip("torch")
         command = ["srun", "-n1", *TORCHRUN, *ON_LOOPBACK, "--nproc-per-node=2"]
     else:
         request.getfixturevalue("mpi")
@@ -226,6 +229,7 @@ def test_a_launcher_in_a_requeued_job_continues_its_run(slurm, request, launcher
 
 @pytest.mark.long
 def test_ranks_that_start_a_minute_late_join_their_runs_under_every_launcher(slurm, mpi):
+    pytest.importorskip("torch")
     script = write_script(
         """
         import os, sys, time, provtrack

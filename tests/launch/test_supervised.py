@@ -33,6 +33,7 @@ def test_srun(slurm, is_outside):
 
 @pytest.mark.slow
 def test_torchrun_on_two_nodes(nodes):
+    pytest.importorskip("torch")
     torchrun = [PYTHON, "-m", "torch.distributed.run", "--nnodes=2", "--master-addr=node0"]
     script = write_script("import os; open('out' + os.environ['RANK'], 'w').write('made')")
     agents = [

@@ -10,6 +10,7 @@ from tests.support import ON_LOOPBACK, TORCHRUN, only_run, run_script
 
 def test_torchrun_ranks_make_one_run_and_none_waits_for_another():
     """Each rank starts only after the one above it has ended, so any waiting would hang."""
+    pytest.importorskip("torch")
     run_script(
         """
         import os, pathlib, time, provtrack, torch.distributed
@@ -30,6 +31,7 @@ def test_torchrun_ranks_make_one_run_and_none_waits_for_another():
 
 
 def test_elastic_launch_ranks_join_before_or_after_their_process_group():
+    pytest.importorskip("torch")
     run_script(
         """
         import os, provtrack, torch.distributed as dist
@@ -57,6 +59,7 @@ def test_elastic_launch_ranks_join_before_or_after_their_process_group():
 
 
 def test_spawned_ranks_with_file_init_make_one_run_a_launch_with_no_collective():
+    pytest.importorskip("torch")
     run_script(
         """
         import os, provtrack, torch.distributed as dist, torch.multiprocessing as mp

@@ -3,6 +3,7 @@ import pytest
 from tests.launch.checks import PYTHON, attempts, endings, failing_once
 from tests.support import column, only_run, rows, write_script
 
+pytest.importorskip("torch")
 pytestmark = pytest.mark.slow
 
 TORCHRUN = [PYTHON, "-m", "torch.distributed.run", "--nnodes=2"]

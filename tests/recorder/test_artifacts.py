@@ -7,7 +7,6 @@ import threading
 from pathlib import Path
 
 import pytest
-import torch
 
 import provtrack
 from provtrack._cli import main
@@ -217,6 +216,7 @@ def test_a_moved_store_has_no_links_and_keeps_its_artifacts(store, tmp_path):
 
 
 def test_a_dataset_says_whether_it_is_hashed_or_described():
+    torch = pytest.importorskip("torch")
     tensors = torch.utils.data.TensorDataset(torch.arange(6.0))
 
     class Stream(torch.utils.data.IterableDataset):
@@ -261,6 +261,7 @@ def test_a_large_dataset_that_has_changed_is_hashed_again(monkeypatch):
 
 
 def test_a_model_is_described():
+    torch = pytest.importorskip("torch")
     with provtrack.start_run():
         provtrack.log_model(torch.nn.Linear(3, 2).bfloat16(), name="head")
     (model,) = latest().describe()["models"]

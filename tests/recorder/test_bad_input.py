@@ -5,7 +5,6 @@ import sys
 
 import numpy as np
 import pytest
-import torch
 
 import provtrack
 from tests.support import column, latest, run_script
@@ -17,15 +16,12 @@ MISUSE = [
     (lambda r: r.log({"x": 2.0}, step=1.5), TypeError, r"1\.5.*int\(step\)"),
     (lambda r: r.log({"x": 2.0}, step=True), TypeError, r"True.*int\(step\)"),
     (lambda r: r.log_metric("x", 2.0, "7"), TypeError, r"'7'.*int\(step\)"),
-    (lambda r: r.log({"x": 2.0}, step=torch.tensor(1.0)), TypeError, r"tensor\(1\.\)"),
     (lambda r: r.log({"x": 2.0}, step=2**63), ValueError, "9223372036854775808 is out of range"),
     (lambda r: r.log({"x": 2.0, "y": object()}), TypeError, "'y'.*object.*log_artifact"),
-    (lambda r: r.log({"y": torch.ones(()).item}), TypeError, "item.*Call it"),
     (lambda r: r.log({"y": b"raw"}), TypeError, "b'raw'.*Convert"),
     (lambda r: r.log({"y": [1, None]}), TypeError, r"\[1, None\]"),
     (lambda r: r.log({"y": [1, "a"]}), TypeError, r"\[1, 'a'\]"),
     (lambda r: r.log({"y": [[1], [1, 2]]}), ValueError, "different lengths.*Pad"),
-    (lambda r: r.log({"y": torch.empty(1, device="meta")}), TypeError, "meta"),
     (lambda r: r.log({"x": 2**63}), ValueError, "9223372036854775808.*float or str"),
     (lambda r: r.log({"y": [2**63, -1]}), ValueError, "does not fit int64"),
     (lambda r: r.log({"y": np.array([2**63], np.uint64)}), ValueError, "does not fit int64"),
@@ -37,7 +33,6 @@ MISUSE = [
     (lambda r: r.log({"y" * 4097: 1.0}), ValueError, "has 4,097"),
     (lambda r: r.log(LOOP), ValueError, "over 32 deep"),
     (lambda r: r.log({"y": range(10**12)}), ValueError, "4,000,000.*log_artifact"),
-    (lambda r: r.log({"y": torch.zeros(1).expand(10**12)}), ValueError, "4,000,000"),
     (lambda r: r.log({"y": "t" * 8_000_001}), ValueError, "8,000,001 characters"),
     (lambda r: r.log_params([1]), TypeError, r"\[1\].*Pass a dict"),
     (lambda r: r.log_params(LOOP), ValueError, "contains itself"),
@@ -56,11 +51,23 @@ MISUSE = [
 ]
 
 
-def test_misuse_names_the_value_and_the_remedy_and_costs_nothing():
+def misuse_of_tensors():
+    torch = pytest.importorskip("torch")
+    return [
+        (lambda r: r.log({"x": 2.0}, step=torch.tensor(1.0)), TypeError, r"tensor\(1\.\)"),
+        (lambda r: r.log({"y": torch.ones(()).item}), TypeError, "item.*Call it"),
+        (lambda r: r.log({"y": torch.empty(1, device="meta")}), TypeError, "meta"),
+        (lambda r: r.log({"y": torch.zeros(1).expand(10**12)}), ValueError, "4,000,000"),
+    ]
+
+
+@pytest.mark.parametrize("cases", [MISUSE.copy, misuse_of_tensors], ids=["plain", "tensors"])
+def test_misuse_names_the_value_and_the_remedy_and_costs_nothing(cases):
+    misuse = cases()
     with provtrack.start_run() as run:
         run.log({"x": 1.0}, step=0)
         run.log({"x": 1})
-        for call, kind, message in MISUSE:
+        for call, kind, message in misuse:
             with pytest.raises(kind, match=message) as caught:
                 call(run)
             assert isinstance(caught.value, provtrack.ProvtrackError)
@@ -84,6 +91,8 @@ def test_the_number_of_series_has_a_limit():
         ({"run_id": "../up"}, "'../up'.*name="),
         ({"run_id": "latest"}, "'latest'"),
         ({"resume": True}, "True.*'allow'"),
+        ({"hooks": "off"}, "hooks='off'.*True, False"),
+        ({"activate": None}, "activate=None.*True, False"),
         ({"flush_interval": -1}, "-1.*0 or more"),
         ({"system_interval": "5"}, "'5'"),
         ({"rank": 2, "world_size": 2}, "rank=2.*from 0"),

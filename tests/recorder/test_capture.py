@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
-import torch
+import pytest
 
 import provtrack
 from tests.probes.sensors.stub_nvml import build_stub
@@ -121,6 +121,8 @@ def test_bytes_that_are_not_utf8_round_trip_in_an_ascii_locale(store):
 
 
 def test_no_random_generator_is_touched():
+    torch = pytest.importorskip("torch")
+
     def states():
         return random.getstate(), str(np.random.get_state()), torch.get_rng_state().tolist()
 

@@ -93,7 +93,14 @@ def test_where_no_python_can_be_started_a_thread_does_the_work(python, monkeypat
 
 def test_an_idle_compactor_gives_its_memory_back(monkeypatch):
     monkeypatch.setattr("provtrack._recorder.writer.IDLE_S", compactor.IDLE_S / 100)
-    before = set(compactors())
+    before, seen, emit = set(compactors()), set(), Channel.emit
+
+    def look_and_emit(channel, event, **options):
+        seen.update(compactors())
+        emit(channel, event, **options)
+
+    monkeypatch.setattr(Channel, "emit", look_and_emit)
     with provtrack.start_run() as run:
         fill_a_segment(run, 0)
-        assert wait_until(lambda: set(compactors()) <= before)
+        assert len(seen - before) == 1
+        wait_until(lambda: set(compactors()) <= before)

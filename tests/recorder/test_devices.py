@@ -2,17 +2,17 @@ import threading
 import weakref
 
 import pytest
-import torch
-from torch._dynamo.testing import CompileCounter
-from torch._subclasses.fake_tensor import FakeTensorMode
 
 import provtrack
-from tests.recorder.simulated_gpu import Gpu
 from tests.support import ON_LOOPBACK, TORCHRUN, column, latest, rows, run_script
+
+torch = pytest.importorskip("torch")
 
 
 @pytest.fixture
 def gpu(monkeypatch):
+    from tests.recorder.simulated_gpu import Gpu
+
     return Gpu(monkeypatch)
 
 
@@ -87,6 +87,8 @@ def test_phases_and_marks_get_the_devices_time(gpu):
 
 def test_torchs_own_fake_cuda_tensors_are_never_read_back(gpu):
     """Reading one raises, which would show as a warning before the end."""
+    from torch._subclasses.fake_tensor import FakeTensorMode
+
     with FakeTensorMode(), provtrack.start_run(system_interval=None) as run:
         x = torch.ones(4, device="cuda:0", dtype=torch.bfloat16)
         run.log({"sum": x.sum(), "max": x.max(), "all": x})
@@ -96,6 +98,8 @@ def test_torchs_own_fake_cuda_tensors_are_never_read_back(gpu):
 
 
 def test_a_compiled_step_is_not_compiled_again_and_the_logger_is_not_traced():
+    from torch._dynamo.testing import CompileCounter
+
     counter = CompileCounter()
 
     def forward(x):

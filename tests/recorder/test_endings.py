@@ -95,6 +95,11 @@ ENDINGS = {
         "interrupted",
         0,
     ),
+    "SIGTERM, later handler exits with no exit hook": (
+        "train(); signal.signal(15, lambda *_: os._exit(0)); send(15)",
+        "interrupted",
+        0,
+    ),
     "SIGTERM, later handler lets it go on": (
         "train(); signal.signal(15, lambda *_: print('saving')); send(15); provtrack.end_run()",
         "interrupted",
@@ -261,6 +266,7 @@ def test_nothing_is_left_installed_after_the_end():
 
 
 def test_sigterm_kills_a_rank_that_is_blocked_in_a_collective(tmp_path):
+    pytest.importorskip("torch")
     script = write_script(
         """
         import sys, time, torch, torch.distributed as dist, provtrack
@@ -296,6 +302,7 @@ def test_sigterm_kills_a_rank_that_is_blocked_in_a_collective(tmp_path):
     [("raise OSError('bad shard')", "failed"), ("os.kill(os.getpid(), 9)", "crashed")],
 )
 def test_one_rank_of_four_dying_is_named_and_its_peers_do_not_hang(death, status, capsys):
+    pytest.importorskip("torch")
     run_script(
         f"""
         import os, torch, torch.distributed as dist, provtrack
@@ -319,6 +326,7 @@ def test_one_rank_of_four_dying_is_named_and_its_peers_do_not_hang(death, status
 
 
 def test_an_exception_in_a_spawned_rank_is_recorded_though_no_hook_sees_it():
+    pytest.importorskip("torch")
     run_script(
         """
         import provtrack, torch.multiprocessing as mp
@@ -374,6 +382,7 @@ def test_a_collection_cannot_deadlock_a_thread_that_starts_a_run():
     """Freeing a thread-local takes the lock that is held while another thread's stack is read."""
     run_script("""
         import faulthandler, gc, threading
+        from concurrent.futures import ThreadPoolExecutor
         from provtrack._recorder.lifecycle.exits import ExitWatch
 
         def watch():
@@ -387,5 +396,5 @@ def test_a_collection_cannot_deadlock_a_thread_that_starts_a_run():
                 gc.set_threshold(700)
 
         faulthandler.dump_traceback_later(60, exit=True)
-        threading.Thread(target=watch).start()
+        ThreadPoolExecutor(1).submit(watch).result()
     """)

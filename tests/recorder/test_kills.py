@@ -35,11 +35,11 @@ def kill():
         yield ask
 
 
-def check_kill(store, order, told):
+def check_kill(store, order, progress):
     view = only_run(store)
-    done = told.get("logged", 0)
-    safe = done if order["flush_interval"] == 0 else told.get("flushed", 0)
-    if "ended" in told:
+    done = progress.get("logged", 0)
+    safe = done if order["flush_interval"] == 0 else progress.get("flushed", 0)
+    if "ended" in progress:
         safe = order["steps"]
 
     points = points_of(view)
@@ -53,15 +53,15 @@ def check_kill(store, order, told):
 
     params = view.params
     assert params == {f"p{n}": n for n in range(len(params))}
-    assert len(params) - told.get("params", 0) in (0, 1)
+    assert len(params) - progress.get("params", 0) in (0, 1)
     saved = column(view.artifacts(), "step")
     assert saved == list(range(len(saved)))
-    assert len(saved) - told.get("artifacts", 0) in (0, 1)
+    assert len(saved) - progress.get("artifacts", 0) in (0, 1)
     for n in saved:
         assert view.artifact_path("weights", step=n).read_bytes() == artifact_bytes(n)
 
-    statuses = {"crashed", "finished"} if "ending" in told else {"crashed"}
-    assert view.status in ({"finished"} if "ended" in told else statuses)
+    statuses = {"crashed", "finished"} if "ending" in progress else {"crashed"}
+    assert view.status in ({"finished"} if "ended" in progress else statuses)
     if view.status == "finished":
         assert points == rows_of(calls(order["steps"]))
 
@@ -77,11 +77,16 @@ def check_kill(store, order, told):
     compaction.compact_leftovers(RunRecord(RunPaths(view.path)), lambda event: None)
     assert points_of(view) == points
     assert bool(list(view.path.glob("journal/*"))) <= bool(described["damage"])
-    return view.status, bool(described["damage"])
+    is_partial = 0 < len(points["metrics"]) < len(rows_of(calls(order["steps"]))["metrics"])
+    return view.status, is_partial, bool(described["damage"])
 
 
 def kill_many(kill, tmp_path, seed, count):
-    """Goes on past `count` until each phase has been hit, since a late kill lands in the next."""
+    """Kill writers, and return how many of them left some of their points but not all.
+
+    Only those can show a gap. It goes on past `count` until each phase has been hit, since a late
+    kill lands in the next phase.
+    """
     choose = random.Random(seed)
     hits, outcomes = collections.Counter(), collections.Counter()
     while hits.total() < count or not all(hits[p, i] for p in PHASES for i in (0, 0.1)):
@@ -100,32 +105,36 @@ def kill_many(kill, tmp_path, seed, count):
             }[phase],
             "delay_s": choose.random() ** 2 * (0.15 if phase == "finishing" else 0.015),
         }
-        told = kill(**order)
-        assert told["signal"] == 9
+        progress = kill(**order)
+        assert progress["signal"] == 9
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*cut short")
             try:
-                outcomes[check_kill(tmp_path / str(number) / "store", order, told)] += 1
+                outcomes[check_kill(tmp_path / str(number) / "store", order, progress)] += 1
             except AssertionError as error:
-                error.add_note(f"{order=} {told=}")
+                error.add_note(f"{order=} {progress=}")
                 raise
-        if "ending" in told:
-            phase = "ended" if "ended" in told else "finishing"
+        if "ending" in progress:
+            phase = "ended" if "ended" in progress else "finishing"
         else:
-            phase = "compaction" if told.get("compacting") != told.get("compacted") else "logging"
+            phase = (
+                "compaction"
+                if progress.get("compacting") != progress.get("compacted")
+                else "logging"
+            )
         hits[phase, order["flush_interval"]] += 1
-    print(f"(phase, flush_interval): {dict(hits)}\n(status, torn): {dict(outcomes)}")
-    return hits
+    print(f"(phase, flush_interval): {dict(hits)}\n(status, partial, torn): {dict(outcomes)}")
+    return sum(n for (_, is_partial, _), n in outcomes.items() if is_partial)
 
 
 def test_a_kill_at_any_moment_leaves_no_gap_no_repeat_and_no_wrong_value(kill, tmp_path):
-    assert kill_many(kill, tmp_path, seed=1, count=36).total() >= 36
+    assert kill_many(kill, tmp_path, seed=1, count=36) >= 8
 
 
 @pytest.mark.long
 @pytest.mark.timeout(3600)
 def test_a_thousand_kills_leave_no_gap_no_repeat_and_no_wrong_value(kill, tmp_path):
-    assert kill_many(kill, tmp_path, seed=2, count=1000).total() >= 1000
+    assert kill_many(kill, tmp_path, seed=2, count=1000) >= 200
 
 
 def test_points_reach_the_disk_with_no_flush_while_the_loop_is_busy():

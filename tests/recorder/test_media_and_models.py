@@ -2,24 +2,25 @@ import io
 import math
 
 import numpy as np
-import PIL.Image
 import pytest
-import torch
-from matplotlib.figure import Figure
 
 import provtrack
 from tests.support import column, latest, rows
 
+torch = pytest.importorskip("torch")
+
 
 def test_images_of_every_usual_form_become_the_right_png():
+    pillow = pytest.importorskip("PIL.Image")
+    figures = pytest.importorskip("matplotlib.figure")
     rgb = np.arange(2 * 5 * 3, dtype=np.uint8).reshape(2, 5, 3)
-    same = [rgb, rgb / 255, rgb.transpose(2, 0, 1), rgb.tolist(), PIL.Image.fromarray(rgb)]
+    same = [rgb, rgb / 255, rgb.transpose(2, 0, 1), rgb.tolist(), pillow.fromarray(rgb)]
     same += [torch.tensor(rgb).permute(2, 0, 1) / 255, torch.tensor(rgb)]
     with provtrack.start_run() as run:
         for image in same:
             run.log_image("rgb", image)
         provtrack.log_image("normalised", torch.tensor([[-2, 0, 3, math.nan]]).bfloat16(), step=9)
-        run.log_image("figure", Figure(figsize=(2, 1), dpi=10))
+        run.log_image("figure", figures.Figure(figsize=(2, 1), dpi=10))
         with pytest.raises(ValueError, match=r"\(8, 3, 2, 2\).*grid"):
             run.log_image("batch", torch.zeros(8, 3, 2, 2))
         with pytest.raises(TypeError, match=r"'a\.png'.*log_artifact"):
@@ -27,8 +28,7 @@ def test_images_of_every_usual_form_become_the_right_png():
 
     def decoded(name):
         return [
-            np.asarray(PIL.Image.open(io.BytesIO(f))).tolist()
-            for f in column(latest().images(name))
+            np.asarray(pillow.open(io.BytesIO(f))).tolist() for f in column(latest().images(name))
         ]
 
     assert decoded("rgb") == [rgb.tolist()] * len(same)

@@ -7,8 +7,6 @@ from pathlib import Path
 import numpy as np
 import pydantic
 import pytest
-import torch
-from omegaconf import OmegaConf
 
 import provtrack
 from tests.support import latest
@@ -37,14 +35,18 @@ class Settings(pydantic.BaseModel):
         Config(),
         Settings(),
         argparse.Namespace(epochs=10, optim=Optim()),
-        OmegaConf.create(
-            {"epochs": 10, "optim": {"lr": 1e-3, "betas": [0.9, "${oc.decode:'0.99'}"]}}
-        ),
     ],
     ids=lambda params: type(params).__name__,
 )
 def test_configuration_objects_flatten_with_dots(params):
     provtrack.start_run(params=params).end()
+    assert latest().params == {"epochs": 10, "optim.lr": 1e-3, "optim.betas": [0.9, 0.99]}
+
+
+def test_an_omegaconf_is_resolved_and_flattened():
+    omegaconf = pytest.importorskip("omegaconf")
+    optim = {"lr": 1e-3, "betas": [0.9, "${oc.decode:'0.99'}"]}
+    provtrack.start_run(params=omegaconf.OmegaConf.create({"epochs": 10, "optim": optim})).end()
     assert latest().params == {"epochs": 10, "optim.lr": 1e-3, "optim.betas": [0.9, 0.99]}
 
 
@@ -69,6 +71,8 @@ def test_params_keep_their_types_with_no_length_cap():
 
 
 def test_other_objects_are_converted_or_described():
+    torch = pytest.importorskip("torch")
+
     class Broken:
         def __repr__(self):
             raise RuntimeError

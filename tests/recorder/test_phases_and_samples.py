@@ -3,7 +3,6 @@ import time
 
 import numpy as np
 import pytest
-import torch
 
 import provtrack
 from provtrack._recorder.calls import phases
@@ -81,6 +80,7 @@ def test_a_phase_measures_real_time_and_refuses_a_bad_step():
 
 
 def test_samples_say_what_a_step_saw_and_when_a_sample_was_seen():
+    torch = pytest.importorskip("torch")
     for rank in (0, 1):
         with provtrack.start_run(run_id="r", rank=rank, world_size=2) as run:
             for step in range(4):
@@ -132,21 +132,30 @@ def test_replayed_samples_are_hidden():
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (([1, 2], {"loss": torch.tensor(0.5)}), 'reduction="none"'),
+        (([1, 2], {"loss": np.array(0.5)}), 'reduction="none"'),
         (([1, 2], {"loss": [0.5]}), "1 values for 2 samples"),
         (([1, 2], {"loss": ["a", "b"]}), r"\['a', 'b'\]"),
         (([1, 2], [0.5, 0.5]), r'\{"loss": losses\}'),
         (([0.5],), r"\[0\.5\].*indices"),
         (([1, "a"],), "all int64 or all strings"),
         (("abc",), "'abc'"),
-        ((torch.zeros(2, 2),), "Flatten"),
+        ((np.zeros((2, 2)),), "Flatten"),
         (([1], None, 0.5), r"int\(step\)"),
     ],
 )
-def test_bad_samples_are_refused_with_the_remedy(arguments, message):
+@pytest.mark.parametrize("library", ["numpy", "torch"])
+def test_bad_samples_are_refused_with_the_remedy(arguments, message, library):
+    as_array = pytest.importorskip(library).asarray
+
+    def convert(value):
+        if isinstance(value, dict):
+            return {name: convert(column) for name, column in value.items()}
+        return as_array(value) if isinstance(value, np.ndarray) else value
+
+    ids, values, step = [*map(convert, arguments), None, None][:3]
     with provtrack.start_run() as run:
-        for values in (None, {"loss": torch.ones(2)}):
-            run.log_samples([1, 2], values, 0)
+        for good in (None, {"loss": as_array([1.0, 1.0])}):
+            run.log_samples([1, 2], good, 0)
         with pytest.raises(provtrack.ProvtrackError, match=message):
-            run.log_samples(*(*arguments, None, 1)[:2], arguments[2] if arguments[2:] else 1)
+            run.log_samples(ids, values, step or 1)
     assert latest().samples().num_rows == 4

@@ -8,7 +8,6 @@ import warnings
 
 import psutil
 import pytest
-import torch
 
 import provtrack
 from provtrack import Reading
@@ -36,6 +35,8 @@ def patient(monkeypatch):
 
 
 def test_an_added_probe_is_sampled_at_once_and_at_the_end(patient):
+    torch = pytest.importorskip("torch")
+
     class Fan:
         speeds = itertools.count(1)
 
@@ -52,8 +53,10 @@ def test_an_added_probe_is_sampled_at_once_and_at_the_end(patient):
 
 
 def test_with_sampling_off_a_probe_is_never_called():
+    calls = []
     with provtrack.start_run(system_interval=None) as run:
-        run.add_probe(lambda: [Reading("x_count", 1)])
+        run.add_probe(lambda: calls.append(None) or [Reading("x_count", 1)])
+    assert calls == []
     assert (latest().system().num_rows, latest().describe()["energy"]) == (0, None)
 
 
@@ -64,6 +67,7 @@ def test_what_is_no_probe_is_refused_at_the_call(bad):
 
 
 def test_bad_probes_warn_once_each_and_keep_their_good_readings(patient, monkeypatch):
+    torch = pytest.importorskip("torch")
     monkeypatch.setattr(readings, "MAX_READINGS", 50)
     bad = [
         ("x", 1),

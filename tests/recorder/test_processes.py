@@ -9,6 +9,7 @@ from tests.support import column, latest, only_run, rows, run_script
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
 def test_dataloader_workers_log_to_the_run_and_neither_repeat_nor_end_it(method):
     """The run starts at the top level, which a spawned worker executes again."""
+    pytest.importorskip("torch")
     done = run_script(
         f"""
         import provtrack, torch
@@ -167,6 +168,20 @@ def test_a_run_out_of_a_checkpoint_is_inert(tmp_path):
         """
     )
     assert (only_run().status, only_run().metrics().num_rows) == ("finished", 0)
+
+
+def test_a_pickled_run_names_the_function_that_released_checkpoints_name():
+    with provtrack.start_run() as run:
+        assert pickle.dumps(run, protocol=2).startswith(b"\x80\x02cprovtrack._write.run\nrejoin\n")
+
+
+def test_torch_loads_a_run_with_the_released_name_on_its_list_of_safe_globals():
+    torch = pytest.importorskip("torch")
+    from provtrack._write.run import rejoin
+
+    with provtrack.start_run() as run, torch.serialization.safe_globals([rejoin]):
+        torch.save({"run": run}, "checkpoint.pt")
+        assert torch.load("checkpoint.pt", weights_only=True)["run"] is run
 
 
 def test_a_notebook_cell_that_failed_leaves_its_run_open_and_apart():

@@ -6,7 +6,6 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
-import torch
 
 import provtrack
 from tests.support import column, latest, rows
@@ -105,6 +104,8 @@ def test_one_call_of_mixed_values_shares_its_seq(logged):
 
 
 def test_scalars_of_numpy_and_torch_are_scalars(logged):
+    torch = pytest.importorskip("torch")
+
     class Mode(enum.IntEnum):
         ON = 2
 
@@ -120,6 +121,7 @@ def test_scalars_of_numpy_and_torch_are_scalars(logged):
 
 
 def test_arrays_keep_their_shape_and_type(logged):
+    torch = pytest.importorskip("torch")
     values = {
         "one": torch.tensor([0.5]),
         "bf16": torch.tensor([[1.5, 2], [3, 4]], dtype=torch.bfloat16).T,
@@ -153,6 +155,8 @@ def test_arrays_keep_their_shape_and_type(logged):
 
 
 def test_a_value_is_kept_as_it_was_at_the_call_and_holds_no_graph(logged):
+    torch = pytest.importorskip("torch")
+
     def calls(run):
         hidden = torch.ones(3, requires_grad=True) * 2
         loss, array, items = (hidden * hidden).sum(), np.zeros(2), [1.0]
