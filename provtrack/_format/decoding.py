@@ -10,7 +10,7 @@ from provtrack._errors import BadValueError
 
 # A short file cannot tell one code page from another, so the only one on offer is that in which
 # Excel saves on Western Windows.
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 _SAMPLE_BYTES = 1 << 20
 # Logs hold terminal codes, Ctrl-Z, and the zeros that a crash leaves, all of which chardet takes
 # for binary data. The zeros between the letters of UTF-16 and UTF-32 do not match.
@@ -45,6 +45,8 @@ def as_text(file: BinaryIO) -> TextIO:
     encoding = detected["encoding"]
     if encoding is None:
         raise NotTextError("It is not text. Unpack it if it is compressed, or save it as UTF-8.")
+    if encoding == "ascii":  # Other characters may come after the sample.
+        encoding = "utf-8"
     # Half of a two-byte or four-byte unit cannot be kept as a surrogate.
     is_wide = encoding.lower().startswith(("utf-16", "utf-32"))
     errors = "replace" if is_wide else "surrogateescape"

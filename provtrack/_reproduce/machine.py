@@ -8,7 +8,7 @@ from typing import Any
 from provtrack._format.events import Device, Environment, Host
 from provtrack._probes.program.environment import read_environment
 from provtrack._probes.program.hardware import read_host
-from provtrack._probes.sensors.drivers import open_gpus
+from provtrack._probes.sensors.gpus import open_gpus
 from provtrack._reproduce.launch import Launch
 from provtrack._reproduce.original import OriginalRun, Problems
 
