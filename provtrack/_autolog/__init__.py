@@ -1,6 +1,6 @@
-"""Tracking a program that makes no call to provtrack.
+"""Tracks a program that makes no call to provtrack.
 
-`supervisor` is the process of `provtrack run`. `tracking` is what runs inside each of the
-program's own Python processes. Most of those are helpers that never become ranks, so `tracking`
-and what it imports load nothing of the writer until it is needed.
+`supervisor` is the process of `provtrack run`. `process_capture` runs inside each of the program's
+Python processes, where it watches `files` and follows `libraries`. Most of those processes are
+helpers that never become ranks, so it loads nothing of the recorder until that is needed.
 """

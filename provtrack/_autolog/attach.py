@@ -1,88 +1,75 @@
-"""Taking a seat in the run that an invitation names, and letting the script's own run into it."""
+"""Makes a process a rank of its parent's run, and lets the script's `start_run` join that run."""
 
-import os
 from pathlib import Path
 
-from provtrack._autolog.child_context import ChildContext, RankInfo, launcher_variables
+from provtrack._autolog.child_context import ChildContext
 from provtrack._format.events import Labels, Tags
 from provtrack._format.paths import RunPaths, WriterId, stable_hex
 from provtrack._probes.launcher.placement import Placement
+from provtrack._probes.launcher.variables import LAUNCHERS, TORCHRUN, RankInfo, read_count
 from provtrack._probes.redaction import Redactor
 from provtrack._recorder.lifecycle.active import ACTIVE, RunOptions
 from provtrack._recorder.lifecycle.join import join_attempt
-from provtrack._recorder.run import Run
+from provtrack._recorder.run import Run, nested_run, writer_of
 from provtrack._recorder.start import open_rank, own_command, parent_id, start_event
 
-_LAUNCHERS = {
-    "TORCHELASTIC_RUN_ID": "torchrun",
-    "OMPI_COMM_WORLD_RANK": "mpirun",
-    "SLURM_JOB_ID": "slurm",
-}
 
-
-def sender(invitation: ChildContext) -> tuple[RunPaths, WriterId]:
-    writer = WriterId.of(invitation.writer)
+def sender(context: ChildContext) -> tuple[RunPaths, WriterId]:
+    """Return the run and the writer of the process that sent `context`."""
+    writer = WriterId.of(context.writer)
     assert writer is not None
-    return RunPaths(Path(invitation.run_path)), writer
+    return RunPaths(Path(context.run_path)), writer
 
 
-def accept(invitation: ChildContext, seat: RankInfo) -> Run | None:
-    """Become a rank, with no rendezvous: that would import torch before the script does.
+def attach_as_rank(context: ChildContext, info: RankInfo) -> Run | None:
+    """Become a rank, with no rendezvous, since that would import torch before the script does.
 
-    None if the sender has ended, as it has for a daemon that outlived its job.
+    Return None if the sender has ended, as it has for a daemon that outlived its job.
     """
-    paths, writer = sender(invitation)
+    paths, writer = sender(context)
     if not paths.heartbeat(writer).exists():
         return None
-    restarts = invitation.restarts
+    restarts = context.restarts
     launch = stable_hex(10, writer.launch, restarts) if restarts else writer.launch
-    joined = join_attempt(paths, launch, "r", seat[0])
-    launcher = next((name for sign, name in _LAUNCHERS.items() if sign in os.environ), None)
-    place = Placement(*seat, launcher_variables()["LOCAL_RANK"], launcher)
+    joined = join_attempt(paths, launch, "r", info.rank)
+    launcher = next((launcher.name for launcher in LAUNCHERS if launcher.is_present), None)
+    placement = Placement(info.rank, info.world_size, read_count(TORCHRUN.local_rank), launcher)
     redactor = Redactor()
+    command = redactor.command(own_command())
     start = start_event(
-        joined,
-        place,
-        redactor.command(own_command()),
-        experiment=invitation.experiment,
-        started_by=invitation.writer,
+        joined, placement, command, experiment=context.experiment, started_by=context.writer
     )
-    own = ACTIVE.own.run
-    run = open_rank(joined, start, redactor)
-    ACTIVE.own.run = own  # it is no thread's, so that the script can still call start_run
-    return run
+    return open_rank(joined, start, redactor)
 
 
-def let_in(run: Run, asked: RunOptions, terms: ChildContext) -> Run:
-    """What `start_run` returns inside a run that has begun. Its labels become the run's."""
-    assert run._writer is not None
-    channel, labels = run._writer.channel, dict(asked.labels)
+def join_script_run(run: Run, options: RunOptions, context: ChildContext) -> Run:
+    """Apply the arguments of a `start_run` to the open `run`, and return that call's result."""
+    writer = writer_of(run)
+    assert writer is not None
+    channel, labels = writer.channel, dict(options.labels)
     if labels["parent"] is not None:
         labels["parent"] = parent_id(channel.paths.store, labels["parent"])
     if labels["experiment"] == "default":
         labels["experiment"] = None
-    free = Labels.model_fields.keys() & labels.keys() - {*terms.fixed}
-    channel.emit(Labels(**{name: labels[name] for name in free}))
-    run._writer.shorten_flush_interval(asked.flush_interval_s)
+    changeable = (Labels.model_fields.keys() & labels.keys()) - set(context.fixed_labels)
+    channel.emit(Labels(**{name: labels[name] for name in changeable}))
+    writer.shorten_flush_interval(options.flush_interval_s)
     if labels["tags"]:
         channel.emit(Tags(revision=0, add=labels["tags"]))
-    if asked.params is not None:
-        run.log_params(asked.params)
-    if is_elsewhere(run, asked):
+    if options.params is not None:
+        run.log_params(options.params)
+    if names_another_run(options, run):
         channel.notice(
             "elsewhere",
             f"The script asked for another store or run id, but it is in run {run.id} in "
             f"{channel.paths.store.root}. Give those to `provtrack run`, as --store and --run-id.",
         )
-    if terms.is_supervised:  # the capture goes on after the script's end_run
-        inner = Run()
-        inner._handle, inner._redactor, inner._outer = run._handle, run._redactor, run._rank
-        inner._state, inner._writer = "rank", run._writer
-        run = inner
-    ACTIVE.own.run = run
+    if context.is_supervised:  # the capture goes on after the script's end_run
+        run = nested_run(run)
+    ACTIVE.thread_run = run
     return run
 
 
-def is_elsewhere(run: Run, asked: RunOptions) -> bool:
+def names_another_run(options: RunOptions, run: Run) -> bool:
     store = RunPaths(run.path).store
-    return asked.store not in (None, store) or asked.run_id not in (None, run.id)
+    return options.store not in (None, store) or options.run_id not in (None, run.id)

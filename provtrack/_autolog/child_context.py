@@ -3,23 +3,26 @@
 import json
 import os
 from collections.abc import Mapping, MutableMapping, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-RankInfo = tuple[int, int | None]  # a rank and a world size
+from provtrack._probes.launcher.variables import (
+    LAUNCHERS,
+    TORCHRUN_RESTARTS,
+    RankInfo,
+    launcher_variables,
+    read_count,
+)
+
+if TYPE_CHECKING:
+    from provtrack._recorder.writer import Writer
 
 _VARIABLE = "PROVTRACK_TRACKED_BY"
 _BOOT = os.path.join(os.path.dirname(os.path.abspath(__file__)), "boot")
-_SEATS = (
-    ("RANK", "WORLD_SIZE"),
-    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
-    ("PMI_RANK", "PMI_SIZE"),
-    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
-    ("LOCAL_RANK", "WORLD_SIZE"),  # all that Lightning tells the copies of the script
-)
-_RESTARTS = "TORCHELASTIC_RESTART_COUNT"
 
 
 class ChildContext(NamedTuple):
+    """The settings of a capture, and the run and the process that sent them."""
+
     run_path: str
     copy: bool  # whether outputs are copied into the store
     writer: str = ""
@@ -29,29 +32,47 @@ class ChildContext(NamedTuple):
     world_size: int | None = None
     is_supervised: bool = False
     is_from_supervisor: bool = False
-    fixed: Sequence[str] = ()  # labels that the command line gave, and a script cannot change
+    fixed_labels: Sequence[str] = ()  # the command line gave these, so a script cannot change them
     variables: Mapping[str, int | None] = {}  # the launchers', as the sender saw them
+
+    def sent_by(self, writer: "Writer") -> "ChildContext":
+        """Return the same settings with this process, which owns `writer`, as the sender."""
+        return self._replace(
+            run_path=str(writer.channel.paths.root),
+            writer=str(writer.channel.id),
+            pid=os.getpid(),
+            experiment=writer.start.experiment,
+            rank=writer.channel.id.rank,
+            world_size=writer.start.world_size,
+            is_from_supervisor=writer.channel.id.role == "s",
+            variables=launcher_variables(),
+        )
 
     def send(self, environment: MutableMapping[str, str]) -> None:
         environment[_VARIABLE] = json.dumps(self)
-        others = environment.get("PYTHONPATH")
-        if _BOOT not in (others or "").split(os.pathsep):
+        others = environment.get("PYTHONPATH", "")
+        if _BOOT not in others.split(os.pathsep):
             environment["PYTHONPATH"] = _BOOT + os.pathsep + others if others else _BOOT
 
-    def new_seat(self) -> RankInfo | None:
-        """The seat that a launcher between the sender and this process gave it, if one did."""
-        now = launcher_variables()
-        for names in _SEATS:
-            rank, size = (now[name] for name in names)
-            is_new = any(now[name] != self.variables.get(name) for name in names)
-            if is_new and rank is not None and size is not None and rank < size:
-                return rank, size
+    def new_rank_info(self) -> RankInfo | None:
+        """Return the rank that a launcher between the sender and this process gave, if one did."""
+        for launcher in LAUNCHERS:
+            info = launcher.rank_info()
+            inherited = self.variables.get(launcher.rank), self.variables.get(launcher.world_size)
+            if info not in (None, inherited):
+                return info
         return None
 
     @property
     def restarts(self) -> int:
         """How often a torchrun between the sender and this process has started its ranks again."""
-        return max((launcher_variables()[_RESTARTS] or 0) - (self.variables.get(_RESTARTS) or 0), 0)
+        inherited = self.variables.get(TORCHRUN_RESTARTS) or 0
+        return max((read_count(TORCHRUN_RESTARTS) or 0) - inherited, 0)
+
+    @property
+    def is_command(self) -> bool:
+        """Whether the supervisor itself started this process."""
+        return self.is_from_supervisor and os.getppid() == self.pid
 
     @property
     def spool(self) -> str:
@@ -71,9 +92,3 @@ def received() -> ChildContext | None:
 
 def withdraw() -> None:
     os.environ.pop(_VARIABLE, None)
-
-
-def launcher_variables() -> dict[str, int | None]:
-    names = (_RESTARTS, *(name for pair in _SEATS for name in pair))
-    texts = {name: os.environ.get(name, "") for name in names}
-    return {name: int(t) if t.isdecimal() and len(t) < 10 else None for name, t in texts.items()}

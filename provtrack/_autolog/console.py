@@ -1,4 +1,4 @@
-"""A program's output as text: whole lines, as they would have been left on a terminal."""
+"""Records a program's output as whole lines, as they would have been left on a terminal."""
 
 import codecs
 import re
@@ -13,19 +13,19 @@ from provtrack._recorder.writer import Writer
 CONTEXT = "console"
 MAX_CHARACTERS = 16_000_000
 _TAIL_CHARACTERS = 1_000_000
-_LONGEST_LINE = 100_000
+_MAX_LINE_CHARACTERS = 100_000
 _ESCAPES = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(\x07|\x1b\\))")
 
 
 class Console:
-    """One stream. Past the limit only its end is kept, since that says why a program failed."""
+    """Records one stream. Past the limit it keeps only the end, which says why a program failed."""
 
     def __init__(self, writer: Writer, name: str) -> None:
         self._points, self._name = writer.points, name
         self._decode = codecs.getincrementaldecoder("utf-8")("replace").decode
         self._lock = threading.RLock()
         self._line = ""
-        self._kept = self._in_tail = self._left_out = 0
+        self._kept = self._in_tail = self._left_out = 0  # in characters
         self._tail: deque[str] = deque()
 
     def add_bytes(self, data: bytes) -> None:
@@ -38,7 +38,7 @@ class Console:
             self._line = rest[rest.rfind("\r", 0, len(rest.rstrip("\r"))) + 1 :]
             if newline:
                 self._keep(lines)
-            if len(self._line) > _LONGEST_LINE:
+            if len(self._line) > _MAX_LINE_CHARACTERS:
                 line, self._line = self._line, ""
                 self._keep(line)
 
@@ -57,23 +57,24 @@ class Console:
         text = _ESCAPES.sub("", "\n".join(shown))[-_TAIL_CHARACTERS:]
         if self._kept < MAX_CHARACTERS:
             self._kept += len(text) + 1
-            return self._log(text)
+            self._log(text)
+            return
         self._tail.append(text)
         self._in_tail += len(text) + 1
         while self._in_tail > _TAIL_CHARACTERS + 1:
             dropped = len(self._tail.popleft()) + 1
             self._in_tail -= dropped
             self._left_out += dropped
-        return None
 
     def _log(self, text: str) -> None:
         self._points.log_one(self._name, text, None, CONTEXT)
 
 
 def watch_streams(on_text: Callable[[str, str], None]) -> None:
-    """From inside a process, where only what Python itself prints can be seen."""
+    """Pass on what Python prints in this process. What native code prints cannot be seen."""
     for name in ("stdout", "stderr"):
-        if (stream := getattr(sys, name)) is not None and hasattr(stream, "__dict__"):
+        stream = getattr(sys, name)
+        if hasattr(stream, "__dict__"):
             stream.write = _copying(stream.write, name, on_text)
 
 

@@ -1,4 +1,4 @@
-"""Watching calls to other libraries, without importing them and without changing what they do."""
+"""Watches calls to other libraries, without importing them and without changing what they do."""
 
 import functools
 import importlib.machinery
@@ -9,23 +9,30 @@ from typing import Any
 
 from provtrack._errors import warn
 
-Hook = Callable[[ModuleType], None]
-_failed: set[str] = set()
+_warned: set[str] = set()
 
 
-def failed(what: str, error: Exception) -> None:
-    if what not in _failed:
-        _failed.add(what)
+def warn_once(what: str, error: Exception) -> None:
+    if what not in _warned:
+        _warned.add(what)
         warn(f"provtrack could not record {what}, and the program goes on: {error!r}")
 
 
-def after_import(name: str, hook: Hook) -> None:
-    """Call `hook` with the module once it is imported, which it may be already."""
-    if (module := sys.modules.get(name)) is not None:
-        return _call(hook, module)
+def after_import(name: str, hook: Callable[..., None], *arguments: object) -> None:
+    """Call `hook(module, *arguments)` once the module is imported, which it may be already."""
+
+    def call(module: ModuleType) -> None:
+        try:
+            hook(module, *arguments)
+        except Exception as error:
+            warn_once(f"the calls to {module.__name__}", error)
+
+    if sys.modules.get(name) is not None:
+        call(sys.modules[name])
+        return
     if _FINDER not in sys.meta_path:
         sys.meta_path.insert(0, _FINDER)
-    return _FINDER.hooks.setdefault(name, []).append(hook)
+    _FINDER.hooks.setdefault(name, []).append(call)
 
 
 def replace(owner: Any, name: str, new: Any) -> None:
@@ -48,9 +55,9 @@ def watch(
     after: Callable[..., object] | None = None,
     always: Callable[[], object] | None = None,
 ) -> None:
-    """`before` gets a call's arguments; `after` its result and then its arguments.
+    """Wrap `owner.name`. `before` gets a call's arguments; `after` gets its result, then those.
 
-    Whatever they raise costs one warning. Whatever the call raises has its usual traceback.
+    An error in either costs one warning. An error in the call itself has its usual traceback.
     """
     function = getattr(owner, name)
 
@@ -60,7 +67,7 @@ def watch(
             try:
                 before(*args, **kwargs)
             except Exception as error:
-                failed(name, error)
+                warn_once(name, error)
         try:
             result = function(*args, **kwargs)
         except BaseException as error:
@@ -73,7 +80,7 @@ def watch(
             try:
                 after(result, *args, **kwargs)
             except Exception as error:
-                failed(name, error)
+                warn_once(name, error)
         return result
 
     if isinstance(function, MethodType) and isinstance(owner, ModuleType):
@@ -86,16 +93,11 @@ def _hide_frame(error: BaseException) -> None:
         error.__traceback__ = error.__traceback__.tb_next
 
 
-def _call(hook: Hook, module: ModuleType) -> None:
-    try:
-        hook(module)
-    except Exception as error:
-        failed(f"the calls to {module.__name__}", error)
-
-
 class _Finder:
+    """Wraps the loader of each module that has hooks."""
+
     def __init__(self) -> None:
-        self.hooks: dict[str, list[Hook]] = {}
+        self.hooks: dict[str, list[Callable[[ModuleType], None]]] = {}
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
@@ -103,7 +105,8 @@ class _Finder:
         if name not in self.hooks:
             return None
         for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
-            if (spec := finder.find_spec(name, path, target)) is not None:
+            spec = finder.find_spec(name, path, target)
+            if spec is not None:
                 if spec.loader is not None:
                     spec.loader = _Loader(spec.loader)  # type: ignore[assignment]
                 return spec
@@ -128,7 +131,7 @@ class _Loader:
             _hide_frame(error)
             raise
         for hook in _FINDER.hooks.pop(name, []):
-            _call(hook, sys.modules.get(name, module))
+            hook(sys.modules.get(name, module))
 
 
 _FINDER = _Finder()

@@ -7,20 +7,19 @@ import signal
 import subprocess
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 from provtrack._autolog import commands
-from provtrack._autolog.child_context import ChildContext, launcher_variables
+from provtrack._autolog.child_context import ChildContext
+from provtrack._autolog.commands import CommandOptions
 from provtrack._autolog.console import Console
 from provtrack._autolog.files.access import FileAccess, Spool, state_at
-from provtrack._autolog.files.entries import Entries
-from provtrack._autolog.files.ledger import Ledger
+from provtrack._autolog.files.artifacts import ArtifactLogger
 from provtrack._autolog.files.places import PathClassifier
+from provtrack._autolog.files.resolver import AccessResolver
 from provtrack._autolog.signal_forwarding import SignalForwarder
-from provtrack._autolog.streams import Stream, are_one
-from provtrack._errors import BadValueError, short_repr, warn
+from provtrack._autolog.streams import Stream, share_target
+from provtrack._errors import warn
 from provtrack._format.events import Failure
 from provtrack._format.paths import StorePaths, stable_hex
 from provtrack._probes.launcher.placement import find_placement
@@ -30,147 +29,121 @@ from provtrack._probes.sensors.process import CommandProbe
 from provtrack._probes.tree import FileState, existing_path
 from provtrack._recorder.calls import checks
 from provtrack._recorder.lifecycle.exits import ExitOutcome
-from provtrack._recorder.lifecycle.join import Resume, join
+from provtrack._recorder.lifecycle.join import join
 from provtrack._recorder.start import checked_run_id, parent_id, start_event, writable
+from provtrack._recorder.switch import hooks_by_default
 from provtrack._recorder.threads import Tasks
 from provtrack._recorder.writer import Writer
 from provtrack._storage.run import RunRecord
 
-
-@dataclass(frozen=True)
-class CommandOptions:
-    command: Sequence[str]
-    store: str | None = None
-    experiment: str | None = None
-    name: str | None = None
-    group: str | None = None
-    parent: str | None = None
-    tags: Sequence[str] = ()
-    run_id: str | None = None
-    resume: Resume = "auto"
-    inputs: Sequence[str] = ()
-    outputs: Sequence[str] = ()
-    copy: bool = True
+_SCRIPT_SUFFIXES = (".sh", ".bash", ".R", ".jl", ".pl", ".awk", ".sbatch")
 
 
-class Outcome(NamedTuple):
-    run_id: str
-    status: int  # the command's: negative if a signal killed it
+def supervise(options: CommandOptions, *, raise_signals: bool) -> tuple[str, int]:
+    """Run the command, and return the run's id and the exit status, which a signal makes negative.
 
-
-def supervise(job: CommandOptions) -> Outcome:
-    """Run the job's command in this process's directory and environment. For the main thread."""
-    check_command(job.command)
-    inputs = [existing_path(each) for each in job.inputs]
-    outputs = {path: state_at(path) for path in map(os.path.abspath, job.outputs)}
-    writer = _open(job)
-    paths = writer.channel.paths
-    invitation = ChildContext(
-        str(paths.root),
-        job.copy,
-        writer=str(writer.channel.id),
-        pid=os.getpid(),
-        experiment=writer.start.experiment,
-        rank=writer.channel.id.rank,
-        world_size=writer.start.world_size,
-        is_supervised=True,
-        is_from_supervisor=True,
-        fixed=[name for name in ("experiment", "name", "group", "parent") if getattr(job, name)],
-        variables=launcher_variables(),
-    )
-    entries, spool = Entries(writer, copy=job.copy), Spool(invitation.spool)
-    ledger = Ledger(entries, PathClassifier(invitation.store), spool)
-    ending, relay = ExitOutcome("interrupted"), None
+    With `raise_signals`, those that this process got meanwhile are raised in it again at the end.
+    """
+    inputs = [existing_path(path) for path in options.inputs]
+    outputs = {path: state_at(path) for path in map(os.path.abspath, options.outputs)}
+    writer = _open_run(options)
+    fixed = [name for name in ("experiment", "name", "group", "parent") if getattr(options, name)]
+    context = ChildContext("", options.copy, is_supervised=True, fixed_labels=fixed).sent_by(writer)
+    artifacts, spool = ArtifactLogger(writer, copy=options.copy), Spool(context.spool)
+    resolver = AccessResolver(artifacts, PathClassifier(context.store), spool)
+    outcome, forwarder = ExitOutcome("interrupted"), None
     try:
         writer.watch_over_rank(5.0)
-        writer.capture_code(_scripts(job.command))
+        writer.capture_code(_scripts(options.command))
         for path in inputs:
-            entries.use(FileAccess("read", str(path), time.monotonic()))
+            artifacts.log_input(FileAccess("read", str(path), time.monotonic()))
         spool.open()
-        timer = Tasks("files", writer.channel.failed, tick=ledger.settle, interval_s=1.0)
-        relay = SignalForwarder()
-        status = _run(job.command, invitation, writer, relay)
-        ending = _ending(status, was_terminated=writer.was_terminated)
-        timer.stop(0)
-        _record_outputs(job, outputs, writer, entries, is_complete=status == 0)
-        ledger.settle("all")
+        timer = Tasks("files", writer.channel.failed, tick=resolver.record, interval_s=1.0)
+        try:
+            forwarder = SignalForwarder()
+            status = _run(options.command, context, writer, forwarder)
+        finally:
+            timer.stop(0)
+        outcome = _outcome(status, was_terminated=writer.was_terminated)
+        _record_outputs(options, outputs, writer, artifacts, is_complete=status == 0)
+        resolver.record("all")
     except OSError as error:
-        ending = ExitOutcome("failed", None, Failure(type=type(error).__name__, message=str(error)))
+        failure = Failure(type=type(error).__name__, message=str(error))
+        outcome = ExitOutcome("failed", None, failure)
         raise
     finally:
         spool.close()
-        writer.end(ending)
-        if relay is not None:
-            relay.close()
-    return Outcome(paths.id, status)
+        writer.end(outcome)
+        if forwarder is not None:
+            forwarder.close()
+    if raise_signals:
+        for number in sorted(forwarder.received):
+            signal.raise_signal(number)
+    return writer.channel.paths.id, status
 
 
-def check_command(command: Sequence[str]) -> None:
-    if not command:
-        raise BadValueError("There is no command. Write it last: provtrack run -- python train.py")
-    if shutil.which(command[0]) is None:
-        is_script = command[0].endswith(".py")
-        remedy = f"Try `python {command[0]}`." if is_script else "Check its name and PATH."
-        raise BadValueError(f"{short_repr(command[0])} is not a program that can be run. {remedy}")
-
-
-def _open(job: CommandOptions) -> Writer:
-    redactor, paths = Redactor(), StorePaths.locate(job.store)
-    command, run_id = redactor.command(job.command), checked_run_id(job.run_id)
-    experiment = checks.name(job.experiment or commands.experiment_of(command), "--experiment")
-    labels = {
-        name: checks.optional_name(getattr(job, name), f"--{name}") for name in ("name", "group")
-    }
-    tags = [checks.name(tag, "--tag") for tag in job.tags]
+def _open_run(options: CommandOptions) -> Writer:
+    redactor, paths = Redactor(), StorePaths.locate(options.store)
+    command, run_id = redactor.command(options.command), checked_run_id(options.run_id)
+    experiment = checks.name(options.experiment or commands.experiment_of(command), "--experiment")
+    name = checks.optional_name(options.name, "--name")
+    group = checks.optional_name(options.group, "--group")
+    tags = [checks.name(tag, "--tag") for tag in options.tags]
     spans_nodes = commands.spans_nodes(command)
-    place = find_placement(None, None, has_run_id=run_id is not None or spans_nodes)
-    if spans_nodes and place.world_size == 1:
+    placement = find_placement(None, None, has_run_id=run_id is not None or spans_nodes)
+    if spans_nodes and placement.world_size == 1:
         if run_id is None:
             warn("Each node of this job records a run of its own. Give them all one --run-id.")
         else:
-            place.token = None
+            placement.token = None
     with writable(paths):
         paths.create()
-        parent = job.parent and parent_id(paths, job.parent)
+        parent = parent_id(paths, options.parent) if options.parent else options.parent
         joined = join(
             paths,
-            place,
+            placement,
             experiment=experiment,
             run_id=run_id,
-            resume=job.resume,
-            signature=stable_hex(12, job.name, command),
+            resume=options.resume,
+            signature=stable_hex(12, options.name, command),
             role="s",
         )
-        start = start_event(
-            joined, place, command, experiment=experiment, parent=parent, tags=tags, **labels
-        )
+        labels = {"name": name, "group": group, "parent": parent, "tags": tags}
+        start = start_event(joined, placement, command, experiment=experiment, **labels)
         return Writer(joined.paths, joined.writer, start, redactor, flush_interval_s=0.1)
 
 
 def _scripts(command: Sequence[str]) -> list[Path]:
-    """The scripts that the command names, other than Python's, which record themselves."""
-    found = []
-    for position, word in enumerate(command):
-        path = Path(os.path.realpath((shutil.which(word) or word) if position == 0 else word))
+    """Find the scripts that the command names. Python's are left out: they record themselves."""
+    scripts = []
+    for word in (shutil.which(command[0]) or command[0], *command[1:]):
+        path = Path(os.path.realpath(word))
+        if path.suffix == ".py":
+            continue
         with contextlib.suppress(OSError, ValueError):
-            if is_small_file(path) and path.suffix != ".py":
-                is_script = path.suffix in (".sh", ".bash", ".R", ".jl", ".pl", ".awk", ".sbatch")
-                if is_script or path.read_bytes().startswith(b"#!"):
-                    found.append(path)
-    return found
+            is_known = path.suffix in _SCRIPT_SUFFIXES
+            if is_small_file(path) and (is_known or path.read_bytes().startswith(b"#!")):
+                scripts.append(path)
+    return scripts
 
 
 def _run(
-    command: Sequence[str], invitation: ChildContext, writer: Writer, relay: SignalForwarder
+    command: Sequence[str], context: ChildContext, writer: Writer, forwarder: SignalForwarder
 ) -> int:
-    invitation.send(environment := dict(os.environ))
-    consoles = [Console(writer, name) for name in ("stdout", "stderr")[: 1 if are_one(1, 2) else 2]]
-    streams = [Stream(number, each.add_bytes) for number, each in enumerate(consoles, 1)]
-    child = subprocess.Popen(
-        command, env=environment, stdout=streams[0].inlet, stderr=streams[-1].inlet, close_fds=False
-    )
-    for stream in streams:
-        stream.start()
+    environment = dict(os.environ)
+    if hooks_by_default():
+        context.send(environment)
+    names = ["stdout"] if share_target(1, 2) else ["stdout", "stderr"]
+    consoles = [Console(writer, name) for name in names]
+    streams = [Stream(number, console.add_bytes) for number, console in enumerate(consoles, 1)]
+    stdout, stderr = streams[0].write_end, streams[-1].write_end
+    try:
+        child = subprocess.Popen(
+            command, env=environment, stdout=stdout, stderr=stderr, close_fds=False
+        )
+    finally:
+        for stream in streams:
+            stream.start()
     writer.add_probe(CommandProbe(child.pid).sample, "the command")
 
     def resize(*_: object) -> None:
@@ -182,15 +155,17 @@ def _run(
             writer.note_termination()
 
     previous = signal.signal(signal.SIGWINCH, resize)
-    status = relay.wait(child, on_signal)
-    signal.signal(signal.SIGWINCH, previous)
+    try:
+        status = forwarder.wait(child, on_signal)
+    finally:
+        signal.signal(signal.SIGWINCH, previous or signal.SIG_DFL)
     for stream, console in zip(streams, consoles, strict=True):
         stream.finish()
         console.close()
     return status
 
 
-def _ending(status: int, *, was_terminated: bool) -> ExitOutcome:
+def _outcome(status: int, *, was_terminated: bool) -> ExitOutcome:
     code = status if status >= 0 else 128 - status
     if was_terminated or status in (-signal.SIGINT, -signal.SIGTERM):
         return ExitOutcome("interrupted", code)
@@ -201,29 +176,36 @@ def _ending(status: int, *, was_terminated: bool) -> ExitOutcome:
 
 
 def _record_outputs(
-    job: CommandOptions,
+    options: CommandOptions,
     outputs: dict[str, FileState | None],
     writer: Writer,
-    entries: Entries,
+    artifacts: ArtifactLogger,
     *,
     is_complete: bool,
 ) -> None:
-    """Those that were named by hand. They may come from any input of the command's."""
-    paths, notice = writer.channel.paths, writer.channel.notice
-    has_ranks = any(
-        each.role == "r" and each.generation >= writer.channel.id.generation
-        for each in paths.writers()
-    )
-    if is_complete and not has_ranks and commands.starts_python(job.command):
+    """Record the outputs that the user named, as coming from every input of the command."""
+    paths, notice, program = writer.channel.paths, writer.channel.notice, options.command[0]
+    generation = writer.channel.id.generation
+    has_ranks = any(rank.role == "r" and rank.generation >= generation for rank in paths.writers())
+    is_untracked = not has_ranks and commands.starts_python(options.command)
+    if not hooks_by_default():
         notice(
             "untracked",
-            f"{job.command[0]} ran untracked, so only its output and exit code are recorded. Its "
+            f"PROVTRACK_HOOKS=0, so {program} ran untracked, and only its output and exit "
+            "code are recorded. Unset it to record its files and training too.",
+        )
+    elif is_untracked and is_complete:
+        notice(
+            "untracked",
+            f"{program} ran untracked, so only its output and exit code are recorded. Its "
             "Python needs provtrack installed, and must read PYTHONPATH (no -I, -E or -S).",
         )
-    for rank in RunRecord(paths).attempts[-1].ranks if outputs and has_ranks else ():
-        entries.inherit(paths, rank.id)
+    if outputs and has_ranks:
+        for rank in RunRecord(paths).attempts[-1].ranks:
+            artifacts.inherit_inputs(paths, rank.id)
     for path, before in outputs.items():
-        if (state := state_at(path)) is not None and (state != before or os.path.isdir(path)):
-            entries.save(FileAccess("write", path, time.monotonic()))
+        state = state_at(path)
+        if state is not None and (state != before or os.path.isdir(path)):
+            artifacts.log_output(FileAccess("write", path, time.monotonic()))
         elif is_complete:
             notice(f"output {path}", f"The command did not write {path}, so it is not an output.")

@@ -15,11 +15,11 @@ from urllib.parse import quote
 REDACTED = "[REDACTED]"
 
 # A shorter value would be found by chance in harmless text.
-_SHORTEST_LEARNED = 8
+_MIN_LEARNED_CHARACTERS = 8
 
 # Names are matched as lower-case words joined by underscores.
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
-_MENTIONS_SECRET = re.compile(r"pass|_pwd|secret|credential|token|key|auth|cookie|jwt|webhook|conn")
+_SECRET_WORD = re.compile(r"pass|_pwd|secret|credential|token|key|auth|cookie|jwt|webhook|conn")
 _PASSWORD = r"pass(?:word|wd|phrase|code)|_pwd|(?:db|sql|redis|smtp|ftp|proxy|user|admin)_?pass"
 _PASSWORD_NAME = re.compile(rf"(?:{_PASSWORD})$")
 _SECRET_NAME = re.compile(
@@ -38,14 +38,15 @@ _HARMLESS_NAME = re.compile(
 )
 _SUSPECT_NAME = re.compile(r"(?:^|_)(?:token|key|auth|pass)s?(?:_|$)")
 
-_STAND_IN = re.compile(
+# Values that only stand for a secret, such as `$TOKEN`, `{key}` or `***`.
+_PLACEHOLDER = re.compile(
     r"(?i:true|false|yes|no|on|off|none|null|~|[01]|\*+|\?+)?"
     r"|\$[A-Z_][A-Z0-9_]*|\$\d|\$[({].*|\{[^\"']*\}|%(?:\(\w+\))?s|[<\[][\w|/ -]*[>\]]"
     r"|(?:Bearer|Basic|[Tt]oken) (?:%s|\{\w*\})?|%s:%s"
 )
 _NUMBER = re.compile(r"-?\d{1,7}(?:\.\d+)?(?:e-?\d+)?")
 _KEY_FILE = re.compile(r"[\w~./\\: -]+\.(?:json|pem|key|p12|ya?ml|toml|ini|cfg|txt|env|sock)")
-_LONG_RUN = re.compile(r"[A-Za-z0-9]{16,}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_KEY_LIKE = re.compile(r"[A-Za-z0-9]{16,}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
 def _words(name: str) -> str:
@@ -66,9 +67,9 @@ def _is_path(value: str) -> bool:
 def is_secret(name: str, value: str) -> bool:
     """Whether `value`, going by `name`, is a credential rather than a setting or a path to one."""
     name = _words(name)
-    if not _MENTIONS_SECRET.search(name) or _ABOUT_A_SECRET.search(name):
+    if not _SECRET_WORD.search(name) or _ABOUT_A_SECRET.search(name):
         return False
-    if _STAND_IN.fullmatch(value) or _is_path(value):
+    if _PLACEHOLDER.fullmatch(value) or _is_path(value):
         return False
     if _SECRET_NAME.search(name):
         return not _NUMBER.fullmatch(value) or bool(_PASSWORD_NAME.search(name))
@@ -78,7 +79,7 @@ def is_secret(name: str, value: str) -> bool:
     if name.endswith("token"):
         return " " not in value and (len(value) >= 8 or _has_letters_and_digits(value))
     return bool(_SUSPECT_NAME.search(name)) and any(
-        map(_has_letters_and_digits, _LONG_RUN.findall(value))
+        map(_has_letters_and_digits, _KEY_LIKE.findall(value))
     )
 
 
@@ -111,16 +112,16 @@ def _is_basic_login(match: re.Match[str]) -> bool:
 def _is_url_login(match: re.Match[str]) -> bool:
     user, colon, password = match["secret"].partition(":")
     if colon and password:
-        return not _STAND_IN.fullmatch(password)
+        return not _PLACEHOLDER.fullmatch(password)
     # Over HTTP a lone user is usually a token; in `ssh://git@host` it is only a user.
     over_http = match.string.endswith(("http", "https"), 0, match.start())
-    return over_http and not _STAND_IN.fullmatch(user)
+    return over_http and not _PLACEHOLDER.fullmatch(user)
 
 
 def _is_query_secret(match: re.Match[str]) -> bool:
     name, value = match["name"], match["secret"]
     signs = name.lower() == "sig" or name.lower().endswith("signature")
-    return (signs and not _STAND_IN.fullmatch(value)) or is_secret(name, value)
+    return (signs and not _PLACEHOLDER.fullmatch(value)) or is_secret(name, value)
 
 
 def _is_secret_literal(match: re.Match[str]) -> bool:
@@ -148,7 +149,7 @@ def _rule(pattern: str, confirm: Callable[[re.Match[str]], bool]) -> _Rule:
 
 
 _NAME = r"(?<![\w.-])(?P<name>[\w.-]++)"
-# A lookahead, so that a harmless string is still searched for the secrets inside it.
+# This is a lookahead, so that a harmless string is still searched for the secrets inside it.
 _QUOTED = (
     r"""(?=[rbu]?(?P<quote>"{3}|'{3}|["'])"""
     r"(?P<secret>(?:\\.|(?!(?P=quote))[^\\\n])+)(?P=quote))"
@@ -222,23 +223,23 @@ _CODE_DIFF = re.compile(r'diff --git .*\.(?:pyi?|pyx|ipynb|c|cc|cpp|cu|h|hpp|go|
 _PYTHON = re.compile(r"^(?:import \w|from [\w.]+ import |(?:async )?def \w|class \w)", re.MULTILINE)
 
 
-def _apply(rules: Iterable[_Rule], text: str, found: Callable[[str], None] | None = None) -> str:
+def _apply(rules: Iterable[_Rule], text: str, learn: Callable[[str], None] | None = None) -> str:
     for pattern, confirm in rules:
         kept, end = [], 0
         for match in pattern.finditer(text):
             if match.start("secret") >= end and confirm(match):
                 kept.append(text[end : match.start("secret")])
                 end = match.end("secret")
-                if found:
-                    found(match["secret"])
+                if learn:
+                    learn(match["secret"])
         text = REDACTED.join([*kept, text[end:]])
     return text
 
 
 def _blank_pem(match: re.Match[str]) -> str:
-    # Line by line, so that the quotes around a key in code and the line counts of a diff survive.
+    # Each line is replaced alone, so that the quotes in code and the line counts of a diff survive.
     body = match[0]
-    return _BASE64_LINE.sub(REDACTED, body) if _LONG_RUN.search(body) else body
+    return _BASE64_LINE.sub(REDACTED, body) if _KEY_LIKE.search(body) else body
 
 
 def _is_code(source: str) -> bool:
@@ -251,7 +252,7 @@ def _is_code(source: str) -> bool:
 class Redactor:
     """Replaces secrets with `[REDACTED]`, and remembers those that it met under a secret's name.
 
-    Safe on any thread and inside a signal handler: its only state is a list that only grows.
+    It is safe on any thread and in a signal handler, since its only state is a list that grows.
     """
 
     def __init__(self, environ: Mapping[str, str] = os.environ) -> None:
@@ -276,7 +277,7 @@ class Redactor:
             self._argument(previous, argument)
             for previous, argument in zip(["", *argv], argv, strict=False)
         ]
-        # A second pass, since a value may also appear before the option that gives it away.
+        # A value may also appear before the option that reveals it, hence a second pass.
         return [self.text(argument) for argument in redacted]
 
     def param(self, name: str, value: object) -> object:
@@ -330,7 +331,7 @@ class Redactor:
 
     def _learn(self, secret: str) -> None:
         secret = secret.strip()
-        if len(secret) < _SHORTEST_LEARNED or secret in REDACTED:
+        if len(secret) < _MIN_LEARNED_CHARACTERS or secret in REDACTED:
             return
         in_url = quote(secret, safe="", errors="replace")
         for form in (secret, in_url, json.dumps(secret)[1:-1]):
@@ -338,7 +339,7 @@ class Redactor:
                 self._learned.append(form)
 
     def _without_learned(self, s: str) -> str:
-        # Longest first, or a secret that contains another would be left half shown.
+        # The longest goes first, or a secret that contains another would be left half shown.
         for secret in sorted(self._learned, key=len, reverse=True):
             s = s.replace(secret, REDACTED)
         return s

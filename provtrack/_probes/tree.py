@@ -1,4 +1,4 @@
-"""The files under a path that the user named, as they were at the call."""
+"""Lists the files under a path that the user named, as they are at the call."""
 
 import os
 import stat
@@ -8,7 +8,7 @@ from pathlib import Path
 
 from provtrack._errors import BadTypeError, BadValueError, MissingFileError, short_repr
 
-FileState = tuple[int, int, int]
+FileState = tuple[int, int, int]  # the size, the time of the last change in ns, and the inode
 
 
 def file_state(status: os.stat_result) -> FileState:
@@ -30,16 +30,16 @@ class FileTree:
     def seconds_until_changes_show(self) -> float:
         """A file's times are coarse: until the clock ticks on, a rewrite may leave them equal."""
         newest = max((modified for _, modified, _ in self.files.values()), default=0)
-        granule_s = 0.02 if newest % 10**9 else 1.02
-        return min(max(newest / 1e9 + granule_s - time.time(), 0.0), granule_s)
+        resolution_s = 0.02 if newest % 10**9 else 1.02
+        return min(max(newest / 1e9 + resolution_s - time.time(), 0.0), resolution_s)
 
 
 def existing_path(given: object) -> Path:
-    """Absolute, with links left as they are, so that the name is the one that was given."""
+    """Check the path and make it absolute. Links are kept, so that it keeps the given name."""
     if not isinstance(given, str | bytes | os.PathLike):
         raise BadTypeError(
-            f"Expected the path of a file or directory, not {short_repr(given)}. Save it first, and "
-            "pass the path."
+            f"Expected the path of a file or directory, not {short_repr(given)}. Save it first, "
+            "and pass the path."
         )
     text = os.fsdecode(given)
     path = Path(os.path.realpath(text) if ".." in Path(text).parts else os.path.abspath(text))
@@ -59,7 +59,7 @@ def existing_path(given: object) -> Path:
 
 
 def list_tree(root: Path, real_store: str, *, max_files: int | None = None) -> FileTree:
-    """Follow links, but not round a loop, and never into the store."""
+    """List the files, following links except round a loop or into the store."""
     status = root.stat()
     tree = FileTree(root, stat.S_ISDIR(status.st_mode))
     if not tree.is_directory:
@@ -73,7 +73,7 @@ def list_tree(root: Path, real_store: str, *, max_files: int | None = None) -> F
         except OSError as error:
             tree.skipped.append(f"{prefix} ({error.strerror})")
             continue
-        for name in (prefix + each for each in names):
+        for name in (prefix + entry for entry in names):
             try:
                 status = os.stat(f"{root}/{name}")
             except OSError:

@@ -152,6 +152,7 @@ def test_a_folder_with_older_files_is_not_claimed_and_a_copy_is_no_input():
 
 
 def test_parquet_files_are_seen():
+    pytest.importorskip("pandas")
     tracked("""
         import pandas as pd
         pd.DataFrame({"x": [1]}).to_parquet("a.parquet")

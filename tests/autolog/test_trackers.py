@@ -2,7 +2,6 @@
 
 import os
 import sys
-import sysconfig
 import venv
 from pathlib import Path
 
@@ -45,8 +44,8 @@ def without_trackers():
     """A Python that has this one's packages, but for TensorBoard and W&B."""
     venv.create("bare", symlinks=True)
     packages = next(Path("bare/lib").glob("*/site-packages"))
-    for each in Path(sysconfig.get_path("purelib")).iterdir():
-        if not each.name.startswith(("tensorboard", "wandb")):
+    for each in Path(pytest.__file__).parents[1].iterdir():
+        if not each.name.startswith(("tensorboard", "wandb")) and "provtrack" not in each.name:
             (packages / each.name).symlink_to(each)
     (packages / "checkout.pth").write_text(str(ROOT))
     return [os.path.abspath("bare/bin/python")]
@@ -54,6 +53,7 @@ def without_trackers():
 
 @pytest.mark.parametrize("is_installed", [True, False])
 def test_tensorboard(is_installed, request):
+    pytest.importorskip("torch.utils.tensorboard" if is_installed else "torch")
     python = [sys.executable] if is_installed else request.getfixturevalue("without_trackers")
     assert tracked(TENSORBOARD, launcher=python).stderr == ""
     view = only_run()
@@ -71,6 +71,8 @@ def test_wandb(mode, request):
     python = [sys.executable]
     if mode == "not installed":
         python, mode = request.getfixturevalue("without_trackers"), ""
+    else:
+        pytest.importorskip("wandb")
     folders = {
         f"WANDB_{name}_DIR": os.path.abspath(".cache") for name in ("DATA", "CACHE", "CONFIG")
     }

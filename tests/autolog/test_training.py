@@ -12,6 +12,8 @@ import provtrack
 from tests.autolog.tracked import RUN, files, printed, tracked
 from tests.support import ON_LOOPBACK, TORCHRUN, column, only_run, rows, run_script, write_script
 
+pytest.importorskip("torch")
+
 LOOP = """
 import argparse, json, random, time
 import numpy as np
@@ -188,6 +190,7 @@ def test_a_folder_that_a_loader_reads_is_one_dataset(count, workers):
 
 
 def test_native_formats_are_seen():
+    pytest.importorskip("safetensors")
     source = """
         import numpy as np, torch
         from safetensors import safe_open
@@ -209,6 +212,7 @@ def test_native_formats_are_seen():
 
 @pytest.mark.slow
 def test_pretrained_models_are_whole_folders_with_lineage():
+    pytest.importorskip("transformers")
     source = """
         import sys
         from transformers import AutoModel, AutoTokenizer
@@ -325,6 +329,7 @@ def test_autolog_follows_the_scripts_own_runs_and_leaves_its_series_alone():
 
 
 def test_clicks_options_are_params():
+    pytest.importorskip("click")
     source = """
         import click
         @click.command()

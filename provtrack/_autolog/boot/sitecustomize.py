@@ -12,18 +12,18 @@ import sys
 def _start() -> None:
     here = os.path.dirname(os.path.abspath(__file__))
     sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != here]
-    ours = sys.modules.pop(__name__)
+    this_module = sys.modules.pop(__name__)
     try:
         if importlib.util.find_spec(__name__) is not None:
             importlib.import_module(__name__)  # the one that this file hides
     finally:
-        sys.modules.setdefault(__name__, ours)
+        sys.modules.setdefault(__name__, this_module)
         try:
-            tracking = importlib.import_module("provtrack._autolog.tracking")
+            from provtrack._autolog.process_capture import at_boot
         except Exception:
-            pass  # the supervisor says so
+            pass  # the supervisor reports that the command ran untracked
         else:
-            tracking.at_boot()
+            at_boot()
 
 
 _start()

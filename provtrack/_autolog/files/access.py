@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from provtrack._probes.tree import FileState, file_state
 
 Action = Literal["read", "write", "append", "still open", "rename", "remove"]
-# So many files of one folder are no longer single inputs or outputs, but that folder.
+# From this many files of one folder on, the folder is the input or output in their place.
 MANY_FILES = 32
 
 
@@ -16,7 +16,7 @@ class FileAccess(NamedTuple):
     action: Action
     path: str
     at_s: float  # by the monotonic clock, which all processes of a host share
-    state: FileState | None = None  # just before
+    state: FileState | None = None  # the file's, just before the access
     kind: str = "file"
     name: str | None = None
     is_temporary: bool = False
@@ -32,7 +32,7 @@ def state_at(path: str) -> FileState | None:
 
 
 def report(spool: str, access: FileAccess) -> None:
-    """The folder is gone once its owner has ended, and then nobody is left to tell."""
+    """Add an access to a spool. Once its owner has ended the folder is gone, and so is the need."""
     with contextlib.suppress(OSError), open(os.path.join(spool, str(os.getpid())), "ab") as file:
         file.write(json.dumps(access).encode() + b"\n")
 
@@ -42,28 +42,33 @@ class Spool:
 
     def __init__(self, folder: str) -> None:
         self._folder = folder
-        self._read: dict[str, int] | None = None
+        self._is_open = False
+        self._offsets: dict[str, int] = {}  # how much of each file has been read
 
     def open(self) -> None:
-        if self._read is None:
-            self._read = {}
+        if not self._is_open:
+            self._is_open = True
             with contextlib.suppress(OSError):
                 os.makedirs(self._folder, exist_ok=True)
 
     def take(self) -> list[FileAccess]:
+        """Return the accesses that were reported since the last call, oldest first."""
         lines: list[bytes] = []
-        with contextlib.suppress(OSError):
-            for name in os.listdir(self._folder) if self._read is not None else ():
-                lines += self._new_lines(name)
-        found = []
+        if self._is_open:
+            with contextlib.suppress(OSError):
+                for name in os.listdir(self._folder):
+                    lines += self._new_lines(name)
+        accesses = []
         for line in lines:
             with contextlib.suppress(ValueError, TypeError):  # torn by a full disk
                 access = FileAccess(*json.loads(line))
-                found.append(access._replace(state=access.state and (*access.state,)))
-        return sorted(found, key=lambda access: access.at_s)
+                if access.state is not None:  # JSON has made it a list
+                    access = access._replace(state=(*access.state,))
+                accesses.append(access)
+        return sorted(accesses, key=lambda access: access.at_s)
 
     def close(self) -> None:
-        if self._read is not None:
+        if self._is_open:
             with contextlib.suppress(OSError):
                 for name in os.listdir(self._folder):
                     os.unlink(os.path.join(self._folder, name))
@@ -71,15 +76,15 @@ class Spool:
                 os.rmdir(os.path.dirname(self._folder))
 
     def _new_lines(self, name: str) -> list[bytes]:
-        assert self._read is not None
         path, is_over = os.path.join(self._folder, name), _has_ended(name)
         with open(path, "rb") as file:
-            file.seek(start := self._read.pop(name, 0))
+            start = self._offsets.pop(name, 0)
+            file.seek(start)
             whole, newline, _ = file.read().rpartition(b"\n")
         if is_over:
             os.unlink(path)
         else:
-            self._read[name] = start + len(whole + newline)
+            self._offsets[name] = start + len(whole + newline)
         return whole.splitlines()
 
 

@@ -1,7 +1,6 @@
-"""The files that this process has open for writing, and so has not finished."""
+"""Finds the files that this process has open for writing, and so has not finished."""
 
 import contextlib
-import fcntl
 import gc
 import io
 import os
@@ -9,11 +8,14 @@ from collections.abc import Collection
 
 from provtrack._autolog.files.folding import ancestors
 
+with contextlib.suppress(ImportError):  # without it, `require_posix` refuses to watch files
+    import fcntl
+
 _DESCRIPTORS = "/proc/self/fd"
 
 
 def open_for_writing() -> set[str]:
-    """Real paths. Where there is no /proc, none."""
+    """Return their real paths. Where there is no /proc, none are found."""
     paths = set()
     with contextlib.suppress(OSError):
         for name in os.listdir(_DESCRIPTORS):
@@ -24,12 +26,12 @@ def open_for_writing() -> set[str]:
 
 
 def flush_open_files(paths: Collection[str]) -> None:
-    """Python would flush a file that was never closed only after its digest had been taken."""
+    """Flush files that were never closed, which Python would do only after they were hashed."""
     wanted = {os.path.realpath(path) for path in paths}
     if wanted and any(not wanted.isdisjoint(ancestors(path)) for path in open_for_writing()):
         kinds = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
-        for each in gc.get_objects():
-            if type(each) in kinds:
+        for file in gc.get_objects():
+            if type(file) in kinds:
                 with contextlib.suppress(Exception):
-                    if isinstance(each.name, str | bytes | os.PathLike) and each.writable():
-                        each.flush()
+                    if isinstance(file.name, str | bytes | os.PathLike) and file.writable():
+                        file.flush()

@@ -1,4 +1,4 @@
-"""Which folders stand for the many files in them."""
+"""Decides which folders stand for the many files in them."""
 
 import itertools
 import os
@@ -9,45 +9,46 @@ from provtrack._autolog.files.access import MANY_FILES
 
 
 def ancestors(path: str) -> Iterator[str]:
-    """Nearest first, starting with the path itself."""
+    """Yield the path itself, and then each folder above it."""
     yield path
-    while path != (path := os.path.dirname(path)):
+    while (parent := os.path.dirname(path)) != path:
+        path = parent
         yield path
 
 
 def fold(
     files: Collection[str],
     folders: Collection[str],
-    is_barred: Callable[[str], bool],
+    is_excluded: Callable[[str], bool],
     *,
-    least: int = MANY_FILES,
+    min_files: int = MANY_FILES,
 ) -> set[str]:
-    """The outermost folders that hold `least` of `files`, with `folders` of an earlier call.
+    """Find the outermost folders with `min_files` of `files`. `folders` are an earlier result.
 
     A folder qualifies when many of its entries were touched, or most of them. An entry counts if it
     is one of the files, holds one directly, or qualifies itself; so a disk is never taken for a
     dataset because two things on it were read.
     """
-    weight: Counter[str] = Counter()
-    touched: dict[str, set[str]] = {}
+    files_below: Counter[str] = Counter()  # how many of the files lie anywhere below each folder
+    touched: dict[str, set[str]] = {}  # the subfolders that count, by folder
     direct = Counter(map(os.path.dirname, files))
     for folder, count in [*direct.items(), *((folder, MANY_FILES) for folder in folders)]:
-        weight.update(dict.fromkeys(ancestors(folder), count))
+        files_below.update(dict.fromkeys(ancestors(folder), count))
         touched.setdefault(os.path.dirname(folder), set()).add(folder)
-    found = set(folders)
-    for folder in sorted(weight, key=len, reverse=True):
+    chosen = set(folders)
+    for folder in sorted(files_below, key=len, reverse=True):
         count = direct[folder] + len(touched.get(folder, ()))
-        if weight[folder] < least or count < 2 or is_barred(folder):
+        if files_below[folder] < min_files or count < 2 or is_excluded(folder):
             continue
-        if count >= MANY_FILES or _has_fewer(folder, 2 * count):
-            found.add(folder)
+        if count >= MANY_FILES or _has_fewer_entries(folder, 2 * count):
+            chosen.add(folder)
             touched.setdefault(os.path.dirname(folder), set()).add(folder)
-    return {each for each in found if found.isdisjoint(ancestors(os.path.dirname(each)))}
+    return {path for path in chosen if chosen.isdisjoint(ancestors(os.path.dirname(path)))}
 
 
-def _has_fewer(folder: str, most: int) -> bool:
+def _has_fewer_entries(folder: str, limit: int) -> bool:
     try:
         with os.scandir(folder) as entries:
-            return sum(1 for _ in itertools.islice(entries, most)) < most
+            return sum(1 for _ in itertools.islice(entries, limit)) < limit
     except OSError:
         return False

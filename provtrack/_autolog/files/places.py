@@ -1,10 +1,11 @@
-"""Which paths are a program's own, and which belong to Python, the system or a cache."""
+"""Decides which paths are a program's own, and which belong to Python, the system or a cache."""
 
 import functools
 import os
 import re
 import sys
 
+PROVTRACK_FOLDER = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _PACKAGES = re.compile(r"[/\\](site|dist)-packages[/\\]")
 _SYSTEM = re.compile(
@@ -15,7 +16,7 @@ _FOREIGN_FOLDER = re.compile(
     r"/(__pycache__|\.cache|\.git|\.\w+_cache|(site|dist)-packages|[^/]*\.(egg|dist)-info"
     r"|torchinductor_[^/]*|torch_extensions|wandb/((offline-)?run-[^/]*|latest-run))/"
 )
-# Trackers' own logs are among them: what was sent to those is recorded as it is sent.
+# Other trackers' logs are left out too, since what they hold is recorded as it is sent to them.
 _FOREIGN_FILE = re.compile(r"\.(pyc|lock)$|\.tfevents\.|^debug(-internal|-cli\..*)?\.log$")
 _CACHE_VARIABLES = (
     *("XDG_CACHE_HOME", "HF_HOME", "HF_HUB_CACHE", "HF_DATASETS_CACHE", "TORCH_HOME"),
@@ -38,7 +39,7 @@ def is_library(file: str) -> bool:
 
 
 def is_within(path: str, folder: str) -> bool:
-    return path == folder or path.startswith(folder.rstrip("/") + "/")
+    return path == folder or path.startswith(folder.rstrip(os.sep) + os.sep)
 
 
 def looks_temporary(path: str) -> bool:
@@ -46,47 +47,47 @@ def looks_temporary(path: str) -> bool:
 
 
 def hub_snapshot(path: str) -> tuple[str, str, str] | None:
-    """The folder, kind and name of the Hugging Face download that a cached file is part of."""
-    found = _SNAPSHOT.match(path)
-    return found and (found[0], found[1].removesuffix("s"), found[2].replace("--", "/"))
+    """Return the folder, kind and name of the Hugging Face download that holds a cached file."""
+    match = _SNAPSHOT.match(path)
+    if match is None:
+        return None
+    return match[0], match[1].removesuffix("s"), match[2].replace("--", "/")
 
 
 class PathClassifier:
     def __init__(self, store: str) -> None:
         self._project, self._home = os.getcwd(), os.path.expanduser("~")
         self._stores = {store, os.path.realpath(store)}
-        self._is_foreign_folder = functools.lru_cache(10_000)(self._judge)
+        self._is_foreign_folder = functools.lru_cache(10_000)(self._classify_folder)
 
     def add_store(self, store: str) -> None:
         self._stores |= {store, os.path.realpath(store)}
         self._is_foreign_folder.cache_clear()
 
     def is_foreign(self, path: str) -> bool:
+        """Whether the file belongs to Python, the system, a cache or a store."""
         folder, name = os.path.split(path)
         if self._is_foreign_folder(folder) or _FOREIGN_FILE.search(name):
             return True
         return name == "pyvenv.cfg" or (folder == self._home and name.startswith("."))
 
     def is_too_wide(self, folder: str) -> bool:
-        """Whether it holds more than data, so that it can never stand for the files in it."""
-        holds = (self._project, self._home, *self._stores)
-        return folder == "/tmp" or any(is_within(each, folder) for each in holds)
+        """Whether the folder holds more than data, so that it can never stand for its files."""
+        kept_apart = (self._project, self._home, *self._stores)
+        return folder == "/tmp" or any(is_within(path, folder) for path in kept_apart)
 
-    def _judge(self, folder: str) -> bool:
-        roots = [
-            _STANDARD_LIBRARY[:-1],
-            os.path.dirname(os.path.dirname(os.path.dirname(__file__))),
-        ]
-        roots += [os.path.abspath(v) for name in _CACHE_VARIABLES if (v := os.environ.get(name))]
+    def _classify_folder(self, folder: str) -> bool:
+        caches = filter(None, map(os.environ.get, _CACHE_VARIABLES))
+        roots = [_STANDARD_LIBRARY[:-1], PROVTRACK_FOLDER, *map(os.path.abspath, caches)]
         roots += [prefix for prefix in (sys.prefix, sys.base_prefix) if prefix.count("/") > 2]
-        roots += [sys.prefix] if sys.prefix != sys.base_prefix else []
+        if sys.prefix != sys.base_prefix:  # a virtual environment
+            roots.append(sys.prefix)
         # A project may itself lie in a cache or under /usr, and its files are still its own.
         roots = [root for root in roots if not is_within(self._project, root)]
         if any(is_within(folder, root) for root in (*roots, *self._stores)):
             return True
         if self._project not in ("/", self._home) and is_within(folder, self._project):
             return bool(_FOREIGN_FOLDER.search(f"{folder[len(self._project) :]}/"))
-        is_settings = folder.startswith(f"{self._home}/.")
-        return is_settings or bool(
-            _SYSTEM.match(f"{folder}/") or _FOREIGN_FOLDER.search(f"{folder}/")
-        )
+        if folder.startswith(f"{self._home}/."):
+            return True
+        return bool(_SYSTEM.match(f"{folder}/") or _FOREIGN_FOLDER.search(f"{folder}/"))

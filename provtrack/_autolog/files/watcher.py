@@ -1,6 +1,5 @@
 """Sees a process open, rename and remove files, through Python's audit events."""
 
-import functools
 import os
 import stat
 import sys
@@ -12,13 +11,14 @@ from typing import Any, NamedTuple
 from provtrack._autolog.files import places
 from provtrack._autolog.files.access import MANY_FILES, Action, FileAccess, state_at
 from provtrack._autolog.files.descriptors import open_for_writing
-from provtrack._autolog.patching import after_import, failed, replace, watch
+from provtrack._autolog.files.folding import ancestors
+from provtrack._autolog.patching import after_import, replace, warn_once, watch
 from provtrack._probes.tree import FileState, file_state
 
-_PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__)))) + os.sep
-_LOADERS = {"_next_data", "_worker_loop"}
+_LOADERS = {"_next_data", "_worker_loop"}  # the functions in which a DataLoader reads samples
 _MAX_REMEMBERED = 100_000
-# Native code opens these functions' files, unseen: the module, the function, the argument.
+# These functions open their files in native code, which raises no audit event. A row has the
+# module, the function, the position and keyword of the path, and what is done to the file.
 _NATIVE: list[tuple[str, str, int, str, Action]] = [
     ("torch.serialization", "save", 1, "f", "write"),
     ("torch.jit._serialization", "save", 1, "f", "write"),
@@ -34,9 +34,9 @@ _NATIVE: list[tuple[str, str, int, str, Action]] = [
 
 
 class _Caller(NamedTuple):
-    is_ours: bool  # provtrack's own doing, or another tracker's
+    is_tracker: bool  # provtrack, or another tracker
     is_script: bool
-    functions: set[str]
+    functions: set[str]  # the names of all that are on the stack
 
 
 class FileWatcher:
@@ -51,20 +51,24 @@ class FileWatcher:
         self.places = places.PathClassifier(store) if isinstance(store, str) else store
         self.being_written: list[str] = []  # by native code, at this moment
         self._on_access, self._on_child = on_access, on_child
-        self._read: dict[str, dict[str, FileState]] = {}  # by folder, then by path
-        self._full: set[str] = set()
+        self._read_states: dict[str, dict[str, FileState]] = {}  # by folder, then by path
+        self._full_folders: set[str] = (
+            set()
+        )  # folders with so many reads that further ones add nothing
         self._temporary: set[str] = set()
         self._may_have_open_files = False
 
     def install(self) -> None:
         handlers: dict[str, Callable[..., None]] = {
-            "open": self._opened,
-            "os.rename": self._renamed,
-            "os.remove": self._removed,
-            "shutil.rmtree": self._removed,
-            "tempfile.mkstemp": self._made_temporary,
-            "tempfile.mkdtemp": self._made_temporary,
-            **dict.fromkeys(("subprocess.Popen", "os.system", "os.posix_spawn"), self._started),
+            "open": self._on_open,
+            "os.rename": self._on_rename,
+            "os.remove": self._on_remove,
+            "shutil.rmtree": self._on_remove,
+            "tempfile.mkstemp": self._on_temporary,
+            "tempfile.mkdtemp": self._on_temporary,
+            **dict.fromkeys(
+                ("subprocess.Popen", "os.system", "os.posix_spawn"), self._on_subprocess
+            ),
         }
 
         def audit(event: str, arguments: tuple[Any, ...]) -> None:
@@ -72,18 +76,19 @@ class FileWatcher:
                 try:
                     handlers[event](*arguments)
                 except Exception as error:
-                    failed("a file", error)
+                    warn_once("a file", error)
 
         sys.addaudithook(audit)
-        for native in _NATIVE:
-            after_import(native[0], functools.partial(self._watch_native, *native[1:]))
+        for module, *call in _NATIVE:
+            after_import(module, self._watch_native, *call)
         after_import("safetensors", self._watch_safe_open)
 
     def forget_reads(self) -> None:
-        self._read, self._full = {}, set()
+        self._read_states, self._full_folders = {}, set()
 
-    def _opened(self, given: object, mode: object, flags: int) -> None:
-        if (path := _absolute(given)) is None or flags & getattr(os, "O_DIRECTORY", 0):
+    def _on_open(self, given: object, mode: object, flags: int) -> None:
+        path = _absolute(given)
+        if path is None or flags & getattr(os, "O_DIRECTORY", 0):
             return
         if not flags & (os.O_WRONLY | os.O_TRUNC | os.O_APPEND):
             self._note("read", path)
@@ -91,64 +96,79 @@ class FileWatcher:
             self._note("write" if flags & (os.O_TRUNC | os.O_EXCL) else "append", path)
 
     def _note(self, action: Action, path: str, *, is_native: bool = False) -> None:
+        if action == "read":
+            self._note_read(path, is_native)
+        else:
+            self._note_write(action, path, is_native)
+
+    def _note_read(self, path: str, is_native: bool) -> None:
         folder = os.path.dirname(path)
-        if action == "read" and folder in self._full:
+        if folder in self._full_folders:
             return
-        if action == "read" and "/snapshots/" in path and (hub := places.hub_snapshot(path)):
-            if not _caller(is_native).is_ours and self._is_news(hub[0], path):
-                self._on_access(FileAccess("read", hub[0], time.monotonic(), None, *hub[1:]))
+        snapshot = places.hub_snapshot(path) if "/snapshots/" in path else None
+        if snapshot is None and self.places.is_foreign(path):
             return
-        if self.places.is_foreign(path) or (caller := _caller(is_native)).is_ours:
+        caller = _caller(is_native)
+        if caller.is_tracker:
             return
-        if action == "read" and is_native and os.path.isdir(path):  # of Parquet files
+        if snapshot is not None:
+            folder, kind, name = snapshot
+            if self._is_first_read(folder, path):
+                self._on_access(FileAccess("read", folder, time.monotonic(), kind=kind, name=name))
+            return
+        if is_native and os.path.isdir(path):  # a folder of Parquet files
             if not self.places.is_too_wide(path):
                 self._on_access(FileAccess("read", path, time.monotonic(), kind="dataset"))
             return
-        if action == "read" and path.endswith(".py") and not caller.is_script:
-            return  # an import, or a traceback: code is captured apart
-        is_temporary = self._is_temporary(path)
-        if action == "read" and (is_temporary or not self._is_news(folder, path)):
+        if path.endswith(".py") and not caller.is_script:
+            return  # it is an import or a traceback, and code is captured separately
+        if self._is_temporary(path) or not self._is_first_read(folder, path):
             return
-        if action != "read" and os.path.isdir(path):
-            return  # as tempfile opens its folder
-        access = FileAccess(
-            action, path, time.monotonic(), state_at(path), is_temporary=is_temporary
-        )
-        pretrained = "from_pretrained" if action == "read" else "save_pretrained"
-        if pretrained in caller.functions and not self.places.is_too_wide(folder):
+        access = FileAccess("read", path, time.monotonic(), state_at(path))
+        if "from_pretrained" in caller.functions and not self.places.is_too_wide(folder):
             access = access._replace(path=folder, state=None, kind="model")
-        elif action == "read" and caller.functions & _LOADERS:
+        elif caller.functions & _LOADERS:
             access = access._replace(kind="dataset")
-        elif action == "read" and "copyfile" in caller.functions:
+        elif "copyfile" in caller.functions:
             access = access._replace(kind="copy")
         self._on_access(access)
-        if action != "read":
-            self._may_have_open_files = True
-        elif self._may_have_open_files:  # what is read now may yet end up in them
-            still_open = [each for each in open_for_writing() if not self.places.is_foreign(each)]
+        if self._may_have_open_files:  # what is read now may yet end up in them
+            still_open = [file for file in open_for_writing() if not self.places.is_foreign(file)]
             self._may_have_open_files = bool(still_open)
-            for each in still_open:
-                self._on_access(FileAccess("still open", each, time.monotonic()))
+            for file in still_open:
+                self._on_access(FileAccess("still open", file, time.monotonic()))
 
-    def _is_news(self, folder: str, path: str) -> bool:
-        """Whether it is a file that was not yet read as it is now."""
+    def _note_write(self, action: Action, path: str, is_native: bool) -> None:
+        if self.places.is_foreign(path):
+            return
+        caller, folder = _caller(is_native), os.path.dirname(path)
+        if caller.is_tracker or os.path.isdir(path):  # tempfile opens its folder for writing
+            return
+        access = FileAccess(action, path, time.monotonic(), state_at(path))
+        if "save_pretrained" in caller.functions and not self.places.is_too_wide(folder):
+            access = access._replace(path=folder, state=None, kind="model")
+        self._on_access(access._replace(is_temporary=self._is_temporary(path)))
+        self._may_have_open_files = True
+
+    def _is_first_read(self, folder: str, path: str) -> bool:
+        """Whether the path is a regular file that has not been read in its present state."""
         try:
             status = os.stat(path)
         except (OSError, ValueError):
             return False
-        if len(self._read) > _MAX_REMEMBERED:
-            self._read = {}
-        known = self._read.setdefault(folder, {})
+        if len(self._read_states) > _MAX_REMEMBERED:
+            self._read_states = {}
+        known = self._read_states.setdefault(folder, {})
         state = file_state(status)
         if not stat.S_ISREG(status.st_mode) or known.get(path) == state:
             return False
         known[path] = state
         if len(known) >= (_MAX_REMEMBERED if self.places.is_too_wide(folder) else MANY_FILES):
-            self._full.add(folder)
+            self._full_folders.add(folder)
             known.clear()
         return True
 
-    def _renamed(self, old: object, new: object, old_fd: int, new_fd: int) -> None:
+    def _on_rename(self, old: object, new: object, old_fd: int, new_fd: int) -> None:
         source, path = _absolute(old), _absolute(new)
         if source is None or path is None or (old_fd, new_fd) != (-1, -1):
             return
@@ -156,28 +176,27 @@ class FileWatcher:
             access = FileAccess("rename", path, time.monotonic(), state_at(path), source=source)
             self._on_access(access._replace(is_temporary=self._is_temporary(path)))
 
-    def _removed(self, given: object, folder_fd: int | None = None) -> None:
-        if (path := _absolute(given)) is not None and folder_fd in (-1, None):
+    def _on_remove(self, given: object, folder_fd: int | None = None) -> None:
+        path = _absolute(given)
+        if path is not None and folder_fd in (-1, None):
             self._temporary.discard(path)
             if not self.places.is_foreign(path):
                 self._on_access(FileAccess("remove", path, time.monotonic()))
 
-    def _made_temporary(self, given: object) -> None:
-        if (path := _absolute(given)) and len(self._temporary) < _MAX_REMEMBERED:
+    def _on_temporary(self, given: object) -> None:
+        path = _absolute(given)
+        if path and len(self._temporary) < _MAX_REMEMBERED:
             self._temporary.add(path)
 
     def _is_temporary(self, path: str) -> bool:
-        while self._temporary and path not in self._temporary:
-            if path == (path := os.path.dirname(path)):
-                return False
-        return bool(self._temporary)
+        return bool(self._temporary) and not self._temporary.isdisjoint(ancestors(path))
 
-    def _started(self, *_: object) -> None:
-        if not _caller(is_native=False).is_ours:
+    def _on_subprocess(self, *_: object) -> None:
+        if not _caller(is_native=False).is_tracker:
             self._on_child()
 
     def _watch_native(
-        self, function: str, position: int, keyword: str, action: Action, module: Any
+        self, module: Any, function: str, position: int, keyword: str, action: Action
     ) -> None:
         def before(*args: Any, **kwargs: Any) -> None:
             path = _absolute(args[position] if len(args) > position else kwargs.get(keyword))
@@ -188,20 +207,22 @@ class FileWatcher:
         def always() -> None:
             del self.being_written[-1:]
 
-        kind, _, function = function.rpartition(".")
-        watch(getattr(module, kind) if kind else module, function, before=before, always=always)
+        class_name, _, name = function.rpartition(".")
+        owner = getattr(module, class_name) if class_name else module
+        watch(owner, name, before=before, always=always)
 
     def _watch_safe_open(self, module: Any) -> None:
-        """It is a native class, which can be neither changed nor subclassed."""
+        """Replace `safe_open`, since a native class can be neither patched nor subclassed."""
         native, note = module.safe_open, self._note
 
         class Watched(type):
             def __call__(cls, filename: object, *args: Any, **kwargs: Any) -> Any:
-                if (path := _absolute(filename)) is not None:
+                path = _absolute(filename)
+                if path is not None:
                     try:
                         note("read", path, is_native=True)
                     except Exception as error:
-                        failed("safe_open", error)
+                        warn_once("safe_open", error)
                 return native(filename, *args, **kwargs)
 
             def __instancecheck__(cls, value: object) -> bool:
@@ -220,6 +241,7 @@ def _absolute(given: object) -> str | None:
 
 
 def _caller(is_native: bool) -> _Caller:
+    """Describe the code that opens a file, from the stack above this module."""
     frames: list[FrameType] = []
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
@@ -230,8 +252,9 @@ def _caller(is_native: bool) -> _Caller:
     first = next((file for file in files if not places.is_standard_library(file)), "")
     # With no frame, it is the interpreter that opens the script; past pathlib, it is the caller.
     nearest = next((file for file in files if "pathlib" not in file), None)
+    is_provtrack = places.is_within(first, places.PROVTRACK_FOLDER) and not is_native
     return _Caller(
-        is_ours=(first.startswith(_PACKAGE) and not is_native) or "-packages/wandb/" in first,
+        is_tracker=is_provtrack or "-packages/wandb/" in first,
         is_script=nearest is not None and not places.is_library(nearest),
         functions={frame.f_code.co_name for frame in frames},
     )

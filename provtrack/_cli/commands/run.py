@@ -1,13 +1,9 @@
-"""`provtrack run`."""
+"""`provtrack run`: tracks a command that makes no call to provtrack."""
 
 import argparse
-import os
-import signal
 import sys
 
-from provtrack._autolog.signal_forwarding import exit_by_signal
-from provtrack._autolog.supervisor import CommandOptions, check_command, supervise
-from provtrack._recorder.switch import is_disabled
+from provtrack._api.command import CommandOptions, exit_by_signal, run_as_command
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--resume",
         choices=["auto", "allow", "must", "never"],
         default="auto",
-        help="as start_run's",
+        help="what to do if the run exists, as in start_run (default: auto)",
     )
     for flag, verb in (("--input", "reads"), ("--output", "writes")):
         text = f"a file or folder that the command {verb} unseen; may be repeated"
@@ -33,25 +29,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    command = args.words[args.words[:1] == ["--"] :]
-    if is_disabled():
-        check_command(command)
-        for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
-            signal.signal(ignored_by_python, signal.SIG_DFL)
-        os.execvp(command[0], command)
-    labels = ("store", "experiment", "name", "group", "parent", "run_id", "resume")
-    outcome = supervise(
-        CommandOptions(
-            command,
-            tags=args.tag,
-            inputs=args.input,
-            outputs=args.output,
-            copy=not args.no_copy,
-            **{name: getattr(args, name) for name in labels},
-        )
+    options = CommandOptions(
+        args.words[1:] if args.words[:1] == ["--"] else args.words,
+        store=args.store,
+        experiment=args.experiment,
+        name=args.name,
+        group=args.group,
+        parent=args.parent,
+        tags=args.tag,
+        run_id=args.run_id,
+        resume=args.resume,
+        inputs=args.input,
+        outputs=args.output,
+        copy=not args.no_copy,
     )
+    result = run_as_command(options)
     if sys.stderr.isatty():  # anywhere else the output stays the command's alone
-        print(f"provtrack: recorded as run {outcome.run_id}", file=sys.stderr, flush=True)
-    if outcome.status < 0:
-        exit_by_signal(-outcome.status)
-    return outcome.status
+        print(f"provtrack: recorded as run {result.run_id}", file=sys.stderr, flush=True)
+    if result.returncode < 0:
+        exit_by_signal(-result.returncode)
+    return result.returncode

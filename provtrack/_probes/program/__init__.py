@@ -1,1 +1,1 @@
-"""What is described once: the code, its software and hardware, its models and its data."""
+"""The probes that describe something once: the code, its machine, its models and its data."""

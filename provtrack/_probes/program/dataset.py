@@ -15,9 +15,9 @@ MAX_HASHED_BYTES = 2**30
 _CHUNK_BYTES = 2**24
 _MAX_LISTED_PARTS = 100
 # Where torchvision's datasets, and the many written after them, say which data they hold.
-_TELLING_ATTRIBUTES = ("root", "split", "train")
+_IDENTIFYING_ATTRIBUTES = ("root", "split", "train")
 
-_DATA = "torch.utils.data"
+_TORCH_DATA = "torch.utils.data"
 
 
 @dataclass(frozen=True)
@@ -31,11 +31,14 @@ class DatasetDescription:
 
 def describe_dataset(source: object) -> DatasetDescription:
     """Describe a dataset, a loader's dataset or an array, and hash it if it is plain CPU data."""
-    if _is(source, _DATA, "DataLoader"):
+    if _is_instance(source, _TORCH_DATA, "DataLoader"):
         loader: Any = source
         dataset, extra = loader.dataset, {"loader": _loader_details(loader)}
     elif (
-        _is(source, _DATA, "Dataset") or _is_array(source) or _is_hub(source) or _is_splits(source)
+        _is_instance(source, _TORCH_DATA, "Dataset")
+        or _is_array(source)
+        or _is_hugging_face(source)
+        or _is_splits(source)
     ):
         dataset, extra = source, {}
     else:
@@ -47,39 +50,39 @@ def describe_dataset(source: object) -> DatasetDescription:
     return DatasetDescription(_name(dataset), _details(dataset) | extra, _content(dataset))
 
 
-def _is(value: object, module: str, class_name: str) -> bool:
-    """`isinstance` with no import: a library that is not loaded has no instances."""
+def _is_instance(value: object, module: str, class_name: str) -> bool:
+    """Do `isinstance` with no import, since a library that is not loaded has no instances."""
     return isinstance(value, getattr(sys.modules.get(module), class_name, ()))
 
 
 def _is_array(value: object) -> bool:
-    return _is(value, "torch", "Tensor") or _is(value, "numpy", "ndarray")
+    return _is_instance(value, "torch", "Tensor") or _is_instance(value, "numpy", "ndarray")
 
 
-def _is_hub(value: object) -> bool:
+def _is_hugging_face(value: object) -> bool:
     """Whether it is a Hugging Face dataset, on disk or streamed."""
     has_source = hasattr(value, "_fingerprint") or hasattr(value, "_ex_iterable")
     return has_source and hasattr(value, "features")
 
 
 def _is_splits(value: object) -> bool:
-    return isinstance(value, dict) and bool(value) and all(map(_is_hub, value.values()))
+    return isinstance(value, dict) and bool(value) and all(map(_is_hugging_face, value.values()))
 
 
 def _name(dataset: Any) -> str:
-    if _is(dataset, _DATA, "Subset"):
+    if _is_instance(dataset, _TORCH_DATA, "Subset"):
         return _name(dataset.dataset)
     if _is_splits(dataset):
         dataset = next(iter(dataset.values()))
-    return _hub_info(dataset, "dataset_name") or type(dataset).__name__
+    return _hugging_face_info(dataset, "dataset_name") or type(dataset).__name__
 
 
 def _details(dataset: Any) -> dict[str, Any]:
     details: dict[str, Any] = {"class": type(dataset).__name__}
     if _is_splits(dataset):
         return details | {"splits": {str(key): _details(part) for key, part in dataset.items()}}
-    if _is_hub(dataset):
-        details |= _hub_details(dataset)
+    if _is_hugging_face(dataset):
+        details |= _hugging_face_details(dataset)
     elif _is_array(dataset):
         details |= {"rows": _length(dataset), **_layout(dataset)}
     else:
@@ -88,42 +91,44 @@ def _details(dataset: Any) -> dict[str, Any]:
 
 
 def _torch_details(dataset: Any) -> dict[str, Any]:
-    if _is(dataset, _DATA, "Subset"):
+    if _is_instance(dataset, _TORCH_DATA, "Subset"):
         # The digest tells apart two splits of one size.
         indices = repr(_indices(dataset)).encode()
         return {
             "indices_sha256": hashlib.sha256(indices).hexdigest(),
             "dataset": _details(dataset.dataset),
         }
-    if _is(dataset, _DATA, "ConcatDataset"):
+    if _is_instance(dataset, _TORCH_DATA, "ConcatDataset"):
         listed = dataset.datasets[:_MAX_LISTED_PARTS]
         return {"n_datasets": len(dataset.datasets), "datasets": list(map(_details, listed))}
-    if _is(dataset, _DATA, "TensorDataset"):
+    if _is_instance(dataset, _TORCH_DATA, "TensorDataset"):
         return {"tensors": list(map(_layout, getattr(dataset, "tensors", ())))}
     attributes = getattr(dataset, "__dict__", {})
-    return {
-        name: value if isinstance(value, bool) else os.fsdecode(value)
-        for name in _TELLING_ATTRIBUTES
-        if isinstance(value := attributes.get(name), str | bool | os.PathLike)
-    }
+    details: dict[str, Any] = {}
+    for name in _IDENTIFYING_ATTRIBUTES:
+        value = attributes.get(name)
+        if isinstance(value, str | bool | os.PathLike):
+            details[name] = value if isinstance(value, bool) else os.fsdecode(value)
+    return details
 
 
-def _hub_details(dataset: Any) -> dict[str, Any]:
+def _hugging_face_details(dataset: Any) -> dict[str, Any]:
     features, split = dataset.features, getattr(dataset, "split", None)
+    is_known = isinstance(features, Mapping)
     return {
         "rows": getattr(dataset, "num_rows", None),
         "fingerprint": getattr(dataset, "_fingerprint", None),
-        "features": {str(name): str(kind) for name, kind in features.items()}
-        if isinstance(features, Mapping)
-        else None,
+        "features": {str(name): str(kind) for name, kind in features.items()} if is_known else None,
         "split": None if split is None else str(split),
-        "config": _hub_info(dataset, "config_name"),
-        "version": _hub_info(dataset, "version"),
+        "config": _hugging_face_info(dataset, "config_name"),
+        "version": _hugging_face_info(dataset, "version"),
     }
 
 
-def _hub_info(dataset: object, field: str) -> str | None:
-    value = getattr(getattr(dataset, "info", None), field, None) if _is_hub(dataset) else None
+def _hugging_face_info(dataset: object, field: str) -> str | None:
+    value = (
+        getattr(getattr(dataset, "info", None), field, None) if _is_hugging_face(dataset) else None
+    )
     return None if value is None else str(value)
 
 
@@ -140,7 +145,7 @@ def _loader_details(loader: Any) -> dict[str, Any]:
 
 
 def _is_stream(dataset: object) -> bool:
-    return _is(dataset, _DATA, "IterableDataset")
+    return _is_instance(dataset, _TORCH_DATA, "IterableDataset")
 
 
 def _length(dataset: Any) -> int | None:
@@ -184,7 +189,7 @@ def _content(dataset: object) -> Content | None:
 
 
 def _select(dataset: Any) -> tuple[list[Any], list[int] | None]:
-    """The arrays behind a dataset, and which of their rows it holds (None for all)."""
+    """Return the arrays behind a dataset, and which of their rows it holds (None for all)."""
     if _is_array(dataset):
         return [dataset], None
     if _indexes_like(dataset, "TensorDataset"):
@@ -199,14 +204,14 @@ def _select(dataset: Any) -> tuple[list[Any], list[int] | None]:
 
 def _indexes_like(dataset: Any, class_name: str) -> bool:
     """A subclass with its own `__getitem__` may yield anything, whatever tensors it holds."""
-    return _is(dataset, _DATA, class_name) and (
-        type(dataset).__getitem__ is getattr(sys.modules[_DATA], class_name).__getitem__
+    return _is_instance(dataset, _TORCH_DATA, class_name) and (
+        type(dataset).__getitem__ is getattr(sys.modules[_TORCH_DATA], class_name).__getitem__
     )
 
 
 def _is_plain(array: Any) -> bool:
     """Whether its bytes are its values and are in memory: no memmap, DTensor or sparse tensor."""
-    if _is(array, "numpy", "ndarray"):
+    if _is_instance(array, "numpy", "ndarray"):
         return type(array) is sys.modules["numpy"].ndarray and not array.dtype.hasobject
     torch = sys.modules["torch"]
     return (
@@ -218,7 +223,7 @@ def _is_plain(array: Any) -> bool:
 
 
 def _chunks(array: Any, rows: list[int] | None) -> Iterator[Any]:
-    """The chosen rows a few at a time, so that hashing never doubles the memory in use."""
+    """Yield the chosen rows a few at a time, so that hashing never doubles the memory in use."""
     if array.ndim == 0:
         yield array.reshape(1)
         return
@@ -230,9 +235,9 @@ def _chunks(array: Any, rows: list[int] | None) -> Iterator[Any]:
 
 
 def _bytes(chunk: Any) -> Any:
-    if _is(chunk, "numpy", "ndarray"):
+    if _is_instance(chunk, "numpy", "ndarray"):
         return chunk.tobytes()
     torch = sys.modules["torch"]
-    # Viewed as bytes before it goes to NumPy, which lacks bfloat16.
+    # It is viewed as bytes before it goes to NumPy, which lacks bfloat16.
     packed = chunk.detach().clone(memory_format=torch.contiguous_format)
     return packed.view(-1).view(torch.uint8).numpy()

@@ -12,9 +12,9 @@ from provtrack._probes.program.model import unwrap
 
 
 def count_flops(model: Any, example: Any) -> int:
-    """`example` is the argument, a tuple of them, or a mapping of keywords. May raise anything.
+    """Count on `example`, which is the argument, a tuple of them, or a mapping of keywords.
 
-    The model, its buffers and the random generators are left as they were.
+    The model, its buffers and the random generators are left as they were. It may raise anything.
     """
     torch = sys.modules["torch"]
     from torch.utils._pytree import tree_map_only
@@ -25,17 +25,19 @@ def count_flops(model: Any, example: Any) -> int:
     if any(hasattr(tensor, "to_local") for tensor in tensors) or "Sharded" in "".join(wrappers):
         raise ValueError("a sharded model's forward pass needs its peers. Log it before sharding")
 
-    def hollow(tensor: Any) -> Any:
+    def on_meta(tensor: Any) -> Any:
         empty = torch.empty_like(tensor, device="meta")
         is_weight = isinstance(tensor, torch.nn.Parameter)
         return torch.nn.Parameter(empty, tensor.requires_grad) if is_weight else empty
 
-    twin = copy.deepcopy(module, {id(tensor): hollow(tensor) for tensor in tensors})
-    for part in twin.modules():  # the user's hooks expect real values
+    meta_model = copy.deepcopy(module, {id(tensor): on_meta(tensor) for tensor in tensors})
+    for part in meta_model.modules():  # the user's hooks expect real values
         part._forward_hooks.clear()
-    keywords = dict(example) if isinstance(example, Mapping) else {}
-    arguments = () if keywords else example if isinstance(example, tuple) else (example,)
-    arguments, keywords = tree_map_only(torch.Tensor, hollow, (arguments, keywords))
+    arguments: Any = example if isinstance(example, tuple) else (example,)
+    keywords: Any = {}
+    if isinstance(example, Mapping) and example:
+        arguments, keywords = (), dict(example)
+    arguments, keywords = tree_map_only(torch.Tensor, on_meta, (arguments, keywords))
     state = random.getstate()
     try:
         with (
@@ -44,7 +46,7 @@ def count_flops(model: Any, example: Any) -> int:
             torch.enable_grad(),  # or attention takes a fused path that the counter does not know
             FlopCounterMode(display=False) as counter,
         ):
-            twin(*arguments, **keywords)
+            meta_model(*arguments, **keywords)
     finally:
         random.setstate(state)
     return int(counter.get_total_flops())

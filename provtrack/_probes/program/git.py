@@ -1,4 +1,4 @@
-"""The state of a git checkout, read without changing it."""
+"""Reads the state of a git checkout without changing it."""
 
 import os
 import subprocess
@@ -13,8 +13,8 @@ _TIMEOUT_S = 10.0
 _POLL_S = 0.05
 
 _GIT = ("git", "-c", "core.fsmonitor=false", "-c", "diff.suppressBlankEmpty=false")
-# Plumbing: `git diff` obeys the user's display settings, and rewrites the index even when told to
-# take no optional locks.
+# `git diff` will not do: it obeys the user's display settings, and rewrites the index even when
+# told to take no optional locks.
 _DIFF = (
     "diff-index",
     "--patch",
@@ -27,9 +27,9 @@ _DIFF = (
     "--ignore-submodules=untracked",
 )
 # These would point git at another repository, or strip the context from the diff.
-_UNSET = {"GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_DIFF_OPTS"}
+_UNSET_VARIABLES = {"GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_DIFF_OPTS"}
 # With no protocol allowed, a partial clone cannot fetch the objects that it lacks.
-_SET = {"GIT_OPTIONAL_LOCKS": "0", "GIT_ALLOW_PROTOCOL": "", "GIT_TERMINAL_PROMPT": "0"}
+_SET_VARIABLES = {"GIT_OPTIONAL_LOCKS": "0", "GIT_ALLOW_PROTOCOL": "", "GIT_TERMINAL_PROMPT": "0"}
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Checkout:
 
 
 def read_checkout(directory: Path) -> Checkout | None:
-    """Describe the checkout around `directory`; None without git or outside a repository."""
+    """Describe the checkout around `directory`. Return None without git or a repository."""
     root = _line(directory, "rev-parse", "--show-toplevel")
     if root is None:
         return None
@@ -68,7 +68,7 @@ def read_checkout(directory: Path) -> Checkout | None:
 
 
 def _remote(root: Path) -> str | None:
-    """The URL of `origin`, else of the first remote."""
+    """Return the URL of `origin`, else of the first remote."""
     listing = _line(root, "config", "--get-regexp", r"^remote\..*\.url$") or ""
     urls: dict[str, str] = {}
     for line in listing.splitlines():
@@ -82,14 +82,16 @@ def _line(directory: Path, *arguments: str) -> str | None:
 
 
 def _output(directory: Path, *arguments: str) -> bytes | None:
-    """What git prints; None if it is missing, fails, prints too much or takes too long."""
-    environ = {name: value for name, value in os.environ.copy().items() if name not in _UNSET}
+    """Return what git prints, or None if it is missing, fails, prints too much or is too slow."""
+    environ = {
+        name: value for name, value in os.environ.copy().items() if name not in _UNSET_VARIABLES
+    }
     try:
         with no_fork():
             process = subprocess.Popen(
                 [*_GIT, *arguments],
                 cwd=directory,
-                env=environ | _SET,
+                env=environ | _SET_VARIABLES,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,
@@ -107,7 +109,7 @@ def _collect(process: subprocess.Popen[bytes]) -> bytes | None:
     deadline = time.monotonic() + _TIMEOUT_S
     while time.monotonic() < deadline:
         try:
-            # In slices, so that a diff of gigabytes is dropped before it fills the memory.
+            # The wait is short, so that a diff of gigabytes is dropped before it fills the memory.
             output, _ = process.communicate(timeout=_POLL_S)
         except subprocess.TimeoutExpired as unfinished:
             if len(unfinished.output or b"") > MAX_DIFF_BYTES:

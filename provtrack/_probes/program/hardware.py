@@ -1,4 +1,4 @@
-"""The machine's hardware."""
+"""Describes the machine's hardware."""
 
 import contextlib
 import os

@@ -1,4 +1,4 @@
-"""A model's architecture and size, from shapes alone."""
+"""Describes a model's architecture and size from shapes alone."""
 
 import sys
 from collections import Counter
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from torch.nn import Module
 
 MAX_ARCHITECTURE_BYTES = 64 * 1024
-_CUT = "\n..."
+_ELLIPSIS = "\n..."
 
 # How a wrapper's class name ends, and the child that it wraps. Going by name needs no import.
 _WRAPPERS = (
@@ -55,13 +55,14 @@ def describe_model(model: object, name: str) -> Model:
         architecture=_architecture(inner),
         parameters=by_dtype.total(),
         trainable_parameters=sum(size.elements for size in parameters if size.trainable),
-        parameters_by_dtype=dict(+by_dtype),
+        parameters_by_dtype={dtype: count for dtype, count in by_dtype.items() if count},
         memory_bytes=sum(size.elements * size.dtype.itemsize for size in tensors),
         wrappers=wrappers,
     )
 
 
 def unwrap(module: "Module") -> tuple["Module", list[str]]:
+    """Return the module inside any wrappers, and their class names, outermost first."""
     wrappers = []
     while (child := _wrapped(module)) is not None:
         wrappers.append(_class_name(module))
@@ -99,11 +100,11 @@ def _architecture(module: "Module") -> str:
     encoded = text.encode(errors="replace")
     if len(encoded) <= MAX_ARCHITECTURE_BYTES:
         return text
-    return encoded[: MAX_ARCHITECTURE_BYTES - len(_CUT)].decode(errors="ignore") + _CUT
+    return encoded[: MAX_ARCHITECTURE_BYTES - len(_ELLIPSIS)].decode(errors="ignore") + _ELLIPSIS
 
 
 def _parameters(model: "Module") -> Iterator[_Size]:
-    """Each parameter once, however many modules share it."""
+    """Yield each parameter once, however many modules share it."""
     flattened: set[tuple[int, str]] = set()
     for flat in _flat_parameters(model):
         originals = flat._params or [flat] * len(flat._numels)
@@ -123,7 +124,8 @@ def _parameters(model: "Module") -> Iterator[_Size]:
 def _flat_parameters(model: "Module") -> Iterator[Any]:
     """FSDP1 swaps a unit's parameters for a shard of one flat tensor, which keeps their sizes."""
     for module in model.modules():
-        if (flat := getattr(vars(module).get("_handle"), "flat_param", None)) is not None:
+        flat = getattr(vars(module).get("_handle"), "flat_param", None)
+        if flat is not None:
             yield flat
 
 

@@ -15,7 +15,7 @@ _ENVIRONMENT_MARKERS = ("pyvenv.cfg", "conda-meta")
 
 
 def entry_script() -> Path | None:
-    """The absolute path of the program's main file; None in a REPL, `-c` or a notebook."""
+    """Return the real path of the program's main file, or None in a REPL, `-c` or a notebook."""
     main = sys.modules.get("__main__")
     # While a spawned child imports its parent's script, that is not yet `__main__`.
     respawned = sys.modules.get("__mp_main__")
@@ -35,15 +35,15 @@ def entry_script() -> Path | None:
 
 
 def project_modules(root: Path, entry: Path | None) -> list[Path]:
-    """The entry script, then the imported `.py` files under `root` that are the project's own.
+    """List the entry script, then the project's own imported `.py` files under `root`.
 
-    Runs no code of any module, and is safe while another thread imports.
+    This runs no code of any module, and is safe while another thread imports.
     """
     real_root = Path(os.path.realpath(root))
     foreign = [Path(os.__file__).resolve().parent, Path(__file__).resolve().parents[2]]
 
     @functools.cache
-    def place_in_project(directory: str) -> Path | None:
+    def project_folder(directory: str) -> Path | None:
         real = Path(os.path.realpath(directory))
         if not real.is_relative_to(real_root) or _INSTALL_DIRECTORIES.intersection(real.parts):
             return None
@@ -56,8 +56,9 @@ def project_modules(root: Path, entry: Path | None) -> list[Path]:
         file = _attribute(module, "__file__")
         if isinstance(file, str) and file.endswith(".py") and os.path.isabs(file):
             directory, name = os.path.split(file)
-            if place := place_in_project(directory):
-                files.add(place / name)
+            folder = project_folder(directory)
+            if folder is not None:
+                files.add(folder / name)
     ordered = [entry, *sorted(files - {entry})] if entry else sorted(files)
     return list(itertools.islice(filter(is_small_file, ordered), MAX_FILES))
 
@@ -78,7 +79,7 @@ def _parents_package_main() -> str | None:
 
 
 def _in_environment(directory: Path, root: Path) -> bool:
-    below_root = itertools.takewhile(root.__ne__, (directory, *directory.parents))
+    below_root = itertools.takewhile(lambda path: path != root, (directory, *directory.parents))
     return any(
         os.path.exists(parent / marker) for parent in below_root for marker in _ENVIRONMENT_MARKERS
     )

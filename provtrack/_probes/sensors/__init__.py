@@ -1,1 +1,1 @@
-"""What is sampled while a run lasts. `reading` is the interface, and a source is one file."""
+"""The sensors that are sampled while a run lasts. `reading` is their interface."""

@@ -1,8 +1,7 @@
-"""AMD GPUs, through the `amdsmi` package that comes with ROCm."""
+"""Reads AMD GPUs through the `amdsmi` package that comes with ROCm."""
 
 import importlib
 import os
-from collections import Counter
 from pathlib import Path
 from typing import Any, Self
 
@@ -19,7 +18,7 @@ _ALL_ONES = (2**16 - 1, 2**32 - 1, 2**64 - 1)
 class AmdProbe(GpuProbe):
     @classmethod
     def open(cls, local_rank: int | None) -> Self | None:
-        """Connect to the driver; None if there is none that works."""
+        """Connect to the driver. Return None if there is none that works."""
         if not DRIVER.exists():  # without ROCm, importing amdsmi prints complaints
             return None
         try:
@@ -30,7 +29,7 @@ class AmdProbe(GpuProbe):
         try:
             smi.amdsmi_get_processor_handles()
         except smi.AmdSmiException:
-            pass
+            pass  # the program has not initialised the library
         else:
             return cls(smi, local_rank, is_borrowed=True)
         try:
@@ -63,23 +62,25 @@ class AmdProbe(GpuProbe):
         )
 
     def _find(self) -> list[Gpu]:
-        """In HIP's order. The partitions of a board differ only in their PCI function."""
-        found = [
-            (self._ask("gpu_device_bdf", handle) or uuid, Gpu(uuid, handle))
-            for handle in self._ask("processor_handles") or []
-            if (uuid := self._ask("gpu_device_uuid", handle))
-        ]
-        parts = Counter(address.partition(".")[0] for address, _ in found)
-        boards: dict[str, Gpu] = {}
+        """List the GPUs in HIP's order. A board's partitions differ only in their PCI function."""
+        by_address = []
+        for handle in self._query("processor_handles") or []:
+            uuid = self._query("gpu_device_uuid", handle)
+            if uuid:
+                by_address.append(
+                    (self._query("gpu_device_bdf", handle) or uuid, Gpu(uuid, handle))
+                )
+        boards: dict[str, list[Gpu]] = {}
+        for address, gpu in sorted(by_address, key=lambda pair: pair[0]):
+            boards.setdefault(address.partition(".")[0], []).append(gpu)
         gpus = []
-        for address, gpu in sorted(found, key=lambda pair: pair[0]):
-            board = boards.setdefault(pci := address.partition(".")[0], gpu)
-            if parts[pci] == 1:
-                self._by_pci[pci] = gpu
-            gpus.append(gpu._replace(board=board) if parts[pci] > 1 else gpu)
-        return sorted(
-            gpus, key=lambda g: _number(self._ask("gpu_enumeration_info", g.handle), "hip_id") or 0
-        )
+        for pci, parts in boards.items():
+            if len(parts) == 1:
+                self._by_pci[pci] = parts[0]
+                gpus += parts
+            else:
+                gpus += [part._replace(board=parts[0]) for part in parts]
+        return sorted(gpus, key=lambda gpu: _number(self._hip_info(gpu), "hip_id") or 0)
 
     def _choose(self, gpus: list[Gpu], setting: str) -> list[Gpu]:
         chosen: list[Gpu] = []
@@ -93,16 +94,19 @@ class AmdProbe(GpuProbe):
             chosen += matches
         return chosen
 
+    def _hip_info(self, gpu: Gpu) -> dict[str, Any]:
+        return self._query("gpu_enumeration_info", gpu.handle) or {}
+
     def _hip_uuid(self, gpu: Gpu) -> str:
-        return str((self._ask("gpu_enumeration_info", gpu.handle) or {}).get("hip_uuid", ""))
+        return str(self._hip_info(gpu).get("hip_uuid", ""))
 
     def _describe(self, gpu: Gpu) -> Device:
         total = dict(self._memory(gpu.handle)).get("gpu_memory_total_bytes")
         return Device(
             uuid=gpu.uuid,
-            name=(self._ask("gpu_asic_info", gpu.handle) or {}).get("market_name"),
+            name=(self._query("gpu_asic_info", gpu.handle) or {}).get("market_name"),
             memory_bytes=None if total is None else int(total),
-            driver=(self._ask("gpu_driver_info", gpu.handle) or {}).get("driver_version"),
+            driver=(self._query("gpu_driver_info", gpu.handle) or {}).get("driver_version"),
         )
 
     def _match(self, context: Context) -> Gpu | None:
@@ -112,54 +116,58 @@ class AmdProbe(GpuProbe):
         if not self._is_borrowed:  # shutting down would end the program's own use of it
             self._smi.amdsmi_shut_down()
 
-    def _ask(self, what: str, *arguments: object) -> Any:
-        """None if the device, or this release of amdsmi, cannot tell."""
+    def _query(self, what: str, *arguments: object) -> Any:
+        """Return the answer, or None if the device, or this release of amdsmi, cannot tell."""
         query = getattr(self._smi, f"amdsmi_get_{what}", None)
         try:
-            return query and query(*arguments)
+            return query(*arguments) if query else None
         except self._smi.AmdSmiException:
             return None
 
     def _utilization(self, handle: object) -> Values:
-        if (percent := _number(self._ask("gpu_activity", handle), "gfx_activity")) is not None:
-            yield "gpu_utilization_percent", percent
+        yield (
+            "gpu_utilization_percent",
+            _number(self._query("gpu_activity", handle), "gfx_activity"),
+        )
 
     def _memory(self, handle: object) -> Values:
-        usage = self._ask("gpu_vram_usage", handle) or {}
+        usage = self._query("gpu_vram_usage", handle) or {}
         for kind in ("used", "total"):
-            if isinstance(mebibytes := usage.get(f"vram_{kind}"), int):
+            mebibytes = usage.get(f"vram_{kind}")
+            if isinstance(mebibytes, int):
                 yield f"gpu_memory_{kind}_bytes", mebibytes << 20
 
     def _energy(self, handle: object) -> Values:
-        counter = self._ask("energy_count", handle)
+        counter = self._query("energy_count", handle)
         ticks = _number(counter, "energy_accumulator", "power")
-        if ticks and (microjoules := _number(counter, "counter_resolution")):
+        microjoules = _number(counter, "counter_resolution")
+        if ticks and microjoules:
             yield "gpu_energy_joules", ticks * microjoules / 1e6
 
     def _power(self, handle: object) -> Values:
-        info = self._ask("power_info", handle)
+        info = self._query("power_info", handle)
         # A board has one of the two sensors, and may give zero for the other.
-        if watts := _number(info, "current_socket_power") or _number(info, "average_socket_power"):
+        watts = _number(info, "current_socket_power") or _number(info, "average_socket_power")
+        if watts:
             yield "gpu_power_watts", watts
 
     def _temperature(self, handle: object) -> Values:
         places, now = self._smi.AmdSmiTemperatureType, self._smi.AmdSmiTemperatureMetric.CURRENT
         for place in (places.HOTSPOT, places.EDGE):
-            if _is_known(celsius := self._ask("temp_metric", handle, place, now)):
+            celsius = self._query("temp_metric", handle, place, now)
+            if _is_known(celsius):
                 yield "gpu_temperature_celsius", celsius
                 return
 
     def _clocks(self, handle: object) -> Values:
         clocks = self._smi.AmdSmiClkType
         for name, clock in (("gpu_clock_mhz", clocks.GFX), ("gpu_memory_clock_mhz", clocks.MEM)):
-            mhz = _number(self._ask("clock_info", handle, clock), "clk", "cur_clk")
-            if mhz is not None:
-                yield name, mhz
+            yield name, _number(self._query("clock_info", handle, clock), "clk", "cur_clk")
 
     def _throttling(self, handle: object) -> Values:
-        status = _number(self._ask("gpu_metrics_info", handle), "throttle_status")
+        status = _number(self._query("gpu_metrics_info", handle), "throttle_status")
         if status is not None:
-            yield "gpu_throttled_percent", 100 * bool(status)
+            yield "gpu_throttled_percent", 100 if status else 0
 
 
 def _is_known(value: object) -> bool:
@@ -167,6 +175,6 @@ def _is_known(value: object) -> bool:
 
 
 def _number(answer: dict[str, Any] | None, *keys: str) -> float | None:
-    """The first of these fields that has a value. Releases differ in what they call them."""
+    """Return the first of these fields that has a value. Releases differ in what they call them."""
     values: list[Any] = [(answer or {}).get(key) for key in keys]
     return next((value for value in values if _is_known(value)), None)

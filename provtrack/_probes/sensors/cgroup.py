@@ -1,4 +1,4 @@
-"""The limits that a container or a scheduler sets, and their use, from cgroup v1 or v2."""
+"""Reads the limits that a container or a scheduler sets, and their use, from cgroup v1 or v2."""
 
 import functools
 import os
@@ -26,50 +26,54 @@ class Group(NamedTuple):
 
 
 def find_sensors() -> dict[str, Sensor]:
-    """A sensor for each resource, under a key that is equal in processes that share its group.
+    """Return a sensor for each resource, under a key that is equal in processes of one group.
 
     That group is the one with the tightest limit, since a limit holds for everything below it. With
     no limit it is the process's own.
     """
-    chains, sensors = _chains(), dict[str, Sensor]()
+    chain = _chain_finder()
+    sensors: dict[str, Sensor] = {}
 
-    def add(resource: str, group: Group, sensor: Sensor) -> None:
-        # By inode, since every container calls its own group "/".
-        sensors[f"{resource}-{group.folder.stat().st_ino}"] = sensor
+    def add(resource: str, group: Group | None, read: Callable[[Group], Iterator[Reading]]) -> None:
+        if group is not None:
+            # The key has the inode, since every container calls its own group "/".
+            sensors[f"{resource}-{group.folder.stat().st_ino}"] = functools.partial(read, group)
 
-    if group := _tightest(chains("memory"), _memory_limit):
-        add("memory", group, functools.partial(_memory, group))
-    if group := _tightest(chains("cpu"), _cpu_limit) or next(iter(chains("cpuacct")), None):
-        account = next((each for each in chains("cpuacct") if each.name == group.name), None)
-        add("cpu", group, functools.partial(_cpu, group, account, Rates()))
-    if group := next(filter(_cpuset_size, chains("cpuset")), None):
-        add("cpuset", group, functools.partial(_cpuset, group))
+    accounts = {group.name: group for group in chain("cpuacct")}
+    cpu = _tightest(chain("cpu"), _cpu_limit) or next(iter(accounts.values()), None)
+    add("memory", _tightest(chain("memory"), _memory_limit), _memory)
+    add("cpu", cpu, functools.partial(_cpu, accounts, Rates()))
+    add("cpuset", next(filter(_cpuset_size, chain("cpuset")), None), _cpuset)
     return sensors
 
 
 def _tightest(chain: list[Group], limit: Callable[[Group], float | None]) -> Group | None:
-    """Of equal limits the outermost, which has the most users and so is reached first."""
-    limits = {group: value for group in reversed(chain) if (value := limit(group)) is not None}
-    return min(limits, key=limits.__getitem__) if limits else next(iter(chain), None)
+    """Return the group with the lowest limit, else the innermost.
+
+    Of equal limits the outermost counts, since it has the most users and so is reached first.
+    """
+    limits = {group: limit(group) for group in reversed(chain)}
+    limited = {group: value for group, value in limits.items() if value is not None}
+    return min(limited, key=limited.__getitem__, default=chain[0] if chain else None)
 
 
 def _memory_limit(group: Group) -> int | None:
     if group.is_v2:
         return read_number(group.folder / "memory.max")
-    # The first takes in the ancestors that a container cannot see.
+    # The hierarchical limit takes in the ancestors that a container cannot see.
     limit = read_fields(group.folder / "memory.stat").get("hierarchical_memory_limit")
     limit = limit or read_number(group.folder / "memory.limit_in_bytes")
     return limit if limit and limit < _UNLIMITED_BYTES else None
 
 
 def _memory(group: Group) -> Iterator[Reading]:
-    if (limit := _memory_limit(group)) is not None:
+    limit = _memory_limit(group)
+    if limit is not None:
         yield group.reading("memory_limit_bytes", limit)
-    used = read_number(
-        group.folder / ("memory.current" if group.is_v2 else "memory.usage_in_bytes")
-    )
+    usage_file = "memory.current" if group.is_v2 else "memory.usage_in_bytes"
+    used = read_number(group.folder / usage_file)
     if used is not None:
-        # Without the file cache that the kernel drops before it kills anything.
+        # The file cache does not count, since the kernel drops it before it kills anything.
         key = "inactive_file" if group.is_v2 else "total_inactive_file"
         cache = read_fields(group.folder / "memory.stat").get(key, 0)
         yield group.reading("memory_used_bytes", max(used - cache, 0))
@@ -83,20 +87,21 @@ def _cpu_limit(group: Group) -> float | None:
     return int(quota) / int(period) if quota.isdecimal() and period.isdecimal() else None
 
 
-def _cpu(group: Group, account: Group | None, rates: Rates) -> Iterator[Reading]:
-    if (cores := _cpu_limit(group)) is not None:
+def _cpu(accounts: dict[str, Group], rates: Rates, group: Group) -> Iterator[Reading]:
+    cores, account = _cpu_limit(group), accounts.get(group.name)
+    if cores is not None:
         yield group.reading("cpu_limit_cores", cores)
     counters = read_fields(group.folder / "cpu.stat")
     if account and not account.is_v2:
         nanoseconds = read_number(account.folder / "cpuacct.usage")
-        counters |= {} if nanoseconds is None else {"usage_usec": nanoseconds // 1000}
+        if nanoseconds is not None:
+            counters["usage_usec"] = nanoseconds // 1000
     rate = rates.per_second(counters)
     if "usage_usec" in rate:
         yield group.reading("cpu_percent", rate["usage_usec"] / 1e4)
     if rate.get("nr_periods") and "nr_throttled" in rate:
-        yield group.reading(
-            "cpu_throttled_percent", 100 * rate["nr_throttled"] / rate["nr_periods"]
-        )
+        throttled = rate["nr_throttled"] / rate["nr_periods"]
+        yield group.reading("cpu_throttled_percent", 100 * throttled)
 
 
 def _cpuset_size(group: Group) -> int:
@@ -106,16 +111,17 @@ def _cpuset_size(group: Group) -> int:
 
 
 def _cpuset(group: Group) -> Iterator[Reading]:
-    if size := _cpuset_size(group):
+    size = _cpuset_size(group)
+    if size:
         yield group.reading("cpuset_cores", size)
 
 
-def _chains() -> Callable[[str], list[Group]]:
-    """For a controller, this process's group and then each ancestor that is mounted here."""
-    own: dict[str, PurePosixPath] = {}  # version 2 is under the empty name
+def _chain_finder() -> Callable[[str], list[Group]]:
+    """Return a function that lists, for a controller, this process's group and its ancestors."""
+    paths: dict[str, PurePosixPath] = {}  # version 2 is under the empty name
     for line in _lines("cgroup"):
         _, controllers, path = line.split(":", 2)
-        own |= dict.fromkeys(controllers.split(","), PurePosixPath(path))
+        paths |= dict.fromkeys(controllers.split(","), PurePosixPath(path))
     mounts = []
     for line in _lines("mountinfo"):
         place, _, filesystem = (part.split(" ") for part in line.partition(" - "))
@@ -124,14 +130,14 @@ def _chains() -> Callable[[str], list[Group]]:
             mounts.append((names, PurePosixPath(_unescape(place[3])), Path(_unescape(place[4]))))
 
     def chain(controller: str) -> list[Group]:
-        key = controller if controller in own else ""
+        key = controller if controller in paths else ""
         for names, root, mount in mounts:
-            path = own.get(key)
+            path = paths.get(key)
             if key in names and path and path.is_relative_to(root) and ".." not in path.parts:
                 groups = (
-                    Group(str(each), mount / each.relative_to(root), is_v2=not key)
-                    for each in (path, *path.parents)
-                    if each.is_relative_to(root)
+                    Group(str(above), mount / above.relative_to(root), is_v2=not key)
+                    for above in (path, *path.parents)
+                    if above.is_relative_to(root)
                 )
                 return list(filter(_is_container, groups))
         return []
@@ -140,7 +146,7 @@ def _chains() -> Callable[[str], list[Group]]:
 
 
 def _is_container(group: Group) -> bool:
-    """False for the topmost group, which is the whole host."""
+    """Return False for the topmost group, which is the whole host."""
     if group.is_v2:
         return os.path.exists(group.folder / "cgroup.type")
     return os.path.isdir(group.folder) and not os.path.exists(group.folder / "release_agent")

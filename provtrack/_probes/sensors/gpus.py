@@ -10,7 +10,7 @@ from provtrack._format.events import Device
 from provtrack._probes.sensors.reading import Reading, Sensor
 from provtrack._probes.sensors.torch_cuda import Context, contexts
 
-Values = Iterator[tuple[str, float]]
+Values = Iterator[tuple[str, float | None]]  # None for what the device cannot tell
 Query = Callable[[object], Values]
 
 
@@ -89,7 +89,8 @@ class GpuProbe(abc.ABC):
     def _read(self, gpu: Gpu, query: Query) -> Iterator[Reading]:
         if self._is_open:
             for name, value in query(gpu.handle):
-                yield Reading(name, value, device=gpu.uuid, scope="device")
+                if value is not None:
+                    yield Reading(name, value, device=gpu.uuid, scope="device")
 
     @abc.abstractmethod
     def _match(self, context: Context) -> Gpu | None:

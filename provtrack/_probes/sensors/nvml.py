@@ -1,4 +1,4 @@
-"""NVIDIA GPUs, through NVML, which needs no CUDA context."""
+"""Reads NVIDIA GPUs through NVML, which needs no CUDA context."""
 
 import os
 import re
@@ -17,12 +17,17 @@ with no_fork():
 _BY_POWER = 0x4 | 0x80
 _BY_HEAT = 0x20 | 0x40
 _BY_HARDWARE = 0x8
+_THROTTLE_BITS = {
+    "gpu_throttled_percent": _BY_POWER | _BY_HEAT | _BY_HARDWARE,
+    "gpu_throttled_by_power_percent": _BY_POWER,
+    "gpu_throttled_by_heat_percent": _BY_HEAT,
+}
 
 
 class NvmlProbe(GpuProbe):
     @classmethod
     def open(cls, local_rank: int | None) -> Self | None:
-        """Connect to the driver; None if there is none that works."""
+        """Connect to the driver. Return None if there is none that works."""
         try:
             with no_fork_in_driver():
                 pynvml.nvmlInit()
@@ -47,70 +52,75 @@ class NvmlProbe(GpuProbe):
 
     def _release(self) -> None:
         """NVML counts its users, so the program's own use of it goes on."""
-        _ask(pynvml.nvmlShutdown)
+        _query(pynvml.nvmlShutdown)
 
 
-def _ask(query: Callable[..., Any], *arguments: object) -> Any:
-    """The answer to an NVML query; None if it is unsupported, forbidden or the GPU is lost."""
+def _query(query: Callable[..., Any], *arguments: object) -> Any:
+    """Return NVML's answer, or None if it is unsupported or forbidden, or the GPU is lost."""
     try:
-        return query(*arguments)
+        answer = query(*arguments)
     except pynvml.NVMLError:
         return None
+    return answer.decode() if isinstance(answer, bytes) else answer  # old bindings give bytes
 
 
 def _utilization(handle: object) -> Values:
-    if (rates := _ask(pynvml.nvmlDeviceGetUtilizationRates, handle)) is not None:
+    rates = _query(pynvml.nvmlDeviceGetUtilizationRates, handle)
+    if rates is not None:
         yield "gpu_utilization_percent", rates.gpu
 
 
 def _memory(handle: object) -> Values:
-    if (memory := _ask(pynvml.nvmlDeviceGetMemoryInfo, handle)) is not None:
+    memory = _query(pynvml.nvmlDeviceGetMemoryInfo, handle)
+    if memory is not None:
         yield "gpu_memory_used_bytes", memory.used
         yield "gpu_memory_total_bytes", memory.total
 
 
 def _energy(handle: object) -> Values:
-    if (millijoules := _ask(pynvml.nvmlDeviceGetTotalEnergyConsumption, handle)) is not None:
+    millijoules = _query(pynvml.nvmlDeviceGetTotalEnergyConsumption, handle)
+    if millijoules is not None:
         yield "gpu_energy_joules", millijoules / 1000
 
 
 def _power(handle: object) -> Values:
-    if (milliwatts := _ask(pynvml.nvmlDeviceGetPowerUsage, handle)) is not None:
+    milliwatts = _query(pynvml.nvmlDeviceGetPowerUsage, handle)
+    if milliwatts is not None:
         yield "gpu_power_watts", milliwatts / 1000
 
 
 def _temperature(handle: object) -> Values:
-    celsius = _ask(pynvml.nvmlDeviceGetTemperature, handle, pynvml.NVML_TEMPERATURE_GPU)
-    if celsius is not None:
-        yield "gpu_temperature_celsius", celsius
+    celsius = _query(pynvml.nvmlDeviceGetTemperature, handle, pynvml.NVML_TEMPERATURE_GPU)
+    yield "gpu_temperature_celsius", celsius
 
 
 def _clocks(handle: object) -> Values:
-    clocks = {"gpu_clock_mhz": pynvml.NVML_CLOCK_SM, "gpu_memory_clock_mhz": pynvml.NVML_CLOCK_MEM}
-    for name, clock in clocks.items():
-        if (mhz := _ask(pynvml.nvmlDeviceGetClockInfo, handle, clock)) is not None:
-            yield name, mhz
+    yield "gpu_clock_mhz", _query(pynvml.nvmlDeviceGetClockInfo, handle, pynvml.NVML_CLOCK_SM)
+    yield (
+        "gpu_memory_clock_mhz",
+        _query(pynvml.nvmlDeviceGetClockInfo, handle, pynvml.NVML_CLOCK_MEM),
+    )
 
 
 def _throttling(handle: object) -> Values:
     # The query was renamed, and a driver or its binding may know only one of the names.
     for word in ("Event", "Throttle"):
         query = getattr(pynvml, f"nvmlDeviceGetCurrentClocks{word}Reasons", None)
-        if query is not None and (bits := _ask(query, handle)) is not None:
-            yield "gpu_throttle_reasons_bitmask", bits
-            yield "gpu_throttled_percent", 100 * bool(bits & (_BY_POWER | _BY_HEAT | _BY_HARDWARE))
-            yield "gpu_throttled_by_power_percent", 100 * bool(bits & _BY_POWER)
-            yield "gpu_throttled_by_heat_percent", 100 * bool(bits & _BY_HEAT)
+        reasons = _query(query, handle) if query else None
+        if reasons is not None:
+            yield "gpu_throttle_reasons_bitmask", reasons
+            for name, bits in _THROTTLE_BITS.items():
+                yield name, 100 if reasons & bits else 0
             return
 
 
 def _describe(gpu: Gpu) -> Device:
-    memory = _ask(pynvml.nvmlDeviceGetMemoryInfo, gpu.handle)
+    memory = _query(pynvml.nvmlDeviceGetMemoryInfo, gpu.handle)
     return Device(
         uuid=gpu.uuid,
-        name=_ask(pynvml.nvmlDeviceGetName, gpu.handle),
+        name=_query(pynvml.nvmlDeviceGetName, gpu.handle),
         memory_bytes=None if memory is None else memory.total,
-        driver=_ask(pynvml.nvmlSystemGetDriverVersion),
+        driver=_query(pynvml.nvmlSystemGetDriverVersion),
     )
 
 
@@ -121,16 +131,17 @@ def _boards() -> Iterator[Gpu]:
             pynvml.nvmlDeviceGetMigDeviceHandleByIndex,
             board.handle,
         )
-        yield board._replace(instances=[each._replace(board=board) for each in instances])
+        yield board._replace(instances=[part._replace(board=board) for part in instances])
 
 
 def _enumerate(
     count: Callable[..., int], handle_at: Callable[..., object], *parent: object
 ) -> Iterator[Gpu]:
-    """Skips empty MIG slots, and boards that this process may not open: CUDA skips those too."""
-    for index in range(_ask(count, *parent) or 0):
-        handle = _ask(handle_at, *parent, index)
-        if handle is not None and (uuid := _ask(pynvml.nvmlDeviceGetUUID, handle)):
+    """List devices as CUDA does, without empty MIG slots or boards that may not be opened."""
+    for index in range(_query(count, *parent) or 0):
+        handle = _query(handle_at, *parent, index)
+        uuid = None if handle is None else _query(pynvml.nvmlDeviceGetUUID, handle)
+        if uuid:
             yield Gpu(uuid, handle)
 
 
@@ -149,7 +160,8 @@ def _visible(boards: list[Gpu], setting: str | None) -> list[Gpu]:
 
 
 def _matches(boards: list[Gpu], entry: str) -> list[Gpu]:
-    if number := re.match(r"\d+", entry):
+    number = re.match(r"\d+", entry)
+    if number:
         return boards[int(number[0]) :][:1]
     if entry.startswith("GPU-"):
         return [board for board in boards if board.uuid.startswith(entry)]
@@ -164,6 +176,6 @@ def _matches(boards: list[Gpu], entry: str) -> list[Gpu]:
 
 
 def _old_mig_id(board: Gpu, instance: Gpu) -> str:
-    gpu_instance = _ask(pynvml.nvmlDeviceGetGpuInstanceId, instance.handle)
-    compute_instance = _ask(pynvml.nvmlDeviceGetComputeInstanceId, instance.handle)
+    gpu_instance = _query(pynvml.nvmlDeviceGetGpuInstanceId, instance.handle)
+    compute_instance = _query(pynvml.nvmlDeviceGetComputeInstanceId, instance.handle)
     return f"MIG-{board.uuid}/{gpu_instance}/{compute_instance}"

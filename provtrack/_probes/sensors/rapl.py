@@ -1,4 +1,4 @@
-"""The energy counters of CPU packages and their memory, from Linux's powercap tree."""
+"""Reads the energy counters of CPU packages and their memory, from Linux's powercap tree."""
 
 import re
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ class Zone(NamedTuple):
 
 
 class RaplProbe:
-    """Counters as they stand. `zones` is empty unless one can be read, which often takes root."""
+    """Reads the raw counters. `zones` is empty unless one is readable, which often takes root."""
 
     def __init__(self) -> None:
         zones = list(_zones())
@@ -27,14 +27,15 @@ class RaplProbe:
 
     def sample(self) -> Iterator[Reading]:
         for zone in self.zones:
-            if (microjoules := read_number(zone.counter)) is not None:
+            microjoules = read_number(zone.counter)
+            if microjoules is not None:
                 yield Reading(
                     f"{zone.kind}_energy_joules", microjoules / 1e6, zone.device, "device"
                 )
 
 
 def _zones() -> Iterator[Zone]:
-    """Those that do not overlap.
+    """Find the zones that do not overlap.
 
     A package includes its core and uncore zones but not its DRAM; psys includes the packages; and
     `intel-rapl-mmio` is a second view of the same counters. AMD's are under `intel-rapl` too.
@@ -43,8 +44,9 @@ def _zones() -> Iterator[Zone]:
         top = re.match(r"intel-rapl:[0-9a-f]+", folder.name)
         name = read_text(folder / "name")
         microjoules = read_number(folder / "max_energy_range_uj")
-        rest = folder / "energy_uj", microjoules / 1e6 if microjoules else None
+        counter, range_joules = folder / "energy_uj", microjoules / 1e6 if microjoules else None
         if top and name.startswith("package"):
-            yield Zone("cpu", name, *rest)
+            yield Zone("cpu", name, counter, range_joules)
         elif top and name == "dram":
-            yield Zone("dram", f"{read_text(POWERCAP / top[0] / 'name')}/dram", *rest)
+            package = read_text(POWERCAP / top[0] / "name")
+            yield Zone("dram", f"{package}/dram", counter, range_joules)

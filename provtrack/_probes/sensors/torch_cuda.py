@@ -1,4 +1,4 @@
-"""What torch already knows of its GPUs. Nothing here creates a context or waits for a device."""
+"""Reads what torch knows of its GPUs, without creating a context or waiting for a device."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -16,7 +16,7 @@ class Context(NamedTuple):
 
 
 def contexts() -> list[Context]:
-    """`torch.cuda.current_device()` will not do: it is per thread, and this is not the loop's."""
+    """List the devices in use. `current_device()` is per thread, and this is not the loop's."""
     torch: Any = sys.modules.get("torch")
     try:
         if not torch.cuda.is_initialized():
@@ -40,12 +40,11 @@ def _context(ordinal: int, properties: object) -> Context:
 
 
 def allocator_memory(uuid_of: Callable[[Context], str | None]) -> Iterator[Reading]:
-    """The caching allocator's figures. A peak runs from the program's last reset of it."""
+    """Read the caching allocator's figures. A peak runs from the program's last reset of it."""
     for context in contexts():
         stats = sys.modules["torch"].cuda.memory_stats_as_nested_dict(context.ordinal)
-        device = uuid_of(context) or (
-            f"GPU-{context.uuid}" if context.uuid else f"cuda:{context.ordinal}"
-        )
+        fallback = f"GPU-{context.uuid}" if context.uuid else f"cuda:{context.ordinal}"
+        device = uuid_of(context) or fallback
         for kind in ("allocated", "reserved"):
             figures = stats.get(f"{kind}_bytes", {}).get("all", {})
             for key, name in (("current", kind), ("peak", f"peak_{kind}")):

@@ -3,12 +3,13 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-import torch
-from torch.utils import data
 
 from provtrack._errors import BadTypeError
 from provtrack._probes.program import dataset as dataset_probe
 from provtrack._probes.program.dataset import describe_dataset
+
+torch = pytest.importorskip("torch")
+data = torch.utils.data
 
 X = torch.arange(24.0).reshape(6, 4)
 Y = torch.arange(6)

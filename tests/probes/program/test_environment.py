@@ -7,7 +7,6 @@ import sys
 
 import numpy as np
 import pytest
-import torch
 
 from provtrack._probes.program.environment import read_environment, read_seeds
 
@@ -15,15 +14,21 @@ from provtrack._probes.program.environment import read_environment, read_seeds
 @pytest.fixture(autouse=True)
 def restore_generators():
     state = np.random.get_state()
-    with torch.random.fork_rng(devices=[]):
-        yield
+    yield
     np.random.set_state(state)
+
+
+@pytest.fixture
+def torch():
+    torch = pytest.importorskip("torch")
+    with torch.random.fork_rng(devices=[]):
+        yield torch
 
 
 def test_versions_agree_with_the_packages_own_metadata():
     environment = read_environment()
     assert environment.python == platform.python_version()
-    for name in ("torch", "nvidia-ml-py", "pydantic-core"):
+    for name in ("numpy", "nvidia-ml-py", "pydantic-core"):
         assert environment.packages[name] == importlib.metadata.version(name)
 
 
@@ -44,7 +49,7 @@ def test_only_allow_listed_variables_without_a_secret_name_are_kept(monkeypatch)
     assert read_environment().variables.keys() & (kept | dropped) == kept
 
 
-def test_seeds_are_read_and_no_generator_moves(monkeypatch):
+def test_seeds_are_read_and_no_generator_moves(monkeypatch, torch):
     def states():
         return (
             random.getstate(),

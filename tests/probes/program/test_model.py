@@ -3,12 +3,12 @@ import subprocess
 import sys
 
 import pytest
-import torch
-from torch import nn
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from provtrack._errors import BadTypeError
 from provtrack._probes.program.model import MAX_ARCHITECTURE_BYTES, describe_model
+
+torch = pytest.importorskip("torch")
+nn, TorchDispatchMode = torch.nn, torch.utils._python_dispatch.TorchDispatchMode
 
 SHARDED = """
 import json, sys

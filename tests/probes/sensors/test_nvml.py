@@ -143,10 +143,9 @@ def test_closing_twice_leaves_the_programs_own_nvml_working(with_driver):
 
 @pytest.mark.gpu
 def test_on_a_real_gpu_the_device_in_use_is_the_one_sampled():
-    import torch
-
     from provtrack._probes.sensors.nvml import NvmlProbe
 
+    torch = pytest.importorskip("torch")
     if not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")
     held = torch.zeros(2**20, device="cuda")

@@ -43,8 +43,7 @@ def test_memory_is_read_only_on_devices_that_have_a_context(monkeypatch):
 
 @pytest.fixture
 def torch():
-    import torch
-
+    torch = pytest.importorskip("torch")
     if not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")
     return torch

@@ -1,4 +1,4 @@
-"""Writes the inputs and outputs that were found, unless the program has logged them itself."""
+"""Logs the inputs and outputs that were found, unless the program has logged them itself."""
 
 import os
 from pathlib import Path
@@ -16,7 +16,7 @@ MAX_PATHS = 2000
 Role = Literal["input", "output"]
 
 
-class Entries:
+class ArtifactLogger:
     def __init__(self, writer: Writer, *, copy: bool) -> None:
         self._channel, self._artifacts, self._copy = writer.channel, writer.artifacts, copy
         self._artifacts.waits_for_inputs = True
@@ -24,11 +24,11 @@ class Entries:
         self._taken: set[str] = set()
         self._inherited: set[object] = set()
 
-    def use(self, read: FileAccess) -> None:
-        logged = self._artifacts.recorded
-        since = max(logged.get(("output", each), -1) for each in ancestors(read.path))
-        is_known = any(logged.get(("input", each), -1) > since for each in ancestors(read.path))
-        if is_known or (event := self._event("input", read)) is None:
+    def log_input(self, read: FileAccess) -> None:
+        if self._logged_at_s("input", read.path) > self._logged_at_s("output", read.path):
+            return
+        event = self._event("input", read)
+        if event is None:
             return
         if read.state is not None and state_at(read.path) != read.state:
             self._channel.notice(
@@ -43,31 +43,36 @@ class Entries:
         if not event.is_directory:  # another process may change it, and this one read it again
             self._artifacts.recorded.pop(("input", read.path), None)
 
-    def save(self, write: FileAccess, step: int | None = None, *, is_bulk: bool = False) -> bool:
-        logged = self._artifacts.recorded
-        if any(logged.get(("output", each), -1) > write.at_s for each in ancestors(write.path)):
+    def log_output(self, write: FileAccess, step: int | None = None, *, copy: bool = True) -> bool:
+        """Return whether the output is on record, by this call or by the program's own."""
+        if self._logged_at_s("output", write.path) > write.at_s:
             return True
         is_regular = os.path.isfile(write.path) or os.path.isdir(write.path)
-        if not is_regular or (event := self._event("output", write, step)) is None:
+        event = self._event("output", write, step) if is_regular else None
+        if event is None:
             return False
-        copy = None if self._copy and not is_bulk else False
-        self._artifacts.save(Path(write.path), event, copy=copy, quiet=True)
+        may_copy = None if self._copy and copy else False  # None leaves it to the file's size
+        self._artifacts.save(Path(write.path), event, copy=may_copy, quiet=True)
         self._artifacts.recorded["output", write.path] = write.at_s  # the next may be under way
         return True
 
-    def inherit(self, run: RunPaths, writer: WriterId) -> None:
-        """Take on another process's inputs: what it read, it may have handed to this one."""
+    def inherit_inputs(self, run: RunPaths, writer: WriterId) -> None:
+        """Log another process's inputs, since it may have handed what it read to this one."""
         names = [name for name in sorted(names_in(run.events)) if WriterId.of(name) == writer]
         log = WriterLog(run, writer, names)
-        late = {digest.ticket: digest.content for digest in log.of(Digest)}
+        late_digests = {digest.ticket: digest.content for digest in log.of(Digest)}
         for event in log.of(Artifact):
-            content = event.content or late.get(event.ticket or "")
+            content = event.content or late_digests.get(event.ticket or "")
             identity = event.path, content and content.sha256
             if event.role == "input" and identity not in self._inherited:
                 self._inherited.add(identity)
                 fields = {"name": unescape(event.name), "path": event.path and unescape(event.path)}
                 self._channel.emit(event.model_copy(update={**fields, "content": content}))
                 self._artifacts.note(event)
+
+    def _logged_at_s(self, role: Role, path: str) -> float:
+        """Return when the path, or a folder above it, was last logged in this role, or -1."""
+        return max(self._artifacts.recorded.get((role, above), -1) for above in ancestors(path))
 
     def _event(self, role: Role, access: FileAccess, step: int | None = None) -> Artifact | None:
         if access.path not in self._names and len(self._names) >= MAX_PATHS:
@@ -88,10 +93,10 @@ class Entries:
         )
 
     def _name(self, path: str) -> str:
-        """The base name, with as many folders before it as tell it from another file's."""
+        """Return the base name, with as many folders before it as tell it from another file's."""
         if path not in self._names:
             parts = path.split(os.sep)
             endings = (os.sep.join(parts[-count:]) for count in range(1, len(parts) + 1))
-            self._names[path] = name = next((e for e in endings if e not in self._taken), path)
-            self._taken.add(name)
+            self._names[path] = next((name for name in endings if name not in self._taken), path)
+            self._taken.add(self._names[path])
         return self._names[path]

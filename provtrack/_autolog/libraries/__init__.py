@@ -1,0 +1,29 @@
+"""The libraries whose calls are recorded. To follow another, add a module here and a row below.
+
+Every Python process of a tracked command imports these modules, so they must stay light. None
+imports its library: it is handed the library's module once the program has imported that.
+"""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from provtrack._autolog.libraries import arguments, prov4ml, seeds, tensorboard, torch, wandb
+
+if TYPE_CHECKING:
+    from provtrack._autolog.process_capture import ProcessCapture
+
+# A library's module, and the function that patches it.
+FOLLOWERS: dict[str, Callable[[Any, "ProcessCapture"], None]] = {
+    "argparse": arguments.follow_argparse,
+    "click.core": arguments.follow_click,
+    "random": seeds.follow_random,
+    "numpy.random": seeds.follow_numpy,
+    "torch.random": seeds.follow_torch,
+    "torch": torch.follow_training,
+    "torch.distributed.distributed_c10d": torch.follow_process_group,
+    "torch.utils.tensorboard.writer": tensorboard.follow,
+    "tensorboardX.writer": tensorboard.follow,
+    "wandb": wandb.follow,
+    "prov4ml": prov4ml.follow,
+    "yprov4ml": prov4ml.follow,
+}

@@ -1,0 +1,46 @@
+"""Records the first seed of each random generator as a param.
+
+Later seeds are not settings: they follow from the first, or from the epoch.
+"""
+
+import numbers
+import sys
+from typing import TYPE_CHECKING, Any
+
+from provtrack._autolog.files.places import is_library
+from provtrack._autolog.patching import watch
+
+if TYPE_CHECKING:
+    from provtrack._autolog.process_capture import ProcessCapture
+
+
+def follow_random(module: Any, capture: "ProcessCapture") -> None:
+    _watch_seed(module, "seed", "seed.python", capture)
+
+
+def follow_numpy(module: Any, capture: "ProcessCapture") -> None:
+    _watch_seed(module, "seed", "seed.numpy", capture)
+    # Libraries make generators of their own all the time, and those are not the script's.
+    _watch_seed(module, "default_rng", "seed.numpy_generator", capture, only_script=True)
+
+
+def follow_torch(module: Any, capture: "ProcessCapture") -> None:
+    _watch_seed(module, "manual_seed", "seed.torch", capture)
+
+
+def _watch_seed(
+    module: Any, function: str, param: str, capture: "ProcessCapture", *, only_script: bool = False
+) -> None:
+    is_recorded = False
+
+    def after_seed(result: object, *args: Any, **kwargs: Any) -> None:
+        nonlocal is_recorded
+        seed = next(iter([*args, *kwargs.values()]), None)
+        if is_recorded or not isinstance(seed, numbers.Integral):
+            return
+        # Frame 1 is the wrapper that `watch` made, and frame 2 is its caller.
+        if not only_script or not is_library(sys._getframe(2).f_code.co_filename):
+            is_recorded = True
+            capture.log_params({param: int(seed)})
+
+    watch(module, function, after=after_seed)
