@@ -48,7 +48,7 @@ def autolog(*, copy: bool = True) -> None:
     if active is None:  # the run is not the thread's, so that the script can still call start_run
         capture.joinable, ACTIVE.thread_run = run, thread_run
     if not hooks_by_default():
-        warn("PROVTRACK_HOOKS=0, so autolog() captures nothing. Unset it to have the capture.")
+        warn("PROVTRACK_HOOKS=0, so autolog() captures nothing. Unset it, or end the run yourself.")
         return
     capture.add_run(run)
     capture.install()

@@ -29,12 +29,14 @@ class RunCapture:
         assert writer is not None
         self.run, self.writer = run, writer
         self.context = context.sent_by(writer)
-        watcher.places.add_store(self.context.store)
+        watcher.classifier.add_store(self.context.store)
         self.spool = Spool(self.context.spool)
         artifacts = ArtifactLogger(writer, copy=context.copy)
         if started_by is not None:
             artifacts.inherit_inputs(*sender(started_by))
-        self.resolver = AccessResolver(artifacts, watcher.places, self.spool, watcher.being_written)
+        self.resolver = AccessResolver(
+            artifacts, watcher.classifier, self.spool, watcher.being_written
+        )
         self.steps = StepLogger(run, writer, self.resolver)
         self.consoles = {name: Console(writer, name) for name in ("stdout", "stderr")}
         self._n_modules = 0

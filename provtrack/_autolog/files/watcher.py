@@ -44,11 +44,11 @@ class FileWatcher:
 
     def __init__(
         self,
-        store: str | places.PathClassifier,
+        classifier: places.PathClassifier,
         on_access: Callable[[FileAccess], None],
         on_child: Callable[[], None],
     ) -> None:
-        self.places = places.PathClassifier(store) if isinstance(store, str) else store
+        self.classifier = classifier
         self.being_written: list[str] = []  # by native code, at this moment
         self._on_access, self._on_child = on_access, on_child
         self._read_states: dict[str, dict[str, FileState]] = {}  # by folder, then by path
@@ -106,7 +106,7 @@ class FileWatcher:
         if folder in self._full_folders:
             return
         snapshot = places.hub_snapshot(path) if "/snapshots/" in path else None
-        if snapshot is None and self.places.is_foreign(path):
+        if snapshot is None and self.classifier.is_foreign(path):
             return
         caller = _caller(is_native)
         if caller.is_tracker:
@@ -117,7 +117,7 @@ class FileWatcher:
                 self._on_access(FileAccess("read", folder, time.monotonic(), kind=kind, name=name))
             return
         if is_native and os.path.isdir(path):  # a folder of Parquet files
-            if not self.places.is_too_wide(path):
+            if not self.classifier.is_too_wide(path):
                 self._on_access(FileAccess("read", path, time.monotonic(), kind="dataset"))
             return
         if path.endswith(".py") and not caller.is_script:
@@ -125,7 +125,7 @@ class FileWatcher:
         if self._is_temporary(path) or not self._is_first_read(folder, path):
             return
         access = FileAccess("read", path, time.monotonic(), state_at(path))
-        if "from_pretrained" in caller.functions and not self.places.is_too_wide(folder):
+        if "from_pretrained" in caller.functions and not self.classifier.is_too_wide(folder):
             access = access._replace(path=folder, state=None, kind="model")
         elif caller.functions & _LOADERS:
             access = access._replace(kind="dataset")
@@ -133,19 +133,21 @@ class FileWatcher:
             access = access._replace(kind="copy")
         self._on_access(access)
         if self._may_have_open_files:  # what is read now may yet end up in them
-            still_open = [file for file in open_for_writing() if not self.places.is_foreign(file)]
+            still_open = [
+                file for file in open_for_writing() if not self.classifier.is_foreign(file)
+            ]
             self._may_have_open_files = bool(still_open)
             for file in still_open:
                 self._on_access(FileAccess("still open", file, time.monotonic()))
 
     def _note_write(self, action: Action, path: str, is_native: bool) -> None:
-        if self.places.is_foreign(path):
+        if self.classifier.is_foreign(path):
             return
         caller, folder = _caller(is_native), os.path.dirname(path)
         if caller.is_tracker or os.path.isdir(path):  # tempfile opens its folder for writing
             return
         access = FileAccess(action, path, time.monotonic(), state_at(path))
-        if "save_pretrained" in caller.functions and not self.places.is_too_wide(folder):
+        if "save_pretrained" in caller.functions and not self.classifier.is_too_wide(folder):
             access = access._replace(path=folder, state=None, kind="model")
         self._on_access(access._replace(is_temporary=self._is_temporary(path)))
         self._may_have_open_files = True
@@ -163,7 +165,7 @@ class FileWatcher:
         if not stat.S_ISREG(status.st_mode) or known.get(path) == state:
             return False
         known[path] = state
-        if len(known) >= (_MAX_REMEMBERED if self.places.is_too_wide(folder) else MANY_FILES):
+        if len(known) >= (_MAX_REMEMBERED if self.classifier.is_too_wide(folder) else MANY_FILES):
             self._full_folders.add(folder)
             known.clear()
         return True
@@ -172,7 +174,7 @@ class FileWatcher:
         source, path = _absolute(old), _absolute(new)
         if source is None or path is None or (old_fd, new_fd) != (-1, -1):
             return
-        if not self.places.is_foreign(path):
+        if not self.classifier.is_foreign(path):
             access = FileAccess("rename", path, time.monotonic(), state_at(path), source=source)
             self._on_access(access._replace(is_temporary=self._is_temporary(path)))
 
@@ -180,7 +182,7 @@ class FileWatcher:
         path = _absolute(given)
         if path is not None and folder_fd in (-1, None):
             self._temporary.discard(path)
-            if not self.places.is_foreign(path):
+            if not self.classifier.is_foreign(path):
                 self._on_access(FileAccess("remove", path, time.monotonic()))
 
     def _on_temporary(self, given: object) -> None:

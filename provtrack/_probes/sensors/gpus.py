@@ -60,8 +60,6 @@ class GpuProbe(abc.ABC):
             return GpuSelection([self._visible[rank]], is_certain=False)
         return GpuSelection(self._visible, is_certain=False)
 
-    share = select
-
     def identify(self, context: Context) -> Gpu | None:
         # Position is the last resort, since CUDA numbers boards of different models fastest first.
         return self._match(context) or next(iter(self._visible[context.ordinal :]), None)
