@@ -1,4 +1,5 @@
 import json
+import math
 import re
 import time
 from collections import Counter
@@ -34,6 +35,18 @@ def load(name, *views):
     return ProvDocument.deserialize(content=export(name, *views), **READERS[name])
 
 
+def comparable(document):
+    """Its records, in a form in which NaN equals NaN, as it does in `prov` only from 3.3."""
+    return Counter(
+        (
+            record.get_type(),
+            record.identifier,
+            frozenset((k, math.nan if v != v else v) for k, v in record.attributes),
+        )
+        for record in document.get_records()
+    )
+
+
 def unescaped(text):
     return re.sub("␛([0-9a-f]{4})", lambda match: chr(int(match[1], 16)), text)
 
@@ -42,7 +55,7 @@ def unescaped(text):
 def test_awkward_names_and_values_load_back_as_an_equal_document(name):
     view = awkward()
     document = load(name, view)
-    assert document == view.prov()
+    assert comparable(document) == comparable(view.prov())
     values = {
         unescaped(str(record.label)): value
         for record in document.get_records(ProvElement)

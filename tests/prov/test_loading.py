@@ -2,6 +2,7 @@ import json
 import socket
 from pathlib import Path
 
+import prov
 import pytest
 from prov.model import ProvDerivation, ProvDocument, ProvGeneration
 
@@ -64,8 +65,11 @@ def test_the_short_forms_of_turtle_are_not_lost():
 
 
 def test_a_record_that_is_left_out_is_warned_of():
-    path = saved('{"prefix": {"e": "urn:e:"}, "hadMember": {"_:m": {"prov:collection": "e:c"}}}')
-    with pytest.warns(ProvtrackWarning, match="hadMember requires"):
+    member, reason = {"prov:collection": "e:c"}, "hadMember requires"
+    if prov.__version__.startswith("3.2."):  # it keeps that record, but drops this value
+        member, reason = member | {"prov:entity": "undeclared:x"}, "it is dropped"
+    path = saved(json.dumps({"prefix": {"e": "urn:e:"}, "hadMember": {"_:m": member}}))
+    with pytest.warns(ProvtrackWarning, match=reason):
         load_document(path)
 
 
@@ -92,7 +96,7 @@ REFUSED = {
     "cut turtle": (TURTLE + "e:x a prov:Entity", "Turtle"),
     "repeated key": ('{"entity": {}, "entity": {}}', "twice"),
     "wrong shape": ('{"entity": [1]}', "object"),
-    "no namespace": ('{"entity": {"e:x": {}}}', "not declared"),
+    "no namespace": ('{"entity": {"e:x": {}}}', "not declared|identifier is missing"),
     "deep json": ('{"entity":' * 100_000, "nested"),
     "nested json": ('{"entity":' * 200 + "1" + "}" * 200, "nested"),
     "deep xml": (XML.format("<a>" * 100_000), "nested"),

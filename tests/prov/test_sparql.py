@@ -3,6 +3,7 @@ import math
 import shutil
 import socket
 import threading
+from datetime import datetime
 from pathlib import Path
 
 import pyarrow as pa
@@ -84,7 +85,10 @@ def test_the_triples_include_all_that_provs_own_writer_gives(pipeline):
         def value(term):
             if isinstance(term, rdflib.BNode):
                 return frozenset((p, value(o)) for p, o in graph.predicate_objects(term))
-            return repr(term.toPython()) if isinstance(term, rdflib.Literal) else term
+            if not isinstance(term, rdflib.Literal):
+                return term
+            plain = term.toPython()
+            return plain if isinstance(plain, datetime) else repr(plain)
 
         return [(s, p, value(o)) for s, p, o in graph if not isinstance(s, rdflib.BNode)]
 

@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 from provtrack._analysis.lineage.digest_index import MIN_DIGITS
 from provtrack._analysis.lineage.index import ContentIndex
@@ -33,12 +32,6 @@ def walk_store(
     walks = [Walk(_root(index, target, way), way, depth) for target, way in questions]
     index.records.save()
     return walks
-
-
-def trace(*arguments: Any) -> Any:
-    import importlib
-
-    return importlib.import_module("provtrack._api.lineage").trace(*arguments)
 
 
 def _root(index: ContentIndex, target: object, direction: Direction) -> Node:
