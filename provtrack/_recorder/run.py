@@ -422,7 +422,7 @@ class Run:
             definition = Definition(name=name, context=context, best=best, goal=goal)
             writer.devices.wait(FLUSH_TIMEOUT_S)
             has_past = self.attempt > 1 or writer.points.has_logged(name)
-            writer.bests.define(definition, next(writer.channel.flusher.seq), has_past=has_past)
+            writer.bests.define(definition, has_past=has_past)
             writer.points.forget_packers()
             writer.channel.emit(definition)
 

@@ -127,8 +127,9 @@ def start_run(
     redactor = Redactor()
     command = redactor.command(own_command())
     values = {} if params is None else flat_params(params, redactor)
+    experiment = checks.name(experiment, "experiment")
     labels: dict[str, Any] = {
-        "experiment": checks.name(experiment, "experiment"),
+        "experiment": experiment,
         "name": checks.optional_name(name, "name"),
         "group": checks.optional_name(group, "group"),
         "namespace": checks.optional_name(namespace, "namespace"),
@@ -137,6 +138,7 @@ def start_run(
     }
     checks.choice(activate, "activate", [True, False])
     checks.choice(hooks, "hooks", [None, True, False])
+    hooks = hooks_by_default() if hooks is None else hooks
     checks.choice(resume, "resume", ["auto", "allow", "must", "never"])
     flush_interval = checks.number(flush_interval, "flush_interval", minimum=0)
     if system_interval is not None:
@@ -149,14 +151,10 @@ def start_run(
 
     autolog = ACTIVE.follower
     if autolog and activate:
+        all_labels = labels | {"parent": parent}
+        given_store = None if store is None else paths
         options = RunOptions(
-            labels | {"parent": parent},
-            params,
-            None if store is None else paths,
-            run_id,
-            rank,
-            world_size,
-            flush_interval,
+            all_labels, params, given_store, run_id, rank, world_size, flush_interval
         )
         enclosing = autolog.enclosing(options)
         if enclosing is not None:
@@ -169,13 +167,9 @@ def start_run(
             parent = parent_id(paths, parent)
         elif autolog:
             parent = autolog.parent()
+        signature = stable_hex(12, labels["name"], values, command[1:])
         joined = join(
-            paths,
-            place,
-            experiment=labels["experiment"],
-            run_id=run_id,
-            resume=resume,
-            signature=stable_hex(12, labels["name"], values, command[1:]),
+            paths, place, experiment=experiment, run_id=run_id, resume=resume, signature=signature
         )
         start = start_event(joined, place, command, parent=parent, **labels)
         run = open_rank(
@@ -185,7 +179,7 @@ def start_run(
             flush_interval,
             system_interval,
             may_be_active=activate,
-            hooks=hooks_by_default() if hooks is None else hooks,
+            hooks=hooks,
         )
     if activate:
         ACTIVE.thread_run = run

@@ -12,7 +12,7 @@ from provtrack._format.events import End, Signal, Start
 from provtrack._format.paths import RunPaths, SegmentId, WriterId, names_in
 from provtrack._probes.redaction import Redactor
 from provtrack._probes.sensors.reading import Sensor
-from provtrack._recorder.calls.bests import Bests, read_past
+from provtrack._recorder.calls.bests import Bests
 from provtrack._recorder.calls.devices import Devices
 from provtrack._recorder.calls.phases import Phases
 from provtrack._recorder.calls.points import Points
@@ -61,18 +61,13 @@ class Writer:
         self._heartbeat: Tasks | None = None
         self.was_terminated = False
         self.channel = channel = Channel(
-            paths,
-            writer,
-            redactor,
-            flush_interval_s=flush_interval_s,
-            on_segment=self._compact_soon,
+            paths, writer, redactor, flush_interval_s, self._compact_soon
         )
-        buffer, seq = channel.flusher.buffer, channel.flusher.seq
-        self.devices = Devices(channel.notice, channel.flusher.count_as_lost)
-        self.bests = Bests(functools.partial(read_past, channel), channel.notice)
-        self.points = Points(buffer, seq, redactor.text, self.devices, self.bests)
-        self.phases = Phases(buffer, seq, self.devices)
-        self.samples = Samples(buffer, seq, self.devices)
+        self.devices = Devices(channel)
+        self.bests = Bests(channel)
+        self.points = Points(channel, self.devices, self.bests)
+        self.phases = Phases(channel, self.devices)
+        self.samples = Samples(channel, self.devices)
         self.watches: dict[int, Watch] = {}  # by the id of the model
         self.rewound_to = 0
         # Autolog's callbacks: before `log_artifact`, before the end, and before a fatal SIGTERM.

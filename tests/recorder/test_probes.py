@@ -14,7 +14,7 @@ from provtrack import Reading
 from provtrack._format.events import Host
 from provtrack._format.paths import RunPaths
 from provtrack._recorder.disk.channel import Channel
-from provtrack._recorder.sampling import readings, sampler
+from provtrack._recorder.sampling import sampler
 from provtrack._storage.run import RunRecord
 from tests.probes.sensors.stub_nvml import build_stub
 from tests.support import column, latest, rows, run_script, wait_until
@@ -68,7 +68,7 @@ def test_what_is_no_probe_is_refused_at_the_call(bad):
 
 def test_bad_probes_warn_once_each_and_keep_their_good_readings(patient, monkeypatch):
     torch = pytest.importorskip("torch")
-    monkeypatch.setattr(readings, "MAX_READINGS", 50)
+    monkeypatch.setattr(sampler, "MAX_READINGS", 50)
     bad = [
         ("x", 1),
         Reading("", 1),

@@ -1,7 +1,6 @@
 """Answers `is_best` and `goal_reached` from memory, reading the past at most once."""
 
 import math
-from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from provtrack._errors import BadValueError, short_repr
@@ -9,9 +8,6 @@ from provtrack._format.events import Definition
 from provtrack._format.text import escape, unescape
 from provtrack._recorder.disk.channel import Channel
 from provtrack._storage.run import RunRecord
-
-# Gives the (context, value) of each point of a name that came before it was defined.
-ReadPast = Callable[[str, int], Iterable[tuple[str | None, float]]]
 
 
 @dataclass
@@ -41,20 +37,20 @@ class Bests:
     Points that came before the definition are the past, which is read from the store on demand.
     """
 
-    def __init__(self, read_past: ReadPast, notice: Callable[[str, str], None]) -> None:
-        self._read_past, self._notice = read_past, notice
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
         self._definitions: dict[tuple[str, str | None], Definition] = {}
         self._defined_at: dict[str, int] = {}
         self._current: dict[str, dict[str | None, Extremes]] = {}
         self._past: dict[str, dict[str | None, Extremes]] = {}
 
-    def define(self, definition: Definition, seq: int, *, has_past: bool) -> None:
+    def define(self, definition: Definition, *, has_past: bool) -> None:
         name = definition.name
         self._definitions[name, definition.context] = definition
         if name not in self._current:
             self._current[name] = {}
             if has_past:
-                self._defined_at[name] = seq
+                self._defined_at[name] = next(self._channel.flusher.seq)
 
     def extremes(self, name: str, context: str | None) -> Extremes | None:
         by_context = self._current.get(name)
@@ -100,7 +96,7 @@ class Bests:
             )
         if context not in by_context:
             logged = f" It has the contexts {list(by_context)}." if by_context else ""
-            self._notice(
+            self._channel.notice(
                 f"best {name} {context}",
                 f"{name!r} has no value in context {context!r} yet.{logged}",
             )
@@ -109,13 +105,13 @@ class Bests:
     def _past_of(self, name: str) -> dict[str | None, Extremes]:
         if name in self._defined_at and name not in self._past:
             by_context: dict[str | None, Extremes] = {}
-            for context, value in self._read_past(name, self._defined_at[name]):
+            for context, value in _read_past(self._channel, name, self._defined_at[name]):
                 by_context.setdefault(context, Extremes()).add(value)
             self._past[name] = by_context
         return self._past.get(name, {})
 
 
-def read_past(channel: Channel, name: str, seq: int) -> list[tuple[str | None, float]]:
+def _read_past(channel: Channel, name: str, seq: int) -> list[tuple[str | None, float]]:
     """Read this rank's current points of a name: of earlier attempts, and of this before `seq`."""
     from provtrack._storage.series.history import read_rows
 

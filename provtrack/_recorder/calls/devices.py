@@ -14,6 +14,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from provtrack._recorder.disk.channel import Channel
 from provtrack._recorder.threads import Deadline
 
 # The devices whose copies and events are known to behave like this. Any other is waited for.
@@ -45,10 +46,8 @@ def _is_capturing() -> bool:
 class Devices:
     """Keeps, for each thread, the values that are on their way from a device."""
 
-    def __init__(
-        self, notice: Callable[[str, str], None], count_as_lost: Callable[[int], None]
-    ) -> None:
-        self._notice, self._count_as_lost = notice, count_as_lost
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
         self._queues: dict[int, deque[_PendingCopy]] = {}
 
     @property
@@ -110,8 +109,9 @@ class Devices:
         return True
 
     def _give_up(self, values: int, reason: str) -> None:
-        self._count_as_lost(values)
-        self._notice(f"device {reason[:20]}", f"A value on the device is not logged: {reason}.")
+        self._channel.flusher.count_as_lost(values)
+        message = f"A value on the device is not logged: {reason}."
+        self._channel.notice(f"device {reason[:20]}", message)
 
 
 def _start_copies(tensors: Sequence[Any]) -> tuple[Callable[[], list[Any]], list[Any]]:

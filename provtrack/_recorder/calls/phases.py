@@ -4,7 +4,7 @@ import functools
 import inspect
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from math import nan
 from time import perf_counter_ns, time_ns
 from typing import Any, ParamSpec, TypeAlias, TypeVar
@@ -15,7 +15,7 @@ from provtrack._format.layouts import NO_STEP
 from provtrack._recorder.calls import checks
 from provtrack._recorder.calls.devices import Devices, cuda_in_use
 from provtrack._recorder.calls.dynamo import untraced
-from provtrack._recorder.disk.buffer import Buffer
+from provtrack._recorder.disk.channel import Channel
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -41,8 +41,8 @@ class _ThreadState(threading.local):
 class Phases:
     """Records one writer's phases. Nesting and marks are followed for each thread apart."""
 
-    def __init__(self, buffer: Buffer, seq: Iterator[int], devices: Devices) -> None:
-        self.put, self.seq = buffer.put, seq
+    def __init__(self, channel: Channel, devices: Devices) -> None:
+        self.put, self.seq = channel.flusher.buffer.put, channel.flusher.seq
         self.thread = _ThreadState(perf_counter_ns())
         self.layouts: dict[tuple[Any, Any, str | None], bytes] = {}
         torch = sys.modules.get("torch")

@@ -3,7 +3,7 @@
 import json
 import struct
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from time import time_ns
 from typing import Any, cast
 
@@ -11,12 +11,22 @@ from provtrack._errors import BadValueError, short_repr
 from provtrack._format import layouts
 from provtrack._format.layouts import NO_STEP
 from provtrack._format.text import escape
-from provtrack._recorder.calls import checks, media
+from provtrack._recorder.calls import checks
 from provtrack._recorder.calls.bests import Bests, Extremes
 from provtrack._recorder.calls.devices import Devices
 from provtrack._recorder.calls.dynamo import register_dynamo_skips, untraced
-from provtrack._recorder.calls.values import Array, OnDevice, Value, flatten, snapshot
-from provtrack._recorder.disk.buffer import OVERHEAD_BYTES, Buffer
+from provtrack._recorder.calls.values import (
+    Array,
+    OnDevice,
+    Value,
+    flatten,
+    histogram,
+    image_array,
+    snapshot,
+    to_pixels,
+)
+from provtrack._recorder.disk.buffer import OVERHEAD_BYTES
+from provtrack._recorder.disk.channel import Channel
 
 PointKey = tuple[int, int, int]  # seq, time and step
 Packer = tuple[bytes, Callable[..., bytes], int]  # a layout, its `pack`, and a record's size
@@ -34,16 +44,11 @@ class Points:
     `struct.pack`. Any other is checked and converted first, all of it before any is kept.
     """
 
-    def __init__(
-        self,
-        buffer: Buffer,
-        seq: Iterator[int],
-        redact: Callable[[str], str],
-        devices: Devices,
-        bests: Bests,
-    ) -> None:
+    def __init__(self, channel: Channel, devices: Devices, bests: Bests) -> None:
+        buffer = channel.flusher.buffer
         self._buffer, self._put, self._threshold = buffer, buffer.put, buffer.threshold
-        self._seq, self._redact, self._devices, self._bests = seq, redact, devices, bests
+        self._seq, self._redact = channel.flusher.seq, channel.redactor.text
+        self._devices, self._bests = devices, bests
         self._packers: dict[tuple[object, ...], Packer] = {}
         self._cached_names = 0
         self._series: set[tuple[str | None, str]] = set()
@@ -86,30 +91,39 @@ class Points:
     def log_at(self, values: Any, step: Any, context: Any, at_ns: int) -> None:
         self._convert(values, step, context, at_ns)
 
-    def log_image(self, name: Any, image: Any, step: Any, context: Any) -> None:
+    def log_record(
+        self,
+        table: str,
+        name: Any,
+        value: Any,
+        encode: Callable[[Any], bytes],
+        step: Any,
+        context: Any,
+        type_code: str = "q",
+        dtype: str | None = None,
+    ) -> None:
+        """Log one record to any table. Its payload is `encode(value)`, once that is on the host."""
         name, context = checks.name(name), checks.context(context)
-        array = media.image_array(name, image)
+        layout = layouts.encode_layout(table, [name], type_code, context=context, dtype=dtype)
         key = self._new_key(step, context, [name])
+        self._when_on_host(
+            [value], lambda copies: self._put(layout, layouts.sized_record(*key, encode(copies[0])))
+        )
 
-        def put(arrays: list[Any]) -> None:
-            pixels = media.pixels(arrays[0])
-            record = layouts.sized_record(
-                *key, layouts.array_payload(pixels.shape, pixels.tobytes())
-            )
-            self._put(layouts.encode_layout("images", [name], "q", context=context), record)
+    def log_image(self, name: Any, image: Any, step: Any, context: Any) -> None:
+        def encode(array: Any) -> bytes:
+            pixels = to_pixels(array)
+            return layouts.array_payload(pixels.shape, pixels.tobytes())
 
-        self._when_on_host([array], put)
+        self.log_record("images", name, image_array(name, image), encode, step, context)
 
     def log_histogram(self, name: Any, values: Any, step: Any, context: Any) -> None:
-        name, context = checks.name(name), checks.context(context)
-        bins = media.histogram(name, values)
-        key = self._new_key(step, context, [name])
+        def encode(bins: Any) -> bytes:
+            array = cast(Array, snapshot(name, bins))
+            return layouts.array_payload(array.shape, array.elements)
 
-        def put(arrays: list[Any]) -> None:
-            array = cast(Array, snapshot(name, arrays[0]))
-            self._put_array(name, context, key, array._replace(dtype="histogram"))
-
-        self._when_on_host([bins], put)
+        bins = histogram(name, values)
+        self.log_record("arrays", name, bins, encode, step, context, "d", dtype="histogram")
 
     def has_logged(self, name: str) -> bool:
         return any(logged == name for _, logged in self._series.copy())

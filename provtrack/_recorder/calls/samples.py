@@ -2,7 +2,7 @@
 
 import json
 import struct
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from time import time_ns
 from typing import Any
 
@@ -13,7 +13,7 @@ from provtrack._format.text import escape
 from provtrack._recorder.calls import checks
 from provtrack._recorder.calls.devices import Devices, is_on_device
 from provtrack._recorder.calls.values import is_tensor, local_tensor
-from provtrack._recorder.disk.buffer import Buffer
+from provtrack._recorder.disk.channel import Channel
 
 _MAX_PACKERS = 10_000
 
@@ -21,8 +21,9 @@ _MAX_PACKERS = 10_000
 class Samples:
     """Packs one writer's `log_samples` calls into records."""
 
-    def __init__(self, buffer: Buffer, seq: Iterator[int], devices: Devices) -> None:
-        self._put, self._seq, self._devices = buffer.put, seq, devices
+    def __init__(self, channel: Channel, devices: Devices) -> None:
+        self._put, self._seq = channel.flusher.buffer.put, channel.flusher.seq
+        self._devices = devices
         self._packers: dict[tuple[object, ...], tuple[bytes, Callable[..., bytes], int]] = {}
         self._array_types: set[type] = set()  # ndarray and Tensor, once they have been seen
 

@@ -20,19 +20,13 @@ class Channel:
         paths: RunPaths,
         writer: WriterId,
         redactor: Redactor,
-        *,
         flush_interval_s: float,
         on_segment: Callable[[SegmentId], None],
     ) -> None:
         self.paths, self.id, self.redactor = paths, writer, redactor
         self._noticed: dict[str, object] = {}
         self.flusher = Flusher(
-            paths,
-            writer,
-            interval_s=flush_interval_s,
-            redact=redactor.text,
-            on_segment=on_segment,
-            notice=self.notice,
+            paths, writer, flush_interval_s, redactor.text, on_segment, self.notice
         )
         self.objects = Objects(paths.store, self.flusher.sync_later)
 

@@ -42,7 +42,6 @@ class Flusher:
         self,
         paths: RunPaths,
         writer: WriterId,
-        *,
         interval_s: float,
         redact: Callable[[str], str],
         on_segment: Callable[[SegmentId], None],

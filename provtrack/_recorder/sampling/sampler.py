@@ -4,18 +4,22 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
+import math
 import socket
+import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_args
 
 from provtrack._errors import BadTypeError, short_repr
 from provtrack._forks import no_fork
+from provtrack._format import layouts
 from provtrack._format.events import Meter
 from provtrack._format.paths import stable_hex
 from provtrack._probes.sensors.gpus import GpuProbe, open_gpus
-from provtrack._probes.sensors.reading import Sensor
+from provtrack._probes.sensors.reading import Reading, Scope, Sensor
+from provtrack._recorder.calls.checks import MAX_NAME_CHARACTERS
 from provtrack._recorder.disk.channel import Channel
-from provtrack._recorder.sampling.readings import ReadingWriter
 from provtrack._recorder.sampling.sensor_pool import SensorPool
 
 if TYPE_CHECKING:
@@ -23,6 +27,9 @@ if TYPE_CHECKING:
 
 _LAST_SAMPLE_S = 1.0
 _HUNG_S = 10.0
+MAX_READINGS = 10_000
+_SCOPES = get_args(Scope)
+_Groups = dict[tuple[str, str | None], dict[str, float]]  # by scope and device, and then by name
 
 
 class _ClaimError(Exception):
@@ -43,7 +50,8 @@ class Sampler:
         self._is_on = interval_s is not None
         self._local_rank = local_rank
         self._host = socket.gethostname()
-        self._readings = ReadingWriter(channel, self._host)
+        self._is_open = True
+        self._layout = functools.lru_cache(1024)(self._encode_layout)
         self._families: dict[str, dict[str, Sensor]] = {}
         self._user_probes: dict[str, Sensor] = {}
         self._gpus: GpuProbe | None = None
@@ -66,7 +74,7 @@ class Sampler:
         self._pool.finish(self._close_gpus, _LAST_SAMPLE_S)
 
     def stop(self) -> None:
-        self._readings.is_open = False
+        self._is_open = False
         self._pool.stop(_LAST_SAMPLE_S)
 
     def _sample(self) -> None:
@@ -91,7 +99,46 @@ class Sampler:
 
     def _read(self, sensors: dict[str, Sensor]) -> None:
         for name, sensor in sensors.items():
-            self._pool.submit(name, functools.partial(self._readings.sample, name, sensor))
+            self._pool.submit(name, functools.partial(self._sample_sensor, name, sensor))
+
+    def _sample_sensor(self, source: str, sensor: Sensor) -> None:
+        """Sample the sensor. A bad reading, or an error halfway, costs none of the others."""
+        if not self._is_open:
+            return
+        groups: _Groups = {}
+        try:
+            result = sensor()
+            readings = iter([result] if isinstance(result, Reading) else result)
+            for reading in itertools.islice(readings, MAX_READINGS):
+                problem = _problem(reading)
+                if problem is not None:
+                    self._warn(source, f"gave {short_repr(reading)}, which is left out: {problem}")
+                    continue
+                value = float(reading.value)
+                if math.isfinite(value):
+                    groups.setdefault((reading.scope, reading.device), {})[reading.name] = value
+                else:
+                    self._warn(source, f"gave {short_repr(reading)}. Leave out what is not known")
+            if next(readings, None) is not None:
+                self._warn(source, f"gave over {MAX_READINGS:,} readings; the rest are left out")
+        finally:
+            if self._is_open:
+                self._put(groups)
+
+    def _put(self, groups: _Groups) -> None:
+        time_ns, flusher = time.time_ns(), self._channel.flusher
+        for (scope, device), values in groups.items():
+            pack = layouts.scalar_record("d" * len(values)).pack
+            record = pack(next(flusher.seq), time_ns, layouts.NO_STEP, *values.values())
+            flusher.buffer.put(self._layout(tuple(values), device, scope), record)
+
+    def _encode_layout(self, names: tuple[str, ...], device: str | None, scope: str) -> bytes:
+        return layouts.encode_layout(
+            "system", names, "d" * len(names), host=self._host, device=device, scope=scope
+        )
+
+    def _warn(self, source: str, what: str) -> None:
+        self._channel.notice(f"reading {source}", f"{source} {what}.")
 
     def _process_sensors(self) -> dict[str, Sensor]:
         if self._channel.id.role == "s":  # a supervisor's figures would pass for its rank's
@@ -161,7 +208,7 @@ class Sampler:
         return self._read(self._gpus.sensors(gpus))
 
     def _describe_host(self) -> None:
-        if self._is_host_described or not self._readings.is_open:
+        if self._is_host_described or not self._is_open:
             return
         has_claim = self._claim("host")
         self._is_host_described = True
@@ -175,14 +222,14 @@ class Sampler:
         return gpu.uuid if gpu else None
 
     def _declare(self, meter: Meter) -> None:
-        if self._readings.is_open:
+        if self._is_open:
             self._channel.flusher.add_event(meter)
 
     def _claim(self, what: str) -> bool:
         try:
             return self._channel.claim(f"{what}-{stable_hex(16, self._host)}")
         except OSError as error:
-            if self._readings.is_open:
+            if self._is_open:
                 self._channel.failed(error)
             raise _ClaimError from error
 
@@ -191,7 +238,7 @@ class Sampler:
             self._gpus.close()
 
     def _failed(self, name: str, error: BaseException) -> None:
-        if self._readings.is_open and not isinstance(error, _ClaimError):
+        if self._is_open and not isinstance(error, _ClaimError):
             self._channel.notice(
                 name, f"{name} failed, so its stats have gaps: {short_repr(error)}"
             )
@@ -206,3 +253,26 @@ def as_sensor(probe: Any) -> tuple[Sensor, str]:
             "method, that yields provtrack.Reading(name, value)."
         )
     return sensor, getattr(probe, "__name__", type(probe).__name__)
+
+
+def _problem(reading: Any) -> str | None:
+    if not isinstance(reading, Reading):
+        return "yield provtrack.Reading(name, value)"
+    if not _is_label(reading.name) or not (reading.device is None or _is_label(reading.device)):
+        return f"its name and device must be strings of 1 to {MAX_NAME_CHARACTERS:,} characters"
+    if reading.scope not in _SCOPES:
+        return f"its scope must be one of {list(_SCOPES)}"
+    value: Any = reading.value
+    if getattr(value, "is_cpu", True) is not True:
+        return "reading a tensor would wait for its device"
+    try:
+        if isinstance(value, str | bytes):
+            raise TypeError
+        float(value)
+    except (TypeError, ValueError, OverflowError, RuntimeError):
+        return "its value must be one number"
+    return None
+
+
+def _is_label(text: object) -> bool:
+    return isinstance(text, str) and 0 < len(text) <= MAX_NAME_CHARACTERS

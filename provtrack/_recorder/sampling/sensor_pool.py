@@ -23,10 +23,7 @@ class SensorPool:
     """
 
     def __init__(
-        self,
-        tick: Job,
-        interval_s: float | None,
-        on_error: Callable[[str, BaseException], None],
+        self, tick: Job, interval_s: float | None, on_error: Callable[[str, BaseException], None]
     ) -> None:
         self._tick, self._on_error = tick, on_error
         self._interval_s = math.inf if interval_s is None else interval_s
