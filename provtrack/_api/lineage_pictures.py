@@ -79,15 +79,7 @@ def draw(walk: Walk, format: str) -> str:
     graph = Graph()
     graph.add(walk)
     stacks, edges = fold(graph)
-    boxes = [
-        Box(
-            key,
-            stack.title,
-            _lines(stack),
-            "activity" if stack.members[0].type == "run" else "entity",
-        )
-        for key, stack in stacks.items()
-    ]
+    boxes = [_box(key, stack) for key, stack in stacks.items()]
     arrows = [
         Arrow(result, source, ", ".join(filter(None, [label, note])), dashed=bool(note))
         for (source, result), (note, label) in edges.items()
@@ -95,7 +87,7 @@ def draw(walk: Walk, format: str) -> str:
     return draw_svg(boxes, arrows) if format == "svg" else draw_dot(boxes, arrows)
 
 
-def _lines(stack: Stack) -> list[str]:
+def _box(key: str, stack: Stack) -> Box:
     node = stack.members[0]
     if len(stack.members) > 1:
         noun = "run" if node.type == "run" else node.kind
@@ -113,4 +105,5 @@ def _lines(stack: Stack) -> list[str]:
             lines.insert(0, node.kind)
         if node.step is not None:
             lines.append(f"step {node.step}")
-    return [line for line in lines if line not in ("", stack.title)]
+    lines = [line for line in lines if line not in ("", stack.title)]
+    return Box(key, stack.title, lines, "activity" if node.type == "run" else "entity")

@@ -7,7 +7,7 @@ from prov.identifier import QualifiedName
 from prov.model import ProvActivity, ProvDocument
 
 from provtrack._prov.build import current_document, to_prov_json
-from provtrack._prov.vocabulary import PT
+from provtrack._prov.document import PT
 from provtrack._storage.run import RunRecord
 
 

@@ -11,9 +11,8 @@ from prov.serializers.provjson import ProvJSONSerializer
 from provtrack._format.derived import Energy, RankSummary
 from provtrack._format.events import Host
 from provtrack._format.paths import WriterId
-from provtrack._prov import entities, files
-from provtrack._prov.document import RunDocument, attributes
-from provtrack._prov.vocabulary import DCTERMS, run_namespace
+from provtrack._prov import entities
+from provtrack._prov.document import DCTERMS, RunDocument, attributes, run_namespace
 from provtrack._storage.catalog.cached import cached_summary
 from provtrack._storage.run import Attempt, RunRecord
 from provtrack._storage.series.energy import total_energy
@@ -66,7 +65,7 @@ def build_document(
     activities: dict[WriterId, QualifiedName] = {}
     for attempt in record.attempts:
         activities |= _add_attempt(document, run, attempt)
-    inputs = files.add_files(document, record, activities)
+    inputs = entities.add_files(document, record, activities)
     for metric in series:
         entity = entities.add_series(document, run, metric.summary)
         for source in inputs.before(metric.last_seq):

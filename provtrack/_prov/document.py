@@ -1,14 +1,20 @@
-"""A thin layer over `prov` that keeps the graph's builders short."""
+"""The namespaces and ids of a run's PROV document, and a thin layer over `prov` to build it."""
 
 import re
 from typing import Any
+from urllib.parse import quote
 
 from prov.constants import PROV, PROV_LABEL, PROV_ROLE, PROV_TYPE
 from prov.identifier import Namespace, QualifiedName
 from prov.model import ProvDocument
 
 from provtrack._format.events import Content
-from provtrack._prov.vocabulary import DCTERMS, PT, SHARED, agent_id, content_id
+from provtrack._format.paths import stable_hex
+
+PT = Namespace("pt", "urn:provtrack:vocabulary:")
+DCTERMS = Namespace("dcterms", "http://purl.org/dc/terms/")
+# Contents and agents have the same id in every run, which is how lineage crosses runs.
+SHARED = Namespace("id", "urn:provtrack:id:")
 
 Attributes = list[tuple[QualifiedName, Any]]
 
@@ -16,6 +22,16 @@ Attributes = list[tuple[QualifiedName, Any]]
 _NOT_XML = re.compile(
     "[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]|␛(?=000[0-8bcef]|001[0-9a-f]|fff[ef])"
 )
+
+
+def run_namespace(given: str | None) -> Namespace:
+    """Make a valid IRI from what the user gave, which may be as little as `www.example.org`."""
+    if not given or not given.strip():
+        return SHARED
+    iri = quote(given.strip(), safe=":/#?&=@%+,;")
+    if not re.match(r"[A-Za-z][A-Za-z0-9+-]*:(?![0-9]+(/|$))", iri):
+        iri = f"https://{iri}"
+    return Namespace("run", iri if iri.endswith(("/", "#", ":")) else f"{iri}/")
 
 
 def portable(value: Any) -> Any:
@@ -55,7 +71,7 @@ class RunDocument:
         self.prov.association(activity, agent, other_attributes=[(PROV_ROLE, PT[role])])
 
     def agent(self, kind: str, name: str, prov_type: str | None, **terms: Any) -> QualifiedName:
-        identifier = agent_id(kind.lower(), name)
+        identifier = SHARED[f"{kind.lower()}-{stable_hex(16, name)}"]
         if self._is_new(identifier):
             types = [(PROV_TYPE, PROV[prov_type])] if prov_type else []
             self.prov.agent(identifier, attributes(kind, name, **terms) + types)
@@ -63,7 +79,7 @@ class RunDocument:
 
     def content(self, sha256: str, size_bytes: int | None) -> QualifiedName:
         """Declare a content. It is never generated or derived, so equal bytes make no cycle."""
-        identifier = content_id(sha256)
+        identifier = SHARED[f"sha256-{sha256}"]
         if self._is_new(identifier):
             terms = attributes("Content", None, sha256=sha256, sizeBytes=size_bytes)
             self.prov.entity(identifier, terms)

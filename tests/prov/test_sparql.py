@@ -12,9 +12,9 @@ import rdflib
 from rdflib.plugins.sparql import prepareQuery
 
 import provtrack
+from provtrack._prov.document import PT
 from provtrack._prov.sparql import queries as sparql
 from provtrack._prov.sparql.queries import QueryGraph
-from provtrack._prov.vocabulary import PT
 from tests.support import ROOT, column, rows, run_script
 
 UPSTREAM = "(prov:wasDerivedFrom|prov:specializationOf/^prov:specializationOf)+"

@@ -29,21 +29,28 @@ class Stack(NamedTuple):
     members: list[RunNode | FileNode]
 
 
+def group_by(items: list[T], key: Callable[[T], Hashable]) -> list[list[T]]:
+    if len(items) == 1:  # as at each step of a long chain
+        return [items]
+    groups: dict[Hashable, list[T]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return list(groups.values())
+
+
 def group_alike(
-    items: Sequence[T], traits_of: Callable[[T], Traits], max_names: float = math.inf
+    items: list[T], traits_of: Callable[[T], Traits], max_names: float = math.inf
 ) -> list[list[T]]:
     """Group the items of one name and kind, or of one kind if there are over `max_names` names."""
-    if len(items) == 1:  # which is most of a long chain
-        return [list(items)]
-    traits = [traits_of(item) for item in items]
-    by_kind = len({name for name, _, _ in traits}) > max_names
-    groups: dict[Hashable, list[T]] = defaultdict(list)
-    for item, (name, kind, own_group) in zip(items, traits, strict=True):
+    by_kind = len(items) > max_names and len({traits_of(item).name for item in items}) > max_names
+
+    def key(item: T) -> Traits:
+        name, kind, own_group = traits_of(item)
         if own_group is not None:
-            groups[(own_group,)].append(item)
-        else:
-            groups[kind, None if by_kind else name].append(item)
-    return list(groups.values())
+            return Traits(own_group=own_group)
+        return Traits(None if by_kind else name, kind)
+
+    return group_by(items, key)
 
 
 def fold(graph: Graph) -> tuple[dict[str, Stack], dict[tuple[str, str], Edge]]:
@@ -71,15 +78,13 @@ def fold(graph: Graph) -> tuple[dict[str, Stack], dict[tuple[str, str], Edge]]:
         stack_of |= {run: group[0] if len(group) > _MAX_RUNS_APART else run for run in group}
     stack_of |= _stack_files(graph, sources, results, stack_of)
 
-    members = defaultdict(list)
-    for node in graph.nodes.values():
-        members[stack_of[node.id]].append(node)
+    groups = group_by(list(graph.nodes.values()), lambda node: stack_of[node.id])
     edges = {
         (stack_of[source], stack_of[result]): edge
         for (source, result), edge in graph.edges.items()
         if stack_of[source] != stack_of[result]
     }
-    return {key: Stack(_title(nodes), nodes) for key, nodes in members.items()}, edges
+    return {nodes[0].id: Stack(_title(nodes), nodes) for nodes in groups}, edges
 
 
 def _stack_files(
@@ -89,24 +94,21 @@ def _stack_files(
     run_stack_of: Mapping[str, str],
 ) -> dict[str, str]:
     """Map each file to its stack. Files are compared if they have one maker, or else one user."""
-    siblings: dict[Hashable, list[FileNode]] = defaultdict(list)
-    for node in graph.nodes.values():
-        if node.type == "file":
-            makers = sources[node.id]
-            owners = frozenset(run_stack_of.get(run, run) for run in makers or results[node.id])
-            siblings[bool(makers), owners].append(node)
 
-    apart = set(graph.targets)
-    for files in siblings.values():
-        used = [file.id for file in files if sources[file.id] and results[file.id]]
-        if len(used) <= _MAX_USED_FILES_APART:
-            apart.update(used)
+    def owners(file: FileNode) -> Hashable:
+        makers = sources[file.id]
+        runs = frozenset(run_stack_of.get(run, run) for run in makers or results[file.id])
+        return bool(makers), runs
 
     def traits(file: FileNode) -> Traits:
         return Traits(_pattern(file.name), file.kind, file.id if file.id in apart else None)
 
+    apart = set(graph.targets)
     stack_of: dict[str, str] = {}
-    for files in siblings.values():
+    for files in group_by([node for node in graph.nodes.values() if node.type == "file"], owners):
+        used = [file.id for file in files if sources[file.id] and results[file.id]]
+        if len(used) <= _MAX_USED_FILES_APART:
+            apart.update(used)
         for group in group_alike(files, traits, _MAX_NAMES):
             stack_of |= {file.id: group[0].id for file in group}
     return stack_of

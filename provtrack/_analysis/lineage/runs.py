@@ -1,21 +1,83 @@
-"""Makes the nodes of a walk through a store's runs."""
+"""Links a store's saves and uses by their content, as the nodes of a walk."""
 
 import itertools
 import json
 import math
-from collections.abc import Callable, Hashable, Iterator
-from typing import Any, TypeVar
+from collections.abc import Hashable, Iterator
+from typing import Any
 
-from provtrack._analysis.lineage.index import ContentIndex
+from provtrack._analysis.lineage.digest_index import DigestIndex
+from provtrack._analysis.lineage.folding import group_by
 from provtrack._analysis.lineage.record import ContentId, LineageRecord, Occurrence
+from provtrack._analysis.lineage.record_cache import LineageRecordCache
 from provtrack._analysis.lineage.walk import Link, Node
 from provtrack._format.events import Code
-from provtrack._format.paths import RUN_ID
+from provtrack._format.paths import RUN_ID, StorePaths
 from provtrack._storage.run import RunRecord
 
-T = TypeVar("T")
 _MAX_PARAMS_SHOWN = 8
 _encode = json.JSONEncoder(ensure_ascii=False).encode
+
+
+class ContentIndex:
+    """Matches content across runs. It reads only the runs that may mention what is asked about."""
+
+    def __init__(self, store: StorePaths) -> None:
+        self.store = store
+        self.candidates = DigestIndex(store)
+        self.records = LineageRecordCache(store, self.candidates)
+        self.run = self.records.of
+        self._matches: dict[tuple[ContentId, bool], list[Occurrence]] = {}
+
+    def producers(self, content: ContentId, use: Occurrence | None = None) -> list[Occurrence]:
+        """Find saves of these bytes, else of a directory that holds them, else of their files."""
+        saves = self._overlapping(content, saves=True)
+        if use is not None:
+            saves = [s for s in saves if s.run is not use.run or s.run.may_have_made(s, use)]
+        if len(saves) > 1:
+            saves = _without_reproductions(saves, use)
+        known = [(save, save.content) for save in saves if save.content]
+        return (
+            [save for save, saved in known if saved.sha256 == content.sha256]
+            or [save for save, saved in known if saved.holds(content)]
+            or [save for save, saved in known if content.holds(saved)]
+        )
+
+    def consumers(self, content: ContentId, save: Occurrence | None = None) -> list[Occurrence]:
+        """Find uses of these bytes, of some of them, or of a directory that holds them."""
+        return [
+            use
+            for use in self._overlapping(content, saves=False)
+            if use.content and (save is None or save in self.producers(use.content, use))
+        ]
+
+    def at_path(self, path: str) -> list[Occurrence]:
+        """Find whatever was recorded at this path or URL, with any content or none."""
+        runs = map(self.run, self.candidates.of_path(path))
+        return [o for run in runs for o in (*run.saves, *run.uses) if o.path == path]
+
+    def _overlapping(self, content: ContentId, *, saves: bool) -> list[Occurrence]:
+        if (content, saves) not in self._matches:
+            digests = {content.sha256, *content.files} if content.files else set()
+            self._matches[content, saves] = [
+                occurrence
+                for run in map(self.run, self.candidates.of_digests(digests))
+                for occurrence in (run.saves if saves else run.uses)
+                if (other := occurrence.content)  # bound once, since a long walk comes here often
+                and (other.sha256 == content.sha256 or other.holds(content) or content.holds(other))
+            ]
+        return self._matches[content, saves]
+
+
+def _without_reproductions(saves: list[Occurrence], use: Occurrence | None) -> list[Occurrence]:
+    """Drop what a reproduction made again: only it could read that, in its scratch folder."""
+    made = {(save.run.id, save.identity) for save in saves}
+    return [
+        save
+        for save in saves
+        if not (save.run.is_reproduction and (save.run.parent, save.identity) in made)
+        or (use is not None and use.run is save.run)
+    ]
 
 
 class Upstream:
@@ -28,10 +90,10 @@ class Upstream:
         return self._of_saves(self._index.producers(content), content)
 
     def _of_saves(self, producers: list[Occurrence], content: ContentId) -> list[Link]:
-        saves = _grouped(producers, _same_save)
-        # Files of a directory that came from different saves are no rivals for one another.
+        saves = group_by(producers, _same_save)
         links = []
-        for rivals in _grouped(saves, lambda group: _shared_files(group[0], content)):
+        # Files of a directory that came from different saves are no rivals for one another.
+        for rivals in group_by(saves, lambda group: _shared_files(group[0], content)):
             is_ambiguous = _are_rivals([group[0] for group in rivals])
             links += [Link(self._save(group, content), is_ambiguous) for group in rivals]
         return links
@@ -63,11 +125,11 @@ class Upstream:
         name = f"{'' if relation == 'saved within' else 'as '}{save.name}"
         title = f"{relation} {name} by {_run_title(run)}, {_save_details(facts)}"
         return Node(
-            (save, relation), "save", title, notes, facts, True, expand=lambda: self._inputs(before)
+            (save, relation), "save", title, notes, facts, True, lambda: self._inputs(before)
         )
 
     def _inputs(self, uses: list[Occurrence]) -> list[Link]:
-        return [Link(self._input(group)) for group in _grouped(uses, lambda use: use.identity)]
+        return [Link(self._input(group)) for group in group_by(uses, lambda use: use.identity)]
 
     def _input(self, group: list[Occurrence]) -> Node:
         use = group[0]
@@ -79,14 +141,12 @@ class Upstream:
             title += "  (described only)"
         elif not makers:
             title += "  (made by no run here)"
-        return Node(
-            use,
-            "input",
-            title,
-            [f"also used as {', '.join(others[:5])}"] if others else [],
-            facts,
-            expand=lambda: self._of_saves(makers, content) if content else [],
-        )
+        notes = [f"also used as {', '.join(others[:5])}"] if others else []
+
+        def links() -> list[Link]:
+            return self._of_saves(makers, content) if content else []
+
+        return Node(use, "input", title, notes, facts, expand=links)
 
 
 class Downstream:
@@ -97,7 +157,7 @@ class Downstream:
 
     def of_uses(self, uses: list[Occurrence], save: Occurrence | None = None) -> list[Link]:
         links = []
-        for group in _grouped(uses, lambda use: (use.run.id, use.identity)):
+        for group in group_by(uses, lambda use: (use.run.id, use.identity)):
             rivals: list[Occurrence] = []
             content = group[0].content
             if save is not None and content:
@@ -137,12 +197,10 @@ class Downstream:
         if unordered:
             notes.append(f"not followed: {unordered} of other ranks' saves, perhaps made before")
         title = f"used as {use.name} by {_run_title(run)}"
-        return Node(
-            tuple(group), "use", title, notes, facts, True, expand=lambda: self._outputs(after)
-        )
+        return Node(tuple(group), "use", title, notes, facts, True, lambda: self._outputs(after))
 
     def _outputs(self, saves: list[Occurrence]) -> list[Link]:
-        return [Link(self._output(group)) for group in _grouped(saves, _same_save)]
+        return [Link(self._output(group)) for group in group_by(saves, _same_save)]
 
     def _output(self, group: list[Occurrence]) -> Node:
         save = group[0]
@@ -154,15 +212,6 @@ class Downstream:
 
         title = f"{_file_title(facts)}, {_save_details(facts)}"
         return Node(save, "save", title, [], facts, expand=links)
-
-
-def _grouped(items: list[T], key: Callable[[T], Hashable]) -> list[list[T]]:
-    if len(items) == 1:
-        return [items]
-    groups: dict[Hashable, list[T]] = {}
-    for item in items:
-        groups.setdefault(key(item), []).append(item)
-    return list(groups.values())
 
 
 def _same_save(save: Occurrence) -> Hashable:

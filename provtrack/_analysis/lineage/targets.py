@@ -6,9 +6,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from provtrack._analysis.lineage.digest_index import MIN_DIGITS
-from provtrack._analysis.lineage.index import ContentIndex
 from provtrack._analysis.lineage.record import ContentId, Occurrence, content_id_of
-from provtrack._analysis.lineage.runs import Downstream, Upstream
+from provtrack._analysis.lineage.runs import ContentIndex, Downstream, Upstream
 from provtrack._analysis.lineage.walk import Direction, Link, Node, Walk
 from provtrack._errors import BadTypeError, NotFoundError, short_repr
 from provtrack._format.events import Content, Member

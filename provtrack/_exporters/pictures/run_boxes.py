@@ -16,7 +16,7 @@ from provtrack._exporters.pictures.dot import draw_dot
 from provtrack._exporters.pictures.svg import Arrow, Box, draw_svg, first_lines
 from provtrack._format.text import series_key
 from provtrack._prov.build import current_document
-from provtrack._prov.vocabulary import DCTERMS, PT
+from provtrack._prov.document import DCTERMS, PT
 from provtrack._storage.run import RunRecord
 
 _MAX_LINES = 6
@@ -97,14 +97,13 @@ class _RunGraph:
             content = self.content[record.identifier] if record.identifier in linked else None
             return Traits(_label(record), _term(record, "kind"), content and content.identifier)
 
+        left_out = {"Content", "Parameter", *(_LEFT_OUT_IF_BRIEF if brief else ())}
         groups: dict[str, list[ProvRecord]] = defaultdict(list)
         for kind in dict.fromkeys(map(_type, self.elements.values())):
             if kind == "Run" or (brief and kind in ("Attempt", "Rank")):
                 for record in self.of(kind):
                     groups[_term(record, "runId") or self.id].append(record)
-            elif kind not in ("Content", "Parameter") and not (
-                brief and kind in _LEFT_OUT_IF_BRIEF
-            ):
+            elif kind not in left_out:
                 for group in group_alike(self.of(kind), traits, _MAX_BOXES.get(kind, 0)):
                     groups[f"{self.id} {len(groups)}"] = group
         return groups

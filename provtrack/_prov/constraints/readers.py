@@ -18,9 +18,15 @@ from provtrack._prov.constraints.statements import (
     Value,
     spread,
 )
-from provtrack._prov.loading.documents import parse_document, reading
+from provtrack._prov.loading.documents import (
+    PROV_XML,
+    is_json_ld,
+    json_tree,
+    parse_document,
+    reading,
+    xml_tree,
+)
 from provtrack._prov.loading.source import DocumentSource
-from provtrack._prov.loading.syntax import PROV_XML, is_json_ld, json_tree, xml_tree
 
 _XSI_TYPE = "{http://www.w3.org/2001/XMLSchema-instance}type"
 _XML_SUBTYPES = {

@@ -4,19 +4,20 @@ import contextlib
 import difflib
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from datetime import datetime
 from typing import Any
 
 import pyarrow as pa
 import pyoxigraph
 from prov.model import ProvDocument
+from pyoxigraph import Literal, NamedNode
 
 from provtrack._errors import BadValueError, warn
 from provtrack._format.paths import RunPaths, StorePaths, names_in
 from provtrack._prov.build import current_document, to_prov_json
 from provtrack._prov.sparql import rdf
 from provtrack._prov.sparql.query_check import check_query, named_iris
-from provtrack._prov.sparql.results import as_table
 from provtrack._storage.catalog.cached import cached_summary, is_final
 from provtrack._storage.run import RunRecord
 
@@ -33,6 +34,16 @@ TERMS = re.findall(
     source sourceFile status step stored tag trainableParameters variable version workingDirectory
     worldSize""",
 )
+
+# The engine gives every kind of integer as xsd:integer.
+_READERS: dict[str, Callable[[str], object]] = {
+    f"{rdf.XSD}integer": int,
+    f"{rdf.XSD}decimal": float,
+    f"{rdf.XSD}double": float,
+    f"{rdf.XSD}float": float,
+    f"{rdf.XSD}boolean": {"true": True, "false": False}.__getitem__,
+    f"{rdf.XSD}dateTime": datetime.fromisoformat,
+}
 
 
 class QueryGraph:
@@ -65,8 +76,8 @@ class QueryGraph:
             if isinstance(result, pyoxigraph.QueryBoolean):
                 return bool(result)
             if isinstance(result, pyoxigraph.QuerySolutions):
-                return as_table([variable.value for variable in result.variables], result)
-            return as_table(["subject", "predicate", "object"], result)
+                return _as_table([variable.value for variable in result.variables], result)
+            return _as_table(["subject", "predicate", "object"], result)
         except (RuntimeError, SyntaxError) as error:
             raise BadValueError(f"The query cannot be run. {error}.") from None
 
@@ -81,7 +92,7 @@ class QueryGraph:
 
     def _has(self, iri: str) -> bool:
         try:
-            node = pyoxigraph.NamedNode(iri)
+            node = NamedNode(iri)
         except ValueError:
             return False
         find = self.engine.quads_for_pattern
@@ -141,3 +152,32 @@ def _built_document(paths: RunPaths) -> Any:
     for damage in record.damage:
         warn(f"Run {paths.id}: {damage}. What is intact was read.")
     return json.loads(to_prov_json(document))
+
+
+def _as_table(names: Sequence[str], rows: Iterable[Iterable[Any]]) -> pa.Table:
+    """Make a table. A column that no one type holds exactly is text, and unbound is null."""
+    columns = list(zip(*rows, strict=True)) or [() for _ in names]
+    return pa.table([_column(terms) for terms in columns], names=list(names))
+
+
+def _column(terms: Sequence[Any]) -> pa.Array:
+    # Each of these errors means that some value does not fit.
+    with contextlib.suppress(KeyError, ValueError, OverflowError):
+        values = [None if term is None else _value(term) for term in terms]
+        present: list[Any] = [value for value in values if value is not None]
+        kinds = set(map(type, present))
+        if kinds == {datetime}:
+            zones = {"UTC" if time.tzinfo else None for time in present}
+            if len(zones) == 1:
+                return pa.array(values, pa.timestamp("us", zones.pop()))
+        elif kinds in ({bool}, {int}, {float}, {int, float}):
+            return pa.array(values, pa.float64() if float in kinds else None)
+    return pa.array([None if term is None else _text(term) for term in terms], pa.string())
+
+
+def _value(term: Any) -> object:
+    return _READERS[term.datatype.value if isinstance(term, Literal) else ""](term.value)
+
+
+def _text(term: Any) -> str:
+    return term.value if isinstance(term, Literal | NamedNode) else str(term)

@@ -13,7 +13,7 @@ from urllib.parse import quote
 
 from pyoxigraph import BlankNode, Literal, NamedNode, Quad
 
-from provtrack._prov.vocabulary import DCTERMS, PT, SHARED
+from provtrack._prov.document import DCTERMS, PT, SHARED
 
 PROV = "http://www.w3.org/ns/prov#"
 RDF = "http://www.w3.org/1999/02/22-rdf-syntax-ns#"
