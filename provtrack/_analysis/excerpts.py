@@ -11,9 +11,8 @@ import pyarrow as pa
 
 from provtrack._format.paths import SegmentId
 from provtrack._storage.run import RunRecord
-from provtrack._storage.tables import parquet
 from provtrack._storage.tables.columns import codes, from_numpy, group, to_numpy
-from provtrack._storage.tables.segments import read_segment, segments_by_writer
+from provtrack._storage.tables.segments import read_footer, read_segment, segments_by_writer
 
 _MAX_ROWS = 1_000_000
 _MAX_BYTES = 32 << 20
@@ -79,7 +78,7 @@ def _rows_and_bytes(record: RunRecord, table: str, segment: SegmentId) -> tuple[
     """Until a segment is compacted, its number of rows is a guess."""
     if segment in record.tables[table]:
         path = record.paths.table_file(table, segment)
-        return parquet.read_footer(path)[0], _size_bytes(path)
+        return read_footer(record, table, segment)[0], _size_bytes(path)
     size_bytes = _size_bytes(record.paths.segment(segment))
     return size_bytes // _JOURNAL_BYTES_A_ROW, size_bytes
 

@@ -77,7 +77,7 @@ def _rows(breakdown: Breakdown) -> list[dict[str, Any]]:
 def _columns(timing: Timing) -> dict[str, Any]:
     columns = asdict(timing)
     host, device = columns.pop("host"), columns.pop("device") or {}
-    return columns | host | {f"device_{name}": value for name, value in device.items()}
+    return {**columns, **host, **{f"device_{name}": value for name, value in device.items()}}
 
 
 def breakdown_with_ranks(view: RunView) -> Breakdown | None:

@@ -1,5 +1,5 @@
-"""The live viewer, the one-file report and a run's face in a notebook.
+"""The live viewer, the one-file report, and the display of a run in a notebook.
 
-One front end (`static/`) asks questions (`answers/`). The server answers them as they come, and a
-report carries the answers with it. It reads only through the public API.
+One front end (`static/`) requests its data from the functions in `endpoints/`. The server calls
+them as requests come, and a report carries their responses with it.
 """

@@ -12,7 +12,7 @@ _MIN_BYTES_EACH = 100_000
 
 
 @dataclass
-class _Slot:
+class _Entry:
     lock: threading.Lock = field(default_factory=threading.Lock)
     version: str | None = None
     value: Any = None
@@ -24,36 +24,37 @@ class Cache:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._slots: OrderedDict[Hashable, _Slot] = OrderedDict()
+        self._entries: OrderedDict[Hashable, _Entry] = OrderedDict()
         self._total_bytes = 0
 
     def get(self, key: Hashable, version: str, make: Callable[[], T]) -> T:
         """Threads that ask for one key at once wait for a single `make`."""
         with self._lock:
-            slot = self._slots.setdefault(key, _Slot())
-            self._slots.move_to_end(key)
-        with slot.lock:
-            if slot.version != version:
-                slot.version = slot.value = None  # never two versions in memory
-                slot.value, slot.version = make(), version
-                self._count(key, slot, max(_size_bytes(slot.value), _MIN_BYTES_EACH))
-            value: T = slot.value
+            entry = self._entries.setdefault(key, _Entry())
+            self._entries.move_to_end(key)
+        with entry.lock:
+            if entry.version != version:
+                entry.version = entry.value = None  # Two versions are never in memory at once.
+                entry.value, entry.version = make(), version
+                self._account_for(key, entry, max(_size_bytes(entry.value), _MIN_BYTES_EACH))
+            value: T = entry.value
             return value
 
-    def _count(self, key: Hashable, slot: _Slot, size_bytes: int) -> None:
+    def _account_for(self, key: Hashable, entry: _Entry, size_bytes: int) -> None:
         with self._lock:
-            if self._slots.get(key) is slot:  # else it was dropped while it was being made
-                self._total_bytes += size_bytes - slot.size_bytes
-                slot.size_bytes = size_bytes
-                self._slots.move_to_end(key)
-            while self._total_bytes > _MAX_BYTES and len(self._slots) > 1:
-                self._total_bytes -= self._slots.popitem(last=False)[1].size_bytes
+            if self._entries.get(key) is entry:  # It may have been dropped while it was being made.
+                self._total_bytes += size_bytes - entry.size_bytes
+                entry.size_bytes = size_bytes
+                self._entries.move_to_end(key)
+            while self._total_bytes > _MAX_BYTES and len(self._entries) > 1:
+                self._total_bytes -= self._entries.popitem(last=False)[1].size_bytes
 
 
 def _size_bytes(value: object) -> int:
-    """Of the arrays and tables in it."""
+    """Add up the arrays and tables in the value."""
     if isinstance(value, dict):
         value = list(value.values())
     if isinstance(value, list | tuple):
-        return sum(map(_size_bytes, value))
+        distinct = {id(item): item for item in value}
+        return sum(map(_size_bytes, distinct.values()))
     return int(getattr(value, "nbytes", 0))

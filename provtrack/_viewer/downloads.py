@@ -10,24 +10,27 @@ from provtrack import NotFoundError, StoreError
 from provtrack._api.text import short_repr
 from provtrack._viewer.source import StoreSource
 
-Files = dict[str, Path]  # a directory's, by their names in it
+Files = dict[str, Path]  # the files of a directory, by their names in it
 _CHUNK_BYTES = 1 << 20
 
 
 def stored_copy(source: StoreSource, run: str, name: str, sha256: str) -> Path | Files:
-    """Digests are checked. A reference's own path is never read: it may be any on the machine."""
-    found = source.run(run)
-    saves = [each for each in found.artifacts if (each["name"], each["sha256"]) == (name, sha256)]
+    """Find the store's copy of an artifact, with its digest checked.
+
+    A reference's own path is never read, since it may be any path on the machine.
+    """
+    snapshot = source.run(run)
+    saves = [row for row in snapshot.artifacts if (row["name"], row["sha256"]) == (name, sha256)]
     try:
-        path = found.view.artifact_path(name, sha256=sha256, in_store=True) if saves else None
+        path = snapshot.view.artifact_path(name, sha256=sha256, in_store=True) if saves else None
     except StoreError:
-        if any(each["stored"] for each in saves):
+        if any(row["stored"] for row in saves):
             raise
         path = None
     # A directory is put together from the store's objects, elsewhere if the store is read-only.
     if path is not None and path.is_dir():
-        files = sorted(each for each in path.rglob("*") if each.is_file())
-        return {each.relative_to(path).as_posix(): each for each in files}
+        files = sorted(file for file in path.rglob("*") if file.is_file())
+        return {file.relative_to(path).as_posix(): file for file in files}
     if path is not None and path.resolve().is_relative_to(source.root.resolve()):
         return path
     raise NotFoundError(
@@ -38,15 +41,15 @@ def stored_copy(source: StoreSource, run: str, name: str, sha256: str) -> Path |
 
 def file_name(name: str) -> str:
     base = re.split(r"[/\\]", name.rstrip("/\\"))[-1]
-    return "".join(each for each in base if each.isprintable()).strip(". ") or "artifact"
+    return "".join(filter(str.isprintable, base)).strip(". ") or "artifact"
 
 
 def zipped(files: Files) -> Iterator[bytes]:
-    """A piece at a time, so that a checkpoint of any size takes little memory."""
+    """Yield a zip file in chunks, so that a checkpoint of any size takes little memory."""
     pipe = _Pipe()
     with zipfile.ZipFile(pipe, "w") as archive:
-        for given, path in files.items():
-            name = given.encode(errors="replace").decode()
+        for raw_name, path in files.items():
+            name = raw_name.encode(errors="replace").decode()
             with open(path, "rb") as file, archive.open(name, "w", force_zip64=True) as member:
                 while chunk := file.read(_CHUNK_BYTES):
                     member.write(chunk)
@@ -55,6 +58,8 @@ def zipped(files: Files) -> Iterator[bytes]:
 
 
 class _Pipe(io.RawIOBase):
+    """Holds what is written to it until it is drained."""
+
     def __init__(self) -> None:
         self._parts: list[bytes] = []
 

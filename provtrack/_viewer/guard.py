@@ -21,6 +21,8 @@ _HEADERS = {
 
 
 class Guard:
+    """ASGI middleware that checks each request, and adds security headers to each response."""
+
     def __init__(self, app: ASGIApp, token: str) -> None:
         self._app, self._token = app, token
         # A browser shares cookies between ports, so each server's has a name of its own.
@@ -47,5 +49,5 @@ class Guard:
 
         await app(scope, receive, send_with_headers)
 
-    def _is_token(self, given: str | None) -> bool:
-        return hmac.compare_digest((given or "").encode(errors="replace"), self._token.encode())
+    def _is_token(self, candidate: str | None) -> bool:
+        return hmac.compare_digest((candidate or "").encode(errors="replace"), self._token.encode())

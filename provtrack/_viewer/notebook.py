@@ -8,8 +8,9 @@ from typing import Any
 
 import provtrack
 from provtrack import ProvtrackError
-from provtrack._viewer.library import library_path
-from provtrack._viewer.report import Answers, metrics_of
+from provtrack._api.text import series_key
+from provtrack._viewer.extra import require
+from provtrack._viewer.responses import Responses
 from provtrack._viewer.source import StoreSource
 
 _MAX_ROWS = 12
@@ -19,37 +20,39 @@ _CHART_HEIGHT_PX = 250
 
 
 def run_as_html(path: Path) -> str:
-    """Of the run in that folder. The summary needs no script, so it shows wherever HTML does."""
-    answers = Answers(StoreSource(provtrack.open_store(path.parent.parent)))
-    run = answers.ask("run", run=path.name)
+    """Show the run in that folder. The summary needs no script, so it shows wherever HTML does."""
+    responses = Responses(StoreSource(provtrack.open_store(path.parent.parent)))
+    run = responses.get("run", run=path.name)
     metrics = [
-        ("/".join(filter(None, (each["context"], each["name"]))), each["last"], each["best"])
-        for each in run["series"]
+        (series_key(row["context"], row["name"]), row["last"], row["best"]) for row in run["series"]
     ]
-    failures = [each["failure"] for attempt in run["attempts"][-1:] for each in attempt["failures"]]
+    failures = run["attempts"][-1]["failures"] if run["attempts"] else []
+    cause = failures[0]["failure"] if failures else None
     parts = [
         f"<p><strong>{_text(run['name'])}</strong> <code>{_text(run['id'])}</code> · "
         f"{run['status']} · {run['duration_s']:,.1f} s</p>",
-        *(f"<pre>{_text(f['type'])}: {_text(f['message'])}</pre>" for f in failures[:1] if f),
+        f"<pre>{_text(cause['type'])}: {_text(cause['message'])}</pre>" if cause else "",
         '<div style="display:flex;flex-wrap:wrap;gap:0 32px;align-items:start">',
         _table(("param", "value"), list(run["params"].items())),
         _table(("metric", "last", "best"), metrics),
         "</div>",
-        _charts(answers, run["id"], run["name"]) if metrics else "",
+        _charts(responses, run["id"], run["name"]) if metrics else "",
     ]
     return "".join(parts).encode(errors="backslashreplace").decode()
 
 
-def _charts(answers: Answers, run: str, name: str) -> str:
+def _charts(responses: Responses, run: str, name: str) -> str:
     try:
-        library_path()
+        require("Drawing charts", "plotly")
     except ProvtrackError as error:
         return f"<p>{escape(str(error))}</p>"
-    metrics = metrics_of(answers, run)[:_MAX_CHARTS]
-    answers.add("runs", {}, {"columns": {"id": [run], "name": [name]}})  # with no scan of the store
+    metrics = responses.metrics_of(run)[:_MAX_CHARTS]
+    responses.add(
+        "runs", {}, {"columns": {"id": [run], "name": [name]}}
+    )  # with no scan of the store
     for metric in metrics:
-        answers.ask("series", run=run, metric=metric)
-    page = answers.as_page("Charts", only_charts_of=metrics)
+        responses.get("series", run=run, metric=metric)
+    page = responses.as_page("Charts", only_charts_of=metrics)
     height_px = math.ceil(len(metrics) / 3) * _CHART_HEIGHT_PX
     return (
         f'<iframe title="Charts" sandbox="allow-scripts" width="100%" height="{height_px}" '
@@ -67,7 +70,10 @@ def _table(heads: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:
 
 
 def _text(value: Any) -> str:
-    text = "" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)
-    text = text if len(text) <= _MAX_CHARACTERS else f"{text[:_MAX_CHARACTERS]}…"
+    if value is None:
+        return ""
+    text = f"{value:.6g}" if isinstance(value, float) else str(value)
+    if len(text) > _MAX_CHARACTERS:
+        text = f"{text[:_MAX_CHARACTERS]}…"
     # In an element of its own, a dollar sign opens no formula for the notebook's MathJax.
     return escape(text).replace("$", "<span>$</span>")

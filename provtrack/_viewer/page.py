@@ -1,6 +1,7 @@
 """The one HTML page that the server, the report and the notebook all show."""
 
 import base64
+import functools
 import gzip
 import hashlib
 import html
@@ -10,12 +11,13 @@ from pathlib import Path
 from string import Template
 from typing import NamedTuple
 
-from provtrack._viewer.library import library_script
+from provtrack._viewer.extra import plotly_js
 
 _STATIC = Path(__file__).with_name("static")
 _IMPORT = re.compile(r'^import (\{[^}]*\}) from "([^"]+)";$', re.MULTILINE)
 _EXPORT = re.compile(r"^export (?=(?:async function|function|const) (\w+))", re.MULTILINE)
-# plotly.js adds a style sheet for maps, which the policy would refuse, unless its id is taken.
+# plotly.js adds a style sheet for maps unless its id is taken. The page's policy would refuse that
+# sheet, which does no harm but for an error in the browser's console.
 _SHEET_ID = re.compile(rb'getElementById\("([0-9a-f]{64})"\)')
 
 
@@ -25,18 +27,20 @@ class Page(NamedTuple):
 
 
 def live_page(library: bytes) -> Page:
-    blocks = _sheet_stand_ins(library)
-    return _page("provtrack", blocks, scripts="'self'", connections="'self'")
+    return _page("provtrack", _sheet_stand_ins(library), scripts="'self'", connections="'self'")
 
 
-def standalone_page(title: str, answers: bytes) -> Page:
-    """With the answers and the chart library inside it. It can open no connection."""
-    library = library_script()
-    blocks = _sheet_stand_ins(library) + "".join(
-        f'<script type="application/gzip" id="{name}">{_packed(data)}</script>\n'
-        for name, data in (("answers", answers), ("library", library))
-    )
-    return _page(title, blocks, scripts=_hash(library), connections="'none'")
+def standalone_page(title: str, responses: bytes) -> Page:
+    """Make a page with the responses and plotly.js inside it. It can open no connection."""
+    library_blocks, library_hash = _embedded_library()
+    blocks = _packed("answers", responses) + library_blocks
+    return _page(title, blocks, scripts=library_hash, connections="'none'")
+
+
+@functools.cache  # A notebook makes a page for each run that it shows.
+def _embedded_library() -> tuple[str, str]:
+    library = plotly_js()
+    return _sheet_stand_ins(library) + _packed("library", library), _hash(library)
 
 
 def _page(title: str, blocks: str, *, scripts: str, connections: str) -> Page:
@@ -55,11 +59,11 @@ def _page(title: str, blocks: str, *, scripts: str, connections: str) -> Page:
 
 def _sheet_stand_ins(library: bytes) -> str:
     ids = dict.fromkeys(_SHEET_ID.findall(library))
-    return "".join(f'<template id="{each.decode()}"></template>\n' for each in ids)
+    return "".join(f'<template id="{sheet.decode()}"></template>\n' for sheet in ids)
 
 
 def _bundle(entry: str) -> str:
-    """ES modules as one script, since a lone file cannot import. Only named imports are known."""
+    """Join ES modules into one script, since a lone file cannot import. Imports must be named."""
     done: dict[str, str] = {}
 
     def add(name: str) -> None:
@@ -77,9 +81,10 @@ def _bundle(entry: str) -> str:
     return "const modules = {};\n" + "".join(done.values())
 
 
-def _packed(data: bytes) -> str:
+def _packed(element_id: str, data: bytes) -> str:
     """Base64 has no character that means anything in HTML, so no text can end its element."""
-    return base64.b64encode(gzip.compress(data, 6, mtime=0)).decode()
+    text = base64.b64encode(gzip.compress(data, 6, mtime=0)).decode()
+    return f'<script type="application/gzip" id="{element_id}">{text}</script>\n'
 
 
 def _hash(data: bytes) -> str:

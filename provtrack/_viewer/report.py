@@ -1,134 +1,154 @@
-"""A report: the page, with the answers to what its reader is likely to ask."""
+"""A report: the viewer's page, with the responses that its reader is likely to need."""
 
 import base64
 import itertools
-from collections.abc import Callable, Iterator, Sequence
-from datetime import UTC, datetime
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, cast
 
-from provtrack import ProvtrackError
-from provtrack._api.text import warn
+from provtrack import BadTypeError, BadValueError, ProvtrackError, RunView, Store, open_store
+from provtrack._api.output import writing
+from provtrack._api.series import Metric, evenly_spaced
+from provtrack._api.text import short_repr, warn
 from provtrack._viewer.downloads import file_name, stored_copy
 from provtrack._viewer.endpoints import answer, as_json
 from provtrack._viewer.endpoints.samples import is_small
-from provtrack._viewer.endpoints.series import Metric
-from provtrack._viewer.library import library_path
-from provtrack._viewer.page import standalone_page
+from provtrack._viewer.extra import require
+from provtrack._viewer.responses import Request, Responses
 from provtrack._viewer.source import StoreSource
-from provtrack._viewer.thinning import evenly
 
-Question = tuple[str, dict[str, Any]]
-# Of JSON, before it is compressed. Views are held to the first, and refinements to the second.
+# These count JSON before it is compressed. The first holds the views, and the second refinements.
 MAX_BYTES, _MAX_BYTES_OF_DETAIL = 40_000_000, 8_000_000
+_MAX_BYTES_OF_GROUPS = 8_000_000
 _MAX_FILE_BYTES = 256_000
-_MAX_RUNS_RELATED = 24  # a walk of the lineage reads the whole store
+_MAX_RUNS_RELATED = 24  # A walk of the lineage reads the whole store.
 _MAX_RUNS_PAIRED = 10
+_MAX_RUNS_GROUPED = 100  # as many as a chart draws
+_GROUPING_FIELDS = ("experiment", "group", "name", "status")
 _MAX_AXES = 12
 _FRAMES = 12
 
 
-class Answers:
-    """What has been asked so far."""
+def write_report(path: str | os.PathLike[str], runs: Store | RunView | Iterable[RunView]) -> None:
+    """Write the viewer as one HTML file that needs no server, as `provtrack report` does.
 
-    def __init__(self, source: StoreSource) -> None:
-        self.source = source
-        self._known: dict[bytes, Any] = {}
-        self._rows: list[bytes] = []
-        self.size_bytes = 0
+    A report holds up to 40 MB of data, and warns if that leaves a view out. Before you share one,
+    know that it holds command lines, host names, paths, code diffs, console output, small
+    artifacts, and the names and params of other runs in the lineage.
 
-    def ask(self, question: str, **arguments: Any) -> Any:
-        key = as_json([question, arguments])
-        if key not in self._known:
-            self._known[key] = answer(self.source, question, arguments)
-            self.add(question, arguments, self._known[key])
-        return self._known[key]
+    Args:
+        path: The file to write, or `"-"` for standard output. It appears whole, or stays as it was.
+        runs: One or more runs of a store, or a store for all of its runs.
 
-    def add(self, question: str, arguments: dict[str, Any], found: Any) -> None:
-        self._rows.append(as_json([question, arguments, found]))
-        self.size_bytes += len(self._rows[-1])
-
-    def as_page(self, title: str, *, only_charts_of: Sequence[Metric] | None = None) -> str:
-        made = datetime.now(UTC).isoformat()
-        self.add("about", {}, {"made": made, "only_charts_of": only_charts_of})
-        return standalone_page(title, b"[%b]" % b",".join(self._rows)).html
+    Raises:
+        BadValueError: There are no runs, or they are in different stores.
+        ProvtrackError: The `ui` extra is not installed.
+    """
+    require_report()
+    source = _source_of(runs)
+    with writing(os.fspath(path)) as file:
+        file.write(_build(source).encode())
 
 
-def build_report(source: StoreSource) -> str:
+def require_report() -> None:
+    require("A report", "plotly")
+
+
+def _source_of(runs: Store | RunView | Iterable[RunView]) -> StoreSource:
+    if isinstance(runs, Store):
+        return StoreSource(runs)
+    views = list(runs) if isinstance(runs, Iterable) else [runs]
+    if not all(isinstance(view, RunView) for view in views):
+        raise BadTypeError(
+            f"A report cannot be made of {short_repr(runs)}. Pass a Store, or runs from its "
+            "`run` or `runs`."
+        )
+    stores = sorted({str(view.path.parent.parent) for view in views})
+    if not stores:
+        raise BadValueError("A report was asked for no runs. Pass at least one, or a Store.")
+    if len(stores) > 1:
+        raise BadValueError(
+            f"A report cannot mix the runs of {' and '.join(stores)}. Write one for each store, or "
+            "sync them into one."
+        )
+    return StoreSource(open_store(stores[0]), [view.id for view in views])
+
+
+def _build(source: StoreSource) -> str:
     """What does not fit is left out, the least needed first."""
-    library_path()  # before the slow part
-    answers = Answers(source)
-    columns = answers.ask("runs")["columns"]
+    responses = Responses(source)
+    columns = responses.get("runs")["columns"]
     runs = columns["id"]
-    if not _fill(answers, runs, (_facts, _charts, _other_views, _relations), MAX_BYTES):
+    if not _fill(responses, runs, (_facts, _charts, _other_views, _relations), MAX_BYTES):
         warn(
             f"The report is full at {MAX_BYTES // 10**6} MB of data, so some views are left out. "
             "Name fewer runs, or use `provtrack ui`."
         )
-    _fill(answers, runs, (_files, _other_axes, _every_step), _MAX_BYTES_OF_DETAIL)
+    _fill(responses, runs, (_files, _other_axes, _every_step), _MAX_BYTES_OF_DETAIL)
+    groupings = _add_group_means(responses, columns)
     title = columns["name"][0] if len(runs) == 1 else f"{len(runs):,} runs"
-    return answers.as_page(f"{title} · provtrack")
+    return responses.as_page(f"{title} · provtrack", groupings=groupings)
 
 
 def _fill(
-    answers: Answers,
+    responses: Responses,
     runs: Sequence[str],
-    tiers: Sequence[Callable[[Answers, str], Iterator[Question]]],
+    tiers: Sequence[Callable[[Responses, str], Iterator[Request]]],
     max_bytes: int,
 ) -> bool:
-    """Whether all of it fitted."""
+    """Add each tier's responses for each run, and tell whether all of them fitted."""
     for tier, run in itertools.product(tiers, runs):
-        if answers.size_bytes > max_bytes:
+        if responses.size_bytes > max_bytes:
             return False
         try:
-            for question, arguments in tier(answers, run):
-                if answers.size_bytes > max_bytes:
+            for endpoint, arguments in tier(responses, run):
+                if responses.size_bytes > max_bytes:
                     return False
-                if question == "file":
-                    answers.add(question, arguments, _file(answers.source, **arguments))
+                if endpoint == "file":
+                    responses.add(endpoint, arguments, _file(responses.source, **arguments))
                 else:
-                    answers.ask(question, run=run, **arguments)
+                    responses.get(endpoint, run=run, **arguments)
         except (ProvtrackError, OSError) as error:
             warn(f"Part of run {run} is left out of the report. {error}")
     return True
 
 
-def _facts(answers: Answers, run: str) -> Iterator[Question]:
+def _facts(responses: Responses, run: str) -> Iterator[Request]:
     yield from (("run", {}), ("metrics", {}), ("artifacts", {}))
 
 
-def metrics_of(answers: Answers, run: str) -> list[Metric]:
-    return [(each["name"], each["context"]) for each in answers.ask("metrics", run=run)]
-
-
-def _charts(answers: Answers, run: str) -> Iterator[Question]:
-    for metric in metrics_of(answers, run):
+def _charts(responses: Responses, run: str) -> Iterator[Request]:
+    for metric in responses.metrics_of(run):
         yield "series", {"metric": metric}
 
 
-def _other_views(answers: Answers, run: str) -> Iterator[Question]:
-    for question in ("phases", "stragglers", "stats", "outliers", "spikes", "media", "log"):
-        yield question, {}
-    for name in answers.ask("stats", run=run):
+def _other_views(responses: Responses, run: str) -> Iterator[Request]:
+    for endpoint in ("phases", "stragglers", "stats", "outliers", "spikes", "media", "log"):
+        yield endpoint, {}
+    for name in responses.get("stats", run=run):
         yield "stat", {"name": name}
-    for row in answers.ask("outliers", run=run)["rows"]:
+    for row in responses.get("outliers", run=run)["rows"]:
         yield "visits", {"sample": str(row["sample"])}
-    for step in answers.ask("spikes", run=run)["steps"]:
+    for step in responses.get("spikes", run=run)["steps"]:
         yield "batch", {"step": step}
-    yield from _frames(answers, run, _FRAMES)
+    yield from _frames(responses, run, _FRAMES)
 
 
-def _relations(answers: Answers, run: str) -> Iterator[Question]:
-    runs = answers.ask("runs")["columns"]["id"]
+def _relations(responses: Responses, run: str) -> Iterator[Request]:
+    runs = responses.get("runs")["columns"]["id"]
     if run in runs[:_MAX_RUNS_RELATED]:
         yield "lineage", {}
+        if run == runs[0] and len(runs) > 1:
+            arguments = {"run": run, "others": runs[1:_MAX_RUNS_RELATED]}
+            responses.add("merged_lineage", {}, answer(responses.source, "lineage", arguments))
         paired = runs[: _MAX_RUNS_RELATED if run == runs[0] else _MAX_RUNS_PAIRED]
         others = paired if run in paired else runs[:1]
         yield from (("diff", {"other": other}) for other in others if other != run)
 
 
-def _files(answers: Answers, run: str) -> Iterator[Question]:
-    newest = {each["name"]: each for each in answers.ask("artifacts", run=run) if each["stored"]}
+def _files(responses: Responses, run: str) -> Iterator[Request]:
+    newest = {row["name"]: row for row in responses.get("artifacts", run=run) if row["stored"]}
     for name, save in newest.items():
         if save["size_bytes"] <= _MAX_FILE_BYTES and save["n_files"] is None:
             yield "file", {"run": run, "name": name, "sha256": save["sha256"]}
@@ -139,25 +159,72 @@ def _file(source: StoreSource, run: str, name: str, sha256: str) -> dict[str, st
     return {"name": file_name(name), "base64": base64.b64encode(data).decode()}
 
 
-def _other_axes(answers: Answers, run: str) -> Iterator[Question]:
-    metrics = metrics_of(answers, run)
+def _other_axes(responses: Responses, run: str) -> Iterator[Request]:
+    metrics = responses.metrics_of(run)
     axes: list[dict[str, Any]] = [{}, {"x": "time"}]
-    axes += [{"x": metric} for metric in metrics if len(metrics) <= _MAX_AXES]
+    if len(metrics) <= _MAX_AXES:
+        axes += [{"x": metric} for metric in metrics]
     for axis, metric in itertools.product(axes, metrics):
         yield "series", {"metric": metric, **axis}
-        if answers.ask("series", run=run, metric=metric)["ranks"] > 1:
+        if responses.get("series", run=run, metric=metric)["ranks"] > 1:
             yield "series", {"metric": metric, **axis, "apart": True}
 
 
-def _every_step(answers: Answers, run: str) -> Iterator[Question]:
-    yield from _frames(answers, run, 10_000)
-    metric = answers.ask("spikes", run=run)["metric"]
-    if metric and answers.ask("outliers", run=run)["rows"] and is_small(answers.source.run(run)):
-        for line in answers.ask("series", run=run, metric=metric)["lines"]:
+def _every_step(responses: Responses, run: str) -> Iterator[Request]:
+    yield from _frames(responses, run, 10_000)
+    metric = responses.get("spikes", run=run)["metric"]
+    if (
+        metric
+        and responses.get("outliers", run=run)["rows"]
+        and is_small(responses.source.run(run))
+    ):
+        for line in responses.get("series", run=run, metric=metric)["lines"]:
             yield from (("batch", {"step": step}) for step in line["x"])
 
 
-def _frames(answers: Answers, run: str, most: int) -> Iterator[Question]:
-    for each in answers.ask("media", run=run):
-        for index in reversed(evenly(each["count"], most)):
-            yield "frame", {"kind": each["kind"], "metric": each["metric"], "index": index}
+def _frames(responses: Responses, run: str, max_frames: int) -> Iterator[Request]:
+    for media in responses.get("media", run=run):
+        for index in reversed(evenly_spaced(media["count"], max_frames)):
+            yield "frame", {"kind": media["kind"], "metric": media["metric"], "index": index}
+
+
+def _add_group_means(responses: Responses, columns: dict[str, Any]) -> dict[str, list[list[str]]]:
+    """Add the means of groups for the report's charts, and return the groupings that it can offer.
+
+    A report cannot hold a mean for every choice of runs, so a group in it has all of its runs. A
+    grouping is offered if its means by step fit. Those on other axes follow while there is room.
+    """
+    max_bytes = min(responses.size_bytes + _MAX_BYTES_OF_GROUPS, MAX_BYTES)
+    runs_with: dict[Metric, set[str]] = {}
+    other_charts: dict[bytes, dict[str, Any]] = {}
+    for endpoint, arguments in responses.requests:
+        if endpoint == "series":
+            chart = {name: value for name, value in arguments.items() if name != "run"}
+            runs_with.setdefault(chart["metric"], set()).add(arguments["run"])
+            if len(chart) > 1:
+                other_charts[as_json(chart)] = chart
+    by_step = [{"metric": metric} for metric in runs_with]
+
+    def add(charts: Iterable[dict[str, Any]], groups: list[list[str]]) -> bool:
+        for chart, group in itertools.product(charts, groups):
+            if responses.size_bytes > max_bytes:
+                return False
+            runs = sorted(runs_with[chart["metric"]].intersection(group))
+            # A group of one line is drawn as that line.
+            if len(runs) > 1 or (runs and "apart" in chart):
+                responses.get("group", runs=runs, **chart)
+        return True
+
+    offered = {key: groups for key, groups in _groupings(columns) if add(by_step, groups)}
+    add(other_charts.values(), [group for groups in offered.values() for group in groups])
+    return offered
+
+
+def _groupings(columns: dict[str, Any]) -> Iterator[tuple[str, list[list[str]]]]:
+    """Yield each column that runs can be grouped by, with the ids in each of its groups."""
+    for key, values in columns.items():
+        if key in _GROUPING_FIELDS or key.startswith("params."):
+            groups: dict[bytes, list[str]] = {}
+            for run, value in zip(columns["id"][:_MAX_RUNS_GROUPED], values, strict=False):
+                groups.setdefault(as_json(value), []).append(run)
+            yield key, list(groups.values())

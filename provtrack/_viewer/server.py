@@ -1,39 +1,58 @@
-"""The server behind `provtrack ui`. It reads, and listens only on the loopback."""
+"""Runs the viewer's server. It only reads, and listens only on the loopback."""
 
 import errno
-import json
+import os
 import secrets
 import socket
-from collections.abc import Callable
-from urllib.parse import quote
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pyarrow as pa
-import uvicorn
-from starlette.applications import Starlette
-from starlette.requests import Request
-from starlette.responses import FileResponse, HTMLResponse, Response, StreamingResponse
-from starlette.routing import Route
-from starlette.types import ASGIApp
 
-from provtrack import BadValueError, NotFoundError, ProvtrackError
+from provtrack import BadTypeError, BadValueError, Store
+from provtrack._api.formatting import printable
 from provtrack._api.text import short_repr
-from provtrack._viewer.downloads import file_name, stored_copy, zipped
-from provtrack._viewer.endpoints import answer, as_json
-from provtrack._viewer.guard import Guard
-from provtrack._viewer.library import library_script
-from provtrack._viewer.page import live_page
+from provtrack._viewer.extra import require
 from provtrack._viewer.source import StoreSource
 
 _USUAL_PORT = 7768
-_OCTETS = "application/octet-stream"
 
 
-def serve(source: StoreSource, port: int | None, announce: Callable[[str, int], None]) -> None:
-    """Until interrupted. `announce` gets the link and the port, once the link works."""
-    token = secrets.token_urlsafe(24)
+def require_server() -> None:
+    require("The viewer", "plotly", "starlette", "uvicorn")
+
+
+def serve(store: Store, *, port: int | None = None) -> None:
+    """Serve the viewer on 127.0.0.1 until interrupted, as `provtrack ui` does.
+
+    It prints a link, whose token is new at each start and opens the whole store. It starts no
+    browser, since a browser's command line, token and all, is open to a machine's other users.
+
+    Args:
+        store: The store to show, from `open_store`.
+        port: The port to listen on, or 0 for any free one. By default it is 7768 if that is free,
+            and else any.
+
+    Raises:
+        BadValueError: The port is in use, or is no port.
+        ProvtrackError: The `ui` extra is not installed.
+        KeyboardInterrupt: Ctrl-C, or a notebook's interrupt, has stopped the server.
+    """
+    if not isinstance(store, Store):
+        raise BadTypeError(f"serve needs a Store, not {short_repr(store)}. Call open_store first.")
+    if port is not None and not (isinstance(port, int) and 0 <= port <= 65535):
+        raise BadValueError(f"port={short_repr(port)} is no port. Give a number from 0 to 65535.")
+    require_server()
+    import uvicorn
+
+    from provtrack._viewer.app import application
+
+    source, token = StoreSource(store), secrets.token_urlsafe(24)
     config = uvicorn.Config(
-        _application(source, token),
-        log_level="error",  # and so no access log, which would hold the token
+        application(source, token),
+        log_config=None,  # The caller's logging stays as it is.
+        log_level="error",
+        access_log=False,  # It would hold the token.
+        loop="asyncio",
         lifespan="off",
         ws="none",
         proxy_headers=False,
@@ -41,11 +60,18 @@ def serve(source: StoreSource, port: int | None, announce: Callable[[str, int], 
         timeout_graceful_shutdown=1,
     )
     config.load()
-    pa.array([])  # the first imports pandas, if it is installed, and no page should wait for that
-    with _listen(port) as listener:
-        port = listener.getsockname()[1]
-        announce(f"http://127.0.0.1:{port}/?token={token}", port)
-        uvicorn.Server(config).run([listener])
+    server = uvicorn.Server(config)
+    pa.array([])  # The first one imports pandas, if that is installed. No page should wait for it.
+    # On a thread, the server takes no signal handler, and runs beside a notebook's event loop.
+    with _listen(port) as listener, ThreadPoolExecutor(1) as pool:
+        try:
+            serving = pool.submit(server.run, [listener])
+            _print_link(store.url or str(source.root), listener.getsockname()[1], token)
+            while not serving.done():
+                wait([serving], timeout=0.5)  # On Windows, Ctrl-C cannot break an endless wait.
+            serving.result()
+        finally:
+            server.should_exit = True
 
 
 def _listen(port: int | None) -> socket.socket:
@@ -62,49 +88,12 @@ def _listen(port: int | None) -> socket.socket:
     return listener
 
 
-def _application(source: StoreSource, token: str) -> ASGIApp:
-    library = library_script()
-    page = live_page(library)
-
-    def home(_: Request) -> Response:
-        policy = f"{page.policy}; frame-ancestors 'none'"
-        return HTMLResponse(page.html, headers={"Content-Security-Policy": policy})
-
-    def charts(_: Request) -> Response:
-        headers = {"Cache-Control": "private, max-age=86400"}
-        return Response(library, media_type="text/javascript", headers=headers)
-
-    def question(request: Request) -> Response:
-        text = request.query_params.get("with", "{}")
-        try:
-            arguments = json.loads(text)
-        except (ValueError, RecursionError):
-            arguments = None
-        if not isinstance(arguments, dict):
-            raise BadValueError(f"with={short_repr(text)} cannot be read. Give a JSON object.")
-        return _json(answer(source, request.path_params["question"], arguments))
-
-    def artifact(request: Request) -> Response:
-        run, name, sha256 = (request.query_params.get(key, "") for key in ("run", "name", "sha256"))
-        copy = stored_copy(source, run, name, sha256)
-        if not isinstance(copy, dict):
-            return FileResponse(copy, media_type=_OCTETS, filename=file_name(name))
-        disposition = f"attachment; filename*=utf-8''{quote(file_name(name))}.zip"
-        return StreamingResponse(zipped(copy), 200, {"Content-Disposition": disposition}, _OCTETS)
-
-    def refusal(_: Request, error: Exception) -> Response:
-        return _json({"error": str(error)}, 404 if isinstance(error, NotFoundError) else 400)
-
-    routes = [
-        Route("/", home),
-        Route("/plotly.js", charts),
-        Route("/token", lambda _: _json(token)),
-        Route("/api/{question}", question),
-        Route("/artifact", artifact),
+def _print_link(store: str, port: int, token: str) -> None:
+    lines = [
+        f"Serving {printable(store)} until Ctrl-C. Open",
+        f"  http://127.0.0.1:{port}/?token={token}",
     ]
-    handlers = {ProvtrackError: refusal, OSError: refusal}
-    return Guard(Starlette(routes=routes, exception_handlers=handlers), token)
-
-
-def _json(value: object, status: int = 200) -> Response:
-    return Response(as_json(value), status, media_type="application/json")
+    if "SSH_CONNECTION" in os.environ:
+        tunnel = f"ssh -N -L {port}:127.0.0.1:{port} {socket.gethostname()}"
+        lines += ["On your own machine, first run", f"  {tunnel}"]
+    print("\n".join(lines), flush=True)

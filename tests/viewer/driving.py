@@ -1,10 +1,14 @@
 """The real server and a real browser, for the tests, the benchmark and the README's picture."""
 
+import base64
 import contextlib
+import gzip
+import re
 import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import httpx
 
@@ -46,6 +50,11 @@ def chromium():
 
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=CHROMIUM, args=_OFFLINE)
+
+
+def embedded_in(report, element_id):
+    packed = re.search(f'id="{element_id}">([^<]*)<', Path(report).read_text("utf-8"))[1]
+    return gzip.decompress(base64.b64decode(packed))
 
 
 def settle(page):

@@ -1,11 +1,13 @@
 """What a chart keeps the same as it is zoomed, grouped, and given other runs."""
 
 import json
+from importlib.resources import files
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
 from playwright.sync_api import expect
 
+from provtrack._api import formatting
 from tests.viewer import stores
 from tests.viewer.driving import serving
 from tests.viewer.stores import SPIKE_STEP
@@ -108,3 +110,37 @@ def test_the_last_save_is_marked_and_a_log_axis_of_one_decade_has_room(viewer_of
         assert viewer.marks("loss", "triangle-up") == [10]
         expect(viewer.card("loss").locator(".ytick")).to_have_text(["0.2", "0.5", "1"])
         viewer.page.close()
+
+
+def test_a_group_is_drawn_on_any_axis_smoothed_and_with_its_ranks_apart(viewer):
+    by_tokens = json.dumps(["tokens", "train"])
+    viewer.open(
+        "charts", runs="a0,a1", group="params.lr", x=by_tokens, smooth=0.5, zoom="[2500,4000]"
+    )
+    ((x, y),) = viewer.lines("train/loss")
+    assert x == [2000, 3000, 4000]
+    assert y[0] == pytest.approx((10.5 / 4 + 9.5 / 2 + 8.5) / 1.75)
+
+    viewer.open("charts", runs="ranks", group="name", ranks="apart")
+    assert [t["y"] for t in viewer.traces("loss")] == [[0, 1, 2], [1, 2, 3], [0.5, 1.5, 2.5]]
+
+
+def test_a_checkpoint_is_in_the_tooltip_only_near_the_pointer(served):
+    page = served.open("charts", runs="resumed")
+    for step, has_checkpoint in ((3, True), (5, False)):
+        x, y = served.point("loss", step)
+        page.mouse.move(x, y)
+        expect(page.locator(".tooltip header")).to_have_text(f"step {step}")
+        assert ("checkpoint" in page.locator(".tooltip").inner_text()) == has_checkpoint
+        assert page.locator(".cursor").bounding_box()["x"] == pytest.approx(x, abs=1.5)
+
+
+def test_a_size_reads_the_same_as_on_the_command_line(profile):
+    sizes = [0, 2.5, 999, 1023, 1024, 1280, 1792, 2**20 - 1, 1_500_000, 5 * 2**30, 2**40, 2**52]
+    source = (files("provtrack._viewer") / "static" / "format.js").read_text("utf-8")
+    script = """async ([source, sizes]) => {
+        const module = await import(`data:text/javascript,${encodeURIComponent(source)}`);
+        return sizes.map(module.bytes);
+    }"""
+    with profile.new_page() as page:
+        assert page.evaluate(script, [source, sizes]) == list(map(formatting.size, sizes))

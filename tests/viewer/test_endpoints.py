@@ -53,3 +53,13 @@ def test_a_sample_whose_id_only_looks_like_a_number_is_itself(store, ask):
     with stores.start(store, "a") as run:
         run.log_samples(ids, {"loss": [0, 1, 2, 3, 4]}, step=0)
     assert [ask("visits", run="a", sample=each)["y"] for each in ids] == [[0], [1], [2], [3], [4]]
+
+
+def test_the_overview_and_show_blame_the_same_rank_first(store, ask, cli):
+    errors = [RuntimeError("Connection reset by peer")] * 2 + [ValueError("bad batch")]
+    for rank, error in enumerate(errors):
+        with pytest.raises(type(error)), stores.start(store, "a", rank=rank, world_size=3):
+            raise error
+    groups = [failure["ranks"] for failure in ask("run", run="a")["attempts"][0]["failures"]]
+    assert groups == [[2], [0, 1]]
+    assert [rank["rank"] for rank in cli("show", "--json").json["failures"]] == [2, 0, 1]

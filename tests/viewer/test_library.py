@@ -1,18 +1,12 @@
 """What a browser is given of plotly.js."""
 
-import re
+from plotly.offline import get_plotlyjs
 
-from provtrack._viewer.library import library_path, library_script, lines_and_bars
-
-
-def test_only_lines_and_bars_are_loaded_and_the_licences_stay():
-    script, whole = library_script(), library_path().read_bytes()
-    assert re.findall(rb'moduleType:"trace",name:"(\w+)"', script) == [b"scatter", b"bar"]
-    assert script.startswith(whole[: whole.index(b"*/")])
-    assert whole[whole.rindex(b"/*! Bundled license") : whole.rindex(b"*/")] in script
+from tests.viewer.driving import client_of, embedded_in
 
 
-def test_a_release_that_is_laid_out_otherwise_is_left_whole():
-    for old, new in ((b".register([", b".add(["), (b'name:"bar"', b'name:"pie"')):
-        other = library_path().read_bytes().replace(old, new)
-        assert lines_and_bars(other) == other
+def test_the_server_and_a_report_give_plotly_js_whole_with_its_licences(link, report, full_store):
+    whole = get_plotlyjs().encode()
+    with client_of(link) as client:
+        assert client.get("/plotly.js").content == whole
+    assert embedded_in(full_store.with_name("report.html"), "library") == whole

@@ -1,5 +1,3 @@
-import base64
-import gzip
 import json
 import re
 import subprocess
@@ -8,6 +6,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
+import provtrack
 from provtrack._cli import main
 from provtrack._probes.sensors import rapl
 from provtrack._recorder.sampling import sampler
@@ -15,16 +14,16 @@ from provtrack._viewer import report
 from tests.probes.sensors.sysfs import write_tree, zone
 from tests.support import latest, run_script, wait_until
 from tests.viewer import stores
-from tests.viewer.driving import PROVTRACK
+from tests.viewer.driving import PROVTRACK, embedded_in
 
 
-def answers_in(path):
-    packed = re.search(r'id="answers">([^<]*)<', Path(path).read_text("utf-8"))[1]
-    return json.loads(gzip.decompress(base64.b64decode(packed)))
+def responses_in(path):
+    return json.loads(embedded_in(path, "answers"))
 
 
 @pytest.mark.slow
 def test_the_demo_offers_a_small_report_that_shows_its_planted_faults(viewer_of):
+    pytest.importorskip("torch")
     demo = [*PROVTRACK, "demo", "--bad-labels", "10", "--slow-rank", "1"]
     out = subprocess.run(demo, capture_output=True, text=True, check=True).stdout
     subprocess.run(out.splitlines()[-1], shell=True, check=True)
@@ -86,9 +85,48 @@ def test_many_runs_that_read_one_runs_checkpoints_are_a_stack(store, tmp_path, v
 def test_a_report_holds_only_the_runs_that_were_named(full_store, capsys):
     assert main(["report", "--store", str(full_store), "a0", "b1", "a0", "-o", "two.html"]) == 0
     assert capsys.readouterr() == ("two.html\n", "")
-    found = answers_in("two.html")
-    assert {given["run"] for _, given, _ in found if given} == {"a0", "b1"}
+    found = responses_in("two.html")
+    named = [given.get("runs") or [given["run"]] for _, given, _ in found if given]
+    assert set().union(*named) == {"a0", "b1"}
     assert "onerror" not in json.dumps(found)
+
+
+def test_python_writes_the_report_that_the_command_does(full_store, tmp_path):
+    def without_its_time(path):
+        return [row for row in responses_in(path) if row[0] != "about"]
+
+    opened = provtrack.open_store(full_store)
+    assert main(["report", "--store", str(full_store), "a0", "b1", "-o", "command.html"]) == 0
+    report.write_report(tmp_path / "python.html", map(opened.run, ["a0", "b1"]))
+    assert without_its_time(tmp_path / "python.html") == without_its_time("command.html")
+    report.write_report("one.html", opened.run("a0"))
+    assert responses_in("one.html")[0][2]["columns"]["id"] == ["a0"]
+
+
+def test_a_report_is_of_some_runs_of_one_store(full_store, store):
+    stores.start(store, "elsewhere").end()
+    views = [latest(), provtrack.open_store(full_store).run("a0")]
+    for runs, said in (([], "no runs"), (views, "cannot mix"), ("a0", "Pass a Store")):
+        with pytest.raises(provtrack.ProvtrackError, match=said):
+            report.write_report("report.html", runs)
+    assert not Path("report.html").exists()
+
+
+def test_a_report_offers_only_the_groupings_that_it_holds(full_store, viewer_of, monkeypatch):
+    monkeypatch.setattr(report, "_MAX_BYTES_OF_GROUPS", 0)
+    report.write_report("report.html", provtrack.open_store(full_store).runs(experiment="sweep"))
+    page = viewer_of(Path("report.html").absolute().as_uri()).open("charts")
+    offered = page.get_by_label("Group by").locator("option").all_inner_texts()
+    assert offered[0] == "None"
+    assert "lr" not in offered
+
+
+def test_a_group_in_a_report_has_all_its_runs_and_says_so(full_store, viewer_of):
+    report.write_report("report.html", provtrack.open_store(full_store).runs(experiment="sweep"))
+    viewer = viewer_of(Path("report.html").absolute().as_uri())
+    viewer.open("charts", runs="a0", group="params.lr")
+    assert viewer.lines("train/loss")[0][1][0] == 10.5
+    expect(viewer.card("train/loss")).to_contain_text("lr: 0.1 (2)mean and range of each whole")
 
 
 def test_a_full_report_says_what_it_left_out(full_store, viewer_of, monkeypatch, capsys):

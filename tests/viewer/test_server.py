@@ -13,6 +13,8 @@ import pytest
 
 import provtrack
 from provtrack._cli import main
+from provtrack._viewer.server import serve
+from tests.support import write_script
 from tests.viewer import stores
 from tests.viewer.driving import PROVTRACK, client_of, serving
 
@@ -138,6 +140,38 @@ def test_it_listens_only_on_the_loopback_and_stops_quietly(full_store):
         server.send_signal(signal.SIGINT)
         assert server.stderr.read() == ""
     assert [each.laddr.ip for each in sockets if each.status == "LISTEN"] == ["127.0.0.1"]
+
+
+def test_python_serves_beside_a_running_event_loop_and_goes_on_after_an_interrupt(full_store):
+    script = write_script("""
+        import asyncio, logging, sys
+        import provtrack
+        from provtrack._viewer.server import serve
+
+        async def cell():
+            try:
+                serve(provtrack.open_store(sys.argv[1]), port=0)
+            except KeyboardInterrupt:
+                logging.warning("stopped")
+
+        logging.basicConfig(stream=sys.stdout, format="%(message)s")
+        asyncio.new_event_loop().run_until_complete(cell())
+    """)
+    with subprocess.Popen(
+        [sys.executable, script, full_store], stdout=subprocess.PIPE, text=True
+    ) as server:
+        with client_of(next(line.strip() for line in server.stdout if "token=" in line)) as client:
+            assert "a0" in client.get("/api/runs").json()["columns"]["id"]
+        server.send_signal(signal.SIGINT)
+        assert server.stdout.read().endswith("stopped\n")
+    assert server.returncode == 0
+
+
+def test_serve_names_a_bad_argument(full_store):
+    with pytest.raises(TypeError, match="Call open_store"):
+        serve(full_store)
+    with pytest.raises(ValueError, match="port=70000"):
+        serve(provtrack.open_store(full_store), port=70_000)
 
 
 def test_a_busy_port_is_one_message(full_store, capsys):

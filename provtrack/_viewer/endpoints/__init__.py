@@ -1,78 +1,57 @@
-"""Every question that the front end can ask. A new one is a function and a row of the list."""
+"""The endpoints under `/api/`. A new one is a function, and a row in `ENDPOINTS`."""
 
 import json
-import math
 from collections.abc import Callable
-from datetime import datetime
 from typing import Any
 
-import numpy as np
 from pydantic import ConfigDict, ValidationError, validate_call
 
 from provtrack import BadValueError, NotFoundError
-from provtrack._api.text import short_repr
+from provtrack._api.text import short_repr, to_json
 from provtrack._viewer.endpoints import lineage, media, ranks, runs, samples, series
 from provtrack._viewer.source import StoreSource
 
-_FUNCTIONS: list[Callable[..., Any]] = [
-    runs.runs,
-    runs.pulse,
-    runs.run,
-    runs.metrics,
-    runs.artifacts,
-    runs.stored_inputs,
-    runs.diff,
-    series.series,
-    lineage.lineage,
-    ranks.phases,
-    ranks.stragglers,
-    ranks.stats,
-    ranks.stat,
-    samples.outliers,
-    samples.spikes,
-    samples.batch,
-    samples.visits,
-    media.media,
-    media.frame,
-    media.log,
-]
-_checked = validate_call(config=ConfigDict(arbitrary_types_allowed=True, allow_inf_nan=False))
-QUESTIONS = {function.__name__: _checked(function) for function in _FUNCTIONS}
-_MAX_EXACT = 2**53
+ENDPOINTS: dict[str, Callable[..., Any]] = {
+    "runs": runs.runs,
+    "pulse": runs.poll,
+    "run": runs.run,
+    "metrics": runs.metrics,
+    "artifacts": runs.artifacts,
+    "stored_inputs": runs.stored_inputs,
+    "diff": runs.diff,
+    "series": series.series,
+    "group": series.group,
+    "lineage": lineage.lineage,
+    "phases": ranks.phases,
+    "stragglers": ranks.stragglers,
+    "stats": series.stats,
+    "stat": series.stat,
+    "outliers": samples.outliers,
+    "spikes": samples.spikes,
+    "batch": samples.batch,
+    "visits": samples.visits,
+    "media": media.media,
+    "frame": media.frame,
+    "log": media.log,
+}
+_validated = validate_call(config=ConfigDict(arbitrary_types_allowed=True, allow_inf_nan=False))
+_VALIDATED = {name: _validated(function) for name, function in ENDPOINTS.items()}
 
 
-def answer(source: StoreSource, question: str, arguments: dict[str, Any]) -> Any:
-    """As strict JSON values."""
-    if question not in QUESTIONS:
+def answer(source: StoreSource, endpoint: str, arguments: dict[str, Any]) -> Any:
+    """Check the arguments, call the endpoint, and return its response as strict JSON values."""
+    if endpoint not in ENDPOINTS:
         raise NotFoundError(
-            f"There is no question {short_repr(question)}. Use one of {[*QUESTIONS]}."
+            f"There is no question {short_repr(endpoint)}. Use one of {[*ENDPOINTS]}."
         )
     try:
-        return _plain(QUESTIONS[question](source, **arguments))
+        return to_json(_VALIDATED[endpoint](source, **arguments), for_javascript=True)
     except ValidationError as error:
         problem = error.errors()[0]
         where = ".".join(map(str, problem["loc"]))
-        raise BadValueError(f"Cannot answer {question!r}: {where}: {problem['msg']}.") from None
+        raise BadValueError(f"Cannot answer {endpoint!r}: {where}: {problem['msg']}.") from None
 
 
 def as_json(value: Any) -> bytes:
+    """Encode values that are strict JSON already."""
     return json.dumps(value, allow_nan=False, separators=(",", ":")).encode()
-
-
-def _plain(value: Any) -> Any:
-    """What JavaScript's numbers or JSON cannot hold becomes text, such as "NaN"."""
-    if value is None or isinstance(value, str):
-        return value
-    if isinstance(value, float):
-        return float(value) if math.isfinite(value) else json.dumps(value)
-    if isinstance(value, int):
-        return value if abs(value) <= _MAX_EXACT else str(value)
-    if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, np.ndarray) and np.isfinite(value).all():
-        return value.tolist()
-    if isinstance(value, np.ndarray | np.generic):
-        return _plain(value.tolist())
-    if isinstance(value, datetime):
-        return value.isoformat()
-    return [_plain(item) for item in value]

@@ -21,7 +21,7 @@ export function colour(index) {
   return PALETTE[index % COLOURS];
 }
 
-/** Of a selected run: its own, or its group's while the charts draw groups. */
+/** A selected run's colour, which is its group's while the charts draw groups. */
 export function colourOf(id) {
   return colours.get(id) ?? null;
 }
@@ -36,10 +36,12 @@ export function assignColours(rows, selected, ownerOf) {
     });
   }
   const free = new Set(PALETTE.keys());
-  const displaced = [...wanted]
-    .sort((a, b) => shown.has(b) - shown.has(a))
-    .filter((owner) => !free.delete(slots.get(owner)));
-  [...free].slice(0, displaced.length).forEach((slot, at) => slots.set(displaced[at], slot));
+  const displaced = [];
+  for (const owner of [...wanted].sort((a, b) => shown.has(b) - shown.has(a))) {
+    const wasFree = free.delete(slots.get(owner));
+    if (!wasFree) displaced.push(owner);
+  }
+  [...free].slice(0, displaced.length).forEach((slot, index) => slots.set(displaced[index], slot));
   shown = wanted;
   colours = new Map(selected.map((row) => [row.id, colour(slots.get(ownerOf(row)))]));
 }

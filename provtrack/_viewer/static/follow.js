@@ -1,20 +1,20 @@
-// Follows a live store: asks now and then what has changed, and has those parts read again.
+// Follows a live store: polls for what has changed, and has those parts read again.
 
 import { catalog } from "./catalog.js";
 import { updateAll } from "./live.js";
-import { askAfresh, forget } from "./source.js";
+import { requestAfresh, forget } from "./source.js";
 import { get } from "./state.js";
 
-const LEAST_WAIT_MS = 1000;
+const MIN_WAIT_MS = 1000;
 const WAIT_FOR_EACH_BUSY_MS = 3; // so that a large store costs at most a quarter of a core
-const MOST_WATCHED = 100;
+const MAX_WATCHED = 100;
 
 export async function follow(onConnection) {
   const stamps = new Map();
   let isLost = false;
   for (let busyMs = 0; ;) {
     await new Promise((wake) =>
-      setTimeout(wake, Math.max(LEAST_WAIT_MS, busyMs * WAIT_FOR_EACH_BUSY_MS)),
+      setTimeout(wake, Math.max(MIN_WAIT_MS, busyMs * WAIT_FOR_EACH_BUSY_MS)),
     );
     if (document.hidden) continue;
     const start = performance.now();
@@ -30,22 +30,22 @@ export async function follow(onConnection) {
   }
 }
 
-/** Whether anything had changed. */
+/** Forgets the responses that are out of date, and says whether there were any. */
 async function forgetChanged(stamps) {
   const { rows, byId, selected, stamp } = await catalog();
   const isRunning = (id) => byId.get(id).status === "running";
   const ids = [get("run"), ...[...selected, ...rows].map((row) => row.id).filter(isRunning)];
-  const runs = [...new Set(ids)].filter((id) => byId.has(id)).slice(0, MOST_WATCHED);
-  const pulse = await askAfresh("pulse", { runs });
-  const isNew = (id) => (stamps.has(id) ? stamps.get(id) !== pulse.runs[id] : isRunning(id));
+  const runs = [...new Set(ids)].filter((id) => byId.has(id)).slice(0, MAX_WATCHED);
+  const current = await requestAfresh("pulse", { runs });
+  const isNew = (id) => (stamps.has(id) ? stamps.get(id) !== current.runs[id] : isRunning(id));
   const changed = new Set(runs.filter(isNew));
-  for (const id of runs) stamps.set(id, pulse.runs[id]);
-  if (pulse.store === stamp && !changed.size) return false;
+  for (const id of runs) stamps.set(id, current.runs[id]);
+  if (current.store === stamp && !changed.size) return false;
 
-  // A run may have been resumed and ended again between two pulses, so any may have changed.
-  forget(
-    (question, { run, other }) =>
-      pulse.store !== stamp || question === "runs" || changed.has(run) || changed.has(other),
-  );
+  // A run may have been resumed and ended again between two polls, so any may have changed.
+  forget((endpoint, { run, other, others = [], runs: members = [] }) => {
+    if (current.store !== stamp || endpoint === "runs") return true;
+    return [run, other, ...others, ...members].some((id) => changed.has(id));
+  });
   return true;
 }

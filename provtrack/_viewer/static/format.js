@@ -3,7 +3,8 @@
 export function number(value, digits = 4) {
   if (value == null) return "";
   const n = Number(value);
-  if (!Number.isFinite(n)) return Number.isNaN(n) ? "NaN" : n > 0 ? "∞" : "−∞";
+  if (Number.isNaN(n)) return "NaN";
+  if (!Number.isFinite(n)) return n > 0 ? "∞" : "−∞";
   const size = Math.abs(n);
   if (size >= 1e15 || (size < 1e-4 && n !== 0)) {
     return Number(n.toPrecision(digits)).toExponential();
@@ -28,10 +29,25 @@ export function duration(seconds) {
   return `${number(Math.floor(minutes / 60))} h ${minutes % 60} min`;
 }
 
+/** The largest IEC unit that a size has at least one of, and the bytes in it. */
+export function byteUnit(size) {
+  const units = ["B", "KiB", "MiB", "GiB", "TiB"];
+  const power = units.findLastIndex((_, index) => index === 0 || size >= 1024 ** index);
+  return [units[power], 1024 ** power];
+}
+
+/** A size, exactly as the command line writes it. */
 export function bytes(size) {
   if (size == null) return "";
-  const power = Math.min(Math.floor(Math.log10(Math.max(Math.abs(size), 1)) / 3), 5);
-  return `${number(size / 1000 ** power, 3)} ${["B", "kB", "MB", "GB", "TB", "PB"][power]}`;
+  const [unit, scale] = byteUnit(size);
+  const digits = unit === "B" ? 0 : 1;
+  const text = (size / scale).toLocaleString("en", {
+    minimumFractionDigits: digits,
+    maximumFractionDigits: digits,
+    roundingMode: "halfEven", // as in Python
+    useGrouping: false,
+  });
+  return `${text} ${unit}`;
 }
 
 let dates; // slow to make, and the charts need none
@@ -52,7 +68,8 @@ export function percent(share) {
 }
 
 export function count(n, noun) {
-  return `${number(n)} ${n === 1 ? noun : `${noun.replace(/(?<=[^aeiou])y$/, "ie")}s`}`;
+  const plural = `${noun.replace(/(?<=[^aeiou])y$/, "ie")}s`;
+  return `${number(n)} ${n === 1 ? noun : plural}`;
 }
 
 export function metricName([name, context]) {

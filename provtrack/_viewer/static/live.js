@@ -11,27 +11,27 @@ const updates = new WeakMap();
 export function live(element, load, draw) {
   let shown;
   let drawing;
-  let turn = 0;
+  let latestUpdate = 0;
   async function refresh() {
-    const mine = ++turn;
+    const thisUpdate = ++latestUpdate;
     element.setAttribute("aria-busy", "true");
     try {
-      const found = await load();
-      const text = JSON.stringify(found) ?? "";
-      if (mine !== turn) return;
+      const data = await load();
+      const text = JSON.stringify(data) ?? "";
+      if (thisUpdate !== latestUpdate) return;
       if (text !== shown) {
         shown = text;
-        drawing = draw(found);
+        drawing = draw(data);
         if (drawing !== undefined && !(drawing instanceof Promise)) replace(element, drawing);
       }
       await drawing;
     } catch (error) {
-      if (mine !== turn) return;
-      if (error.name !== "Error") console.error(error); // a bug, and no refusal
+      if (thisUpdate !== latestUpdate) return;
+      if (error.name !== "Error") console.error(error); // It is a bug, and not a bad request.
       shown = undefined;
-      replace(element, h("p.problem", { role: "alert" }, prose(error.message)));
+      replace(element, h("p.problem", { role: "alert" }, withCode(error.message)));
     } finally {
-      if (mine === turn) element.removeAttribute("aria-busy");
+      if (thisUpdate === latestUpdate) element.removeAttribute("aria-busy");
     }
   }
   element.dataset.live = "";
@@ -49,17 +49,19 @@ export function updateAll() {
   return Promise.all([...document.querySelectorAll("[data-live]")].map(update));
 }
 
-/** Text in which `this` is code. */
-export function prose(text) {
-  return text.split("`").map((part, at) => (at % 2 ? h("code", {}, part) : part));
+/** Turns the parts of a text that are in backticks into code. */
+export function withCode(text) {
+  return text.split("`").map((part, index) => (index % 2 ? h("code", {}, part) : part));
 }
 
 function replace(element, children) {
   const key = element.contains(document.activeElement) && document.activeElement.dataset.key;
   const scrollers = () => [...element.querySelectorAll(".scroll")];
-  const places = scrollers().map((each) => [each.scrollLeft, each.scrollTop]);
+  const offsets = scrollers().map((box) => [box.scrollLeft, box.scrollTop]);
   element.replaceChildren(...nodes(children));
-  scrollers().forEach((each, at) => places[at] && each.scrollTo(...places[at]));
+  scrollers().forEach((box, index) => {
+    if (offsets[index]) box.scrollTo(...offsets[index]);
+  });
   if (key) {
     const same = [...element.querySelectorAll("[data-key]")].find((e) => e.dataset.key === key);
     same?.focus({ preventScroll: true });

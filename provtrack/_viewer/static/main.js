@@ -5,10 +5,10 @@ import { h } from "./dom.js";
 import { follow } from "./follow.js";
 import { moment } from "./format.js";
 import { live, updateAll } from "./live.js";
-import { warmUp } from "./plot.js";
+import { loadPlotly } from "./plot.js";
 import { showConnection, sideBar, topBar } from "./shell.js";
-import { ask, isReport } from "./source.js";
-import { get, onChange, pin } from "./state.js";
+import { request, isReport } from "./source.js";
+import { get, onChange, setSilently } from "./state.js";
 import { artifactsView } from "./views/artifacts.js";
 import { chartsView, compactCharts } from "./views/charts.js";
 import { diffView } from "./views/diff.js";
@@ -40,13 +40,13 @@ const currentView = () => (VIEWS.has(get("view")) ? get("view") : firstView);
 const isOfOneRun = () => VIEWS.get(currentView()).ofOneRun;
 
 /** Names in the URL the runs that were shown by default, so that a new run cannot displace them. */
-async function place() {
+async function route() {
   const { rows, byId, selected } = await catalog();
   const view = currentView();
   if (!rows.length) return { isEmpty: true };
   if (view !== "runs" && get("runs") === null)
-    pin({ runs: selected.map((row) => row.id).join(",") });
-  if (isOfOneRun() && get("run") === null) pin({ run: (selected[0] ?? rows[0]).id });
+    setSilently({ runs: selected.map((row) => row.id).join(",") });
+  if (isOfOneRun() && get("run") === null) setSilently({ run: (selected[0] ?? rows[0]).id });
   const run = isOfOneRun() ? get("run") : null;
   return { view, run, isKnown: run === null || byId.has(run), visits };
 }
@@ -70,21 +70,10 @@ function show({ isEmpty, view, run, isKnown }) {
 
 function heading(run) {
   const load = async () => {
-    const {
-      name,
-      id,
-      experiment,
-      group,
-      started,
-      tags,
-      status: state,
-    } = (await catalog()).byId.get(run) ?? {};
-    return {
-      name,
-      state,
-      tags,
-      about: [id, experiment !== name && experiment, group, moment(started)],
-    };
+    const row = (await catalog()).byId.get(run) ?? {};
+    const { name, experiment } = row;
+    const about = [row.id, experiment !== name && experiment, row.group, moment(row.started)];
+    return { name, state: row.status, tags: row.tags, about };
   };
   return live(h("header.heading"), load, ({ name, state, tags, about }) => [
     h("h1", {}, name),
@@ -95,7 +84,7 @@ function heading(run) {
 }
 
 async function start() {
-  const about = isReport ? await ask("about") : {};
+  const about = isReport ? await request("about") : {};
   onChange((isNavigation) => {
     if (isNavigation) {
       visits++;
@@ -105,8 +94,8 @@ async function start() {
   });
   if (about.only_charts_of) return document.body.append(compactCharts(about.only_charts_of));
   if (isReport && (await catalog()).rows.length === 1) firstView = "overview";
-  if (["charts", "ranks"].includes(currentView())) warmUp(); // while the server reads
-  const main = live(h("main"), place, show);
+  if (["charts", "ranks"].includes(currentView())) loadPlotly(); // while the server reads
+  const main = live(h("main"), route, show);
   const skip = h(
     "button.skip",
     { onclick: () => document.querySelector(".view")?.focus() },

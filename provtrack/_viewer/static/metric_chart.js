@@ -1,15 +1,22 @@
 // One metric's chart over several runs, drawn as the URL's settings say.
 
-import { catalog, groupOf } from "./catalog.js";
+import { catalog, groupOf, metricsOf } from "./catalog.js";
 import { chart } from "./chart.js";
 import { COLOURS, colour, colourOf } from "./colours.js";
-import { meanOf, parsed, pointsEach, smoothed } from "./curves.js";
+import { parsed, pointsEach, smoothed } from "./curves.js";
 import { count, duration, metricName, number } from "./format.js";
-import { ask } from "./source.js";
+import { request, isReport } from "./source.js";
 import { get, getJson, set } from "./state.js";
-import { checkpointTraces, lineTraces, nonFiniteTraces, rule, spacedOut, variant } from "./traces.js";
+import {
+  checkpointTraces,
+  lineTraces,
+  nonFiniteTraces,
+  rule,
+  spacedOut,
+  variant,
+} from "./traces.js";
 
-export const USUAL_SETTINGS = {
+export const DEFAULT_SETTINGS = {
   x: null,
   apart: null,
   span: null,
@@ -35,31 +42,64 @@ export function settings() {
 }
 
 export async function seriesOf(run, metric, { x, span, apart }) {
-  const found = await ask("series", { run, metric, x, span });
-  return apart && found.ranks > 1 ? ask("series", { run, metric, x, span, apart }) : found;
+  const data = await request("series", { run, metric, x, span });
+  return apart && data.ranks > 1 ? request("series", { run, metric, x, span, apart }) : data;
 }
 
 /** `loadRuns` gives the rows of the runs that have the metric, and `read` the settings. */
 export function metricChart(metric, loadRuns, { aside, read = settings } = {}) {
   const load = async () => {
-    const how = read();
-    const one = async (row) => {
-      const found = await seriesOf(row.id, metric, how);
-      const whole = how.smoothing && (await seriesOf(row.id, metric, { ...how, span: null }));
+    const options = read();
+    const loadRun = async (row) => {
+      const data = await seriesOf(row.id, metric, options);
+      const whole =
+        options.smoothing && (await seriesOf(row.id, metric, { ...options, span: null }));
       return {
-        ...found,
-        wholeLines: how.span ? whole.lines : undefined,
+        ...data,
+        id: row.id,
+        wholeLines: options.span ? whole.lines : undefined,
         label: row.label,
         colour: colourOf(row.id) ?? colour(0),
-        group: how.group && groupOf(row, how.group, (await catalog()).keys),
       };
     };
-    return { how, runs: await Promise.all((await loadRuns()).map(one)) };
+    const rows = await loadRuns();
+    if (!options.group) return { options, runs: await Promise.all(rows.map(loadRun)) };
+    const loadGroup = async ({ name, members, colour }) => {
+      const runs = await Promise.all(members.map(loadRun));
+      const label = `${name} (${runs.flatMap((run) => run.lines).length})`;
+      return { label, colour, runs, ...(await groupLine(runs, metric, options)) };
+    };
+    const groups = await Promise.all((await groupsOf(rows, options.group, metric)).map(loadGroup));
+    return { options, groups, runs: groups.flatMap((group) => group.runs) };
   };
-  return chart(metricName(metric), aside, load, (found) => ({
-    ...figureOf(found),
+  return chart(metricName(metric), aside, load, (data) => ({
+    ...figureOf(data),
     onZoom: read === settings ? zoomTo : null,
   }));
+}
+
+/** The groups of these runs. A report has one mean for each group, which is of all its runs. */
+async function groupsOf(rows, key, metric) {
+  const { keys, byId } = await catalog();
+  const inReport = isReport ? ((await request("about")).groupings[key] ?? []) : [];
+  const hasMetric = async (id) => (await metricsOf(id)).has(JSON.stringify(metric));
+  const group = async ([name, selected]) => {
+    const whole = inReport.find((ids) => selected.some((row) => ids.includes(row.id)));
+    const members = [];
+    for (const id of whole ?? []) if (await hasMetric(id)) members.push(byId.get(id));
+    return { name, members: whole ? members : selected, colour: colourOf(selected[0].id) };
+  };
+  return Promise.all([...Map.groupBy(rows, (row) => groupOf(row, key, keys))].map(group));
+}
+
+/** A group's `line`, and for smoothing its `whole` line, with no zoom. */
+async function groupLine(runs, metric, { x, span, smoothing }) {
+  const lines = runs.flatMap((run) => run.lines);
+  if (lines.length === 1) return { line: lines[0], whole: runs[0].wholeLines?.[0] };
+  const apart = lines.length > runs.length || null;
+  const parameters = { runs: runs.map((run) => run.id).sort(), metric, x, apart };
+  const line = await request("group", { ...parameters, span });
+  return { line, whole: smoothing && span ? await request("group", parameters) : undefined };
 }
 
 /** To whole steps, or to a thousandth of the span on another axis. */
@@ -71,32 +111,32 @@ function zoomTo(span) {
 }
 
 function curvesOf(runs, { span, smoothing }) {
-  const lookOf = (run, at) =>
+  const styleOf = (run, index) =>
     runs.length === 1 && run.lines.length > 1
-      ? variant(colour(at), Math.floor(at / COLOURS))
-      : variant(run.colour, at);
+      ? variant(colour(index), Math.floor(index / COLOURS))
+      : variant(run.colour, index);
+  const labelOf = (run, line) => {
+    if (run.lines.length === 1) return run.label;
+    return runs.length > 1 ? `${run.label} · rank ${line.rank}` : `rank ${line.rank}`;
+  };
   return runs.flatMap((run) =>
-    run.lines.map((line, at) => ({
-      ...lookOf(run, at),
+    run.lines.map((line, index) => ({
+      ...styleOf(run, index),
       line: parsed(line, span),
-      smooth: smoothing ? smoothed(line, run.wholeLines?.[at] ?? line, smoothing, span) : null,
-      run,
-      label:
-        run.lines.length > 1
-          ? `${runs.length > 1 ? `${run.label} · ` : ""}rank ${line.rank}`
-          : run.label,
+      smooth: smoothing ? smoothed(line, run.wholeLines?.[index] ?? line, smoothing, span) : null,
+      label: labelOf(run, line),
     })),
   );
 }
 
-export function figureOf({ how, runs }) {
-  const { span, isLog, x } = how;
-  const curves = curvesOf(runs, how);
-  const drawn = how.group ? groupMeans(curves) : curves;
+export function figureOf({ options, runs, groups }) {
+  const { span, isLog, x } = options;
+  const curves = curvesOf(runs, options);
+  const drawn = groups ? groupCurves(groups, options) : curves;
   const isOnePoint = ({ line }) => line.y.length === 1 && Number.isFinite(line.y[0]);
   if (!span && drawn.length > 1 && drawn.every(isOnePoint)) return barsOf(drawn);
 
-  const marked = how.group ? [] : runs;
+  const marked = groups ? [] : runs;
   const extent = [
     Math.min(...curves.map((c) => c.line.x[0] ?? Infinity)),
     Math.max(...curves.map((c) => c.line.x.at(-1) ?? -Infinity)),
@@ -109,27 +149,27 @@ export function figureOf({ how, runs }) {
   const saves = marked
     .map((run) => ({ run, all: run.checkpoints.filter((mark) => isInside(mark) || isLast(mark)) }))
     .filter(({ all }) => all.length)
-    .map((each) => ({ ...each, shown: spacedOut(each.all, right - left) }));
+    .map(({ run, all }) => ({ run, all, shown: spacedOut(all, right - left) }));
   const onScale = (line) =>
     line && isLog ? { ...line, y: line.y.map((y) => (y > 0 ? y : NaN)) } : line;
   const axisName = Array.isArray(x) ? metricName(x) : "step";
   const notes = [
-    ...notesOn(runs, how),
+    ...notesOn(runs, groups, options),
     saves.some(({ all, shown }) => shown.length < all.length) && "zoom for more checkpoints",
     isLog && drawn.some(({ line }) => line.y.some((y) => y <= 0)) && "values ≤ 0 are left out",
   ];
   return {
     traces: [
-      ...drawn.flatMap(({ line, smooth, ...look }) =>
-        lineTraces(onScale(line), { ...look, smooth: onScale(smooth), isLabelled: !drawn[1] }),
+      ...drawn.flatMap(({ line, smooth, ...style }) =>
+        lineTraces(onScale(line), { ...style, smooth: onScale(smooth), isLabelled: !drawn[1] }),
       ),
       ...curves.flatMap((curve) => nonFiniteTraces(curve.line, curve.label)),
-      ...saves.flatMap(({ run, shown }, lane) => checkpointTraces(shown, run, lane)),
+      ...saves.flatMap(({ run, shown }, level) => checkpointTraces(shown, run, level)),
     ],
     shapes: marked.flatMap((run) =>
       run.attempts
         .filter(isInside)
-        .map((each) => rule(each.x, run.colour, ` attempt ${each.number}`)),
+        .map((attempt) => rule(attempt.x, run.colour, ` attempt ${attempt.number}`)),
     ),
     x: {
       ...(span && { range: [...span] }),
@@ -148,7 +188,9 @@ export function figureOf({ how, runs }) {
 /** Over about a decade plotly.js would label every digit, and the labels would collide. */
 function logAxis(curves) {
   const values = curves.flatMap(({ line }) => line.y.filter((y) => y > 0 && y < Infinity));
-  const [low, high] = [Math.min, Math.max].map((of) => values.reduce((a, b) => of(a, b), values[0]));
+  const [low, high] = [Math.min, Math.max].map((of) =>
+    values.reduce((a, b) => of(a, b), values[0]),
+  );
   const decades = Math.log10(high / low);
   const ticks = decades > 0.6 && decades < 3 ? { dtick: "D2" } : {};
   return { type: "log", minorloglabels: "complete", ...ticks };
@@ -156,11 +198,11 @@ function logAxis(curves) {
 
 /** A metric that several runs each logged once, such as a test score, is no curve. */
 function barsOf(curves) {
-  const bar = ({ line, label, colour: color }, at) => ({
+  const bar = ({ line, label, colour: color }, index) => ({
     type: "bar",
     orientation: "h",
     x: line.y,
-    y: [at],
+    y: [index],
     marker: { color, line: { width: 0 }, cornerradius: 3 },
     text: [number(line.y[0])],
     textposition: "outside",
@@ -183,27 +225,30 @@ function barsOf(curves) {
   };
 }
 
-function groupMeans(curves) {
-  const mean = (lines) => (lines.length > 1 ? meanOf(lines) : lines[0]);
-  return [...Map.groupBy(curves, (curve) => curve.run.group)].map(([name, own]) => ({
-    line: mean(own.map((curve) => curve.line)),
-    smooth: own[0].smooth && mean(own.map((curve) => curve.smooth)),
-    label: `${name} (${own.length})`,
-    colour: own[0].run.colour,
+function groupCurves(groups, { span, smoothing }) {
+  return groups.map(({ label, colour, line, whole }) => ({
+    label,
+    colour,
+    line: parsed(line, span),
+    smooth: smoothing ? smoothed(line, whole ?? line, smoothing, span) : null,
   }));
 }
 
-function notesOn(runs, { apart, group, x, smoothing }) {
+function notesOn(runs, groups, { apart, x, smoothing }) {
   const lines = runs.flatMap((run) => run.lines);
   const points = lines.reduce((sum, line) => sum + line.count, 0);
   const ranks = Math.max(0, ...runs.map((run) => run.ranks));
   const partial = runs.find((run) => apart && run.lines.length < run.ranks);
-  const wholes = runs.flatMap((run) => run.wholeLines ?? run.lines).filter((line) => line.count);
+  const unzoomed =
+    groups?.map((group) => group.whole ?? group.line) ??
+    runs.flatMap((run) => run.wholeLines ?? run.lines);
+  const wholes = unzoomed.filter((line) => line.count);
   const reaches = wholes.map((line) => Number((pointsEach(line) / (1 - smoothing)).toPrecision(2)));
   const reach = [...new Set([Math.min(...reaches), Math.max(...reaches)])].map((n) => number(n));
   return [
     Array.isArray(x) && !points && "no point has this x",
-    group ? "mean and range" : !apart && ranks > 1 && `mean of ${count(ranks, "rank")}`,
+    groups && (isReport ? "mean and range of each whole group, ticked or not" : "mean and range"),
+    !groups && !apart && ranks > 1 && `mean of ${count(ranks, "rank")}`,
     partial && `the ${partial.lines.length} most unusual of ${count(partial.ranks, "rank")}`,
     lines.some((line) => line.trend) && `thinned from ${number(points)}`,
     smoothing && wholes.length && `smoothed over about ${reach.join(" to ")} points`,

@@ -9,13 +9,13 @@ import { swatch } from "./widgets.js";
 // Greys that suit both themes.
 const INK = "#868da0";
 const GRID = "rgba(134, 141, 160, 0.16)";
-const MOST_IN_TOOLTIP = 12;
+const MAX_IN_TOOLTIP = 12;
 const tooltip = h("div.tooltip", { hidden: true });
 const cursor = h("div.cursor", { hidden: true });
-const current = new WeakMap();
+const figures = new WeakMap();
 let library;
 
-async function loadLibrary() {
+async function addLibrary() {
   document.body.append(tooltip);
   if (isReport) return document.head.append(h("script", {}, await unpack("library")));
   return new Promise((onload, fail) => {
@@ -24,8 +24,8 @@ async function loadLibrary() {
   });
 }
 
-export function warmUp() {
-  return (library ??= loadLibrary());
+export function loadPlotly() {
+  return (library ??= addLibrary());
 }
 
 // An element that has left the page has no size, which is the moment to let go of its chart.
@@ -49,12 +49,12 @@ const sizes = new ResizeObserver((entries) => {
  * shows in the tooltip, under `heading(x)`. `onZoom` gets a span or null, and `onPick` an x.
  */
 export async function plot(host, figure) {
-  await warmUp();
+  await loadPlotly();
   if (!host.isConnected) return;
   if (!host.querySelector(".plot")) host.replaceChildren(h("div.plot"));
   const element = host.firstChild;
-  const isNew = !current.has(element);
-  current.set(element, figure);
+  const isNew = !figures.has(element);
+  figures.set(element, figure);
   const traces = figure.traces.map(({ tip, ...rest }) => ({
     ...rest,
     hoverinfo: tip ? "none" : "skip",
@@ -111,15 +111,15 @@ function listen(element) {
   sizes.observe(element);
   element.on("plotly_hover", (event) => {
     element.after(cursor);
-    showTooltip(current.get(element), event);
+    showTooltip(element, event);
   });
   element.on("plotly_unhover", () => (tooltip.hidden = cursor.hidden = true));
   element.on("plotly_click", (event) => {
-    const figure = current.get(element);
+    const figure = figures.get(element);
     figure.onPick?.(nearest(figure, event).x);
   });
   element.on("plotly_relayout", (change) => {
-    const { onZoom } = current.get(element);
+    const { onZoom } = figures.get(element);
     if (change["xaxis.autorange"]) onZoom?.(null);
     else if (Object.keys(change).some((key) => key.startsWith("xaxis.range"))) {
       onZoom?.([...element.layout.xaxis.range]);
@@ -134,11 +134,14 @@ function nearest(figure, { points, xvals }) {
   return points.reduce((best, point) => (distance(point) < distance(best) ? point : best));
 }
 
-function showTooltip(figure, hover) {
+function showTooltip(element, hover) {
+  const figure = figures.get(element);
   const { points, event } = hover;
   const near = nearest(figure, hover);
-  const isClose = (point) =>
-    Math.abs(point.xaxis.l2p(point.x) - point.xaxis.l2p(hover.xvals[0])) < 6;
+  // A point's `bbox` is measured from the same edge as the cursor is.
+  const leftOf = ({ bbox }) => (bbox.x0 + bbox.x1) / 2;
+  const pointerLeft = event.clientX - element.offsetParent.getBoundingClientRect().left;
+  const isClose = (point) => Math.abs(leftOf(point) - pointerLeft) < 6;
   const isOnALine = ({ data }) => data.type !== "bar" && data.yaxis !== "y2";
   const rows = points
     .filter((point) => !figure.traces[point.curveNumber].yaxis || isClose(point))
@@ -149,14 +152,14 @@ function showTooltip(figure, hover) {
       const value = [text(point), elsewhere && h("small", {}, ` at ${number(point.x)}`)];
       return h("div", {}, swatch(colour, dash), h("span.name", {}, label), h("b", {}, value));
     });
-  const left = rows.length - MOST_IN_TOOLTIP;
+  const left = rows.length - MAX_IN_TOOLTIP;
   tooltip.replaceChildren(
     h("header", {}, figure.heading(near)),
-    ...nodes([rows.slice(0, MOST_IN_TOOLTIP), left > 0 && h("small", {}, `and ${left} more`)]),
+    ...nodes([rows.slice(0, MAX_IN_TOOLTIP), left > 0 && h("small", {}, `and ${left} more`)]),
   );
   tooltip.hidden = false;
   cursor.hidden = !isOnALine(near);
-  cursor.style.left = `${near.xaxis._offset + near.xaxis.l2p(near.x)}px`;
+  cursor.style.left = `${leftOf(near)}px`;
   const { offsetWidth: width, offsetHeight: height } = tooltip;
   const fitsRight = event.clientX + width + 24 < innerWidth;
   tooltip.style.left = `${Math.max(event.clientX + (fitsRight ? 16 : -width - 16), 4)}px`;

@@ -24,9 +24,8 @@ export function topBar(views, currentView, about) {
     h("nav.tabs", { "aria-label": "Views" }),
     () => [link({}), currentView()],
     () => {
-      const [several, one] = [false, true].map((is) =>
-        [...views].filter(([, v]) => !!v.ofOneRun === is),
-      );
+      const several = [...views].filter(([, view]) => !view.ofOneRun);
+      const one = [...views].filter(([, view]) => view.ofOneRun);
       return [several.map(tab), h("span.divider"), one.map(tab)];
     },
   );
@@ -62,18 +61,18 @@ function copyButton() {
 
 function themeButton() {
   const root = document.documentElement;
-  const remembered = (use) => {
+  const withStorage = (use) => {
     try {
       return use(localStorage);
     } catch {
       return null; // a browser may deny a file its storage
     }
   };
-  root.dataset.theme = remembered((storage) => storage.getItem("provtrack-theme")) ?? "";
+  root.dataset.theme = withStorage((storage) => storage.getItem("provtrack-theme")) ?? "";
   const onclick = () => {
     const system = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
     root.dataset.theme = (root.dataset.theme || system) === "dark" ? "light" : "dark";
-    remembered((storage) => storage.setItem("provtrack-theme", root.dataset.theme));
+    withStorage((storage) => storage.setItem("provtrack-theme", root.dataset.theme));
   };
   const label = "Switch between light and dark";
   return h("button.quiet", { onclick, "aria-label": label, title: label }, icon("theme"));
@@ -91,10 +90,10 @@ export function sideBar(viewOfARun) {
   const load = async () => {
     const { rows, selected } = await catalog();
     const wanted = find.value.toLowerCase();
-    const found = rows.filter((row) => `${row.name} ${row.id}`.toLowerCase().includes(wanted));
-    const { items, left } = page.cut(found);
+    const matching = rows.filter((row) => `${row.name} ${row.id}`.toLowerCase().includes(wanted));
+    const { items, left } = page.cut(matching);
     // A selected run is listed however old it is.
-    const older = found
+    const older = matching
       .slice(items.length)
       .filter((row) => colourOf(row.id))
       .slice(0, 200);

@@ -1,31 +1,33 @@
-// Where answers come from: the server, or the report that this page is. Views cannot tell which.
+// Requests data from the server, or from the report that this page is.
 
 export const isReport = document.getElementById("answers") !== null;
 
-const asked = new Map();
+const MAX_CACHED = 2000;
+const cache = new Map();
 let embedded;
 
-function keyOf(question, given) {
-  const pairs = Object.entries(given).filter(([, value]) => value != null);
-  return JSON.stringify([question, pairs.sort(([a], [b]) => (a < b ? -1 : 1))]);
+function keyOf(endpoint, parameters) {
+  const pairs = Object.entries(parameters).filter(([, value]) => value != null);
+  return JSON.stringify([endpoint, pairs.sort(([a], [b]) => (a < b ? -1 : 1))]);
 }
 
 export async function unpack(id) {
   const text = atob(document.getElementById(id).textContent);
   const data = new Uint8Array(text.length);
-  for (let at = 0; at < text.length; at++) data[at] = text.charCodeAt(at);
+  for (let index = 0; index < text.length; index++) data[index] = text.charCodeAt(index);
   const stream = new Blob([data]).stream().pipeThrough(new DecompressionStream("gzip"));
   return new Response(stream).text();
 }
 
-async function fromReport(question, given) {
+async function fromReport(endpoint, parameters) {
   embedded ??= unpack("answers").then(
-    (text) => new Map(JSON.parse(text).map(([q, args, found]) => [keyOf(q, args), found])),
+    (text) =>
+      new Map(JSON.parse(text).map(([name, args, response]) => [keyOf(name, args), response])),
   );
   // A report holds each line once, so a zoom shows the same points larger.
-  const found = (await embedded).get(keyOf(question, { ...given, span: null }));
-  if (found === undefined) throw new Error("This is not in the report. `provtrack ui` has it.");
-  return found;
+  const response = (await embedded).get(keyOf(endpoint, { ...parameters, span: null }));
+  if (response === undefined) throw new Error("This is not in the report. `provtrack ui` has it.");
+  return response;
 }
 
 export async function fromServer(path) {
@@ -37,37 +39,46 @@ export async function fromServer(path) {
   throw new Error(isJson ? (await response.json()).error : await response.text());
 }
 
-export function askAfresh(question, given = {}) {
-  if (isReport) return fromReport(question, given);
-  const text = JSON.stringify(given, (key, value) => (key in given ? (value ?? undefined) : value));
-  return fromServer(`api/${question}?with=${encodeURIComponent(text)}`);
+export function requestAfresh(endpoint, parameters = {}) {
+  if (isReport) return fromReport(endpoint, parameters);
+  const text = JSON.stringify(parameters, (key, value) =>
+    key in parameters ? (value ?? undefined) : value,
+  );
+  return fromServer(`api/${endpoint}?with=${encodeURIComponent(text)}`);
 }
 
-const MOST_KEPT = 2000;
-
-/** The same object each time, until it is forgotten. */
-export function ask(question, given = {}) {
-  const key = keyOf(question, given);
-  const kept = asked.get(key) ?? { question, given, answer: askAfresh(question, given) };
-  asked.delete(key);
-  asked.set(key, kept);
-  if (asked.size > MOST_KEPT) asked.delete(asked.keys().next().value);
-  kept.answer.catch(() => asked.get(key) === kept && asked.delete(key));
-  return kept.answer;
+/** An endpoint's response. It is the same object each time, until it is forgotten. */
+export function request(endpoint, parameters = {}) {
+  const key = keyOf(endpoint, parameters);
+  const entry = cache.get(key) ?? {
+    endpoint,
+    parameters,
+    response: requestAfresh(endpoint, parameters),
+  };
+  cache.delete(key);
+  cache.set(key, entry);
+  if (cache.size > MAX_CACHED) cache.delete(cache.keys().next().value);
+  entry.response.catch(() => {
+    if (cache.get(key) === entry) cache.delete(key);
+  });
+  return entry.response;
 }
+
+export const ask = request;
 
 export function forget(isStale) {
-  for (const [key, { question, given }] of asked) if (isStale(question, given)) asked.delete(key);
+  for (const [key, { endpoint, parameters }] of cache)
+    if (isStale(endpoint, parameters)) cache.delete(key);
 }
 
 /** The attributes of a link that saves an artifact, or null if its bytes are not to be had. */
 export async function download(run, { name, sha256, stored, role }) {
   const mayBeUpstream = !isReport && role === "input" && sha256 !== null;
-  if (!stored && !(mayBeUpstream && (await ask("stored_inputs", { run })).includes(sha256)))
+  if (!stored && !(mayBeUpstream && (await request("stored_inputs", { run })).includes(sha256)))
     return null;
-  const given = { run, name, sha256 };
-  if (!isReport) return { href: `artifact?${new URLSearchParams(given)}`, download: true };
-  return fromReport("file", given).then(
+  const parameters = { run, name, sha256 };
+  if (!isReport) return { href: `artifact?${new URLSearchParams(parameters)}`, download: true };
+  return fromReport("file", parameters).then(
     (file) => ({
       href: `data:application/octet-stream;base64,${file.base64}`,
       download: file.name,

@@ -28,8 +28,8 @@ export function link(changes) {
   return `#${next.toString().replaceAll("%2C", ",")}`;
 }
 
-/** Changes the address, and tells nobody. */
-export function pin(changes) {
+/** Changes the address without calling the listeners. */
+export function setSilently(changes) {
   const fragment = link(changes);
   current = new URLSearchParams(fragment.slice(1));
   try {
@@ -39,9 +39,9 @@ export function pin(changes) {
   }
 }
 
-/** For a control of the present view, which stays in place. */
+/** Changes the address for a control of the present view, which stays in place. */
 export function set(changes) {
-  pin(changes);
+  setSilently(changes);
   for (const listener of listeners) listener(false);
 }
 

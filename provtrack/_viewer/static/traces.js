@@ -11,21 +11,21 @@ const SHADES = [
   [255, 0.6],
 ];
 const FEW_POINTS = 3;
-const MOST_MARKS = 40; // in a stretch as wide as the chart
-const LANES = 6;
+const MAX_MARKS = 40; // in a stretch as wide as the chart
+const LEVELS = 6;
 
-const channels = (colour) => [1, 3, 5].map((at) => parseInt(colour.slice(at, at + 2), 16));
+const channels = (colour) => [1, 3, 5].map((index) => parseInt(colour.slice(index, index + 2), 16));
 
 function faded(colour, alpha) {
   return `rgba(${channels(colour).join(",")},${alpha})`;
 }
 
-/** The `at`-th way to draw a line that is still known by this colour. There are 16. */
-export function variant(colour, at) {
-  const [toward, share] = SHADES[Math.floor(at / DASHES.length) % SHADES.length];
-  const mixed = channels(colour).map((each) => Math.round(each + (toward - each) * share));
-  const hex = mixed.map((each) => each.toString(16).padStart(2, "0")).join("");
-  return { colour: `#${hex}`, dash: DASHES[at % DASHES.length] };
+/** The `index`-th way to draw a line that is still known by this colour. There are 16. */
+export function variant(colour, index) {
+  const [toward, share] = SHADES[Math.floor(index / DASHES.length) % SHADES.length];
+  const mixed = channels(colour).map((channel) => Math.round(channel + (toward - channel) * share));
+  const hex = mixed.map((channel) => channel.toString(16).padStart(2, "0")).join("");
+  return { colour: `#${hex}`, dash: DASHES[index % DASHES.length] };
 }
 
 const finite = (values) => values.map((value) => (Number.isFinite(value) ? value : null));
@@ -41,8 +41,9 @@ export function lineTraces(line, { label, colour, dash, smooth, isLabelled, show
   const main = smooth ?? line;
   const text = (point) => show(point.y);
   // A point with no finite neighbour has no segment to show it.
-  const isAlone = (_, at) => ![at - 1, at + 1].some((near) => Number.isFinite(main.y[near]));
-  const size = main.y.map((y, at) => (main.y.length <= FEW_POINTS || isAlone(y, at) ? 7 : 0));
+  const isAlone = (_, index) =>
+    ![index - 1, index + 1].some((near) => Number.isFinite(main.y[near]));
+  const size = main.y.map((y, index) => (main.y.length <= FEW_POINTS || isAlone(y, index) ? 7 : 0));
   const dots = size.some(Boolean) && {
     mode: "lines+markers",
     marker: { color: colour, size, opacity: 1, line: { width: 0 } },
@@ -68,10 +69,10 @@ export function lineTraces(line, { label, colour, dash, smooth, isLabelled, show
 
 function bandTraces({ x, low, high }, colour) {
   if (!low) return [];
-  const at = [...x.keys()].filter((i) => Number.isFinite(low[i]) && Number.isFinite(high[i]));
+  const index = [...x.keys()].filter((i) => Number.isFinite(low[i]) && Number.isFinite(high[i]));
   const edge = (values) => ({
-    x: at.map((i) => x[i]),
-    y: at.map((i) => values[i]),
+    x: index.map((i) => x[i]),
+    y: index.map((i) => values[i]),
     mode: "lines",
     line: { width: 0 },
   });
@@ -80,37 +81,38 @@ function bandTraces({ x, low, high }, colour) {
 
 /** Crosses along the top, where a line is NaN or infinite. */
 export function nonFiniteTraces({ x, y }, label) {
-  const at = [];
-  const apart = (x.at(-1) - x[0]) / MOST_MARKS;
+  const index = [];
+  const apart = (x.at(-1) - x[0]) / MAX_MARKS;
   for (const i of x.keys()) {
-    const isInAStretch = at.length && !Number.isFinite(y[i - 1]) && x[i] - x[at.at(-1)] < apart;
-    if (!Number.isFinite(y[i]) && !isInAStretch) at.push(i);
+    const isInAStretch =
+      index.length && !Number.isFinite(y[i - 1]) && x[i] - x[index.at(-1)] < apart;
+    if (!Number.isFinite(y[i]) && !isInAStretch) index.push(i);
   }
-  const tip = { label, colour: ALARM, text: (point) => number(y[at[point.pointIndex]]) };
+  const tip = { label, colour: ALARM, text: (point) => number(y[index[point.pointIndex]]) };
   return marks(
-    at.map((i) => x[i]),
+    index.map((i) => x[i]),
     0.97,
     { symbol: "x", size: 8, color: ALARM },
     tip,
   );
 }
 
-/** Those that have room on an axis of this width, the last among them. */
+/** The marks that have room on an axis of this width, the last among them. */
 export function spacedOut(marks, width) {
   const kept = [];
   for (const mark of marks.toSorted((a, b) => b.x - a.x)) {
-    if (!kept.length || kept.at(-1).x - mark.x >= width / MOST_MARKS) kept.push(mark);
+    if (!kept.length || kept.at(-1).x - mark.x >= width / MAX_MARKS) kept.push(mark);
   }
   return kept.reverse();
 }
 
-/** Each run's are in a `lane` of their own, since runs tend to save at the same steps. */
-export function checkpointTraces(checkpoints, { label, colour }, lane) {
+/** Each run's marks are at a `level` of their own, since runs tend to save at the same steps. */
+export function checkpointTraces(checkpoints, { label, colour }, level) {
   const text = (point) => `checkpoint, step ${number(checkpoints[point.pointIndex].step)}`;
   const marker = { symbol: "triangle-up", size: 6, color: faded(colour, 0.6) };
   return marks(
-    checkpoints.map((each) => each.x),
-    0.014 + 0.032 * (lane % LANES),
+    checkpoints.map((checkpoint) => checkpoint.x),
+    0.014 + 0.032 * (level % LEVELS),
     marker,
     { label, colour, text },
   );

@@ -4,7 +4,7 @@ import { select } from "./catalog.js";
 import { colourOf } from "./colours.js";
 import { h, svg } from "./dom.js";
 import { number } from "./format.js";
-import { live, prose, updateAll } from "./live.js";
+import { live, withCode, updateAll } from "./live.js";
 import { get, link, set } from "./state.js";
 
 export function card(title, aside, ...body) {
@@ -15,7 +15,7 @@ export function card(title, aside, ...body) {
 /** Says what is missing, and the call that would supply it. */
 export function empty(title, text, call) {
   const code = call && h("pre", {}, call);
-  return h("div.empty", {}, h("h2", {}, title), h("p", {}, prose(text)), code);
+  return h("div.empty", {}, h("h2", {}, title), h("p", {}, withCode(text)), code);
 }
 
 export function status(name) {
@@ -82,7 +82,7 @@ export function runLink(row, view = "overview") {
   );
 }
 
-/** Selects these runs, or lets go of them. */
+/** Selects these runs, or deselects them. */
 export function checkbox(ids, label) {
   const isOn = ids.length > 0 && ids.every(colourOf);
   return h("input", {
@@ -110,7 +110,7 @@ export function search(name, label, placeholder = label) {
   });
 }
 
-/** A menu for one name in the URL. `load` gives its choices as [value, text]; the first is usual. */
+/** A menu for one name in the URL. `load` gives its [value, text] choices, the default first. */
 export function menu(name, label, load) {
   const onchange = (event) => set({ [name]: event.target.value || null });
   const control = live(

@@ -3,7 +3,7 @@
 import { h, icon } from "../dom.js";
 import { bytes, count, number } from "../format.js";
 import { live } from "../live.js";
-import { ask, download } from "../source.js";
+import { request, download } from "../source.js";
 import { get } from "../state.js";
 import { card, empty, pager, search, table } from "../widgets.js";
 
@@ -18,18 +18,18 @@ export function artifactsView(run) {
 function list(run, role, title, call) {
   const page = pager(role === "output" ? 12 : 50);
   const load = async () => {
-    const own = (await ask("artifacts", { run })).filter((row) => row.role === role);
+    const ofRole = (await request("artifacts", { run })).filter((row) => row.role === role);
     // Each rank records the inputs that it reads.
     const distinct = [
-      ...Map.groupBy(own, (row) =>
+      ...Map.groupBy(ofRole, (row) =>
         JSON.stringify([row.name, row.step, row.sha256, row.path]),
       ).values(),
     ];
     const wanted = get("file", "").toLowerCase();
-    const found = distinct
+    const matching = distinct
       .map(([row]) => row)
       .filter((row) => `${row.name} ${row.sha256}`.toLowerCase().includes(wanted));
-    const { items, left } = page.cut(found.reverse());
+    const { items, left } = page.cut(matching.reverse());
     const rows = await Promise.all(
       items.map(async (row) => ({ ...row, link: await download(run, row) })),
     );
@@ -57,10 +57,10 @@ const COLUMNS = [
   ],
   ["SHA-256", (row) => h("code.dim", { title: row.sha256 }, row.sha256?.slice(0, 12))],
   ["metadata", (row) => row.metadata !== "{}" && h("code", { title: row.metadata }, row.metadata)],
-  ["", whereabouts, "number"],
+  ["", downloadCell, "number"],
 ];
 
-function whereabouts({ link, stored, path, name, role }) {
+function downloadCell({ link, stored, path, name, role }) {
   if (link)
     return h(
       "a.button.quiet",

@@ -1,43 +1,25 @@
 // A chart for each metric of the selected runs.
 
-import { catalog, groupings } from "../catalog.js";
+import { catalog, groupings, metricsOf } from "../catalog.js";
 import { h, icon } from "../dom.js";
 import { byName, count, metricName, number } from "../format.js";
 import { live } from "../live.js";
 import { metricChart, seriesOf, settings } from "../metric_chart.js";
-import { ask } from "../source.js";
+import { request, isReport } from "../source.js";
 import { get, set } from "../state.js";
 import { empty, field, menu, pager, search, toggle } from "../widgets.js";
 
-const MOST_RUNS = 100;
-const MOST_AXES = 300;
-const known = new WeakMap();
-
-/** The run's metrics by their JSON, each with its precedence. */
-async function metricsOf(id) {
-  const series = await ask("metrics", { run: id });
-  if (!known.has(series)) {
-    known.set(
-      series,
-      new Map(series.map((s) => [JSON.stringify([s.name, s.context]), precedence(s)])),
-    );
-  }
-  return known.get(series);
-}
-
-/** Curves come before lone points; and of either, the loss, and then those that have a best. */
-function precedence({ name, count: points, direction }) {
-  return 3 * (points === 1) + (/^loss$/i.test(name) ? 0 : direction ? 1 : 2);
-}
+const MAX_RUNS = 100;
+const MAX_AXES = 300;
 
 async function shownRuns() {
-  const rows = (await catalog()).selected.slice(0, MOST_RUNS);
+  const rows = (await catalog()).selected.slice(0, MAX_RUNS);
   return Promise.all(rows.map(async (row) => ({ row, metrics: await metricsOf(row.id) })));
 }
 
 function inOrder(metrics) {
   return [...metrics]
-    .map(([key, place]) => [JSON.parse(key), place])
+    .map(([key, precedence]) => [JSON.parse(key), precedence])
     .sort(([a, p], [b, q]) => p - q || byName(metricName(a), metricName(b)))
     .map(([metric]) => metric);
 }
@@ -46,10 +28,11 @@ export async function leadingMetrics(id, most) {
   return inOrder(await metricsOf(id)).slice(0, most);
 }
 
-async function everyMetric() {
+async function allMetrics() {
   const all = new Map();
   for (const { metrics } of await shownRuns()) {
-    for (const [key, place] of metrics) all.set(key, Math.min(place, all.get(key) ?? place));
+    for (const [key, precedence] of metrics)
+      all.set(key, Math.min(precedence, all.get(key) ?? precedence));
   }
   return inOrder(all);
 }
@@ -79,16 +62,17 @@ export function chartsView() {
   };
   const load = async () => {
     const wanted = get("metric", "").toLowerCase().split(/\s+/);
-    const every = await everyMetric();
-    const found = every.filter((metric) =>
+    const all = await allMetrics();
+    const matching = all.filter((metric) =>
       wanted.every((word) => metricName(metric).toLowerCase().includes(word)),
     );
-    // A chart asks once it is laid out, and by then the chart library has the page's only thread.
-    const first = found.length ? await runsWith(found[0])() : [];
-    for (const row of first) seriesOf(row.id, found[0], settings()).catch(() => {}); // it will say
+    // A chart sends its request once it is laid out, and by then plotly.js has the only thread.
+    // So the first one's is sent here. If it fails, the chart will show the error.
+    const first = matching.length ? await runsWith(matching[0])() : [];
+    for (const row of first) seriesOf(row.id, matching[0], settings()).catch(() => {});
     return {
-      ...page.cut(found),
-      hasAny: every.length > 0,
+      ...page.cut(matching),
+      hasAny: all.length > 0,
       runs: (await catalog()).selected.length,
       wide: get("wide"),
     };
@@ -104,8 +88,8 @@ export function chartsView() {
       );
     if (!items.length) return empty("No metric matches", "Clear the filter to see them all.");
     return [
-      runs > MOST_RUNS &&
-        h("p.hint", {}, `These are the first ${MOST_RUNS} of the ${count(runs, "selected run")}.`),
+      runs > MAX_RUNS &&
+        h("p.hint", {}, `These are the first ${MAX_RUNS} of the ${count(runs, "selected run")}.`),
       h("div.grid", {}, items.map(cardOf)),
       page.button(left),
     ];
@@ -121,12 +105,20 @@ export function compactCharts(metrics) {
   );
 }
 
+/** A report offers the groupings whose means it holds. */
+async function offeredGroupings() {
+  const choices = groupings(await catalog());
+  if (!isReport) return choices;
+  const held = (await request("about")).groupings;
+  return choices.filter(([key]) => !key || Object.hasOwn(held, key));
+}
+
 function toolbar() {
   const axes = async () => [
     ["", "Step"],
     ["time", "Time"],
-    ...(await everyMetric())
-      .slice(0, MOST_AXES)
+    ...(await allMetrics())
+      .slice(0, MAX_AXES)
       .map((metric) => [JSON.stringify(metric), metricName(metric)]),
   ];
   const xAxis = menu("x", "X axis", axes);
@@ -150,7 +142,7 @@ function toolbar() {
       ["", "Mean"],
       ["apart", "Each"],
     ]),
-    menu("group", "Group by", async () => groupings(await catalog())),
+    menu("group", "Group by", offeredGroupings),
     field("Smoothing", [
       slider,
       live(
@@ -179,7 +171,7 @@ function zoomControls() {
   const reset = h("button", { onclick, "aria-label": "Reset zoom" }, "Reset");
   const problem = h("span.objection", { role: "alert", hidden: true }, "From must be below To.");
   const onchange = () => {
-    const span = edges.map((each) => each.valueAsNumber);
+    const span = edges.map((input) => input.valueAsNumber);
     problem.hidden = !(span[0] >= span[1]);
     if (span[0] < span[1]) set({ zoom: JSON.stringify(span) });
     else if (span.every(Number.isNaN)) set({ zoom: null });
@@ -189,7 +181,7 @@ function zoomControls() {
     controls,
     () => settings().span,
     (span) => {
-      edges.forEach((each, at) => (each.value = span ? span[at] : ""));
+      for (const [index, input] of edges.entries()) input.value = span ? span[index] : "";
       reset.disabled = !span;
       problem.hidden = true;
     },

@@ -4,60 +4,59 @@ import { catalog } from "../catalog.js";
 import { h } from "../dom.js";
 import { count, number } from "../format.js";
 import { live } from "../live.js";
-import { ask } from "../source.js";
-import { get, pin, set } from "../state.js";
+import { request } from "../source.js";
+import { get, setSilently, set } from "../state.js";
 import { card, empty, menu, pager, table } from "../widgets.js";
 
-const MOST_LINES = 2000;
-const MOST_CHARACTERS = 1000;
+const MAX_LINES = 2000;
+const MAX_CHARACTERS = 1000;
 
-/** The two in the URL; else the first two selected, the older as A. */
+/** The two runs in the URL, or else the first two selected, the older as A. */
 async function pair() {
   const { rows, byId, selected } = await catalog();
-  const usual = [...new Set([...selected, ...rows])];
-  const b = byId.get(get("b")) ?? usual.find((row) => row.id !== get("a"));
-  const a = byId.get(get("a")) ?? usual.find((row) => row !== b);
-  if (a && b) pin({ a: a.id, b: b.id });
+  const candidates = [...new Set([...selected, ...rows])];
+  const b = byId.get(get("b")) ?? candidates.find((row) => row.id !== get("a"));
+  const a = byId.get(get("a")) ?? candidates.find((row) => row !== b);
+  if (a && b) setSilently({ a: a.id, b: b.id });
   return a && b ? [a, b] : null;
 }
 
 export function diffView() {
-  const choices = async () => (
-    await pair(),
-    (await catalog()).rows.map((row) => [row.id, row.label])
-  );
+  const choices = async () => {
+    await pair(); // It names the two runs in the URL, from which the menus take their values.
+    return (await catalog()).rows.map((row) => [row.id, row.label]);
+  };
   const pages = new Map();
   const load = async () => {
     const [a, b] = (await pair()) ?? [];
     if (!a) return null;
-    const rows = a === b ? [] : await ask("diff", { run: a.id, other: b.id });
-    const sections = [...Map.groupBy(rows, (row) => row.section)].map(([name, own]) => {
+    const rows = a === b ? [] : await request("diff", { run: a.id, other: b.id });
+    const sections = [...Map.groupBy(rows, (row) => row.section)].map(([name, differences]) => {
       if (!pages.has(name)) pages.set(name, pager(30));
-      return { name, total: own.length, ...pages.get(name).cut(own) };
+      return { name, total: differences.length, ...pages.get(name).cut(differences) };
     });
     return { labels: [a.label, b.label], sections };
   };
   const swap = h("button", { onclick: () => set({ a: get("b"), b: get("a") }) }, "Swap");
   return [
     h("div.toolbar", {}, menu("a", "Run A", choices), menu("b", "Run B", choices), swap),
-    live(h("div.stack"), load, (found) => {
-      if (!found)
+    live(h("div.stack"), load, (diff) => {
+      if (!diff)
         return empty(
           "Only one run",
           "A diff needs two. Record another, or name both in a report.",
           "provtrack report A B",
         );
-      if (!found.sections.length)
+      if (!diff.sections.length)
         return empty("No difference", "Params, code, data, packages and metrics are all the same.");
-      return found.sections.map((each) => section(each, found.labels, pages.get(each.name)));
+      return diff.sections.map((part) => section(part, diff.labels, pages.get(part.name)));
     }),
   ];
 }
 
 function section({ name, total, items, left }, labels, page) {
-  const [patches, values] = [true, false].map((is) =>
-    items.filter((row) => Boolean(row.detail) === is),
-  );
+  const patches = items.filter((row) => row.detail);
+  const values = items.filter((row) => !row.detail);
   const columns = [
     ["", (row) => [row.name, row.field && h("span.dim", {}, ` ${row.field}`)]],
     [labels[0], (row) => value(row.a, "del", name)],
@@ -78,8 +77,8 @@ function value(text, tag, sectionName) {
   const isFigure = sectionName === "metrics" && !Number.isNaN(Number(text));
   return h(
     tag,
-    { title: text.slice(0, MOST_CHARACTERS) },
-    isFigure ? number(text, 6) : text.slice(0, MOST_CHARACTERS),
+    { title: text.slice(0, MAX_CHARACTERS) },
+    isFigure ? number(text, 6) : text.slice(0, MAX_CHARACTERS),
   );
 }
 
@@ -89,9 +88,9 @@ function patch({ name, field, detail }) {
     lines.findIndex((line) => line.startsWith("@@")),
     0,
   );
-  const kindOf = (line, at) =>
-    at < start ? "dim" : ({ "+": "added", "-": "removed", "@": "hunk" }[line[0]] ?? "");
-  const left = lines.length - MOST_LINES;
+  const kindOf = (line, index) =>
+    index < start ? "dim" : ({ "+": "added", "-": "removed", "@": "hunk" }[line[0]] ?? "");
+  const left = lines.length - MAX_LINES;
   return h(
     "figure.patch",
     {},
@@ -100,8 +99,8 @@ function patch({ name, field, detail }) {
       "pre.scroll",
       { tabindex: 0 },
       lines
-        .slice(0, MOST_LINES)
-        .map((line, at) => h("div", { class: kindOf(line, at) }, line || " ")),
+        .slice(0, MAX_LINES)
+        .map((line, index) => h("div", { class: kindOf(line, index) }, line || " ")),
       left > 0 &&
         h("div.hunk", {}, `… and ${count(left, "more line")}, which provtrack diff prints`),
     ),

@@ -3,12 +3,12 @@
 import { h } from "../dom.js";
 import { count } from "../format.js";
 import { live } from "../live.js";
-import { ask } from "../source.js";
+import { request } from "../source.js";
 import { get } from "../state.js";
 import { empty, menu, search } from "../widgets.js";
 
 export function logView(run) {
-  const hasLines = async () => (await ask("log", { run })).lines.length > 0;
+  const hasLines = async () => (await request("log", { run })).lines.length > 0;
   return live(h("div.stack.filling"), hasLines, (has) => {
     if (!has)
       return empty(
@@ -44,7 +44,7 @@ function terminal(run, summary) {
     "aria-live": "off",
   });
   const load = async () => {
-    const { lines, is_cut: isCut } = await ask("log", { run });
+    const { lines, is_cut: isCut } = await request("log", { run });
     const wanted = get("find", "").toLowerCase();
     const shown = lines.filter(
       ([stream, , text]) => stream === get("stream", stream) && text.toLowerCase().includes(wanted),

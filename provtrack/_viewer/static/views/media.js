@@ -5,7 +5,7 @@ import { h } from "../dom.js";
 import { metricName, number } from "../format.js";
 import { live } from "../live.js";
 import { plot } from "../plot.js";
-import { ask } from "../source.js";
+import { request } from "../source.js";
 import { get, getJson, set } from "../state.js";
 import { card, empty, pager, search } from "../widgets.js";
 
@@ -19,12 +19,12 @@ const SMALL_IMAGE_PX = 200;
 export function mediaView(run) {
   const page = pager(24);
   const load = async () => {
-    const every = await ask("media", { run });
+    const all = await request("media", { run });
     const wanted = get("media", "").toLowerCase();
-    const found = every.filter(({ metric }) => metricName(metric).toLowerCase().includes(wanted));
+    const matching = all.filter(({ metric }) => metricName(metric).toLowerCase().includes(wanted));
     return {
-      ...page.cut(found.map(({ kind, metric }) => ({ kind, metric }))),
-      hasAny: every.length > 0,
+      ...page.cut(matching.map(({ kind, metric }) => ({ kind, metric }))),
+      hasAny: all.length > 0,
     };
   };
   const toolbar = h("div.toolbar.inline", { hidden: true }, search("media", "Filter by name"));
@@ -60,12 +60,12 @@ function mediaCard(run, { kind, metric }) {
   });
   const caption = h("output");
   const load = async () => {
-    const isThis = (each) =>
-      each.kind === kind && JSON.stringify(each.metric) === JSON.stringify(metric);
-    const last = (await ask("media", { run })).find(isThis).count - 1;
+    const isThis = (media) =>
+      media.kind === kind && JSON.stringify(media.metric) === JSON.stringify(metric);
+    const last = (await request("media", { run })).find(isThis).count - 1;
     const index = Math.min(Math.max(getJson(name, Number.isInteger) ?? last, 0), last);
     Object.assign(slider, { max: last, value: index, disabled: last === 0 });
-    return ask("frame", { run, kind, metric, index });
+    return request("frame", { run, kind, metric, index });
   };
   const body = live(h("div.frame", { class: kind }), load, (frame) => {
     caption.textContent = `step ${number(frame.step)}${frame.rank ? ` · rank ${frame.rank}` : ""}`;
@@ -92,11 +92,11 @@ function text({ text: start, length }) {
 function histogram({ left, right, count }, host) {
   const bars = {
     type: "bar",
-    x: left.map((edge, at) => (edge + right[at]) / 2),
+    x: left.map((edge, index) => (edge + right[index]) / 2),
     y: count,
     marker: { color: colour(0), line: { width: 0 } },
     tip: { label: "count", colour: colour(0), text: (point) => number(point.y) },
   };
-  const heading = ({ pointIndex: at }) => `${number(left[at])} to ${number(right[at])}`;
+  const heading = ({ pointIndex: index }) => `${number(left[index])} to ${number(right[index])}`;
   return plot(host, { traces: [bars], heading, layout: { bargap: 0.12, uirevision: "kept" } });
 }

@@ -4,18 +4,18 @@ import { catalog } from "../catalog.js";
 import { h } from "../dom.js";
 import { bytes, count, duration, exact, metricName, moment, number } from "../format.js";
 import { live } from "../live.js";
-import { USUAL_SETTINGS, metricChart } from "../metric_chart.js";
-import { ask } from "../source.js";
+import { DEFAULT_SETTINGS, metricChart } from "../metric_chart.js";
+import { request } from "../source.js";
 import { card, empty, facts, pager, status, table, tile } from "../widgets.js";
 import { leadingMetrics } from "./charts.js";
 
-const MOST_TILES = 3;
-const MOST_CHARTS = 3;
-const MOST_CHARACTERS = 2000;
+const MAX_TILES = 3;
+const MAX_CHARTS = 3;
+const MAX_CHARACTERS = 2000;
 
 export function overviewView(run) {
-  const load = () => ask("run", { run });
-  const own = async () => [(await catalog()).byId.get(run)];
+  const load = () => request("run", { run });
+  const loadRow = async () => [(await catalog()).byId.get(run)];
   const [metrics, params] = [pager(50), pager(100)];
   const loadDetails = async () => {
     const { series, params: values, attempts, models } = await load();
@@ -27,11 +27,12 @@ export function overviewView(run) {
     };
   };
   return [
-    live(h("div.stack"), load, (found) => [failures(found), warnings(found), tiles(found)]),
+    live(h("div.stack"), load, (details) => [failures(details), warnings(details), tiles(details)]),
     live(
       h("div.grid.few"),
-      () => leadingMetrics(run, MOST_CHARTS),
-      (some) => some.map((metric) => metricChart(metric, own, { read: () => USUAL_SETTINGS })),
+      () => leadingMetrics(run, MAX_CHARTS),
+      (leading) =>
+        leading.map((metric) => metricChart(metric, loadRow, { read: () => DEFAULT_SETTINGS })),
     ),
     live(h("div.columns"), loadDetails, ({ series, values, attempts, models }) => [
       h("div.stack", {}, metricsCard(series, metrics), attempts.toReversed().map(attemptCard)),
@@ -45,8 +46,8 @@ function failures({ attempts }) {
 }
 
 function failure({ failure: raised, ranks, host, status: state, exit_code: code }) {
-  const who =
-    ranks.length > 1 ? count(ranks.length, "rank") : `Rank ${ranks[0]}${host ? ` on ${host}` : ""}`;
+  const firstRank = host ? `Rank ${ranks[0]} on ${host}` : `Rank ${ranks[0]}`;
+  const who = ranks.length > 1 ? count(ranks.length, "rank") : firstRank;
   const how =
     state === "crashed"
       ? "stopped without a word, as after a kill or a lost node"
@@ -57,7 +58,7 @@ function failure({ failure: raised, ranks, host, status: state, exit_code: code 
     h(
       "h2",
       {},
-      raised ? `${raised.type}: ${raised.message.slice(0, MOST_CHARACTERS)}` : `${who} ${how}`,
+      raised ? `${raised.type}: ${raised.message.slice(0, MAX_CHARACTERS)}` : `${who} ${how}`,
     ),
     raised && h("p", {}, `${who} raised it.`),
     raised?.traceback && h("pre.scroll", { tabindex: 0 }, raised.traceback),
@@ -83,17 +84,17 @@ function warnings({ notices, damage, lost_values: lost }) {
 function tiles({ series, attempts, duration_s }) {
   const { ranks, hosts } = attempts.at(-1);
   const best = series
-    .filter((each) => each.best !== null)
+    .filter((metric) => metric.best !== null)
     .sort((a, b) => b.count - a.count)
-    .slice(0, MOST_TILES);
+    .slice(0, MAX_TILES);
   return h(
     "div.tiles",
     {},
-    best.map((each) =>
+    best.map((metric) =>
       tile(
-        `Best ${metricName([each.name, each.context])}`,
-        number(each.best),
-        `at step ${number(each.best_step)}`,
+        `Best ${metricName([metric.name, metric.context])}`,
+        number(metric.best),
+        `at step ${number(metric.best_step)}`,
       ),
     ),
     tile("Duration", duration(duration_s), count(attempts.length, "attempt")),
@@ -113,10 +114,11 @@ function metricsCard({ items, left }, page) {
       empty("No metrics", "Log a number to see it here.", 'run.log({"loss": loss}, step=step)'),
     );
   const figure = (name) => [name, (row) => number(row[name]), "number"];
-  const goal = (row) =>
-    row.goal === null
-      ? ""
-      : `${number(row.goal)} ${row.goal_step === null ? "not met" : `in ${duration(row.time_to_goal_s)}`}`;
+  const goal = (row) => {
+    if (row.goal === null) return "";
+    const outcome = row.goal_step === null ? "not met" : `in ${duration(row.time_to_goal_s)}`;
+    return `${number(row.goal)} ${outcome}`;
+  };
   const columns = [
     ["metric", (row) => metricName([row.name, row.context])],
     ...["last", "best", "min", "max", "count"].map(figure),
@@ -134,12 +136,12 @@ function paramsCard({ items, left }, page) {
     );
   const pairs = items.map(([name, value]) => [
     name,
-    h("code", {}, exact(value).slice(0, MOST_CHARACTERS)),
+    h("code", {}, exact(value).slice(0, MAX_CHARACTERS)),
   ]);
   return card("Params", null, facts(pairs), page.button(left));
 }
 
-function attemptCard(attempt, place) {
+function attemptCard(attempt, age) {
   const { git, hosts } = attempt;
   const commit = git?.commit && [
     h("code", {}, git.commit.slice(0, 12)),
@@ -151,7 +153,7 @@ function attemptCard(attempt, place) {
     status(attempt.status),
     facts([
       ["Started", moment(attempt.started)],
-      ["Command", h("code", {}, attempt.command.join(" ").slice(0, MOST_CHARACTERS))],
+      ["Command", h("code", {}, attempt.command.join(" ").slice(0, MAX_CHARACTERS))],
       ["Commit", commit],
       ["Launcher", attempt.launcher],
       [
@@ -166,7 +168,7 @@ function attemptCard(attempt, place) {
       ],
       ["Rewound to", attempt.rewind === null ? null : `step ${number(attempt.rewind)}`],
     ]),
-    place > 0 && attempt.failures.map(failure),
+    age > 0 && attempt.failures.map(failure),
   );
 }
 

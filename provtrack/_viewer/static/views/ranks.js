@@ -5,34 +5,37 @@ import { colour } from "../colours.js";
 import { h } from "../dom.js";
 import { count, duration, number, percent } from "../format.js";
 import { live, updateAll } from "../live.js";
-import { ask } from "../source.js";
+import { request } from "../source.js";
 import { ALARM } from "../traces.js";
 import { card, empty, meter, swatch, table } from "../widgets.js";
 import { machines } from "./ranks_machines.js";
 
-const MOST_LYING_BARS = 12;
-const MOST_PHASES = 20;
-const MOST_STRAGGLERS = 5;
+const MAX_HORIZONTAL_BARS = 12;
+const MAX_PHASES = 20;
+const MAX_STRAGGLERS = 5;
 
 export function ranksView(run) {
-  const load = () => ask("phases", { run });
+  const load = () => request("phases", { run });
   const hasPhases = async () => (await load()).phases.length > 0;
-  // Each question reads a file of every rank. Asked at once, all would come as late as the last.
-  const after = (earlier, question) => () => {
-    const next = () => ask(question, { run });
+  // Each endpoint reads a file of every rank. Requested at once, all would come late.
+  const after = (earlier, endpoint) => () => {
+    const next = () => request(endpoint, { run });
     return earlier().then(next, next);
   };
-  const statNames = after(load, "stats");
-  const slowRanks = after(statNames, "stragglers");
-  const described = after(slowRanks, "run");
+  const loadStatNames = after(load, "stats");
+  const slowRanks = after(loadStatNames, "stragglers");
+  const loadRun = after(slowRanks, "run");
   let stragglers = [];
   const loadBars = async () => ({ ...(await load()), stragglers });
-  const loadVerdict = async () => ({ stragglers: await slowRanks(), ranks: (await load()).ranks });
+  const loadStragglers = async () => ({
+    stragglers: await slowRanks(),
+    ranks: (await load()).ranks,
+  });
   return [
-    live(h("div.stack.verdict"), loadVerdict, (found) => {
-      stragglers = found.stragglers;
+    live(h("div.stack.verdict"), loadStragglers, (report) => {
+      stragglers = report.stragglers;
       if (stragglers.length) updateAll();
-      return verdict(found);
+      return stragglerCallout(report);
     }),
     live(h("div"), hasPhases, (has) => {
       if (!has)
@@ -48,19 +51,19 @@ export function ranksView(run) {
         live(h("div"), load, phaseTable),
       );
     }),
-    machines(run, statNames, described),
+    machines(run, loadStatNames, loadRun),
   ];
 }
 
-function verdict({ stragglers, ranks }) {
+function stragglerCallout({ stragglers, ranks }) {
   if (!stragglers.length) {
     return (
       ranks.length > 1 &&
       h("p.hint", {}, `None of the ${count(ranks.length, "rank")} was found to hold the others up.`)
     );
   }
-  const left = stragglers.length - MOST_STRAGGLERS;
-  const said = (row) => [
+  const left = stragglers.length - MAX_STRAGGLERS;
+  const describe = (row) => [
     h("h2", {}, `Rank ${row.rank}${row.host ? ` on ${row.host}` : ""} is slow in ${row.phase}`),
     h(
       "p",
@@ -72,7 +75,7 @@ function verdict({ stragglers, ranks }) {
   return h(
     "section.callout.warn",
     { "aria-label": "Stragglers" },
-    stragglers.slice(0, MOST_STRAGGLERS).map(said),
+    stragglers.slice(0, MAX_STRAGGLERS).map(describe),
     left > 0 && h("p", {}, `And ${number(left)} more, which are marked below.`),
   );
 }
@@ -82,14 +85,14 @@ const total = (values) => values.reduce((a, b) => a + b, 0);
 /** The phases that took longest, in their own order, each with its colour. */
 function longest(phases) {
   const kept = new Set(
-    phases.toSorted((a, b) => total(b.own_s) - total(a.own_s)).slice(0, MOST_PHASES),
+    phases.toSorted((a, b) => total(b.own_s) - total(a.own_s)).slice(0, MAX_PHASES),
   );
   return phases
     .filter((phase) => kept.has(phase))
-    .map((phase, at) => {
+    .map((phase, index) => {
       const title = titleOf(phase, phases);
       const label = phase.encloses ? `rest of ${title}` : title;
-      return { ...phase, title, label, colour: colour(phase.encloses ? 9 : at) };
+      return { ...phase, title, label, colour: colour(phase.encloses ? 9 : index) };
     });
 }
 
@@ -103,15 +106,15 @@ function titleOf(phase, phases) {
 }
 
 function byRank({ ranks, phases, stragglers, clock }) {
-  const lying = ranks.length <= MOST_LYING_BARS;
-  const [across, along] = lying ? ["y", "x"] : ["x", "y"];
+  const isHorizontal = ranks.length <= MAX_HORIZONTAL_BARS;
+  const [across, along] = isHorizontal ? ["y", "x"] : ["x", "y"];
   const shown = longest(phases);
   const slow = new Set(stragglers.map((row) => row.rank));
   const isBlamed = (rank, name, section) =>
     section !== "evaluation" && stragglers.some((row) => row.rank === rank && row.phase === name);
   const bars = shown.map(({ name, section, label, colour: color, own_s }) => ({
     type: "bar",
-    orientation: lying ? "h" : "v",
+    orientation: isHorizontal ? "h" : "v",
     [across]: ranks,
     [along]: own_s,
     marker: {
@@ -136,14 +139,22 @@ function byRank({ ranks, phases, stragglers, clock }) {
   };
   const ticktext = ranks.map((rank) => (slow.has(rank) ? `slow · rank ${rank}` : `rank ${rank}`));
   return {
-    traces: lying ? bars : [...bars, flags],
-    [across]: lying
+    traces: isHorizontal ? bars : [...bars, flags],
+    [across]: isHorizontal
       ? { tickvals: ranks, ticktext, autorange: "reversed", showgrid: false }
       : { tickprefix: "rank " },
     [along]: { ticksuffix: " s", showgrid: true, fixedrange: true },
-    layout: { barmode: "stack", bargap: lying ? 0.45 : 0, hovermode: across, uirevision: "kept" },
+    layout: {
+      barmode: "stack",
+      bargap: isHorizontal ? 0.45 : 0,
+      hovermode: across,
+      uirevision: "kept",
+    },
     heading: (point) => `rank ${point[across]}`,
-    legend: [...shown, ...(slow.size && !lying ? [{ label: "slow rank", colour: ALARM }] : [])],
+    legend: [
+      ...shown,
+      ...(slow.size && !isHorizontal ? [{ label: "slow rank", colour: ALARM }] : []),
+    ],
     note: clock === "device" && "device time",
   };
 }

@@ -4,9 +4,9 @@ import { chart } from "../chart.js";
 import { colour } from "../colours.js";
 import { parsed } from "../curves.js";
 import { h } from "../dom.js";
-import { bytes, duration, number } from "../format.js";
+import { byteUnit, bytes, duration, number } from "../format.js";
 import { live } from "../live.js";
-import { ask } from "../source.js";
+import { request } from "../source.js";
 import { get } from "../state.js";
 import { lineTraces } from "../traces.js";
 import { card, empty, table, tile, toggle } from "../widgets.js";
@@ -21,8 +21,7 @@ const LEADING = new Map([
   ["cpu_percent", "CPU of each host"],
 ]);
 const UNITS = [
-  [/_bytes_per_s$/, "B/s", (value) => `${bytes(value)}/s`],
-  [/_bytes$/, "B", bytes],
+  [/_bytes_per_s$/, "/s"],
   [/_percent$/, "%"],
   [/_watts$/, " W"],
   [/_celsius$/, " °C"],
@@ -31,16 +30,13 @@ const UNITS = [
   [/$/, ""],
 ];
 
-/** `statNames` and `described` load the answers to "stats" and "run". */
-export function machines(run, statNames, described) {
+/** `loadStatNames` and `loadRun` load the responses to "stats" and "run". */
+export function machines(run, loadStatNames, loadRun) {
   const loadStats = async () => {
-    const names = await statNames();
+    const names = await loadStatNames();
     const leading = [...LEADING.keys()].filter((name) => names.includes(name));
-    return get("stats") !== null
-      ? [...new Set([...leading, ...names.toSorted()])]
-      : leading.length
-        ? leading
-        : names;
+    if (get("stats") !== null) return [...new Set([...leading, ...names.toSorted()])];
+    return leading.length ? leading : names;
   };
   return [
     h("div.section", {}, h("h2", {}, "System"), toggle("stats", "All stats")),
@@ -58,40 +54,52 @@ export function machines(run, statNames, described) {
       );
     }),
     h("div.section", {}, h("h2", {}, "Energy")),
-    live(h("div.stack"), async () => (await described()).energy, energy),
+    live(h("div.stack"), async () => (await loadRun()).energy, energyCards),
   ];
 }
 
 function statChart(run, name) {
-  const [, ticksuffix, show = (value) => number(value) + ticksuffix] = UNITS.find(([ending]) =>
-    ending.test(name),
-  );
-  return chart(
-    LEADING.get(name) ?? name,
-    null,
-    () => ask("stat", { run, name }),
-    ({ lines, sources }) => {
-      const curves = lines.map((line, at) => ({
-        line,
-        label: line.label,
-        colour: colour(at),
-        show,
-      }));
-      return {
-        traces: curves.flatMap((curve) => lineTraces(parsed(curve.line), curve)),
-        x: { ticksuffix: " s" },
-        y: { ticksuffix, rangemode: "tozero", minexponent: 3 },
-        layout: { uirevision: "kept" },
-        heading: (point) => duration(point.x),
-        legend: curves,
-        note: sources > lines.length && "with its range",
-      };
-    },
-  );
+  const [, suffix] = UNITS.find(([ending]) => ending.test(name));
+  const isBytes = /_bytes(_per_s)?$/.test(name);
+  const figureOf = ({ lines, sources }) => {
+    const values = lines.flatMap((line) => parsed(line).high ?? parsed(line).y);
+    // The ticks of plotly.js count in thousands, so sizes are drawn in the unit of the largest.
+    const [unit, scale] = isBytes ? byteUnit(Math.max(...values.filter(Number.isFinite))) : ["", 1];
+    const scaled = (line) => {
+      const [y, low, high] = [line.y, line.low, line.high].map((all) => all?.map((v) => v / scale));
+      return { ...line, y, low, high };
+    };
+    const show = (value) => (isBytes ? bytes(value * scale) : number(value)) + suffix;
+    const curves = lines.map((line, index) => ({
+      line,
+      label: line.label,
+      colour: colour(index),
+      show,
+    }));
+    return {
+      traces: curves.flatMap((curve) => lineTraces(scaled(parsed(curve.line)), curve)),
+      x: { ticksuffix: " s" },
+      y: {
+        ticksuffix: isBytes ? ` ${unit}${suffix}` : suffix,
+        rangemode: "tozero",
+        minexponent: isBytes ? 4 : 3,
+      },
+      layout: { uirevision: unit || "kept" },
+      heading: (point) => duration(point.x),
+      legend: curves,
+      note: sources > lines.length && "with its range",
+    };
+  };
+  return chart(LEADING.get(name) ?? name, null, () => request("stat", { run, name }), figureOf);
 }
 
-function energy(found) {
-  if (found?.joules == null) {
+function wattHours(joules) {
+  if (joules == null) return "";
+  return joules < 3.6e6 ? `${number(joules / 3600, 3)} Wh` : `${number(joules / 3.6e6, 3)} kWh`;
+}
+
+function energyCards(energy) {
+  if (energy?.joules == null) {
     const text =
       "No GPU's counter or CPU's RAPL counter could be read. Most kernels let only root read RAPL.";
     return empty(
@@ -100,25 +108,19 @@ function energy(found) {
       "provtrack.start_run(carbon_intensity_g_per_kwh=380)  # adds CO2e to measured energy",
     );
   }
-  const inHours = (joules) =>
-    joules == null
-      ? ""
-      : joules < 3.6e6
-        ? `${number(joules / 3600, 3)} Wh`
-        : `${number(joules / 3.6e6, 3)} kWh`;
-  const intensity = found.carbon_intensity_g_per_kwh;
+  const intensity = energy.carbon_intensity_g_per_kwh;
   return [
     h(
       "div.tiles",
       {},
       tile(
         "Energy",
-        inHours(found.joules),
-        found.source + (found.complete ? "" : ", and a lower bound"),
+        wattHours(energy.joules),
+        energy.source + (energy.complete ? "" : ", and a lower bound"),
       ),
       tile(
         "CO2e",
-        found.co2e_g === null ? "unknown" : `${number(found.co2e_g, 3)} g`,
+        energy.co2e_g === null ? "unknown" : `${number(energy.co2e_g, 3)} g`,
         intensity === null ? "give carbon_intensity_g_per_kwh" : `at ${number(intensity)} g/kWh`,
       ),
     ),
@@ -131,9 +133,9 @@ function energy(found) {
           ["device", (row) => row.device],
           ["host", (row) => row.host],
           ["source", (row) => row.source + (row.whole_device ? ", whole device" : "")],
-          ["energy", (row) => inHours(row.joules), "number"],
+          ["energy", (row) => wattHours(row.joules), "number"],
         ],
-        found.devices,
+        energy.devices,
       ),
     ),
   ];

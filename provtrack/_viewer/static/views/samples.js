@@ -6,8 +6,8 @@ import { parsed } from "../curves.js";
 import { h } from "../dom.js";
 import { count, metricName, number } from "../format.js";
 import { live } from "../live.js";
-import { USUAL_SETTINGS, figureOf } from "../metric_chart.js";
-import { ask } from "../source.js";
+import { DEFAULT_SETTINGS, figureOf } from "../metric_chart.js";
+import { request } from "../source.js";
 import { get, getJson, set } from "../state.js";
 import { lineTraces, nonFiniteTraces, rule } from "../traces.js";
 import { card, empty, meter, table } from "../widgets.js";
@@ -15,22 +15,23 @@ import { card, empty, meter, table } from "../widgets.js";
 const CALL = 'run.log_samples(ids, {"loss": losses}, step=step, context="train")';
 
 export function samplesView(run) {
-  const outliers = () => ask("outliers", { run });
-  const spikes = () => ask("spikes", { run });
+  const outliers = () => request("outliers", { run });
+  const spikes = () => request("spikes", { run });
   const step = async () =>
     getJson("step", Number.isSafeInteger) ?? (await spikes()).steps[0] ?? null;
   const sample = async () => get("sample") ?? (await outliers()).rows[0]?.sample.toString() ?? null;
-  const outline = async () => {
-    const [{ rows, why_not: whyNot }, { metric }, at] = await Promise.all([
+  const loadLayout = async () => {
+    const [{ rows, why_not: whyNot }, { metric }, chosenStep] = await Promise.all([
       outliers(),
       spikes(),
       step(),
     ]);
     const hasIds =
-      rows.length > 0 || (at !== null && (await ask("batch", { run, step: at })).count > 0);
+      rows.length > 0 ||
+      (chosenStep !== null && (await request("batch", { run, step: chosenStep })).count > 0);
     return { hasIds, metric, whyNot };
   };
-  return live(h("div"), outline, ({ hasIds, metric, whyNot }) => {
+  return live(h("div"), loadLayout, ({ hasIds, metric, whyNot }) => {
     if (!hasIds)
       return empty("No samples to rank", whyNot ?? "Say which samples each step saw.", CALL);
     return h(
@@ -58,17 +59,17 @@ export function samplesView(run) {
 
 function lossChart(run, metric, step, picker) {
   let span = null;
-  const load = async () => [await ask("series", { run, metric, span }), await step(), span];
+  const load = async () => [await request("series", { run, metric, span }), await step(), span];
   const onZoom = (next) => {
     span = next;
     set({});
   };
-  return chart(metricName(metric), picker, load, ([found, at]) => {
-    const own = { ...found, checkpoints: [], label: metricName(metric), colour: colour(0) };
-    const figure = figureOf({ how: { ...USUAL_SETTINGS, span }, runs: [own] });
+  return chart(metricName(metric), picker, load, ([response, chosenStep]) => {
+    const series = { ...response, checkpoints: [], label: metricName(metric), colour: colour(0) };
+    const figure = figureOf({ options: { ...DEFAULT_SETTINGS, span }, runs: [series] });
     const shapes = [
       ...figure.shapes,
-      ...(at === null ? [] : [rule(at, colour(1), ` step ${number(at)}`)]),
+      ...(chosenStep === null ? [] : [rule(chosenStep, colour(1), ` step ${number(chosenStep)}`)]),
     ];
     return {
       ...figure,
@@ -83,22 +84,22 @@ function lossChart(run, metric, step, picker) {
 function stepPicker(spikes, step) {
   const load = async () => [(await spikes()).steps, await step()];
   const onchange = (event) => set({ step: event.target.value || null });
-  const spike = (each, at) =>
+  const spike = (spikeStep, chosenStep) =>
     h(
       "button",
       {
-        "aria-pressed": String(each === at),
-        "data-key": `spike ${each}`,
-        onclick: () => set({ step: each }),
+        "aria-pressed": String(spikeStep === chosenStep),
+        "data-key": `spike ${spikeStep}`,
+        onclick: () => set({ step: spikeStep }),
       },
-      number(each),
+      number(spikeStep),
     );
-  return live(h("div.picker"), load, ([steps, at]) => [
+  return live(h("div.picker"), load, ([steps, chosenStep]) => [
     steps.length > 0 && h("span", {}, "Spikes"),
-    steps.map((each) => spike(each, at)),
+    steps.map((spikeStep) => spike(spikeStep, chosenStep)),
     h("input.edge", {
       type: "number",
-      value: at,
+      value: chosenStep,
       "aria-label": "Step",
       placeholder: "step",
       "data-key": "step",
@@ -108,8 +109,8 @@ function stepPicker(spikes, step) {
 }
 
 async function loadBatch(run, step, outliers, sample) {
-  const found = step === null ? null : await ask("batch", { run, step });
-  return { step, found, worst: outliers.rows.map((row) => String(row.sample)), sample };
+  const batch = step === null ? null : await request("batch", { run, step });
+  return { step, batch, worst: outliers.rows.map((row) => String(row.sample)), sample };
 }
 
 function sampleButton(id) {
@@ -123,33 +124,36 @@ function sampleButton(id) {
 const greatest = (values) =>
   Math.max(...values.map(Number).filter(Number.isFinite), Number.MIN_VALUE);
 
-function batchCard({ step, found, worst, sample }) {
-  if (!found) return h("p.hint", {}, "Choose a step to see its samples.");
+function batchCard({ step, batch, worst, sample }) {
+  if (!batch) return h("p.hint", {}, "Choose a step to see its samples.");
   const title = `Samples in step ${number(step)}`;
-  if (!found.count)
+  if (!batch.count)
     return card(title, null, empty("None", "No ids were logged at this step.", CALL));
-  const { sample: ids, value, rank } = found.rows;
-  const most = greatest(value);
+  const { sample: ids, value, rank } = batch.rows;
+  const max = greatest(value);
   const columns = [
     [
       "sample",
-      (at) => [
-        sampleButton(ids[at]),
-        worst.includes(String(ids[at])) && h("span.tag.warn", {}, "outlier"),
+      (index) => [
+        sampleButton(ids[index]),
+        worst.includes(String(ids[index])) && h("span.tag.warn", {}, "outlier"),
       ],
     ],
-    found.name !== null && [found.name, (at) => [meter(value[at] / most), number(value[at])]],
-    ["rank", (at) => String(rank[at]), "number"],
+    batch.name !== null && [
+      batch.name,
+      (index) => [meter(value[index] / max), number(value[index])],
+    ],
+    ["rank", (index) => String(rank[index]), "number"],
   ];
   const aside =
-    ids.length < found.count
-      ? `the worst ${ids.length} of ${number(found.count)}`
-      : count(found.count, "sample");
+    ids.length < batch.count
+      ? `the worst ${ids.length} of ${number(batch.count)}`
+      : count(batch.count, "sample");
   return card(
     title,
     aside,
-    table(columns.filter(Boolean), [...ids.keys()], (at) => ({
-      class: String(ids[at]) === sample ? "current" : "",
+    table(columns.filter(Boolean), [...ids.keys()], (index) => ({
+      class: String(ids[index]) === sample ? "current" : "",
     })),
   );
 }
@@ -157,12 +161,12 @@ function batchCard({ step, found, worst, sample }) {
 function outliersCard([{ rows, why_not: whyNot }, sample]) {
   if (!rows.length)
     return card("Outliers", null, empty("No ranking", whyNot ?? "No sample has a loss.", CALL));
-  const most = greatest(rows.map((row) => row.score));
+  const max = greatest(rows.map((row) => row.score));
   const isMeasured = rows[0].method === "sample-loss";
   const figure = (title, key) => [title, (row) => number(row[key]), "number"];
   const columns = [
     ["sample", (row) => sampleButton(row.sample)],
-    ["score", (row) => [meter(row.score / most, colour(3)), number(row.score)]],
+    ["score", (row) => [meter(row.score / max, colour(3)), number(row.score)]],
     isMeasured ? figure("mean loss", "mean_loss") : figure("twins", "twins"),
     figure("visits", "visits"),
     ...(rows.some((row) => row.non_finite) ? [figure("not finite", "non_finite")] : []),
@@ -180,13 +184,13 @@ function visitsChart(run, sample) {
     const id = await sample();
     return [
       id,
-      id === null ? { x: [], y: [], count: 0 } : await ask("visits", { run, sample: id }),
+      id === null ? { x: [], y: [], count: 0 } : await request("visits", { run, sample: id }),
     ];
   };
   const which = live(h("span"), sample, (id) => id && `sample ${id}`);
-  return chart("One sample over time", which, load, ([id, found]) => {
-    const line = parsed(found);
-    const curve = { label: `${found.name ?? "visits"} of sample ${id}`, colour: colour(3) };
+  return chart("One sample over time", which, load, ([id, visits]) => {
+    const line = parsed(visits);
+    const curve = { label: `${visits.name ?? "visits"} of sample ${id}`, colour: colour(3) };
     const seen = {
       x: line.x,
       y: line.x.map(() => 1),
@@ -195,14 +199,14 @@ function visitsChart(run, sample) {
       tip: { ...curve, text: () => "seen" },
     };
     return {
-      traces: found.name
+      traces: visits.name
         ? [...lineTraces(line, curve), ...nonFiniteTraces(line, curve.label)]
         : [seen],
-      y: { visible: Boolean(found.name), rangemode: "tozero" },
+      y: { visible: Boolean(visits.name), rangemode: "tozero" },
       heading: (point) => `step ${number(point.x)}`,
       onPick: (x) => set({ step: x }),
       legend: id === null ? [] : [curve],
-      note: count(found.count, "visit"),
+      note: count(visits.count, "visit"),
     };
   });
 }

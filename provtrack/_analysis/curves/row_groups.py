@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 Label = tuple[Any, ...]
 
 
-class Groups(Mapping[Label, pa.Table]):
-    """Groups, and the rows within each, keep the order that they had."""
+class RowGroups(Mapping[Label, pa.Table]):
+    """Maps each group's keys to its rows. Groups and rows keep the order that they had."""
 
     def __init__(self, rows: pa.Table, *keys: str) -> None:
         numbered = rows.select(keys).append_column("row", pa.array(np.arange(rows.num_rows)))
@@ -20,15 +20,14 @@ class Groups(Mapping[Label, pa.Table]):
         self.nbytes: int = self._rows.nbytes
         sizes = pc.list_value_length(groups["row_list"]).to_numpy()
         labels = zip(*(groups[key].to_pylist() for key in keys), strict=True)
-        self._places = dict(
-            zip(labels, zip(sizes.cumsum() - sizes, sizes, strict=True), strict=True)
-        )
+        starts_and_sizes = zip(sizes.cumsum() - sizes, sizes, strict=True)
+        self._slices = dict(zip(labels, starts_and_sizes, strict=True))
 
     def __getitem__(self, label: Label) -> pa.Table:
-        return self._rows.slice(*self._places[label])
+        return self._rows.slice(*self._slices[label])
 
     def __iter__(self) -> Iterator[Label]:
-        return iter(self._places)
+        return iter(self._slices)
 
     def __len__(self) -> int:
-        return len(self._places)
+        return len(self._slices)

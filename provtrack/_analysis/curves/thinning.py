@@ -1,0 +1,109 @@
+"""Cuts a line down to what a chart can show, and loses no spike, end or NaN."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from provtrack._analysis.curves.chunked_array import MAX_JOINED, Array
+
+BUCKETS = 600
+Span = tuple[float, float]  # a range of x
+
+
+class Line(NamedTuple):
+    """Points by rising `x`. Where `y` is a mean, `low` and `high` are what it spans."""
+
+    x: Array
+    y: Array
+    low: Array | None = None
+    high: Array | None = None
+
+    def take(self, index: Array | slice) -> "Line":
+        low, high = (None if band is None else band[index] for band in (self.low, self.high))
+        return Line(self.x[index], self.y[index], low, high)
+
+    def within(self, span: Span | None) -> "Line":
+        """Keep the points in `span`, and one to either side so that the line runs off its edges."""
+        if span is None:
+            return self
+        start, end = np.searchsorted(self.x, span[0]), np.searchsorted(self.x, span[1], "right")
+        return self.take(slice(max(start - 1, 0), end + 1))
+
+
+@dataclass(frozen=True)
+class ThinnedLine:
+    """A line that is short enough to draw. It stands for `count` points."""
+
+    count: int
+    x: Array
+    y: Array
+    low: Array | None = None
+    high: Array | None = None
+    # If points were left out, the `x` and `y` of the buckets' means: extremes cannot be smoothed.
+    trend: dict[str, Array] | None = None
+
+
+def sorted_by_x(line: Line) -> Line:
+    """Sort the points, and drop those that have no place on the axis."""
+    if line.x.dtype.kind == "f":
+        is_placed = np.isfinite(line.x)
+        line = line if is_placed.all() else line.take(is_placed)
+    blocks = (line.x[start : start + MAX_JOINED] for start in range(0, len(line.x), MAX_JOINED - 1))
+    if any((block[1:] < block[:-1]).any() for block in blocks):
+        line = line.take(np.argsort(line.x, kind="stable"))
+    return line
+
+
+def thin(line: Line, span: Span | None = None, buckets: int = BUCKETS) -> ThinnedLine:
+    """Cut the part of the line in `span` into equal buckets, if it has over two points for each.
+
+    Each bucket keeps its least value, its greatest, and one of each value that is not finite.
+    """
+    line = line.within(span)
+    count = len(line.x)
+    if count <= 2 * buckets:
+        return ThinnedLine(count, *line)
+
+    # The two outer points are buckets of their own: they may lie far off, or hide an extreme.
+    edges = np.linspace(float(line.x[1]), float(line.x[-2]), buckets + 1)[1:-1]
+    inner = np.clip(np.searchsorted(line.x, edges.astype(line.x.dtype)), 1, count - 1)
+    bounds = np.unique([0, 1, *inner, count - 1, count]).tolist()
+    kept, middles, means = {1, count - 2}, [], []
+    for start, end in pairwise(bounds):
+        extremes, mean = _extremes_and_mean(np.asarray(line.y[start:end]))
+        kept.update(start + index for index in extremes)
+        middles.append(line.x[(start + end) // 2])
+        means.append(mean)
+    rows = np.array(sorted(kept))
+    return ThinnedLine(
+        count,
+        line.x[rows],
+        line.y[rows],
+        low=None if line.low is None else np.fmin.reduceat(line.low, rows),
+        high=None if line.high is None else np.fmax.reduceat(line.high, rows),
+        trend={"x": np.array(middles), "y": np.array(means)},
+    )
+
+
+def _extremes_and_mean(values: Array) -> tuple[list[int], float]:
+    """Return the indices to keep, and the mean, which is of the finite values if there are any."""
+    with np.errstate(all="ignore"):
+        mean = values.mean()
+        if np.isfinite(mean):
+            return [int(values.argmin()), int(values.argmax())], mean
+        masks = (np.isnan(values), values == np.inf, values == -np.inf)
+        extremes = [int(mask.argmax()) for mask in masks if mask.any()]
+        rows = np.flatnonzero(np.isfinite(values))
+        if len(rows):
+            finite = values[rows]
+            extremes += [int(rows[finite.argmin()]), int(rows[finite.argmax()])]
+            mean = finite.mean()
+        return extremes, mean
+
+
+def evenly_spaced(count: int, max_count: int) -> list[int]:
+    """Choose at most `max_count` of `count` indices, the first and last among them."""
+    indices = np.linspace(0, count - 1, min(count, max_count)).round().astype(int)
+    return list(dict.fromkeys(indices.tolist()))
