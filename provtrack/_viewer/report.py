@@ -80,6 +80,7 @@ def _build(source: StoreSource) -> str:
     responses = Responses(source)
     columns = responses.get("runs")["columns"]
     runs = columns["id"]
+    responses.get("textual_params")
     if not _fill(responses, runs, (_facts, _charts, _other_views, _relations), MAX_BYTES):
         warn(
             f"The report is full at {MAX_BYTES // 10**6} MB of data, so some views are left out. "

@@ -9,10 +9,13 @@ from pydantic import ConfigDict, ValidationError, validate_call
 from provtrack import BadValueError, NotFoundError
 from provtrack._api.text import short_repr, to_json
 from provtrack._viewer.endpoints import lineage, media, ranks, runs, samples, series
+from provtrack._viewer.endpoints.filter import filter_runs, textual_params
 from provtrack._viewer.source import StoreSource
 
 ENDPOINTS: dict[str, Callable[..., Any]] = {
     "runs": runs.runs,
+    "filter_runs": filter_runs,
+    "textual_params": textual_params,
     "pulse": runs.poll,
     "run": runs.run,
     "metrics": runs.metrics,

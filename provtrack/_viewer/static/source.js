@@ -65,6 +65,7 @@ export function request(endpoint, parameters = {}) {
 }
 
 export const ask = request;
+export const askAfresh = requestAfresh;
 
 export function forget(isStale) {
   for (const [key, { endpoint, parameters }] of cache)
