@@ -32,7 +32,7 @@ _NEVER_REDACTED = frozenset(
 def encode_event(event: Event, writer: WriterId, seq: int, redact: Callable[[str], str]) -> bytes:
     """Make the event's line, with its secrets redacted and its checksum at the end."""
     fields = {
-        key: value if key in _NEVER_REDACTED else _redact_values(value, redact)
+        key: value if key in _NEVER_REDACTED else map_text(value, redact, keys=False)
         for key, value in event.model_dump().items()
     }
     fields = map_text(fields, escape)
@@ -40,14 +40,6 @@ def encode_event(event: Event, writer: WriterId, seq: int, redact: Callable[[str
     text = json.dumps(fields, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
     checked = text[:-1].encode()
     return checked + b',"crc":"%08x"}\n' % zlib.crc32(checked)
-
-
-def _redact_values(value: object, redact: Callable[[str], str]) -> object:
-    if isinstance(value, dict):
-        return {key: _redact_values(item, redact) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_redact_values(item, redact) for item in value]
-    return redact(value) if isinstance(value, str) else value
 
 
 @dataclass

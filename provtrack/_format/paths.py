@@ -90,11 +90,29 @@ class SegmentId(NamedTuple):
         return f"{self.writer}.{self.number}"
 
 
+class _Child:
+    """A property that gives the path of this name under the object's `root`."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __get__(self, paths: "RunPaths | StorePaths", owner: type) -> Path:
+        return paths.root / self._name
+
+
 @dataclass(frozen=True)
 class RunPaths:
     """The files of one run. A store in S3 has a subclass, in `_storage/s3/paths.py`."""
 
     root: Path
+
+    summary = _Child("run.json")
+    provenance = _Child("provenance.json")
+    events = _Child("events")
+    journal = _Child("journal")
+    heartbeats = _Child("heartbeats")
+    claims = _Child("claims")
+    spool = _Child("spool")
 
     @property
     def id(self) -> str:
@@ -103,34 +121,6 @@ class RunPaths:
     @property
     def store(self) -> "StorePaths":
         return StorePaths(self.root.parent.parent)
-
-    @property
-    def summary(self) -> Path:
-        return self.root / "run.json"
-
-    @property
-    def provenance(self) -> Path:
-        return self.root / "provenance.json"
-
-    @property
-    def events(self) -> Path:
-        return self.root / "events"
-
-    @property
-    def journal(self) -> Path:
-        return self.root / "journal"
-
-    @property
-    def heartbeats(self) -> Path:
-        return self.root / "heartbeats"
-
-    @property
-    def claims(self) -> Path:
-        return self.root / "claims"
-
-    @property
-    def spool(self) -> Path:
-        return self.root / "spool"
 
     def event_file(self, writer: WriterId, number: int = 0) -> Path:
         return self.events / (f"{writer}.{number}.jsonl" if number else f"{writer}.jsonl")
@@ -180,6 +170,13 @@ class StorePaths:
 
     root: Path
 
+    marker = _Child("store.json")
+    runs = _Child("runs")
+    objects = _Child("objects")
+    trash = _Child("trash")
+    jobs = _Child("jobs")
+    cache = _Child("cache")
+
     @classmethod
     def locate(cls, path: str | os.PathLike[str] | None) -> Self:
         """Find the given store, else `PROVTRACK_STORE`, else `./provruns`. It must be on disk."""
@@ -218,30 +215,6 @@ class StorePaths:
 
     def __str__(self) -> str:
         return str(self.root)
-
-    @property
-    def marker(self) -> Path:
-        return self.root / "store.json"
-
-    @property
-    def runs(self) -> Path:
-        return self.root / "runs"
-
-    @property
-    def objects(self) -> Path:
-        return self.root / "objects"
-
-    @property
-    def trash(self) -> Path:
-        return self.root / "trash"
-
-    @property
-    def jobs(self) -> Path:
-        return self.root / "jobs"
-
-    @property
-    def cache(self) -> Path:
-        return self.root / "cache"
 
     def run(self, run_id: str) -> RunPaths:
         return RunPaths(self.root.joinpath("runs", run_id))

@@ -29,14 +29,15 @@ def series_key(context: str | None, name: str) -> str:
     return name if context is None else f"{context}/{name}"
 
 
-def map_text(value: Any, change: Callable[[str], str]) -> Any:
-    """Apply `change` to every string in nested lists and dicts, keys included."""
+def map_text(value: Any, change: Callable[[str], str], *, keys: bool = True) -> Any:
+    """Apply `change` to every string in nested lists and dicts, and by default to the keys."""
     if isinstance(value, str):
         return change(value)
     if isinstance(value, dict):
-        return {change(key): map_text(item, change) for key, item in value.items()}
+        items = (map_text(item, change, keys=keys) for item in value.values())
+        return dict(zip(map(change, value) if keys else value, items, strict=True))
     if isinstance(value, list | tuple):
-        return [map_text(item, change) for item in value]
+        return [map_text(item, change, keys=keys) for item in value]
     return value
 
 

@@ -1,4 +1,9 @@
-"""Whether a writer still exists: for certain on its own machine, else by its heartbeat."""
+"""Whether a writer still exists: for certain on its own machine, else by its heartbeat.
+
+A heartbeat is good for a minute, but syncs to a bucket may be much further apart. So a sync that
+finds a writer running adds its own time to the heartbeat, as a lease: readers of the bucket count
+the writer as running until the next sync, or for `LEASE_S`.
+"""
 
 import os
 import socket
@@ -11,6 +16,7 @@ from provtrack._format.events import Process
 
 HEARTBEAT_INTERVAL_S = 5.0
 HEARTBEAT_TIMEOUT_S = 60.0
+LEASE_S = 2 * 3600
 
 
 def this_process() -> Process:
@@ -57,6 +63,18 @@ def last_heartbeat(path: Path) -> datetime | None:
             return datetime.fromtimestamp(int(file.read(12)), UTC)
     except (OSError, ValueError, OverflowError):
         return None
+
+
+def encode_lease(beat: datetime, *, is_running: bool) -> bytes:
+    times = [beat.timestamp(), time.time()] if is_running else [beat.timestamp()]
+    return b"".join(b"%012d\n" % seconds for seconds in times)
+
+
+def has_lease(heartbeat: Path) -> bool:
+    try:
+        return time.time() - int(heartbeat.read_bytes().split()[1]) < LEASE_S
+    except (OSError, ValueError, IndexError, OverflowError):
+        return False
 
 
 def _pid_space() -> str:

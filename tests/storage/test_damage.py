@@ -16,8 +16,8 @@ from provtrack._format import frames
 from provtrack._format.paths import SegmentId
 from provtrack._recorder.disk import flusher
 from provtrack._storage.tables import parquet
-from provtrack._storage.tables.checksums import FORMAT_KEY
 from provtrack._storage.tables.decode import decode_segment
+from provtrack._storage.tables.parquet import FORMAT_KEY
 from tests.storage.runs import (
     STEPS,
     checked_line,

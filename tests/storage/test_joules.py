@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from provtrack._storage.series.joules import count_once, from_counter, from_power
+from provtrack._storage.series.energy import count_once, from_counter, from_power
 
 
 def floats(*values):

@@ -1,4 +1,4 @@
-"""Lists the runs of a store, and finds one of them by its id or name."""
+"""Reads runs' summaries, lists the runs of a store, and finds one by its id or name."""
 
 import difflib
 from collections import Counter
@@ -7,13 +7,29 @@ from collections.abc import Callable
 from provtrack._errors import NotFoundError, short_repr, warn
 from provtrack._format.derived import RunSummary
 from provtrack._format.events import Process
-from provtrack._format.paths import RUN_ID, RunPaths, StorePaths
+from provtrack._format.paths import FORMAT, RUN_ID, RunPaths, StorePaths
 from provtrack._format.text import escape
-from provtrack._storage.catalog.cached import cached_summary, is_final
 from provtrack._storage.catalog.indexes import RunIndex
 from provtrack._storage.catalog.listing import Listing
 from provtrack._storage.catalog.stamps import Clock, stamp_events, stamp_points
-from provtrack._storage.run import RunRecord
+from provtrack._storage.run import RunRecord, fingerprint
+
+
+def cached_summary(paths: RunPaths) -> RunSummary | None:
+    """Read run.json. Return None unless it is intact and matches the run's present records."""
+    paths.refresh()
+    try:
+        summary = RunSummary.model_validate_json(paths.summary.read_bytes())
+    except (OSError, ValueError):
+        return None
+    is_current = summary.format == FORMAT and summary.id == paths.id
+    return summary if is_current and summary.fingerprint == fingerprint(paths) else None
+
+
+def is_final(summary: RunSummary) -> bool:
+    """Tell whether the status rests on end records alone, and so cannot change as time passes."""
+    ranks = (rank for attempt in summary.attempts[-1:] for rank in attempt.ranks)
+    return summary.status != "running" and all(rank.duration_s is not None for rank in ranks)
 
 
 class AmbiguousRunError(NotFoundError):

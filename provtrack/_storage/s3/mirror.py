@@ -11,6 +11,7 @@ import shutil
 import stat
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from provtrack._errors import StoreError
 from provtrack._format.atomic import temporary_in
@@ -27,7 +28,7 @@ _KEY = re.compile(
     rf"runs/{RUN_ID.pattern}/(run\.json|provenance\.json|({_FOLDERS})/[a-z0-9][a-z0-9.-]{{0,99}})"
     r"|objects/[0-9a-f]{2}/[0-9a-f]{64}"
 )
-# Windows has none, so there a placeholder is marked by half a second added to its time.
+# Windows has no file modes, so there half a second added to its time marks a placeholder.
 _HAS_FILE_MODES = os.name != "nt"
 _MAX_LISTINGS = 10
 _COPIED = (PENDING, "heartbeats", "events", "run.json")  # in the order in which they appear
@@ -53,13 +54,13 @@ class Mirror:
     def update(self, folder: str) -> int:
         """Make a folder match the bucket, and return its number of files.
 
-        Nothing changes until all has downloaded.
+        Nothing changes until everything has been downloaded.
         """
         with self._locked(), self._scratch() as scratch:
             # A key may go between the listing and its turn, as a heartbeat does at a run's end.
             for _ in range(_MAX_LISTINGS):
                 with contextlib.suppress(MissingKeyError):
-                    return self._update(folder, scratch)
+                    return self._update(folder, Path(scratch))
         raise self._inconsistent()
 
     def fetch(self, path: Path) -> None:
@@ -69,8 +70,9 @@ class Mirror:
             return
         key = self.key(path)
         with self._scratch() as scratch:
+            file = Path(scratch, "file")
             try:
-                _save(scratch / "file", self.bucket.read(key), _stamp(status))
+                _save(file, self.bucket.read(key), _stamp(status))
             except MissingKeyError:
                 # A journal has become tables, which the reader will now look for by name.
                 self.update(_parent(key))
@@ -78,15 +80,16 @@ class Mirror:
                     raise self._inconsistent() from None
                 return
             if key.startswith("objects/") and _HAS_FILE_MODES:
-                (scratch / "file").chmod(0o400)
+                file.chmod(0o400)
             with contextlib.suppress(FileNotFoundError):
-                os.replace(scratch / "file", path)
+                os.replace(file, path)
 
     def note(self, path: Path, stamp: Stamp, data: bytes | None) -> None:
         """Record what has just been uploaded, so that it is not fetched back."""
         with self._scratch() as scratch:
-            _save(scratch / "file", None if data is None else [data], stamp)
-            _move(scratch / "file", path)
+            file = Path(scratch, "file")
+            _save(file, None if data is None else [data], stamp)
+            _move(file, path)
 
     def _update(self, folder: str, scratch: Path) -> int:
         listed = {k: stamp for k, stamp in self.bucket.list(folder).items() if _KEY.fullmatch(k)}
@@ -115,17 +118,16 @@ class Mirror:
 
     def _without_pending(self, listed: dict[str, Stamp]) -> dict[str, Stamp]:
         pending_lists = {key for key in listed if _kind(key) == PENDING}
-        pending = {
-            (_parent(key), writer)
-            for key in pending_lists
-            for writer in self.bucket.read_bytes(key).decode(errors="replace").split()
-        }
-        return {
-            key: stamp
-            for key, stamp in listed.items()
-            if key not in pending_lists
-            and (_parent(key), key.rpartition("/")[2].partition(".")[0]) not in pending
-        }
+        pending: set[tuple[str, str]] = set()
+        for key in pending_lists:
+            writers = self.bucket.read_bytes(key).decode(errors="replace").split()
+            pending.update((_parent(key), writer) for writer in writers)
+
+        def is_pending(key: str) -> bool:
+            writer = key.rpartition("/")[2].partition(".")[0]
+            return key in pending_lists or (_parent(key), writer) in pending
+
+        return {key: stamp for key, stamp in listed.items() if not is_pending(key)}
 
     def _inconsistent(self) -> BucketError:
         return BucketError(f"{self.bucket.address} lists keys that it lacks. Try again later.")
@@ -150,14 +152,8 @@ class Mirror:
                 fcntl.flock(file, fcntl.LOCK_EX)
             yield
 
-    @contextlib.contextmanager
-    def _scratch(self) -> Iterator[Path]:
-        folder = temporary_in(self.root)
-        folder.mkdir()
-        try:
-            yield folder
-        finally:
-            shutil.rmtree(folder, ignore_errors=True)
+    def _scratch(self) -> TemporaryDirectory[str]:
+        return TemporaryDirectory(prefix=".", dir=self.root, ignore_cleanup_errors=True)
 
 
 def is_placeholder(status: os.stat_result) -> bool:

@@ -13,7 +13,7 @@ from typing import Any
 
 from provtrack._errors import StoreError
 from provtrack._format.paths import RunPaths, StorePaths, WriterId, check_marker, names_in
-from provtrack._storage.s3 import leases
+from provtrack._storage import liveness
 from provtrack._storage.s3.address import Address
 from provtrack._storage.s3.bucket import Bucket
 from provtrack._storage.s3.mirror import Mirror, is_placeholder
@@ -125,7 +125,7 @@ class MirrorRunPaths(RunPaths):
                     raise
 
     def has_lease(self, writer: WriterId) -> bool:
-        return leases.holds(self.heartbeat(writer))
+        return liveness.has_lease(self.heartbeat(writer))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return MirrorPaths.run, (self.store, self.id)

@@ -1,4 +1,7 @@
-"""A run's energy and carbon: which devices count, and what is known of each."""
+"""A run's energy and carbon: which devices count, and what each has used.
+
+Several processes may watch one device, so their samples overlap, and each joule is counted once.
+"""
 
 import itertools
 import math
@@ -12,10 +15,9 @@ from provtrack._format.derived import DeviceEnergy, Energy, EnergySource
 from provtrack._format.events import Labels, Meter, Start
 from provtrack._format.paths import SegmentId
 from provtrack._storage.run import RunRecord
-from provtrack._storage.series import joules
 from provtrack._storage.series.summaries import RowBudget
 from provtrack._storage.tables import columns
-from provtrack._storage.tables.columns import Floats, to_numpy
+from provtrack._storage.tables.columns import Floats, Mask, to_numpy
 from provtrack._storage.tables.segments import (
     estimate_rows,
     in_logging_order,
@@ -24,12 +26,104 @@ from provtrack._storage.tables.segments import (
 )
 from provtrack._storage.writers import WriterLog
 
+# A drop is a wrap only if the device could have used that much. Otherwise the counter was reset.
+_MAX_WATTS = 2000.0
+# Power is not interpolated over a silence that is longer than both of these: a suspended job.
+_MAX_SILENCE_S = 60.0
+_MAX_SILENCE_INTERVALS = 10
 JOULES_PER_KWH = 3.6e6
 _POWER = "gpu_power_watts"
 _NAMES = ["cpu_energy_joules", "dram_energy_joules", "gpu_energy_joules", _POWER]
 # Opening and checking a file costs about as much as reading this many rows.
 _ROWS_PER_FILE = 2000
+# Power may be read this much longer than the counter, in each span, before that counts as a gap.
 _SLACK_S = 5.0
+
+
+class Stretch(NamedTuple):
+    """Consecutive samples of one process, with no gap between them."""
+
+    time_s: Floats
+    joules: Floats  # used since the first sample
+    counter: Floats | None  # as it was read; None where power was integrated
+    range_joules: float | None
+    grams_per_joule: float | None
+
+
+class Total(NamedTuple):
+    joules: float
+    co2e_g: float
+    covered_s: float
+
+
+def from_counter(
+    time_s: Floats, counter: Floats, range_joules: float | None, grams_per_joule: float | None
+) -> Iterator[Stretch]:
+    """Split the readings of an energy counter into stretches, wherever it was reset."""
+    steps = np.diff(counter)
+    if range_joules is not None:
+        is_possible = steps + range_joules <= _MAX_WATTS * np.maximum(np.diff(time_s), 1.0)
+        steps = np.where((steps < 0) & is_possible, steps + range_joules, steps)
+    for part, joules in _unbroken(steps, steps >= 0):
+        yield Stretch(time_s[part], joules, counter[part], range_joules, grams_per_joule)
+
+
+def from_power(time_s: Floats, watts: Floats, grams_per_joule: float | None) -> Iterator[Stretch]:
+    """Integrate readings of power into stretches, which break wherever the readings pause."""
+    if len(time_s) < 2:
+        return
+    seconds = np.diff(time_s)
+    median_s = np.sort(seconds)[len(seconds) // 2]
+    longest_s = max(_MAX_SILENCE_S, _MAX_SILENCE_INTERVALS * median_s)
+    steps = seconds * (watts[1:] + watts[:-1]) / 2
+    for part, joules in _unbroken(steps, (seconds <= longest_s) & (steps >= 0)):
+        yield Stretch(time_s[part], joules, None, None, grams_per_joule)
+
+
+def _unbroken(steps: Floats, is_good: Mask) -> Iterator[tuple[slice, Floats]]:
+    edges = np.flatnonzero(np.diff(is_good, prepend=False, append=False))
+    for start, end in edges.reshape(-1, 2).tolist():
+        yield slice(start, end + 1), np.concatenate([[0.0], np.cumsum(steps[start:end])])
+
+
+def count_once(stretches: Iterable[Stretch]) -> Total:
+    """Add up stretches, each with only what it saw after the earlier ones had ended."""
+    joules = co2e_g = covered_s = 0.0
+    last: Stretch | None = None
+    for stretch in sorted(stretches, key=lambda stretch: stretch.time_s[0]):
+        start_s, end_s, counted_joules = stretch.time_s[0], stretch.time_s[-1], 0.0
+        if last is not None and start_s < last.time_s[-1]:
+            if end_s <= last.time_s[-1]:
+                continue
+            start_s, counted_joules = last.time_s[-1], _overlap_joules(last, stretch)
+        added = float(stretch.joules[-1] - counted_joules)
+        joules += added
+        co2e_g += added * (stretch.grams_per_joule or 0.0)
+        covered_s += float(end_s - start_s)
+        last = stretch
+    return Total(joules, co2e_g, covered_s)
+
+
+def _overlap_joules(earlier: Stretch, later: Stretch) -> float:
+    """Work out how much of the later stretch's energy was used before the earlier one ended."""
+    moment_s = earlier.time_s[-1]
+    if earlier.counter is None or later.counter is None:
+        return float(np.interp(moment_s, later.time_s, later.joules))
+    # Both read one counter, so this is exact however the power varied.
+    before = int(np.searchsorted(later.time_s, moment_s, side="right")) - 1
+    since = earlier.counter[-1] - later.counter[before]
+    if later.range_joules is not None and since < -later.range_joules / 2:
+        since += later.range_joules
+    return float(np.clip(later.joules[before] + since, 0, later.joules[-1]))
+
+
+def seconds_spanned(spans: Iterable[tuple[float, float]]) -> float:
+    """Return the length of the spans' union."""
+    total_s, until_s = 0.0, -np.inf
+    for start_s, end_s in sorted(spans):
+        total_s += max(end_s - max(start_s, until_s), 0.0)
+        until_s = max(until_s, end_s)
+    return total_s
 
 
 class _Samples(NamedTuple):
@@ -42,9 +136,9 @@ class _SensorData:
     """What one kind of sensor saw of one device."""
 
     spans: list[tuple[float, float]] = field(default_factory=list)
-    stretches: list[joules.Stretch] = field(default_factory=list)
+    stretches: list[Stretch] = field(default_factory=list)
 
-    def add(self, samples: _Samples, stretches: Iterable[joules.Stretch]) -> None:
+    def add(self, samples: _Samples, stretches: Iterable[Stretch]) -> None:
         self.spans.append((float(samples.time_s[0]), float(samples.time_s[-1])))
         self.stretches += stretches
 
@@ -61,13 +155,13 @@ class _Device:
     def total(self) -> tuple[DeviceEnergy, float]:
         """Return the device's energy, and its grams of CO2e."""
         source: EnergySource = "measured"
-        spans, total = self.counter.spans, joules.count_once(self.counter.stretches)
+        spans, total = self.counter.spans, count_once(self.counter.stretches)
         if not total.joules:  # no counter, or one that never moves, as in some VMs
-            spans, total = self.power.spans, joules.count_once(self.power.stretches)
+            spans, total = self.power.spans, count_once(self.power.stretches)
             source = "estimated" if total.joules else "missing"
-        gap_s = joules.seconds_spanned(spans) - total.covered_s
-        # Power may have been read for longer than the counter, but always is by a moment or so.
-        longer_s = joules.seconds_spanned(spans + self.power.spans) - joules.seconds_spanned(spans)
+        gap_s = seconds_spanned(spans) - total.covered_s
+        # Time in which only power was read is missing from the counter's figure.
+        longer_s = seconds_spanned(spans + self.power.spans) - seconds_spanned(spans)
         gap_s += longer_s if longer_s > _SLACK_S * len(spans) else 0.0
         energy = DeviceEnergy(
             kind=self.meter.kind,
@@ -120,11 +214,11 @@ def total_energy(record: RunRecord, *, max_rows: float = math.inf) -> Energy | N
             device.is_exclusive |= meter.in_use and not meter.split
             counter = samples.get((f"{meter.kind}_energy_joules", meter.device))
             if counter is not None:
-                stretches = joules.from_counter(*counter, meter.range_joules, grams)
+                stretches = from_counter(*counter, meter.range_joules, grams)
                 device.counter.add(counter, stretches)
             power = samples.get((_POWER, meter.device))
             if power is not None:
-                device.power.add(power, joules.from_power(*power, grams))
+                device.power.add(power, from_power(*power, grams))
     totals = [devices[key].total() for key in sorted(devices, key=str)]
     return _sum_up(totals, {intensity for *_, intensity in metered})
 

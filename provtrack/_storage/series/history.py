@@ -11,8 +11,16 @@ import pyarrow as pa
 from provtrack._format.paths import SegmentId
 from provtrack._storage.run import Attempt, RunRecord
 from provtrack._storage.tables import columns
-from provtrack._storage.tables.chunks import ConstantColumns, filter_rows, is_constant, with_label
-from provtrack._storage.tables.columns import Ints, Mask, from_numpy, to_numpy
+from provtrack._storage.tables.columns import (
+    ConstantColumns,
+    Ints,
+    Mask,
+    filter_rows,
+    from_numpy,
+    is_constant,
+    to_numpy,
+    with_label,
+)
 from provtrack._storage.tables.schemas import stored_schema, with_attempt
 from provtrack._storage.tables.segments import in_logging_order, read_segment, segments_by_writer
 

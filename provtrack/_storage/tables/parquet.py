@@ -1,10 +1,18 @@
-"""Writes and reads one Parquet file of a run."""
+"""Writes and reads one Parquet file of a run, so that Arrow never decodes a damaged byte.
+
+Parquet's own checksums leave out page headers and the footer, and one changed byte there turns
+into wrong values with no error. So one footer key holds further CRCs, as eight hex digits each:
+first the footer's, taken with those digits as zeros, and then one for each row group.
+"""
 
 import hashlib
 import io
 import itertools
 import os
+import re
+import zlib
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
@@ -15,8 +23,6 @@ import pyarrow.parquet as pq
 from provtrack._errors import StoreError
 from provtrack._format.atomic import publishing
 from provtrack._format.paths import FORMAT, newer_format
-from provtrack._storage.tables import checksums
-from provtrack._storage.tables.checksums import FORMAT_KEY
 from provtrack._storage.tables.columns import codes, empty_table, from_strings, run_starts
 from provtrack._storage.tables.schemas import SCHEMAS
 from provtrack._storage.tables.stats import SeriesStats, decode_stats, encode_stats, series_stats
@@ -29,6 +35,13 @@ _MAX_SERIES_IN_FOOTER = 2000
 # A larger file that is read by name has only its footer and those row groups checked.
 _ALWAYS_CHECKED_BYTES = 1 << 20
 _UNREADABLE = (OSError, ValueError, pa.ArrowException)
+FORMAT_KEY = b"provtrack.format"
+CRC_KEY = b"provtrack.crc"
+_MAGIC = b"PAR1"
+_CRC_DIGITS = 8
+_TRAILER_BYTES = 8  # the footer's length, and the magic
+# In Thrift a key's value follows it as a field header, a varint length and the bytes.
+_THRIFT_VALUE = re.compile(rb"\x18[\x80-\xff]{0,4}[\x00-\x7f]([0-9a-f]+)")
 
 
 def write_table(path: Path, name: str, table: pa.Table) -> str:
@@ -39,7 +52,7 @@ def write_table(path: Path, name: str, table: pa.Table) -> str:
         metadata[STATS_KEY] = encode_stats(series_stats(table))
     _, first_in_band = np.unique(starts // _ROW_GROUP_ROWS, return_index=True)
     bounds = [*starts[first_in_band].tolist(), table.num_rows]
-    metadata[checksums.CRC_KEY] = checksums.blank(len(bounds) - 1)
+    metadata[CRC_KEY] = _blank_crcs(len(bounds) - 1)
 
     sink = pa.BufferOutputStream()
     with pq.ParquetWriter(
@@ -55,7 +68,7 @@ def write_table(path: Path, name: str, table: pa.Table) -> str:
             writer.write_table(table.slice(start, end - start), row_group_size=end - start)
         writer.add_key_value_metadata(metadata)
     data = bytearray(sink.getvalue())
-    checksums.fill_in(data)
+    _fill_in_crcs(data)
     path.parent.mkdir(exist_ok=True)
     with publishing(path) as temporary:
         temporary.write_bytes(data)
@@ -127,7 +140,7 @@ def _open_checked(
     report: Callable[[str], None],
 ) -> tuple[pq.ParquetFile, list[int]]:
     """Load the file into memory, and list the wanted row groups that match a checksum."""
-    footer = checksums.intact_footer(stream, source=path)
+    footer = _intact_footer(stream, source=path)
     size_bytes = stream.seek(0, os.SEEK_END)
     if sha256 is not None and (footer is None or not names or size_bytes <= _ALWAYS_CHECKED_BYTES):
         stream.seek(0)
@@ -144,9 +157,9 @@ def _open_checked(
         raise ValueError("the footer is damaged")
 
     stream.seek(0)
-    head = stream.read(len(checksums.MAGIC))
-    stream.seek(-len(checksums.MAGIC), os.SEEK_END)
-    if head != checksums.MAGIC or stream.read() != checksums.MAGIC:
+    head = stream.read(len(_MAGIC))
+    stream.seek(-len(_MAGIC), os.SEEK_END)
+    if head != _MAGIC or stream.read() != _MAGIC:
         report("is damaged at its start or its end")
     # The system gives memory only to the pages that are written.
     image, indices = np.empty(footer.data_bytes, np.uint8), []
@@ -179,7 +192,7 @@ def read_footer(path: Path) -> tuple[int, list[SeriesStats] | None]:
     """Return the number of rows and, if the footer has them, the statistics of each series."""
     try:
         with open(path, "rb") as stream:
-            footer = checksums.intact_footer(stream, source=path)
+            footer = _intact_footer(stream, source=path)
     except StoreError:
         raise
     except _UNREADABLE:
@@ -187,3 +200,109 @@ def read_footer(path: Path) -> tuple[int, list[SeriesStats] | None]:
     if footer is None:
         return 0, None
     return footer.metadata.num_rows, decode_stats(footer.metadata.metadata.get(STATS_KEY))
+
+
+def _blank_crcs(row_groups: int) -> bytes:
+    """Return the zeros to write under `CRC_KEY`, which make room for `_fill_in_crcs`."""
+    return b"0" * _CRC_DIGITS * (1 + row_groups)
+
+
+def _fill_in_crcs(file: bytearray) -> None:
+    """Replace the zeros under `CRC_KEY` with the checksums of the finished file."""
+    start = len(file) - _TRAILER_BYTES - int.from_bytes(file[-8:-4], "little")
+    metadata = _parse_footer(bytes(file[start:-_TRAILER_BYTES]))
+    at, _ = _value_span(file, CRC_KEY)
+    with memoryview(file) as view:
+        for index in range(metadata.num_row_groups):
+            first, last = _row_group_span(metadata, index)
+            place = at + _CRC_DIGITS * (1 + index)
+            view[place : place + _CRC_DIGITS] = _crc(view[first:last])
+        view[at : at + _CRC_DIGITS] = _crc(view[start:-_TRAILER_BYTES])
+
+
+@dataclass(frozen=True)
+class _Footer:
+    """A Parquet footer that matches its checksum."""
+
+    metadata: pq.FileMetaData
+    start: int  # its offset in the file
+    crcs: bytes  # those of the row groups
+
+    @property
+    def data_bytes(self) -> int:
+        """The offset at which the row groups ended when the file was written."""
+        count = self.metadata.num_row_groups
+        return _row_group_span(self.metadata, count - 1)[1] if count else len(_MAGIC)
+
+    def row_group(self, stream: BinaryIO, index: int) -> tuple[int, bytes] | None:
+        """Return a row group's offset as written and its bytes, or None if they are damaged."""
+        first, last = _row_group_span(self.metadata, index)
+        # Bytes that were inserted or taken out move what follows them, and the footer too.
+        for offset in dict.fromkeys((first, first + self.start - self.data_bytes)):
+            if 0 <= offset <= offset + last - first <= self.start:
+                stream.seek(offset)
+                data = stream.read(last - first)
+                if _crc(data) == self.crcs[_CRC_DIGITS * index : _CRC_DIGITS * (index + 1)]:
+                    return first, data
+        return None
+
+
+def _intact_footer(stream: BinaryIO, *, source: object) -> _Footer | None:
+    """Read the footer, or return None if it is damaged. A newer format raises `StoreError`."""
+    footer = _footer_before(stream, stream.seek(0, os.SEEK_END), source)
+    if footer is None:  # something may have been appended
+        stream.seek(0)
+        footer = _footer_before(stream, stream.read().rfind(_MAGIC) + len(_MAGIC), source)
+    return footer
+
+
+def _footer_before(stream: BinaryIO, end: int, source: object) -> _Footer | None:
+    stream.seek(max(end - _TRAILER_BYTES, 0))
+    length = int.from_bytes(stream.read(4), "little")
+    start = end - _TRAILER_BYTES - length
+    if start < 0:
+        return None
+    stream.seek(start)
+    footer = stream.read(length)
+    first, last = _value_span(footer, FORMAT_KEY)
+    version = footer[first:last]
+    is_newer = version.isdigit() and len(version) < 10 and int(version) > FORMAT
+    # One changed digit is damage, and shows as such when the right one mends the checksum.
+    if is_newer and not _is_intact(footer[:first] + b"%d" % FORMAT + footer[last:]):
+        raise newer_format(source, int(version))
+    if not _is_intact(footer):
+        return None
+    first, last = _value_span(footer, CRC_KEY)
+    return _Footer(_parse_footer(footer), start, footer[first + _CRC_DIGITS : last])
+
+
+def _is_intact(footer: bytes) -> bool:
+    at, _ = _value_span(footer, CRC_KEY)
+    end = at + _CRC_DIGITS
+    return _crc(footer[:at] + _blank_crcs(0) + footer[end:]) == footer[at:end]
+
+
+def _value_span(data: bytes | bytearray, key: bytes) -> tuple[int, int]:
+    # The last match counts, since a series may be named like the key, and names come earlier.
+    at = data.rfind(key + b"\x18")
+    match = _THRIFT_VALUE.match(data, at + len(key)) if at >= 0 else None
+    return match.span(1) if match else (0, 0)
+
+
+def _parse_footer(footer: bytes) -> pq.FileMetaData:
+    alone = _MAGIC + footer + len(footer).to_bytes(4, "little") + _MAGIC
+    return pq.read_metadata(pa.BufferReader(alone))
+
+
+def _row_group_span(metadata: pq.FileMetaData, index: int) -> tuple[int, int]:
+    group = metadata.row_group(index)
+    first, last = group.column(0), group.column(group.num_columns - 1)
+    return _offset(first), _offset(last) + last.total_compressed_size
+
+
+def _offset(column: pq.ColumnChunkMetaData) -> int:
+    return int(column.dictionary_page_offset or column.data_page_offset)
+
+
+def _crc(data: bytes | memoryview) -> bytes:
+    return b"%08x" % zlib.crc32(data)

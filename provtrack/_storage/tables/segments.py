@@ -13,7 +13,6 @@ from provtrack._format.paths import SegmentId, WriterId
 from provtrack._format.tables import TABLES
 from provtrack._storage.run import RunRecord
 from provtrack._storage.tables import parquet
-from provtrack._storage.tables.chunks import with_label
 from provtrack._storage.tables.columns import (
     Ints,
     codes,
@@ -21,6 +20,7 @@ from provtrack._storage.tables.columns import (
     from_numpy,
     positions,
     to_numpy,
+    with_label,
 )
 from provtrack._storage.tables.decode import DecodedSegment, decode_segment
 from provtrack._storage.tables.schemas import stored_schema

@@ -14,7 +14,7 @@ import pytest
 import provtrack
 from provtrack._maintenance import upload
 from provtrack._storage import liveness
-from provtrack._storage.s3 import bucket, leases
+from provtrack._storage.s3 import bucket
 from tests.storage.s3.runs import live_run, record_all_kinds, save
 from tests.support import column, latest, rows, wait_until
 
@@ -98,7 +98,7 @@ def test_a_live_run_stays_running_between_syncs_that_are_far_apart(cli, s3, monk
             wait_until(lambda: time.time() > synced + 2)
             assert latest(s3.url).status == "running"
             with monkeypatch.context() as later:
-                later.setattr(leases, "LEASE_S", 1)
+                later.setattr(liveness, "LEASE_S", 1)
                 assert latest(s3.url).status == "crashed"
             process.kill()
             process.wait()
