@@ -99,7 +99,7 @@ class Lineage:
             file.write(text.encode())
 
     def __str__(self) -> str:
-        return "\n".join(line.branches + line.text for line in tree_lines(self._walk))
+        return "\n".join(branches + text for branches, text, _ in tree_lines(self._walk))
 
     __repr__ = __str__
 

@@ -12,6 +12,7 @@ from provtrack._api.store import Store
 from provtrack._exporters.pictures.dot import draw_dot
 from provtrack._exporters.pictures.layout import lay_out
 from provtrack._exporters.pictures.svg import Arrow, Box, draw_svg, first_lines
+from provtrack._storage.gc_pause import gc_paused
 
 _MAX_LINES = 5  # of params, or of the names in a stack
 
@@ -48,6 +49,7 @@ class Diagram:
     arrows: list[PlacedArrow]
 
 
+@gc_paused()
 def diagram(store: Store, run_ids: Sequence[str], box_size: tuple[float, float]) -> Diagram:
     """Merge all that lies upstream and downstream of these runs, and place it."""
     directions: tuple[Direction, ...] = ("why", "impact")

@@ -45,6 +45,6 @@ def run(args: argparse.Namespace, direction: Direction) -> int:
 def _print_tree(lineage: Lineage) -> None:
     screen = Screen()
     is_unicode = (sys.stdout.encoding or "").lower().startswith("utf")
-    for line in lines_of(lineage):
-        branches = line.branches if is_unicode else line.branches.translate(_TO_ASCII)
-        screen.line(Styled(branches, "dim"), Styled(line.text, _STYLES.get(line.kind, "")))
+    for branches, text, kind in lines_of(lineage):
+        drawn = branches if is_unicode else branches.translate(_TO_ASCII)
+        screen.line(Styled(drawn, "dim"), Styled(text, _STYLES.get(kind, "")))

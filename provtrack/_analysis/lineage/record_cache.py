@@ -23,9 +23,10 @@ class LineageRecordCache:
         self._new: dict[str, Cells] = {}
 
     def of(self, run_id: str) -> LineageRecord:
-        if run_id not in self._records:
-            self._records[run_id] = LineageRecord(self._store, run_id, self._cells(run_id))
-        return self._records[run_id]
+        record = self._records.get(run_id)
+        if record is None:
+            record = self._records[run_id] = LineageRecord(self._store, run_id, self._cells(run_id))
+        return record
 
     def save(self) -> None:
         """Add the records that were read to the index, if there were enough to be worth it."""

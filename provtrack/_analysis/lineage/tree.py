@@ -1,7 +1,6 @@
 """Writes a walk as a tree of text."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from provtrack._analysis.lineage.folding import Traits, group_alike
 from provtrack._analysis.lineage.walk import Walk
@@ -12,12 +11,8 @@ _MAX_ALIKE = 3
 
 # A node's number, or the text of a note that stands for several; and whether it is ambiguous.
 _Child = tuple[int | str, bool]
-
-
-class Line(NamedTuple):
-    branches: str
-    text: str
-    kind: str  # a node's kind, or "note"
+# The branches, the text after them, and its kind: a node's, or "note".
+Line = tuple[str, str, str]
 
 
 def tree_lines(walk: Walk) -> Iterator[Line]:
@@ -27,18 +22,18 @@ def tree_lines(walk: Walk) -> Iterator[Line]:
     while stack:
         number, ambiguous, branches, indent = stack.pop()
         if isinstance(number, str):
-            yield Line(branches, number, "note")
+            yield branches, number, "note"
             continue
         node = walk.nodes[number]
         title = f"{node.title}  [ambiguous]" if ambiguous else node.title
         if number in shown and (walk.links[number] or node.notes):
-            yield Line(branches, f"{title}  (see above)", node.kind)
+            yield branches, f"{title}  (see above)", node.kind
             continue
-        yield Line(branches, title, node.kind)
+        yield branches, title, node.kind
         shown.add(number)
         children = _children(walk, number)
         for note in node.notes:
-            yield Line(indent + ("│  " if children else "   "), note, "note")
+            yield indent + ("│  " if children else "   "), note, "note"
         if len(indent) > 3 * _MAX_INDENTS:
             indent = "⋮  " + indent[6:]
         elbow, below = "└─ ", "   "
@@ -60,7 +55,7 @@ def _children(walk: Walk, number: int) -> list[_Child]:
 
     links = [(child, ambiguous) for child, ambiguous, _ in walk.links[number]]
     children: list[_Child] = []
-    for group in group_alike(links, traits):
+    for group in group_alike(links, traits) if len(links) > 1 else [links]:
         if len(group) > _MAX_ALIKE:
             children += [group[0], (f"and {len(group) - 2:,} more like these", False), group[-1]]
         else:

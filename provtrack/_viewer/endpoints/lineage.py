@@ -1,6 +1,5 @@
 """Answers with the lineage of some runs: a graph of runs and files, folded and laid out."""
 
-import dataclasses
 from typing import Any
 
 from provtrack._api.lineage_pictures import diagram
@@ -14,13 +13,13 @@ def lineage(source: StoreSource, run: str, others: tuple[str, ...] = ()) -> dict
     """Return all that lies upstream and downstream of the runs. Edges point downstream."""
     placed = diagram(source.store, [run, *others], (_BOX_WIDTH_PX + _SHADOW_PX, _BOX_HEIGHT_PX))
     return {
-        "nodes": [dataclasses.asdict(node) for node in placed.nodes],
+        "nodes": [vars(node) for node in placed.nodes],
         "edges": [
             {"from": start, "to": end, "note": edge.note}
             for (start, end), edge in placed.edges.items()
         ],
         "reached": placed.reached,
         "box_size": {"width": _BOX_WIDTH_PX, "height": _BOX_HEIGHT_PX},
-        "boxes": [dataclasses.asdict(box) for box in placed.boxes],
-        "arrows": [dataclasses.asdict(arrow) for arrow in placed.arrows],
+        "boxes": [vars(box) for box in placed.boxes],
+        "arrows": [vars(arrow) for arrow in placed.arrows],
     }
