@@ -21,6 +21,11 @@ def attempt(steps, value, *, ranks=1, rewind=None, explicit=True, status="failed
     return run
 
 
+def provn(view):
+    """The graph on one line, since newer releases of prov wrap it."""
+    return " ".join(view.prov().get_provn().split()).replace("( ", "(")
+
+
 def test_replayed_steps_are_hidden_alike_on_all_ranks_and_nothing_is_dropped():
     attempt(range(150), 1, ranks=2)
     attempt(range(100, 150), 2, ranks=2, rewind=100)
@@ -94,7 +99,7 @@ def test_a_changed_param_keeps_both_values_and_is_shown(capsys):
     assert [each["params"]["lr"] for each in view.describe()["attempts"]] == [0.1, 0.01]
     main(["show", "--json"])
     assert list(json.loads(capsys.readouterr().out)["param_changes"]) == ["lr"]
-    assert "wasInformedBy(id:attempt-r-2, id:attempt-r-1" in view.prov().get_provn(width=None)
+    assert "wasInformedBy(id:attempt-r-2, id:attempt-r-1" in provn(view)
 
 
 def test_a_fork_names_its_parent_and_a_sweep_shares_a_group():
@@ -102,7 +107,7 @@ def test_a_fork_names_its_parent_and_a_sweep_shares_a_group():
     provtrack.start_run(run_id="f", parent="base", group="sweep").end()
     view = latest()
     assert (view.parent, view.group) == ("b", "sweep")
-    assert "wasInformedBy(id:run-f, id:run-b" in view.prov().get_provn(width=None)
+    assert "wasInformedBy(id:run-f, id:run-b" in provn(view)
     with pytest.raises(LookupError, match="'no such run'"):
         provtrack.start_run(parent="no such run")
 
