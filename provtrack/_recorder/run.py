@@ -30,6 +30,7 @@ from provtrack._recorder.lifecycle.exits import ExitOutcome, outcome_of
 from provtrack._recorder.lifecycle.handle import Handle, inherited_handle
 from provtrack._recorder.lifecycle.rank import Rank
 from provtrack._recorder.sampling.sampler import as_sensor
+from provtrack._recorder.switch import hooks_by_default
 from provtrack._recorder.writer import END_TIMEOUT_S, FLUSH_TIMEOUT_S, Writer
 
 StrPath = str | os.PathLike[str]
@@ -93,6 +94,14 @@ class Run:
         A run that does nothing, as under `PROVTRACK_DISABLED`, refuses no call and so stays open.
         """
         return self._state != "ended"
+
+    @property
+    def has_hooks(self) -> bool:
+        """Whether process-wide hooks may be installed for this run. See `start_run`'s `hooks`."""
+        rank = self._rank or self._outer
+        if rank is not None:
+            return rank.has_hooks
+        return self._state == "worker" and hooks_by_default()
 
     def log(
         self,

@@ -149,7 +149,7 @@ def start_run(
     if world_size is not None:
         world_size = checks.integer(world_size, "world_size", _RANKS[1:])
 
-    autolog = ACTIVE.follower
+    autolog = ACTIVE.autolog_hooks
     if autolog and activate:
         all_labels = labels | {"parent": parent}
         given_store = None if store is None else paths

@@ -73,6 +73,7 @@ def changes_in_a_run(arguments, **variables):
         with provtrack.start_run({arguments}) as run:
             run.log({{"x": 1}})
             run.flush()
+            assert run.has_hooks == bool(exit_hooks)
             print_changes()
         """
     (during,) = changes(body, **variables)

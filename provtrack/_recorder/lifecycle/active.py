@@ -124,7 +124,7 @@ class ActiveRuns:
         # Each with the thread that started it, or with None if it may never be the active run.
         self.open: dict[Run, threading.Thread | None] = {}
         self.inherited: Run | None = None  # a parent process's, for a worker to log to
-        self.follower: AutologHooks | None = None
+        self.autolog_hooks: AutologHooks | None = None
         self.hooks = ProcessHooks(self._end_all)
         self._last_ended: Run | None = None
         self._worker_writers: dict[Handle, Writer | None] = {}
@@ -141,7 +141,7 @@ class ActiveRuns:
         self.own.run = run
 
     def set_autolog_hooks(self, hooks: AutologHooks) -> None:
-        self.follower = hooks
+        self.autolog_hooks = hooks
 
     def add(self, run: Run, rank: Rank, *, may_be_active: bool) -> None:
         self.open[run] = threading.current_thread() if may_be_active else None
