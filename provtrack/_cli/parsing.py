@@ -15,7 +15,6 @@ from types import ModuleType
 from typing import Any, NamedTuple, NoReturn
 
 from provtrack import BadValueError, __version__
-from provtrack._api.text import unescape
 
 
 class Command(NamedTuple):
@@ -115,6 +114,8 @@ def add_run(parser: argparse.ArgumentParser, *, optional: bool = True) -> None:
 
 def label(argument: str) -> str:
     """Return a name as it was logged, given one as it is typed or as a command printed it."""
+    from provtrack._api.text import unescape  # It loads pydantic, which `--help` must not.
+
     if sys.getfilesystemencoding() == "ascii":
         argument = os.fsencode(argument).decode(errors="surrogateescape")
     return unescape(argument)

@@ -57,6 +57,37 @@ def varied(tmp_path_factory):
         ('metrics."validation/loss" = 0.75', "ten"),
         ('100 * metrics."validation/loss" > 60', "ten"),
         ('isnan(metrics."validation/loss")', "auto"),
+        ("case when params.size = 'auto' then 1 else params.size * 2 end < 19", "auto nine"),
+        ("coalesce(params.size * 2, 0) = 0", "auto odd"),
+        (" + ".join(["params.size"] * 12) + " > 110 or params.size = 'auto'", "auto ten"),
+        ("ranks > 2 - 2 and ranks=1and attempts=1 /* or 1 */;", "*"),
+        ("started > now() - interval 1 day and extract(year from started) > 2000", "*"),
+        ("[size for size in tags if size like 't%'] = ['ten']", "ten"),
+        ("name = 'TEN' collate nocase and NAME.upper() = 'TEN'", "ten"),
+        # Bare names.
+        ("lr < 1 and loss > 0.25", "nine"),
+        ("LR = 2 or optim.lr > 1", "nine"),
+        ("validation/accuracy > 0.7", "ten"),
+        ("validation/accuracy between 0.4 and 0.6 and size in (9, 'auto')", "nine"),
+        ("size * 2 > 18 or size like 'a%'", "auto ten"),
+        ("accuracy/loss = 1 and accuracy > lr", "nine"),
+        ("isnan(loss) or amp", "auto odd"),
+        ("not amp", "ten"),
+        ("not lr < 1", "ten"),
+        ("tokens > 1_000 and duration >= 0", "nine odd ten"),
+        # Words, and values without quotes.
+        ("TE", "ten"),
+        ("finished size>9 size<11", "ten"),
+        ('"nine" or (size=auto status=finished)', "auto nine"),
+        ("status=failed or crashed", ""),
+        ("size=none", "odd"),
+        ("size!=None amp=False", "ten"),
+        ("tags=odd layers=deep", ""),
+        ("tags=odd", "odd"),
+        ("name>o", "odd ten"),
+        ('name="nine" started>2020-01-01', "nine"),
+        ("size='auto' tokens<1", "auto"),
+        ("size=unheard-of", ""),
     ],
 )
 def test_a_filter_chooses_runs_by_typed_values(varied, where, expected):
@@ -75,12 +106,68 @@ def test_a_filter_chooses_runs_by_typed_values(varied, where, expected):
         ("true union select 1", ["one expression"]),
         ("true order by 1", ["one expression"]),
         ("exists (from read_text('x'))", ["disabled"]),
+        ("lr < 1 and sise > 1", ["column 12", "`sise`", "are: size"]),
+        ("abs(sise) > 1", ["column 5", "`sise`", "are: size"]),
+        ("nine lr < los", ["column 11", "`los`", "validation/loss"]),
+        ("lr < 1 adn size > 1", ["column 8", "'adn'", "Closest: 'and'"]),
+        ("nien", ["'nien'", "Closest: 'nine'"]),
+        ("status=faild", ["Closest: 'failed'"]),
+        ("size=atuo", ["Closest: 'auto'", "single quotes"]),
+        ("size = lr", ["write `params.lr`"]),
+        ("name like nine", ["single quotes"]),
+        ("lr <", ["syntax error"]),
+        ("lr < 1 and", ["syntax error"]),
+        ("(lr < 1", ["syntax error"]),
     ],
 )
 def test_a_mistyped_filter_is_told_where_and_what_exists(varied, where, parts):
     with pytest.raises(ValueError, match="Error in the filter") as caught:
         varied.runs(where)
     assert [part for part in parts if part not in str(caught.value)] == []
+
+
+def test_an_ambiguous_name_is_an_error_that_lists_the_candidates():
+    with provtrack.start_run(params={"score": "high"}, system_interval=None) as run:
+        run.log({"loss": 1}, context="train")
+        run.log({"loss": 2}, context="validation")
+        run.log({"score": 3})
+    store = provtrack.open_store()
+    losses = 'ambiguous. Use one of metrics."train/loss", metrics."validation/loss"'
+    for where in ("loss > 0", "abs(loss) > 0", "loss is null"):
+        with pytest.raises(ValueError, match=losses):
+            store.runs(where)
+    for options in ({"sort": "loss"}, {"group_by": "loss"}):
+        with pytest.raises(ValueError, match=losses):
+            store.runs_table(**options)
+    for where in ("score > 0", "score = 'high' and ranks = 1"):
+        with pytest.raises(ValueError, match=r"params.score, metrics.score"):
+            store.runs(where)
+    assert len(store.runs("score=high")) == 1
+    assert store.runs_table("score").column_names == ["id", "params.score"]
+
+
+@pytest.mark.parametrize(
+    ("name", "where"),
+    [
+        ("cats-and-dogs", "cats-and-dogs"),
+        ("made in china", "made in china mode=or"),
+        ("notebook", "not"),
+        ("bob's (old)", 'bob\'s "(old)"'),
+        ("run-1", "name=run-1 mode = or args=--fast"),
+        ("run9", "name<run10 act=ReLU() decay<0.01 date>2024-01-09 group=x"),
+    ],
+)
+def test_text_that_looks_like_sql_is_still_a_term(name, where):
+    params = {"mode": "or", "args": "--fast", "act": "ReLU()", "decay": "1e-3", "group": "x"}
+    record(name, params | {"date": "2024-01-31"})
+    record("z")
+    assert [view.name for view in provtrack.open_store().runs(where)] == [name]
+
+
+def test_columns_take_the_names_that_a_filter_does(varied):
+    table = varied.runs_table("accuracy", "duration", sort="loss desc")
+    assert table.column_names == ["id", "metrics.validation/accuracy", "duration_s"]
+    assert column(table, "metrics.validation/accuracy")[:2] == [0.75, 0.5]
 
 
 def test_a_name_that_only_another_experiment_has_is_null(varied):
@@ -92,6 +179,7 @@ def test_an_empty_store_matches_nothing(store):
     store.mkdir()
     empty = provtrack.open_store()
     assert empty.runs("params.lr < 1 and metrics.loss < 1") == []
+    assert empty.runs("digits lr<1 or abs(loss) in (1, 2)") == []
     assert empty.metrics(reduce="mean").column_names[::10] == ["run_id", "n_ranks"]
     assert empty.runs_table("lr", sort="lr").num_rows == 0
 
@@ -116,8 +204,10 @@ def test_live_and_killed_runs_are_filtered_by_their_metrics(monkeypatch):
     store = provtrack.open_store()
     assert [view.name for view in store.runs('metrics."grad/norm" = 3')] == ["killed"]
     assert [view.name for view in store.runs('metrics."train/grad/norm" = 5')] == ["live"]
+    assert [view.name for view in store.runs("train/grad/norm in (5)")] == ["live"]
     monkeypatch.delattr("provtrack._storage.series.summaries.summarise")
-    assert [view.name for view in store.runs("params.lr = 1")] == ["live"]
+    for where in ("params.lr = 1", "lr=1", "len(tags) = 0 and abs(params.lr) * 2 > 1"):
+        assert [view.name for view in store.runs(where)] == ["live"]
 
 
 def test_sorting_is_by_type_and_puts_nan_and_missing_last(varied):

@@ -98,6 +98,15 @@ def test_a_live_run_is_seen_and_string_ids_make_samples_text():
         "from {m} as m(name, run_id) where name = 'plain'",
         "from {m} where name = 'loss' and step < (select max(step) from {m})",
         "from {m} a asof join {m} b on a.step >= b.step where b.name = 'none'",
+        "from {m} where step between 0 and 9 and name = 'loss' or step = 0",
+        "from {m} where step between 0 and (name = 'loss')::int",
+        "from {m} where case when step = 0 then true else step > 0 and name = 'loss' and true end",
+        "from {m} where step >= 0 /* /* */ and name = 'loss' */ -- and name = 'loss'",
+        "from {m} where name = 'lo' || 'ss' and run_id in ('plain', lower('KILLED'))",
+        "from {m} where name = 'loss' and step is distinct from 9 or true",
+        "from {m} a left join {m} b on a.step = b.step + 9 where a.name = 'loss' and b.step is null",
+        "from {m} a, query_table('{m}') b where a.name = 'loss'",
+        "from (from {m} where name = 'loss' union all from {m} where name = 'stepless')",
         "from (pivot {m} on name using max(value) group by run_id, step)",
     ],
 )
@@ -120,6 +129,13 @@ def test_only_the_views_runs_and_names_in_a_query_are_read(filled, monkeypatch):
     monkeypatch.delattr(sql_views, "sample_batches")
     assert filled.sql("from metrics where run_id = 'plain' and name = 'loss'").num_rows == 2
     assert reads == [("plain", "metrics", ["loss"])]
+    joined = """
+        WITH best AS (
+            SELECT max(m.value) FROM metrics AS m INNER JOIN params p USING (run_id)
+            WHERE m.name IN ('loss', 'it''s') AND p.name = 'lr' AND run_id = 'plain' GROUP BY step
+        ) FROM best"""
+    assert filled.sql(joined).num_rows == 2
+    assert reads[1:] == [("plain", "metrics", ["it's", "loss"])]
 
 
 def test_damage_is_skipped_with_a_warning():
@@ -145,6 +161,13 @@ def test_damage_is_skipped_with_a_warning():
         "create table t as select 1",
         "select 1; select 2",
         "from query",
+        "pragma version",
+        "begin",
+        "create table t as pivot metrics on name",
+        "with t as (select 1) insert into runs pivot metrics on name",
+        "from read_csv('mine.csv')",
+        "from sniff_csv('mine.csv')",
+        "export database 'out'",
         "",
     ],
 )

@@ -34,6 +34,8 @@ _SQL_SYNTAX = re.compile(
     r"(?i)['(\[{$~]|::|--|/\*|\|\||^[<>=!]|\b(params|metrics)\.|^(current_|localtime)"
 )
 _OPERATOR_CHARACTERS = "-+*/%^|&<>=!~.,:"
+# A cast to a type of two words, or a comment or keyword with no space before it.
+_LEFT_OPEN = re.compile(r"(?i)::|[<>=](\d+|'.*')(--|and$|or$)")
 _MIN_LIKENESS = 0.75
 
 
@@ -193,7 +195,11 @@ class FilterTerms:
             return candidates[0]
         start = re.fullmatch(r'([^\W\d][\w.]*)[-/@\w.]*|(".*")', name)
         if not candidates:
-            if start is None or _LITERAL.fullmatch(name) or name.startswith(("current_", "local")):
+            if (
+                start is None
+                or _LITERAL.fullmatch(name)
+                or name.startswith(("current_", "localtime"))
+            ):
                 return None
             if self._names.candidates(start[1] or name):  # It is `loss/2`, or the like.
                 return None
@@ -225,9 +231,9 @@ class FilterTerms:
 
 def _are_joined(left: Term, right: Term) -> bool:
     """Tell whether SQL would read on across the space between two terms."""
-    if left.text.lower() in KEYWORDS or right.text.lower() in KEYWORDS or "::" in left.text:
+    if left.text.lower() in KEYWORDS or right.text.lower() in KEYWORDS:
         return True
-    if right.text[0] in _OPERATOR_CHARACTERS + "'([":
+    if _LEFT_OPEN.search(left.text) or right.text[0] in _OPERATOR_CHARACTERS + "'([":
         return True
     if left.name is not None and right.name is not None:
         return False

@@ -162,9 +162,8 @@ function resolve(scope, name, prefersParam = false) {
   const keys = candidates(scope, name, prefersParam);
   if (keys.length === 1) return keys[0];
   if (keys.length) throw new Error(`\`${name}\` is ambiguous. Use one of ${keys.join(", ")}.`);
-  if (!whole(NAME).test(name) || candidates(scope, name.split("/")[0]).length) {
-    throw needsServer(name);
-  }
+  const isSql = !whole(NAME).test(name) || LITERAL.test(name);
+  if (isSql || candidates(scope, name.split("/")[0]).length) throw needsServer(name);
   const known = Object.keys(scope.columns).map((key) => key.replace(/^.*[./]/, ""));
   const hint = suggest(name, known) || "Columns lists them.";
   throw new Error(`No field, param or metric is named \`${name}\`. ${hint}`);
@@ -246,7 +245,7 @@ function areSideBySide(scope, terms, text) {
     outline[left.end] === "_" ||
     KEYWORD.test(left.text) ||
     KEYWORD.test(right.text) ||
-    left.text.includes("::") ||
+    /::|[<>=](\d+|'.*')(--|and$|or$)/i.test(left.text) ||
     /^[-+*/%^|&<>=!~.,:'([]/.test(right.text) ||
     (!(left.name && right.name) && /[-+*/%^|&<>=!~.,:]$|[\s<>=](not|interval)$/.test(left.text));
   if (terms.length && !terms.slice(1).some((right, at) => areJoined(terms[at], right))) return true;
@@ -310,10 +309,12 @@ function compare(scope, { name = "", symbol, value }, isAlone) {
   const isBoolean = /^(true|false)$/i.test(text);
   const truths = cells.map((cell) => {
     if (cell === null) return meansMissing ? TESTS[symbol](0) : null;
-    const isSameBoolean = isBoolean && JSON.stringify(cell).replaceAll('"', "").toLowerCase() === text.toLowerCase();
+    const isSameBoolean =
+      isBoolean && !Array.isArray(cell) && String(cell).toLowerCase() === text.toLowerCase();
     if (isSameBoolean || isSameText(cell, text)) return TESTS[symbol](0);
     const areText = Number.isNaN(number) && typeof cell === "string";
-    return areText ? TESTS[symbol](naturalOrder(cell, text)) : holds(asNumber(cell), symbol, number);
+    if (areText) return TESTS[symbol](naturalOrder(cell, text));
+    return holds(asNumber(cell), symbol, number);
   });
   if (!truths.includes(true)) {
     if (candidates(scope, name).length > 1) resolve(scope, name);
@@ -380,7 +381,9 @@ function compareTyped(scope, name, symbol, literal) {
     values.map((value, at) => (value === null ? null : compareOne(value, cells[at])));
   if (key === "tags" || (isField(key) && isTextField(key) !== isString(literal))) return null;
   if (!isString(literal)) {
-    const number = /^[tf]/i.test(literal) ? Number(/^t/i.test(literal)) : asNumber(literal);
+    const isBoolean = /^[tf]/i.test(literal);
+    if (isBoolean && !isEquality(symbol)) return null;
+    const number = isBoolean ? Number(/^t/i.test(literal)) : asNumber(literal);
     return forEachRun((value) => holds(isNumber(value) ? value : NaN, symbol, number));
   }
   const text = stringValue(literal);
@@ -413,8 +416,8 @@ function isBetween(scope, name, low, high) {
 /** @type {(scope: Scope, name: string, list: string) => Truths | null} */
 function isIn(scope, name, list) {
   let literals = [...list.matchAll(new RegExp(VALUE, "giu"))].map(([literal]) => literal);
-  if (literals.some(isString)) {
-    // Beside text, a number is compared as text too.
+  if (literals.some(isString) && !isField(resolve(scope, name))) {
+    // Beside text, a number is compared with a param as text too.
     if (!literals.every((literal) => /^('|-?\d+$)/.test(literal))) return null;
     literals = literals.map((literal) => (isString(literal) ? literal : `'${literal}'`));
   }
