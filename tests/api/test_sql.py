@@ -104,7 +104,7 @@ def test_a_live_run_is_seen_and_string_ids_make_samples_text():
         "from {m} where step >= 0 /* /* */ and name = 'loss' */ -- and name = 'loss'",
         "from {m} where name = 'lo' || 'ss' and run_id in ('plain', lower('KILLED'))",
         "from {m} where name = 'loss' and step is distinct from 9 or true",
-        "from {m} a left join {m} b on a.step = b.step + 9 where a.name = 'loss' and b.step is null",
+        "from {m} a left join {m} b on a.step = b.step + 9 where b.name = 'loss'",
         "from {m} a, query_table('{m}') b where a.name = 'loss'",
         "from (from {m} where name = 'loss' union all from {m} where name = 'stepless')",
         "from (pivot {m} on name using max(value) group by run_id, step)",
