@@ -1,56 +1,35 @@
 // Filters and sorts the table of runs.
 
-import { shortKey } from "./catalog.js";
+import { matchingIds } from "./filter.js";
 import { byName, exact } from "./format.js";
+import { ask, askAfresh, isReport } from "./source.js";
 
-const TESTS = {
-  "<=": (order) => order <= 0,
-  ">=": (order) => order >= 0,
-  "!=": (order) => order !== 0,
-  "<": (order) => order < 0,
-  ">": (order) => order > 0,
-  "=": (order) => order === 0,
-};
-const TERM = /([^\s"<>=!]+|"[^"]*")\s*(<=|>=|!=|<|>|==?)\s*("[^"]*"|\S*)|"[^"]*"|\S+/g;
-const unquoted = (text) => text.replace(/^"(.*)"$/, "$1");
+// A comparison that has no value yet is left out while it is being typed.
+const UNFINISHED = /(^|\s+(?:and|or)\s+|\s)[^\s<>=!'()]+\s*(?:[<>]=?|!=|==?)\s*$/i;
+const latestAnswers = new WeakMap(); // by the rows that they were asked of
 
-/** Runs that pass every term: `KEY<VALUE` and the like, or a word of a name, tag, status or id. */
-export function filtered(rows, keys, text) {
-  const tests = [...text.matchAll(TERM)].map(([term, name, operator, value]) => {
-    if (!operator) return (row) => wordsOf(row).includes(unquoted(term).toLowerCase());
-    const key = keyFor(unquoted(name), keys);
-    const test = TESTS[operator.replace("==", "=")];
-    if (/^(none|null)$/i.test(value) && operator.match(/^!?=/)) {
-      return (row) => test(key in row ? compare(row[key], value) : 0);
-    }
-    return (row) => !value || (key in row && test(compare(row[key], unquoted(value))));
-  });
-  return rows.filter((row) => tests.every((test) => test(row)));
+/** The rows that pass the filter. The server evaluates it, unless this page is a report. */
+export async function filtered(rows, text) {
+  const where = text.replace(UNFINISHED, "");
+  if (!where.trim() || !rows.length) return rows;
+  const ids = new Set(await (isReport ? idsInReport(where) : idsFromServer(rows, where)));
+  return rows.filter((row) => ids.has(row.id));
 }
 
-function wordsOf({ name, id, experiment, group, status, tags }) {
-  return [name, id, experiment, group, status, ...tags].join("\n").toLowerCase();
+async function idsInReport(where) {
+  return matchingIds((await ask("runs")).columns, await ask("textual_params"), where);
 }
 
-function keyFor(name, keys) {
-  const ending = keys.filter((key) => key.endsWith(`/${name}`) || key.endsWith(`.${name}`));
-  const found = [name, `params.${name}`, `metrics.${name}`].find((key) => keys.includes(key));
-  const titled = keys.find((key) => shortKey(key) === name);
-  if (found || titled || ending.length === 1) return found ?? titled ?? ending[0];
-  const hint = ending.length
-    ? `Use one of ${ending.slice(0, 5).map(shortKey).join(", ")}.`
-    : "Columns lists them.";
-  throw new Error(`No one field, param or metric is named \`${name}\`. ${hint}`);
-}
-
-/** NaN where the two have no order, which fails every test but `!=`. */
-function compare(value, text) {
-  if (Array.isArray(value) && value.includes(text)) return 0;
-  if (exact(value) === text) return 0;
-  if (/^(true|false)$/i.test(text) && exact(value).toLowerCase() === text.toLowerCase()) return 0;
-  return Number.isNaN(Number(text)) && typeof value === "string"
-    ? byName(value, text)
-    : byValue(numeric(value), numeric(text));
+async function idsFromServer(rows, where) {
+  let latest = latestAnswers.get(rows) ?? { table: String(Math.random()) };
+  if (latest.where !== where) {
+    const { table } = latest;
+    latestAnswers.set(rows, { table });
+    latest = { table, where, ...(await askAfresh("filter_runs", { where, table })) };
+    latestAnswers.set(rows, latest);
+  }
+  if (latest.error) throw new Error(latest.error);
+  return latest.ids;
 }
 
 /** An integer that is too large for a number arrives as text, and stays exact. */

@@ -8,8 +8,8 @@ import { filtered, sorted } from "../query.js";
 import { get, getJson, link, set } from "../state.js";
 import { checkbox, menu, pager, runLink, search, status } from "../widgets.js";
 
-const USUAL_OF_A_FAMILY = 4;
-const MOST_TO_CHOOSE_FROM = 200;
+const DEFAULT_COLUMNS_PER_FAMILY = 4;
+const MAX_COLUMN_CHOICES = 200;
 const familyOf = (key) => key.match(/^(params|metrics)\./)?.[1] ?? "";
 const isNumeric = (key) =>
   familyOf(key) === "metrics" || ["duration_s", "ranks", "attempts"].includes(key);
@@ -20,13 +20,13 @@ export function runsView() {
     const table = await catalog();
     const keys = columnsOf(table);
     const group = get("group");
-    const rows = sorted(filtered(table.rows, table.keys, get("filter", "")), get("sort"));
+    const rows = sorted(await filtered(table.rows, get("filter", "")), get("sort"));
     const groups = [...Map.groupBy(rows, (row) => group && groupOf(row, group, table.keys))];
     const { items, left } = page.cut(
-      groups.flatMap(([name, own]) => [...(group ? [{ name, own }] : []), ...own]),
+      groups.flatMap(([name, members]) => [...(group ? [{ name, members }] : []), ...members]),
     );
     const slim = (row) => Object.fromEntries(["id", "name", ...keys].map((key) => [key, row[key]]));
-    const lines = items.map((item) => (item.own ? summedUp(item, keys) : slim(item)));
+    const lines = items.map((item) => (item.members ? groupLine(item, keys) : slim(item)));
     return {
       keys,
       lines,
@@ -78,26 +78,26 @@ export function runsView() {
   ];
 }
 
-/** Those in the URL; else the metrics that most runs have, and the params that differ. */
+/** Returns the columns in the URL, or else the commonest metrics and the params that differ. */
 function columnsOf({ keys, rows, varies }) {
   const chosen = getJson("columns", Array.isArray);
   if (chosen) return order(keys.filter((key) => chosen.includes(key)));
   const commonest = (some) =>
     some
-      .map((key) => [key, rows.filter((each) => key in each).length])
+      .map((key) => [key, rows.filter((row) => key in row).length])
       .sort((a, b) => b[1] - a[1])
-      .slice(0, USUAL_OF_A_FAMILY)
+      .slice(0, DEFAULT_COLUMNS_PER_FAMILY)
       .map(([key]) => key);
   const { params = [], metrics = [] } = Object.groupBy(keys, familyOf);
-  const telling = params.filter((key) => rows.length === 1 || varies(key));
+  const varying = params.filter((key) => rows.length === 1 || varies(key));
   const scored = metrics.filter((key) =>
     /loss|acc|score|error|reward|f1|ppl|perplexity/i.test(key),
   );
   const usual = [...new Set([...commonest(scored), ...commonest(metrics)])].slice(
     0,
-    USUAL_OF_A_FAMILY,
+    DEFAULT_COLUMNS_PER_FAMILY,
   );
-  return ["status", "started", "duration_s", ...usual, ...commonest(telling)];
+  return ["status", "started", "duration_s", ...usual, ...commonest(varying)];
 }
 
 function order(keys) {
@@ -117,7 +117,7 @@ function columnChooser() {
     const found = table.keys.filter(
       (key) => key !== "name" && key.toLowerCase().includes(find.value.toLowerCase()),
     );
-    return [order(found).slice(0, MOST_TO_CHOOSE_FROM), columnsOf(table)];
+    return [order(found).slice(0, MAX_COLUMN_CHOICES), columnsOf(table)];
   };
   const list = live(h("div"), load, ([keys, shown]) => {
     const choice = (key) => {
@@ -166,9 +166,9 @@ function classesOf(key, keys) {
   return `${isNumeric(key) ? "number" : ""} ${isFirst ? "first" : ""}`;
 }
 
-function summedUp({ name, own }, keys) {
+function groupLine({ name, members }, keys) {
   const means = keys.map((key) => {
-    const values = own
+    const values = members
       .map((each) => each[key])
       .filter((value) => value != null)
       .map(Number);
@@ -178,7 +178,7 @@ function summedUp({ name, own }, keys) {
       values.reduce((sum, value) => sum + (value - mean) ** 2, 0) / (values.length - 1);
     return [number(mean), values.length > 1 ? ` ± ${number(Math.sqrt(variance), 2)}` : ""];
   });
-  return { title: name, ids: own.map((each) => each.id), means };
+  return { title: name, ids: members.map((each) => each.id), means };
 }
 
 function row(line, keys) {
