@@ -10,7 +10,7 @@ from typing import Any
 from provtrack._errors import short_repr
 from provtrack._format.events import Artifact, Compacted, EndStatus
 from provtrack._format.paths import RunPaths, SegmentId, WriterId, random_hex
-from provtrack._importers.points import TABLE_BY_TYPE, Series, Value, size_of, to_table
+from provtrack._importers.values import TABLE_BY_TYPE, Series, Value, size_of, to_table
 from provtrack._recorder.calls import checks
 from provtrack._storage.tables.parquet import write_table
 

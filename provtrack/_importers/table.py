@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 from provtrack._errors import BadValueError, short_repr
 from provtrack._format.text import unescape
 from provtrack._importers.draft import Draft, ImportBatch, microseconds
-from provtrack._importers.literals import as_value
 from provtrack._importers.source import read_hparams
+from provtrack._importers.values import as_value
 
 
 class Row(NamedTuple):

@@ -9,9 +9,8 @@ from provtrack._analysis.diff.facts import hardware_of
 from provtrack._autolog.files.places import is_within
 from provtrack._format.events import Environment, Host, Model
 from provtrack._reproduce.execute import Replay
-from provtrack._reproduce.machine import package_changes
 from provtrack._reproduce.original import source_digests
-from provtrack._reproduce.plan import Plan
+from provtrack._reproduce.plan import Plan, package_changes
 from provtrack._reproduce.timings import is_timing
 from provtrack._storage.run import Attempt, RunRecord
 from provtrack._verify.files import files_of, parts_of

@@ -22,9 +22,8 @@ from provtrack._errors import RunStateError
 from provtrack._format.paths import random_hex
 from provtrack._format.text import unescape
 from provtrack._probes.launcher.variables import launcher_variables
-from provtrack._reproduce.launch import RESTORED_VARIABLE, Launch
+from provtrack._reproduce.launch import RESTORED_VARIABLE, Launch, in_virtual_environment
 from provtrack._reproduce.plan import Plan
-from provtrack._reproduce.redirect import in_virtual_environment
 from provtrack._reproduce.repository import without_git_variables
 from provtrack._reproduce.scratch import Scratch
 from provtrack._reproduce.write_guard import WriteGuard
@@ -89,7 +88,7 @@ def _build(plan: Plan, scratch: Scratch) -> None:
         scratch.make_room(link).symlink_to(scratch.mirror(target))
     plan.code.build(scratch)
     # Code that makes folders may fail if they exist. For it, the guard makes them when needed.
-    words = [os.fsencode(word) for command in plan.commands for word in command]
+    words = [os.fsencode(word) for command in plan.summary.commands for word in command]
     if not any(map(_MAKES_FOLDERS.search, [*plan.code.files.values(), *words])):
         for path in plan.original.outputs:
             scratch.folder(os.path.dirname(path))

@@ -3,20 +3,79 @@
 import os
 import re
 import shutil
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from provtrack._errors import BadValueError
+from provtrack._format.events import Device, Environment, Host
+from provtrack._probes.program.environment import read_environment
+from provtrack._probes.program.hardware import read_host
 from provtrack._probes.redaction import REDACTED
+from provtrack._probes.sensors.gpus import open_gpus
 from provtrack._probes.tree import existing_path
-from provtrack._reproduce.code import CodePlan
-from provtrack._reproduce.inputs import InputPlan
-from provtrack._reproduce.launch import Launch, check_first_of_its_process, plan_launch
-from provtrack._reproduce.machine import MachineChange, changes_here
+from provtrack._reproduce.launch import Launch, Redirect, check_first_of_its_process, plan_launch
 from provtrack._reproduce.original import OriginalRun, Problems
-from provtrack._reproduce.redirect import Redirect
+from provtrack._reproduce.rebuild import CodePlan, InputPlan, PlannedInput
 from provtrack._storage.run import RunRecord
 from provtrack._verify.files import Hasher, joined
+
+
+@dataclass(frozen=True)
+class MachineChange:
+    """One way in which this machine differs from that of the run.
+
+    Attributes:
+        section: `package`, `variable` or `machine`.
+        name: What differs, such as `torch` or `CPU count`.
+        then: The run's value, or None if it had none.
+        now: This machine's value, or None if it has none.
+    """
+
+    section: str
+    name: str
+    then: str | int | None
+    now: str | int | None
+
+
+@dataclass(frozen=True)
+class ReproducePlan:
+    """What a reproduction would run, and what stands in its way.
+
+    Attributes:
+        run: The id of the original run.
+        commands: The command of each attempt that is run again. Secrets stay redacted.
+        directory: The original working directory, which the scratch directory mirrors.
+        git: The run's `root`, `commit`, `branch`, `remote`, `dirty` and `diff`, or None.
+        repository: The clone on this machine that has the commit, or None.
+        source_files: The source files that are rebuilt from the record.
+        edited_since: Those of them that differ on the disk now.
+        variables: The environment variables that are set as they were.
+        packages: The version of each package that the run had.
+        inputs: The inputs, and where each comes from.
+        machine: How this machine and its packages differ from the run's.
+        obstacles: The reasons why nothing can be run.
+        caveats: The reasons why the result may differ.
+        uncommitted: The files that had uncommitted changes.
+        diff_path: The file in the store that holds those changes, or None.
+    """
+
+    run: str
+    commands: list[list[str]]
+    directory: str
+    git: dict[str, Any] | None
+    repository: str | None
+    source_files: list[str]
+    edited_since: list[str]
+    variables: dict[str, str]
+    packages: dict[str, str]
+    inputs: list[PlannedInput]
+    machine: list[MachineChange]
+    obstacles: list[str]
+    caveats: list[str]
+    uncommitted: list[str]
+    diff_path: str | None
 
 
 @dataclass(frozen=True)
@@ -24,13 +83,11 @@ class Plan:
     """All that `execute` needs to make a run again."""
 
     original: OriginalRun
-    commands: list[list[str]]  # These are safe to show. Those of `launches` hold the secrets.
-    launches: list[Launch]
+    launches: list[Launch]  # Their commands hold the secrets.
     code: CodePlan
     inputs: InputPlan
     redirect: Redirect
-    machine: list[MachineChange]
-    problems: Problems
+    summary: ReproducePlan
 
 
 def make_plan(
@@ -51,8 +108,25 @@ def make_plan(
             problems.obstacles.append(f"The program {program} is not here. Install it.")
     commands = [launch.command for launch in launches]
     launches = _with_secrets(launches, secrets, problems)
-    machine = changes_here(original, launches[0], problems)
-    return Plan(original, commands, launches, code, inputs, redirect, machine, problems)
+    environments, uncommitted = original.first.of(Environment), code.uncommitted_files()
+    summary = ReproducePlan(
+        run=record.paths.id,
+        commands=commands,
+        directory=original.cwd,
+        git=dict(original.git) if original.git else None,
+        repository=original.repository.top if original.repository else None,
+        source_files=list(map(original.display_path, code.files)),
+        edited_since=code.edited_since,
+        variables=launches[0].variables,
+        packages=environments[0].packages if environments else {},
+        inputs=inputs.inputs,
+        machine=_changes_here(original, launches[0], problems),
+        obstacles=problems.obstacles,
+        caveats=problems.caveats,
+        uncommitted=uncommitted,
+        diff_path=str(code.diff) if uncommitted else None,
+    )
+    return Plan(original, launches, code, inputs, redirect, summary)
 
 
 def _check_state(original: OriginalRun, problems: Problems) -> None:
@@ -97,3 +171,47 @@ def _with_secrets(launches: list[Launch], names: Sequence[str], problems: Proble
             f"--secret NAME for each {REDACTED}, in order."
         )
     return filled
+
+
+def _changes_here(original: OriginalRun, launch: Launch, problems: Problems) -> list[MachineChange]:
+    """Compare the run's machine with this one, as this process sees it."""
+    environments, hosts = original.first.of(Environment), original.first.of(Host)
+    changes = []
+    if environments:
+        then, now = environments[0], read_environment()
+        if os.path.dirname(launch.python or sys.executable) == os.path.dirname(sys.executable):
+            changes += package_changes(then, now)
+        else:
+            problems.caveats.append(
+                f"The run has a Python of its own, {launch.python}. Its packages are compared "
+                "once it has run, and it needs provtrack among them."
+            )
+        variables = _between("variable", then.variables, now.variables)
+        changes += [change for change in variables if "VISIBLE_DEVICES" in change.name]
+        changes += _between("machine", {"platform": then.platform}, {"platform": now.platform})
+    if hosts:
+        changes += _between("machine", _hardware(hosts[0]), _hardware(read_host(_gpus_here())))
+    return changes
+
+
+def package_changes(then: Environment, now: Environment) -> list[MachineChange]:
+    old, new = {"Python": then.python, **then.packages}, {"Python": now.python, **now.packages}
+    return _between("package", old, new)
+
+
+def _gpus_here() -> list[Device]:
+    probe = open_gpus(None)
+    if probe is None:
+        return []
+    probe.close()
+    return probe.devices
+
+
+def _hardware(host: Host) -> dict[str, Any]:
+    gpus = ", ".join(sorted(device.name or "unknown" for device in host.devices))
+    return {"CPU": host.cpu, "CPU count": host.cpu_count, "GPUs": gpus or None}
+
+
+def _between(section: str, then: dict[str, Any], now: dict[str, Any]) -> list[MachineChange]:
+    changes = (MachineChange(section, name, then.get(name), now.get(name)) for name in then | now)
+    return [change for change in changes if change.then != change.now]

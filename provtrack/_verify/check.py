@@ -1,17 +1,18 @@
-"""Runs every check on a run, and on the objects that belong to no run."""
+"""Runs every check on a run, and checks the stored objects."""
 
+import contextlib
 from collections.abc import Iterator
 
 from provtrack._errors import StoreError
+from provtrack._format.events import Code
 from provtrack._format.paths import RunPaths, StorePaths, names_in
 from provtrack._format.tables import TABLES
+from provtrack._storage.objects import members_of
 from provtrack._storage.run import RunRecord, fingerprint
-from provtrack._verify.derived import check_derived
 from provtrack._verify.digest import run_digest
-from provtrack._verify.files import Hasher
-from provtrack._verify.findings import Finding, VerifiedRun
-from provtrack._verify.objects import all_objects, check_object, objects_of
-from provtrack._verify.records import RecordCheck
+from provtrack._verify.files import Hasher, parts_of
+from provtrack._verify.findings import Finding, VerifiedRun, unreadable
+from provtrack._verify.records import RecordCheck, check_derived
 from provtrack._verify.references import ReferenceCheck
 
 _MAX_PASSES = 3
@@ -37,10 +38,10 @@ class Verifier:
         except StoreError as error:
             newer_format = Finding("unverifiable", "record", ".", str(error))
             return VerifiedRun(paths.id, None, [newer_format], None, {})
-        objects = objects_of(record)
+        objects = _objects_of(record)
         self._checked_objects.update(objects)
         for sha256, description in objects.items():
-            findings += check_object(self._store, sha256, description, self._hasher)
+            findings += _check_object(self._store, sha256, description, self._hasher)
         is_damaged = any(finding.is_damage for finding in findings)
         digest = None if is_damaged or record.status == "running" else run_digest(digests)
         checked = {"records": len(digests), "objects": len(objects), "references": 0}
@@ -53,9 +54,9 @@ class Verifier:
     def check_other_objects(self) -> Iterator[Finding]:
         """Check the objects of no run so far. A run that saves the same bytes will rely on them."""
         remedy = "no run refers to it, so delete it"
-        for sha256 in all_objects(self._store):
+        for sha256 in _all_objects(self._store):
             if sha256 not in self._checked_objects:
-                findings = check_object(self._store, sha256, remedy, self._hasher)
+                findings = _check_object(self._store, sha256, remedy, self._hasher)
                 # An object that is missing here was taken by `gc` after the listing.
                 yield from (finding for finding in findings if finding.state != "missing")
 
@@ -76,3 +77,55 @@ class Verifier:
             if (record.status == "running" and not is_damaged) or fingerprint(paths) == before:
                 break
         return record, check.digests, [worst[path] for path in sorted(worst)]
+
+
+def _objects_of(record: RunRecord) -> dict[str, str]:
+    """Return a description of each of the run's objects, by its digest."""
+    objects: dict[str, str] = {}
+    store = record.paths.store
+    for code in record.of(Code):
+        objects |= {sha256: f"source file {path}" for path, sha256 in code.files.items()}
+        if code.git and code.git.diff:
+            objects[code.git.diff] = "uncommitted changes"
+    for part in parts_of(record):
+        content, artifact = part.content, f"{part.event.role} {part.event.name}"
+        if content is None:
+            continue
+        files = {}
+        if content.n_files is None:
+            files[content.sha256] = artifact
+        else:
+            if content.members is None:
+                objects[content.sha256] = f"list of the files of {artifact}"
+            with contextlib.suppress(StoreError):  # The manifest's own check reports this.
+                files = {m.sha256: f"{artifact}/{m.path}" for m in members_of(store, content)}
+        for sha256, description in files.items():
+            # An input or a reference is in the store too, if some run saved the same bytes.
+            store.refresh_objects(sha256)
+            if part.event.stored or store.object(sha256).exists():
+                objects[sha256] = description
+    return objects
+
+
+def _all_objects(store: StorePaths) -> Iterator[str]:
+    store.refresh_objects()
+    for folder in sorted(names_in(store.objects)):
+        names = sorted(names_in(store.objects / folder))
+        yield from (name for name in names if len(name) == 64 and name[:2] == folder)
+
+
+def _check_object(
+    store: StorePaths, sha256: str, description: str, hasher: Hasher
+) -> list[Finding]:
+    """Return one finding if the object is damaged or missing, and otherwise none."""
+    store.fetch_object(sha256)
+    path = store.object(sha256).relative_to(store.root).as_posix()
+    for file in store.places_of(sha256):
+        try:
+            is_intact = hasher.file(file) == sha256
+        except FileNotFoundError:
+            continue
+        except OSError as error:
+            return [unreadable("object", path, error, description)]
+        return [] if is_intact else [Finding("changed", "object", path, description)]
+    return [Finding("missing", "object", path, description)]

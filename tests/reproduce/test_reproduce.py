@@ -10,8 +10,9 @@ from pathlib import Path
 import pytest
 
 import provtrack
-from provtrack._reproduce import inputs, outputs
+from provtrack._reproduce import rebuild
 from provtrack._reproduce.timings import is_timing, without_times
+from provtrack._reproduce.verdict import _RUN_ID_OR_DATE
 from tests.autolog.tracked import tracked
 from tests.support import ON_LOOPBACK, ROOT, TORCHRUN, latest, run_script, write_script
 from tests.verify.forging import with_new_crc
@@ -231,8 +232,8 @@ def test_outputs_that_differ_only_in_times_are_set_aside(reproduce):
 @pytest.mark.parametrize("date", ["2024-03-14_10-00-59-", "20240314_100059_", "2024-03-14/", ""])
 @pytest.mark.parametrize("run_id", ["abcdef012345", "12345abcdef0", "12345678abcd", "123456789012"])
 def test_an_outputs_name_is_matched_whatever_its_date_and_id(date, run_id):
-    name = outputs._RUN_ID_OR_DATE.sub("", f"model-{date}{run_id}.txt")
-    assert name == outputs._RUN_ID_OR_DATE.sub("", f"model-{date.replace('1', '2')}{'f' * 12}.txt")
+    name = _RUN_ID_OR_DATE.sub("", f"model-{date}{run_id}.txt")
+    assert name == _RUN_ID_OR_DATE.sub("", f"model-{date.replace('1', '2')}{'f' * 12}.txt")
 
 
 def test_results_that_look_like_timings_are_compared_when_they_are_named(reproduce):
@@ -275,7 +276,7 @@ def test_a_changed_input_is_in_the_way_until_it_is_put_back(cli, reproduce, monk
     assert "data.txt is missing" in obstacle(cli)
     assert len(provtrack.open_store().runs()) == 1
     write("data.txt", "ab")
-    monkeypatch.setattr(inputs, "MAX_COPIED_BYTES", 0)
+    monkeypatch.setattr(rebuild, "MAX_COPIED_BYTES", 0)
     reproduce("--scratch", "../kept")
     assert next(Path("../kept").rglob("data.txt")).is_symlink()
 
@@ -284,7 +285,7 @@ def test_an_input_that_the_run_writes_to_is_never_a_link(reproduce, monkeypatch)
     write("log.txt", "a")
     tracked("text = open('log.txt').read(); open('log.txt', 'a').write(text)")
     write("log.txt", "a")
-    monkeypatch.setattr(inputs, "MAX_COPIED_BYTES", 0)
+    monkeypatch.setattr(rebuild, "MAX_COPIED_BYTES", 0)
     assert states(reproduce()) == {"log.txt": "identical"}
     assert Path("log.txt").read_text() == "a"
 

@@ -12,7 +12,6 @@ from typing import Any, NamedTuple, TextIO
 from provtrack._errors import BadValueError, short_repr
 from provtrack._format.decoding import as_text
 from provtrack._importers.draft import ImportBatch
-from provtrack._importers.literals import parse
 from provtrack._importers.table import (
     KNOWN_HEADINGS,
     LABEL_HEADINGS,
@@ -22,6 +21,7 @@ from provtrack._importers.table import (
     has_steps,
     heading,
 )
+from provtrack._importers.values import parse
 
 _DELIMITERS = ",;\t|"
 _MAX_LINES_BEFORE_HEADER = 50

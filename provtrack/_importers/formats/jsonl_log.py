@@ -9,8 +9,8 @@ from typing import Any, TextIO
 from provtrack._errors import BadValueError
 from provtrack._format.decoding import as_text
 from provtrack._importers.draft import ImportBatch
-from provtrack._importers.literals import parse
 from provtrack._importers.table import LineNumbers, Row, Table, has_steps
+from provtrack._importers.values import parse
 from provtrack._recorder.calls import checks
 
 # Strict JSON has to quote these.
