@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from provtrack._autolog.commands import require_posix
 from provtrack._errors import BadValueError
 from provtrack._format.events import Device, Environment, Host
 from provtrack._probes.program.environment import read_environment
@@ -94,6 +95,7 @@ def make_plan(
     record: RunRecord, hasher: Hasher, *, extra: Sequence[str], secrets: Sequence[str]
 ) -> Plan:
     """Plan with the `extra` paths as they are now, and the variables that `secrets` names."""
+    require_posix("provtrack reproduce")
     original, problems = OriginalRun(record), Problems()
     _check_state(original, problems)
     check_first_of_its_process(original, problems)
