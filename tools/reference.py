@@ -42,9 +42,15 @@ def public_members(cls: type) -> Iterator[tuple[str, Any]]:
 def parse(text: str) -> list[griffe.DocstringSection]:
     # Griffe knows only the plural, and Google's style allows both.
     text = re.sub(r"(?m)^Example:$", "Examples:", text)
+    # It takes one word for a name, so arguments that share a description are joined.
+    text = re.sub(r"(?m)^    [*\w]+(,\s+[*\w]+)+:", _without_spaces, text)
     return griffe.Docstring(text).parse(
         "google", warnings=False, returns_multiple_items=False, returns_named_value=False
     )
+
+
+def _without_spaces(names: re.Match[str]) -> str:
+    return "    " + "".join(names[0].split())
 
 
 def docstring(value: object) -> Iterator[str]:
@@ -71,6 +77,7 @@ def docstring(value: object) -> Iterator[str]:
 
 
 def _item(name: str, description: str) -> str:
+    name = re.sub(r",(?! )", ", ", name)
     return f"- `{name}`: {' '.join(description.split())}"
 
 
