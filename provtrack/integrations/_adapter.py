@@ -10,11 +10,12 @@ from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, ParamSpec
+from typing import Any, Literal, ParamSpec, TypeVar
 
 import provtrack
 
 P = ParamSpec("P")
+C = TypeVar("C", bound=type)
 _MAX_WARNINGS = 100
 _warned: set[str] = set()
 _uses_of_id: Counter[str] = Counter()
@@ -48,15 +49,14 @@ def store_path(run: provtrack.Run) -> Path:
     return run.path.parent.parent
 
 
-def next_trial_id(run_id: str, uses: Counter[str]) -> str:
-    """Return `run_id`, then `<run_id>-2` and so on, since one id cannot hold two trials."""
-    uses[run_id] += 1
+def next_trial_id(run_id: str | None = None, uses: Counter[str] = _uses_of_id) -> str | None:
+    """Return the id, then `<id>-2` and so on. It is `run_id`, else `PROVTRACK_RUN_ID`, if any."""
+    if not run_id:
+        run_id, uses = os.environ.get("PROVTRACK_RUN_ID"), _uses_of_id
+    if not run_id:
+        return None
+    uses[run_id] += 1  # one id cannot hold two trials
     return run_id if uses[run_id] == 1 else f"{run_id}-{uses[run_id]}"
-
-
-def next_trial_id_from_environment() -> str | None:
-    run_id = os.environ.get("PROVTRACK_RUN_ID")
-    return next_trial_id(run_id, _uses_of_id) if run_id else None
 
 
 def warn_once(topic: str, message: str) -> None:
@@ -114,6 +114,21 @@ def warns_on_error(function: Callable[P, None]) -> Callable[P, None]:
             warn_failed(function.__qualname__, error)
 
     return guarded
+
+
+def decorate_methods(decorator: Callable[[Any], Any], *prefixes: str) -> Callable[[C], C]:
+    """Return a class decorator, which decorates each method whose name has one of the prefixes."""
+
+    def decorate(cls: C) -> C:
+        for name, method in list(vars(cls).items()):
+            if name.startswith(prefixes):
+                setattr(cls, name, decorator(method))
+        return cls
+
+    return decorate
+
+
+hooks_warn_on_error = decorate_methods(warns_on_error, "on_")
 
 
 def log_each(

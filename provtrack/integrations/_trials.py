@@ -13,12 +13,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import provtrack
-from provtrack.integrations._adapter import (
-    next_trial_id,
-    next_trial_id_from_environment,
-    warn_on_error,
-    warn_once,
-)
+from provtrack.integrations._adapter import next_trial_id, warn_on_error, warn_once
 from provtrack.integrations._callers import caller_frames
 
 
@@ -159,13 +154,13 @@ class Trials:
     def _start_run(self) -> None:
         if self._is_off:
             return
-        arguments: dict[str, Any]
         if self.run_id:
             arguments = self._arguments | {"run_id": self.run_id, "resume": "allow"}
         else:
             defaults = {"name": self.default_name} if self.default_name else {}
             self._arguments = defaults | self._given
-            arguments = self._arguments | {"run_id": self._next_run_id()}
+            run_id = next_trial_id(self._given.get("run_id"), self._uses_of_id)
+            arguments = self._arguments | {"run_id": run_id}
         self.run = provtrack.Run()
         with warn_on_error("The run"):
             self.run = provtrack.start_run(**arguments)
@@ -174,8 +169,3 @@ class Trials:
             _trials[self.run] = _Trial(self._arguments)
         else:
             self._is_off = True
-
-    def _next_run_id(self) -> str | None:
-        if self._given.get("run_id"):
-            return next_trial_id(self._given["run_id"], self._uses_of_id)
-        return next_trial_id_from_environment()

@@ -209,6 +209,8 @@ class _SharedTrial:
 class _Hooks(Callback):
     """A callback that is added to the Trainer for one loop, since a logger has no hooks."""
 
+    _step = 0  # the step of the current batch
+
     def __init__(self, run: provtrack.Run) -> None:
         self._run = run
 
@@ -224,7 +226,6 @@ class _First(_Hooks):
         super().__init__(run)
         self._loaders = loaders
         self._has_started = False
-        self._step = 0
 
     @warns_on_error
     def _log_inputs(self, trainer: Any, model: Any) -> None:
@@ -282,8 +283,6 @@ class _First(_Hooks):
 
 class _Last(_Hooks):
     """Runs after the other callbacks, so that their time does not count as loading data."""
-
-    _step = 0
 
     def on_train_epoch_start(self, trainer: Any, model: Any) -> None:
         self._mark("log_and_save", trainer.global_step)

@@ -281,9 +281,8 @@ class Tracker:
 
     def epoch_end(self) -> None:
         """Record `epoch` and `train_time_s`, and begin the next epoch."""
-        self._log(
-            {"epoch": self.current_epoch, "train_time_s": self.get_total_train_time()}, "train"
-        )
+        values = {"epoch": self.current_epoch, "train_time_s": self.get_total_train_time()}
+        self._log(values, "train")
         self.current_epoch += 1
         self.reset_epoch_stats()
 

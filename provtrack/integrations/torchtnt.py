@@ -27,6 +27,7 @@ from torchtnt.utils.distributed import get_global_rank, get_world_size
 
 from provtrack.integrations import _inputs
 from provtrack.integrations._adapter import (
+    hooks_warn_on_error,
     log_each,
     warn_on_error,
     warn_unsupported,
@@ -86,6 +87,7 @@ class _Save(NamedTuple):
     writing: Any  # the future of an asynchronous save, else None
 
 
+@hooks_warn_on_error
 class ProvtrackCallback(Callback):  # type: ignore[misc]
     """Records phases, settings, models, data and the checkpoints of TorchTNT's savers.
 
@@ -113,7 +115,6 @@ class ProvtrackCallback(Callback):  # type: ignore[misc]
         self._trained_to: int | None = None  # the steps that were seen to be completed
         self._is_in_step = False
 
-    @warns_on_error
     def on_train_start(self, state: Any, unit: Any) -> None:
         """Find or start the run, and record what the training starts from."""
         step = unit.train_progress.num_steps_completed
@@ -139,18 +140,15 @@ class ProvtrackCallback(Callback):  # type: ignore[misc]
         run.log_params({"unit": _inputs.optimizer_params(optimizers)})
         self._mark("setup", unit)
 
-    @warns_on_error
     def on_train_epoch_start(self, state: Any, unit: Any) -> None:
         """End the phase `log_and_save`."""
         self._mark("log_and_save", unit)
 
-    @warns_on_error
     def on_train_step_start(self, state: Any, unit: Any) -> None:
         """End the phase `data`."""
         self._mark("data", unit)
         self._is_in_step = True
 
-    @warns_on_error
     def on_train_step_end(self, state: Any, unit: Any) -> None:
         """End the phase `compute`, and record the loss and any checkpoint that is now whole."""
         self._end_step(unit)
@@ -163,7 +161,6 @@ class ProvtrackCallback(Callback):  # type: ignore[misc]
         if self._saves and self._log_finished_saves():
             self._mark("checkpoint", unit)
 
-    @warns_on_error
     def on_train_end(self, state: Any, unit: Any) -> None:
         """Wait for asynchronous checkpoints and record them. The run stays open."""
         for save in self._saves:
@@ -172,7 +169,6 @@ class ProvtrackCallback(Callback):  # type: ignore[misc]
         self._log_finished_saves()
         self._trials.finish_loop(state)
 
-    @warns_on_error
     def on_eval_start(self, state: Any, unit: Any) -> None:
         """Record the validation data."""
         if state.train_state is None:
@@ -180,27 +176,23 @@ class ProvtrackCallback(Callback):  # type: ignore[misc]
         self._loaders.log(self._trials.run, state.eval_state.dataloader, "validation")
         self._mark("setup", unit, "validation")
 
-    @warns_on_error
     def on_eval_end(self, state: Any, unit: Any) -> None:
         """End the phase `validation`."""
         self._mark("validation", unit, "validation")
         if state.train_state is None:
             self._trials.finish_loop(state)
 
-    @warns_on_error
     def on_predict_start(self, state: Any, unit: Any) -> None:
         """Find or start the run, and record the data."""
         self._begin(state, unit)
         self._loaders.log(self._trials.run, state.predict_state.dataloader, "predict")
         self._mark("setup", unit, "predict")
 
-    @warns_on_error
     def on_predict_end(self, state: Any, unit: Any) -> None:
         """End the phase `predict`."""
         self._mark("predict", unit, "predict")
         self._trials.finish_loop(state)
 
-    @warns_on_error
     def on_exception(self, state: Any, unit: Any, exc: BaseException) -> None:
         """End the run as failed, unless the user started it."""
         self._log_finished_saves()

@@ -26,7 +26,7 @@ from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR
 
 import provtrack
 from provtrack.integrations import _inputs
-from provtrack.integrations._adapter import log_each, warn_on_error, warns_on_error
+from provtrack.integrations._adapter import hooks_warn_on_error, log_each, warn_on_error
 from provtrack.integrations._callers import caller_frames, callers_local, wrap
 from provtrack.integrations._trials import Trials
 
@@ -36,6 +36,7 @@ _RNG_STATE_FILE = re.compile(r"rng_state_(\d+)\.pth")
 _USUAL_PREFIX = re.compile(r"^(eval|test|predict)(_|$)")
 
 
+@hooks_warn_on_error
 class ProvtrackCallback(TrainerCallback):
     """Records a Trainer's work, on every rank, in the active run or else in one that it starts.
 
@@ -53,14 +54,12 @@ class ProvtrackCallback(TrainerCallback):
         self._loaders = _inputs.DatasetRecorder()
         self._has_trained = self._has_new_trainer = False
 
-    @warns_on_error
     def on_init_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         """Start to follow a new Trainer, whose work will be a new trial."""
         self._has_new_trainer = self._has_trained
         self._name_run(args)
         self._wrap_trainer(_calling_trainer())
 
-    @warns_on_error
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         """Find or start the run, and record what the training starts from."""
         trainer = _calling_trainer()
@@ -83,24 +82,20 @@ class ProvtrackCallback(TrainerCallback):
             best: Any = "max" if args.greater_is_better else "min"
             run.define_metric(name, best=best, context="validation")
 
-    @warns_on_error
     def on_train_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         """Record the best checkpoint as an input, if it was loaded. The run stays open."""
         if args.load_best_model_at_end and state.best_model_checkpoint and args.should_save:
             _inputs.use_checkpoint(self._trials.run, state.best_model_checkpoint)
         self._trials.finish_loop(_calling_trainer())
 
-    @warns_on_error
     def on_log(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         """Record what the Trainer logs."""
         self._log(args, state, kwargs["logs"], kwargs)
 
-    @warns_on_error
     def on_predict(self, args: Any, state: Any, control: Any, metrics: Any, **kwargs: Any) -> None:
         """Record the scores of `predict`."""
         self._log(args, state, metrics, kwargs)
 
-    @warns_on_error
     def on_save(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         """Record a checkpoint. No barrier follows a save, so each rank records only its files."""
         trainer, run, step = _calling_trainer(), self._trials.open(), state.global_step
@@ -115,22 +110,18 @@ class ProvtrackCallback(TrainerCallback):
                     self._log_shard(path, folder.name, "checkpoint", step)
         self._mark("checkpoint", step)
 
-    @warns_on_error
     def on_epoch_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         """End the phase `log_and_save`."""
         self._mark("log_and_save", state.global_step)
 
-    @warns_on_error
     def on_step_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         """End the phase `data`."""
         self._mark("data", state.global_step + 1)
 
-    @warns_on_error
     def on_pre_optimizer_step(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         """End the phase `forward_backward`."""
         self._mark("forward_backward", state.global_step + 1)
 
-    @warns_on_error
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         """End the phase `optimizer`."""
         self._mark("optimizer", state.global_step)

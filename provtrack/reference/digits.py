@@ -24,9 +24,8 @@ from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
 from tqdm import tqdm
 
 import provtrack
-from provtrack.reference.faults import SlowLoader, flip_labels
+from provtrack.reference.demo import SlowLoader, flip_labels, what_next
 from provtrack.reference.group import process_group
-from provtrack.reference.hints import what_next
 
 __all__: list[str] = []
 

@@ -3,7 +3,7 @@ from datetime import UTC, datetime
 import pytest
 
 import provtrack
-from provtrack.integrations._adapter import attach
+from provtrack.integrations._adapter import attach, hooks_warn_on_error
 from tests.support import column, only_run, run_script
 
 
@@ -42,6 +42,16 @@ def test_a_call_that_fails_warns_once_even_where_warnings_are_errors():
         add_scalar()
     """)
     assert done.stderr == "provtrack: add_scalar was not recorded, and training goes on: no good\n"
+
+
+def test_no_hook_of_a_callback_raises_into_the_training():
+    @hooks_warn_on_error
+    class Callback:
+        def on_step_end(self):
+            raise ValueError("no good")
+
+    with pytest.warns(provtrack.ProvtrackWarning, match="on_step_end was not recorded.*no good"):
+        Callback().on_step_end()
 
 
 def test_a_value_keeps_the_time_that_it_was_given():

@@ -20,7 +20,8 @@ from sklearn.datasets import load_digits
 
 import provtrack
 from provtrack._cli import main
-from provtrack.reference import digits, faults
+from provtrack.reference import digits
+from provtrack.reference.demo import flip_labels
 
 DEMO = [sys.executable, "-m", "provtrack", "demo"]
 STEPS_AN_EPOCH = 12
@@ -165,7 +166,7 @@ def test_the_demo_records_its_phases_samples_goal_and_flops(demo):
 
 def test_sample_ids_are_row_numbers_and_the_flipped_ones_are_those_listed():
     split = digits.load_splits(0)["train"]
-    flipped = faults.flip_labels(split, 10, seed=0)
+    flipped = flip_labels(split, 10, seed=0)
     ids, _, labels = split.tensors
     wrong = ids[labels != torch.tensor(load_digits().target)[ids]]
     assert (sorted(wrong.tolist()), len(flipped)) == (flipped, 10)

@@ -40,42 +40,24 @@ def log_artifact(
     """
     about.pop("log_copy_subdirectory", None)
     kind = "checkpoint" if is_model else "file"
-    copy = None if log_copy_in_prov_directory else False
-    record_file(
-        artifact_path, artifact_name, kind, context, step, about, copy=copy, is_input=is_input
-    )
-
-
-def record_file(
-    path: str | os.PathLike[str],
-    name: str | None,
-    kind: str,
-    context: Any,
-    step: Any,
-    details: dict[str, Any],
-    *,
-    copy: bool | None,
-    is_input: bool,
-    shard: bool = False,
-) -> None:
-    """Record an input or an output. `details`, such as `source`, become an output's metadata."""
-    run = current_state().run
     if is_input:
-        warn_ignored("A prov4ml input", details)
-        run.use_artifact(path, name=name, kind=kind)
+        record_input(artifact_path, artifact_name, kind, about)
         return
-    metadata = dict(details.pop("other_attrs", None) or {})
-    metadata |= {key: value for key, value in details.items() if value is not None}
-    run.log_artifact(
-        path,
-        name=name,
-        kind=kind,
-        step=integer_step(step),
-        context=as_context(context),
-        copy=copy,
-        shard=shard,
-        metadata=metadata,
-    )
+    copy = None if log_copy_in_prov_directory else False
+    run, fields = current_state().run, output_fields(context, step, about)
+    run.log_artifact(artifact_path, name=artifact_name, kind=kind, copy=copy, **fields)
+
+
+def record_input(path: Any, name: str | None, kind: str, about: dict[str, Any]) -> None:
+    warn_ignored("A prov4ml input", about)
+    current_state().run.use_artifact(path, name=name, kind=kind)
+
+
+def output_fields(context: Any, step: Any, about: dict[str, Any]) -> dict[str, Any]:
+    """Return keywords for `Run.log_artifact`. `about`, such as `source`, becomes the metadata."""
+    metadata = dict(about.pop("other_attrs", None) or {})
+    metadata |= {key: value for key, value in about.items() if value is not None}
+    return {"step": integer_step(step), "context": as_context(context), "metadata": metadata}
 
 
 @_tolerant

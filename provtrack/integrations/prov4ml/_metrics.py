@@ -99,9 +99,8 @@ def log_carbon_metrics(context: Any = None, step: Any = None) -> None:
     Args:
         context, step: Ignored.
     """
-    warn_unsupported(
-        "prov4ml.log_carbon_metrics", "The run's energy and CO2e are: see `provtrack show`."
-    )
+    remedy = "The run's energy and CO2e are: see `provtrack show`."
+    warn_unsupported("prov4ml.log_carbon_metrics", remedy)
 
 
 @_tolerant

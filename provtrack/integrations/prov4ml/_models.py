@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from provtrack.integrations._adapter import warn_unsupported
 from provtrack.integrations._calls import integer_step, tolerant, warn_ignored
-from provtrack.integrations.prov4ml._files import COPY_ARG, record_file
+from provtrack.integrations.prov4ml._files import COPY_ARG, output_fields, record_input
 from provtrack.integrations.prov4ml._metrics import log_metric
 from provtrack.integrations.prov4ml._names import as_context
 from provtrack.integrations.prov4ml._runs import current_state
@@ -73,22 +73,16 @@ def save_model_version(
     """
     import torch
 
-    state = model.state_dict()
+    run, state = current_state().run, model.state_dict()
     is_sharded = any(hasattr(value, "to_local") for value in state.values())
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, f"rank{current_state().run.rank}.pt" if is_sharded else "model.pt")
+        path = Path(folder, f"rank{run.rank}.pt" if is_sharded else "model.pt")
         torch.save(state, path)
-        record_file(
-            path,
-            model_name,
-            "checkpoint",
-            context,
-            step,
-            about,
-            copy=True,
-            is_input=is_input,
-            shard=is_sharded,
-        )
+        if is_input:
+            record_input(path, model_name, "checkpoint", about)
+        else:
+            fields = output_fields(context, step, about) | {"copy": True, "shard": is_sharded}
+            run.log_artifact(path, name=model_name, kind="checkpoint", **fields)
 
 
 @_tolerant
@@ -171,11 +165,9 @@ def WeightDistributionTrackedModel(
 
 @_tolerant
 def log_epoch(model: Any, label: str, context: Any, epoch: Any) -> None:
-    run = current_state().run
+    run, step = current_state().run, integer_step(epoch)
     for name, weight in model.named_parameters():
-        run.log_histogram(
-            f"{label}/{name}", weight, integer_step(epoch), context=as_context(context)
-        )
+        run.log_histogram(f"{label}/{name}", weight, step, context=as_context(context))
 
 
 def _inputs_of(example: Any) -> Any:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import os
 import sys
 from collections import Counter
@@ -17,13 +18,7 @@ from provtrack.integrations._adapter import (
     warn_once,
     warn_unsupported,
 )
-from provtrack.integrations._calls import (
-    as_run_id,
-    new_run_id,
-    script_name,
-    tolerant,
-    warn_ignored,
-)
+from provtrack.integrations._calls import as_run_id, new_run_id, script_name, tolerant, warn_ignored
 from provtrack.integrations.prov4ml._names import STORE_PARAM
 from provtrack.integrations.prov4ml._signatures import signatures
 
@@ -31,12 +26,7 @@ _COMMON_ARGS = "provenance_save_dir collect_all_processes save_after_n_logs rank
 _FILE_ARGS = "metrics_file_type csv_separator use_compressor"
 _FIRST_GENERATION = f"| prov_user_namespace experiment_name {_COMMON_ARGS} disable_codecarbon"
 # These only say how prov4ml would write its files, so ignoring them needs no warning.
-_IGNORED_ARGS = {
-    "collect_all_processes",
-    "save_after_n_logs",
-    "disable_codecarbon",
-    *_FILE_ARGS.split(),
-}
+_IGNORED_ARGS = f"collect_all_processes save_after_n_logs disable_codecarbon {_FILE_ARGS}".split()
 
 
 class RunState:
@@ -143,13 +133,8 @@ def end_run(
     state, _state = _state, None
     if state is None:
         return
-    wanted = {
-        "dot": create_graph,
-        "svg": create_svg,
-        "ro-crate": crate_ro_crate,
-        "card": create_card,
-    }
-    formats = [name for name, is_wanted in wanted.items() if is_wanted]
+    wanted = (create_graph, create_svg, crate_ro_crate, create_card)
+    formats = list(itertools.compress(("dot", "svg", "ro-crate", "card"), wanted))
     if formats:
         warn_unsupported(
             "A picture, crate or card that prov4ml.end_run asks for",

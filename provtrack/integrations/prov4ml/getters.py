@@ -13,17 +13,9 @@ import pandas as pd
 
 import provtrack
 from provtrack.integrations._calls import warn_ignored
+from provtrack.integrations.prov4ml import _reading
 from provtrack.integrations.prov4ml._names import as_context
-from provtrack.integrations.prov4ml._reading import (
-    Data,
-    NoMetricError,
-    Series,
-    all_series,
-    as_document,
-    as_view,
-    metric_series,
-    read_series,
-)
+from provtrack.integrations.prov4ml._reading import Data, Series, as_document, as_view
 
 __all__ = [
     "get_metric",
@@ -64,8 +56,10 @@ def get_metric(
     by_entity = _series_by_entity(view, context, source)
     for entity, series in by_entity.items():
         if name in (None, series.name, entity, *series.labels):
-            return read_series(view, series, rank).rename(columns={"time": "timestep"})
-    raise NoMetricError(f"Run {view.id} has no metric {name!r}. Use one of {list(by_entity)[:20]}.")
+            return _reading.read_series(view, series, rank).rename(columns={"time": "timestep"})
+    raise _reading.NoMetricError(
+        f"Run {view.id} has no metric {name!r}. Use one of {list(by_entity)[:20]}."
+    )
 
 
 def list_metrics(data: Data, context: Any = None, source: Any = None) -> pd.DataFrame:
@@ -92,7 +86,7 @@ def list_metric_paths(
     by_entity = _series_by_entity(view, context, source)
     if file_type not in (None, "parquet"):
         return {}
-    metrics, texts = set(metric_series(view)), set(view.texts()["name"].to_pylist())
+    metrics, texts = set(_reading.metric_series(view)), set(view.texts()["name"].to_pylist())
     folders = {}
     for entity, series in by_entity.items():
         if series in metrics:
@@ -183,7 +177,7 @@ def _series_by_entity(view: provtrack.RunView, context: Any, source: Any) -> dic
     warn_ignored("A prov4ml getter", {"source": source})
     return {
         f"{series.name}//{series.context}": series
-        for series in all_series(view)
+        for series in _reading.all_series(view)
         if context is None or series.context == as_context(context)
     }
 

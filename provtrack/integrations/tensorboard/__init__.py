@@ -29,17 +29,22 @@ import time
 from collections.abc import Mapping
 from typing import Any, Self
 
-from provtrack.integrations._adapter import log_each, warn_on_error, warn_unsupported
+from provtrack.integrations._adapter import (
+    decorate_methods,
+    log_each,
+    warn_on_error,
+    warn_unsupported,
+)
 from provtrack.integrations._arrays import as_flat_array, as_image, as_scalar, histogram_rows
 from provtrack.integrations._calls import UnsupportedName, integer_step, tolerant, warn_ignored
 from provtrack.integrations.tensorboard._runs import Destination
 
 __all__ = ["SummaryWriter"]
 
-_tolerant = tolerant("SummaryWriter")
 _Time = float | None
 
 
+@decorate_methods(tolerant("SummaryWriter"), "add_", "flush", "close")
 class SummaryWriter:
     """Logs to the active run, else to one that is named after `log_dir`.
 
@@ -79,7 +84,6 @@ class SummaryWriter:
         """Return the writer's folder."""
         return self.log_dir
 
-    @_tolerant
     def add_scalar(
         self,
         tag: str,
@@ -98,7 +102,6 @@ class SummaryWriter:
         """
         self._log({tag: as_scalar(scalar_value)}, global_step, walltime)
 
-    @_tolerant
     def add_scalars(
         self,
         main_tag: str,
@@ -115,7 +118,6 @@ class SummaryWriter:
         values = {f"{main_tag}/{tag}": as_scalar(value) for tag, value in tag_scalar_dict.items()}
         self._log(values, global_step, walltime)
 
-    @_tolerant
     def add_hparams(
         self,
         hparam_dict: Mapping[str, Any],
@@ -140,7 +142,6 @@ class SummaryWriter:
             values = {name: as_scalar(value) for name, value in metric_dict.items()}
             log_each(run, values, integer_step(global_step), context="hparams")
 
-    @_tolerant
     def add_text(
         self, tag: str, text_string: str, global_step: Any = None, walltime: _Time = None
     ) -> None:
@@ -152,7 +153,6 @@ class SummaryWriter:
         """
         self._log({tag: text_string}, global_step, walltime)
 
-    @_tolerant
     def add_tensor(
         self, tag: str, tensor: Any, global_step: Any = None, walltime: _Time = None
     ) -> None:
@@ -164,7 +164,6 @@ class SummaryWriter:
         """
         self._log({tag: tensor}, global_step, walltime)
 
-    @_tolerant
     def add_histogram(
         self,
         tag: str,
@@ -181,14 +180,11 @@ class SummaryWriter:
             bins, walltime, max_bins: Ignored, with a warning.
         """
         has_bins = not isinstance(bins, str) or bins != "tensorflow"
-        warn_ignored(
-            "SummaryWriter.add_histogram",
-            {"bins": has_bins, "max_bins": max_bins, "walltime": walltime},
-        )
+        ignored = {"bins": has_bins, "max_bins": max_bins, "walltime": walltime}
+        warn_ignored("SummaryWriter.add_histogram", ignored)
         run = self._destination.run()
         run.log_histogram(tag, values, integer_step(global_step), context=self._destination.context)
 
-    @_tolerant
     def add_histogram_raw(
         self,
         tag: str,
@@ -214,7 +210,6 @@ class SummaryWriter:
         rows = histogram_rows([min, *bucket_limits], bucket_counts)
         self._log({tag: rows, **values}, global_step, walltime)
 
-    @_tolerant
     def add_image(
         self,
         tag: str,
@@ -232,7 +227,6 @@ class SummaryWriter:
         """
         self._log_image(tag, as_image(img_tensor, dataformats), global_step, walltime)
 
-    @_tolerant
     def add_images(
         self,
         tag: str,
@@ -248,7 +242,6 @@ class SummaryWriter:
         """
         self._log_image(tag, as_image(img_tensor, dataformats), global_step, walltime)
 
-    @_tolerant
     def add_image_with_boxes(
         self,
         tag: str,
@@ -271,7 +264,6 @@ class SummaryWriter:
         self._log_image(tag, as_image(img_tensor, dataformats), global_step, walltime)
         self._log({f"{tag}/boxes": box_tensor, f"{tag}/labels": labels}, global_step, walltime)
 
-    @_tolerant
     def add_figure(
         self,
         tag: str,
@@ -294,7 +286,6 @@ class SummaryWriter:
             if close and pyplot:
                 pyplot.close(one_figure)
 
-    @_tolerant
     def add_video(
         self,
         tag: str,
@@ -308,11 +299,9 @@ class SummaryWriter:
         Args:
             tag, vid_tensor, global_step, fps, walltime: Ignored.
         """
-        warn_unsupported(
-            "SummaryWriter.add_video", "Save the video and pass it to provtrack.log_artifact."
-        )
+        remedy = "Save the video and pass it to provtrack.log_artifact."
+        warn_unsupported("SummaryWriter.add_video", remedy)
 
-    @_tolerant
     def add_audio(
         self,
         tag: str,
@@ -330,7 +319,6 @@ class SummaryWriter:
         """
         self._log({tag: snd_tensor, f"{tag}/sample_rate": sample_rate}, global_step, walltime)
 
-    @_tolerant
     def add_graph(
         self,
         model: Any,
@@ -349,7 +337,6 @@ class SummaryWriter:
             example = (example,)
         self._destination.run().log_model(model, example_input=example)
 
-    @_tolerant
     def add_onnx_graph(self, prototxt: str) -> None:
         """Record an ONNX file as an output of the kind `model`.
 
@@ -358,7 +345,6 @@ class SummaryWriter:
         """
         self._destination.run().log_artifact(prototxt, kind="model")
 
-    @_tolerant
     def add_embedding(
         self,
         mat: Any,
@@ -381,7 +367,6 @@ class SummaryWriter:
         if label_img is not None:
             self._log_image(f"{tag}/label_img", as_image(label_img, "NCHW"), global_step, None)
 
-    @_tolerant
     def add_pr_curve(
         self,
         tag: str,
@@ -403,7 +388,6 @@ class SummaryWriter:
         curve = _pr_curve(labels, predictions, num_thresholds, weights)
         self.add_pr_curve_raw(tag, *curve, global_step, walltime=walltime)
 
-    @_tolerant
     def add_pr_curve_raw(
         self,
         tag: str,
@@ -437,7 +421,6 @@ class SummaryWriter:
         }
         self._log({tag: curve}, global_step, walltime)
 
-    @_tolerant
     def add_mesh(
         self,
         tag: str,
@@ -459,7 +442,6 @@ class SummaryWriter:
         mesh = {"vertices": vertices, "colors": colors, "faces": faces}
         self._log({tag: mesh}, global_step, walltime)
 
-    @_tolerant
     def add_custom_scalars(self, layout: Any) -> None:
         """Warn that layouts of charts are not recorded.
 
@@ -468,7 +450,6 @@ class SummaryWriter:
         """
         warn_unsupported("SummaryWriter's layout of custom charts", "The scalars in them are.")
 
-    @_tolerant
     def add_custom_scalars_multilinechart(
         self, tags: Any, category: str = "default", title: str = "untitled"
     ) -> None:
@@ -479,7 +460,6 @@ class SummaryWriter:
         """
         self.add_custom_scalars({category: {title: ["Multiline", tags]}})
 
-    @_tolerant
     def add_custom_scalars_marginchart(
         self, tags: Any, category: str = "default", title: str = "untitled"
     ) -> None:
@@ -490,12 +470,10 @@ class SummaryWriter:
         """
         self.add_custom_scalars({category: {title: ["Margin", tags]}})
 
-    @_tolerant
     def flush(self) -> None:
         """Return once everything logged so far is on disk."""
         self._destination.flush()
 
-    @_tolerant
     def close(self) -> None:
         """Close the writer. If it is the last of a run that writers started, the run ends."""
         self._destination.close()
@@ -523,9 +501,7 @@ class SummaryWriter:
         run.log_image(tag, image, integer_step(step), context=self._destination.context)
 
 
-def _pr_curve(
-    labels: Any, predictions: Any, num_thresholds: int, weights: Any
-) -> tuple[Any, Any, Any, Any, Any, Any]:
+def _pr_curve(labels: Any, predictions: Any, num_thresholds: int, weights: Any) -> Any:
     """Return the six arrays that `add_pr_curve_raw` takes, as TensorBoard computes them."""
     import numpy as np
 

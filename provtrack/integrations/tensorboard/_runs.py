@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import provtrack
-from provtrack.integrations._adapter import next_trial_id_from_environment, store_path
+from provtrack.integrations._adapter import next_trial_id, store_path
 from provtrack.integrations._calls import new_run_id, script_name
 
 # The importer of TensorBoard's files has the same splits. The layers let neither import the other.
@@ -42,22 +42,14 @@ class _WriterGroup:
         """Start the run, or reopen it as its next attempt. A user's run is not reopened."""
         if self.run is not None and (self.is_users_run or self.run.is_open):
             return self.run
-        store: Path | None = None
-        run_id: str | None
+        options: dict[str, Any] = {"name": self.name, "resume": "allow"}
         if self.run is not None:
-            store, run_id = store_path(self.run), self.run.id
+            options.update(store=store_path(self.run), run_id=self.run.id)
+        elif self._purge_step is not None:
+            options["run_id"] = next_trial_id() or _earlier_run_id(self.name)
         else:
-            run_id = next_trial_id_from_environment()
-            if run_id is None and self._purge_step is not None:
-                run_id = _earlier_run_id(self.name)
-        self.run = provtrack.start_run(
-            script_name(),
-            name=self.name,
-            store=store,
-            run_id=run_id,
-            resume="allow",
-            activate=_can_activate_run(),
-        )
+            options["run_id"] = next_trial_id()
+        self.run = provtrack.start_run(script_name(), activate=_can_activate_run(), **options)
         self.thread = threading.current_thread()
         _group_of_run[self.run] = self
         return self.run

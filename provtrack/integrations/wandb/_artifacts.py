@@ -10,14 +10,14 @@ from pathlib import Path
 from typing import IO, Any, Self
 
 import provtrack
-from provtrack.integrations._adapter import store_path, warn_unsupported
+from provtrack.integrations._adapter import decorate_methods, store_path, warn_unsupported
 from provtrack.integrations._calls import UnsupportedName, tolerant
 from provtrack.integrations.wandb._media import table_text
 
-_tolerant = tolerant("wandb.Artifact")
 StrPath = str | os.PathLike[str]
 
 
+@decorate_methods(tolerant("wandb.Artifact"), "add")
 class Artifact:
     """Files under one name. They are read when the artifact is logged, not when they are added.
 
@@ -43,7 +43,6 @@ class Artifact:
         self._entries: dict[str, Path] = {}  # by their place in the artifact, whose root is "."
         self._scratch: tempfile.TemporaryDirectory[str] | None = None
 
-    @_tolerant
     def add_file(
         self, local_path: StrPath, name: str | None = None, *upload: Any, **upload_options: Any
     ) -> None:
@@ -55,7 +54,6 @@ class Artifact:
         """
         self._entries[name or Path(local_path).name] = Path(local_path).absolute()
 
-    @_tolerant
     def add_dir(
         self, local_path: StrPath, name: str | None = None, *upload: Any, **upload_options: Any
     ) -> None:
@@ -71,7 +69,6 @@ class Artifact:
         else:
             self._entries[place] = folder
 
-    @_tolerant
     def add_reference(
         self,
         uri: str,
@@ -91,7 +88,6 @@ class Artifact:
             return
         self._add_path(Path(uri.removeprefix("file://")), name)
 
-    @_tolerant
     def add(self, obj: Any, name: str, overwrite: bool = False) -> None:
         """Add a `Table` as a JSON file. Anything else gives a warning.
 
@@ -256,9 +252,8 @@ def find(run: provtrack.Run, reference: str, project: str) -> Artifact:
         version = f"v{versions.index(row['sha256'])}"
         if alias in ("", "latest", version, *details.get("aliases", ())):
             content = view.artifact_path(name, step=row["step"], sha256=row["sha256"])
-            artifact = Artifact(
-                f"{name}:{version}", row["kind"], details.get("description"), metadata
-            )
+            description = details.get("description")
+            artifact = Artifact(f"{name}:{version}", row["kind"], description, metadata)
             artifact.aliases, artifact.version = details.get("aliases", []), version
             default_place = "." if content.is_dir() else Path(row["path"]).name
             artifact._entries[details.get("place", default_place)] = content

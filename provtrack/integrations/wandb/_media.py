@@ -8,14 +8,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import provtrack
+from provtrack.integrations import _arrays
 from provtrack.integrations._adapter import log_each, warn_on_error, warn_unsupported
-from provtrack.integrations._arrays import (
-    as_flat_array,
-    as_image,
-    as_scalar,
-    histogram_rows,
-    is_tensor,
-)
+from provtrack.integrations._arrays import as_flat_array, as_scalar, is_tensor
 from provtrack.integrations._calls import UnsupportedName, tolerant, warn_ignored
 
 _tolerant = tolerant("wandb.Table")
@@ -169,9 +164,8 @@ def log_row(
 
 
 def table_text(table: Any) -> str:
-    return json.dumps(
-        {"columns": table.columns, "data": table.data}, ensure_ascii=False, default=_cell_as_json
-    )
+    content = {"columns": table.columns, "data": table.data}
+    return json.dumps(content, ensure_ascii=False, default=_cell_as_json)
 
 
 def _flatten(row: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, Any]]:
@@ -200,6 +194,7 @@ def _media_kind(value: object) -> str | None:
 def _log_media(
     run: provtrack.Run, name: str, value: Any, step: int | None, context: str | None
 ) -> None:
+    # Media that are unsupported or could not be made match no case. They have warned already.
     match _media_kind(value):
         case "picture":
             run.log_image(name, _copy_pixels(value), step, context=context)
@@ -219,9 +214,9 @@ def _log_media(
         case "histogram" if getattr(value, "_values", None) is not None:
             run.log_histogram(name, value._values, step, context=context)
         case "histogram" if value.bins is not None:
-            run.log({name: histogram_rows(value.bins, value.histogram)}, step, context=context)
-        case _:
-            pass  # it is unsupported or could not be made, and has warned already
+            run.log(
+                {name: _arrays.histogram_rows(value.bins, value.histogram)}, step, context=context
+            )
 
 
 def _cell_as_json(value: Any) -> Any:
@@ -247,7 +242,7 @@ def _copy_pixels(data: Any) -> Any:
         with importlib.import_module("PIL.Image").open(data) as opened:
             return opened.copy()
     if is_tensor(data):
-        return as_image(data, "NCHW"[-data.ndim :])
+        return _arrays.as_image(data, "NCHW"[-data.ndim :])
     if hasattr(data, "getbands"):
         return data.copy()
     import numpy as np

@@ -11,13 +11,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from provtrack.integrations.prov4ml._reading import (
-    Data,
-    NoMetricError,
-    all_series,
-    as_view,
-    read_series,
-)
+from provtrack.integrations.prov4ml import _reading
+from provtrack.integrations.prov4ml._reading import Data, as_view
 
 __all__ = [
     "get_avg_metric",
@@ -43,7 +38,7 @@ def get_metrics(data: Data, keyword: str | None = None) -> list[str]:
     Args:
         data, keyword: The run, and a text that the names must contain.
     """
-    labels = [series.labels[0] for series in all_series(as_view(data))]
+    labels = [series.labels[0] for series in _reading.all_series(as_view(data))]
     return [label for label in labels if keyword is None or keyword in label]
 
 
@@ -71,14 +66,14 @@ def get_metric(
         AttributeError: The run has no such metric.
     """
     view = as_view(data)
-    available = all_series(view)
+    available = _reading.all_series(view)
     matches = [series for series in available if metric in series.labels]
     if not matches:
-        raise NoMetricError(
+        raise _reading.NoMetricError(
             f"Run {view.id} has no metric {metric!r}. Use one of "
             f"{[series.labels[0] for series in available[:20]]}; get_metrics lists them all."
         )
-    frame = read_series(view, matches[0], rank)
+    frame = _reading.read_series(view, matches[0], rank)
     by_epoch = np.argsort(pd.factorize(frame["epoch"])[0], kind="stable")
     frame = frame.iloc[by_epoch[start_at:end_at]].reset_index(drop=True)
     if time_in_sec:
