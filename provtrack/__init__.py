@@ -20,6 +20,7 @@ from provtrack._errors import (
 from provtrack._version import __version__
 
 if TYPE_CHECKING:
+    from provtrack._api.command import CommandResult, run_command
     from provtrack._api.documents import (
         Document,
         ValidationResult,
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from provtrack._api.importing import ImportResult
     from provtrack._api.lineage import Lineage
     from provtrack._api.maintenance import CompactResult, GcResult, SyncResult
+    from provtrack._api.reproduce import ReproduceResult
     from provtrack._api.run_view import RunView
     from provtrack._api.store import Store, open_store
     from provtrack._api.verify import VerifyResult
@@ -61,10 +63,13 @@ if TYPE_CHECKING:
     )
     from provtrack._recorder.run import Run
     from provtrack._recorder.start import start_run
+    from provtrack._viewer.report import write_report
+    from provtrack._viewer.server import serve
 
 __all__ = [
     "BadTypeError",
     "BadValueError",
+    "CommandResult",
     "CompactResult",
     "Document",
     "GcResult",
@@ -75,6 +80,7 @@ __all__ = [
     "ProvtrackError",
     "ProvtrackWarning",
     "Reading",
+    "ReproduceResult",
     "Run",
     "RunStateError",
     "RunView",
@@ -108,20 +114,25 @@ __all__ = [
     "open_store",
     "phase",
     "rewind",
+    "run_command",
+    "serve",
     "start_run",
     "use_artifact",
     "validate",
     "watch",
+    "write_report",
 ]
 
 # Where each name is defined. Any other is one of the module functions that log to the active run.
 _MODULES = {
+    "CommandResult": "_api.command",
     "CompactResult": "_api.maintenance",
     "Document": "_api.documents",
     "GcResult": "_api.maintenance",
     "ImportResult": "_api.importing",
     "Lineage": "_api.lineage",
     "Reading": "_probes.sensors.reading",
+    "ReproduceResult": "_api.reproduce",
     "Run": "_recorder.run",
     "RunView": "_api.run_view",
     "Store": "_api.store",
@@ -132,8 +143,11 @@ _MODULES = {
     "autolog": "_autolog.autolog",
     "open_document": "_api.documents",
     "open_store": "_api.store",
+    "run_command": "_api.command",
+    "serve": "_viewer.server",
     "start_run": "_recorder.start",
     "validate": "_api.documents",
+    "write_report": "_viewer.report",
 }
 
 
