@@ -138,6 +138,14 @@ def test_only_the_views_runs_and_names_in_a_query_are_read(filled, monkeypatch):
     assert reads[1:] == [("plain", "metrics", ["it's", "loss"])]
 
 
+def test_nan_is_the_greatest_number():
+    with provtrack.start_run() as run:
+        run.log({"diverged": np.nan, "small": 0.5})
+    assert column(provtrack.open_store().sql("from metrics where value > 1"), "name") == [
+        "diverged"
+    ]
+
+
 def test_damage_is_skipped_with_a_warning():
     for run_id in ("broken", "whole"):
         with provtrack.start_run(run_id=run_id) as run:

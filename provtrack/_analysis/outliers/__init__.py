@@ -4,39 +4,38 @@ import numpy as np
 import pyarrow as pa
 
 from provtrack._analysis.outliers.batch_loss import from_batch_loss
-from provtrack._analysis.outliers.sample_loss import from_sample_loss
-from provtrack._analysis.outliers.source import choose
+from provtrack._analysis.outliers.scores import from_sample_loss
+from provtrack._analysis.outliers.source import choose_source
 from provtrack._errors import BadValueError, warn
 from provtrack._storage.run import RunRecord
 from provtrack._storage.tables.columns import from_numpy, from_strings
-
-PER_SAMPLE, FROM_BATCHES = "sample-loss", "batch-loss"
 
 
 def find_outliers(
     record: RunRecord, top: int, *, loss: str | None, ids: str | None, context: str | None
 ) -> pa.Table:
-    """The `top` worst samples, worst first. Ties keep the order in which they were first seen."""
+    """Return the `top` worst samples, worst first. Ties are in the order of their first visits."""
     if top < 1:
         raise BadValueError(f"top={top} asks for no samples. Pass 1 or more.")
-    source = choose(record, loss=loss, ids=ids, context=context)
-    found = (from_sample_loss if source.is_per_sample else from_batch_loss)(record, source)
+    source = choose_source(record, loss=loss, ids=ids, context=context)
+    method = from_sample_loss if source.is_per_sample else from_batch_loss
+    scores = method(record, source)
 
     # A run that has diverged is non-finite on whatever it is given, which is no sample's fault.
-    failures = found.failures
-    always = (found.non_finite == found.visits) & (found.visits > 1)
-    is_blamed = found.is_blamed | (always & (2 * failures.count < failures.of))
-    score = np.where(is_blamed, np.inf, found.score)
-    order = np.lexsort((-found.score, -found.non_finite * is_blamed, -score))
-    order = order[found.visits[order] > 0][:top]
+    failures = scores.failures
+    always_failed = (scores.non_finite == scores.visits) & (scores.visits > 1)
+    is_blamed = scores.is_blamed | (always_failed & (2 * failures.count < failures.total))
+    score = np.where(is_blamed, np.inf, scores.score)
+    order = np.lexsort((-scores.score, -scores.non_finite * is_blamed, -score))
+    order = order[scores.visits[order] > 0][:top]
 
     if failures.first is not None:
         warn(
             f"{source.loss!r} was NaN or infinite for the whole of {failures.count:,} of "
-            f"{failures.of:,} batches, first at step {failures.first[0]} on rank "
+            f"{failures.total:,} batches, first at step {failures.first[0]} on rank "
             f"{failures.first[1]}. The scores leave those out, and non_finite counts them."
         )
-    twins = np.zeros(len(order), np.int64) if found.twins is None else found.twins[order]
+    twins = np.zeros(len(order), np.int64) if scores.twins is None else scores.twins[order]
     if twins.any():
         warn(
             f"Batch losses cannot tell {np.count_nonzero(twins)} of these {len(order)} samples "
@@ -47,15 +46,15 @@ def find_outliers(
     def repeated(label: str | None) -> pa.Array:
         return from_strings([label]).take(from_numpy(np.zeros(len(order), np.int64)))
 
-    mean = np.full(len(order), np.nan) if found.mean is None else found.mean[order]
+    mean = np.full(len(order), np.nan) if scores.mean is None else scores.mean[order]
     columns = {
-        "sample": found.ids.take(from_numpy(order)),
+        "sample": scores.ids.take(from_numpy(order)),
         "score": from_numpy(score[order]),
         "mean_loss": from_numpy(mean, ~np.isnan(mean)),
-        "visits": from_numpy(found.visits[order]),
-        "non_finite": from_numpy(found.non_finite[order]),
+        "visits": from_numpy(scores.visits[order]),
+        "non_finite": from_numpy(scores.non_finite[order]),
         "twins": from_numpy(twins),
-        "method": repeated(PER_SAMPLE if source.is_per_sample else FROM_BATCHES),
+        "method": repeated("sample-loss" if source.is_per_sample else "batch-loss"),
         "name": repeated(source.loss),
         "context": repeated(source.context),
     }

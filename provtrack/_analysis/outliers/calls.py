@@ -1,4 +1,4 @@
-"""The calls that logged ids, a bounded number at a time, with the ids numbered from 0."""
+"""Reads the calls that logged ids, a bounded number at a time, and numbers the ids from 0."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -35,10 +35,12 @@ class Keys(NamedTuple):
 
 
 class Chunk(NamedTuple):
-    keys: Keys  # of each call
-    sizes: Ints  # of each call; never 0
-    samples: Numbers  # the calls' samples, end to end
-    values: Floats  # their losses, or empty where the source has none
+    """Some calls: the keys and size of each, and their samples and losses, end to end."""
+
+    keys: Keys
+    sizes: Ints  # No size is 0.
+    samples: Numbers
+    values: Floats  # It is empty where the source has no per-sample losses.
 
 
 class _Part(NamedTuple):
@@ -49,23 +51,24 @@ class _Part(NamedTuple):
 
 
 class Calls:
-    """Iterate once. `ids[n]` is then the id of the sample with the number n."""
+    """The calls, to be iterated once. `ids[n]` is then the id of the sample numbered n."""
 
     def __init__(self, record: RunRecord, source: LossSource) -> None:
         self._record, self._source = record, source
         self.ids = from_numpy(np.empty(0, np.int64))
 
     def __iter__(self) -> Iterator[Chunk]:
-        held: list[_Part] = []
+        pending: list[_Part] = []
         size = 0
         for part in self._from_samples() if self._source.array is None else self._from_arrays():
-            held.append(part)
+            pending.append(part)
+            size += len(part.ids)
             # Each chunk hashes the known ids again, so it must not be much smaller than they are.
-            if (size := size + len(part.ids)) >= max(_CHUNK_ROWS, len(self.ids) // 2):
-                yield self._numbered(held)
-                held, size = [], 0
-        if held:
-            yield self._numbered(held)
+            if size >= max(_CHUNK_ROWS, len(self.ids) // 2):
+                yield self._numbered(pending)
+                pending, size = [], 0
+        if pending:
+            yield self._numbered(pending)
         if len(self.ids) == 0:
             raise NotFoundError(
                 f"Run {self._record.paths.id} has no sample ids in its current history: they are "
@@ -96,7 +99,8 @@ class Calls:
             sizes = np.diff(starts, append=len(seq))
             keys = Keys.of(rows.select(Keys._fields).take(from_numpy(starts)))
             # A call with several values repeats its ids for each.
-            if not (is_first := columns.positions(keys.seq) == 0).all():
+            is_first = columns.positions(keys.seq) == 0
+            if not is_first.all():
                 rows = rows.filter(from_numpy(np.repeat(is_first, sizes)))
                 keys, sizes = Keys(*(key[is_first] for key in keys)), sizes[is_first]
             values = to_numpy(rows["value"]) if names else np.empty(0)
@@ -105,20 +109,21 @@ class Calls:
     def _from_arrays(self) -> Iterator[_Part]:
         name = self._source.array or ""
         for rows in self._in_context(array_batches(self._record, name)):
-            for column in ("text_value", "int_value", "value"):  # ints are in the last two
-                own = rows.filter(rows[column].is_valid())
+            for column in ("text_value", "int_value", "value"):  # Ints are in the last two.
+                of_type = rows.filter(rows[column].is_valid())
                 rows = rows.filter(rows[column].is_null())
-                sizes = to_numpy(pc.list_value_length(own[column])).astype(np.int64)
+                sizes = to_numpy(pc.list_value_length(of_type[column])).astype(np.int64)
                 if sizes.any():
-                    ids = pc.list_flatten(own[column])
-                    keys = Keys(*(key[sizes > 0] for key in Keys.of(own)))
+                    ids = pc.list_flatten(of_type[column])
+                    keys = Keys(*(key[sizes > 0] for key in Keys.of(of_type)))
                     ids = _whole_numbers(name, ids) if column == "value" else ids
                     yield _Part(keys, sizes[sizes > 0], ids, np.empty(0))
 
     def _in_context(self, tables: Iterator[pa.Table]) -> Iterator[pa.Table]:
         for rows in tables:
             is_wanted = columns.is_in(rows["context"], [self._source.context])
-            if (count := is_wanted.combine_chunks().true_count) > 0:
+            count = is_wanted.combine_chunks().true_count
+            if count > 0:
                 yield rows if count == rows.num_rows else rows.filter(is_wanted)
 
 

@@ -24,7 +24,7 @@ class Membership:
         self.sizes = self._of_calls(np.concatenate([sizes for sizes, _ in chunks]))
 
     def by_batch(self, of_samples: Floats) -> Floats:
-        """For each batch, the sum over its samples."""
+        """For each batch, return the sum over its samples."""
         sums = [
             np.add.reduceat(of_samples.take(samples), np.cumsum(sizes) - sizes)
             for sizes, samples in self._chunks
@@ -32,7 +32,7 @@ class Membership:
         return self._of_calls(np.concatenate(sums))
 
     def by_sample(self, of_batches: Floats) -> Floats:
-        """For each sample, the sum over its batches."""
+        """For each sample, return the sum over its batches."""
         of_calls = np.append(of_batches, 0.0)[self._batch]
         result, at = np.zeros(self.n_samples), 0
         for sizes, samples in self._chunks:
@@ -45,7 +45,7 @@ class Membership:
 
 
 def fit(members: Membership, means: Floats, is_used: Mask) -> Floats:
-    """The x >= 0 for which each batch's mean x, plus one constant, is nearest to its `means`.
+    """Find the x >= 0 for which each batch's mean x, plus one constant, is nearest to its `means`.
 
     There are usually more samples than batches. What makes that solvable is that most samples are
     at 0 and a few far above it. A batch counts by its size, since a small one's mean is noisy.
@@ -60,17 +60,18 @@ def fit(members: Membership, means: Floats, is_used: Mask) -> Floats:
 
     # Projected gradient descent with Barzilai-Borwein steps, scaled by the Hessian's diagonal.
     diagonal = members.by_sample(is_used / sizes) + penalty
-    x, gradient, reach = np.zeros(members.n_samples), -spread(means), 1.0
+    x, gradient, step_size = np.zeros(members.n_samples), -spread(means), 1.0
     for _ in range(_MAX_ITERATIONS):
         downhill = gradient / diagonal
         if np.abs(np.minimum(x, downhill)).max() <= _TOLERANCE * x.max():
             break
-        move = -np.minimum(x, reach * downhill)
+        move = -np.minimum(x, step_size * downhill)
         change = spread(members.by_batch(move) / sizes) + penalty * move
-        if (curvature := (move * change).sum()) <= 0:  # the move is too small to square
+        curvature = (move * change).sum()
+        if curvature <= 0:  # The move is too small to square.
             break
         length = min(1.0, -(gradient * move).sum() / curvature)
         x += length * move
         gradient += length * change
-        reach = (move * move * diagonal).sum() / curvature
+        step_size = (move * move * diagonal).sum() / curvature
     return x

@@ -12,53 +12,56 @@ from provtrack._storage.tables import columns
 from provtrack._storage.tables.columns import from_numpy
 from provtrack._storage.tables.segments import read_segment, segments_by_writer
 
-_ADD = 'run.log_samples(ids, {"loss": losses}, step=step)'
-_MAX_NAMES_TOLD = 10
+_EXAMPLE_CALL = 'run.log_samples(ids, {"loss": losses}, step=step)'
+_MAX_NAMES_LISTED = 10
 # Each name and context, and whether all its points were given a step.
 Series = dict[tuple[str | None, str | None], bool]
 
 
 class LossSource(NamedTuple):
+    """Where a run keeps the ids of its samples, and their loss."""
+
     loss: str
-    context: str | None  # of the ids
+    context: str | None  # The context of the ids.
     is_per_sample: bool = True
-    array: str | None = None  # the series that holds the ids, if `log_samples` does not
+    array: str | None = None  # The series that holds the ids, if `log_samples` does not.
     loss_context: str | None = None
     has_steps: bool = True
 
 
-def choose(
+def choose_source(
     record: RunRecord, *, loss: str | None, ids: str | None, context: str | None
 ) -> LossSource:
-    lists = _series(record, "samples") if ids is None else _series(record, "arrays", [ids])
-    if not lists:
+    id_series = _series(record, "samples") if ids is None else _series(record, "arrays", [ids])
+    if not id_series:
         raise NotFoundError(_no_ids(record, ids))
-    contexts = {each for _, each in lists}
+    contexts = {label for _, label in id_series}
     if context is not None and context not in contexts:
         raise NotFoundError(
             f"Run {record.paths.id} has no sample ids in the context {short_repr(context)}. "
-            f"Its contexts with ids are {_told(contexts)}."
+            f"Its contexts with ids are {_listed(contexts)}."
         )
     if context is None:
         if ids is None and loss is not None and len(contexts) > 1:
-            having = chain(lists, _series(record, "metrics", [loss]))
-            contexts = contexts & {each for name, each in having if name == loss} or contexts
+            having = chain(id_series, _series(record, "metrics", [loss]))
+            contexts = contexts & {label for name, label in having if name == loss} or contexts
         context = _default_context(record, contexts)
 
-    values = [] if ids is not None else [n for n, each in lists if n and each == context]
+    values = [] if ids is not None else [n for n, label in id_series if n and label == context]
     if loss in values:
         return LossSource(loss, context)
     if loss is None and values:
-        if (name := _named(values, "loss") or _only(values)) is None:
+        name = _named(values, "loss") or _only(values)
+        if name is None:
             raise NotFoundError(
-                f"Run {record.paths.id} has the per-sample values {_told(values)}"
+                f"Run {record.paths.id} has the per-sample values {_listed(values)}"
                 f"{_inside(context)}. Choose one with --loss (loss= in Python)."
             )
         return LossSource(name, context)
 
     metrics = _series(record, "metrics")
     name, loss_context = _batch_loss(record, metrics, loss, context, values)
-    has_steps = all(stepped for (_, each), stepped in lists.items() if each == context)
+    has_steps = all(stepped for (_, label), stepped in id_series.items() if label == context)
     return LossSource(
         name,
         context,
@@ -72,11 +75,11 @@ def choose(
 def _default_context(record: RunRecord, contexts: Collection[str | None]) -> str | None:
     if len(contexts) == 1:
         return next(iter(contexts))
-    labels = [each for each in contexts if each is not None]
+    labels = [label for label in contexts if label is not None]
     training = _named(labels, "train") or _named(labels, "training")
     if training is None and None not in contexts:
         raise NotFoundError(
-            f"Run {record.paths.id} has sample ids in the contexts {_told(contexts)}. "
+            f"Run {record.paths.id} has sample ids in the contexts {_listed(contexts)}. "
             "Choose one with --context (context= in Python)."
         )
     return training
@@ -85,38 +88,40 @@ def _default_context(record: RunRecord, contexts: Collection[str | None]) -> str
 def _batch_loss(
     record: RunRecord, metrics: Series, loss: str | None, context: str | None, values: list[str]
 ) -> tuple[str, str | None]:
-    """A metric of the ids' context. Training is often logged with none, so those two match."""
-    others = [each for _, each in metrics if _is_training(each) and _is_training(context)]
-    for place in dict.fromkeys([context, *others]):
-        names = [name for name, each in metrics if name and each == place]
+    """Find a metric in the ids' context. Training is often logged with none, so those two match."""
+    others = [label for _, label in metrics if _is_training(label) and _is_training(context)]
+    for candidate in dict.fromkeys([context, *others]):
+        names = [name for name, label in metrics if name and label == candidate]
         like = [name for name in names if "loss" in name.lower()]
         name = (_named(names, "loss") or _only(like)) if loss is None else loss
         if name in names:
-            return name, place
-    known = {name for name, each in metrics if each in (context, *others)}
-    has = [f"the per-sample values {_told(values)}"] * bool(values)
-    has += [f"the scalar metrics {_told(known)}"] * bool(known)
+            return name, candidate
+    known = {name for name, label in metrics if label in (context, *others)}
+    kinds = {"per-sample values": values, "scalar metrics": known}
+    choices = " and ".join(f"the {kind} {_listed(names)}" for kind, names in kinds.items() if names)
+    hint = f"Choose with --loss (loss= in Python) from {choices}. " if choices else ""
     raise NotFoundError(
         f"Run {record.paths.id} has sample ids{_inside(context)}, but no "
-        f"{'loss' if loss is None else short_repr(loss)} beside them. "
-        + f"Choose with --loss (loss= in Python) from {' and '.join(has)}. " * bool(has)
-        + f'To record one, add {_ADD} or run.log({{"loss": loss}}, step=step).'
+        f"{'loss' if loss is None else short_repr(loss)} beside them. {hint}"
+        f'To record one, add {_EXAMPLE_CALL} or run.log({{"loss": loss}}, step=step).'
     )
 
 
 def _no_ids(record: RunRecord, ids: str | None) -> str:
     arrays = {name for name, _ in _series(record, "arrays")}
     problem = "has no samples" if ids is None else f"has no array {short_repr(ids)}"
-    hint = f" If one of {_told(arrays)} holds each batch's ids, pass it as --ids (ids= in Python)."
     if ids is not None and _series(record, "samples"):
         remedy = "Leave out --ids (ids= in Python) to use those from log_samples."
     else:
-        remedy = f"Add {_ADD} to the loop."
-    return f"Run {record.paths.id} {problem}. {remedy}{hint * bool(arrays)}"
+        remedy = f"Add {_EXAMPLE_CALL} to the loop."
+    if arrays:
+        remedy += f" If one of {_listed(arrays)} holds each batch's ids, pass it as --ids"
+        remedy += " (ids= in Python)."
+    return f"Run {record.paths.id} {problem}. {remedy}"
 
 
 def _series(record: RunRecord, table: str, names: Sequence[str] = ()) -> Series:
-    found: Series = {}
+    result: Series = {}
     for segment in chain(*segments_by_writer(record, table).values()):
         rows = read_segment(record, table, segment, names)
         if rows.num_rows == 0:
@@ -127,12 +132,12 @@ def _series(record: RunRecord, table: str, names: Sequence[str] = ()) -> Series:
         labels = rows.select(["name", "context"]).take(from_numpy(starts))
         for row, stepped in zip(labels.to_pylist(), has_steps.tolist(), strict=True):
             key = row["name"], row["context"]
-            found[key] = found.get(key, True) and stepped
-    return found
+            result[key] = result.get(key, True) and stepped
+    return result
 
 
 def _named(names: Collection[str], wanted: str) -> str | None:
-    """The name itself, else the one that differs from it only in case."""
+    """Return `wanted` if it is there, or else the one name that differs from it only in case."""
     return wanted if wanted in names else _only([n for n in names if n.lower() == wanted])
 
 
@@ -148,7 +153,7 @@ def _inside(context: str | None) -> str:
     return "" if context is None else f" in the context {short_repr(context)}"
 
 
-def _told(names: Iterable[str | None]) -> str:
-    told = sorted(map(short_repr, names))
-    more = len(told) - _MAX_NAMES_TOLD
-    return ", ".join(told[:_MAX_NAMES_TOLD]) + f" and {more} more" * (more > 0)
+def _listed(names: Iterable[str | None]) -> str:
+    reprs = sorted(map(short_repr, names))
+    listed, more = ", ".join(reprs[:_MAX_NAMES_LISTED]), len(reprs) - _MAX_NAMES_LISTED
+    return f"{listed} and {more} more" if more > 0 else listed

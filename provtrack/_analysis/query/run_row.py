@@ -1,4 +1,4 @@
-"""A run as one row: its fields, its params, and one figure for each metric."""
+"""A run as one row: its fields, its params, and one number for each metric."""
 
 import difflib
 import json
@@ -11,7 +11,7 @@ from provtrack._storage.catalog.listing import Listing, MetricSummaries, metric_
 from provtrack._storage.catalog.lookup import listings
 from provtrack._storage.run import RunRecord
 
-# With their types in SQL.
+# The fields of a run, with their types in SQL.
 FIELDS = {
     "id": "VARCHAR",
     "name": "VARCHAR",
@@ -31,6 +31,8 @@ _NONE: frozenset[str] = frozenset()
 
 
 class Key(NamedTuple):
+    """The full name of a field, a param or a metric."""
+
     family: Family
     name: str
 
@@ -39,14 +41,14 @@ class Key(NamedTuple):
 
 
 class RunRow:
-    """Points are read only for a run whose summaries are not on disk, and only when asked for."""
+    """One run. Its points are read only if its summaries are not on disk, and are asked for."""
 
-    __slots__ = ("_figures", "_is_complete", "_looked_for", "_params", "_store", "run")
+    __slots__ = ("_is_complete", "_looked_for", "_metrics", "_params", "_store", "run")
 
     def __init__(self, store: StorePaths, run: Listing) -> None:
         self._store, self.run = store, run
         self._params: dict[str, Any] | None = None
-        self._figures: MetricSummaries | None = None
+        self._metrics: MetricSummaries | None = None
         self._is_complete = run.figures_json is not None
         self._looked_for: frozenset[str] = _NONE
 
@@ -62,9 +64,9 @@ class RunRow:
 
     @property
     def known_figures(self) -> MetricSummaries:
-        if self._figures is None:
-            self._figures = self.run.figures()
-        return self._figures
+        if self._metrics is None:
+            self._metrics = self.run.figures()
+        return self._metrics
 
     def load(self, metrics: Collection[str] | None = None) -> None:
         """Work out these metrics, or all of them, in one pass."""
@@ -78,10 +80,10 @@ class RunRow:
         # Any slash may be the one that ends the context.
         names = {key[at + 1 :] for key in wanted for at, char in enumerate(key) if char == "/"}
         record = RunRecord(self.paths)
-        found = [series.summary for series in summarise(record, sorted(names | wanted))]
-        for name, figure in metric_summaries_of(found).items():
+        summaries = [series.summary for series in summarise(record, sorted(names | wanted))]
+        for name, summary in metric_summaries_of(summaries).items():
             if metrics is None or name in wanted:
-                self.known_figures[name] = figure
+                self.known_figures[name] = summary
         for damage in record.damage:
             warn(f"Run {self.run.id}: {damage}. What is intact was read.")
         self._looked_for |= wanted
@@ -100,7 +102,7 @@ class RunRow:
         return key.name in self.names(key.family)
 
     def value(self, key: Key) -> Any:
-        """None where the run lacks it."""
+        """Return the run's value, or None if it has none."""
         family, name = key
         if family == "params":
             return self.params.get(name)
@@ -108,17 +110,17 @@ class RunRow:
             return getattr(self.run, name) if name in FIELDS else None
         if not self._is_complete:
             self.load([name])
-        figure = self.known_figures.get(name)
-        return None if figure is None else figure[-1]
+        summary = self.known_figures.get(name)
+        return None if summary is None else summary[-1]
 
 
 def run_rows(store: StorePaths) -> list[RunRow]:
-    """Newest first."""
+    """Return a row for each run, newest first."""
     return [RunRow(store, run) for run in listings(store)]
 
 
-def all_names(entries: Iterable[RunRow], family: Family) -> list[str]:
-    return list(dict.fromkeys(name for entry in entries for name in entry.names(family)))
+def all_names(rows: Iterable[RunRow], family: Family) -> list[str]:
+    return list(dict.fromkeys(name for row in rows for name in row.names(family)))
 
 
 def as_text(value: object) -> str:
@@ -126,10 +128,10 @@ def as_text(value: object) -> str:
 
 
 def list_choices(what: str, names: Sequence[str], typed: str = "") -> str:
-    """A sentence that lists the names, those most like what was typed first."""
+    """List the names in a sentence, those most like what was typed first."""
     if not names:
         return f"There are no {what}."
     closest = difflib.get_close_matches(typed[:200], names[:5000], n=3, cutoff=0.5)
     listed = list(dict.fromkeys([*closest, *names]))
-    more = f" and {len(listed) - _MAX_NAMES:,} more" * (len(listed) > _MAX_NAMES)
+    more = f" and {len(listed) - _MAX_NAMES:,} more" if len(listed) > _MAX_NAMES else ""
     return f"The {what} are: {', '.join(listed[:_MAX_NAMES])}{more}."

@@ -1,4 +1,4 @@
-"""Runs side by side, as an Arrow table."""
+"""Converts the columns of a selection of runs to an Arrow table."""
 
 from typing import Any
 
@@ -19,7 +19,7 @@ FIELD_TYPES = {name: _ARROW_TYPES[kind] for name, kind in FIELDS.items()}
 
 
 def as_table(columns: Columns) -> pa.Table:
-    """A column whose values share no type holds them as text."""
+    """Make a table, in which a column whose values share no type holds them as text."""
     return pa.table(
         {name: _array(values, FIELD_TYPES.get(name)) for name, values in columns.items()}
     )

@@ -7,12 +7,15 @@ import pyarrow as pa
 
 from provtrack._analysis.query import database
 from provtrack._analysis.query.run_row import list_choices
-from provtrack._analysis.query.sql_scope import Scope, scope_of
+from provtrack._analysis.query.sql_scope import READS_ANY_VIEW, Scope, scope_of
 from provtrack._analysis.query.sql_views import VIEWS, View, run_schema
 from provtrack._analysis.query.tokens import split, tokenize
 from provtrack._errors import BadValueError, warn
 from provtrack._format.paths import StorePaths
 
+# Before 1.5, DuckDB can scan an Arrow stream only once, and 1.5 lets Arrow filter it, to which NaN
+# is not the greatest number. Those releases get a copy in memory of what the query can use.
+_CAN_STREAM = int(duckdb.__version__.partition(".")[0]) >= 2
 _OPENS_A_QUERY = re.compile(r"\(|select|with|from|pivot\w*")
 
 
@@ -22,13 +25,18 @@ def run_query(store: StorePaths, query: str) -> pa.Table:
     with database.connect() as connection:
         try:
             _check_statement(connection, query)
+            named = _views_named(query)
             for name in VIEWS:
-                is_named = name in _views_named(query)
+                is_named = name in named
                 view = View(store, name, scope_of(name, query) if is_named else Scope())
                 views.append(view)
                 if is_named:
                     view.settle_types()
-                connection.register(name, view)
+                if _CAN_STREAM:
+                    connection.register(name, view)
+                else:
+                    rows = view.read_all() if is_named else view.schema.empty_table()
+                    connection.from_arrow(rows).create(name)
             table = _relation(connection, query).to_arrow_table()
         except (duckdb.Error, pa.ArrowException, OSError) as error:
             for view in views:
@@ -76,6 +84,8 @@ def _relation(connection: database.Connection, query: str) -> duckdb.DuckDBPyRel
 
 
 def _views_named(query: str) -> list[str]:
+    if READS_ANY_VIEW.search(query):
+        return list(VIEWS)
     return [view for view in VIEWS if re.search(rf"(?i)\b{view}\b", query)]
 
 

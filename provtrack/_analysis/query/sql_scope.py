@@ -17,7 +17,9 @@ _UNSAFE = re.compile(
     r"|(un)?pivot|tablesample|using sample)\b"
 )
 # These functions read a view whose name may be computed.
-_READS_ANY_VIEW = re.compile(r"query|query_table|histogram\w*|json_execute\w*")
+READS_ANY_VIEW = re.compile(
+    r"""(?i)\b(query|query_table|histogram_values|json_execute\w*)"?\s*\("""
+)
 
 
 class Scope(NamedTuple):
@@ -29,6 +31,8 @@ class Scope(NamedTuple):
 
 def scope_of(view: str, query: str) -> Scope:
     """Narrow a view by conditions such as `name = 'loss'` that hold wherever it is used."""
+    if READS_ANY_VIEW.search(query):
+        return Scope()
     scopes = []
     for level in levels(tokenize(query)):
         for select in split(level, _SET_OPERATORS):
@@ -36,10 +40,7 @@ def scope_of(view: str, query: str) -> Scope:
             for token in select:
                 if token.kind == "string" and view in token.word:
                     return Scope()
-                name = token.parts[-1].lower() if token.kind == "name" else ""
-                if _READS_ANY_VIEW.fullmatch(name):
-                    return Scope()
-                if name == view:
+                if token.kind == "name" and token.parts[-1].lower() == view:
                     scopes.append(narrowed.get(token.start, Scope()))
     return Scope(*map(_union, zip(*scopes, strict=True)))
 

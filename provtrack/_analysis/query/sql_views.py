@@ -40,7 +40,7 @@ _SCHEMAS = {
 
 
 def run_schema(view: str) -> pa.Schema:
-    """The columns of one run's rows, which is all but `run_id`."""
+    """Return the columns of one run's rows: all of the view's but `run_id`."""
     return points_schema(view) if view in TABLES else _SCHEMAS[view]
 
 
@@ -53,7 +53,7 @@ class View:
     def __init__(self, store: StorePaths, name: str, scope: Scope) -> None:
         self._store, self._name, self._scope = store, name, scope
         self._names = sorted(scope.names or ())
-        self._schema = run_schema(name).insert(0, pa.field("run_id", pa.string()))
+        self.schema = run_schema(name).insert(0, pa.field("run_id", pa.string()))
         self.warnings: dict[str, None] = {}
         self.failure: Exception | None = None
         self.is_closed = False
@@ -61,27 +61,30 @@ class View:
             self._type_samples(pa.string())
 
     def settle_types(self) -> None:
-        """Sample ids are integers unless one that the query can reach is a string."""
+        """Make sample ids integers, unless one that the query can reach is a string."""
         if self._name == "samples":
             for paths in self._runs():
                 try:
                     batches = sample_batches(RunRecord(paths), self._names)
                     if any(rows["sample_text"].null_count < rows.num_rows for rows in batches):
                         return
-                except OSError:  # the scan warns of it
+                except OSError:  # The scan warns of it.
                     continue
             self._type_samples(pa.int64())
 
+    def read_all(self) -> pa.Table:
+        return pa.Table.from_batches(self._batches(), self.schema)
+
     def __arrow_c_schema__(self) -> object:
-        return self._schema.__arrow_c_schema__()
+        return self.schema.__arrow_c_schema__()
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        reader = pa.RecordBatchReader.from_batches(self._schema, self._batches())
+        reader = pa.RecordBatchReader.from_batches(self.schema, self._batches())
         return reader.__arrow_c_stream__(requested_schema)
 
     def _type_samples(self, kind: pa.DataType) -> None:
-        at = self._schema.get_field_index("sample")
-        self._schema = self._schema.set(at, pa.field("sample", kind))
+        at = self.schema.get_field_index("sample")
+        self.schema = self.schema.set(at, pa.field("sample", kind))
 
     def _runs(self) -> Iterator[RunPaths]:
         wanted = self._scope.run_ids
@@ -93,15 +96,15 @@ class View:
         try:
             if self._name in ("runs", "params"):
                 cells = [row for run in self._listings() for row in self._from_listing(run)]
-                yield from pa.Table.from_pylist(cells, self._schema).to_batches(_BATCH_ROWS)
+                yield from pa.Table.from_pylist(cells, self.schema).to_batches(_BATCH_ROWS)
                 return
             for paths in self._runs():
                 try:
                     for rows in self._tables(paths):
-                        rows = with_run_id(rows, paths.id).cast(self._schema)
+                        rows = with_run_id(rows, paths.id).cast(self.schema)
                         yield from rows.to_batches(_BATCH_ROWS) if rows.num_rows else ()
                 except OSError as error:
-                    self.warnings[f"Run {paths.id} is left out: {error}"] = None
+                    self._leave_out(paths, error)
         except Exception as error:
             self.failure = error
             raise
@@ -125,10 +128,11 @@ class View:
             return
         for paths in self._runs():
             try:
-                if (run := read_listing(paths)).attempts:
+                run = read_listing(paths)
+                if run.attempts:
                     yield run
             except OSError as error:
-                self.warnings[f"Run {paths.id} is left out: {error}"] = None
+                self._leave_out(paths, error)
 
     def _from_listing(self, run: Listing) -> list[dict[str, Any]]:
         if self._name == "runs":
@@ -136,20 +140,23 @@ class View:
         return [_param(name, value) | {"run_id": run.id} for name, value in run.params().items()]
 
     def _summaries(self, paths: RunPaths) -> Sequence[dict[str, Any]]:
-        found = read_summary(paths).series
-        if found is None:
+        summaries = read_summary(paths).series
+        if summaries is None:
             record = RunRecord(paths)
-            found = [series.summary for series in summarise(record, self._names)]
+            summaries = [series.summary for series in summarise(record, self._names)]
             self._note_damage(record)
-        return [dict(summary) for summary in found]
+        return [dict(summary) for summary in summaries]
 
     def _with_one_id(self, rows: pa.Table) -> pa.Table:
-        if self._schema.field("sample").type == pa.string():
+        if self.schema.field("sample").type == pa.string():
             text = pc.coalesce(rows["sample_text"], rows["sample"].cast(pa.string()))
             rows = with_column(rows, "sample", text)
-        elif rows["sample"].null_count:  # a live run logged its first string since the query began
+        elif rows["sample"].null_count:  # A live run has just logged its first string id.
             rows = rows.filter(pc.is_valid(rows["sample"]))
         return rows.drop_columns("sample_text")
+
+    def _leave_out(self, paths: RunPaths, error: OSError) -> None:
+        self.warnings[f"Run {paths.id} is left out: {error}"] = None
 
     def _note_damage(self, record: RunRecord) -> None:
         for damage in record.damage:
@@ -162,7 +169,7 @@ def _param(name: str, value: Any) -> dict[str, Any]:
     return {
         "name": name,
         "value": None if value is None else as_text(value),
-        "number": float(str(value)) if is_number else None,  # a huge int is infinite, not an error
+        "number": float(str(value)) if is_number else None,  # A huge int becomes infinite.
         "int_value": value if is_exact else None,
         "type": "null" if value is None else type(value).__name__,
     }

@@ -64,8 +64,9 @@ def matching(rows: Sequence[RunRow], where: str, names: Names) -> list[RunRow]:
     columns = _replace_terms(sql, names)
     references = References(tokenize(sql.text), names)
     _check_names(sql, references.resolved, rows, names)
+    words = FIELDS if _REACHES_ANY_FIELD.search(sql.text) else re.findall(r"\w+", sql.text.lower())
     for name, kind in FIELDS.items():
-        if name in sql.text.lower() or _REACHES_ANY_FIELD.search(sql.text):
+        if name in words:
             columns[name] = [getattr(row.run, name) for row in rows], kind
     unresolved = [(token, sql.origin(token.start)) for token in references.unresolved]
     tokens = [reference.token for reference in references.resolved]
