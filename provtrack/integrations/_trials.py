@@ -154,6 +154,7 @@ class Trials:
     def _start_run(self) -> None:
         if self._is_off:
             return
+        arguments: dict[str, Any]
         if self.run_id:
             arguments = self._arguments | {"run_id": self.run_id, "resume": "allow"}
         else:

@@ -81,8 +81,9 @@ def save_model_version(
         if is_input:
             record_input(path, model_name, "checkpoint", about)
         else:
-            fields = output_fields(context, step, about) | {"copy": True, "shard": is_sharded}
-            run.log_artifact(path, name=model_name, kind="checkpoint", **fields)
+            fields = output_fields(context, step, about)
+            fields.update(name=model_name, kind="checkpoint", copy=True, shard=is_sharded)
+            run.log_artifact(path, **fields)
 
 
 @_tolerant

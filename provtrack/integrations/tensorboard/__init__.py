@@ -501,7 +501,9 @@ class SummaryWriter:
         run.log_image(tag, image, integer_step(step), context=self._destination.context)
 
 
-def _pr_curve(labels: Any, predictions: Any, num_thresholds: int, weights: Any) -> Any:
+def _pr_curve(
+    labels: Any, predictions: Any, num_thresholds: int, weights: Any
+) -> tuple[Any, Any, Any, Any, Any, Any]:
     """Return the six arrays that `add_pr_curve_raw` takes, as TensorBoard computes them."""
     import numpy as np
 

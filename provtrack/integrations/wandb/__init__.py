@@ -15,7 +15,8 @@ variables for the arguments of `init` apply. `run`, `Run`, `Artifact`, `Error` a
 - An `Image` is an image, a `Histogram` an array, a `Table` JSON text, and `Html` text.
 - `log_artifact`, `log_model` and `link_model` record an output; `use_artifact` and `use_model` an
   input that is found in this store. Files given to `save`, and those in `run.dir`, are outputs
-  that are recorded again at the end if they have changed.
+  that are recorded again at the end if they have changed. With `PROVTRACK_HOOKS=0`, that needs
+  `finish`.
 
 Not supported: whatever needs W&B's server (sweeps, whose `agent` runs nothing, `Api`, the registry,
 delivering an `alert`), `Video`, `Audio`, `plot` and the other media, boxes and masks, `unwatch` and

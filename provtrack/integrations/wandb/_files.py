@@ -20,8 +20,9 @@ class SavedFiles:
         self._watched: dict[str, Path] = {}  # the folder that each pattern's names start from
         self._recorded: dict[Path, tuple[int, int]] = {}  # each file's mtime and size
 
-    def watch(self, pattern: str, base: Path) -> None:
-        if not self._watched:  # both run before the hook that ends the run
+    def watch(self, pattern: str, base: Path, *, may_hook_exit: bool) -> None:
+        """Have `record_watched` record these files: at `finish` or, if allowed, at exit."""
+        if may_hook_exit and not self._watched:  # both run before the hook that ends the run
             atexit.register(self.record_watched)
             multiprocessing.util.Finalize(None, self.record_watched, exitpriority=2000)
         self._watched[pattern] = base

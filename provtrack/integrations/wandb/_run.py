@@ -71,7 +71,8 @@ class Run:
         name = f"files-{self._run.rank}" if self._run.rank else "files"
         folder = self._folder / f"run-{self.id}" / name
         folder.mkdir(parents=True, exist_ok=True)
-        self._files.watch(os.path.join(globbing.escape(str(folder)), "**"), folder)
+        pattern = os.path.join(globbing.escape(str(folder)), "**")
+        self._files.watch(pattern, folder, may_hook_exit=self._run.has_hooks)
         return str(folder)
 
     @_tolerant
@@ -153,7 +154,7 @@ class Run:
         pattern = os.path.normpath(os.path.join(cwd, text if glob else globbing.escape(text)))
         base = Path(os.path.abspath(base_path or "."))
         if policy != "now":
-            self._files.watch(pattern, base)
+            self._files.watch(pattern, base, may_hook_exit=self._run.has_hooks)
         paths = [] if policy == "end" else self._files.record(pattern, base)
         if policy == "now" and not paths:
             raise FileNotFoundError(f"no file matches {text!r}.")
