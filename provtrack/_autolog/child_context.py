@@ -5,13 +5,7 @@ import os
 from collections.abc import Mapping, MutableMapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from provtrack._probes.launcher.variables import (
-    LAUNCHERS,
-    TORCHRUN_RESTARTS,
-    RankInfo,
-    launcher_variables,
-    read_count,
-)
+from provtrack._probes.launcher import variables as launchers
 
 if TYPE_CHECKING:
     from provtrack._recorder.writer import Writer
@@ -45,7 +39,7 @@ class ChildContext(NamedTuple):
             rank=writer.channel.id.rank,
             world_size=writer.start.world_size,
             is_from_supervisor=writer.channel.id.role == "s",
-            variables=launcher_variables(),
+            variables=launchers.launcher_variables(),
         )
 
     def send(self, environment: MutableMapping[str, str]) -> None:
@@ -54,9 +48,9 @@ class ChildContext(NamedTuple):
         if _BOOT not in others.split(os.pathsep):
             environment["PYTHONPATH"] = _BOOT + os.pathsep + others if others else _BOOT
 
-    def new_rank_info(self) -> RankInfo | None:
+    def new_rank_info(self) -> launchers.RankInfo | None:
         """Return the rank that a launcher between the sender and this process gave, if one did."""
-        for launcher in LAUNCHERS:
+        for launcher in launchers.LAUNCHERS:
             info = launcher.rank_info()
             inherited = self.variables.get(launcher.rank), self.variables.get(launcher.world_size)
             if info not in (None, inherited):
@@ -66,8 +60,8 @@ class ChildContext(NamedTuple):
     @property
     def restarts(self) -> int:
         """How often a torchrun between the sender and this process has started its ranks again."""
-        inherited = self.variables.get(TORCHRUN_RESTARTS) or 0
-        return max((read_count(TORCHRUN_RESTARTS) or 0) - inherited, 0)
+        name = launchers.TORCHRUN_RESTARTS
+        return max((launchers.read_count(name) or 0) - (self.variables.get(name) or 0), 0)
 
     @property
     def is_command(self) -> bool:

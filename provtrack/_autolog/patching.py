@@ -5,11 +5,23 @@ import importlib.machinery
 import sys
 from collections.abc import Callable, Sequence
 from types import MethodType, ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from provtrack._errors import warn
+from provtrack._probes.launcher.variables import RankInfo
+
+if TYPE_CHECKING:
+    from provtrack._autolog.run_capture import RunCapture
 
 _warned: set[str] = set()
+
+
+class Capture(Protocol):
+    """What the follower of a library may ask of `ProcessCapture`, which documents each call."""
+
+    def log_params(self, params: dict[str, Any]) -> None: ...
+    def current_as_rank(self) -> "RunCapture | None": ...
+    def correct_rank(self, info: RankInfo) -> None: ...
 
 
 def warn_once(what: str, error: Exception) -> None:

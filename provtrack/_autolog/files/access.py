@@ -1,15 +1,21 @@
-"""One thing that a process did to a file, and how a helper process reports it to its rank."""
+"""A process's accesses to files: how a helper reports one, and which files are still open."""
 
 import contextlib
+import gc
+import io
 import json
 import os
+from collections.abc import Collection
 from typing import Literal, NamedTuple
 
+from provtrack._autolog.files.folding import ancestors
 from provtrack._probes.tree import FileState, file_state
 
+with contextlib.suppress(ImportError):  # without it, `require_posix` refuses to watch files
+    import fcntl
+
 Action = Literal["read", "write", "append", "still open", "rename", "remove"]
-# From this many files of one folder on, the folder is the input or output in their place.
-MANY_FILES = 32
+_DESCRIPTORS = "/proc/self/fd"
 
 
 class FileAccess(NamedTuple):
@@ -94,3 +100,26 @@ def _has_ended(pid: str) -> bool:
     except (OSError, ValueError):
         return True
     return False
+
+
+def open_for_writing() -> set[str]:
+    """Return the real paths of the files that this process is writing. It needs /proc."""
+    paths = set()
+    with contextlib.suppress(OSError):
+        for name in os.listdir(_DESCRIPTORS):
+            with contextlib.suppress(OSError):  # closed meanwhile
+                if fcntl.fcntl(int(name), fcntl.F_GETFL) & os.O_ACCMODE != os.O_RDONLY:
+                    paths.add(os.readlink(f"{_DESCRIPTORS}/{name}"))
+    return {path for path in paths if path.startswith("/")}
+
+
+def flush_open_files(paths: Collection[str]) -> None:
+    """Flush files that were never closed, which Python would do only after they were hashed."""
+    wanted = {os.path.realpath(path) for path in paths}
+    if wanted and any(not wanted.isdisjoint(ancestors(path)) for path in open_for_writing()):
+        kinds = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
+        for file in gc.get_objects():
+            if type(file) in kinds:
+                with contextlib.suppress(Exception):
+                    if isinstance(file.name, str | bytes | os.PathLike) and file.writable():
+                        file.flush()

@@ -5,7 +5,8 @@ import os
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 
-from provtrack._autolog.files.access import MANY_FILES
+# From this many files of one folder on, the folder is the input or output in their place.
+MANY_FILES = 32
 
 
 def ancestors(path: str) -> Iterator[str]:

@@ -12,10 +12,15 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from provtrack._autolog.files.access import MANY_FILES, FileAccess, Spool, state_at
+from provtrack._autolog.files.access import (
+    FileAccess,
+    Spool,
+    flush_open_files,
+    open_for_writing,
+    state_at,
+)
 from provtrack._autolog.files.artifacts import ArtifactLogger
-from provtrack._autolog.files.descriptors import flush_open_files, open_for_writing
-from provtrack._autolog.files.folding import ancestors, fold
+from provtrack._autolog.files.folding import MANY_FILES, ancestors, fold
 from provtrack._autolog.files.places import PathClassifier, is_within, looks_temporary
 
 Urgency = Literal["ready", "inputs", "closed", "all"]

@@ -1,5 +1,6 @@
 """Sees a process open, rename and remove files, through Python's audit events."""
 
+import itertools
 import os
 import stat
 import sys
@@ -9,9 +10,8 @@ from types import FrameType
 from typing import Any, NamedTuple
 
 from provtrack._autolog.files import places
-from provtrack._autolog.files.access import MANY_FILES, Action, FileAccess, state_at
-from provtrack._autolog.files.descriptors import open_for_writing
-from provtrack._autolog.files.folding import ancestors
+from provtrack._autolog.files.access import Action, FileAccess, open_for_writing, state_at
+from provtrack._autolog.files.folding import MANY_FILES, ancestors
 from provtrack._autolog.patching import after_import, replace, warn_once, watch
 from provtrack._probes.tree import FileState, file_state
 
@@ -133,9 +133,7 @@ class FileWatcher:
             access = access._replace(kind="copy")
         self._on_access(access)
         if self._may_have_open_files:  # what is read now may yet end up in them
-            still_open = [
-                file for file in open_for_writing() if not self.classifier.is_foreign(file)
-            ]
+            still_open = list(itertools.filterfalse(self.classifier.is_foreign, open_for_writing()))
             self._may_have_open_files = bool(still_open)
             for file in still_open:
                 self._on_access(FileAccess("still open", file, time.monotonic()))

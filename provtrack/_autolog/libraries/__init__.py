@@ -5,15 +5,13 @@ imports its library: it is handed the library's module once the program has impo
 """
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from provtrack._autolog.libraries import arguments, prov4ml, seeds, tensorboard, torch, wandb
-
-if TYPE_CHECKING:
-    from provtrack._autolog.process_capture import ProcessCapture
+from provtrack._autolog.patching import Capture
 
 # A library's module, and the function that patches it.
-FOLLOWERS: dict[str, Callable[[Any, "ProcessCapture"], None]] = {
+FOLLOWERS: dict[str, Callable[[Any, Capture], None]] = {
     "argparse": arguments.follow_argparse,
     "click.core": arguments.follow_click,
     "random": seeds.follow_random,

@@ -11,13 +11,10 @@ import sys
 import threading
 from collections.abc import Callable
 from types import FrameType, ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from provtrack._autolog.files.places import is_library
-from provtrack._autolog.patching import warn_once, watch
-
-if TYPE_CHECKING:
-    from provtrack._autolog.process_capture import ProcessCapture
+from provtrack._autolog.patching import Capture, warn_once, watch
 
 # The module that a script imports, the package that it needs, and the adapter.
 _FALLBACKS = {
@@ -40,7 +37,7 @@ def load_adapter(name: str) -> Any:
     return importlib.import_module(f"provtrack.integrations.{name}")
 
 
-def mirror(capture: "ProcessCapture", owner: Any, name: str, call: Callable[..., object]) -> None:
+def mirror(capture: Capture, owner: Any, name: str, call: Callable[..., object]) -> None:
     """Make `call` with the arguments of each `owner.name(...)`, unless a tracker calls itself."""
 
     def before(*args: Any, **kwargs: Any) -> None:
@@ -56,7 +53,7 @@ def mirror(capture: "ProcessCapture", owner: Any, name: str, call: Callable[...,
 
 
 def call_quietly(
-    capture: "ProcessCapture", call: Callable[..., object], /, *args: Any, **kwargs: Any
+    capture: Capture, call: Callable[..., object], /, *args: Any, **kwargs: Any
 ) -> None:
     """Call an adapter if a run is open. Its warnings are stored but not printed.
 

@@ -1,22 +1,19 @@
 """Records the arguments that argparse and click have parsed, as params."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from provtrack._autolog.patching import watch
-
-if TYPE_CHECKING:
-    from provtrack._autolog.process_capture import ProcessCapture
+from provtrack._autolog.patching import Capture, watch
 
 
-def follow_argparse(argparse: Any, capture: "ProcessCapture") -> None:
+def follow_argparse(argparse: Any, capture: Capture) -> None:
     def after_parse(result: Any, *_: object, **__: object) -> None:
         capture.log_params(_without_callables(getattr(result[0], "__dict__", {})))
 
     watch(argparse.ArgumentParser, "parse_known_args", after=after_parse)
 
 
-def follow_click(core: Any, capture: "ProcessCapture") -> None:
+def follow_click(core: Any, capture: Capture) -> None:
     def before_invoke(command: object, ctx: Any) -> None:
         capture.log_params(_without_callables(ctx.params))
 

@@ -1,12 +1,10 @@
 """Repeats a script's calls to prov4ml on the adapter for it."""
 
 import functools
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from provtrack._autolog.libraries.adapters import load_adapter, mirror
-
-if TYPE_CHECKING:
-    from provtrack._autolog.process_capture import ProcessCapture
+from provtrack._autolog.patching import Capture
 
 # The calls that save a model are left out, since the tracker's file is seen as it is written.
 _CALLS = (
@@ -16,7 +14,7 @@ _CALLS = (
 )
 
 
-def follow(module: Any, capture: "ProcessCapture") -> None:
+def follow(module: Any, capture: Capture) -> None:
     if "." not in module.__name__:  # else the import gave the adapter itself
         for name in _CALLS:
             mirror(capture, module, name, functools.partial(_call_adapter, name))

@@ -5,31 +5,28 @@ Later seeds are not settings: they follow from the first, or from the epoch.
 
 import numbers
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from provtrack._autolog.files.places import is_library
-from provtrack._autolog.patching import watch
-
-if TYPE_CHECKING:
-    from provtrack._autolog.process_capture import ProcessCapture
+from provtrack._autolog.patching import Capture, watch
 
 
-def follow_random(module: Any, capture: "ProcessCapture") -> None:
+def follow_random(module: Any, capture: Capture) -> None:
     _watch_seed(module, "seed", "seed.python", capture)
 
 
-def follow_numpy(module: Any, capture: "ProcessCapture") -> None:
+def follow_numpy(module: Any, capture: Capture) -> None:
     _watch_seed(module, "seed", "seed.numpy", capture)
     # Libraries make generators of their own all the time, and those are not the script's.
     _watch_seed(module, "default_rng", "seed.numpy_generator", capture, only_script=True)
 
 
-def follow_torch(module: Any, capture: "ProcessCapture") -> None:
+def follow_torch(module: Any, capture: Capture) -> None:
     _watch_seed(module, "manual_seed", "seed.torch", capture)
 
 
 def _watch_seed(
-    module: Any, function: str, param: str, capture: "ProcessCapture", *, only_script: bool = False
+    module: Any, function: str, param: str, capture: Capture, *, only_script: bool = False
 ) -> None:
     is_recorded = False
 

@@ -2,16 +2,13 @@
 
 import functools
 import weakref
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from provtrack._autolog.libraries.adapters import NESTING, call_quietly, load_adapter, mirror
-from provtrack._autolog.patching import watch
-
-if TYPE_CHECKING:
-    from provtrack._autolog.process_capture import ProcessCapture
+from provtrack._autolog.patching import Capture, watch
 
 
-def follow(module: Any, capture: "ProcessCapture") -> None:
+def follow(module: Any, capture: Capture) -> None:
     copies: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
 
     def make_copy(writer: Any) -> None:

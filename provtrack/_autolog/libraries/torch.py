@@ -8,11 +8,10 @@ from collections.abc import Callable
 from time import perf_counter_ns
 from typing import TYPE_CHECKING, Any
 
-from provtrack._autolog.patching import warn_once, watch
+from provtrack._autolog.patching import Capture, warn_once, watch
 from provtrack._probes.launcher.variables import RankInfo
 
 if TYPE_CHECKING:
-    from provtrack._autolog.process_capture import ProcessCapture
     from provtrack._autolog.steps import StepLogger
     from provtrack._recorder.calls.phases import Timestamp
 
@@ -20,11 +19,11 @@ _BACK_TO_BACK_NS = 200_000  # batches fetched this close together are one wait, 
 _MAX_HELD_PHASES = 4096  # past this, the optimiser is not what steps the model
 
 
-def follow_training(torch: Any, capture: ProcessCapture) -> None:
+def follow_training(torch: Any, capture: Capture) -> None:
     TorchHooks(torch, capture).install()
 
 
-def follow_process_group(c10d: Any, capture: ProcessCapture) -> None:
+def follow_process_group(c10d: Any, capture: Capture) -> None:
     def after_init(*_: object, **__: object) -> None:
         capture.correct_rank(RankInfo(c10d.get_rank(), c10d.get_world_size()))
 
@@ -39,7 +38,7 @@ class TorchHooks:
     by a hook which is there only until it has fired.
     """
 
-    def __init__(self, torch: Any, capture: ProcessCapture) -> None:
+    def __init__(self, torch: Any, capture: Capture) -> None:
         self._torch, self._capture = torch, capture
         self._module_hooks = torch.nn.modules.module._global_forward_pre_hooks
         self._is_compiled = self._has_optimiser = False

@@ -1,13 +1,10 @@
 """Gives each run of Weights & Biases a copy that writes to the run of provtrack."""
 
 import weakref
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from provtrack._autolog.libraries.adapters import call_quietly, load_adapter, mirror
-from provtrack._autolog.patching import watch
-
-if TYPE_CHECKING:
-    from provtrack._autolog.process_capture import ProcessCapture
+from provtrack._autolog.patching import Capture, watch
 
 _CALLS = (
     *("log", "define_metric", "save", "log_artifact", "use_artifact", "log_model", "watch"),
@@ -15,7 +12,7 @@ _CALLS = (
 )
 
 
-def follow(wandb: Any, capture: "ProcessCapture") -> None:
+def follow(wandb: Any, capture: Capture) -> None:
     if wandb.__name__ != "wandb":  # the import gave the adapter itself
         return
     watched: weakref.WeakSet[Any] = weakref.WeakSet()
