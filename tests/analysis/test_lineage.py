@@ -52,6 +52,8 @@ def said(capsys, *argv, status=0):
 
 
 def test_the_example_pipeline_is_traced_both_ways_from_a_renamed_copy(capsys):
+    pytest.importorskip("torch")
+    pytest.importorskip("sklearn")
     subprocess.run([sys.executable, ROOT / "examples/pipeline/run_all.py"], check=True)
     shutil.move("report.json", "mailed.txt")
     tree = said(capsys, "why", "mailed.txt")

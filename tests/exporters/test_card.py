@@ -1,7 +1,6 @@
 import hashlib
 
 import pytest
-from markdown_it import MarkdownIt
 
 from tests.exporters.runs import PRINTABLE, awkward, export, pipeline, start, view_of
 
@@ -30,7 +29,8 @@ def test_the_card_of_a_failed_run_says_so():
 
 
 def test_users_text_never_becomes_markup():
-    blocks = MarkdownIt().enable("table").parse(export("card", awkward()).decode())
+    markdown_it = pytest.importorskip("markdown_it")
+    blocks = markdown_it.MarkdownIt().enable("table").parse(export("card", awkward()).decode())
     inline = [token for block in blocks for token in block.children or ()]
     assert {token.type for token in inline} == {"text", "code_inline"}
     spans = {token.content for token in inline if token.type == "code_inline"}

@@ -4,7 +4,6 @@ from pathlib import Path
 import jsonschema
 import pytest
 import rdflib
-import torch
 from prov.model import ProvActivity, ProvDocument, ProvRelation
 from rdflib.namespace import PROV
 
@@ -20,6 +19,7 @@ def write(name, text):
 
 
 def train(run_id, steps=100, namespace=None):
+    torch = pytest.importorskip("torch")
     for rank in (1, 0):
         with provtrack.start_run(
             ODD,

@@ -1,4 +1,4 @@
-"""Answers with the lineage of some runs: a graph of runs and files, folded and laid out."""
+"""The endpoint for the lineage of some runs: a graph of runs and files, folded and laid out."""
 
 from typing import Any
 

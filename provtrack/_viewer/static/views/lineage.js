@@ -8,7 +8,7 @@ import { colourOf } from "../colours.js";
 import { h, icon, svg } from "../dom.js";
 import { bytes, count, number } from "../format.js";
 import { live } from "../live.js";
-import { ask, isReport } from "../source.js";
+import { isReport, request } from "../source.js";
 import { get, link, set } from "../state.js";
 import { empty } from "../widgets.js";
 import { details } from "./lineage_details.js";
@@ -50,8 +50,8 @@ async function load() {
   const [run, ...others] = runs;
   const isMerged = isReport && others.length > 0;
   const diagram = await (isMerged
-    ? ask("merged_lineage")
-    : ask("lineage", { run, others: others.length ? others : null }));
+    ? request("merged_lineage")
+    : request("lineage", { run, others: others.length ? others : null }));
   if (!runs.every((id) => Object.hasOwn(diagram.reached, id)))
     throw new Error("This is not in the report. `provtrack ui` has it.");
   const known = diagram.nodes.map((node) => node.id).filter((id) => byId.has(id));
