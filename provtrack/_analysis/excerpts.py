@@ -1,4 +1,4 @@
-"""Reads enough of a table to describe it: all of a short one, or random segments of a long one."""
+"""Counts and sums up a run's tables. Of a long one, it reads only some random segments."""
 
 import random
 from collections import Counter
@@ -125,4 +125,27 @@ def count_samples(record: RunRecord) -> list[SampleCount]:
     return [
         SampleCount(context, round(count * part.scale), estimated=not part.is_whole)
         for context, count in counts.items()
+    ]
+
+
+@dataclass(frozen=True)
+class StatSummary:
+    """One system stat, over all its readings on all ranks and devices."""
+
+    name: str
+    scope: str | None
+    count: int
+    mean: float
+    max: float
+
+
+def summarise_stats(rows: pa.Table) -> list[StatSummary]:
+    if rows.num_rows == 0:
+        return []
+    order, starts, _ = group(codes(rows["name"], rows["scope"]))
+    labels = rows.select(["name", "scope"]).take(from_numpy(order[starts])).to_pylist()
+    readings = np.split(to_numpy(rows["value"])[order], starts[1:])
+    return [
+        StatSummary(**label, count=len(values), mean=float(values.mean()), max=float(values.max()))
+        for label, values in zip(labels, readings, strict=True)
     ]

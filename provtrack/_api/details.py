@@ -10,13 +10,14 @@ from provtrack._analysis.excerpts import (
     ImageCount,
     SampleCount,
     SeriesCount,
+    StatSummary,
     count_images,
     count_samples,
     count_series,
+    summarise_stats,
 )
 from provtrack._analysis.phases.breakdown import Breakdown, break_down
 from provtrack._analysis.progress import ProgressReader, RankHealth, RunProgress
-from provtrack._analysis.system_stats import StatSummary, summarise_stats
 from provtrack._api import formatting
 from provtrack._api.run_view import RunView
 from provtrack._api.summary import run_summary

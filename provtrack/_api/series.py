@@ -9,20 +9,20 @@ import numpy as np
 import pyarrow as pa
 
 from provtrack._analysis.curves import ranks
-from provtrack._analysis.curves.chunked_array import Array
-from provtrack._analysis.curves.means import mean_of_lines, pooled_mean
-from provtrack._analysis.curves.ranks import RankSeries
-from provtrack._analysis.curves.row_groups import RowGroups
-from provtrack._analysis.curves.spikes import spike_steps, training_loss
-from provtrack._analysis.curves.thinning import (
+from provtrack._analysis.curves.lines import (
     BUCKETS,
+    Array,
     Line,
     Span,
     ThinnedLine,
     evenly_spaced,
     sorted_by_x,
+    spike_steps,
     thin,
+    training_loss,
 )
+from provtrack._analysis.curves.means import mean_of_lines, pooled_mean
+from provtrack._analysis.curves.ranks import RankSeries, RowGroups
 from provtrack._api.run_view import RunView
 from provtrack._api.summary import run_summary
 from provtrack._format.derived import Summary

@@ -1,9 +1,7 @@
 """Where a run's time went: the breakdown of a step, and the ranks that hold the others up."""
 
-from __future__ import annotations
-
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pyarrow as pa
 
@@ -16,10 +14,8 @@ from provtrack._analysis.phases.breakdown import (
     break_down,
 )
 from provtrack._analysis.phases.stragglers import MIN_SHARE, StragglerReport, find_stragglers
+from provtrack._api.run_view import RunView
 from provtrack._storage.run import RunRecord
-
-if TYPE_CHECKING:
-    from provtrack._api.run_view import RunView
 
 __all__ = [
     "MIN_SHARE",

@@ -9,8 +9,7 @@ from typing import Any
 import provtrack
 from provtrack import ProvtrackError
 from provtrack._api.text import series_key
-from provtrack._viewer.extra import require
-from provtrack._viewer.responses import Responses
+from provtrack._viewer.page import Responses, require
 from provtrack._viewer.source import StoreSource
 
 _MAX_ROWS = 12

@@ -1,17 +1,22 @@
-"""The one HTML page that the server, the report and the notebook all show."""
+"""The one HTML page that the server, a report and a notebook all show, and what it needs."""
 
 import base64
 import functools
 import gzip
 import hashlib
 import html
+import importlib.util
 import posixpath
 import re
+from datetime import UTC, datetime
 from pathlib import Path
 from string import Template
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from provtrack._viewer.extra import plotly_js
+from provtrack import ProvtrackError
+from provtrack._api.series import Metric
+from provtrack._viewer.endpoints import answer, as_json
+from provtrack._viewer.source import StoreSource
 
 _STATIC = Path(__file__).with_name("static")
 _IMPORT = re.compile(r'^import (\{[^}]*\}) from "([^"]+)";$', re.MULTILINE)
@@ -19,6 +24,24 @@ _EXPORT = re.compile(r"^export (?=(?:async function|function|const) (\w+))", re.
 # plotly.js adds a style sheet for maps unless its id is taken. The page's policy would refuse that
 # sheet, which does no harm but for an error in the browser's console.
 _SHEET_ID = re.compile(rb'getElementById\("([0-9a-f]{64})"\)')
+Request = tuple[str, dict[str, Any]]  # an endpoint and its arguments
+
+
+def require(feature: str, *packages: str) -> None:
+    missing = [name for name in packages if not importlib.util.find_spec(name)]
+    if missing:
+        raise ProvtrackError(
+            f"{feature} needs {', '.join(missing)}. In a checkout of provtrack, run "
+            '`pip install ".[ui]"`.'
+        )
+
+
+def plotly_js() -> bytes:
+    """Return the whole of plotly.js, as the plotly package ships it."""
+    from plotly.offline import get_plotlyjs  # type: ignore[import-untyped]
+
+    # With this hint, Chromium compiles it in one pass, and mostly off the page's thread.
+    return f"//# allFunctionsCalledOnLoad\n{get_plotlyjs()}".encode()
 
 
 class Page(NamedTuple):
@@ -28,13 +51,6 @@ class Page(NamedTuple):
 
 def live_page(library: bytes) -> Page:
     return _page("provtrack", _sheet_stand_ins(library), scripts="'self'", connections="'self'")
-
-
-def standalone_page(title: str, responses: bytes) -> Page:
-    """Make a page with the responses and plotly.js inside it. It can open no connection."""
-    library_blocks, library_hash = _embedded_library()
-    blocks = _packed("answers", responses) + library_blocks
-    return _page(title, blocks, scripts=library_hash, connections="'none'")
 
 
 @functools.cache  # A notebook makes a page for each run that it shows.
@@ -89,3 +105,37 @@ def _packed(element_id: str, data: bytes) -> str:
 
 def _hash(data: bytes) -> str:
     return f"'sha256-{base64.b64encode(hashlib.sha256(data).digest()).decode()}'"
+
+
+class Responses:
+    """Collects responses, each under its request, and then makes the page."""
+
+    def __init__(self, source: StoreSource) -> None:
+        self.source = source
+        self._known: dict[bytes, Any] = {}
+        self._rows: list[bytes] = []
+        self.requests: list[Request] = []
+        self.size_bytes = 0
+
+    def get(self, endpoint: str, **arguments: Any) -> Any:
+        """Return an endpoint's response. The first time, it is computed and added to the page."""
+        key = as_json([endpoint, arguments])
+        if key not in self._known:
+            self._known[key] = answer(self.source, endpoint, arguments)
+            self.add(endpoint, arguments, self._known[key])
+        return self._known[key]
+
+    def add(self, endpoint: str, arguments: dict[str, Any], response: Any) -> None:
+        self.requests.append((endpoint, arguments))
+        self._rows.append(as_json([endpoint, arguments, response]))
+        self.size_bytes += len(self._rows[-1])
+
+    def metrics_of(self, run: str) -> list[Metric]:
+        return [(row["name"], row["context"]) for row in self.get("metrics", run=run)]
+
+    def as_page(self, title: str, **about: Any) -> str:
+        """Make a page with the responses and plotly.js inside it. It can open no connection."""
+        self.add("about", {}, {"made": datetime.now(UTC).isoformat(), **about})
+        library_blocks, library_hash = _embedded_library()
+        blocks = _packed("answers", b"[%b]" % b",".join(self._rows)) + library_blocks
+        return _page(title, blocks, scripts=library_hash, connections="'none'").html

@@ -14,8 +14,7 @@ from provtrack._api.text import short_repr, warn
 from provtrack._viewer.downloads import file_name, stored_copy
 from provtrack._viewer.endpoints import answer, as_json
 from provtrack._viewer.endpoints.samples import is_small
-from provtrack._viewer.extra import require
-from provtrack._viewer.responses import Request, Responses
+from provtrack._viewer.page import Request, Responses, require
 from provtrack._viewer.source import StoreSource
 
 # These count JSON before it is compressed. The first holds the views, and the second refinements.

@@ -11,7 +11,7 @@ import pyarrow as pa
 from provtrack import BadTypeError, BadValueError, Store
 from provtrack._api.formatting import printable
 from provtrack._api.text import short_repr
-from provtrack._viewer.extra import require
+from provtrack._viewer.page import require
 from provtrack._viewer.source import StoreSource
 
 _USUAL_PORT = 7768

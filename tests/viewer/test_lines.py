@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import provtrack
+from provtrack._analysis.curves.lines import Line, thin
 from provtrack._analysis.curves.means import mean_of_lines
-from provtrack._analysis.curves.thinning import Line, thin
 from provtrack._api import series
 from provtrack._viewer.endpoints import answer
 from provtrack._viewer.source import StoreSource

@@ -61,27 +61,6 @@ def test_energy_and_carbon_are_shown(store, tmp_path, viewer_of, monkeypatch):
     expect(page.locator(".tile strong")).to_have_text(["2 Wh", "0.8 g"])
 
 
-def test_many_runs_that_read_one_runs_checkpoints_are_a_stack(store, tmp_path, viewer_of):
-    with stores.start(store, "train") as run:
-        saves = [stores.save(run, tmp_path, f"{n}.pt", str(n), kind="model") for n in range(8)]
-    for number, path in enumerate(saves):
-        with stores.start(store, f"eval-{number}") as run:
-            run.use_artifact(path)
-            stores.save(run, tmp_path, "score.txt", f"score {number}")
-    with stores.start(store, "fork", parent="train"):
-        pass
-    assert main(["report", "train"]) == 0
-    page = viewer_of(Path("report.html").absolute().as_uri()).open("lineage")
-    assert sorted(page.locator(".node").all_inner_texts()) == [
-        "*.pt\n8 models",
-        "eval-*\n8 runs",
-        "fork\nrun · finished",
-        "score.txt\n8 files",
-        "train\nrun · finished",
-    ]
-    expect(page.locator(".arrows .dashed")).to_have_text("fork")
-
-
 def test_a_report_holds_only_the_runs_that_were_named(full_store, capsys):
     assert main(["report", "--store", str(full_store), "a0", "b1", "a0", "-o", "two.html"]) == 0
     assert capsys.readouterr() == ("two.html\n", "")

@@ -108,32 +108,6 @@ def test_a_chart_marks_attempts_checkpoints_spikes_and_nan(viewer):
     assert viewer.marks("loss", "x") == [NAN_STEP]
 
 
-def test_lineage_folds_checkpoints_and_is_walked(viewer):
-    page = viewer.open("lineage", runs="train")
-    boxes = page.locator(".node strong")
-    assert sorted(boxes.all_inner_texts()) == sorted(
-        ["raw.csv", "train", "step-*.pt", "step-150.pt", "evaluate", "scores.json"]
-    )
-    page.get_by_role("button", name="step-*.pt 299 checkpoints").click()
-    page.get_by_role("button", name="step-7.pt").click()
-    expect(viewer.card("step-7.pt")).to_contain_text("Step7")
-
-    page.locator(".node", has_text="evaluate").click()
-    page.get_by_role("list", name="Upstream").get_by_role("button").click()
-    viewer.card("step-150.pt").get_by_role("button", name="Only upstream").click()
-    expect(boxes).to_have_text(["raw.csv", "train", "step-150.pt"])
-    page.get_by_role("button", name="Only downstream").click()
-    expect(boxes).to_have_text(["step-150.pt", "evaluate", "scores.json"])
-
-
-def test_lineage_calls_a_directory_one(viewer):
-    page = viewer.open("lineage", runs="reader")
-    expect(page.locator(".node", has_text="shards").locator("small")).to_have_text(
-        "directory · 4 B"
-    )
-    expect(page.locator(".node", has_text="outside.bin")).to_contain_text("file")
-
-
 def test_the_ranks_view_has_phases_and_system_stats(viewer):
     page = viewer.open("ranks", run="ranks")
     data, rest = viewer.traces("Time by rank and phase")

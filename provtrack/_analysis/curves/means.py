@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from provtrack._analysis.curves.chunked_array import Array
-from provtrack._analysis.curves.thinning import BUCKETS, Line, Span, ThinnedLine
+from provtrack._analysis.curves.lines import BUCKETS, Array, Line, Span, ThinnedLine
 from provtrack._storage.tables.columns import run_starts
 
 _MAX_EXACT_POINTS = 2 * BUCKETS

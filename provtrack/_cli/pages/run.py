@@ -14,10 +14,8 @@ from provtrack._api.details import (
     seconds_in_run,
 )
 from provtrack._cli.as_json import decoded
-from provtrack._cli.pages.energy import print_energy
-from provtrack._cli.pages.metrics import print_goals, print_metrics
-from provtrack._cli.pages.phases import print_phases
-from provtrack._cli.pages.system import print_system
+from provtrack._cli.pages.machines import print_energy, print_system
+from provtrack._cli.pages.training import print_goals, print_metrics, print_phases
 from provtrack._cli.screen import Column, Screen, Styled, status
 
 Row = dict[str, Any]

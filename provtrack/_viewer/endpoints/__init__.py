@@ -8,7 +8,7 @@ from pydantic import ConfigDict, ValidationError, validate_call
 
 from provtrack import BadValueError, NotFoundError
 from provtrack._api.text import short_repr, to_json
-from provtrack._viewer.endpoints import lineage, media, ranks, runs, samples, series
+from provtrack._viewer.endpoints import charts, lineage, media, runs, samples
 from provtrack._viewer.endpoints.filter import filter_runs, textual_params
 from provtrack._viewer.source import StoreSource
 
@@ -22,13 +22,13 @@ ENDPOINTS: dict[str, Callable[..., Any]] = {
     "artifacts": runs.artifacts,
     "stored_inputs": runs.stored_inputs,
     "diff": runs.diff,
-    "series": series.series,
-    "group": series.group,
+    "series": charts.series,
+    "group": charts.group,
     "lineage": lineage.lineage,
-    "phases": ranks.phases,
-    "stragglers": ranks.stragglers,
-    "stats": series.stats,
-    "stat": series.stat,
+    "phases": charts.phases,
+    "stragglers": charts.stragglers,
+    "stats": charts.stats,
+    "stat": charts.stat,
     "outliers": samples.outliers,
     "spikes": samples.spikes,
     "batch": samples.batch,

@@ -50,11 +50,7 @@ export function lineTraces(line, { label, colour, dash, smooth, isLabelled, show
     cliponaxis: main.y.length > FEW_POINTS,
   };
   const figure = main.y.length === 1 &&
-    isLabelled && {
-      mode: "markers+text",
-      text: [show(main.y[0])],
-      textposition: "top center",
-    };
+    isLabelled && { mode: "markers+text", text: [show(main.y[0])], textposition: "top center" };
   return [
     ...bandTraces(line, colour),
     ...(smooth ? [stroke(line, faded(colour, 0.22), 1)] : []),

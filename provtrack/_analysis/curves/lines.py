@@ -1,15 +1,58 @@
-"""Cuts a line down to what a chart can show, and loses no spike, end or NaN."""
+"""Lines of points: how they are thinned to what a chart can show, and where their spikes are."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple, cast
 
 import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+from numpy.lib.stride_tricks import sliding_window_view
 
-from provtrack._analysis.curves.chunked_array import MAX_JOINED, Array
+from provtrack._format.derived import Summary
 
+Array = npt.NDArray[Any]
+MAX_JOINED = 1 << 16
 BUCKETS = 600
 Span = tuple[float, float]  # a range of x
+_MAX_SPIKES = 5
+_NEIGHBOURS = 15  # on each side
+
+
+def as_array(column: pa.ChunkedArray) -> Array:
+    """Convert the column. A long one becomes a view that can be indexed and searched like one."""
+    if column.num_chunks < 2 or len(column) <= MAX_JOINED:
+        return cast(Array, column.to_numpy())
+    return cast(Array, _ChunkedView(column))
+
+
+class _ChunkedView:
+    """Leaves a column in its chunks, since joining them takes nearly as long as reading them."""
+
+    def __init__(self, column: pa.ChunkedArray) -> None:
+        self._column = column
+        self.dtype, self.nbytes = column.slice(0, 1).to_numpy().dtype, column.nbytes
+
+    def __len__(self) -> int:
+        return len(self._column)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.asarray(self._column.to_numpy(), dtype)
+
+    def __getitem__(self, index: int | slice | Array) -> Any:
+        if isinstance(index, slice):
+            return as_array(self._column[index])
+        if not isinstance(index, np.ndarray):
+            return self._column[index].as_py()
+        if len(index) > MAX_JOINED:
+            return np.asarray(self)[index]
+        return np.array([self[row] for row in index.tolist()], self.dtype)
+
+    def searchsorted(self, values: Any, side: Literal["left", "right"], sorter: None) -> Any:
+        """`np.searchsorted` calls this."""
+        chunks = (chunk.to_numpy(zero_copy_only=False) for chunk in self._column.chunks)
+        return sum(chunk.searchsorted(values, side) for chunk in chunks)
 
 
 class Line(NamedTuple):
@@ -107,3 +150,33 @@ def evenly_spaced(count: int, max_count: int) -> list[int]:
     """Choose at most `max_count` of `count` indices, the first and last among them."""
     indices = np.linspace(0, count - 1, min(count, max_count)).round().astype(int)
     return list(dict.fromkeys(indices.tolist()))
+
+
+def training_loss(summaries: Iterable[Summary]) -> Summary | None:
+    """Choose the longest series that has "loss" in its name."""
+    losses = [series for series in summaries if "loss" in series.name.lower()]
+    return max(losses, key=lambda series: (series.count, series.name == "loss"), default=None)
+
+
+def spike_steps(loss: ThinnedLine) -> list[int]:
+    """Return the first step that is not finite, and then the highest peaks.
+
+    Thinning keeps every extreme, so a thinned line has the spikes of the whole one.
+    """
+    is_finite = np.isfinite(loss.y)
+    steps = loss.x[~is_finite][:1].tolist()
+    if is_finite.any():
+        steps += loss.x[is_finite][_peaks(loss.y[is_finite])].tolist()
+    return list(dict.fromkeys(steps))[:_MAX_SPIKES]
+
+
+def _peaks(y: Array) -> Array:
+    """Rank local maxima by their height above the median around them, in units of its spread."""
+    around = sliding_window_view(np.pad(y, _NEIGHBOURS, "reflect"), 2 * _NEIGHBOURS + 1)
+    with np.errstate(all="ignore"):
+        median = np.median(around, axis=1)
+        spread = np.median(abs(around - median[:, None]), axis=1)
+        score = (y - median) / (spread + np.median(spread) + 1e-12)
+    is_peak = (y > around[:, _NEIGHBOURS - 1]) & (y >= around[:, _NEIGHBOURS + 1]) & (score > 0)
+    is_peak[0] = False  # A falling curve begins at its highest.
+    return np.flatnonzero(is_peak)[np.argsort(-score[is_peak], kind="stable")][:_MAX_SPIKES]
