@@ -72,8 +72,8 @@ class Viewer:
         """What plotly holds for the chart, once it has put it on the screen."""
         card = self.card(title)
         card.evaluate("(card) => card.scrollIntoViewIfNeeded()")
-        card.locator(".plot .trace").first.wait_for(state="attached")
-        return self.card(title).locator(".plot").evaluate("(plot) => plot.data")
+        card.locator("div.plot .trace").first.wait_for(state="attached")
+        return self.card(title).locator("div.plot").evaluate("(plot) => plot.data")
 
     def line_traces(self, title):
         """Without the edges of bands, and marks."""
@@ -91,7 +91,7 @@ class Viewer:
         self.traces(title)
         return (
             self.card(title)
-            .locator(".plot")
+            .locator("div.plot")
             .evaluate(
                 """(plot, x) => {
                     const box = plot.querySelector(".nsewdrag").getBoundingClientRect();

@@ -79,7 +79,7 @@ def test_an_empty_store_is_followed_through_a_runs_life_and_death(viewer_of, sto
             train_until(30)
             wait_for_last_step(29)
             expect(page.get_by_label("Compare newer")).not_to_be_checked()
-            plot = viewer.card("loss").locator(".plot")
+            plot = viewer.card("loss").locator("div.plot")
             assert plot.evaluate("(plot) => plot.layout.xaxis.range") == [5, 50]
             expect(page.get_by_label("To", exact=True)).to_be_focused()
 

@@ -47,7 +47,7 @@ def test_a_kernel_shows_an_open_run_and_a_view_with_charts(viewer_of):
         page = as_page(viewer_of, html)
         expect(page.locator("p")).to_contain_text(status)
         expect(page.locator("td")).to_have_text(["lr", "0.25", "loss", "1", ""])
-        plot = page.frame_locator("iframe").locator(".plot:has(.trace)")
+        plot = page.frame_locator("iframe").locator("div.plot:has(.trace)")
         assert plot.evaluate("(plot) => plot.data[0].y") == [3, 2, 1]
 
 

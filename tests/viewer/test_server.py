@@ -136,7 +136,7 @@ def test_it_listens_only_on_the_loopback_and_stops_quietly(full_store):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen(command, **pipes) as server:
         with client_of(next(line.strip() for line in server.stdout if "token=" in line)):
-            sockets = psutil.Process(server.pid).net_connections()
+            sockets = [each for each in psutil.net_connections() if each.pid == server.pid]
         server.send_signal(signal.SIGINT)
         assert server.stderr.read() == ""
     assert [each.laddr.ip for each in sockets if each.status == "LISTEN"] == ["127.0.0.1"]

@@ -81,7 +81,7 @@ def test_a_chart_has_other_axes_a_log_scale_smoothing_and_group_means(viewer):
     page.get_by_label("Smoothing").fill("0.5")
     assert viewer.lines("train/loss")[0][1][:2] == [10, pytest.approx((5 + 9) / 1.5)]
     page.get_by_role("button", name="Log scale").click()
-    plot = viewer.card("train/loss").locator(".plot")
+    plot = viewer.card("train/loss").locator("div.plot")
     assert plot.evaluate("(plot) => plot.layout.yaxis.type") == "log"
 
 
