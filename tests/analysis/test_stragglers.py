@@ -200,6 +200,7 @@ def test_a_checkpoint_between_two_marks_is_not_charged_to_the_second(clock):
 
 
 def test_real_ddp_names_the_rank_whose_loader_is_slow_and_otherwise_none():
+    pytest.importorskip("torch")
     script = """
         import time, torch, torch.distributed as dist, provtrack
 

@@ -2,7 +2,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from jupyter_client.manager import KernelManager
+import pytest
 from playwright.sync_api import expect
 
 import provtrack
@@ -18,6 +18,8 @@ CELLS = [
 
 
 def shown_by_a_kernel():
+    from jupyter_client.manager import KernelManager
+
     manager = KernelManager(transport="ipc", ip="kernel")
     manager.start_kernel()
     messages = []
@@ -41,6 +43,7 @@ def as_page(viewer_of, html):
 
 
 def test_a_kernel_shows_an_open_run_and_a_view_with_charts(viewer_of):
+    pytest.importorskip("ipykernel")
     with ThreadPoolExecutor() as pool:  # this thread's event loop is playwright's
         shown = pool.submit(shown_by_a_kernel).result()
     for html, status in zip(shown, ("running", "finished"), strict=True):
