@@ -23,17 +23,15 @@ _BAR_WIDTH = 24
 _LEVELS, _PLAIN_LEVELS = "▁▂▃▄▅▆▇█", "_.-=+*#@"
 
 
-class _Page(Screen):
+class _TerminalPage(Screen):
     """Collects its lines, so that the terminal is drawn all at once."""
 
     def __init__(self) -> None:
         super().__init__()
+        # While rich draws, standard output is a proxy, which may deny that it is a terminal.
+        self.is_terminal, self.room = True, self._console.width
         self.lines: list[Text] = []
         self.height = self._console.height
-
-    def _write_plain(self, lines: Sequence[str]) -> None:
-        for line in lines:
-            self._write([Styled(line)])
 
     def _write(self, parts: Sequence[Styled]) -> None:
         self._is_blank = False
@@ -45,14 +43,20 @@ def print_progress(updates: Iterable[RunProgress]) -> None:
     if Screen().is_terminal:
         with Live(auto_refresh=False, transient=True) as live:
             for progress in updates:
-                live.update(Group(*_lines(progress)), refresh=True)
+                page = _TerminalPage()
+                _status(page, progress)
+                _metrics(page, progress, max_rows=page.height - len(page.lines) - 5)
+                live.update(Group(*page.lines), refresh=True)
         return
     for progress in itertools.islice(updates, 0, None, _PAGES_SKIPPED_IN_A_PIPE):
-        print(*(line.plain.rstrip() for line in _lines(progress)), "", sep="\n", flush=True)
+        screen = Screen()
+        _status(screen, progress)
+        _metrics(screen, progress, max_rows=50)
+        print(flush=True)
 
 
-def _lines(progress: RunProgress) -> list[Text]:
-    page, run = _Page(), progress.run
+def _status(page: Screen, progress: RunProgress) -> None:
+    run = progress.run
     elapsed = f"  {formatting.duration(run.duration_s)}"
     if len(run.attempts) > 1:
         elapsed += f"  attempt {len(run.attempts)}"
@@ -61,11 +65,9 @@ def _lines(progress: RunProgress) -> list[Text]:
     _ranks(page, progress)
     for notice in run.notices[-2:]:
         page.line(Styled(f"  {notice}", "yellow"))
-    _metrics(page, progress, page.height - len(page.lines) - 5 if page.is_terminal else 50)
-    return page.lines
 
 
-def _progress_bar(page: _Page, progress: RunProgress) -> None:
+def _progress_bar(page: Screen, progress: RunProgress) -> None:
     figures, rate = [], progress.steps_per_s
     if progress.step is not None:
         figures.append(f"step {progress.step:,}")
@@ -82,7 +84,7 @@ def _progress_bar(page: _Page, progress: RunProgress) -> None:
     page.line("  ", *bar, ", ".join(figures))
 
 
-def _ranks(page: _Page, progress: RunProgress) -> None:
+def _ranks(page: Screen, progress: RunProgress) -> None:
     def worst_first(row: RankHealth) -> tuple[bool, float]:
         is_well = row.rank.status in ("running", "finished") and not row.trouble
         return is_well, -np.inf if row.step is None else row.step
@@ -123,7 +125,7 @@ def _ranks(page: _Page, progress: RunProgress) -> None:
     )
 
 
-def _metrics(page: _Page, progress: RunProgress, max_rows: int) -> None:
+def _metrics(page: Screen, progress: RunProgress, max_rows: int) -> None:
     curves = [(series_key(curve.context, curve.name), curve.values) for curve in progress.curves]
     left_out, _ = collapse_series.folded(key for key, _ in curves)
     shown = [(key, values) for key, values in curves if key not in left_out][: max(max_rows, 3)]

@@ -192,7 +192,7 @@ function logAxis(curves) {
     values.reduce((a, b) => of(a, b), values[0]),
   );
   const decades = Math.log10(high / low);
-  const ticks = decades > 0.6 && decades < 3 ? { dtick: "D2" } : {};
+  const ticks = decades > 0.6 && decades < 3 ? { dtick: "D2", tickformat: "~g" } : {};
   return { type: "log", minorloglabels: "complete", ...ticks };
 }
 
