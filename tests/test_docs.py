@@ -83,6 +83,21 @@ def test_every_public_function_describes_each_of_its_arguments():
     assert {name: arguments for name, arguments in missing.items() if arguments} == {}
 
 
+def test_every_function_of_an_integration_that_users_call_describes_its_arguments():
+    pytest.importorskip("torch")
+    from tools.reference import public_modules
+
+    missing = {}
+    for module in public_modules():
+        for name, function in functions_of(module, f"{module.__name__}."):
+            *_, owner, key = name.split(".")
+            bases = getattr(getattr(module, owner, None), "__mro__", ())
+            is_hook = any(hasattr(b, key) for b in bases if "provtrack" not in b.__module__)
+            if not is_hook and undocumented_arguments(function):
+                missing[name] = undocumented_arguments(function)
+    assert missing == {}
+
+
 @pytest.mark.parametrize("page", [README, *MANUAL], ids=name_of)
 def test_links_lead_to_files_and_headings_that_exist(page):
     for target, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", text(page)):

@@ -1,15 +1,21 @@
 """Programs rely on every line of the snapshot. Add lines to it; never change or remove one."""
 
+import dataclasses
 import importlib
 import inspect
 import pkgutil
 import re
 from pathlib import Path
 
+import pytest
+
 import provtrack
 from provtrack import integrations
 from provtrack._cli import main
 from provtrack._cli.parsing import COMMANDS
+
+pytest.importorskip("torch")  # the snapshot includes the frameworks' adapters
+from tools.reference import nested_results
 
 SNAPSHOT = Path(__file__).with_name("public_api.txt")
 
@@ -45,6 +51,18 @@ def python_lines():
                 yield f"{name}.{member}"
 
 
+def result_lines():
+    results = [getattr(provtrack, name) for name in provtrack.__all__]
+    for result in filter(dataclasses.is_dataclass, results):
+        for cls in (result, *nested_results(result)):
+            names = [*cls.__annotations__, *vars(cls)]
+            yield from (f"{cls.__name__}.{name}" for name in names if is_public_field(cls, name))
+
+
+def is_public_field(cls, name):
+    return not name.startswith("_") and not inspect.isfunction(getattr(cls, name, None))
+
+
 def table_lines():
     with provtrack.start_run() as run:
         run.log({"x": 1})
@@ -58,6 +76,7 @@ def table_lines():
         "samples",
         "system",
         "artifacts",
+        "breakdown",
     ):
         for column in getattr(view, table)().schema:
             yield f"RunView.{table}()[{column.name!r}] {column.type}"
@@ -76,7 +95,7 @@ def command_lines(capsys):
 
 
 def test_the_public_api_is_its_snapshot(capsys, tmp_path):
-    present = {*python_lines(), *table_lines(), *command_lines(capsys)}
+    present = {*python_lines(), *result_lines(), *table_lines(), *command_lines(capsys)}
     promised = set(SNAPSHOT.read_text().splitlines())
     (proposal := tmp_path / SNAPSHOT.name).write_text("".join(f"{n}\n" for n in sorted(present)))
     assert promised - present == set(), "this would break users' programs"

@@ -10,6 +10,7 @@ import inspect
 import pkgutil
 import re
 import sys
+import typing
 from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
@@ -20,11 +21,17 @@ import griffe
 import provtrack
 from provtrack import integrations
 from provtrack._cli.parsing import COMMANDS, build_parser
+from provtrack._format.derived import Summary
 
 FOLDER = Path(__file__).parent.parent / "docs" / "api"
 NOTICE = "<!-- `make reference` writes this page. Edit the docstrings or the parsers. -->"
 MAX_SIGNATURE_CHARACTERS = 90
-RECORDING_LAYERS = ("provtrack._recorder", "provtrack._autolog", "provtrack._probes")
+RECORDING_LAYERS = (
+    "provtrack._recorder",
+    "provtrack._autolog",
+    "provtrack._probes",
+    "provtrack._api.command",
+)
 
 
 def public_modules() -> Iterator[ModuleType]:
@@ -37,6 +44,18 @@ def public_members(cls: type) -> Iterator[tuple[str, Any]]:
     for name, member in vars(cls).items():
         if not name.startswith("_") and (inspect.isroutine(member) or isinstance(member, property)):
             yield name, member
+
+
+def nested_results(cls: type) -> Iterator[type]:
+    """Yield the classes of a result's fields, which users read although they never import them."""
+    pending = list(typing.get_type_hints(cls).values()) if dataclasses.is_dataclass(cls) else []
+    while pending:
+        hint = pending.pop(0)
+        pending += typing.get_args(hint)
+        is_ours = inspect.isclass(hint) and hint.__module__.startswith("provtrack")
+        if is_ours and hint.__name__ not in provtrack.__all__:
+            yield hint
+            yield from nested_results(hint)
 
 
 def parse(text: str) -> list[griffe.DocstringSection]:
@@ -109,6 +128,8 @@ def entry(name: str, value: Any, level: int) -> Iterator[str]:
             yield signature(name, value.__init__)
         yield from docstring(value)
         yield from _members(name, value, level + 1)
+        for nested in dict.fromkeys(nested_results(value)) if level == 2 else ():
+            yield from entry(nested.__name__, nested, level + 1)
 
 
 def _members(name: str, cls: type, level: int) -> Iterator[str]:
@@ -159,6 +180,7 @@ def reading_page() -> Iterator[str]:
     errors = [name for name in names if name.endswith(("Error", "Warning"))]
     others = [name for name in names if name not in errors]
     yield from _entries(others, ["open_store", "Store", "RunView"])
+    yield from entry("Summary", Summary, 2)
     yield "## Errors and warnings"
     lines = []
     for name in sorted(errors, key=lambda name: not name.startswith("Provtrack")):

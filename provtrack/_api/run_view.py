@@ -534,7 +534,7 @@ class RunView:
             compare: Patterns of series or outputs to compare although they look like timings.
 
         Returns:
-            The plan and, if the command was run, the report.
+            The plan and, if the command was run, the verdict.
 
         Raises:
             RunStateError: With `execute=True`, something stands in the way. Nothing was run.
