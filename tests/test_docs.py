@@ -45,8 +45,8 @@ WITH_EXAMPLES = {each.__doc__: name for name, each in FUNCTIONS.items() if ">>>"
 @pytest.mark.parametrize("page", [p for p in HAND_WRITTEN if BLOCK.search(text(p))], ids=name_of)
 def test_a_pages_examples_run_in_order_and_print_what_it_shows(page, monkeypatch):
     examples = "".join(source for _, source in BLOCK.findall(text(page)))
-    for package in ("torch", "pandas"):
-        if package in examples:
+    for word, package in (("torch", "torch"), ("demo", "torch"), ("pandas", "pandas")):
+        if word in examples:
             pytest.importorskip(package)
     monkeypatch.delenv("PROVTRACK_STORE")
     check_page(page)
