@@ -69,8 +69,17 @@ def position_of(error: Exception, sql: str) -> int | None:
         start = sql.find(excerpt, sum(len(line) + 1 for line in lines_before))
         if start >= 0:
             return min(start + len(indent) - len(label), len(sql))
+    # DuckDB 1.1 only quotes the token. It is the first such one up to which the text fails alike.
     quoted = re.search(r'at or near "(.+)"', str(error))
-    return sql.index(quoted[1]) if quoted and sql.count(quoted[1]) == 1 else None
+    if quoted:
+        with connect() as connection:
+            for match in re.finditer(re.escape(quoted[1]), sql):
+                try:
+                    connection.extract_statements(sql[: match.end()])
+                except duckdb.Error as partial_error:
+                    if str(partial_error) == str(error):
+                        return match.start()
+    return None
 
 
 def error_in(what: str, text: str, at: int | None, message: str, hint: str = "") -> BadValueError:
