@@ -1,12 +1,17 @@
 """The live viewer and a report filter runs as Python does."""
 
+import contextlib
+import json
 import math
 import random
 import subprocess
+from pathlib import Path
 
 import pytest
 
 import provtrack
+from provtrack._api.query import textual_params
+from provtrack._api.text import to_json
 from tests.viewer.driving import PROVTRACK, serving
 
 expect = pytest.importorskip("playwright.sync_api").expect
@@ -100,28 +105,28 @@ def varied_report(varied):
     return path.as_uri()
 
 
-def test_a_report_gives_pythons_answer_or_refuses(varied, varied_report, viewer_of):
+def test_a_report_gives_pythons_answer_or_refuses(varied, profile):
     choose = random.Random(1)
     filters = [random_filter(choose) for _ in range(600)]
-    outcomes = (
-        viewer_of(varied_report)
-        .open("runs")
-        .evaluate(
-            """async (filters) => {
-            const { ask } = modules["source.js"];
-            const [{ columns }, textual] = [await ask("runs"), await ask("textual_params")];
-            return filters.map((filter) => {
-                try {
-                    return modules["filter.js"].matchingIds(columns, textual, filter);
-                } catch (error) {
-                    if (error.name !== "Error") throw error;
-                    return error.message.includes("provtrack ui") ? "refused" : "error";
-                }
-            });
-        }""",
-            filters,
+    columns = to_json(varied.runs_table().to_pydict(), for_javascript=True)
+    script = Path(provtrack.__file__).with_name("_viewer") / "static" / "filter.js"
+    with contextlib.closing(profile.new_page()) as page:
+        outcomes = page.evaluate(
+            """async ([script, data]) => {
+                const url = `data:text/javascript,${encodeURIComponent(script)}`;
+                const { matchingIds } = await import(url);
+                const [columns, textual, filters] = JSON.parse(data);
+                return filters.map((filter) => {
+                    try {
+                        return matchingIds(columns, textual, filter);
+                    } catch (error) {
+                        if (error.name !== "Error") throw error;
+                        return error.message.includes("provtrack ui") ? "refused" : "error";
+                    }
+                });
+            }""",
+            [script.read_text(), json.dumps([columns, textual_params(varied, None), filters])],
         )
-    )
     n_answers = n_refusals = 0
     for where, outcome in zip(filters, outcomes, strict=True):
         try:
