@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 
 import provtrack
-from benchmarks.outliers_digits import Setup, found
 from provtrack import ProvtrackError, ProvtrackWarning
 from provtrack._analysis.outliers import calls
 from provtrack._recorder.disk import flusher
@@ -36,6 +35,10 @@ def start(**options):
 
 
 def test_the_top_ten_hold_most_of_ten_flipped_digit_labels(store):
+    for package in ("torch", "sklearn"):
+        pytest.importorskip(package)
+    from benchmarks.outliers_digits import Setup, found
+
     own, estimated = np.mean([found(Setup(), seed, store) for seed in range(5)], axis=0)
     assert own >= 8
     assert estimated >= 7

@@ -66,12 +66,18 @@ def test_the_store_may_come_before_or_after_the_command(cli):
         (["get", "latest"], "NAME"),
         (["export", "--format", "doc"], "prov-json"),
         (["demo", "--ranks", "0"], "at least 1"),
-        (["demo", "--resume", "digits"], "is not a demo"),
     ],
 )
 def test_bad_use_is_one_message_and_status_2(cli, argv, told):
     provtrack.start_run("digits").end()
     assert told in cli(*argv).refusal
+
+
+def test_only_a_demo_is_resumed_as_one(cli):
+    for package in ("torch", "sklearn"):
+        pytest.importorskip(package)
+    provtrack.start_run("digits").end()
+    assert "is not a demo" in cli("demo", "--resume", "digits").refusal
 
 
 def test_the_demo_says_how_to_install_what_it_lacks(cli, monkeypatch):

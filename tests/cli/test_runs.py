@@ -75,7 +75,7 @@ def test_listing_reads_no_points(cli, sweep, store, monkeypatch):
     live.log({"loss": 1.0})
     live.flush()
     monkeypatch.delattr(pyarrow.parquet, "ParquetFile")
-    monkeypatch.delattr("provtrack._api.run_view.summarise")
+    monkeypatch.delattr("provtrack._storage.series.summaries.summarise")
     assert [row[2] for row in cli("runs").rows[1:]] == ["running", "finished", "finished"]
 
 
