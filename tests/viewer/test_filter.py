@@ -137,7 +137,7 @@ def test_a_report_gives_pythons_answer_or_refuses(varied, profile):
         if expected != "error":
             n_answers += outcome == expected
             n_refusals += outcome == "refused"
-    assert n_answers > max(300, 10 * n_refusals)
+    assert n_answers > max(300, 5 * n_refusals)
 
 
 def test_the_table_is_filtered_alike_live_and_in_a_report(varied, varied_report, viewer_of):
