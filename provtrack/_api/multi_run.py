@@ -11,8 +11,7 @@ from provtrack._errors import short_repr, warn
 from provtrack._format.text import unescape
 from provtrack._storage.series.history import History
 from provtrack._storage.series.reduce import COMBINE, Reduction, reduce_ranks
-from provtrack._storage.tables.chunks import names_among
-from provtrack._storage.tables.columns import empty_table
+from provtrack._storage.tables.columns import distinct_names, empty_table
 from provtrack._storage.tables.schemas import points_schema, with_run_id
 
 
@@ -41,7 +40,7 @@ def metrics_of(
     for row in runs:
         points = RunView(row.paths)._rows("metrics", names, context, rank, history)
         if missing:
-            missing.difference_update(names_among(points))
+            missing.difference_update(distinct_names(points))
         tables.append(labelled(points, row.run.id))
     have_ended = all(row.run.status != "running" for row in runs)
     if missing and have_ended and context is None and rank is None:
@@ -52,7 +51,7 @@ def metrics_of(
 def _warn_of_missing(runs: Sequence[RunRow], missing: set[str]) -> None:
     for row in runs:
         row.load()
-    known = sorted({name for row in runs for _, name, _, _ in row.known_figures.values()})
+    known = sorted({name for row in runs for _, name, _, _ in row.known_metrics.values()})
     for name in sorted(missing):
         hint = list_choices("metrics", known, name)
         context, _, bare_name = name.partition("/")

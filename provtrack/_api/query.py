@@ -86,7 +86,7 @@ class RunQuery:
         sort_metrics = {key.name for key in sort_keys if key.family == "metrics"}
         metrics: dict[tuple[str | None, str], MetricColumn] = {}
         for index, row in enumerate(rows):
-            for key, (context, name, direction, value) in row.known_figures.items():
+            for key, (context, name, direction, value) in row.known_metrics.items():
                 if key not in sort_metrics:
                     if (context, name) not in metrics:
                         metrics[context, name] = MetricColumn(context, name)

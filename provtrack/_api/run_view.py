@@ -22,15 +22,14 @@ from provtrack._format.events import Status
 from provtrack._format.paths import RunPaths
 from provtrack._format.text import map_text, unescape
 from provtrack._prov.build import current_document
-from provtrack._storage import artifact_access
-from provtrack._storage.catalog.cached import cached_summary
+from provtrack._storage import artifact_lookup
 from provtrack._storage.catalog.listing import Listing
-from provtrack._storage.catalog.lookup import read_listing
+from provtrack._storage.catalog.lookup import cached_summary, read_listing
 from provtrack._storage.run import RunRecord
 from provtrack._storage.series.history import History, read_rows
 from provtrack._storage.series.reduce import COMBINE, Reduction, reduce_ranks
 from provtrack._storage.series.samples import read_samples
-from provtrack._storage.tables.chunks import names_among
+from provtrack._storage.tables.columns import distinct_names
 
 if TYPE_CHECKING:
     from prov.model import ProvDocument
@@ -428,7 +427,7 @@ class RunView:
         """
         arguments.check_history(history)
         with self._record() as record:
-            return artifact_access.as_table(record, history)
+            return artifact_lookup.as_table(record, history)
 
     def artifact_path(
         self,
@@ -454,13 +453,13 @@ class RunView:
             StoreError: Its bytes have changed or gone.
         """
         with self._record() as record:
-            item = artifact_access.find(
+            item = artifact_lookup.find(
                 record,
                 arguments.names([name])[0],
                 arguments.number("step", step),
                 arguments.label("sha256", sha256),
             )
-        return artifact_access.local_path(self._paths.store, item, in_store=in_store)
+        return artifact_lookup.local_path(self._paths.store, item, in_store=in_store)
 
     def prov(self) -> ProvDocument:
         """Build the run's W3C PROV graph, as a `prov.model.ProvDocument`."""
@@ -604,7 +603,7 @@ class RunView:
         """Warn of names that gave no rows, unless a filter, damage or a live run may be why."""
         if not names or self._reported or any(each is not None for each in filters):
             return
-        absent = set(arguments.names(names)).difference(names_among(rows))
+        absent = set(arguments.names(names)).difference(distinct_names(rows))
         if absent and self.status != "running":
             for name in sorted(absent):
                 warn(self._explain_missing(RunRecord(self._paths), table, unescape(name)))

@@ -8,7 +8,7 @@ from provtrack._format.tables import TABLES
 from provtrack._format.text import escape
 from provtrack._storage.run import RunRecord
 from provtrack._storage.series.history import read_rows
-from provtrack._storage.tables.chunks import names_among
+from provtrack._storage.tables.columns import distinct_names
 from provtrack._storage.tables.segments import read_segment, segments_by_writer
 
 
@@ -33,5 +33,5 @@ def _first_names(record: RunRecord, table: str) -> list[str]:
         for segment in segments:
             rows = read_segment(record, table, segment)
             if rows.num_rows:
-                return [name for name in names_among(rows) if name]
+                return [name for name in distinct_names(rows) if name]
     return []

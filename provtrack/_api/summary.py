@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from provtrack._format.derived import Energy, RunSummary, Summary
 from provtrack._format.paths import RunPaths
-from provtrack._storage.catalog.cached import cached_summary, is_final
+from provtrack._storage.catalog.lookup import cached_summary, is_final
 from provtrack._storage.gc_pause import gc_paused
 from provtrack._storage.run import RunRecord
 from provtrack._storage.series.energy import total_energy

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from provtrack._autolog import child_context, commands
 from provtrack._autolog.child_context import ChildContext
 from provtrack._autolog.files.access import FileAccess, report
-from provtrack._autolog.files.places import PathClassifier
+from provtrack._autolog.files.paths import PathClassifier
 from provtrack._autolog.files.watcher import FileWatcher
 from provtrack._autolog.libraries import FOLLOWERS
 from provtrack._autolog.libraries.adapters import FallbackFinder

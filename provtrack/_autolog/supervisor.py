@@ -15,7 +15,7 @@ from provtrack._autolog.commands import CommandOptions
 from provtrack._autolog.console import Console
 from provtrack._autolog.files.access import FileAccess, Spool, state_at
 from provtrack._autolog.files.artifacts import ArtifactLogger
-from provtrack._autolog.files.places import PathClassifier
+from provtrack._autolog.files.paths import PathClassifier
 from provtrack._autolog.files.resolver import AccessResolver
 from provtrack._autolog.signal_forwarding import SignalForwarder
 from provtrack._autolog.streams import Stream, share_target
@@ -53,7 +53,7 @@ def supervise(options: CommandOptions, *, raise_signals: bool) -> tuple[str, int
     resolver = AccessResolver(artifacts, PathClassifier(context.store), spool)
     outcome, forwarder = ExitOutcome("interrupted"), None
     try:
-        writer.watch_over_rank(5.0)
+        writer.start_monitoring(5.0)
         writer.capture_code(_scripts(options.command))
         for path in inputs:
             artifacts.log_input(FileAccess("read", str(path), time.monotonic()))

@@ -13,7 +13,7 @@ from provtrack._format.events import Environment, Host
 from provtrack._format.strict_json import json_number
 from provtrack._format.text import from_json_value
 from provtrack._storage.artifacts import read_artifacts
-from provtrack._storage.catalog.cached import cached_summary
+from provtrack._storage.catalog.lookup import cached_summary
 from provtrack._storage.run import RunRecord
 from provtrack._storage.series.energy import total_energy
 from provtrack._storage.series.summaries import summarise

@@ -39,7 +39,7 @@ def encode_frame(blocks: Iterable[Block]) -> bytes:
     return checked + _CRC.pack(crc)
 
 
-def lone_record_frame(layout: bytes, record: bytes) -> bytes:
+def single_record_frame(layout: bytes, record: bytes) -> bytes:
     """Do what `encode_frame` does for one record, faster: all but the record is cached."""
     head, crc = _single_record_head(layout, len(record))
     return head + record + _CRC.pack(zlib.crc32(record, crc))

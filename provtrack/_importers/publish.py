@@ -19,7 +19,7 @@ from provtrack._importers.source import LogSource
 from provtrack._prov.derived_files import write_derived
 from provtrack._recorder.disk.objects import Objects
 from provtrack._storage import liveness
-from provtrack._storage.references import read_event_files, referenced_digests
+from provtrack._storage.objects import read_event_files, referenced_digests
 
 _REPLACED = ".replaced-"
 

@@ -11,7 +11,7 @@ from provtrack._format.atomic import publishing, write_atomically
 from provtrack._format.paths import RunPaths, StorePaths, WriterId
 from provtrack._prov.derived_files import write_derived
 from provtrack._storage import liveness
-from provtrack._storage.catalog.cached import cached_summary
+from provtrack._storage.catalog.lookup import cached_summary
 from provtrack._storage.objects import file_digest
 from provtrack._storage.run import RunRecord
 from provtrack._storage.writers import WriterLog

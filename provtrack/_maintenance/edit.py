@@ -12,7 +12,7 @@ from provtrack._format.paths import RunPaths, SegmentId, WriterId, random_hex
 from provtrack._format.text import escape
 from provtrack._prov.derived_files import write_derived
 from provtrack._storage import liveness
-from provtrack._storage.catalog.cached import cached_summary
+from provtrack._storage.catalog.lookup import cached_summary
 from provtrack._storage.run import RunRecord
 from provtrack._storage.tables.compaction import compact_leftovers
 

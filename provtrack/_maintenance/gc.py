@@ -9,7 +9,7 @@ from pathlib import Path
 
 from provtrack._format.paths import StorePaths, names_in
 from provtrack._maintenance.edit import REMOVED_PREFIX
-from provtrack._storage.references import read_event_files, referenced_digests
+from provtrack._storage.objects import read_event_files, referenced_digests
 from provtrack._storage.run import RunRecord
 
 GRACE_S = 24 * 3600

@@ -13,7 +13,7 @@ from provtrack._format.paths import RunPaths, SegmentId, StorePaths, WriterId
 from provtrack._format.tables import TABLES
 from provtrack._maintenance.destination import Destination, UncopyableFileError, size_of
 from provtrack._storage.artifacts import read_artifacts
-from provtrack._storage.references import read_event_files, referenced_digests
+from provtrack._storage.objects import read_event_files, referenced_digests
 from provtrack._storage.run import RunRecord
 
 _MAX_PASSES = 3

@@ -15,12 +15,11 @@ from provtrack._format.paths import MARKER, RunPaths, WriterId, names_in, stable
 from provtrack._maintenance.destination import UncopyableFileError, has_stopped, size_of
 from provtrack._prov.derived_files import write_derived
 from provtrack._storage import liveness
-from provtrack._storage.catalog.cached import cached_summary
+from provtrack._storage.catalog.lookup import cached_summary
 from provtrack._storage.objects import file_digest
 from provtrack._storage.run import fingerprint
-from provtrack._storage.s3 import leases
 from provtrack._storage.s3.address import Address
-from provtrack._storage.s3.bucket import MAX_BYTES, Bucket, Stamp, in_parallel
+from provtrack._storage.s3.bucket import MAX_BYTES, Bucket, KeyVersion, in_parallel
 from provtrack._storage.s3.mirror import PENDING, Mirror
 from provtrack._storage.s3.paths import MirrorPaths, has_store
 from provtrack._storage.writers import WriterLog
@@ -74,7 +73,7 @@ class BucketDestination:
             raise UncopyableFileError("does not match its digest")
         with open(path, "rb") as file:
             self._send(to, file, self._count_bytes)
-        self._mirror.note(to, Stamp(size_bytes, int(time.time())), None)
+        self._mirror.note(to, KeyVersion(size_bytes, int(time.time())), None)
         self._count_file()
 
     def remove(self, to: Path) -> None:
@@ -89,8 +88,8 @@ class BucketDestination:
         known = liveness.last_heartbeat(to)
         if known is not None and beat < known:
             return
-        if writer.is_running or beat != known or leases.holds(to):
-            self._put(to, leases.encode(beat, is_running=writer.is_running))
+        if writer.is_running or beat != known or liveness.has_lease(to):
+            self._put(to, liveness.encode_lease(beat, is_running=writer.is_running))
 
     def finish(self, source: RunPaths, target: RunPaths) -> None:
         if self.files > self._files_before_run:
@@ -114,7 +113,7 @@ class BucketDestination:
         """Upload a file that the next sync will read, and keep its content in the mirror."""
         self._send(to, io.BytesIO(data), on_bytes)
         stamp = self._bucket.stamp(self._mirror.key(to))
-        self._mirror.note(to, Stamp(len(data), stamp.modified_s if stamp else 0), data)
+        self._mirror.note(to, KeyVersion(len(data), stamp.modified_s if stamp else 0), data)
 
     def _send(self, to: Path, source: BinaryIO, on_bytes: Callable[[int], None]) -> None:
         self._raise_if_cancelled()

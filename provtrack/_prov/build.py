@@ -13,10 +13,10 @@ from provtrack._format.events import Host
 from provtrack._format.paths import WriterId
 from provtrack._prov import entities
 from provtrack._prov.document import DCTERMS, RunDocument, attributes, run_namespace
-from provtrack._storage.catalog.cached import cached_summary
+from provtrack._storage.catalog.lookup import cached_summary
 from provtrack._storage.run import Attempt, RunRecord
 from provtrack._storage.series.energy import total_energy
-from provtrack._storage.series.summaries import Series, summarise
+from provtrack._storage.series.summaries import SummarisedSeries, summarise
 from provtrack._storage.writers import seconds_in_run
 
 Span = tuple[datetime | None, datetime | None]
@@ -37,7 +37,7 @@ def current_document(record: RunRecord) -> ProvDocument:
 
 
 def build_document(
-    record: RunRecord, series: list[Series], energy: Energy | None = None
+    record: RunRecord, series: list[SummarisedSeries], energy: Energy | None = None
 ) -> ProvDocument:
     summary = record.summary()
     document = RunDocument(summary.id, run_namespace(record.first("namespace")))

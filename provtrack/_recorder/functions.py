@@ -17,7 +17,7 @@ from provtrack._recorder.switch import is_disabled
 
 P = ParamSpec("P")
 R = TypeVar("R")
-_per_thread = ACTIVE.own
+_per_thread = ACTIVE.per_thread
 
 
 def _active() -> Run:

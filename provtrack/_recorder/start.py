@@ -237,7 +237,7 @@ def open_rank(
 ) -> Run:
     """Begin to record as a rank. Raise OSError if the store cannot be written."""
     writer = Writer(joined.paths, joined.writer, start, redactor, flush_interval_s=flush_interval_s)
-    writer.watch_over_rank(system_interval_s)
+    writer.start_monitoring(system_interval_s)
     return rank_run(Rank(writer, has_hooks=hooks), joined.attempt, may_be_active=may_be_active)
 
 

@@ -81,7 +81,7 @@ class Writer:
             compactor.may_start_process = False
         self._background = Tasks("compact", channel.failed, tick=compactor.close, interval_s=IDLE_S)
 
-    def watch_over_rank(self, system_interval_s: float | None) -> None:
+    def start_monitoring(self, system_interval_s: float | None) -> None:
         """Begin the heartbeat and the sampling."""
         with contextlib.suppress(OSError):
             self._write_heartbeat(padding=_RESERVE_BYTES)

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 
 from provtrack._analysis.diff.facts import hardware_of
-from provtrack._autolog.files.places import is_within
+from provtrack._autolog.files.paths import is_within
 from provtrack._format.events import Environment, Host, Model
 from provtrack._reproduce.execute import Replay
 from provtrack._reproduce.original import source_digests

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from provtrack._autolog.files.folding import ancestors
-from provtrack._autolog.files.places import is_within
+from provtrack._autolog.files.paths import is_within
 from provtrack._format.events import Artifact, Environment, Start
 from provtrack._format.paths import RunPaths
 from provtrack._format.text import unescape

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from provtrack._autolog.files.folding import ancestors
-from provtrack._autolog.files.places import is_within
+from provtrack._autolog.files.paths import is_within
 from provtrack._errors import RunStateError
 from provtrack._format.events import Code
 from provtrack._format.text import unescape

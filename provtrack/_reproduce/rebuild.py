@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from provtrack._autolog.files.places import is_within
+from provtrack._autolog.files.paths import is_within
 from provtrack._errors import warn
 from provtrack._probes.program.sources import is_small_file
 from provtrack._probes.redaction import REDACTED, Redactor

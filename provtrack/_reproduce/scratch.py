@@ -5,7 +5,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from provtrack._autolog.files.places import is_within
+from provtrack._autolog.files.paths import is_within
 from provtrack._errors import BadValueError, StoreError
 from provtrack._verify.files import joined
 

@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from provtrack._autolog import console
-from provtrack._autolog.files.places import is_within
+from provtrack._autolog.files.paths import is_within
 from provtrack._autolog.steps import CONTEXT
 from provtrack._format.text import series_key
 from provtrack._reproduce.causes import likely_causes

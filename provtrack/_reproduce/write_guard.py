@@ -13,7 +13,7 @@ from importlib.machinery import ModuleSpec, PathFinder
 from typing import NamedTuple
 
 from provtrack._autolog.files.access import FileAccess
-from provtrack._autolog.files.places import PathClassifier, is_library, is_within
+from provtrack._autolog.files.paths import PathClassifier, is_library, is_within
 from provtrack._autolog.files.watcher import FileWatcher
 
 _VARIABLE = "PROVTRACK_REPRODUCING"
@@ -88,10 +88,10 @@ class _ProjectClassifier(PathClassifier):
         super().__init__(guard.store)
         self._guard = guard
 
-    def is_foreign(self, path: str) -> bool:
+    def is_ignored(self, path: str) -> bool:
         inner = [path[len(root) :] for root in self._guard.roots if is_within(path, root)]
         in_project = self._guard.is_in_checkout(path) and any("/." not in part for part in inner)
-        return not in_project and super().is_foreign(path)
+        return not in_project and super().is_ignored(path)
 
 
 class _EditableFinder:

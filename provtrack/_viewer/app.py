@@ -22,7 +22,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from provtrack import BadValueError, NotFoundError, ProvtrackError
 from provtrack._api.text import short_repr
 from provtrack._viewer.downloads import file_name, stored_copy, zipped
-from provtrack._viewer.endpoints import answer, as_json
+from provtrack._viewer.endpoints import as_json, call_endpoint
 from provtrack._viewer.page import live_page, plotly_js
 from provtrack._viewer.source import StoreSource
 
@@ -58,7 +58,7 @@ def application(source: StoreSource, token: str) -> ASGIApp:
             arguments = None
         if not isinstance(arguments, dict):
             raise BadValueError(f"with={short_repr(text)} cannot be read. Give a JSON object.")
-        return _json(answer(source, request.path_params["endpoint"], arguments))
+        return _json(call_endpoint(source, request.path_params["endpoint"], arguments))
 
     def artifact(request: Request) -> Response:
         run, name, sha256 = (request.query_params.get(key, "") for key in ("run", "name", "sha256"))

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from provtrack import ProvtrackError
 from provtrack._api.series import Metric
-from provtrack._viewer.endpoints import answer, as_json
+from provtrack._viewer.endpoints import as_json, call_endpoint
 from provtrack._viewer.source import StoreSource
 
 _STATIC = Path(__file__).with_name("static")
@@ -38,7 +38,7 @@ def require(feature: str, *packages: str) -> None:
 
 def plotly_js() -> bytes:
     """Return the whole of plotly.js, as the plotly package ships it."""
-    from plotly.offline import get_plotlyjs  # type: ignore[import-untyped]
+    from plotly.offline import get_plotlyjs
 
     # With this hint, Chromium compiles it in one pass, and mostly off the page's thread.
     return f"//# allFunctionsCalledOnLoad\n{get_plotlyjs()}".encode()
@@ -121,7 +121,7 @@ class Responses:
         """Return an endpoint's response. The first time, it is computed and added to the page."""
         key = as_json([endpoint, arguments])
         if key not in self._known:
-            self._known[key] = answer(self.source, endpoint, arguments)
+            self._known[key] = call_endpoint(self.source, endpoint, arguments)
             self.add(endpoint, arguments, self._known[key])
         return self._known[key]
 

@@ -12,7 +12,7 @@ from provtrack._api.output import writing
 from provtrack._api.series import Metric, evenly_spaced
 from provtrack._api.text import short_repr, warn
 from provtrack._viewer.downloads import file_name, stored_copy
-from provtrack._viewer.endpoints import answer, as_json
+from provtrack._viewer.endpoints import as_json, call_endpoint
 from provtrack._viewer.endpoints.samples import is_small
 from provtrack._viewer.page import Request, Responses, require
 from provtrack._viewer.source import StoreSource
@@ -141,7 +141,9 @@ def _relations(responses: Responses, run: str) -> Iterator[Request]:
         yield "lineage", {}
         if run == runs[0] and len(runs) > 1:
             arguments = {"run": run, "others": runs[1:_MAX_RUNS_RELATED]}
-            responses.add("merged_lineage", {}, answer(responses.source, "lineage", arguments))
+            responses.add(
+                "merged_lineage", {}, call_endpoint(responses.source, "lineage", arguments)
+            )
         paired = runs[: _MAX_RUNS_RELATED if run == runs[0] else _MAX_RUNS_PAIRED]
         others = paired if run in paired else runs[:1]
         yield from (("diff", {"other": other}) for other in others if other != run)

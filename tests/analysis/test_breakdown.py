@@ -6,7 +6,7 @@ import pytest
 import provtrack
 from provtrack._analysis import excerpts
 from provtrack._cli import main
-from provtrack._viewer.endpoints import answer
+from provtrack._viewer.endpoints import call_endpoint
 from provtrack._viewer.source import StoreSource
 from tests.support import latest
 
@@ -95,7 +95,7 @@ def test_python_the_command_and_the_viewer_give_one_breakdown(clock, show, monke
     monkeypatch.setattr(excerpts, "_MAX_ROWS", max_rows)
     step, *rows = latest().breakdown().to_pylist()
     shown = show("--json")["phases"]
-    drawn = answer(StoreSource(provtrack.open_store()), "phases", {"run": "job"})
+    drawn = call_endpoint(StoreSource(provtrack.open_store()), "phases", {"run": "job"})
 
     def figures(rows):
         keys = ("context", "parent", "share", "count", "mean_s", "p50_s", "p95_s", "p99_s")

@@ -8,7 +8,7 @@ import pytest
 
 import provtrack
 from provtrack._autolog.files.folding import fold
-from provtrack._autolog.files.places import PathClassifier
+from provtrack._autolog.files.paths import PathClassifier
 from tests.autolog.tracked import files, tracked
 from tests.support import only_run, rows, write_script
 
@@ -182,8 +182,8 @@ def test_a_project_inside_a_cache_keeps_its_own_files(monkeypatch):
     make(".cache/project/data", ".cache/other/data")
     monkeypatch.chdir(".cache/project")
     places = PathClassifier("/store")
-    assert not places.is_foreign(os.path.abspath("data"))
-    assert places.is_foreign(os.path.abspath("../other/data"))
+    assert not places.is_ignored(os.path.abspath("data"))
+    assert places.is_ignored(os.path.abspath("../other/data"))
 
 
 def test_an_output_that_is_logged_by_hand_comes_from_what_was_just_read():

@@ -64,7 +64,7 @@ def test_a_rank_that_has_stopped_logging_is_named(monkeypatch):
     runs = []
     for rank, age_s in enumerate([0, 600]):
         runs.append(run := rank_of(2, rank))
-        monkeypatch.setattr(provtrack._recorder.lifecycle.active.ACTIVE.own, "run", None)
+        monkeypatch.setattr(provtrack._recorder.lifecycle.active.ACTIVE.per_thread, "run", None)
         for step in range(10):
             run.log({"loss": 1.0}, step, time=time.time() - age_s - (9 - step) * 2)
         run.flush()

@@ -12,7 +12,7 @@ import provtrack
 from provtrack._cli import main
 from provtrack._format.paths import RunPaths
 from provtrack._importers import draft
-from provtrack._storage.catalog.cached import cached_summary
+from provtrack._storage.catalog.lookup import cached_summary
 from tests.importers.looks import outcomes
 from tests.support import column, only_run, run_script
 

@@ -235,7 +235,7 @@ def test_only_the_gpu_that_torch_took_counts(driver, visible, used, board, whole
         await_sample("gpu_energy_joules")
         while provtrack.open_store().run("latest").system("gpu_memory_used_bytes").num_rows < 2:
             time.sleep(0.01)
-        gpus.contexts = lambda: [torch_cuda.Context(1, {used[4:]!r}, None)]
+        gpus.contexts = lambda: [torch_cuda.CudaContext(1, {used[4:]!r}, None)]
         counter_at(1040)
     """
     found = on_gpu(driver, script, visible)

@@ -5,7 +5,7 @@ import os
 import pytest
 
 import provtrack
-from provtrack._viewer.endpoints import answer
+from provtrack._viewer.endpoints import call_endpoint
 from provtrack._viewer.source import StoreSource
 from tests.viewer import stores
 
@@ -14,7 +14,7 @@ from tests.viewer import stores
 def ask(store):
     store.mkdir()
     source = StoreSource(provtrack.open_store(store))
-    return lambda question, **given: answer(source, question, given)
+    return lambda question, **given: call_endpoint(source, question, given)
 
 
 def test_a_new_page_sees_what_a_run_logged_while_none_was_open(store, ask):

@@ -12,7 +12,7 @@ import provtrack
 from provtrack._analysis.curves.lines import Line, thin
 from provtrack._analysis.curves.means import mean_of_lines
 from provtrack._api import series
-from provtrack._viewer.endpoints import answer
+from provtrack._viewer.endpoints import call_endpoint
 from provtrack._viewer.source import StoreSource
 from tests.viewer import stores
 
@@ -61,7 +61,9 @@ def test_the_mean_of_uneven_ranks_is_that_of_the_read_api(
                 run.log({"loss": 10 * rank + place}, step=step)
                 run.log({"loss": -1}, step=step, context="other")
     opened = provtrack.open_store()
-    found = answer(StoreSource(opened), "series", {"run": "uneven", "metric": ["loss", None]})
+    found = call_endpoint(
+        StoreSource(opened), "series", {"run": "uneven", "metric": ["loss", None]}
+    )
     for how, key in (("mean", "y"), ("min", "low"), ("max", "high")):
         rows = opened.run("uneven").metrics("loss", reduce=how).to_pylist()
         expected = sorted((row["step"], row["value"]) for row in rows if row["context"] is None)
@@ -88,7 +90,7 @@ def test_a_long_series_in_pieces_is_drawn_as_a_joined_one_is(store, monkeypatch,
         )
         views = [{}, {"x": "time"}, {"x": ["loss", None]}]
         views += [{"span": span} for span in ([100.5, 69_000], [65_500, 65_600], [-9, -1])]
-        return [answer(source, "series", given | view) for view in views]
+        return [call_endpoint(source, "series", given | view) for view in views]
 
     in_pieces = answers(9_000)
     assert in_pieces == answers(None)

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from provtrack._analysis.curves.lines import Array, Line, as_array, sorted_by_x
-from provtrack._storage.series.rank_matching import match_points
+from provtrack._storage.series.reduce import match_points
 from provtrack._storage.tables.columns import run_starts
 
 Label = tuple[Any, ...]

@@ -10,7 +10,7 @@ from typing import Any
 from provtrack._format.events import Code, Environment, Host, Model
 from provtrack._format.text import from_json_value, series_key
 from provtrack._storage.artifacts import ArtifactEntry, read_artifacts
-from provtrack._storage.catalog.cached import cached_summary
+from provtrack._storage.catalog.lookup import cached_summary
 from provtrack._storage.run import Attempt, RunRecord
 from provtrack._storage.series.summaries import summarise
 

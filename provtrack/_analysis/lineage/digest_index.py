@@ -13,7 +13,7 @@ from provtrack._format.paths import RunPaths, StorePaths
 from provtrack._storage.artifacts import read_artifacts
 from provtrack._storage.catalog.indexes import IndexFile, RunIndex
 from provtrack._storage.catalog.stamps import Clock, Stamp, stamp_events
-from provtrack._storage.references import lacks_a_manifest, read_event_files, referenced_digests
+from provtrack._storage.objects import lacks_a_manifest, read_event_files, referenced_digests
 from provtrack._storage.run import RunRecord
 
 MIN_DIGITS = 8

@@ -6,7 +6,7 @@ from provtrack._analysis.lineage.digest_index import RECORD_INDEX, DigestIndex
 from provtrack._analysis.lineage.record import Cells, LineageRecord, record_cells
 from provtrack._errors import warn
 from provtrack._format.paths import StorePaths
-from provtrack._storage.catalog.indexes import worth_saving
+from provtrack._storage.catalog.indexes import min_rows_worth_saving
 from provtrack._storage.run import RunRecord
 
 # The file is read whole, so a few runs with thousands of files must not weigh on every walk.
@@ -38,11 +38,11 @@ class LineageRecordCache:
             if self._saved.get(run_id, [None])[0] != row[0]
             and len(json.dumps(row)) <= _MAX_BYTES_PER_RUN
         }
-        if len(new) >= worth_saving(len(self._saved)):
+        if len(new) >= min_rows_worth_saving(len(self._saved)):
             RECORD_INDEX.save(self._store, self._saved | new)
 
     def _cells(self, run_id: str) -> Cells:
-        if self._saved is None and len(self._records) + 1 >= worth_saving(0):
+        if self._saved is None and len(self._records) + 1 >= min_rows_worth_saving(0):
             self._saved = RECORD_INDEX.load(self._store)
         mark = self._digest_index.mark_of(run_id)
         row = self._saved.get(run_id) if self._saved else None

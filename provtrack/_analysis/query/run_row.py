@@ -49,7 +49,7 @@ class RunRow:
         self._store, self.run = store, run
         self._params: dict[str, Any] | None = None
         self._metrics: MetricSummaries | None = None
-        self._is_complete = run.figures_json is not None
+        self._is_complete = run.metrics_json is not None
         self._looked_for: frozenset[str] = _NONE
 
     @property
@@ -63,7 +63,7 @@ class RunRow:
         return self._params
 
     @property
-    def known_figures(self) -> MetricSummaries:
+    def known_metrics(self) -> MetricSummaries:
         if self._metrics is None:
             self._metrics = self.run.figures()
         return self._metrics
@@ -83,7 +83,7 @@ class RunRow:
         summaries = [series.summary for series in summarise(record, sorted(names | wanted))]
         for name, summary in metric_summaries_of(summaries).items():
             if metrics is None or name in wanted:
-                self.known_figures[name] = summary
+                self.known_metrics[name] = summary
         for damage in record.damage:
             warn(f"Run {self.run.id}: {damage}. What is intact was read.")
         self._looked_for |= wanted
@@ -92,13 +92,13 @@ class RunRow:
     def names(self, family: Family) -> Collection[str]:
         if family == "metrics":
             self.load()
-            return self.known_figures
+            return self.known_metrics
         return FIELDS if family == "field" else self.params
 
     def has(self, key: Key) -> bool:
         if key.family == "metrics":
             self.load([key.name])
-            return key.name in self.known_figures
+            return key.name in self.known_metrics
         return key.name in self.names(key.family)
 
     def value(self, key: Key) -> Any:
@@ -110,7 +110,7 @@ class RunRow:
             return getattr(self.run, name) if name in FIELDS else None
         if not self._is_complete:
             self.load([name])
-        summary = self.known_figures.get(name)
+        summary = self.known_metrics.get(name)
         return None if summary is None else summary[-1]
 
 

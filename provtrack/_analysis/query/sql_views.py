@@ -11,7 +11,7 @@ from provtrack._analysis.query.runs_table import FIELD_TYPES
 from provtrack._analysis.query.sql_scope import Scope
 from provtrack._format.paths import RunPaths, StorePaths
 from provtrack._format.tables import TABLES
-from provtrack._storage import artifact_access
+from provtrack._storage import artifact_lookup
 from provtrack._storage.catalog.listing import Listing
 from provtrack._storage.catalog.lookup import listings, read_listing, read_summary
 from provtrack._storage.run import RunRecord
@@ -35,7 +35,7 @@ _SCHEMAS = {
         | {"goal": _FLOAT, "goal_step": _INT}
         | {"time_to_goal_s": _FLOAT, "train_time_to_goal_s": _FLOAT}
     ),
-    "artifacts": artifact_access.SCHEMA,
+    "artifacts": artifact_lookup.SCHEMA,
 }
 
 
@@ -115,7 +115,7 @@ class View:
             return
         record = RunRecord(paths)
         if self._name == "artifacts":
-            yield artifact_access.as_table(record, "current")
+            yield artifact_lookup.as_table(record, "current")
         elif self._name == "samples":
             yield from map(self._with_one_id, sample_batches(record, self._names))
         else:

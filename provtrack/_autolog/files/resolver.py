@@ -21,7 +21,7 @@ from provtrack._autolog.files.access import (
 )
 from provtrack._autolog.files.artifacts import ArtifactLogger
 from provtrack._autolog.files.folding import MANY_FILES, ancestors, fold
-from provtrack._autolog.files.places import PathClassifier, is_within, looks_temporary
+from provtrack._autolog.files.paths import PathClassifier, is_within, looks_temporary
 
 Urgency = Literal["ready", "inputs", "closed", "all"]
 

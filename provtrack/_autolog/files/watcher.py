@@ -9,7 +9,7 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any, NamedTuple
 
-from provtrack._autolog.files import places
+from provtrack._autolog.files import paths
 from provtrack._autolog.files.access import Action, FileAccess, open_for_writing, state_at
 from provtrack._autolog.files.folding import MANY_FILES, ancestors
 from provtrack._autolog.patching import after_import, replace, warn_once, watch
@@ -44,7 +44,7 @@ class FileWatcher:
 
     def __init__(
         self,
-        classifier: places.PathClassifier,
+        classifier: paths.PathClassifier,
         on_access: Callable[[FileAccess], None],
         on_child: Callable[[], None],
     ) -> None:
@@ -105,8 +105,8 @@ class FileWatcher:
         folder = os.path.dirname(path)
         if folder in self._full_folders:
             return
-        snapshot = places.hub_snapshot(path) if "/snapshots/" in path else None
-        if snapshot is None and self.classifier.is_foreign(path):
+        snapshot = paths.hub_snapshot(path) if "/snapshots/" in path else None
+        if snapshot is None and self.classifier.is_ignored(path):
             return
         caller = _caller(is_native)
         if caller.is_tracker:
@@ -133,13 +133,13 @@ class FileWatcher:
             access = access._replace(kind="copy")
         self._on_access(access)
         if self._may_have_open_files:  # what is read now may yet end up in them
-            still_open = list(itertools.filterfalse(self.classifier.is_foreign, open_for_writing()))
+            still_open = list(itertools.filterfalse(self.classifier.is_ignored, open_for_writing()))
             self._may_have_open_files = bool(still_open)
             for file in still_open:
                 self._on_access(FileAccess("still open", file, time.monotonic()))
 
     def _note_write(self, action: Action, path: str, is_native: bool) -> None:
-        if self.classifier.is_foreign(path):
+        if self.classifier.is_ignored(path):
             return
         caller, folder = _caller(is_native), os.path.dirname(path)
         if caller.is_tracker or os.path.isdir(path):  # tempfile opens its folder for writing
@@ -172,7 +172,7 @@ class FileWatcher:
         source, path = _absolute(old), _absolute(new)
         if source is None or path is None or (old_fd, new_fd) != (-1, -1):
             return
-        if not self.classifier.is_foreign(path):
+        if not self.classifier.is_ignored(path):
             access = FileAccess("rename", path, time.monotonic(), state_at(path), source=source)
             self._on_access(access._replace(is_temporary=self._is_temporary(path)))
 
@@ -180,7 +180,7 @@ class FileWatcher:
         path = _absolute(given)
         if path is not None and folder_fd in (-1, None):
             self._temporary.discard(path)
-            if not self.classifier.is_foreign(path):
+            if not self.classifier.is_ignored(path):
                 self._on_access(FileAccess("remove", path, time.monotonic()))
 
     def _on_temporary(self, given: object) -> None:
@@ -249,12 +249,12 @@ def _caller(is_native: bool) -> _Caller:
             frames.append(frame)
         frame = frame.f_back
     files = [frame.f_code.co_filename for frame in frames]
-    first = next((file for file in files if not places.is_standard_library(file)), "")
+    first = next((file for file in files if not paths.is_standard_library(file)), "")
     # With no frame, it is the interpreter that opens the script; past pathlib, it is the caller.
     nearest = next((file for file in files if "pathlib" not in file), None)
-    is_provtrack = places.is_within(first, places.PROVTRACK_FOLDER) and not is_native
+    is_provtrack = paths.is_within(first, paths.PROVTRACK_FOLDER) and not is_native
     return _Caller(
         is_tracker=is_provtrack or "-packages/wandb/" in first,
-        is_script=nearest is not None and not places.is_library(nearest),
+        is_script=nearest is not None and not paths.is_library(nearest),
         functions={frame.f_code.co_name for frame in frames},
     )

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from types import FrameType, ModuleType
 from typing import Any
 
-from provtrack._autolog.files.places import is_library
+from provtrack._autolog.files.paths import is_library
 from provtrack._autolog.patching import Capture, warn_once, watch
 
 # The module that a script imports, the package that it needs, and the adapter.

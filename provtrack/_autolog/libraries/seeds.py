@@ -7,7 +7,7 @@ import numbers
 import sys
 from typing import Any
 
-from provtrack._autolog.files.places import is_library
+from provtrack._autolog.files.paths import is_library
 from provtrack._autolog.patching import Capture, watch
 
 

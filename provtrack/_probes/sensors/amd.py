@@ -8,7 +8,7 @@ from typing import Any, Self
 from provtrack._forks import no_fork, no_fork_in_driver
 from provtrack._format.events import Device
 from provtrack._probes.sensors.gpus import Gpu, GpuProbe, Values
-from provtrack._probes.sensors.torch_cuda import Context
+from provtrack._probes.sensors.torch_cuda import CudaContext
 
 DRIVER = Path("/dev/kfd")
 # Older releases pass on a field of all ones, where newer ones say "N/A".
@@ -109,7 +109,7 @@ class AmdProbe(GpuProbe):
             driver=(self._query("gpu_driver_info", gpu.handle) or {}).get("driver_version"),
         )
 
-    def _match(self, context: Context) -> Gpu | None:
+    def _match(self, context: CudaContext) -> Gpu | None:
         return self._by_pci.get(context.pci or "")
 
     def _release(self) -> None:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from provtrack._forks import no_fork
 from provtrack._format.events import Device
 from provtrack._probes.sensors.reading import Reading, Sensor
-from provtrack._probes.sensors.torch_cuda import Context, contexts
+from provtrack._probes.sensors.torch_cuda import CudaContext, contexts
 
 Values = Iterator[tuple[str, float | None]]  # None for what the device cannot tell
 Query = Callable[[object], Values]
@@ -60,7 +60,7 @@ class GpuProbe(abc.ABC):
             return GpuSelection([self._visible[rank]], is_certain=False)
         return GpuSelection(self._visible, is_certain=False)
 
-    def identify(self, context: Context) -> Gpu | None:
+    def identify(self, context: CudaContext) -> Gpu | None:
         # Position is the last resort, since CUDA numbers boards of different models fastest first.
         return self._match(context) or next(iter(self._visible[context.ordinal :]), None)
 
@@ -91,7 +91,7 @@ class GpuProbe(abc.ABC):
                     yield Reading(name, value, device=gpu.uuid, scope="device")
 
     @abc.abstractmethod
-    def _match(self, context: Context) -> Gpu | None:
+    def _match(self, context: CudaContext) -> Gpu | None:
         """Return the device that torch's description names beyond doubt."""
 
     @abc.abstractmethod

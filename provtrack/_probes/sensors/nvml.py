@@ -8,7 +8,7 @@ from typing import Any, Self
 from provtrack._forks import no_fork, no_fork_in_driver
 from provtrack._format.events import Device
 from provtrack._probes.sensors.gpus import Gpu, GpuProbe, Values
-from provtrack._probes.sensors.torch_cuda import Context
+from provtrack._probes.sensors.torch_cuda import CudaContext
 
 with no_fork():
     import pynvml
@@ -46,7 +46,7 @@ class NvmlProbe(GpuProbe):
             board_queries=[_energy, _power, _temperature, _clocks, _throttling],
         )
 
-    def _match(self, context: Context) -> Gpu | None:
+    def _match(self, context: CudaContext) -> Gpu | None:
         gpus = (gpu for board in self._boards for gpu in board.instances or [board])
         return next((gpu for gpu in gpus if context.uuid and gpu.uuid.endswith(context.uuid)), None)
 

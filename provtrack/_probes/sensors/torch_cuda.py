@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from provtrack._probes.sensors.reading import Reading
 
 
-class Context(NamedTuple):
+class CudaContext(NamedTuple):
     """A device on which this process has a CUDA (or HIP) context."""
 
     ordinal: int
@@ -15,7 +15,7 @@ class Context(NamedTuple):
     pci: str | None  # domain:bus:device
 
 
-def contexts() -> list[Context]:
+def contexts() -> list[CudaContext]:
     """List the devices in use. `current_device()` is per thread, and this is not the loop's."""
     torch: Any = sys.modules.get("torch")
     try:
@@ -30,16 +30,16 @@ def contexts() -> list[Context]:
         return []
 
 
-def _context(ordinal: int, properties: object) -> Context:
+def _context(ordinal: int, properties: object) -> CudaContext:
     uuid = getattr(properties, "uuid", None)
     parts: list[Any] = [
         getattr(properties, f"pci_{n}_id", None) for n in ("domain", "bus", "device")
     ]
     pci = None if None in parts else "{:04x}:{:02x}:{:02x}".format(*parts)
-    return Context(ordinal, None if uuid is None else str(uuid), pci)
+    return CudaContext(ordinal, None if uuid is None else str(uuid), pci)
 
 
-def allocator_memory(uuid_of: Callable[[Context], str | None]) -> Iterator[Reading]:
+def allocator_memory(uuid_of: Callable[[CudaContext], str | None]) -> Iterator[Reading]:
     """Read the caching allocator's figures. A peak runs from the program's last reset of it."""
     for context in contexts():
         stats = sys.modules["torch"].cuda.memory_stats_as_nested_dict(context.ordinal)

@@ -18,7 +18,7 @@ from provtrack._format.paths import RunPaths, StorePaths, names_in
 from provtrack._prov.build import current_document, to_prov_json
 from provtrack._prov.sparql import rdf
 from provtrack._prov.sparql.query_check import check_query, named_iris
-from provtrack._storage.catalog.cached import cached_summary, is_final
+from provtrack._storage.catalog.lookup import cached_summary, is_final
 from provtrack._storage.run import RunRecord
 
 # What a graph may hold, so that a term which this store happens to lack is not taken for a typo.

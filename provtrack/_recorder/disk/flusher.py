@@ -11,7 +11,7 @@ from pathlib import Path
 
 from provtrack._format.atomic import sync, sync_directory
 from provtrack._format.events import Compacted, Event, Loss
-from provtrack._format.frames import SEAL, lone_record_frame
+from provtrack._format.frames import SEAL, single_record_frame
 from provtrack._format.layouts import logged_values
 from provtrack._format.lines import encode_event
 from provtrack._format.paths import RunPaths, SegmentId, WriterId
@@ -195,7 +195,7 @@ class Flusher:
         if (lock := self._direct_lock) is not None:
             try:
                 with lock:
-                    self._direct.append(lone_record_frame(layout, record))
+                    self._direct.append(single_record_frame(layout, record))
                     self._written_values += logged_values(layout, record)
                 return True
             except OSError:

@@ -120,7 +120,7 @@ class ActiveRuns:
     """Knows this process's open runs, and the writers that it has opened as a worker."""
 
     def __init__(self) -> None:
-        self.own = _PerThread()
+        self.per_thread = _PerThread()
         # Each with the thread that started it, or with None if it may never be the active run.
         self.open: dict[Run, threading.Thread | None] = {}
         self.inherited: Run | None = None  # a parent process's, for a worker to log to
@@ -134,11 +134,11 @@ class ActiveRuns:
     @property
     def thread_run(self) -> Run | None:
         """The run that the calling thread started last. It may have ended."""
-        return self.own.run
+        return self.per_thread.run
 
     @thread_run.setter
     def thread_run(self, run: Run | None) -> None:
-        self.own.run = run
+        self.per_thread.run = run
 
     def set_autolog_hooks(self, hooks: AutologHooks) -> None:
         self.autolog_hooks = hooks

@@ -23,7 +23,7 @@ from provtrack._recorder.disk.channel import Channel
 from provtrack._recorder.sampling.sensor_pool import SensorPool
 
 if TYPE_CHECKING:
-    from provtrack._probes.sensors.torch_cuda import Context
+    from provtrack._probes.sensors.torch_cuda import CudaContext
 
 _LAST_SAMPLE_S = 1.0
 _HUNG_S = 10.0
@@ -217,7 +217,7 @@ class Sampler:
                 from provtrack._probes.program.hardware import read_host
             self._channel.emit(read_host(self._gpus.devices if self._gpus else []))
 
-    def _uuid_of(self, context: Context) -> str | None:
+    def _uuid_of(self, context: CudaContext) -> str | None:
         gpu = self._gpus.identify(context) if self._gpus else None
         return gpu.uuid if gpu else None
 

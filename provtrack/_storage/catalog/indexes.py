@@ -20,7 +20,7 @@ _MIN_RUNS_WORTH_SAVING = 32
 _MIN_SHARE_WORTH_SAVING = 0.01
 
 
-def worth_saving(n_saved: int) -> float:
+def min_rows_worth_saving(n_saved: int) -> float:
     """Return how many new rows make it worth rewriting a file that has `n_saved`."""
     return max(_MIN_RUNS_WORTH_SAVING, n_saved * _MIN_SHARE_WORTH_SAVING)
 
@@ -79,7 +79,7 @@ class RunIndex(IndexFile, Generic[Row]):
         any_removed, n_current = bool(saved), len(rows)
 
         unread = [run_id for run_id in run_ids if run_id not in rows and RUN_ID.fullmatch(run_id)]
-        min_new_rows = worth_saving(n_current)
+        min_new_rows = min_rows_worth_saving(n_current)
         clock = read_clock(store) if len(unread) >= min_new_rows else None
         for run_id in unread:
             try:

@@ -49,7 +49,7 @@ class Listing(NamedTuple):
     attempts: int
     last_start_s: float  # a run that was just resumed is the latest, however old it is
     params_json: str
-    figures_json: str | None  # None unless run.json has them
+    metrics_json: str | None  # None unless run.json has them
     fingerprint: str  # empty unless all this came from a current run.json
     # The processes that left no end event. None if the status may yet change with time alone.
     silent: list[dict[str, Any]] | None
@@ -80,7 +80,7 @@ class Listing(NamedTuple):
             attempts=len(run.attempts),
             last_start_s=min(starts, default=-math.inf),
             params_json=_to_json(run.params),
-            figures_json=None if run.series is None else _to_json(metric_summaries_of(run.series)),
+            metrics_json=None if run.series is None else _to_json(metric_summaries_of(run.series)),
             fingerprint=run.fingerprint,
             silent=None if silent is None else [process.model_dump() for process in silent],
             events=events,
@@ -99,7 +99,7 @@ class Listing(NamedTuple):
         return params
 
     def figures(self) -> MetricSummaries:
-        summaries: MetricSummaries = _from_json(self.figures_json or "{}")[0]
+        summaries: MetricSummaries = _from_json(self.metrics_json or "{}")[0]
         return summaries
 
     def has_current_labels(self) -> bool:

@@ -33,7 +33,7 @@ class MissingKeyError(FileNotFoundError):
     """The bucket has no such key."""
 
 
-class Stamp(NamedTuple):
+class KeyVersion(NamedTuple):
     """Tells the versions of a key apart."""
 
     size_bytes: int
@@ -59,7 +59,7 @@ class Bucket:
                 return set()
         return {info.base_name for info in infos}
 
-    def list(self, folder: str) -> dict[str, Stamp]:
+    def list(self, folder: str) -> dict[str, KeyVersion]:
         """List every key below the folder."""
         selector = pyarrow.fs.FileSelector(self._path(folder), allow_not_found=True, recursive=True)
         with self._translate_errors("list"):
@@ -67,7 +67,7 @@ class Bucket:
         start = len(self._path(""))
         return {info.path[start:]: _stamp(info) for info in infos if info.is_file}
 
-    def stamp(self, key: str) -> Stamp | None:
+    def stamp(self, key: str) -> KeyVersion | None:
         with self._translate_errors("read"):
             info = self._files.get_file_info(self._path(key))
         return _stamp(info) if info.is_file else None
@@ -200,8 +200,8 @@ def _metadata_off_by_default() -> Iterator[None]:
                 os.environ[_NO_METADATA] = given
 
 
-def _stamp(info: pyarrow.fs.FileInfo) -> Stamp:
-    return Stamp(info.size, (info.mtime_ns or 0) // 10**9)
+def _stamp(info: pyarrow.fs.FileInfo) -> KeyVersion:
+    return KeyVersion(info.size, (info.mtime_ns or 0) // 10**9)
 
 
 def _reason(address: Address, error: str) -> str:

@@ -17,7 +17,13 @@ from provtrack._errors import StoreError
 from provtrack._format.atomic import temporary_in
 from provtrack._format.paths import RUN_ID, stable_hex
 from provtrack._format.tables import TABLES
-from provtrack._storage.s3.bucket import Bucket, BucketError, MissingKeyError, Stamp, in_parallel
+from provtrack._storage.s3.bucket import (
+    Bucket,
+    BucketError,
+    KeyVersion,
+    MissingKeyError,
+    in_parallel,
+)
 
 # Holds lists of the writers whose first upload is not complete. It sorts before their files.
 PENDING = "_pending"
@@ -84,7 +90,7 @@ class Mirror:
             with contextlib.suppress(FileNotFoundError):
                 os.replace(file, path)
 
-    def note(self, path: Path, stamp: Stamp, data: bytes | None) -> None:
+    def note(self, path: Path, stamp: KeyVersion, data: bytes | None) -> None:
         """Record what has just been uploaded, so that it is not fetched back."""
         with self._scratch() as scratch:
             file = Path(scratch, "file")
@@ -116,7 +122,7 @@ class Mirror:
             shutil.rmtree(self.root / parent, ignore_errors=True)
         return len(listed)
 
-    def _without_pending(self, listed: dict[str, Stamp]) -> dict[str, Stamp]:
+    def _without_pending(self, listed: dict[str, KeyVersion]) -> dict[str, KeyVersion]:
         pending_lists = {key for key in listed if _kind(key) == PENDING}
         pending: set[tuple[str, str]] = set()
         for key in pending_lists:
@@ -132,7 +138,7 @@ class Mirror:
     def _inconsistent(self) -> BucketError:
         return BucketError(f"{self.bucket.address} lists keys that it lacks. Try again later.")
 
-    def _files_in(self, folder: str) -> Iterator[tuple[str, Stamp]]:
+    def _files_in(self, folder: str) -> Iterator[tuple[str, KeyVersion]]:
         start = len(str(self.root)) + 1
         for top, _, names in os.walk(self.root / folder):
             for path in (f"{top}/{name}" for name in names if not name.startswith(".")):
@@ -201,11 +207,11 @@ def _stat(path: str | Path) -> os.stat_result | None:
         return None
 
 
-def _stamp(status: os.stat_result) -> Stamp:
-    return Stamp(status.st_size, int(status.st_mtime))
+def _stamp(status: os.stat_result) -> KeyVersion:
+    return KeyVersion(status.st_size, int(status.st_mtime))
 
 
-def _save(path: Path, chunks: Iterable[bytes | bytearray] | None, stamp: Stamp) -> None:
+def _save(path: Path, chunks: Iterable[bytes | bytearray] | None, stamp: KeyVersion) -> None:
     """Write a file of the mirror, or a placeholder if there are no chunks."""
     with open(path, "wb") as file:
         if chunks is None:

@@ -50,7 +50,7 @@ class RowBudget:
 
 
 @dataclass
-class Series:
+class SummarisedSeries:
     """A series' summary, and the `seq` of its last point in each writer."""
 
     summary: Summary
@@ -59,7 +59,7 @@ class Series:
 
 def summarise(
     record: RunRecord, names: Sequence[str] = (), *, max_rows: float = math.inf
-) -> list[Series]:
+) -> list[SummarisedSeries]:
     """Sum up every series, or those of these names, in the order in which they were first logged.
 
     Raises `TooLargeError` if that would take longer than reading `max_rows` points.
@@ -79,7 +79,7 @@ def summarise(
             budget.spend(summary.count + phase_rows(record))
             summary = _with_time_to_goal(record, summary, definition)
         last_seq = {w: max(part.last_seq for part in parts) for w, parts in by_writer.items()}
-        result.append(Series(summary, last_seq))
+        result.append(SummarisedSeries(summary, last_seq))
     return result
 
 

@@ -183,7 +183,7 @@ def is_constant(column: pa.ChunkedArray) -> bool:
     return len(column) < 2 or bool(column.slice(1).equals(column.slice(0, len(column) - 1)))
 
 
-def names_among(rows: pa.Table) -> list[str]:
+def distinct_names(rows: pa.Table) -> list[str]:
     column = rows["name"]
     return list((column.slice(0, 1) if is_constant(column) else column.unique()).to_pylist())
 

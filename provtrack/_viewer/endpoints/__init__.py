@@ -41,7 +41,7 @@ _validated = validate_call(config=ConfigDict(arbitrary_types_allowed=True, allow
 _VALIDATED = {name: _validated(function) for name, function in ENDPOINTS.items()}
 
 
-def answer(source: StoreSource, endpoint: str, arguments: dict[str, Any]) -> Any:
+def call_endpoint(source: StoreSource, endpoint: str, arguments: dict[str, Any]) -> Any:
     """Check the arguments, call the endpoint, and return its response as strict JSON values."""
     if endpoint not in ENDPOINTS:
         raise NotFoundError(

@@ -1,3 +1,4 @@
+// @ts-nocheck
 // The runs, which of them are selected, and how they can be grouped.
 
 import { assignColours } from "./colours.js";

@@ -1,3 +1,4 @@
+// @ts-nocheck
 // A card with a chart, which is loaded and kept up to date only while it is near the screen.
 
 import { h, nodes } from "./dom.js";

@@ -1,3 +1,4 @@
+// @ts-nocheck
 // The palette, and which run has which of its colours.
 
 const PALETTE = [

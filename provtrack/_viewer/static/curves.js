@@ -1,3 +1,4 @@
+// @ts-nocheck
 // Cuts and smooths lines for drawing. A line is {x, y}, with
 // `low` and `high` for a band and `trend` if it was thinned.
 

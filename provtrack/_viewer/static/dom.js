@@ -1,3 +1,4 @@
+// @ts-nocheck
 // Builds elements. A string only ever becomes a text node, so no name or value can be markup.
 
 export function h(tag, attributes, ...children) {

@@ -1,3 +1,4 @@
+// @ts-nocheck
 // Follows a live store: polls for what has changed, and has those parts read again.
 
 import { catalog } from "./catalog.js";

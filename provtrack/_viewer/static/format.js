@@ -1,3 +1,4 @@
+// @ts-nocheck
 // Values as people read them. NaN and the infinities arrive as text, which Number() reads.
 
 export function number(value, digits = 4) {

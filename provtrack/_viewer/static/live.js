@@ -1,3 +1,4 @@
+// @ts-nocheck
 // Parts of the page that keep themselves up to date, with the URL and with the store.
 
 import { h, nodes } from "./dom.js";

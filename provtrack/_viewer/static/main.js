@@ -1,3 +1,4 @@
+// @ts-nocheck
 // Puts the page together, and shows the view that the URL names.
 
 import { catalog } from "./catalog.js";

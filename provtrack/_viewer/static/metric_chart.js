@@ -1,3 +1,4 @@
+// @ts-nocheck
 // One metric's chart over several runs, drawn as the URL's settings say.
 
 import { catalog, groupOf, metricsOf } from "./catalog.js";

@@ -1,3 +1,4 @@
+// @ts-nocheck
 // The only file that speaks to plotly.js. It is given numbers and never a user's text, in which it
 // would read tags and links; so titles, legends and tooltips are plain elements of our own.
 

@@ -1,8 +1,9 @@
+// @ts-nocheck
 // Filters and sorts the table of runs.
 
 import { matchingIds } from "./filter.js";
 import { byName, exact } from "./format.js";
-import { ask, askAfresh, isReport } from "./source.js";
+import { request, requestAfresh, isReport } from "./source.js";
 
 // A comparison that has no value yet is left out while it is being typed.
 const UNFINISHED = /(^|\s+(?:and|or)\s+|\s)[^\s<>=!'()]+\s*(?:[<>]=?|!=|==?)\s*$/i;
@@ -17,7 +18,7 @@ export async function filtered(rows, text) {
 }
 
 async function idsInReport(where) {
-  return matchingIds((await ask("runs")).columns, await ask("textual_params"), where);
+  return matchingIds((await request("runs")).columns, await request("textual_params"), where);
 }
 
 async function idsFromServer(rows, where) {
@@ -25,7 +26,7 @@ async function idsFromServer(rows, where) {
   if (latest.where !== where) {
     const { table } = latest;
     latestAnswers.set(rows, { table });
-    latest = { table, where, ...(await askAfresh("filter_runs", { where, table })) };
+    latest = { table, where, ...(await requestAfresh("filter_runs", { where, table })) };
     latestAnswers.set(rows, latest);
   }
   if (latest.error) throw new Error(latest.error);

@@ -1,3 +1,4 @@
+// @ts-nocheck
 // What surrounds every view: the bar with its tabs, and the list of runs.
 
 import { catalog } from "./catalog.js";

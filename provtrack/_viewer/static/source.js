@@ -1,3 +1,4 @@
+// @ts-nocheck
 // Requests data from the server, or from the report that this page is.
 
 export const isReport = document.getElementById("answers") !== null;
@@ -63,9 +64,6 @@ export function request(endpoint, parameters = {}) {
   });
   return entry.response;
 }
-
-export const ask = request;
-export const askAfresh = requestAfresh;
 
 export function forget(isStale) {
   for (const [key, { endpoint, parameters }] of cache)

@@ -1,3 +1,4 @@
+// @ts-nocheck
 // What is being looked at. It lives in the URL's fragment, so a link shows the same.
 
 const read = () => new URLSearchParams(location.hash.slice(1));

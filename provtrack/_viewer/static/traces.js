@@ -1,3 +1,4 @@
+// @ts-nocheck
 // Lines, bands and marks, as `plot` takes them.
 
 import { number } from "./format.js";

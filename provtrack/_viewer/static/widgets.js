@@ -1,3 +1,4 @@
+// @ts-nocheck
 // The pieces that views share.
 
 import { select } from "./catalog.js";

@@ -9,7 +9,7 @@ import provtrack
 from provtrack._probes.sensors import amd, gpus
 from provtrack._probes.sensors.amd import AmdProbe
 from provtrack._probes.sensors.nvml import NvmlProbe
-from provtrack._probes.sensors.torch_cuda import Context
+from provtrack._probes.sensors.torch_cuda import CudaContext
 from tests.support import latest, wait_until
 
 
@@ -100,7 +100,7 @@ def test_devices_are_those_that_hip_sees_in_its_order(smi, monkeypatch, variable
 
 
 def test_the_device_in_use_is_found_by_its_pci_address(smi, monkeypatch):
-    monkeypatch.setattr(gpus, "contexts", lambda: [Context(0, None, "0000:01:00")])
+    monkeypatch.setattr(gpus, "contexts", lambda: [CudaContext(0, None, "0000:01:00")])
     assert {reading.device for reading in AmdProbe.open(0).sample()} == {"amd-1"}
 
 

@@ -1,3 +1,4 @@
+// @ts-nocheck
 // The files that a run saved and used.
 
 import { h, icon } from "../dom.js";

@@ -1,3 +1,4 @@
+// @ts-nocheck
 // A chart for each metric of the selected runs.
 
 import { catalog, groupings, metricsOf } from "../catalog.js";

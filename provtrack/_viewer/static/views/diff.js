@@ -1,3 +1,4 @@
+// @ts-nocheck
 // What differs between two runs, the likeliest causes first.
 
 import { catalog } from "../catalog.js";

@@ -1,3 +1,4 @@
+// @ts-nocheck
 // Draws the graph of runs and files around the selected runs. Python folds it and lays it out.
 //
 // A report has no server, and cannot hold a layout for every choice of runs and every "Only

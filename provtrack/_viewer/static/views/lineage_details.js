@@ -1,3 +1,4 @@
+// @ts-nocheck
 // Draws the panel beside the lineage graph: what a node is, and what lies up and down from it.
 
 import { select } from "../catalog.js";

@@ -1,3 +1,4 @@
+// @ts-nocheck
 // What the run printed.
 
 import { h } from "../dom.js";

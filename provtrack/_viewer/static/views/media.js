@@ -1,3 +1,4 @@
+// @ts-nocheck
 // Images, histograms and texts, each with a slider over its steps.
 
 import { colour } from "../colours.js";

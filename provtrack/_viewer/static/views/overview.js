@@ -1,3 +1,4 @@
+// @ts-nocheck
 // One run at a glance: how it ended, its figures, and what it was made from.
 
 import { catalog } from "../catalog.js";

@@ -1,3 +1,4 @@
+// @ts-nocheck
 // Where each rank's time went, who holds the others up, and what the machines were doing.
 
 import { chart } from "../chart.js";

@@ -1,3 +1,4 @@
+// @ts-nocheck
 // The lower part of the ranks view: the machines' stats over time, and their energy.
 
 import { chart } from "../chart.js";

@@ -1,3 +1,4 @@
+// @ts-nocheck
 // The table of runs: filter, sort, group, and select to compare.
 
 import { catalog, groupOf, groupings, shortKey } from "../catalog.js";

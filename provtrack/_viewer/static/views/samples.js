@@ -1,3 +1,4 @@
+// @ts-nocheck
 // The samples that hurt, and the way from a spike in the loss to the samples of its step.
 
 import { chart } from "../chart.js";

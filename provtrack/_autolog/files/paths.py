@@ -64,7 +64,7 @@ class PathClassifier:
         self._stores |= {store, os.path.realpath(store)}
         self._is_foreign_folder.cache_clear()
 
-    def is_foreign(self, path: str) -> bool:
+    def is_ignored(self, path: str) -> bool:
         """Whether the file belongs to Python, the system, a cache or a store."""
         folder, name = os.path.split(path)
         if self._is_foreign_folder(folder) or _FOREIGN_FILE.search(name):

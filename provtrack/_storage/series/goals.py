@@ -1,3 +1,0 @@
-"""Moved to `summaries.py`."""
-
-from provtrack._storage.series.summaries import phase_rows as phase_rows
