@@ -77,7 +77,7 @@ def terminal(cli, monkeypatch):
     def run(columns, *argv):
         with monkeypatch.context() as patch:
             patch.setenv("COLUMNS", str(columns))
-            patch.setenv("TTY_COMPATIBLE", "0")
+            patch.setattr("rich.console.Console.is_terminal", False)
             patch.setattr(sys.stdout, "isatty", lambda: True)
             return cli(*argv)
 

@@ -240,9 +240,9 @@ const isFound = ({ texts }, word) => texts.some((t) => t.includes(unquoted(word)
 
 /** @type {(scope: Scope, terms: Term[], text: string) => boolean} */
 function areSideBySide(scope, terms, text) {
-  const outline = masked(text);
+  const maskedText = masked(text);
   const areJoined = (/** @type {Term} */ left, /** @type {Term} */ right) =>
-    outline[left.end] === "_" ||
+    maskedText[left.end] === "_" ||
     KEYWORD.test(left.text) ||
     KEYWORD.test(right.text) ||
     /::|[<>=](\d+|'.*')(--|and$|or$)/i.test(left.text) ||
