@@ -47,3 +47,17 @@ def one_or_many(value: str | Sequence[str] | None) -> Sequence[str]:
     if isinstance(value, str):
         return [value]
     return value or ()
+
+
+def check_flags(**flags: object) -> None:
+    """Refuse a value such as "no", which Python would take for true."""
+    for name, value in flags.items():
+        if value not in (True, False):
+            raise BadTypeError(f"{name} must be True or False, not {short_repr(value)}.")
+
+
+def check_separate(what: str, values: Sequence[object]) -> None:
+    """Refuse a list where a method takes each item as an argument."""
+    for value in values:
+        if isinstance(value, list | tuple | set):
+            raise BadTypeError(f"Pass each {what} as its own argument, not {short_repr(value)}.")

@@ -39,6 +39,9 @@ class ImportResult:
         """Whether every source could be read."""
         return not self.failed
 
+    def __bool__(self) -> bool:
+        return self.ok
+
     def __str__(self) -> str:
         counts = Counter(run.outcome for run in self.runs)
         outcomes = ", ".join(f"{n:,} {outcome}" for outcome, n in sorted(counts.items()))
@@ -81,7 +84,7 @@ def import_logs(store: StorePaths, paths: Sequence[str | os.PathLike[str]]) -> I
         for format_name, source in listener.through(matches):
             runs += importer.import_source(format_name, source)
     warnings = _grouped((_place(run), message) for run in runs for message in run.warnings)
-    for message in hints + warnings:
+    for message in hints + warnings + _copies(runs):
         warn(message)
     return ImportResult(runs)
 
@@ -94,6 +97,16 @@ def _existing(given: str | os.PathLike[str]) -> Path:
             f"There is no file or directory {os.fspath(given)!r} (at {os.path.abspath(given)}). "
             "Check the path."
         ) from None
+
+
+def _copies(runs: Sequence[ImportedRun]) -> list[str]:
+    """Name the sources that gave no run of their own, because an equal one came before them."""
+    sources = {run.id: run.source for run in runs if run.outcome == "added"}
+    return [
+        f"{run.source} holds the same log as {sources[run.id]}, so both are run {run.id}."
+        for run in runs
+        if run.outcome == "unchanged" and sources.get(run.id, run.source) != run.source
+    ]
 
 
 def _place(run: ImportedRun) -> str:

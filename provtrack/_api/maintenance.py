@@ -46,6 +46,9 @@ class SyncResult:
         """Whether every file that was new could be copied."""
         return self.damaged == 0
 
+    def __bool__(self) -> bool:
+        return self.ok
+
 
 @dataclass(frozen=True)
 class CompactResult:
@@ -185,5 +188,7 @@ def _open_destination(
             f"{paths.root} is the store itself, or inside it. Give another destination, or name "
             "the store to copy from with --store (in Python, with open_store)."
         )
+    if any(os.path.isfile(path) for path in (paths.root, *paths.root.parents)):
+        raise StoreError(f"A file is in the way of {paths.root}. Give a directory to sync to.")
     _check_changeable(paths)
     return FolderDestination(paths, on_bytes)

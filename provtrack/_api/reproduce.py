@@ -48,6 +48,9 @@ class ReproduceResult:
         """Whether the new run is identical or, if nothing was run, whether it could be run."""
         return self.verdict.result == "identical" if self.verdict else not self.plan.obstacles
 
+    def __bool__(self) -> bool:
+        return self.ok
+
     def __repr__(self) -> str:
         if self.verdict is None:
             return f"<ReproduceResult {self.plan.run}: not run, obstacles={self.plan.obstacles}>"
@@ -68,7 +71,7 @@ class Reproduction:
     def execute(
         self, scratch: str | os.PathLike[str] | None, ignore: Sequence[str], compare: Sequence[str]
     ) -> ReproduceResult:
-        options = CompareOptions(_strings("ignore", ignore), _strings("compare", compare))
+        options = CompareOptions(ignore, compare)
         if not isinstance(scratch, str | os.PathLike | None):
             raise BadTypeError(f"scratch must be a path, not {short_repr(scratch)}.")
         StorePaths.locate(str(self._plan.original.store))  # This refuses a store in S3.
@@ -98,6 +101,7 @@ def reproduce(
     ignore: Sequence[str],
     compare: Sequence[str],
 ) -> ReproduceResult:
+    ignore, compare = _strings("ignore", ignore), _strings("compare", compare)
     reproduction = Reproduction(RunView(run), extra=extra, secrets=secrets)
     if execute:
         return reproduction.execute(scratch, ignore, compare)

@@ -473,7 +473,7 @@ class RunView:
 
         Args:
             path: The file, which is replaced atomically. An RO-Crate may also go to a new or
-                empty directory.
+                empty directory. `"-"` is standard output.
             format: `prov-json`, `prov-n`, `prov-xml`, `turtle`, `json-ld`, `svg`, `dot`,
                 `ro-crate`, `card`, `csv` or `parquet`. By default the extension decides, and an
                 unknown one gives `prov-json`.
@@ -487,6 +487,7 @@ class RunView:
         """
         from provtrack._api.export import export_run
 
+        arguments.check_flags(lineage=lineage)
         export_run(self, path, format=format, lineage=lineage)
 
     def verify(self, *, expect: str | None = None, store_only: bool = False) -> VerifyResult:
@@ -507,6 +508,7 @@ class RunView:
         """
         from provtrack._api.verify import verify_run
 
+        arguments.check_flags(store_only=store_only)
         return verify_run(self._paths, expect=expect, store_only=store_only)
 
     def reproduce(
@@ -540,6 +542,7 @@ class RunView:
         """
         from provtrack._api.reproduce import reproduce
 
+        arguments.check_flags(execute=execute)
         return reproduce(
             self._paths,
             execute=execute,
@@ -567,6 +570,7 @@ class RunView:
         """
         from provtrack._api import maintenance
 
+        arguments.check_separate("tag", add)
         return maintenance.tag(self._paths, add, remove)
 
     def _labels(self) -> Listing:

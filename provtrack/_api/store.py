@@ -307,6 +307,7 @@ class Store:
         """
         from provtrack._api.verify import verify_store
 
+        arguments.check_flags(store_only=store_only)
         return verify_store(self._paths, store_only=store_only)
 
     def import_logs(self, *paths: str | os.PathLike[str]) -> ImportResult:
@@ -332,6 +333,7 @@ class Store:
         """
         from provtrack._api.importing import import_logs
 
+        arguments.check_separate("path", paths)
         return import_logs(self._paths, paths)
 
     def sync(self, dest: str | os.PathLike[str], *runs: str | RunView) -> SyncResult:
@@ -386,6 +388,7 @@ class Store:
         """
         from provtrack._api import maintenance
 
+        arguments.check_flags(force=force)
         return maintenance.remove(self._paths, _references(runs), force=force)
 
     def gc(self, *, now: bool = False, dry_run: bool = False, force: bool = False) -> GcResult:
@@ -401,6 +404,7 @@ class Store:
         """
         from provtrack._api import maintenance
 
+        arguments.check_flags(now=now, dry_run=dry_run, force=force)
         return maintenance.gc(self._paths, now=now, dry_run=dry_run, force=force)
 
     def __repr__(self) -> str:

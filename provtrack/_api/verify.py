@@ -54,6 +54,9 @@ class VerifyResult:
         """Whether everything is intact, and the digest is the expected one if one was given."""
         return self.is_intact and self.matches is not False
 
+    def __bool__(self) -> bool:
+        return self.ok
+
     def __repr__(self) -> str:
         return f"<VerifyResult ok={self.ok} runs={len(self.runs)} findings={len(self.findings)}>"
 

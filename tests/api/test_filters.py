@@ -254,3 +254,18 @@ def test_a_metric_is_warned_of_only_if_no_run_has_it(varied, recwarn):
     assert not recwarn.list
     with pytest.warns(provtrack.ProvtrackWarning, match="'los'.*loss"):
         assert varied.metrics("los").num_rows == 0
+
+
+def test_sql_that_passes_over_a_number_in_text_says_so_and_its_remedy_works():
+    record("text", {"lr": "0.001"})
+    record("number", {"lr": 0.002})
+    store = provtrack.open_store()
+    with pytest.warns(provtrack.ProvtrackWarning, match=r"text in 1 of .*TRY_CAST\(params.lr AS"):
+        assert [view.name for view in store.runs("lr between 1e-4 and 1e-2")] == ["number"]
+    assert len(store.runs("TRY_CAST(params.lr AS DOUBLE) between 1e-4 and 1e-2")) == 2
+
+
+@pytest.mark.parametrize("joint", [",", " &&"])
+def test_conditions_joined_as_in_another_language_are_pointed_to_and(varied, joint):
+    with pytest.raises(provtrack.BadValueError, match="joined by `and`"):
+        varied.runs(f"lr < 0.01{joint} loss > 0.5")

@@ -18,12 +18,13 @@ from typing import Any
 import duckdb
 
 from provtrack._analysis.query import database
-from provtrack._analysis.query.names import Names
+from provtrack._analysis.query.names import Names, as_sql
 from provtrack._analysis.query.references import Edit, Reference, References
 from provtrack._analysis.query.run_row import FIELDS, RunRow, as_text
+from provtrack._analysis.query.term_values import as_number
 from provtrack._analysis.query.terms import FilterTerms
 from provtrack._analysis.query.tokens import Token, split, tokenize
-from provtrack._errors import BadValueError
+from provtrack._errors import BadValueError, warn
 
 Column = tuple[list[Any], str]  # A value for each run, and their type in SQL.
 
@@ -41,7 +42,7 @@ class _FilterSql:
     """The filter as DuckDB gets it, with a way back to the places in what was typed."""
 
     def __init__(self, where: str) -> None:
-        self._where = self.text = where
+        self.typed = self.text = where
         self._origins = list(range(len(where) + 1))
 
     def edit(self, edits: Iterable[Edit]) -> None:
@@ -53,7 +54,7 @@ class _FilterSql:
         return self._origins[index]
 
     def error(self, origin: int | None, problem: str, hint: str = "") -> BadValueError:
-        return database.error_in("filter", self._where, origin, problem, hint)
+        return database.error_in("filter", self.typed, origin, problem, hint)
 
 
 def matching(rows: Sequence[RunRow], where: str, names: Names) -> list[RunRow]:
@@ -64,6 +65,7 @@ def matching(rows: Sequence[RunRow], where: str, names: Names) -> list[RunRow]:
     columns = _replace_terms(sql, names)
     references = References(tokenize(sql.text), names)
     _check_names(sql, references.resolved, rows, names)
+    _warn_of_numbers_in_text(references.resolved, rows)
     words = FIELDS if _REACHES_ANY_FIELD.search(sql.text) else re.findall(r"\w+", sql.text.lower())
     for name, kind in FIELDS.items():
         if name in words:
@@ -110,6 +112,20 @@ def _check_names(
             )
 
 
+def _warn_of_numbers_in_text(references: Sequence[Reference], rows: Sequence[RunRow]) -> None:
+    """SQL passes over a number that was logged as text, as all of MLflow's params are."""
+    keys = (reference.key for reference in references if reference.compared_with == "number")
+    for key in dict.fromkeys(key for key in keys if key.family == "params"):
+        values = (row.value(key) for row in rows)
+        texts = [value for value in values if isinstance(value, str)]
+        n_runs = sum(as_number(text) is not None for text in texts)
+        if n_runs:
+            warn(
+                f"{as_sql(key)} is a number written as text in {n_runs:,} of these runs, so this "
+                f"filter does not compare it. Write `TRY_CAST({as_sql(key)} AS DOUBLE)` to do so."
+            )
+
+
 def _check_is_one_expression(sql: _FilterSql) -> None:
     first, *others = split(tokenize(sql.text), {";"})
     if any(others) or any(token.word in _CLAUSES for token in first):
@@ -133,6 +149,8 @@ def _explain(
         hint = 'Here a name needs its prefix: params."NAME" or metrics."CONTEXT/NAME".'
     elif database.missing_name(error, "table") is not None:
         hint = "A filter sees one run at a time. Use `sql` to query the views."
+    elif "&&" in sql.typed or any(token.text == "," for token in tokenize(sql.typed)):
+        hint = "Conditions are joined by `and` and `or`."
     return sql.error(place, database.message_of(error), hint)
 
 

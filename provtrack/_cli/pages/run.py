@@ -96,7 +96,10 @@ def _reason(rank: RankSummary) -> str:
     if rank.failure:
         return f"{rank.failure.type}: {rank.failure.message}"
     if rank.status == "crashed":
-        return "It left no end record: it was killed, ran out of memory or lost its machine."
+        return (
+            "It left no end record: it was killed, ran out of memory or lost its machine, or it "
+            "had its hooks off and was not ended."
+        )
     return f"It exited with status {rank.exit_code}." if rank.exit_code else "It gave no reason."
 
 

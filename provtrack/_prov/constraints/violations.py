@@ -84,3 +84,6 @@ class ValidationResult:
     def ok(self) -> bool:
         """Whether the document is valid."""
         return not self.violations
+
+    def __bool__(self) -> bool:
+        return self.ok

@@ -269,7 +269,7 @@ function search(scope, { text: word }, isAlone) {
   if (!found && !STATUSES.includes(needle)) {
     if (SQL_SYNTAX.test(word) && !word.startsWith('"')) return null;
     const hint = suggest(needle, [...STATUSES, ...scope.texts.join(" ").split(/\s/)]);
-    throw new Error(`No run has \`${needle}\` in its name, id, labels or status. ${hint}`);
+    throw new Error(`No run has \`${needle}\` in its name, id, tags or status. ${hint}`);
   }
   return scope.texts.map((text) => text.includes(needle));
 }
