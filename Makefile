@@ -16,7 +16,7 @@ test: $(VENV)/.dev
 	$(BIN)/$(PYTEST)
 
 test-slow: $(VENV)/.dev .venv-crate/.tools
-	$(BIN)/$(PYTEST) -m slow
+	$(BIN)/$(PYTEST) -m 'slow and not long'
 
 # These environments have no torch, so the tests that need it skip.
 test-floors test-newest: test-%: .venv-%/.test

@@ -42,6 +42,7 @@ FUNCTIONS = dict(functions_of(provtrack))
 WITH_EXAMPLES = {each.__doc__: name for name, each in FUNCTIONS.items() if ">>>" in each.__doc__}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [p for p in HAND_WRITTEN if BLOCK.search(text(p))], ids=name_of)
 def test_a_pages_examples_run_in_order_and_print_what_it_shows(page, monkeypatch):
     examples = "".join(source for _, source in BLOCK.findall(text(page)))
@@ -123,6 +124,7 @@ def test_files_that_the_code_and_the_manual_name_exist():
     assert sorted(name for name in named if not (ROOT / name).exists()) == []
 
 
+@pytest.mark.slow
 def test_the_api_reference_is_what_the_docstrings_and_parsers_give(tmp_path):
     pytest.importorskip("griffe")
     pytest.importorskip("torch")

@@ -7,6 +7,8 @@ import pytest
 
 import provtrack
 
+pytestmark = pytest.mark.slow
+
 pytest.importorskip("torch")
 pytest.importorskip("sklearn")
 

@@ -104,6 +104,7 @@ def without_posix(tmp_path_factory):
     return options
 
 
+@pytest.mark.slow
 def test_a_run_is_recorded_and_resumed(without_posix):
     view = latest(without_posix["cwd"] / "provruns")
     about = view.describe()

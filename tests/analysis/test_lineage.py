@@ -51,6 +51,7 @@ def said(capsys, *argv, status=0):
     return "".join(capsys.readouterr())
 
 
+@pytest.mark.slow
 def test_the_example_pipeline_is_traced_both_ways_from_a_renamed_copy(capsys):
     pytest.importorskip("torch")
     pytest.importorskip("sklearn")
@@ -191,6 +192,7 @@ def test_an_unknown_target_gets_a_clear_answer(capsys):
     assert "'nope' is no file" in said(capsys, "impact", "nope", status=2)
 
 
+@pytest.mark.slow
 def test_many_checkpoints_are_folded_and_odd_names_stay_text(capsys):
     job("a", "<da\x1bta=0", *(f">last={n}" for n in range(1, 30)))
     tree = said(capsys, "impact", "da\x1bta")
@@ -239,6 +241,7 @@ def test_a_document_is_traced_and_drawn_from_python():
         document.impact(3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("length", [1100, pytest.param(10_000, marks=pytest.mark.long)])
 def test_a_long_chain_of_runs_is_walked_and_printed(store, length):
     paths, process = StorePaths(store), this_process()
@@ -260,6 +263,7 @@ def test_a_long_chain_of_runs_is_walked_and_printed(store, length):
     assert len(json.loads(json.dumps(impact(digests[0]).to_dict()))["runs"]) == length
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["json", "provn", "ttl"])
 def test_a_workflow_engines_document_is_traced_through_its_steps(form, capsys):
     document = ["--document", str(shared(f"prov-corpus/real/primary.cwlprov.{form}"))]
@@ -274,6 +278,7 @@ def test_a_workflow_engines_document_is_traced_through_its_steps(form, capsys):
     assert result not in said(capsys, "why", between, *document)
 
 
+@pytest.mark.slow
 def test_the_prov_primer_is_traced(capsys):
     document = ["--document", str(shared("prov-corpus/real/primer.provn"))]
     upstream = json.loads(said(capsys, "why", "ex:chart1", "--json", *document))

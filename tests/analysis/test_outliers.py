@@ -34,6 +34,7 @@ def start(**options):
     return provtrack.start_run(system_interval=None, **options)
 
 
+@pytest.mark.slow
 def test_the_top_ten_hold_most_of_ten_flipped_digit_labels(store):
     for package in ("torch", "sklearn"):
         pytest.importorskip(package)

@@ -123,6 +123,7 @@ def test_device_time_is_used_where_the_host_only_queues_work(ranks):
     assert (found["rank"], found["phase"], found["clock"]) == (1, "forward", "device")
 
 
+@pytest.mark.slow
 def test_one_slow_rank_is_found_among_1024():
     assert named(simulate(slow(777, "data"), ranks=1024, steps=50)) == [(777, "data")]
 
@@ -199,6 +200,7 @@ def test_a_checkpoint_between_two_marks_is_not_charged_to_the_second(clock):
     assert latest().stragglers().num_rows == 0
 
 
+@pytest.mark.slow
 def test_real_ddp_names_the_rank_whose_loader_is_slow_and_otherwise_none():
     pytest.importorskip("torch")
     script = """

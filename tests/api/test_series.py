@@ -64,6 +64,7 @@ def test_a_summary_needs_a_context_only_when_there_are_several():
 POINT = st.tuples(st.none() | st.integers(0, 5), st.sampled_from([math.nan, -1.5, 0, 2, math.inf]))
 
 
+@pytest.mark.slow
 @settings(max_examples=40, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 @given(st.lists(st.lists(POINT, min_size=1, max_size=4), min_size=1, max_size=4))
 def test_summaries_merged_from_footers_match_the_points(monkeypatch, segments):
@@ -89,6 +90,7 @@ def test_summaries_merged_from_footers_match_the_points(monkeypatch, segments):
         assert summary.max == max(value for _, value in numbers)
 
 
+@pytest.mark.slow
 def test_one_series_of_a_long_run_is_read_whole_across_segments():
     with provtrack.start_run() as run:
         for step in range(100_000):

@@ -217,6 +217,7 @@ def test_a_mistyped_query_is_told_where_and_what_exists(filled, query, parts):
     assert "exception_type" not in message
 
 
+@pytest.mark.slow
 def test_listing_runs_does_not_import_duckdb(filled):
     source = """
         import sys, provtrack

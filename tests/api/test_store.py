@@ -83,6 +83,7 @@ def test_derived_files_are_rebuilt_in_memory(change):
     assert sorted(os.listdir(run.path)) == before
 
 
+@pytest.mark.slow
 def test_importing_loads_nothing_heavy_and_neither_side_needs_torch_or_pandas():
     run_script(
         """

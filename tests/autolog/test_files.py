@@ -24,6 +24,7 @@ def make(*paths):
     return {os.path.abspath(path) for path in paths}
 
 
+@pytest.mark.slow
 def test_only_the_scripts_own_files_are_recorded():
     make("in.txt", "settings.py", ".cache/tool/state")
     write_script("", "helper.py")
@@ -61,6 +62,7 @@ def test_only_the_scripts_own_files_are_recorded():
     ]
 
 
+@pytest.mark.slow
 def test_a_file_that_is_written_and_renamed_has_its_last_name():
     tracked("""
         import os, pathlib, tempfile, time
@@ -81,6 +83,7 @@ def test_a_file_that_is_written_and_renamed_has_its_last_name():
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "change",
     ["open('f', 'w').write('new')", "os.remove('f')", "os.rename('f', 'g')", "os.rename('e', 'f')"],
@@ -91,6 +94,7 @@ def test_an_input_has_the_digest_of_what_was_read(change):
     assert rows(only_run().artifacts(), "role", "sha256")[0] == ("input", digest(b"f"))
 
 
+@pytest.mark.slow
 def test_a_log_that_grows_is_one_output_and_equal_names_are_told_apart():
     make("train/data.csv", "test/data.csv")
     tracked("""
@@ -106,6 +110,7 @@ def test_a_log_that_grows_is_one_output_and_equal_names_are_told_apart():
     assert only_run().artifact_path("log.txt").read_text() == "0\n1\n2\n"
 
 
+@pytest.mark.slow
 def test_what_a_subprocess_reads_and_writes_is_the_runs():
     make("raw.txt")
     write_script("open('made.txt', 'w').write(open('raw.txt').read() + '!')", "step.py")
@@ -115,6 +120,7 @@ def test_what_a_subprocess_reads_and_writes_is_the_runs():
     assert not (only_run().path / "spool").exists()
 
 
+@pytest.mark.slow
 def test_many_files_written_and_many_read_are_one_folder_that_links_the_runs():
     make("raw.txt")
     tracked("""
@@ -140,6 +146,7 @@ def test_many_files_written_and_many_read_are_one_folder_that_links_the_runs():
     assert "raw.txt" in str(store.why("total.txt"))
 
 
+@pytest.mark.slow
 def test_a_folder_with_older_files_is_not_claimed_and_a_copy_is_no_input():
     make("results/last_week.txt")
     tracked("""
@@ -151,6 +158,7 @@ def test_a_folder_with_older_files_is_not_claimed_and_a_copy_is_no_input():
     assert files() == [("output", f"{name}.txt") for name in (*range(40), "best")]
 
 
+@pytest.mark.slow
 def test_parquet_files_are_seen():
     pytest.importorskip("pandas")
     tracked("""
@@ -161,6 +169,7 @@ def test_parquet_files_are_seen():
     assert files() == [("output", "a.parquet"), ("input", "a.parquet")]
 
 
+@pytest.mark.slow
 def test_outputs_can_be_left_where_they_are():
     tracked("open('out', 'w').write('x')", options=["--no-copy"])
     assert rows(only_run().artifacts(), "stored", "sha256") == [(False, digest(b"x"))]
@@ -186,6 +195,7 @@ def test_a_project_inside_a_cache_keeps_its_own_files(monkeypatch):
     assert places.is_ignored(os.path.abspath("../other/data"))
 
 
+@pytest.mark.slow
 def test_an_output_that_is_logged_by_hand_comes_from_what_was_just_read():
     make("in.txt", "later.txt")
     tracked("""

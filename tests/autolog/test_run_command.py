@@ -19,6 +19,7 @@ def handlers():
     return {number: signal.getsignal(number) for number in signal.valid_signals()}
 
 
+@pytest.mark.slow
 def test_a_command_is_recorded_under_its_labels():
     Path("raw.txt").write_text("raw")
     script = write_script("open('out.txt', 'w').write(open('raw.txt').read()); print('done')")
@@ -51,6 +52,7 @@ def test_a_program_that_cannot_be_executed_raises_and_restores_the_handlers():
     assert (only_run().status, handlers()) == ("failed", before)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_to_the_caller_stops_a_sweep_once_the_run_is_saved(number):
     source = f"""

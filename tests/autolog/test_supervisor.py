@@ -36,6 +36,7 @@ def start(source):
     return process, int(process.stdout.readline())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("ending", "status"),
     [
@@ -70,6 +71,7 @@ print("err", file=sys.stderr)
     assert view.describe()["attempts"][0]["exit_code"] == (code if code >= 0 else 128 - code)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("send", [os.kill, os.killpg], ids=["to it alone", "to its group"])
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGUSR1])
 def test_the_script_gets_each_signal_once(send, number):
@@ -88,6 +90,7 @@ def test_killing_the_supervisor_kills_the_script():
     assert wait_until(lambda: only_run().status == "crashed")
 
 
+@pytest.mark.slow
 def test_a_terminal_stays_a_terminal_and_a_progress_bar_is_kept_once():
     script = write_script(r"""
         import os, sys
@@ -107,11 +110,13 @@ def test_a_terminal_stays_a_terminal_and_a_progress_bar_is_kept_once():
     assert printed(only_run()) == "True True 97\n100%"
 
 
+@pytest.mark.slow
 def test_input_and_any_bytes_pass_through():
     data = bytes(range(256)) * 4000
     assert subprocess.run([*RUN, "cat"], input=data, capture_output=True).stdout == data
 
 
+@pytest.mark.slow
 def test_a_reader_that_leaves_ends_the_command_as_it_would_have():
     process = subprocess.Popen([*RUN, "yes"], stdout=subprocess.PIPE)
     process.stdout.readline()
@@ -119,6 +124,7 @@ def test_a_reader_that_leaves_ends_the_command_as_it_would_have():
     assert process.wait() == -signal.SIGPIPE
 
 
+@pytest.mark.slow
 def test_what_the_command_leaves_running_can_still_write():
     command = [*RUN, "sh", "-c", "(while [ ! -e go ]; do sleep 0.1; done; echo late) & echo first"]
     with open("out", "w") as out:
@@ -127,6 +133,7 @@ def test_what_the_command_leaves_running_can_still_write():
     assert wait_until(lambda: Path("out").read_text() == "first\nlate\n")
 
 
+@pytest.mark.slow
 def test_a_script_that_is_terminated_keeps_its_log():
     source = """
         import os, time
@@ -140,6 +147,7 @@ def test_a_script_that_is_terminated_keeps_its_log():
     assert only_run().artifact_path("log.txt").read_text() == "kept\n"
 
 
+@pytest.mark.slow
 def test_endless_output_keeps_its_start_and_its_end():
     subprocess.run([*RUN, "seq", "4000000"], stdout=subprocess.DEVNULL, check=True)
     text = printed(only_run())
@@ -149,6 +157,7 @@ def test_endless_output_keeps_its_start_and_its_end():
     assert len(text) < 17_200_000
 
 
+@pytest.mark.slow
 def test_an_existing_sitecustomize_still_runs():
     Path("site").mkdir()
     Path("site/sitecustomize.py").write_text("print('theirs')\nMARK = 1")
@@ -173,6 +182,7 @@ def test_another_programs_files_are_named_by_hand():
     assert (view.path / "provenance.json").exists()
 
 
+@pytest.mark.slow
 def test_the_supervisors_own_memory_is_not_taken_for_the_commands():
     tracked("""
         import provtrack, time
@@ -186,6 +196,7 @@ def test_the_supervisors_own_memory_is_not_taken_for_the_commands():
     assert names <= {"command_memory_rss_bytes", "command_cpu_percent"}
 
 
+@pytest.mark.slow
 def test_a_shell_script_is_one_run_with_its_python_programs():
     write_script("open('a.txt', 'w').write(open('raw.txt').read() + 'a')", "first.py")
     write_script("open('b.txt', 'w').write(open('a.txt').read() + 'b')", "second.py")
@@ -201,6 +212,7 @@ def test_a_shell_script_is_one_run_with_its_python_programs():
     assert all(f"  {name}" in graph for name in ("all.sh", "first.py", "second.py"))
 
 
+@pytest.mark.slow
 def test_each_program_of_a_shell_script_has_its_own_arguments_and_errors(capsys):
     source = """
         import argparse
@@ -229,6 +241,7 @@ def test_a_python_that_cannot_be_reached_is_reported():
     assert (only_run().status, printed(only_run())) == ("finished", "1")
 
 
+@pytest.mark.slow
 def test_a_secret_is_in_no_file(store):
     source = """
         import argparse
@@ -243,6 +256,7 @@ def test_a_secret_is_in_no_file(store):
     assert not any(secret.encode() in p.read_bytes() for p in store.rglob("*") if p.is_file())
 
 
+@pytest.mark.slow
 def test_a_script_that_starts_a_run_joins_this_one():
     source = """
         import provtrack
@@ -261,6 +275,7 @@ def test_a_script_that_starts_a_run_joins_this_one():
     assert rows(view.metrics(), "name", "value") == [("x", 1)]
 
 
+@pytest.mark.slow
 def test_a_script_that_joins_keeps_its_promise_to_lose_nothing():
     source = """
         import os, signal, provtrack
@@ -273,12 +288,14 @@ def test_a_script_that_joins_keeps_its_promise_to_lose_nothing():
     assert only_run().summary("x").count == 100
 
 
+@pytest.mark.slow
 def test_a_script_that_joins_gives_the_carbon_intensity():
     source = "import provtrack; provtrack.start_run(carbon_intensity_g_per_kwh=380)"
     tracked(source, env=os.environ | {"PROVTRACK_CARBON_INTENSITY_G_PER_KWH": "50"})
     assert only_run().describe()["energy"]["carbon_intensity_g_per_kwh"] == 380
 
 
+@pytest.mark.slow
 def test_further_trials_are_runs_of_their_own():
     tracked("""
         import provtrack
@@ -297,12 +314,14 @@ def test_further_trials_are_runs_of_their_own():
     assert {view.parent for view in others} == {first.id}
 
 
+@pytest.mark.slow
 def test_a_child_of_this_run_is_not_this_run():
     tracked("import provtrack as p; p.start_run(name='child', parent=p.active_run().id).end()")
     store = provtrack.open_store()
     assert store.run("child").parent == store.run("train").id
 
 
+@pytest.mark.slow
 def test_a_run_is_resumed_by_its_id():
     for code in (1, 0):
         tracked(f"exit({code})", options=["--run-id", "job"], code=code)

@@ -2,6 +2,8 @@
 
 import os
 
+import pytest
+
 import provtrack
 from tests.autolog.tracked import files, printed, tracked
 from tests.support import column, only_run, run_script
@@ -37,11 +39,13 @@ def test_without_hooks_autolog_patches_nothing_but_its_run_can_be_used():
     assert (view.experiment, column(view.metrics("x")), files()) == ("mine", [1], [])
 
 
+@pytest.mark.slow
 def test_a_script_that_declines_hooks_is_still_captured_by_provtrack_run():
     tracked("import provtrack; provtrack.start_run(hooks=False); open('out', 'w').close()")
     assert (only_run().status, files()) == ("finished", [("output", "out")])
 
 
+@pytest.mark.slow
 def test_a_run_that_is_not_activated_does_not_take_the_capture():
     tracked("""
         import provtrack
@@ -71,6 +75,7 @@ def test_without_posix_the_capture_is_refused_with_a_remedy(store):
     assert not store.exists()
 
 
+@pytest.mark.slow
 def test_a_helper_process_loads_neither_the_recorder_nor_a_heavy_library():
     source = """
         import subprocess, sys

@@ -10,6 +10,8 @@ import pytest
 from tests.autolog.tracked import files, tracked
 from tests.support import ROOT, only_run, rows, write_script
 
+pytestmark = pytest.mark.slow
+
 TENSORBOARD = """
     from torch.utils.tensorboard import SummaryWriter
     with SummaryWriter("logs") as writer:

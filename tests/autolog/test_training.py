@@ -76,6 +76,7 @@ def save_data():
     np.save("data.npy", np.linspace(0, 1, 32, dtype=np.float32).reshape(8, 4))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["provtrack run", "autolog"])
 def test_a_plain_loop_is_recorded_whole_and_is_not_changed(how):
     save_data()
@@ -112,6 +113,7 @@ def test_a_plain_loop_is_recorded_whole_and_is_not_changed(how):
     assert view.artifact_path("model.pt", step=2).read_bytes() != weights
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["torchrun", "spawn"])
 def test_ranks_are_one_run(how):
     Path("data.txt").write_text("data")
@@ -139,6 +141,7 @@ def test_a_restart_by_torchrun_is_a_new_attempt():
     assert [(a["status"], a["exit_code"]) for a in attempts] == [("failed", None), ("finished", 0)]
 
 
+@pytest.mark.slow
 def test_processes_that_a_shell_starts_take_the_ranks_of_their_group():
     Path("ddp.py").write_text(DDP + "train(int(sys.argv[1]), 'data')")
     shell = f"{sys.executable} ddp.py 1 & {sys.executable} ddp.py 0; wait"
@@ -164,6 +167,7 @@ if __name__ == "__main__":
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("count", "workers"),
     [
@@ -189,6 +193,7 @@ def test_a_folder_that_a_loader_reads_is_one_dataset(count, workers):
     assert len(view.describe()["attempts"][0]["ranks"]) == 1
 
 
+@pytest.mark.slow
 def test_native_formats_are_seen():
     pytest.importorskip("safetensors")
     source = """
@@ -232,6 +237,7 @@ def test_pretrained_models_are_whole_folders_with_lineage():
     assert "distilbert/distilgpt2" in str(provtrack.open_store().why("smaller"))
 
 
+@pytest.mark.slow
 def test_closures_rotation_and_a_resume_keep_their_steps():
     source = """
         import os, sys, torch
@@ -254,6 +260,7 @@ def test_closures_rotation_and_a_resume_keep_their_steps():
     assert saves == [("output", f"{step}.pt", step) for step in range(1, 7)]
 
 
+@pytest.mark.slow
 def test_optimisers_that_take_turns_share_a_step_and_a_later_one_goes_on():
     source = """
         import torch
@@ -303,6 +310,7 @@ def test_a_compiled_model_is_compiled_once_and_nothing_is_warned():
     assert column(only_run().metrics("loss"), "step")[:12] == [*range(12)]
 
 
+@pytest.mark.slow
 def test_autolog_follows_the_scripts_own_runs_and_leaves_its_series_alone():
     run_script(
         textwrap.dedent("""
@@ -328,6 +336,7 @@ def test_autolog_follows_the_scripts_own_runs_and_leaves_its_series_alone():
         assert files(view) == [("output", f"{view.name}.pt")]
 
 
+@pytest.mark.slow
 def test_clicks_options_are_params():
     pytest.importorskip("click")
     source = """
@@ -342,6 +351,7 @@ def test_clicks_options_are_params():
     assert (only_run().params, only_run().status) == ({"depth": 5}, "finished")
 
 
+@pytest.mark.slow
 def test_ranks_that_each_have_a_supervisor_to_themselves_say_that_they_are_apart():
     script = write_script(DDP + "train(int(sys.argv[1]), 'data')")
     command = [*RUN, "--", sys.executable, script]

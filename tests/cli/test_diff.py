@@ -94,6 +94,7 @@ def test_data_is_compared_by_content_and_a_directory_names_its_changed_files():
     assert (name, changed) == ("set", ["edited", "edited"])
 
 
+@pytest.mark.slow
 def test_code_shows_commits_captured_files_and_uncommitted_changes(cli, store):
     git("init")
     Path("config.yaml").write_text("depth: 1\n")

@@ -112,6 +112,7 @@ def test_what_is_not_text_needs_a_path_and_never_reaches_a_terminal(cli, view, n
     assert "garble the terminal" in refusal
 
 
+@pytest.mark.slow
 def test_a_crate_and_a_table_can_be_piped(view):
     command = [sys.executable, "-m", "provtrack", "export", "-o", "-", "--format"]
     Path("a.zip").write_bytes(subprocess.check_output([*command, "ro-crate"]))

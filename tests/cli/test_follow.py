@@ -6,6 +6,7 @@ import sys
 import time
 
 import numpy as np
+import pytest
 
 import provtrack
 from provtrack._analysis.progress import ProgressReader
@@ -19,6 +20,7 @@ def rank_of(size, rank, **options):
     return provtrack.start_run(run_id="job", rank=rank, world_size=size, **options)
 
 
+@pytest.mark.slow
 def test_a_terminal_follows_a_run_until_it_ends():
     run = rank_of(2, 0, params={"total_steps": 200})
     for step in range(101):
@@ -46,6 +48,7 @@ def test_a_terminal_follows_a_run_until_it_ends():
     process.wait()
 
 
+@pytest.mark.slow
 def test_a_pipe_gets_plain_pages_and_then_the_result():
     run = provtrack.start_run()
     process = subprocess.Popen(FOLLOW, stdout=subprocess.PIPE, text=True)

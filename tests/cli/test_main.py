@@ -108,6 +108,7 @@ def test_text_is_never_taken_for_markup_or_escape_sequences(cli, terminal, comma
         assert all(line.isprintable() for line in result.out.split("\n"))
 
 
+@pytest.mark.slow
 def test_any_name_can_be_asked_for_and_printed_in_an_ascii_locale():
     with provtrack.start_run(name="caf\udce9") as run:
         run.log({"λ": 1.5})
@@ -124,6 +125,7 @@ def test_a_name_that_is_not_utf8_can_be_pasted_back(cli):
     assert cli("show", printed, "--json").json["name"] == printed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["closed pipe", "interrupt"])
 def test_stopping_a_command_early_is_quiet(how):
     with provtrack.start_run() as run:

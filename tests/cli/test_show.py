@@ -50,6 +50,7 @@ def test_a_killed_run_shows_as_crashed_with_its_points(cli):
     assert ["loss", "1", "0.25", "0.25", "0.25"] in result.rows
 
 
+@pytest.mark.slow
 def test_a_param_that_changed_shows_each_value_with_its_attempt(cli):
     provtrack.start_run(run_id="job", params={"lr": 0.1, "depth": 3}).end("interrupted")
     provtrack.start_run(run_id="job", params={"lr": 0.01, "depth": 3}).end()

@@ -25,6 +25,7 @@ def test_a_mistyped_query_is_refused_in_one_line(cli, store):
     assert "line 2, column 1" in cli("sparql", "SELECT *\nWERE {}").refusal
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
     ["primer.provn", "primary.cwlprov.json", "primary.cwlprov.provn", "primary.cwlprov.ttl"],

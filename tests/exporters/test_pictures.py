@@ -46,6 +46,7 @@ def test_every_arrow_of_a_cycle_is_drawn():
     assert svg.count("marker-end") == 5
 
 
+@pytest.mark.slow
 def test_a_chain_of_ten_thousand_that_share_an_input_is_drawn(monkeypatch):
     monkeypatch.setattr("provtrack._exporters.pictures.layout._MAX_SLOTS", 100)
     arrows = [Arrow(str(n), str(n + 1)) for n in range(10_000)]

@@ -65,12 +65,14 @@ def test_awkward_names_and_values_load_back_as_an_equal_document(name):
     assert [repr(values.get(f"v{i}")) for i in range(len(VALUES))] == list(map(repr, VALUES))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", READERS)
 def test_a_lineage_loads_back_as_an_equal_document(name):
     views = pipeline()
     assert load(name, *views) == merged_document(records(views))
 
 
+@pytest.mark.slow
 def test_a_sharded_and_resumed_run_loads_back_from_every_form():
     for attempt in (1, 2):
         for rank in (0, 1):

@@ -42,6 +42,7 @@ def failed():
     return view_of("failed")
 
 
+@pytest.mark.slow
 def test_a_crate_holds_the_artifacts_and_links_runs_through_them():
     views = pipeline()
     entities = crate("out", *views)
@@ -78,6 +79,7 @@ def test_a_failure_is_told_and_a_reference_is_only_described():
     assert not Path("out/artifacts").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not VALIDATOR.exists(), reason="needs roc-validator: run `make test`")
 def test_roc_validator_passes_each_kind_of_crate_offline_and_fails_a_broken_one():
     crate("lineage", *pipeline())

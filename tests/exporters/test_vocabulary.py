@@ -48,6 +48,7 @@ def test_every_term_is_explained_and_every_class_is_a_prov_class(vocabulary):
         assert any(each in PROV for each in vocabulary.objects(kind, RDFS.subClassOf)), kind
 
 
+@pytest.mark.slow
 def test_real_graphs_keep_to_the_domains_and_ranges(vocabulary):
     graph = rdflib.Graph().parse(data=export("turtle", awkward(), *pipeline()))
     assert terms({*graph.predicates(), *graph.objects()}) <= terms(vocabulary.subjects())

@@ -43,6 +43,7 @@ def test_the_published_schemas_are_those_of_the_models(name):
     assert published(name) == json.loads(documents()[name]), "run `make schemas`"
 
 
+@pytest.mark.slow
 def test_a_real_run_is_valid_against_the_published_schemas(run, store):
     def validate(text, name):
         jsonschema.validate(json.loads(text, parse_constant=pytest.fail), published(name))

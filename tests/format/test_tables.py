@@ -19,6 +19,7 @@ def test_a_table_has_its_declared_types_a_method_and_a_view(table):
     assert store.sql(f"FROM {table}").column_names == ["run_id", *columns]
 
 
+@pytest.mark.slow
 def test_one_entry_gives_a_table_its_compaction_sql_verification_sync_and_schema():
     script = """
         import json, os, provtrack

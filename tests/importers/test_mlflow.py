@@ -62,6 +62,7 @@ def run_named(name):
     return provtrack.open_store().run(name)
 
 
+@pytest.mark.slow
 @BOTH
 def test_a_store_arrives_whole(written, kind, bring):
     assert sorted(each["name"] for each in bring(written / kind)) == ["child", "parent"]

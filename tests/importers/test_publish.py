@@ -82,6 +82,7 @@ KILLED_AT_A_RENAME = """
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("is_update", "rename"), [(False, 2), (True, 2), (True, 3)])
 def test_a_killed_import_shows_nothing_half_made_and_the_next_completes_it(
     imported, bring, store, is_update, rename

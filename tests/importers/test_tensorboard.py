@@ -162,6 +162,7 @@ def test_a_copy_adds_nothing_and_a_later_file_adds_only_its_own(bring, store):
     assert (view.describe()["duration_s"], view.attempts) == (4, 1)
 
 
+@pytest.mark.slow
 def test_importing_loads_no_other_tracker():
     write("logs", [1])
     source = """

@@ -180,6 +180,7 @@ def test_a_call_after_end_run_warns_once_and_stays_in_the_same_store(recorded, s
     assert not store.exists()
 
 
+@pytest.mark.slow
 def test_the_tasks_of_a_slurm_step_are_ranks_of_one_run():
     script = """
         import os

@@ -142,6 +142,7 @@ def losses_by_name():
     return {n: rows(v.metrics("loss"), "context", "value") for n, v in runs_by_name().items()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("run_id", ["", "together"])
 def test_trials_that_are_open_together_are_separate_runs(run_id, monkeypatch):
     monkeypatch.setenv("PROVTRACK_RUN_ID", run_id)
@@ -177,6 +178,7 @@ def test_trials_on_threads_are_separate_runs_each_active_on_its_own():
     assert (messages, runs_by_name()["lr2"].params) == ([], {"lr": 2})
 
 
+@pytest.mark.slow
 def test_a_folder_inside_another_is_part_of_its_run_and_one_beside_it_is_not():
     with SummaryWriter("a") as a, SummaryWriter("a/ema") as ema, SummaryWriter("ab") as other:
         for value, writer in enumerate((a, ema, other)):
@@ -198,6 +200,7 @@ def test_writing_after_close_continues_the_run_and_so_does_a_writer_for_its_fold
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("closes", [True, False])
 def test_trials_in_a_row_are_separate_runs_whether_or_not_they_close_their_writers(closes):
     for trial in range(3):

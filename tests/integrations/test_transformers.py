@@ -64,6 +64,7 @@ def test_the_example_is_one_run_on_two_ranks_and_its_resume_leads_back_to_it():
     assert {"tiny-gpt2", "train", "checkpoint-30", "checkpoint-40"} < names
 
 
+@pytest.mark.slow
 def test_evaluate_train_predict_and_save_model_are_one_run():
     one = trainer(ProvtrackCallback)
     one.evaluate()
@@ -106,6 +107,7 @@ def test_a_value_that_cannot_be_logged_does_not_take_its_row_with_it():
     assert {"eval_loss", "eval_f1"} < set(column(only_run().metrics(), "name"))
 
 
+@pytest.mark.slow
 def test_run_name_names_each_trial_unless_the_callback_does():
     shared = ProvtrackCallback("tuning")
     for name in ("a", "b", None):
@@ -114,6 +116,7 @@ def test_run_name_names_each_trial_unless_the_callback_does():
     assert [view.name for view in runs()] == ["a", "b", "tuning", "mine"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_shared", [False, True])
 def test_trials_are_runs_of_their_own_each_with_its_status(is_shared):
     shared = ProvtrackCallback()
@@ -136,6 +139,7 @@ def test_trials_are_runs_of_their_own_each_with_its_status(is_shared):
     assert [view.summary("eval_loss").count for view in runs()] == [1, 1, 1]
 
 
+@pytest.mark.slow
 def test_a_trainer_that_starts_over_is_a_new_trial_and_one_that_resumes_is_not():
     one = trainer()
     one.add_callback(ProvtrackCallback())
@@ -147,6 +151,7 @@ def test_a_trainer_that_starts_over_is_a_new_trial_and_one_that_resumes_is_not()
     assert artifacts(runs()[0], "input", "checkpoint") == [("checkpoint-2", None)]
 
 
+@pytest.mark.slow
 def test_a_model_from_the_hub_is_known_by_the_content_of_its_cached_snapshot(monkeypatch):
     with provtrack.start_run("pretrain") as maker:
         tiny_model().save_pretrained("base")

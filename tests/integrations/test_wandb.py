@@ -374,6 +374,7 @@ def test_watch_logs_norms_at_every_so_many_steps(torch):
     assert column(only_run().metrics("grad_norm")) == [pytest.approx(math.sqrt(3))]
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("torch")
 def test_ranks_share_a_run_and_a_disabled_rank_stays_out():
     script = """

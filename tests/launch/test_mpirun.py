@@ -12,6 +12,8 @@ from tests.launch.checks import (
 )
 from tests.support import only_run, rows, write_script
 
+pytestmark = pytest.mark.slow
+
 
 def test_mpirun_ranks_in_a_process_group_make_one_run(mpi):
     pytest.importorskip("torch")

@@ -20,6 +20,7 @@ TWO_RANKS = [*TORCHRUN, *ON_LOOPBACK, "--nproc-per-node=2"]
 FAILS_ONCE = failing_once('run.log({"x": run.attempt}, step=0)')
 
 
+@pytest.mark.slow
 def test_a_restart_by_torchrun_is_the_second_attempt_of_the_run_that_failed():
     run_script(FAILS_ONCE, launcher=[*TWO_RANKS, "--max-restarts=1"])
     view = only_run()

@@ -6,6 +6,7 @@ import provtrack
 from tests.support import ON_LOOPBACK, TORCHRUN, only_run, rows, run_script
 
 
+@pytest.mark.slow
 def test_an_fsdp2_checkpoint_is_one_artifact_with_its_directorys_digest_and_loads_back():
     pytest.importorskip("torch")
     run_script(

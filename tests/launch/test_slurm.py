@@ -47,6 +47,7 @@ def requeue_when_ready(slurm, job, processes):
     slurm.finish(job)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mpi_plugin", ["none", "pmi2"])
 def test_tasks_of_srun_are_separate_runs(slurm, mpi_plugin):
     slurm.run("srun", "-n3", f"--mpi={mpi_plugin}", PYTHON, "-Werror", write_script(LOG_RANK))
@@ -56,6 +57,7 @@ def test_tasks_of_srun_are_separate_runs(slurm, mpi_plugin):
         assert_one_run_of(1, "slurm", view)
 
 
+@pytest.mark.slow
 def test_tasks_in_a_process_group_make_one_run(slurm):
     pytest.importorskip("torch")
     script = write_script(LOG_RANK_IN_A_GROUP)
@@ -63,12 +65,14 @@ def test_tasks_in_a_process_group_make_one_run(slurm):
     assert_one_run_of(3, "slurm", only_run())
 
 
+@pytest.mark.slow
 def test_tasks_with_a_run_id_make_one_run(slurm):
     slurm.run("srun", "-n3", PYTHON, write_script(LOG_RANK), env={"PROVTRACK_RUN_ID": "shared"})
     assert only_run().id == "shared"
     assert_one_run_of(3, "slurm", only_run())
 
 
+@pytest.mark.slow
 def test_tasks_that_give_their_rank_make_one_run_a_step(slurm):
     script = write_script(
         """
@@ -113,6 +117,7 @@ def test_tasks_that_each_spawn_a_process_group_are_a_run_each(slurm):
     assert tasks == {"0": [0, 0], "1": [1, 1]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "shell",
     [
@@ -131,6 +136,7 @@ def test_a_jobs_own_shell_is_a_world_of_one(slurm, shell):
     assert endings(only_run()) == [("finished", 1)]
 
 
+@pytest.mark.slow
 def test_a_cancelled_job_is_interrupted_and_keeps_its_points(slurm):
     job = slurm.submit(f"srun {PYTHON} {write_script(UNTIL_STOPPED.format('rank=task'))}", "-n2")
     wait_for_files("ready*", 2)
@@ -155,6 +161,7 @@ def test_the_manuals_script_for_local_stores_syncs_a_job_that_is_cancelled(slurm
     assert rows(view.metrics("trial"), "rank", "value") == [(0, 0), (1, 1)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tasks_after", [pytest.param(2, marks=pytest.mark.slow), 1])
 def test_a_requeued_job_continues_its_run_with_as_many_ranks_as_it_now_has(slurm, tasks_after):
     script = write_script(UNTIL_STOPPED.format("rank=task"))

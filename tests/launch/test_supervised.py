@@ -6,6 +6,8 @@ from tests.autolog.tracked import RUN
 from tests.launch.checks import MPIRUN, PYTHON, attempts, endings
 from tests.support import only_run, write_script
 
+pytestmark = pytest.mark.slow
+
 SCRIPT = "import os; open(f'out{os.getpid()}', 'w').write('made')"
 
 
@@ -31,7 +33,6 @@ def test_srun(slurm, is_outside):
     assert_one_run_of(2)
 
 
-@pytest.mark.slow
 def test_torchrun_on_two_nodes(nodes):
     pytest.importorskip("torch")
     torchrun = [PYTHON, "-m", "torch.distributed.run", "--nnodes=2", "--master-addr=node0"]

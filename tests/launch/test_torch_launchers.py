@@ -8,6 +8,7 @@ from tests.launch.checks import assert_one_run_of
 from tests.support import ON_LOOPBACK, TORCHRUN, only_run, run_script
 
 
+@pytest.mark.slow
 def test_torchrun_ranks_make_one_run_and_none_waits_for_another():
     """Each rank starts only after the one above it has ended, so any waiting would hang."""
     pytest.importorskip("torch")
@@ -30,6 +31,7 @@ def test_torchrun_ranks_make_one_run_and_none_waits_for_another():
         assert_one_run_of(4, "torchrun", store.run(name))
 
 
+@pytest.mark.slow
 def test_elastic_launch_ranks_join_before_or_after_their_process_group():
     pytest.importorskip("torch")
     run_script(
@@ -58,6 +60,7 @@ def test_elastic_launch_ranks_join_before_or_after_their_process_group():
     assert_one_run_of(2, "torchrun", only_run())
 
 
+@pytest.mark.slow
 def test_spawned_ranks_with_file_init_make_one_run_a_launch_with_no_collective():
     pytest.importorskip("torch")
     run_script(
@@ -86,6 +89,7 @@ def test_spawned_ranks_with_file_init_make_one_run_a_launch_with_no_collective()
         assert_one_run_of(2, "process group", store.run(name))
 
 
+@pytest.mark.slow
 def test_sibling_processes_with_explicit_ranks_make_one_run():
     run_script(
         """
@@ -110,6 +114,7 @@ def test_ranks_that_cannot_find_one_another_say_so(monkeypatch):
         assert run.rank == 1
 
 
+@pytest.mark.slow
 def test_a_run_id_in_the_environment_joins_ranks_of_any_launcher():
     for rank in "10":
         run_script(

@@ -110,6 +110,7 @@ def test_rm_checks_every_run_before_it_removes_any(cli):
     assert latest().id == "r"
 
 
+@pytest.mark.slow
 def test_gc_frees_only_what_no_run_refers_to_and_only_later(cli, store, monkeypatch):
     for n in range(1001):
         Path(f"many/{n}").parent.mkdir(exist_ok=True)
@@ -147,6 +148,7 @@ def test_an_object_that_is_logged_again_during_gc_survives(cli, store, monkeypat
     assert latest().artifact_path("a.pt").is_relative_to(store / "objects")
 
 
+@pytest.mark.slow
 def test_sync_merges_the_stores_of_two_nodes_and_copies_nothing_twice(cli, store):
     for rank in (0, 1):
         save("r", b"%d" % rank, store=f"node{rank}", rank=rank, world_size=2)
@@ -186,6 +188,7 @@ def test_gc_stops_at_a_run_whose_references_may_be_lost(cli, store):
     assert holds(store, b"precious")
 
 
+@pytest.mark.slow
 def test_a_live_writer_of_an_earlier_attempt_is_warned_of_and_protected(cli, store):
     with busy_writer(store):
         with pytest.warns(match="still being written"):
@@ -193,6 +196,7 @@ def test_a_live_writer_of_an_earlier_attempt_is_warned_of_and_protected(cli, sto
         assert "still being written" in cli("rm", "live", status=2)
 
 
+@pytest.mark.slow
 def test_all_upkeep_is_safe_beside_a_live_writer_and_a_reader_of_the_copy(cli, store):
     with busy_writer(store) as writer:
         assert "still being written" in cli("rm", "live", "--force", status=2)
@@ -217,6 +221,7 @@ def test_all_upkeep_is_safe_beside_a_live_writer_and_a_reader_of_the_copy(cli, s
             assert view.artifact_path("a.pt", step=step).read_text() == str(step // 20 % 50)
 
 
+@pytest.mark.slow
 def test_a_read_only_store_is_read_in_full_and_refuses_changes_clearly(store):
     isolate = ["unshare", "--map-root-user", "--mount"]
     if not shutil.which("unshare") or subprocess.run([*isolate, "true"]).returncode:

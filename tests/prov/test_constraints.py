@@ -151,6 +151,7 @@ def test_a_clash_shows_the_record_that_supplied_the_value():
     assert {"used(u; a, x, -)", "used(u; a, y, -)"} <= {each.text for each in violation.records}
 
 
+@pytest.mark.slow
 def test_a_long_chain_is_valid_until_it_is_closed():
     n = 5000
     chain = " ".join(f"entity(e{i}) wasDerivedFrom(e{i + 1}, e{i})" for i in range(n))
@@ -159,6 +160,7 @@ def test_a_long_chain_is_valid_until_it_is_closed():
     assert (violation.constraint, len(violation.records)) == (42, n)
 
 
+@pytest.mark.slow
 def test_the_corpus_verdicts_hold_but_for_the_documented_ones():
     paths = sorted(shared("prov-corpus/constraints").glob("*/*"))
     differing = {
@@ -178,6 +180,7 @@ def test_the_corpus_verdicts_hold_but_for_the_documented_ones():
     }
 
 
+@pytest.mark.slow
 def test_every_round_trip_case_gets_the_same_verdict_as_json_and_as_xml():
     for path in shared("prov-corpus/json").iterdir():
         with warnings.catch_warnings(record=True) as lost:

@@ -54,6 +54,7 @@ def edges(document, kind):
     return {(label(relation.args[0]), label(relation.args[1])) for relation in found}
 
 
+@pytest.mark.slow
 def test_provenance_json_loads_as_the_views_graph_and_passes_the_schema():
     view = train("r")
     path = view.path / "provenance.json"
@@ -79,6 +80,7 @@ def test_the_graph_converts_to_rdf_with_sound_iris(namespace, prefix):
     assert str(graph.value(run, rdflib.RDFS.label)) == ODD
 
 
+@pytest.mark.slow
 def test_the_graph_does_not_grow_with_the_steps():
     short, long = (
         ProvDocument.deserialize(train(f"r{steps}", steps).path / "provenance.json")

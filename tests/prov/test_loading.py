@@ -73,6 +73,7 @@ def test_a_record_that_is_left_out_is_warned_of():
         load_document(path)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::provtrack.ProvtrackWarning")
 def test_every_corpus_document_loads():
     paths = [path for part in ("json", "real") for path in shared(f"prov-corpus/{part}").iterdir()]

@@ -67,6 +67,7 @@ def listener(monkeypatch):
         server.shutdown(socket.SHUT_RDWR)
 
 
+@pytest.mark.slow
 def test_plain_patterns_work_beside_the_qualified_ones(pipeline):
     table = pipeline.sparql("""SELECT ?input ?output {
         ?rank prov:used ?use ; prov:qualifiedUsage [ prov:entity ?use ; prov:hadRole pt:inputRole ].
@@ -77,6 +78,7 @@ def test_plain_patterns_work_beside_the_qualified_ones(pipeline):
     assert rows(table, "input", "output") == [("clean", "model"), ("raw", "clean")]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:Dataset.default_context:DeprecationWarning")
 def test_the_triples_include_all_that_provs_own_writer_gives(pipeline):
     def described(graph):
@@ -119,6 +121,7 @@ def test_a_path_crosses_runs_through_shared_contents(pipeline):
     assert set(column(pipeline.sparql(query), "name")) == {"model", "clean", "raw"}
 
 
+@pytest.mark.slow
 def test_a_path_follows_a_chain_of_ten_thousand_runs():
     def link(n):
         pairs = {"_:a": (f"id:use{n}", f"id:bytes{n}"), "_:b": (f"id:save{n}", f"id:bytes{n + 1}")}
@@ -162,6 +165,7 @@ def test_params_keep_their_values_and_text_stays_text(pipeline):
     assert math.isnan(value("nan"))
 
 
+@pytest.mark.slow
 def test_ask_gives_a_bool_and_construct_gives_triples(pipeline):
     assert pipeline.sparql("ASK { ?r a pt:Run }") is True
     assert pipeline.sparql("ASK { ?r pt:error ?e }") is False
@@ -191,6 +195,7 @@ def test_live_and_killed_runs_are_in_the_graph():
     assert sorted(rows(table, "n", "s")) == [("killed", "crashed"), ("live", "running")]
 
 
+@pytest.mark.slow
 def test_provenance_json_is_used_only_while_it_is_current(pipeline):
     view = pipeline.run("train")
     saved, query = view.path / "provenance.json", 'ASK { ?r pt:experiment "edited" }'

@@ -117,6 +117,7 @@ def test_a_runs_graph_is_valid_in_every_serialisation(kind):
     assert_valid(provtrack.open_store().run(kind.__name__).prov())
 
 
+@pytest.mark.slow
 def test_the_graphs_of_many_runs_are_valid_as_one_document():
     for kind in KINDS:
         kind()

@@ -69,6 +69,7 @@ def test_disabled_makes_every_call_do_nothing(monkeypatch, store):
     assert not store.exists()
 
 
+@pytest.mark.slow
 def test_fifty_jobs_with_equal_seeds_and_pids_stay_apart():
     script = write_script(
         """

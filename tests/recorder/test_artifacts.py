@@ -63,6 +63,7 @@ def test_equal_content_is_stored_once_and_inputs_and_references_not_at_all(store
         view.artifact_path("big.pt")
 
 
+@pytest.mark.slow
 def test_a_file_over_the_copy_limit_is_referenced_with_one_warning(monkeypatch):
     monkeypatch.setenv("PROVTRACK_END_TIMEOUT_S", "200")  # however slowly this machine hashes
     with open("huge.pt", "wb") as file:

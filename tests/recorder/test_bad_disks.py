@@ -50,6 +50,7 @@ def on_a_disk(mount, body, **options):
     return run_script(PRELUDE + textwrap.dedent(body), launcher=launcher, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("mount", "fault", "flush_interval", "warning"),
     [
@@ -91,6 +92,7 @@ def test_training_goes_on_and_held_records_are_written_later(mount, fault, flush
     assert list(view.path.glob("journal/*")) == []
 
 
+@pytest.mark.slow
 def test_a_disk_that_stays_full_still_gets_the_end_and_the_count_of_what_was_lost():
     done = on_a_disk(
         TMPFS,
@@ -111,6 +113,7 @@ def test_a_disk_that_stays_full_still_gets_the_end_and_the_count_of_what_was_los
     assert f"{4000 - kept:,} logged values were lost" in done.stderr
 
 
+@pytest.mark.slow
 def test_memory_is_capped_while_the_disk_is_stalled_and_the_rest_is_counted():
     on_a_disk(
         EXT4.replace("32M", "400M"),
@@ -133,6 +136,7 @@ def test_memory_is_capped_while_the_disk_is_stalled_and_the_rest_is_counted():
     assert 120 < len(kept) == 1000 - view.describe()["lost_values"] < 140
 
 
+@pytest.mark.slow
 def test_end_run_returns_though_the_disk_never_answers_and_the_end_is_written_if_it_does():
     done = on_a_disk(
         EXT4,
@@ -197,6 +201,7 @@ def test_after_a_stale_handle_new_files_take_over():
     assert len(list(run.path.glob("events/*.jsonl"))) == 2
 
 
+@pytest.mark.slow
 def test_writes_are_off_the_training_thread_and_synced_on_a_timer_with_no_locks():
     run_script(
         """

@@ -132,6 +132,7 @@ def test_a_store_that_is_a_file_is_refused_at_the_start(store):
     assert store.read_text() == "mine"
 
 
+@pytest.mark.slow
 def test_a_read_only_directory_is_refused_and_nothing_goes_elsewhere(tmp_path):
     isolate = ["unshare", "--map-root-user", "--mount"]
     if not shutil.which("unshare") or subprocess.run([*isolate, "true"]).returncode:

@@ -30,6 +30,7 @@ def stored(store, sha256):
     return (store / "objects" / sha256[:2] / sha256).read_bytes()
 
 
+@pytest.mark.slow
 def test_code_command_and_environment_are_captured(store):
     git("init", "-q")
     write_script("WIDTH = 1\n", "model.py")
@@ -95,6 +96,7 @@ def test_a_planted_secret_appears_in_no_file(store):
     assert latest().params["db.password"] == "[REDACTED]"
 
 
+@pytest.mark.slow
 def test_bytes_that_are_not_utf8_round_trip_in_an_ascii_locale(store):
     git("init", "-q")
     Path("notes.txt").write_bytes(b"old\n")
@@ -136,6 +138,7 @@ def test_no_random_generator_is_touched():
     assert states() == before
 
 
+@pytest.mark.slow
 def test_a_short_run_has_system_stats_with_its_gpu(tmp_path):
     (tmp_path / "stub").mkdir()
     environment = os.environ | build_stub(tmp_path / "stub") | {"CUDA_VISIBLE_DEVICES": "1"}

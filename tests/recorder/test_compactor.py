@@ -43,6 +43,7 @@ def assert_whole(segments):
     assert (view.path / "provenance.json").exists()
 
 
+@pytest.mark.slow
 def test_the_training_process_never_loads_pyarrow():
     run_script(f"""
         import signal, sys, time, provtrack
@@ -57,6 +58,7 @@ def test_the_training_process_never_loads_pyarrow():
     assert_whole(1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("when", ["idle", "at work"])
 def test_a_compactor_that_is_killed_is_replaced_and_none_is_left(when, monkeypatch):
     before, killed, emit = set(compactors()), [], Channel.emit
@@ -91,6 +93,7 @@ def test_where_no_python_can_be_started_a_thread_does_the_work(python, monkeypat
     assert_whole(1)
 
 
+@pytest.mark.slow
 def test_an_idle_compactor_gives_its_memory_back(monkeypatch):
     monkeypatch.setattr("provtrack._recorder.writer.IDLE_S", compactor.IDLE_S / 100)
     before, seen, emit = set(compactors()), set(), Channel.emit

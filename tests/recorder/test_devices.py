@@ -97,6 +97,7 @@ def test_torchs_own_fake_cuda_tensors_are_never_read_back(gpu):
     assert latest().describe()["notices"] == []
 
 
+@pytest.mark.slow
 def test_a_compiled_step_is_not_compiled_again_and_the_logger_is_not_traced():
     from torch._dynamo.testing import CompileCounter
 
@@ -142,6 +143,7 @@ def test_autocast_values_and_scaled_gradients_are_logged_true():
     assert column(latest().metrics("loss", "grad_norm")) == [loss.item(), 3.0]
 
 
+@pytest.mark.slow
 def test_a_dtensor_logs_its_local_part_with_no_collective():
     run_script(
         """

@@ -188,6 +188,7 @@ def shown(capsys, *argv):
     return capsys.readouterr().out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("body", "status", "code"), ENDINGS.values(), ids=ENDINGS)
 def test_an_ending_tells_the_truth_and_changes_nothing(body, status, code, capsys):
     source = PRELUDE + textwrap.dedent(body)
@@ -210,6 +211,7 @@ def test_an_ending_tells_the_truth_and_changes_nothing(body, status, code, capsy
         assert "string_at" in page
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flush_interval", [0.1, 0])
 @pytest.mark.parametrize("delay_s", [0.01, 0.023, 0.11])
 def test_a_handler_that_ends_the_run_inside_a_log_call_loses_nothing(flush_interval, delay_s):
@@ -240,6 +242,7 @@ def test_a_handler_that_ends_the_run_inside_a_log_call_loses_nothing(flush_inter
     assert (view.path / "provenance.json").exists()
 
 
+@pytest.mark.slow
 def test_a_killed_run_lasted_until_its_last_write():
     run_script(
         PRELUDE + "run = train(); time.sleep(2); run.log({'y': 1}); run.flush(); send(9)", code=-9
@@ -265,6 +268,7 @@ def test_nothing_is_left_installed_after_the_end():
     )
 
 
+@pytest.mark.slow
 def test_sigterm_kills_a_rank_that_is_blocked_in_a_collective(tmp_path):
     pytest.importorskip("torch")
     script = write_script(
@@ -297,6 +301,7 @@ def test_sigterm_kills_a_rank_that_is_blocked_in_a_collective(tmp_path):
     assert (latest().status, column(latest().metrics())) == ("interrupted", [1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("death", "status"),
     [("raise OSError('bad shard')", "failed"), ("os.kill(os.getpid(), 9)", "crashed")],
@@ -325,6 +330,7 @@ def test_one_rank_of_four_dying_is_named_and_its_peers_do_not_hang(death, status
     assert status == "crashed" or "bad shard" in cause["failure"]["traceback"]
 
 
+@pytest.mark.slow
 def test_an_exception_in_a_spawned_rank_is_recorded_though_no_hook_sees_it():
     pytest.importorskip("torch")
     run_script(
@@ -355,6 +361,7 @@ def test_an_exception_in_a_spawned_rank_is_recorded_though_no_hook_sees_it():
     assert store.run("KeyboardInterrupt").status == "interrupted"
 
 
+@pytest.mark.slow
 def test_on_another_host_a_killed_run_is_known_by_its_heartbeat(monkeypatch):
     script = write_script(
         """

@@ -143,6 +143,7 @@ def test_without_hooks_a_sigterm_that_may_have_been_missed_is_recorded_as_a_gap(
     assert (status, "may have been interrupted" in notice) == ("finished", True)
 
 
+@pytest.mark.slow
 def test_without_hooks_a_worker_logs_through_the_run_that_it_is_passed():
     run_script(
         """

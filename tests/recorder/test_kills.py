@@ -127,6 +127,7 @@ def kill_many(kill, tmp_path, seed, count):
     return sum(n for (_, is_partial, _), n in outcomes.items() if is_partial)
 
 
+@pytest.mark.slow
 def test_a_kill_at_any_moment_leaves_no_gap_no_repeat_and_no_wrong_value(kill, tmp_path):
     assert kill_many(kill, tmp_path, seed=1, count=36) >= 8
 

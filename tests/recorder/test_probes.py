@@ -97,6 +97,7 @@ def test_bad_probes_warn_once_each_and_keep_their_good_readings(patient, monkeyp
     assert (count("good"), count("x")) == (2 * len(probes), 0)
 
 
+@pytest.mark.slow
 def test_a_hung_probe_costs_no_other_and_its_thread_leaves_when_it_returns(monkeypatch):
     before, release, calls = own_threads(), threading.Event(), []
 
@@ -124,6 +125,7 @@ def test_sampling_leaves_no_thread_or_descriptor(patient):
     assert (own_threads(), psutil.Process().num_fds()) == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("call", "awaited"), [("POWER", "gpu_temperature_celsius"), ("INIT", "memory_total_bytes")]
 )

@@ -6,6 +6,7 @@ import provtrack
 from tests.support import column, latest, only_run, rows, run_script
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
 def test_dataloader_workers_log_to_the_run_and_neither_repeat_nor_end_it(method):
     """The run starts at the top level, which a spawned worker executes again."""
@@ -43,6 +44,7 @@ def test_dataloader_workers_log_to_the_run_and_neither_repeat_nor_end_it(method)
     assert list(view.path.glob("journal/*")) == []
 
 
+@pytest.mark.slow
 def test_forks_in_the_midst_of_flushing_never_hang_and_leave_no_files():
     run_script(
         """
@@ -184,6 +186,7 @@ def test_torch_loads_a_run_with_the_released_name_on_its_list_of_safe_globals():
         assert torch.load("checkpoint.pt", weights_only=True)["run"] is run
 
 
+@pytest.mark.slow
 def test_a_notebook_cell_that_failed_leaves_its_run_open_and_apart():
     client = pytest.importorskip("jupyter_client.manager")
     kernel = client.KernelManager(transport="ipc", ip="kernel")
@@ -213,6 +216,7 @@ def test_a_notebook_cell_that_failed_leaves_its_run_open_and_apart():
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [40, pytest.param(1000, marks=pytest.mark.long)])
 def test_many_runs_in_one_process_leak_no_descriptor_or_thread(count):
     done = run_script(

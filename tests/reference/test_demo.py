@@ -91,6 +91,7 @@ def demo(tmp_path_factory):
     return SimpleNamespace(folder=folder, out=done.stdout, view=view, left=os.listdir(folder))
 
 
+@pytest.mark.slow
 def test_the_demo_learns_on_two_ranks_and_leaves_only_the_store(demo):
     accuracy = demo.view.summary("accuracy", context="test").last
     assert accuracy >= 0.95
@@ -109,6 +110,7 @@ def test_the_best_checkpoint_is_the_one_that_is_tested(demo):
     assert saved["step"] == demo.view.summary("loss", context="validation").best_step
 
 
+@pytest.mark.slow
 def test_the_commands_that_it_suggests_work_as_printed(demo):
     commands = demo.out.partition("Try next:\n")[2].splitlines()
     assert len(commands) > 2
@@ -128,6 +130,7 @@ def test_figures_are_exact_when_the_ranks_cannot_share_a_split_evenly(demo):
     assert logged["loss"] == pytest.approx(loss, rel=1e-4)
 
 
+@pytest.mark.slow
 def test_a_demo_that_is_stopped_twice_ends_as_if_it_never_was(demo, store, tmp_path):
     with training(store, "--epochs", "10000") as parent:
         os.killpg(parent.pid, signal.SIGKILL)
@@ -147,6 +150,7 @@ def test_a_demo_that_is_stopped_twice_ends_as_if_it_never_was(demo, store, tmp_p
     assert points(view) == pytest.approx(points(demo.view))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM], ids=lambda s: s.name)
 def test_no_rank_outlives_its_parent(store, number):
     with training(store, "--ranks", "1", "--epochs", "1000000") as parent:
@@ -172,6 +176,7 @@ def test_sample_ids_are_row_numbers_and_the_flipped_ones_are_those_listed():
     assert (sorted(wrong.tolist()), len(flipped)) == (flipped, 10)
 
 
+@pytest.mark.slow
 def test_the_suggested_commands_find_the_planted_faults():
     planted = [*DEMO, "--bad-labels", "10", "--slow-rank", "1"]
     out = subprocess.run(planted, capture_output=True, text=True, check=True).stdout
@@ -194,6 +199,7 @@ def test_a_finished_demo_is_not_resumed(demo, capsys):
     assert "is finished" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_an_unusable_store_is_one_message(tmp_path):
     (tmp_path / "file").write_text("")
     done = subprocess.run([*DEMO, "--store", "file"], capture_output=True, text=True)

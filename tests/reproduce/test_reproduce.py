@@ -73,6 +73,7 @@ def states(verdict):
     return {each["path"]: each["state"] for each in verdict["outputs"]}
 
 
+@pytest.mark.slow
 def test_a_checkout_that_has_moved_on_is_rebuilt_and_left_untouched(
     project, tmp_path, store, monkeypatch, reproduce, cli
 ):
@@ -126,6 +127,7 @@ def test_a_checkout_that_has_moved_on_is_rebuilt_and_left_untouched(
     assert cli("verify", verdict["run"]).status == 0
 
 
+@pytest.mark.slow
 def test_the_store_is_enough_when_the_checkout_is_gone(
     project, tmp_path, reproduce, cli, monkeypatch
 ):
@@ -149,6 +151,7 @@ def test_the_store_is_enough_when_the_checkout_is_gone(
     assert not project.exists()
 
 
+@pytest.mark.slow
 def test_an_editable_install_with_a_finder_leads_into_the_scratch(
     project, tmp_path, monkeypatch, reproduce
 ):
@@ -171,6 +174,7 @@ def test_an_editable_install_with_a_finder_leads_into_the_scratch(
     assert states(reproduce()) == {"out.txt": "identical"}
 
 
+@pytest.mark.slow
 def test_the_first_step_that_differs_is_named_with_its_cause(reproduce, cli):
     run_script(
         """
@@ -197,6 +201,7 @@ def test_the_first_step_that_differs_is_named_with_its_cause(reproduce, cli):
     assert "What is set aside differs" in done.out
 
 
+@pytest.mark.slow
 def test_a_changed_package_is_in_the_plan_and_among_the_causes(
     tmp_path, monkeypatch, cli, reproduce
 ):
@@ -212,6 +217,7 @@ def test_a_changed_package_is_in_the_plan_and_among_the_causes(
     assert reproduce(result="different")["causes"] == ["lib was 1.0, and is 2.0 now."]
 
 
+@pytest.mark.slow
 def test_outputs_that_differ_only_in_times_are_set_aside(reproduce):
     tracked(
         """
@@ -236,6 +242,7 @@ def test_an_outputs_name_is_matched_whatever_its_date_and_id(date, run_id):
     assert name == _RUN_ID_OR_DATE.sub("", f"model-{date.replace('1', '2')}{'f' * 12}.txt")
 
 
+@pytest.mark.slow
 def test_results_that_look_like_timings_are_compared_when_they_are_named(reproduce):
     tracked(
         """
@@ -267,6 +274,7 @@ def test_results_are_not_taken_for_timings(name):
     assert without_times(Path("a"), {}) != without_times(Path("b"), {})
 
 
+@pytest.mark.slow
 def test_a_changed_input_is_in_the_way_until_it_is_put_back(cli, reproduce, monkeypatch):
     write("data.txt", "ab")
     tracked("open('out.txt', 'w').write(open('data.txt').read() * 2)")
@@ -281,6 +289,7 @@ def test_a_changed_input_is_in_the_way_until_it_is_put_back(cli, reproduce, monk
     assert next(Path("../kept").rglob("data.txt")).is_symlink()
 
 
+@pytest.mark.slow
 def test_an_input_that_the_run_writes_to_is_never_a_link(reproduce, monkeypatch):
     write("log.txt", "a")
     tracked("text = open('log.txt').read(); open('log.txt', 'a').write(text)")
@@ -290,6 +299,7 @@ def test_an_input_that_the_run_writes_to_is_never_a_link(reproduce, monkeypatch)
     assert Path("log.txt").read_text() == "a"
 
 
+@pytest.mark.slow
 def test_secrets_come_from_the_environment_and_the_checkout(cli, reproduce, monkeypatch):
     script = """
         import hashlib, sys
@@ -306,6 +316,7 @@ def test_secrets_come_from_the_environment_and_the_checkout(cli, reproduce, monk
     assert "A secret was taken out of train.py" in cli("reproduce", first).out
 
 
+@pytest.mark.slow
 def test_an_output_at_a_fixed_path_is_refused(project, tmp_path, cli, monkeypatch):
     tracked(f"open('{project}' + '/model.txt', 'w').write('x')")
     assert f"wrote {project}/model.txt, and train.py names {project}" in obstacle(cli)
@@ -314,6 +325,7 @@ def test_an_output_at_a_fixed_path_is_refused(project, tmp_path, cli, monkeypatc
     assert "out.txt, which is outside the project" in obstacle(cli)
 
 
+@pytest.mark.slow
 def test_a_script_is_stopped_before_it_writes_to_the_checkout(project, monkeypatch, reproduce):
     monkeypatch.setenv("PROJECT", str(project))
     tracked("import os; open(os.environ['PROJECT'] + '/model.txt', 'w').write('x')")
@@ -323,6 +335,7 @@ def test_a_script_is_stopped_before_it_writes_to_the_checkout(project, monkeypat
     assert snapshot(project) == before
 
 
+@pytest.mark.slow
 def test_a_shell_script_is_made_again_from_its_named_files(reproduce):
     write("in.txt", "b\na\n")
     write("job.sh", "#!/bin/sh\nsort in.txt > out/sorted.txt\n")
@@ -334,6 +347,7 @@ def test_a_shell_script_is_made_again_from_its_named_files(reproduce):
     assert states(reproduce()) == {"out/sorted.txt": "identical"}
 
 
+@pytest.mark.slow
 def test_files_that_are_not_on_record_are_taken_when_named(reproduce):
     write("named.txt", "1")
     write("hidden.txt", "2")
@@ -348,6 +362,7 @@ def test_files_that_are_not_on_record_are_taken_when_named(reproduce):
     assert reproduce("--with=hidden.txt", run="r")["values"] == 1
 
 
+@pytest.mark.slow
 def test_a_resumed_run_goes_through_and_a_continued_one_is_continued(reproduce):
     script = """
         import os, sys, provtrack
@@ -369,6 +384,7 @@ def test_a_resumed_run_goes_through_and_a_continued_one_is_continued(reproduce):
     assert len(latest().describe()["attempts"]) == 2
 
 
+@pytest.mark.slow
 def test_runs_that_cannot_be_judged_say_so(cli, reproduce):
     run_script("import provtrack\nfor name in 'ab': provtrack.start_run(run_id=name).end()")
     assert "made run a before this one" in obstacle(cli)
@@ -377,6 +393,7 @@ def test_runs_that_cannot_be_judged_say_so(cli, reproduce):
     assert "is not empty" in cli("reproduce", "a", "--execute", "--scratch=.").err
 
 
+@pytest.mark.slow
 def test_paths_on_record_stay_inside_the_scratch(store, tmp_path, reproduce):
     write("helper.py", "")
     tracked("import helper; open('out', 'w').write('x')")
@@ -432,6 +449,7 @@ def test_a_shell_script_that_names_the_checkout_is_not_run(cli, project):
     assert f"go.sh names {project}/out.txt" in done.err
 
 
+@pytest.mark.slow
 def test_other_printed_lines_are_shown_and_an_appended_file_is_the_cause(reproduce):
     write("log.txt", "earlier\n")
     tracked("import os; print('same'); print(os.getpid()); open('log.txt', 'a').write('now')")
@@ -440,6 +458,7 @@ def test_other_printed_lines_are_shown_and_an_appended_file_is_the_cause(reprodu
     assert [line.isdigit() for line in verdict["printed"]] == [True, True]
 
 
+@pytest.mark.slow
 def test_an_identical_reproduction_printed_the_same_and_is_no_rival_in_lineage(reproduce):
     tracked("import sys; print('note', file=sys.stderr); open('out.txt', 'w').write('1')")
     original = latest().id
@@ -447,6 +466,7 @@ def test_an_identical_reproduction_printed_the_same_and_is_no_rival_in_lineage(r
     assert provtrack.open_store().why("out.txt").runs == [original]
 
 
+@pytest.mark.slow
 def test_python_gets_the_plan_and_then_the_verdict_from_any_thread(capsys, tmp_path, monkeypatch):
     write("in.txt", "a")
     tracked(
@@ -473,6 +493,7 @@ def test_python_gets_the_plan_and_then_the_verdict_from_any_thread(capsys, tmp_p
     assert capsys.readouterr() == ("", "")
 
 
+@pytest.mark.slow
 def test_python_runs_nothing_with_a_bad_argument_or_an_obstacle():
     write("in.txt", "a")
     tracked("open('in.txt').read()")
@@ -486,6 +507,7 @@ def test_python_runs_nothing_with_a_bad_argument_or_an_obstacle():
     assert len(provtrack.open_store().runs()) == 1
 
 
+@pytest.mark.slow
 def test_another_number_of_cpus_is_a_cause_and_other_memory_is_not(store, monkeypatch, reproduce):
     monkeypatch.delenv("OMP_NUM_THREADS")
     tracked("import os; open('out', 'w').write(str(os.getpid()))")

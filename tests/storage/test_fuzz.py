@@ -153,6 +153,7 @@ def test_hostile_frames_decode_to_valid_tables_or_to_damage(blocks):
     assert decoded.tables or decoded.damage or not any(body for _, body in blocks)
 
 
+@pytest.mark.slow
 @fuzz(12)
 @given(blocks=blocks)
 def test_hostile_frames_harm_no_other_record_and_compact_to_the_same(fresh, blocks):
@@ -193,6 +194,7 @@ def with_every_kind(lines):
     return json.loads(json.dumps(events))
 
 
+@pytest.mark.slow
 @fuzz(25)
 @given(choose=st.randoms(use_true_random=True))
 def test_hostile_events_with_good_checksums_harm_no_point(fresh, choose):

@@ -32,6 +32,7 @@ WRITER = """
 """
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error::provtrack.ProvtrackWarning")
 def test_a_live_reader_sees_every_rank_and_each_record_once_during_compaction(store):
     script = write_script(WRITER)

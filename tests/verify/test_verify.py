@@ -120,6 +120,7 @@ def check_flips(run, positions_in):
         replace(path, data)
 
 
+@pytest.mark.slow
 def test_the_fixture_has_every_kind_of_file(everything):
     files = contents(everything)
     kinds = {"journal", "metrics", "arrays", "texts", "samples", "phases", "system"}
@@ -162,6 +163,7 @@ def test_every_byte_of_a_killed_runs_journal_is_covered(everything):
     check_flips(everything, positions)
 
 
+@pytest.mark.slow
 def test_a_file_that_is_deleted_cut_or_added_to_is_found(everything):
     digest = report_of(everything).digest
     for path, data in contents(everything).items():
@@ -379,6 +381,7 @@ def test_a_live_run_is_intact_and_has_no_digest_yet(verify):
         assert verify(run.id, "--expect", "0" * 64, status=1)["matches"] is False
 
 
+@pytest.mark.slow
 def test_a_read_only_store_can_be_checked(everything, store):
     subprocess.run(["chmod", "-R", "a-w", store], check=True)
     before = {path: path.stat().st_mtime_ns for path in store.rglob("*")}

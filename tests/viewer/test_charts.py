@@ -12,6 +12,8 @@ from tests.viewer import stores
 from tests.viewer.driving import serving
 from tests.viewer.stores import SPIKE_STEP
 
+pytestmark = pytest.mark.slow
+
 
 def strokes(viewer, title):
     return [(t["line"]["color"], t["line"].get("dash")) for t in viewer.line_traces(title)]

@@ -14,6 +14,8 @@ from provtrack._api.query import textual_params
 from provtrack._api.text import to_json
 from tests.viewer.driving import PROVTRACK, serving
 
+pytestmark = pytest.mark.slow
+
 expect = pytest.importorskip("playwright.sync_api").expect
 
 LABELS = ["digits-1", "digits-02", "Digits-10", "made in china", "cats-and-dogs", "bob's", "a_b"]

@@ -1,11 +1,14 @@
 import itertools
 from pathlib import Path
 
+import pytest
 from playwright.sync_api import expect
 
 from provtrack._cli import main
 from provtrack._viewer import report
 from tests.viewer import stores
+
+pytestmark = pytest.mark.slow
 
 
 def titles(viewer):

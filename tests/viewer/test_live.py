@@ -3,11 +3,14 @@
 import subprocess
 import sys
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.support import wait_until, write_script
 from tests.viewer import stores
 from tests.viewer.driving import serving
+
+pytestmark = pytest.mark.slow
 
 TRAINING = """
     import sys

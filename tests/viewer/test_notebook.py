@@ -42,6 +42,7 @@ def as_page(viewer_of, html):
     return page
 
 
+@pytest.mark.slow
 def test_a_kernel_shows_an_open_run_and_a_view_with_charts(viewer_of):
     pytest.importorskip("ipykernel")
     with ThreadPoolExecutor() as pool:  # this thread's event loop is playwright's
@@ -54,6 +55,7 @@ def test_a_kernel_shows_an_open_run_and_a_view_with_charts(viewer_of):
         assert plot.evaluate("(plot) => plot.data[0].y") == [3, 2, 1]
 
 
+@pytest.mark.slow
 def test_without_the_extra_it_is_a_summary_in_which_markup_is_text(
     full_store, viewer_of, monkeypatch
 ):

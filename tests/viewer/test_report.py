@@ -38,6 +38,7 @@ def test_the_demo_offers_a_small_report_that_shows_its_planted_faults(viewer_of)
     assert len(flipped & {row[0] for row in viewer.rows(viewer.card("Outliers"))[:10]}) >= 7
 
 
+@pytest.mark.slow
 def test_a_diff_shows_the_lines_of_code_that_changed(viewer_of):
     for depth in (2, 3):
         run_script(f"import provtrack\ndepth = {depth}\nprovtrack.start_run(run_id='d{depth}')\n")
@@ -48,6 +49,7 @@ def test_a_diff_shows_the_lines_of_code_that_changed(viewer_of):
     expect(viewer.card("Code").locator(".added").first).to_have_text("+depth = 3")
 
 
+@pytest.mark.slow
 def test_energy_and_carbon_are_shown(store, tmp_path, viewer_of, monkeypatch):
     monkeypatch.setattr(sampler, "open_gpus", lambda rank: None)
     monkeypatch.setattr(rapl, "POWERCAP", tmp_path / "powercap")
@@ -91,6 +93,7 @@ def test_a_report_is_of_some_runs_of_one_store(full_store, store):
     assert not Path("report.html").exists()
 
 
+@pytest.mark.slow
 def test_a_report_offers_only_the_groupings_that_it_holds(full_store, viewer_of, monkeypatch):
     monkeypatch.setattr(report, "_MAX_BYTES_OF_GROUPS", 0)
     report.write_report("report.html", provtrack.open_store(full_store).runs(experiment="sweep"))
@@ -100,6 +103,7 @@ def test_a_report_offers_only_the_groupings_that_it_holds(full_store, viewer_of,
     assert "lr" not in offered
 
 
+@pytest.mark.slow
 def test_a_group_in_a_report_has_all_its_runs_and_says_so(full_store, viewer_of):
     report.write_report("report.html", provtrack.open_store(full_store).runs(experiment="sweep"))
     viewer = viewer_of(Path("report.html").absolute().as_uri())
@@ -108,6 +112,7 @@ def test_a_group_in_a_report_has_all_its_runs_and_says_so(full_store, viewer_of)
     expect(viewer.card("train/loss")).to_contain_text("lr: 0.1 (2)mean and range of each whole")
 
 
+@pytest.mark.slow
 def test_a_full_report_says_what_it_left_out(full_store, viewer_of, monkeypatch, capsys):
     monkeypatch.setattr(report, "MAX_BYTES", 20_000)
     assert main(["report", "--store", str(full_store), "long"]) == 0
@@ -126,6 +131,7 @@ def test_an_unknown_run_leaves_the_old_report(full_store, capsys):
     assert Path("report.html").read_text() == "old"
 
 
+@pytest.mark.slow
 def test_odd_values_and_an_empty_store_make_reports(store, viewer_of):
     store.mkdir()
     assert main(["report", "-o", "empty.html"]) == 0

@@ -59,6 +59,7 @@ def test_the_page_may_run_only_its_own_script(client):
     assert "unsafe" not in policy
 
 
+@pytest.mark.slow
 def test_each_save_is_an_attachment_with_its_own_bytes(client, full_store):
     for content in ("first", "second"):
         assert fetch(client, "media", "notes.txt", content).text == content
@@ -93,6 +94,7 @@ def test_a_reference_is_not_served(client, full_store):
     assert fetch(client, "../..", "outside.bin", "").status_code == 404
 
 
+@pytest.mark.slow
 def test_a_link_out_of_the_store_is_not_followed_and_the_store_is_not_written(store, tmp_path):
     def files():
         paths = (path for path in store.rglob("*") if not path.is_relative_to(store / "cache"))
@@ -131,6 +133,7 @@ def test_a_bad_question_is_refused_in_words(client, question, given, status, sai
     assert (refused.status_code, said in refused.json()["error"]) == (status, True), refused.text
 
 
+@pytest.mark.slow
 def test_it_listens_only_on_the_loopback_and_stops_quietly(full_store):
     command = [*PROVTRACK, "ui", "--store", full_store, "--port", "0"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
@@ -142,6 +145,7 @@ def test_it_listens_only_on_the_loopback_and_stops_quietly(full_store):
     assert [each.laddr.ip for each in sockets if each.status == "LISTEN"] == ["127.0.0.1"]
 
 
+@pytest.mark.slow
 def test_python_serves_beside_a_running_event_loop_and_goes_on_after_an_interrupt(full_store):
     script = write_script("""
         import asyncio, logging, sys

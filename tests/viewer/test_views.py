@@ -11,6 +11,8 @@ import provtrack
 from tests.viewer.driving import serving
 from tests.viewer.stores import BAD_SAMPLE, BAD_STEP, MARKUP, NAN_STEP, SPIKE_STEP
 
+pytestmark = pytest.mark.slow
+
 TABS = "Runs Charts Lineage Diff Overview Ranks Samples Media Log Artifacts".split()  # noqa: SIM905
 
 

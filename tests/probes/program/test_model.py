@@ -90,6 +90,7 @@ def test_a_model_with_a_child_called_module_is_no_wrapper():
     assert describe_model(model, "m").class_name == "ModuleDict"
 
 
+@pytest.mark.slow
 def test_one_rank_describes_the_whole_of_a_sharded_model(tmp_path):
     commands = [[sys.executable, "-c", SHARDED, rank, f"file://{tmp_path}/group"] for rank in "01"]
     ranks = [subprocess.Popen(command, stdout=subprocess.PIPE) for command in commands]

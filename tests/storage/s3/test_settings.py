@@ -67,6 +67,7 @@ def test_the_sdk_looks_up_no_metadata_unless_it_is_told_to(monkeypatch, given, i
     assert os.environ.get("AWS_EC2_METADATA_DISABLED") == given
 
 
+@pytest.mark.slow
 def test_an_endpoint_that_is_closed_or_silent_is_one_line(cli):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         for port in (*free_ports(1), silent.getsockname()[1]):
