@@ -18,10 +18,14 @@ test: $(VENV)/.dev
 test-slow: $(VENV)/.dev .venv-crate/.tools
 	$(BIN)/$(PYTEST) -m 'slow and not long'
 
-# These environments have no torch, so the tests that need it skip.
+# These environments have no torch, so the tests that need it skip. Of the slow tests, each runs
+# those that its versions bear on most. `make test-floors SLOW=tests` runs them all.
+test-floors: SLOW = tests/storage tests/api tests/importers tests/viewer/test_server.py
+test-newest: SLOW = tests/recorder
 test-floors test-newest: test-%: .venv-%/.test
 	.venv-$*/bin/python -m compileall -q provtrack
-	.venv-$*/bin/$(PYTEST) -m 'not long' -rfE
+	.venv-$*/bin/$(PYTEST) -rfE
+	.venv-$*/bin/$(PYTEST) -rfE -m 'slow and not long' $(SLOW)
 
 test-long: $(VENV)/.dev
 	$(BIN)/pytest -m long

@@ -80,7 +80,7 @@ def test_a_failure_is_told_and_a_reference_is_only_described():
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not VALIDATOR.exists(), reason="needs roc-validator: run `make test`")
+@pytest.mark.skipif(not VALIDATOR.exists(), reason="needs roc-validator: run `make test-slow`")
 def test_roc_validator_passes_each_kind_of_crate_offline_and_fails_a_broken_one():
     crate("lineage", *pipeline())
     crate("failed", failed())

@@ -52,7 +52,8 @@ def test_python_refuses_what_is_no_path_of_a_log(logs):
     Path("empty").mkdir()
     for paths, error, message in (
         ([], ValueError, "No path was given"),
-        ([["logs"]], TypeError, "Expected the path"),
+        ([["logs"]], TypeError, "as its own argument"),
+        ([3], TypeError, "Expected the path"),
         ([logs, Path("nope")], LookupError, "There is no file or directory 'nope'"),
         ([Path("empty")], LookupError, "no TensorBoard, MLflow, prov4ml, CSV or JSON Lines logs"),
     ):

@@ -201,6 +201,7 @@ def test_a_lost_writer_is_found_by_run_json_and_without_that_by_the_digest(every
     assert verify("r", "--expect", digest, status=1)["matches"] is False
 
 
+@pytest.mark.skipif(sys.version_info >= (3, 12), reason="only Python 3.11 writes an .exit file")
 def test_an_exit_code_that_came_after_run_json_is_held_by_the_digest_alone(store, verify):
     run_script("import provtrack; provtrack.start_run(run_id='r'); raise SystemExit(0)")
     digest = verify("r")["runs"][0]["digest"]
