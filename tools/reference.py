@@ -25,6 +25,7 @@ from provtrack._format.derived import Summary
 
 FOLDER = Path(__file__).parent.parent / "docs" / "api"
 NOTICE = "<!-- `make reference` writes this page. Edit the docstrings or the parsers. -->"
+NO_FORMATTING = "<!-- fmt:off -->"  # or ruff would rewrite the signatures
 MAX_SIGNATURE_CHARACTERS = 90
 RECORDING_LAYERS = (
     "provtrack._recorder",
@@ -80,7 +81,9 @@ def docstring(value: object) -> Iterator[str]:
                 yield section.value
             case "parameters" | "attributes":
                 yield "**Arguments**" if section.kind.value == "parameters" else "**Attributes**"
-                yield "\n".join(_item(each.name, each.description) for each in section.value)
+                yield "\n".join(
+                    _field(value, each.name, each.description) for each in section.value
+                )
             case "raises":
                 yield "**Raises**"
                 yield "\n".join(_item(each.annotation, each.description) for each in section.value)
@@ -95,8 +98,16 @@ def docstring(value: object) -> Iterator[str]:
                 raise SystemExit(f"The docstring of {value!r} has a section of kind {other!r}.")
 
 
+def _field(owner: Any, name: str, description: str) -> str:
+    """Describe an argument or attribute. A result's attribute also lists the values it can have."""
+    hint = typing.get_type_hints(owner).get(name) if dataclasses.is_dataclass(owner) else None
+    if typing.get_origin(hint) is typing.Literal:
+        values = ", ".join(f"`{value}`" for value in typing.get_args(hint))
+        description += f" It is one of {values}."
+    return _item(name.replace(",", ", "), description)
+
+
 def _item(name: str, description: str) -> str:
-    name = re.sub(r",(?! )", ", ", name)
     return f"- `{name}`: {' '.join(description.split())}"
 
 
@@ -123,7 +134,8 @@ def entry(name: str, value: Any, level: int) -> Iterator[str]:
         yield signature(name, value)
         yield from docstring(value)
     elif inspect.isclass(value):
-        is_constructed = value.__module__.startswith("provtrack.integrations")
+        # Users get the other classes from functions, as they get wandb's Run from `init`.
+        is_constructed = "integrations" in value.__module__ and value.__name__ != "Run"
         if is_constructed and "__init__" in vars(value) and not dataclasses.is_dataclass(value):
             yield signature(name, value.__init__)
         yield from docstring(value)
@@ -243,10 +255,11 @@ def pages() -> dict[str, str]:
         "integrations": integrations_page,
         "commands": commands_page,
     }
-    return {
-        f"{name}.md": "\n\n".join(filter(None, [*write(), NOTICE])) + "\n"
-        for name, write in writers.items()
-    }
+    texts = {}
+    for name, write in writers.items():
+        title, *blocks = filter(None, write())
+        texts[f"{name}.md"] = "\n\n".join([title, NOTICE, NO_FORMATTING, *blocks]) + "\n"
+    return texts
 
 
 if __name__ == "__main__":

@@ -127,6 +127,7 @@ class RunView:
 
         Returns:
             Everything that `run.json` holds, up to date, as JSON values.
+            `schemas/run.schema.json` describes them.
         """
         summary = run_summary(self._paths, check=check)
         return summary.model_dump(mode="json", exclude={"fingerprint"})

@@ -512,7 +512,7 @@ class Run:
         """End the run, and write its Parquet tables and `provenance.json`.
 
         A `with` block calls this for you, and so does the end of the script unless hooks are off.
-        It takes up to 30 s, or `PROVTRACK_END_TIMEOUT_S`. It does nothing a second time, or in a
+        Its deadline is 30 s, or `PROVTRACK_END_TIMEOUT_S`. It does nothing a second time, or in a
         worker. `provtrack.end_run` ends this thread's run, else the active one, if there is one.
 
         Args:
