@@ -119,6 +119,7 @@ def test_a_run_is_recorded_and_resumed(without_posix):
     assert list(view.path.glob("journal/*")) == []
 
 
+@pytest.mark.slow
 def test_python_reads_the_run(without_posix):
     script = """
         import json, provtrack
@@ -133,6 +134,7 @@ def test_python_reads_the_run(without_posix):
     assert (json.loads(done.stdout), done.stderr) == ([4, 3, 3, 6, 3], "")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "expected"),
     [
@@ -154,6 +156,7 @@ def test_a_command_reads_the_run(without_posix, arguments, expected):
     assert "Warning" not in done.stderr
 
 
+@pytest.mark.slow
 def test_an_uncaught_exception_is_a_failed_run(without_posix, store):
     script = "import sys, provtrack; provtrack.start_run(store=sys.argv[1]).log({'x': 1}); 1 / 0"
     run_script(script, store, code=1, **without_posix)

@@ -80,6 +80,7 @@ def test_marks_with_unknown_names_make_a_step_too(clock, show, label):
     assert [row["share"] for row in phases["training"]] == about([0.75, 0.25])
 
 
+@pytest.mark.slow
 def test_a_long_run_is_estimated_from_part_of_it_and_says_so(clock, show, monkeypatch):
     train(clock, ranks=4)
     monkeypatch.setattr(excerpts, "_MAX_ROWS", 1000)
@@ -89,6 +90,7 @@ def test_a_long_run_is_estimated_from_part_of_it_and_says_so(clock, show, monkey
     assert "estimated from part of the run" in show()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("max_rows", [10**6, 1000])
 def test_python_the_command_and_the_viewer_give_one_breakdown(clock, show, monkeypatch, max_rows):
     train(clock, ranks=4)

@@ -138,6 +138,7 @@ def test_empty_files_link_nothing():
     assert (impact("done").runs, impact("a").runs) == ([], ["a"])
 
 
+@pytest.mark.slow
 def test_directories_link_by_containment_and_not_by_a_shared_file(capsys):
     for model in "ab":
         write(f"{model}/tokenizer", "shared")

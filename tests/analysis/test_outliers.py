@@ -59,6 +59,7 @@ def test_the_score_is_the_mean_of_a_samples_own_losses_plus_their_deviation():
     assert rows(latest().outliers(1, loss="acc"), "sample", "score") == [(-(2**63), 9)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("label", [int, "{}.png".format], ids=["ints", "strings"])
 def test_many_files_and_chunks_give_the_answer_of_one(label, monkeypatch):
     monkeypatch.setattr(flusher, "SEGMENT_BYTES", 4096)

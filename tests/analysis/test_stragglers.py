@@ -169,6 +169,7 @@ def marked(run, clock, step, delay_s):
         run.mark("backward")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("train_step", [nested, marked])
 def test_the_innermost_phase_is_blamed_and_attempts_add_up(clock, train_step, capsys):
     for status in ("interrupted", "finished"):

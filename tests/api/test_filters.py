@@ -126,6 +126,7 @@ def test_a_mistyped_filter_is_told_where_and_what_exists(varied, where, parts):
     assert [part for part in parts if part not in str(caught.value)] == []
 
 
+@pytest.mark.slow
 def test_an_ambiguous_name_is_an_error_that_lists_the_candidates():
     with provtrack.start_run(params={"score": "high"}, system_interval=None) as run:
         run.log({"loss": 1}, context="train")

@@ -14,6 +14,7 @@ def runs():
     return provtrack.open_store()
 
 
+@pytest.mark.slow
 def test_runs_are_listed_newest_first(runs):
     assert [view.id for view in runs.runs()] == ["xyz", "abc2", "abc1"]
     assert [view.id for view in runs.runs(experiment="digits set")] == ["abc2", "abc1"]

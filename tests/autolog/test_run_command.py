@@ -31,6 +31,7 @@ def test_a_command_is_recorded_under_its_labels():
     assert files(view) == [("input", "raw.txt"), ("output", "out.txt")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("ending", "code"), [("exit 3", 3), ("kill -9 $$", -signal.SIGKILL)])
 def test_a_failure_is_returned_and_leaves_the_caller_as_it_was(ending, code):
     before = handlers(), dict(os.environ), psutil.Process().children()

@@ -81,6 +81,7 @@ def test_the_script_gets_each_signal_once(send, number):
     assert only_run().status == ("interrupted" if number == signal.SIGTERM else "failed")
 
 
+@pytest.mark.slow
 def test_killing_the_supervisor_kills_the_script():
     process, pid = start(COUNTS_SIGNALS)
     script = psutil.Process(pid)
@@ -168,6 +169,7 @@ def test_an_existing_sitecustomize_still_runs():
     assert files() == [("output", "out")]
 
 
+@pytest.mark.slow
 def test_another_programs_files_are_named_by_hand():
     Path("raw.txt").write_text("b\na\n")
     options = ["--input", "raw.txt", "--output", "sorted.txt", "--output", "never.txt"]

@@ -42,6 +42,7 @@ def test_a_failed_export_leaves_the_old_file_and_nothing_else(cli, view, monkeyp
     ]
 
 
+@pytest.mark.slow
 def test_dev_stdout_adds_to_the_file_that_the_shell_opened(view):
     Path("log").write_text("first\n")
     with open("log", "a") as log:
@@ -90,6 +91,7 @@ def test_a_run_that_is_still_going_exports_in_every_format(cli):
     assert statuses == dict.fromkeys(EXPORTERS, 0)
 
 
+@pytest.mark.slow
 def test_lineage_adds_the_runs_upstream_and_no_others(cli):
     def run_ids(*arguments):
         activities = cli("export", *arguments).json["activity"].values()

@@ -25,6 +25,7 @@ def test_help_and_version_import_no_library():
     assert not loaded & {"pyarrow", "pydantic", "numpy", "rich", "prov", "torch"}
 
 
+@pytest.mark.slow
 def test_reading_needs_no_torch(tmp_path):
     (tmp_path / "a").write_text("a")
     with provtrack.start_run() as run:

@@ -60,6 +60,7 @@ def test_a_param_that_changed_shows_each_value_with_its_attempt(cli):
     }
 
 
+@pytest.mark.slow
 def test_ranks_uses_and_saves_that_are_alike_are_folded(cli):
     Path("data.csv").write_text("1,2")
     for rank in range(6):
@@ -102,6 +103,7 @@ def test_system_stats_are_those_of_a_glance_and_the_users_own(cli):
         assert any(stat["name"].startswith(detail) for stat in every)
 
 
+@pytest.mark.slow
 def test_the_norms_of_a_watched_models_parameters_are_folded_on_every_page(cli):
     torch = pytest.importorskip("torch")
     for name in "ab":

@@ -10,6 +10,7 @@ from tests.support import shared
 NAMES = "SELECT ?name { [] a pt:Run ; rdfs:label ?name } ORDER BY ?name"
 
 
+@pytest.mark.slow
 def test_answers_come_as_a_table_or_as_json(cli, monkeypatch):
     for name in ("a", "b", "c"):
         provtrack.start_run(name, system_interval=None).end()

@@ -77,6 +77,7 @@ def test_a_big_run_folds_into_a_few_boxes():
     assert {"4 ranks", "7 checkpoint artifacts"} <= set(boxes)
 
 
+@pytest.mark.slow
 def test_a_lineage_links_each_input_to_the_save_of_its_bytes():
     boxes, arrows = run_boxes(records(pipeline()))
     titles = {box.id: box.title for box in boxes}
@@ -95,6 +96,7 @@ def test_a_lineage_links_each_input_to_the_save_of_its_bytes():
     ]
 
 
+@pytest.mark.slow
 def test_names_survive_in_svg():
     assert set(PRINTABLE[:4]) <= set(texts(export("svg", awkward(PRINTABLE[:4]))))
     assert NAMES[0] in texts(export("svg", awkward(run_id="all")))

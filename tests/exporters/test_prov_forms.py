@@ -99,6 +99,7 @@ def test_the_local_time_zone_changes_no_form(monkeypatch):
     assert loaded == [expected] * len(READERS)
 
 
+@pytest.mark.slow
 def test_a_lineage_declares_each_thing_once_under_its_own_iri():
     views = pipeline()
     merged = load("prov-json", *views)

@@ -40,6 +40,7 @@ def test_names_survive(read):
     assert [(unescape(r["name"]), unescape(r["context"])) for r in rows] == [(n, n) for n in NAMES]
 
 
+@pytest.mark.slow
 @both
 def test_each_row_of_a_lineage_names_its_run(read):
     views = pipeline()

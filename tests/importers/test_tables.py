@@ -51,6 +51,7 @@ def test_a_tiny_file_is_not_taken_for_another_encoding(imported, name, encoding)
     assert column(view.metrics(), "name") == [name]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("filler", ["a", "see it", "entity(e:a1)", "é", "€"])
 def test_utf_8_is_known_whatever_its_first_mebibyte_holds_and_wherever_that_ends(imported, filler):
     lines = [f"{step},1,{filler * 10_001}\n" for step in range(110)]

@@ -145,6 +145,7 @@ def test_validate_fit_test_and_a_save_by_hand_are_one_run():
     assert Path("lightning_logs", view.id, "checkpoints").is_dir()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_shared", [False, True])
 def test_trials_are_runs_of_their_own_each_with_its_status(is_shared):
     logger = ProvtrackLogger() if is_shared else None
@@ -160,6 +161,7 @@ def test_trials_are_runs_of_their_own_each_with_its_status(is_shared):
     ]
 
 
+@pytest.mark.slow
 def test_a_test_after_another_trial_goes_back_to_its_own_run():
     first, model = trainer(), Model(0.1)
     first.fit(model, data())

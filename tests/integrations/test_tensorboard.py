@@ -162,6 +162,7 @@ def test_trials_that_are_open_together_are_separate_runs(run_id, monkeypatch):
     assert [losses_by_name()[f"runs/lr{lr}"] for lr in (1, 2)] == [[(None, 1)], [(None, 2)]]
 
 
+@pytest.mark.slow
 def test_trials_on_threads_are_separate_runs_each_active_on_its_own():
     together = threading.Barrier(3, timeout=60)
 

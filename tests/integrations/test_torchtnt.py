@@ -73,6 +73,7 @@ def test_train_and_evaluate_are_one_run_wherever_the_saver_is_among_the_callback
     assert column(view.phases("compute"), "step") == [0, 1, 2, 3]
 
 
+@pytest.mark.slow
 def test_trials_are_runs_of_their_own_each_with_its_status():
     train(Unit(), DATA, max_epochs=1, callbacks=[ProvtrackCallback()])
     with pytest.raises(ValueError, match="diverged"):
@@ -89,6 +90,7 @@ def test_trials_are_runs_of_their_own_each_with_its_status():
     ]
 
 
+@pytest.mark.slow
 def test_a_checkpoint_from_elsewhere_is_asked_for_and_then_linked():
     saver = DistributedCheckpointSaver("elsewhere")
     train(Unit(), DATA, max_epochs=1, callbacks=[ProvtrackCallback(), saver])

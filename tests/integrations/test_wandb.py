@@ -234,6 +234,7 @@ def test_saved_files_and_the_runs_folder_are_recorded_even_without_finish():
     assert (only_run().status, done.stderr) == ("finished", "")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("ending", "sizes"), [("wandb.finish()", [5, 7]), ("", [5])])
 def test_with_hooks_off_a_changed_file_is_recorded_by_finish_and_not_at_exit(
     ending, sizes, monkeypatch
@@ -255,6 +256,7 @@ def test_with_hooks_off_a_changed_file_is_recorded_by_finish_and_not_at_exit(
     assert column(only_run().artifacts(), "size_bytes") == sizes
 
 
+@pytest.mark.slow
 def test_a_resumed_run_goes_on_with_its_step_config_and_summary():
     with wandb.init(id="my id", resume="allow", config={"optim": {"lr": 1}}) as first:
         wandb.log({"x": 0})

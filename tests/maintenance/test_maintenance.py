@@ -132,6 +132,7 @@ def test_gc_frees_only_what_no_run_refers_to_and_only_later(cli, store, monkeypa
     assert len(list(runs.run("directory").artifact_path("many").iterdir())) == 1001
 
 
+@pytest.mark.slow
 def test_an_object_that_is_logged_again_during_gc_survives(cli, store, monkeypatch):
     save("old", b"again")
     cli("rm", "old")

@@ -156,6 +156,7 @@ def test_columns_have_the_types_of_their_values(pipeline):
     assert set(column(table, "int")) == {1, None}
 
 
+@pytest.mark.slow
 def test_params_keep_their_values_and_text_stays_text(pipeline):
     def value(name):
         query = f"SELECT ?value {{ [] rdfs:label {json.dumps(name)} ; prov:value ?value }}"
@@ -183,6 +184,7 @@ def test_a_query_may_redefine_a_prefix(empty):
     assert column(table) == ["urn:mine:x"]
 
 
+@pytest.mark.slow
 def test_live_and_killed_runs_are_in_the_graph():
     source = """
         import os, provtrack
@@ -293,6 +295,7 @@ def test_a_term_that_this_store_happens_to_lack_gets_no_warning(empty, recwarn):
     assert list(recwarn) == []
 
 
+@pytest.mark.slow
 def test_the_rdflib_graph_has_the_prefixes_and_answers_queries(pipeline):
     graph = pipeline.graph()
     assert isinstance(graph, rdflib.Graph)
@@ -303,6 +306,7 @@ def test_the_rdflib_graph_has_the_prefixes_and_answers_queries(pipeline):
         assert sorted(str(row.name) for row in result) == ["prepare", "train"]
 
 
+@pytest.mark.slow
 def test_reading_a_store_does_not_load_the_engine(empty):
     source = "import provtrack, sys; provtrack.open_store().runs(); print(list(sys.modules))"
     assert "oxigraph" not in run_script(source).stdout

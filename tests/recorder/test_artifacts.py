@@ -111,6 +111,7 @@ def test_a_directory_stops_at_loops_and_reports_what_it_skipped():
     assert "a dead link" in latest().describe()["notices"][0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_files", [3, 1001])
 def test_a_directory_has_the_digest_that_sha256sum_gives_and_odd_names_survive(n_files):
     names = ["caf\udce9", "new\nline\\", *(f"d/{n}" for n in range(n_files - 2))]

@@ -77,6 +77,7 @@ def test_misuse_names_the_value_and_the_remedy_and_costs_nothing(cases):
     assert view.artifacts().num_rows == view.arrays().num_rows == 0
 
 
+@pytest.mark.slow
 def test_the_number_of_series_has_a_limit():
     with provtrack.start_run() as run:
         with pytest.raises(ValueError, match="limit of 250,000 series"):

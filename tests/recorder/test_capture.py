@@ -65,6 +65,7 @@ def test_code_command_and_environment_are_captured(store):
     assert "UNLISTED" not in environment["variables"]
 
 
+@pytest.mark.slow
 def test_a_planted_secret_appears_in_no_file(store):
     git("init", "-q")
     git("remote", "add", "origin", "https://me:PLANTEDremote1@example.org/r.git")

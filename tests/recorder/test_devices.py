@@ -66,6 +66,7 @@ def test_nothing_touches_the_device_during_a_graph_capture(gpu):
     assert column(latest().phases(), "device_duration_s") == [None]
 
 
+@pytest.mark.slow
 def test_a_device_that_hangs_does_not_hang_the_end(gpu, monkeypatch):
     monkeypatch.setattr("provtrack._recorder.writer.FLUSH_TIMEOUT_S", 1.0)
     with pytest.warns(match="did not finish|were lost"), provtrack.start_run() as run:

@@ -250,6 +250,7 @@ def test_a_killed_run_lasted_until_its_last_write():
     assert latest().describe()["duration_s"] > 1.9
 
 
+@pytest.mark.slow
 def test_nothing_is_left_installed_after_the_end():
     run_script(
         """

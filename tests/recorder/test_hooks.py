@@ -168,12 +168,14 @@ for tool_id in range(6 if hasattr(sys, "monitoring") else 0):
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", ["1 / 0", "sys.exit(1)", "raise SystemExit(1)"])
 def test_a_failure_is_seen_where_sys_monitoring_cannot_be_used(ending):
     run_script(f"{TAKE_TOOL_IDS}provtrack.start_run(); {ending}", code=1)
     assert latest().status == "failed"
 
 
+@pytest.mark.slow
 def test_an_exit_code_that_nothing_can_show_is_recorded_as_a_gap():
     no_glibc = "real = ctypes.CDLL; ctypes.CDLL = lambda name, *a: name and real(name, *a)\n"
     run_script(f"{TAKE_TOOL_IDS}{no_glibc}provtrack.start_run(); raise SystemExit(1)", code=1)
@@ -193,6 +195,7 @@ def test_with_sys_monitoring_any_exit_is_in_the_end_event(ending):
     assert list(latest().path.glob("events/*.exit")) == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["spawn", "fork"])
 @pytest.mark.parametrize(("ending", "status"), [("1 / 0", "failed"), ("sys.exit(0)", "finished")])
 def test_a_multiprocessing_child_that_leaves_its_run_open_ends_it(method, ending, status):

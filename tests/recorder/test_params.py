@@ -43,6 +43,7 @@ def test_configuration_objects_flatten_with_dots(params):
     assert latest().params == {"epochs": 10, "optim.lr": 1e-3, "optim.betas": [0.9, 0.99]}
 
 
+@pytest.mark.slow
 def test_an_omegaconf_is_resolved_and_flattened():
     omegaconf = pytest.importorskip("omegaconf")
     optim = {"lr": 1e-3, "betas": [0.9, "${oc.decode:'0.99'}"]}

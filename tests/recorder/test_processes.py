@@ -66,6 +66,7 @@ def test_forks_in_the_midst_of_flushing_never_hang_and_leave_no_files():
     assert len(list(view.path.glob("events/*"))) == 1
 
 
+@pytest.mark.slow
 def test_pool_workers_can_each_run_a_trial_beside_the_parents_run():
     run_script(
         """
@@ -88,6 +89,7 @@ def test_pool_workers_can_each_run_a_trial_beside_the_parents_run():
     }
 
 
+@pytest.mark.slow
 def test_a_child_that_is_forked_while_a_thread_builds_a_validator_can_record():
     """pydantic builds under one lock, which a child would inherit held."""
     run_script(

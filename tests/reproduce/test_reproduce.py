@@ -441,6 +441,7 @@ def test_the_example_traces_verifies_and_reproduces(tmp_path):
     assert "torch's generator is never seeded" in unseeded
 
 
+@pytest.mark.slow
 def test_a_shell_script_that_names_the_checkout_is_not_run(cli, project):
     tracked(f"echo made > {project}/out.txt", launcher=["sh"], name="go.sh")
     write("out.txt", "mine")

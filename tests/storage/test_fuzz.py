@@ -121,6 +121,7 @@ def fresh(template, runs):
     return again
 
 
+@pytest.mark.slow
 @fuzz(100)
 @given(st.lists(st.binary() | st.sampled_from([b"\x89PJ\x01", b'{"format":1,"writer":"', b"\n"])))
 def test_random_bytes_give_no_record(pieces):

@@ -75,6 +75,7 @@ def test_a_live_reader_sees_every_rank_and_each_record_once_during_compaction(st
     assert look().summary("x").count == 100 * bursts
 
 
+@pytest.mark.slow
 def test_a_segment_that_is_compacted_after_the_listing_is_read_from_its_parquet():
     with provtrack.start_run(system_interval=None, flush_interval=0) as run:
         run.log({"x": 1.0})

@@ -201,6 +201,7 @@ def test_a_lost_writer_is_found_by_run_json_and_without_that_by_the_digest(every
     assert verify("r", "--expect", digest, status=1)["matches"] is False
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.version_info >= (3, 12), reason="only Python 3.11 writes an .exit file")
 def test_an_exit_code_that_came_after_run_json_is_held_by_the_digest_alone(store, verify):
     run_script("import provtrack; provtrack.start_run(run_id='r'); raise SystemExit(0)")
@@ -354,6 +355,7 @@ def test_files_on_the_disk_are_told_apart(verify, cli):
     assert states(verify(run.id, "--store-only")) == []
 
 
+@pytest.mark.slow
 def test_a_whole_store_is_checked_with_each_object_read_once(store, cli, verify):
     Path("model.pt").write_bytes(os.urandom(3 << 20))
     for name in "abc":

@@ -19,6 +19,7 @@ from tests.viewer import stores
 VALUES = st.floats(-1e6, 1e6) | st.sampled_from([math.nan, math.inf, -math.inf])
 
 
+@pytest.mark.slow
 @settings(deadline=None, database=None)
 @given(
     st.lists(st.tuples(st.integers(0, 300), VALUES), min_size=20, max_size=200),

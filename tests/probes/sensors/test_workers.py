@@ -12,6 +12,7 @@ def sample(probe):
     return {reading.name: reading.value for reading in probe.sample()}
 
 
+@pytest.mark.slow
 def test_a_loaders_workers_count_without_a_scan_of_the_machine(monkeypatch):
     data = pytest.importorskip("torch.utils.data")
     monkeypatch.setattr(rates, "MIN_INTERVAL_S", 0)
