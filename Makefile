@@ -20,8 +20,8 @@ test-slow: $(VENV)/.dev .venv-crate/.tools
 
 # These environments have no torch, so the tests that need it skip. Of the slow tests, each runs
 # those that its versions bear on most. `make test-floors SLOW=tests` runs them all.
-test-floors: SLOW = tests/storage tests/api tests/importers tests/viewer/test_server.py
-test-newest: SLOW = tests/recorder
+test-floors: SLOW = tests/storage/s3 tests/api tests/viewer/test_server.py
+test-newest: SLOW = tests/recorder/test_endings.py tests/recorder/test_hooks.py tests/verify
 test-floors test-newest: test-%: .venv-%/.test
 	.venv-$*/bin/python -m compileall -q provtrack
 	.venv-$*/bin/$(PYTEST) -rfE
