@@ -125,7 +125,9 @@ def test_the_fixture_has_every_kind_of_file(everything):
     files = contents(everything)
     kinds = {"journal", "metrics", "arrays", "texts", "samples", "phases", "system"}
     assert {path.parent.name for path in files} > kinds
-    assert {path.suffix for path in files} > {".jsonl", ".fault", ".exit", ".json", ".parquet"}
+    suffixes = {path.suffix for path in files}
+    assert suffixes > {".jsonl", ".fault", ".json", ".parquet"}
+    assert (".exit" in suffixes) == (sys.version_info < (3, 12))
     assert any(data.startswith(b"diff --git") for data in files.values())
     assert any(data.count(b"\n") == 1001 for data in files.values())
 
