@@ -44,6 +44,10 @@ nav:
   - Rules and limits:
       - reference/recorded.md
       - reference/capture.md
+      - reference/capture-steps.md
+      - reference/capture-files.md
+      - reference/gaps.md
+      - reference/secrets.md
       - reference/launchers.md
       - reference/queries.md
       - reference/analyses.md

@@ -11,6 +11,7 @@ from provtrack._format.record import Record
 Sha256 = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 EndStatus = Literal["finished", "failed", "interrupted"]
 Status = Literal["running", "finished", "failed", "interrupted", "crashed"]
+RecordPart = Literal["inputs", "outputs", "params", "metrics", "code", "console"]
 Values = Annotated[
     dict[str, Any],
     Field(description='JSON values. NaN and the infinities are written as {"$float": "nan"}.'),
@@ -232,6 +233,18 @@ class Notice(Event):
     message: str
 
 
+class Gap(Event):
+    """Something that the process could not see or keep, so that the record may be incomplete."""
+
+    type: Literal["gap"] = "gap"
+    kind: str = Field(description="The cause, such as hook_failed or limit_reached.")
+    affects: list[str] = Field(
+        description="What may be incomplete: inputs, outputs, params, metrics, code or console."
+    )
+    message: str
+    path: str | None = Field(default=None, description="The file or folder, if it is about one.")
+
+
 class Loss(Event):
     """How many logged values this writer has lost so far."""
 
@@ -288,6 +301,7 @@ AnyEvent = Annotated[
     | Rewind
     | Signal
     | Notice
+    | Gap
     | Loss
     | Compacted
     | Tags

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from provtrack._errors import warn
-from provtrack._format.events import Event, Notice
+from provtrack._format.events import Event, Gap, Notice, RecordPart
 from provtrack._format.paths import RunPaths, SegmentId, WriterId
 from provtrack._probes.redaction import Redactor
 from provtrack._recorder.disk.flusher import Flusher
@@ -25,6 +25,7 @@ class Channel:
     ) -> None:
         self.paths, self.id, self.redactor = paths, writer, redactor
         self._noticed: dict[str, object] = {}
+        self._gaps: dict[object, object] = {}
         self.flusher = Flusher(
             paths, writer, flush_interval_s, redactor.text, on_segment, self.notice
         )
@@ -44,6 +45,27 @@ class Channel:
         if self._noticed.setdefault(topic, token) is token:  # atomic, so one thread wins
             self.flusher.add_event(Notice(message=message))
             warn(self.redactor.text(message))
+
+    def gap(
+        self,
+        kind: str,
+        message: str,
+        *,
+        affects: Sequence[RecordPart],
+        path: str | None = None,
+        quiet: bool = False,
+    ) -> None:
+        """Record that something was missed, and warn unless `quiet`. It never waits or raises.
+
+        A gap is recorded once for each kind and path, or for each message if it has no path.
+        """
+        token = object()
+        if self._gaps.setdefault((kind, path or message), token) is token:
+            self.flusher.add_event(
+                Gap(kind=kind, affects=list(affects), message=message, path=path)
+            )
+            if not quiet:
+                warn(self.redactor.text(message))
 
     def failed(self, error: Exception) -> None:
         """Warn that a background task has raised."""
