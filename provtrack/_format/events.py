@@ -182,6 +182,17 @@ class Digest(Event):
     content: Content
 
 
+class KeptText(Event):
+    """The text of a file, with its secrets redacted. Artifacts keep the real file's digest."""
+
+    type: Literal["kept_text"] = "kept_text"
+    sha256: Sha256 = Field(description="The digest of the real file.")
+    kept: Sha256 | None = Field(
+        description="The object that holds the text: the same digest if nothing was redacted. "
+        "Null if the file holds a secret and has no redacted copy, as for a key or a binary file."
+    )
+
+
 class Model(Event):
     """A model's architecture and size."""
 
@@ -296,6 +307,7 @@ AnyEvent = Annotated[
     | Meter
     | Artifact
     | Digest
+    | KeptText
     | Model
     | Definition
     | Rewind
