@@ -175,11 +175,12 @@ class Artifact(Event):
 
 
 class Digest(Event):
-    """The content of the artifacts that carry this ticket, hashed in the background."""
+    """The content of the artifacts that carry this ticket, hashed or copied after their event."""
 
     type: Literal["digest"] = "digest"
     ticket: str
     content: Content
+    stored: bool = Field(default=False, description="Whether objects/ holds the bytes.")
 
 
 class KeptText(Event):
