@@ -17,7 +17,7 @@ from provtrack._api import arguments
 from provtrack._api.suggestions import explain_missing_name
 from provtrack._api.summary import run_summary, series_summaries
 from provtrack._errors import NotFoundError, warn
-from provtrack._format.derived import Summary
+from provtrack._format.derived import GapSummary, Summary
 from provtrack._format.events import Status
 from provtrack._format.paths import RunPaths
 from provtrack._format.text import map_text, unescape
@@ -25,6 +25,7 @@ from provtrack._prov.build import current_document
 from provtrack._storage import artifact_lookup
 from provtrack._storage.catalog.listing import Listing
 from provtrack._storage.catalog.lookup import cached_summary, read_listing
+from provtrack._storage.gaps import read_gaps
 from provtrack._storage.run import RunRecord
 from provtrack._storage.series.history import History, read_rows
 from provtrack._storage.series.reduce import COMBINE, Reduction, reduce_ranks
@@ -119,8 +120,18 @@ class RunView:
         """How many ranks joined the latest attempt."""
         return self._state().ranks
 
+    @property
+    def gaps(self) -> list[GapSummary]:
+        """What provtrack could not see or keep. It is empty if nothing is known to be missing.
+
+        Each gap has a `kind`, a `message`, the parts of the record that it `affects`, its
+        `attempt`, and a `path` if it is about one file or folder.
+        """
+        with self._record() as record:
+            return read_gaps(record)
+
     def describe(self, *, check: bool = True) -> dict[str, Any]:
-        """Describe the run: its attempts, ranks, failures, models, energy, warnings and damage.
+        """Describe the run: attempts, ranks, failures, models, energy, gaps, warnings, damage.
 
         Args:
             check: Read up to 64 MiB of tables, to report any damage in them.

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from provtrack._format.derived import Energy, RunSummary, Summary
 from provtrack._format.paths import RunPaths
 from provtrack._storage.catalog.lookup import cached_summary, is_final
+from provtrack._storage.gaps import read_gaps
 from provtrack._storage.gc_pause import gc_paused
 from provtrack._storage.run import RunRecord
 from provtrack._storage.series.energy import total_energy
@@ -16,13 +17,15 @@ def run_summary(paths: RunPaths, *, check: bool) -> RunSummary:
     """Return the summary with its series and energy. `check` also searches tables for damage."""
     with gc_paused():
         cached = cached_summary(paths)
-        if not check and cached and cached.series is not None and is_final(cached):
+        is_whole = cached is not None and cached.series is not None and cached.gaps is not None
+        if cached is not None and is_whole and is_final(cached) and not check:
             return cached
         record = RunRecord(paths)
         series, energy = series_summaries(record, cached), run_energy(record, cached)
         if check:
             check_files(record)
-        return record.summary().model_copy(update={"series": series, "energy": energy})
+        derived = {"series": series, "energy": energy, "gaps": read_gaps(record)}
+        return record.summary().model_copy(update=derived)
 
 
 def series_summaries(

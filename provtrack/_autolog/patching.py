@@ -7,13 +7,15 @@ from collections.abc import Callable, Sequence
 from types import MethodType, ModuleType
 from typing import TYPE_CHECKING, Any, Protocol
 
-from provtrack._errors import warn
+from provtrack._autolog.hook_failures import hook_failed, recorded_by
 from provtrack._probes.launcher.variables import RankInfo
 
 if TYPE_CHECKING:
     from provtrack._autolog.run_capture import RunCapture
+    from provtrack._format.events import RecordPart
 
-_warned: set[str] = set()
+# Reads a module's names without running any code of its class, which might wake a lazy module.
+_names_of = ModuleType.__dict__["__dict__"].__get__
 
 
 class Capture(Protocol):
@@ -24,10 +26,13 @@ class Capture(Protocol):
     def correct_rank(self, info: RankInfo) -> None: ...
 
 
-def warn_once(what: str, error: Exception) -> None:
-    if what not in _warned:
-        _warned.add(what)
-        warn(f"provtrack could not record {what}, and the program goes on: {error!r}")
+def warn_once(what: str, error: Exception, affects: "Sequence[RecordPart] | None" = None) -> None:
+    """Warn that a hook has failed, and store that as a gap of the open runs.
+
+    By default it `affects` all that the calling module's hooks record.
+    """
+    affects = affects or recorded_by(sys._getframe(1).f_globals["__name__"])
+    hook_failed(what, error, affects, is_lasting=False)
 
 
 def after_import(name: str, hook: Callable[..., None], *arguments: object) -> None:
@@ -37,7 +42,7 @@ def after_import(name: str, hook: Callable[..., None], *arguments: object) -> No
         try:
             hook(module, *arguments)
         except Exception as error:
-            warn_once(f"the calls to {module.__name__}", error)
+            hook_failed(f"the calls to {name}", error, _recorded_by(hook), is_lasting=True)
 
     if sys.modules.get(name) is not None:
         call(sys.modules[name])
@@ -53,9 +58,10 @@ def replace(owner: Any, name: str, new: Any) -> None:
     setattr(owner, name, new)
     if isinstance(owner, ModuleType):
         for module in sys.modules.copy().values():
-            if isinstance(module, ModuleType):
-                names = object.__getattribute__(module, "__dict__")  # wakes no lazy module
-                if names.get(name) is old:
+            # Any object can be in `sys.modules`, and cffi's claim to be modules to `isinstance`.
+            if issubclass(type(module), ModuleType):
+                names = _names_of(module)
+                if names and names.get(name) is old:
                     names[name] = new
 
 
@@ -66,20 +72,22 @@ def watch(
     before: Callable[..., object] | None = None,
     after: Callable[..., object] | None = None,
     always: Callable[[], object] | None = None,
+    affects: "Sequence[RecordPart] | None" = None,
 ) -> None:
     """Wrap `owner.name`. `before` gets a call's arguments; `after` gets its result, then those.
 
-    An error in either costs one warning. An error in the call itself has its usual traceback.
+    An error in a hook, or in wrapping, costs one warning and a gap, and leaves other hooks be. An
+    error in the call itself has its usual traceback.
     """
-    function = getattr(owner, name)
+    affects = affects or _recorded_by(before or after or always)
+    what = f"the calls to {getattr(owner, '__name__', type(owner).__name__)}.{name}"
 
-    @functools.wraps(function)
     def watched(*args: Any, **kwargs: Any) -> Any:
         if before is not None:
             try:
                 before(*args, **kwargs)
             except Exception as error:
-                warn_once(name, error)
+                warn_once(what, error, affects)
         try:
             result = function(*args, **kwargs)
         except BaseException as error:
@@ -87,17 +95,30 @@ def watch(
             raise
         finally:
             if always is not None:
-                always()
+                try:
+                    always()
+                except Exception as error:
+                    warn_once(what, error, affects)
         if after is not None:
             try:
                 after(result, *args, **kwargs)
             except Exception as error:
-                warn_once(name, error)
+                warn_once(what, error, affects)
         return result
 
-    if isinstance(function, MethodType) and isinstance(owner, ModuleType):
-        watched.__module__, watched.__qualname__ = owner.__name__, name  # where pickle looks
-    replace(owner, name, watched)
+    try:
+        function = getattr(owner, name)
+        functools.update_wrapper(watched, function)
+        if isinstance(function, MethodType) and isinstance(owner, ModuleType):
+            watched.__module__, watched.__qualname__ = owner.__name__, name  # where pickle looks
+        replace(owner, name, watched)
+    except Exception as error:
+        hook_failed(what, error, affects, is_lasting=True)
+
+
+def _recorded_by(hook: object) -> "Sequence[RecordPart]":
+    function = hook.func if isinstance(hook, functools.partial) else hook
+    return recorded_by(getattr(function, "__module__", None) or "")
 
 
 def _hide_frame(error: BaseException) -> None:
@@ -117,6 +138,8 @@ class _Finder:
         if name not in self.hooks:
             return None
         for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
+            if not hasattr(finder, "find_spec"):  # one for an older Python
+                continue
             spec = finder.find_spec(name, path, target)
             if spec is not None:
                 if spec.loader is not None:

@@ -118,6 +118,27 @@ class Energy(Record):
     devices: list[DeviceEnergy]
 
 
+class GapSummary(Record):
+    """Something that provtrack could not see or keep, so that a run's record may be incomplete.
+
+    Attributes:
+        kind: The cause, such as `hook_failed`, `limit_reached` or `described_only`.
+        affects: What may be incomplete: `inputs`, `outputs`, `params`, `metrics`, `code` or
+            `console`.
+        message: What was missed, in a sentence.
+        path: The file, folder or URL, if the gap is about one.
+        attempt: The number of the attempt in which it arose.
+        inferred: Whether it was worked out from the run's other records, and not stored as a gap.
+    """
+
+    kind: str
+    affects: list[str]
+    message: str
+    path: str | None = None
+    attempt: int
+    inferred: bool = False
+
+
 class Checksum(Record):
     """The digest of a file's first bytes. Records only grow, so it stays true after appends."""
 
@@ -149,6 +170,9 @@ class RunSummary(Record):
         default=None, description="Null without sampling, or if it would have held up end_run."
     )
     lost_values: int
+    gaps: list[GapSummary] | None = Field(
+        default=None, description="Null in a file of a release that did not work them out."
+    )
     notices: list[str]
     damage: list[str]
     # These two describe the files and not the run, so only `encode_summary` writes them.

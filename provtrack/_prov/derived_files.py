@@ -8,6 +8,7 @@ from provtrack._format.atomic import write_atomically
 from provtrack._format.derived import Checksum, RunSummary, encode_summary
 from provtrack._format.paths import RunPaths, WriterId, names_in
 from provtrack._prov.build import build_document, to_prov_json
+from provtrack._storage.gaps import read_gaps
 from provtrack._storage.run import RunRecord, fingerprint
 from provtrack._storage.series.energy import total_energy
 from provtrack._storage.series.summaries import TooLargeError, summarise
@@ -43,7 +44,8 @@ def derive(paths: RunPaths, *, max_rows: float = math.inf) -> tuple[RunSummary, 
         energy = None
     provenance = to_prov_json(build_document(record, series or [], energy)).encode()
     summaries = None if series is None else [metric.summary for metric in series]
-    derived = {"fingerprint": sources, "series": summaries, "energy": energy}
+    gaps = read_gaps(record)
+    derived = {"fingerprint": sources, "series": summaries, "energy": energy, "gaps": gaps}
     return record.summary().model_copy(update=derived), provenance
 
 

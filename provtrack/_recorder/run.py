@@ -29,6 +29,7 @@ from provtrack._recorder.lifecycle.active import ACTIVE
 from provtrack._recorder.lifecycle.exits import ExitOutcome, outcome_of
 from provtrack._recorder.lifecycle.handle import Handle, inherited_handle
 from provtrack._recorder.lifecycle.rank import Rank
+from provtrack._recorder.process_gaps import PROCESS_GAPS
 from provtrack._recorder.sampling.sampler import as_sensor
 from provtrack._recorder.switch import hooks_by_default
 from provtrack._recorder.writer import END_TIMEOUT_S, FLUSH_TIMEOUT_S, Writer
@@ -599,8 +600,12 @@ class Run:
             rank.writer.flush()
             return
         self._state, self._writer = "ended", None
-        if rank.end(outcome, on_ended=lambda: ACTIVE.remove(self, rank)):
+        if rank.end(outcome, on_ended=lambda: self._on_ended(rank)):
             self._rank = None
+
+    def _on_ended(self, rank: Rank) -> None:
+        PROCESS_GAPS.close_run(rank.writer.channel)
+        ACTIVE.remove(self, rank)
 
     def _disown(self) -> None:
         """In a forked child, turn the parent's run into one that this process is a worker of."""
@@ -629,6 +634,7 @@ def rank_run(rank: Rank, attempt: int, *, may_be_active: bool) -> Run:
     owner = start.process.model_dump_json()
     run._handle = Handle(str(channel.paths.root), str(channel.id), attempt, start.experiment, owner)
     run._state, run._rank, run._writer, run._redactor = "rank", rank, rank.writer, channel.redactor
+    PROCESS_GAPS.open_run(channel)
     ACTIVE.add(run, rank, may_be_active=may_be_active)
     return run
 

@@ -114,7 +114,8 @@ def check_derived(record: RunRecord) -> Iterator[Finding]:
         yield Finding("changed", "record", name, f"cannot be parsed: {_REMEDY}")
     else:
         if summary.checksums is None and summary.crc is None:  # The first releases wrote neither.
-            if summary.model_dump_json() != derive(paths)[0].model_dump_json():
+            rebuilt = derive(paths)[0].model_copy(update={"gaps": summary.gaps})
+            if summary.model_dump_json() != rebuilt.model_dump_json():
                 yield Finding("unverifiable", "record", name, _NO_CHECKSUM)
         elif not matches_its_crc(data):
             summary = None

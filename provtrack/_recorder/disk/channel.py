@@ -10,6 +10,8 @@ from provtrack._recorder.disk.flusher import Flusher
 from provtrack._recorder.disk.objects import Objects
 
 _MAX_NOTICES = 100
+_MAX_GAPS_OF_A_KIND = 100
+_MAX_WARNINGS_OF_A_KIND = 5
 
 
 class Channel:
@@ -25,7 +27,7 @@ class Channel:
     ) -> None:
         self.paths, self.id, self.redactor = paths, writer, redactor
         self._noticed: dict[str, object] = {}
-        self._gaps: dict[object, object] = {}
+        self._gaps: dict[str, dict[object, object]] = {}  # by kind
         self.flusher = Flusher(
             paths, writer, flush_interval_s, redactor.text, on_segment, self.notice
         )
@@ -57,23 +59,40 @@ class Channel:
     ) -> None:
         """Record that something was missed, and warn unless `quiet`. It never waits or raises.
 
-        A gap is recorded once for each kind and path, or for each message if it has no path.
+        A gap is recorded once for each kind and path, or for each message if it has no path. Past
+        a limit, one gap with no path stands for all further ones of the kind that affect the same.
         """
+        known = self._gaps.setdefault(kind, {})
+        key: object = (path or message, *affects)
+        if key in known:
+            return
+        if len(known) >= _MAX_GAPS_OF_A_KIND:
+            key, path = frozenset(affects), None
+            message = (
+                f"There are over {_MAX_GAPS_OF_A_KIND} gaps of the kind {kind}, and further ones "
+                f"are not listed. The first of those: {message}"
+            )
         token = object()
-        if self._gaps.setdefault((kind, path or message), token) is token:
+        if known.setdefault(key, token) is token:  # atomic, so one thread wins
             self.flusher.add_event(
                 Gap(kind=kind, affects=list(affects), message=message, path=path)
             )
-            if not quiet:
+            if not quiet and len(known) <= _MAX_WARNINGS_OF_A_KIND:
                 warn(self.redactor.text(message))
 
-    def failed(self, error: Exception) -> None:
-        """Warn that a background task has raised."""
-        if isinstance(error, OSError):
-            return self.flusher.failed(error)
-        return self.notice(
-            f"task {type(error)}", f"A background task failed, and training goes on: {error!r}"
-        )
+    def failed(self, error: Exception, affects: Sequence[RecordPart] = ()) -> None:
+        """Warn that a background task has raised. It is a gap if the task `affects` the record."""
+        message = f"A task of provtrack failed, and training goes on: {error!r}"
+        if affects:
+            self.gap("task_failed", message, affects=affects)
+        elif isinstance(error, OSError):
+            self.flusher.failed(error)
+        else:
+            self.notice(f"task {type(error)}", message)
+
+    def failed_on_files(self, error: Exception) -> None:
+        """Record that a task which finds, copies or hashes the run's files has raised."""
+        self.failed(error, ("inputs", "outputs"))
 
     def claim(self, task: str) -> bool:
         """Return True to the one process of the attempt that asks first. Nobody waits for it."""

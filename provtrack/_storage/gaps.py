@@ -1,0 +1,112 @@
+"""A run's gaps: those that its processes stored, and those that follow from its other records."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from provtrack._format.derived import GapSummary
+from provtrack._format.events import Gap, Loss, Notice
+from provtrack._storage.artifacts import ArtifactEntry, read_artifacts
+from provtrack._storage.run import Attempt, RunRecord
+
+_FILES = ["inputs", "outputs"]
+# Release 0.1 had no gap events, and stored these warnings in their place.
+_NOTICES_OF_GAPS = [
+    (re.compile(r"Over [\d,]+ single files were read or written"), "limit_reached", _FILES),
+    (re.compile(r".* ran untracked, "), "process_not_followed", [*_FILES, "params", "metrics"]),
+    (re.compile(r"A background task failed"), "task_failed", [*_FILES, "code"]),
+]
+
+
+def read_gaps(
+    record: RunRecord, artifacts: Sequence[ArtifactEntry] | None = None
+) -> list[GapSummary]:
+    """List a run's gaps by attempt. One that several processes of an attempt met is listed once.
+
+    A caller that has read the run's `artifacts` may pass them, to save reading them again.
+    """
+    entries_by_attempt: dict[int, list[ArtifactEntry]] = {}
+    for entry in read_artifacts(record) if artifacts is None else artifacts:
+        if entry.content is None:
+            entries_by_attempt.setdefault(entry.attempt, []).append(entry)
+
+    gaps: dict[object, GapSummary] = {}
+    for attempt in record.attempts:
+        without_digest = entries_by_attempt.get(attempt.number, [])
+        for gap in (
+            *_stored(attempt),
+            *_from_notices(attempt),
+            *_from_artifacts(attempt, without_digest),
+            *_from_processes(attempt),
+        ):
+            key = gap.attempt, gap.kind, gap.path or gap.message
+            first = gaps.setdefault(key, gap)
+            if first.affects != gap.affects:
+                affects = list(dict.fromkeys([*first.affects, *gap.affects]))
+                gaps[key] = first.model_copy(update={"affects": affects})
+    return list(gaps.values())
+
+
+def _stored(attempt: Attempt) -> Iterator[GapSummary]:
+    for event in attempt.of(Gap):
+        yield GapSummary(
+            kind=event.kind,
+            affects=event.affects,
+            message=event.message,
+            path=event.path,
+            attempt=attempt.number,
+        )
+
+
+def _from_notices(attempt: Attempt) -> Iterator[GapSummary]:
+    for notice in attempt.of(Notice):
+        for pattern, kind, affects in _NOTICES_OF_GAPS:
+            if pattern.match(notice.message):
+                yield _inferred(attempt, kind, affects, notice.message)
+
+
+def _from_artifacts(attempt: Attempt, entries: list[ArtifactEntry]) -> Iterator[GapSummary]:
+    """Name each file and data set that has no digest, unless it is still being hashed."""
+    for entry in entries:
+        event = entry.event
+        if event.ticket is not None and any(writer.is_running for writer in attempt.writers):
+            continue
+        affects = [f"{event.role}s"]
+        if entry.path is not None and "://" not in entry.path:
+            message = f"{entry.path} has no digest, so its content is not known."
+            yield _inferred(attempt, "no_digest", affects, message, entry.path)
+        elif not event.metadata.get("files"):  # else its files are inputs of their own
+            what = "data set" if event.kind == "dataset" else event.role
+            known_by = "description" if entry.path is None else f"address, {entry.path}"
+            message = f"The {what} {event.name!r} is known only by its {known_by}."
+            yield _inferred(attempt, "described_only", affects, message, entry.path)
+
+
+def _from_processes(attempt: Attempt) -> Iterator[GapSummary]:
+    n_lost = sum({loss.writer: loss.values for loss in attempt.of(Loss)}.values())
+    if n_lost:
+        yield _inferred(attempt, "values_lost", ["metrics"], f"Logged values lost: {n_lost:,}.")
+
+    killed = [rank for rank in attempt.ranks if rank.end is None and not rank.is_running]
+    if killed:
+        # A call records its file before it returns. A captured file is recorded a moment later.
+        is_captured = any(rank.start and rank.start.started_by for rank in killed)
+        affects = [*_FILES, "metrics", "console"] if is_captured else ["outputs", "metrics"]
+        numbers = sorted({rank.id.rank for rank in killed})
+        who = f"Rank {numbers[0]}" if len(numbers) == 1 else f"{len(numbers):,} ranks"
+        message = (
+            f"{who} stopped without an end record, so the last files and values may be missing."
+        )
+        yield _inferred(attempt, "killed", affects, message)
+
+
+def _inferred(
+    attempt: Attempt, kind: str, affects: list[str], message: str, path: str | None = None
+) -> GapSummary:
+    return GapSummary(
+        kind=kind,
+        affects=affects,
+        message=message,
+        path=path,
+        attempt=attempt.number,
+        inferred=True,
+    )
