@@ -72,6 +72,18 @@ class Labels(Event):
     carbon_intensity_g_per_kwh: float | None = Field(default=None, ge=0, allow_inf_nan=False)
 
 
+class Trial(Event):
+    """The run is one trial of its parent's command. A writer's later one replaces its earlier."""
+
+    type: Literal["trial"] = "trial"
+    source: str = Field(description="What marked the trial: hydra, optuna, wandb or adapter.")
+    number: int = Field(description="Hydra's or Optuna's own number, or else a count from 0.")
+    sweep: int = Field(default=0, description="Which of the process's Optuna studies, from 0.")
+    overrides: list[str] = Field(default=[], description="Those that give this Hydra job alone.")
+    values: Values = Field(default={}, description="What Optuna suggested.")
+    pruned_at: int | None = Field(default=None, description="The last step reported, if pruned.")
+
+
 class Params(Event):
     """Hyperparameters, flattened with dots."""
 
@@ -301,6 +313,7 @@ class End(Event):
 AnyEvent = Annotated[
     Start
     | Labels
+    | Trial
     | Params
     | Code
     | Environment
