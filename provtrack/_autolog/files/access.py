@@ -5,7 +5,8 @@ import gc
 import io
 import json
 import os
-from collections.abc import Collection
+import time
+from collections.abc import Collection, Sequence
 from typing import Literal, NamedTuple
 
 from provtrack._autolog.files.folding import ancestors
@@ -14,7 +15,9 @@ from provtrack._probes.tree import FileState, file_state
 with contextlib.suppress(ImportError):  # without it, `require_posix` refuses to watch files
     import fcntl
 
-Action = Literal["read", "write", "append", "still open", "rename", "remove"]
+# "may change" says that a file which was just read is open for update, as a database is.
+# "gap" says that something was missed: `kind` is the kind of gap, and `name` is its message.
+Action = Literal["read", "write", "append", "still open", "may change", "rename", "remove", "gap"]
 _DESCRIPTORS = "/proc/self/fd"
 
 
@@ -28,6 +31,19 @@ class FileAccess(NamedTuple):
     is_temporary: bool = False
     source: str | None = None  # of a rename
     kept_bytes: int = 0  # of a file that is appended to
+    # The kernel told of it afterwards. Its thread is unknown, and nothing waits to change the file.
+    is_observed: bool = False
+    affects: Sequence[Literal["inputs", "outputs"]] = ()  # of a gap
+
+
+def gap(
+    kind: str,
+    message: str,
+    path: str = "",
+    affects: Sequence[Literal["inputs", "outputs"]] = ("inputs", "outputs"),
+) -> FileAccess:
+    """Describe a gap as an access, so that it reaches the run as a helper's accesses do."""
+    return FileAccess("gap", path, time.monotonic(), kind=kind, name=message, affects=affects)
 
 
 def state_at(path: str) -> FileState | None:

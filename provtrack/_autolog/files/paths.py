@@ -14,7 +14,9 @@ _SYSTEM = re.compile(
 )
 _FOREIGN_FOLDER = re.compile(
     r"/(__pycache__|\.cache|\.git|\.\w+_cache|(site|dist)-packages|[^/]*\.(egg|dist)-info"
-    r"|torchinductor_[^/]*|torch_extensions|wandb/((offline-)?run-[^/]*|latest-run))/"
+    r"|torchinductor_[^/]*|torch_extensions|wandb/((offline-)?run-[^/]*|latest-run)"
+    # These two are the cache of `datasets`, which `cache_dir=` can put anywhere.
+    r"|hf_datasets-[^/]*|[^/]+/\d+\.\d+\.\d+/[0-9a-f]{16,64}(\.incomplete)?)/"
 )
 # Other trackers' logs are left out too, since what they hold is recorded as it is sent to them.
 _FOREIGN_FILE = re.compile(r"\.(pyc|lock)$|\.tfevents\.|^debug(-internal|-cli\..*)?\.log$")

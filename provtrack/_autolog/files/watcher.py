@@ -16,6 +16,9 @@ from provtrack._autolog.patching import after_import, replace, warn_once, watch
 from provtrack._probes.tree import FileState, file_state
 
 _LOADERS = {"_next_data", "_worker_loop"}  # the functions in which a DataLoader reads samples
+# Under these functions a file's folder stands for it, as an artifact of this kind.
+_FOLDER_READERS = {"from_pretrained": "model", "load_from_disk": "dataset"}
+_FOLDER_WRITERS = {"save_pretrained": "model", "save_to_disk": "dataset"}
 _MAX_REMEMBERED = 100_000
 # These functions open their files in native code, which raises no audit event. A row has the
 # module, the function, the position and keyword of the path, and what is done to the file.
@@ -37,6 +40,9 @@ class _Caller(NamedTuple):
     is_tracker: bool  # provtrack, or another tracker
     is_script: bool
     functions: set[str]  # the names of all that are on the stack
+
+    def kind_among(self, kinds: dict[str, str]) -> str | None:
+        return next((kind for name, kind in kinds.items() if name in self.functions), None)
 
 
 class FileWatcher:
@@ -83,6 +89,15 @@ class FileWatcher:
             after_import(module, self._watch_native, *call)
         after_import("safetensors", self._watch_safe_open)
 
+    def observe(self) -> None:
+        """From now on, see also what native code and child programs open."""
+
+    def catch_up(self) -> None:
+        """Hand on what native code and child programs have done so far."""
+
+    def expect(self, values: object) -> None:
+        """Watch the paths among these params, wherever they lead."""
+
     def forget_reads(self) -> None:
         self._read_states, self._full_folders = {}, set()
 
@@ -125,8 +140,9 @@ class FileWatcher:
         if self._is_temporary(path) or not self._is_first_read(folder, path):
             return
         access = FileAccess("read", path, time.monotonic(), state_at(path))
-        if "from_pretrained" in caller.functions and not self.classifier.is_too_wide(folder):
-            access = access._replace(path=folder, state=None, kind="model")
+        folder_kind = caller.kind_among(_FOLDER_READERS)
+        if folder_kind and not self.classifier.is_too_wide(folder):
+            access = access._replace(path=folder, state=None, kind=folder_kind)
         elif caller.functions & _LOADERS:
             access = access._replace(kind="dataset")
         elif "copyfile" in caller.functions:
@@ -145,8 +161,9 @@ class FileWatcher:
         if caller.is_tracker or os.path.isdir(path):  # tempfile opens its folder for writing
             return
         access = FileAccess(action, path, time.monotonic(), state_at(path))
-        if "save_pretrained" in caller.functions and not self.classifier.is_too_wide(folder):
-            access = access._replace(path=folder, state=None, kind="model")
+        folder_kind = caller.kind_among(_FOLDER_WRITERS)
+        if folder_kind and not self.classifier.is_too_wide(folder):
+            access = access._replace(path=folder, state=None, kind=folder_kind)
         self._on_access(access._replace(is_temporary=self._is_temporary(path)))
         self._may_have_open_files = True
 
