@@ -241,6 +241,21 @@ class Rewind(Event):
 
     type: Literal["rewind"] = "rewind"
     step: int
+    resumed_at: int | None = Field(
+        default=None,
+        description="Set if autolog inferred the rewind: the optimiser step that is done again. "
+        "Points are then hidden if they were logged after that step, whatever their own steps.",
+    )
+
+
+class Checkpoint(Event):
+    """The optimiser step of a file of weights, from which a later process learns where it is."""
+
+    type: Literal["checkpoint"] = "checkpoint"
+    action: Literal["saving", "saved", "loaded"]
+    step: int = Field(description="How many optimiser steps came before it.")
+    path: str | None = None
+    fingerprint: str | None = Field(default=None, description="A hash of parts of a saved file.")
 
 
 class Signal(Event):
@@ -325,6 +340,7 @@ AnyEvent = Annotated[
     | Model
     | Definition
     | Rewind
+    | Checkpoint
     | Signal
     | Notice
     | Gap
