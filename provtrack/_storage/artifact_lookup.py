@@ -97,16 +97,25 @@ def find(
 def _newest_complete(
     record: RunRecord, named: list[ArtifactEntry], matches: list[ArtifactEntry]
 ) -> ArtifactEntry:
-    """Prefer an output, then one that was not rewound, then one that has all its shards."""
+    """Prefer an output, then one that was not rewound, then one with a digest and all its shards."""
     missing = dict(zip(map(id, named), missing_ranks(record, named), strict=True))
 
     def preference(entry: ArtifactEntry) -> tuple[bool, bool]:
         return entry.event.role == "output", entry.current
 
+    def is_complete(entry: ArtifactEntry) -> bool:
+        return entry.content is not None and not missing[id(entry)]
+
     newest = max(reversed(matches), key=preference)
-    chosen = max(reversed(matches), key=lambda entry: (*preference(entry), not missing[id(entry)]))
+    chosen = max(reversed(matches), key=lambda entry: (*preference(entry), is_complete(entry)))
     ranks = missing[id(newest)]
-    if ranks:
+    if newest.content is None and chosen is not newest:
+        warn(
+            f"In run {record.paths.id}, the newest {newest.event.name!r}, of step "
+            f"{newest.event.step}, has not been copied or hashed, so that of step "
+            f"{chosen.event.step} is given. The newest was saved at {newest.path}."
+        )
+    elif ranks:
         step = chosen.event.step
         outcome = "and may not load." if chosen is newest else f"so step {step} is given."
         warn(

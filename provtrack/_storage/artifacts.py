@@ -48,7 +48,7 @@ class ArtifactEntry:
 
 def read_artifacts(record: RunRecord) -> list[ArtifactEntry]:
     """List uses and saves, oldest first. Clocks order only what attempts and `seq` cannot."""
-    digests = {event.ticket: event.content for event in record.of(Digest)}
+    digests = {event.ticket: event for event in record.of(Digest)}
     entries = []
     for attempt in record.attempts:
         timed: list[tuple[datetime, ArtifactPart]] = []
@@ -56,8 +56,7 @@ def read_artifacts(record: RunRecord) -> list[ArtifactEntry]:
             latest = None
             for event in writer.of(Artifact):
                 latest = max(event.time, latest or event.time)
-                content = event.content or digests.get(event.ticket or "")
-                timed.append((latest, ArtifactPart(writer.id, event, content)))
+                timed.append((latest, _part(writer.id, event, digests.get(event.ticket or ""))))
         timed.sort(key=lambda pair: pair[0])
 
         cutoff = record.cutoff(attempt.number)
@@ -69,6 +68,15 @@ def read_artifacts(record: RunRecord) -> list[ArtifactEntry]:
             current = cutoff is None or first.step is None or first.step < cutoff
             entries.append(ArtifactEntry(attempt.number, parts, content, path, current))
     return entries
+
+
+def _part(writer: WriterId, event: Artifact, digest: Digest | None) -> ArtifactPart:
+    """A save is recorded before its copy begins, and a digest event says how that ended."""
+    if event.content is not None or digest is None:
+        return ArtifactPart(writer, event, event.content)
+    if digest.stored:
+        event = event.model_copy(update={"stored": True})
+    return ArtifactPart(writer, event, digest.content)
 
 
 def _group_into_saves(parts: list[ArtifactPart]) -> list[list[ArtifactPart]]:
