@@ -35,6 +35,19 @@ class Process(Record):
     started: str = Field(description="The kernel's start time, which tells a reused pid apart.")
 
 
+class Joining(Record):
+    """What a process knew when it joined a run. It orders attempts whatever the clocks say."""
+
+    after: list[str] = Field(default=[], description="Some writers that its store already had.")
+    counters: dict[str, list[int]] = Field(
+        default={}, description="By job, the launcher's count of its starts, then of its steps."
+    )
+    uptime_s: float | None = Field(default=None, description="Since the boot in `pid_space`.")
+    may_be_apart: bool = Field(
+        default=False, description="Nothing made sure that the other ranks chose this run too."
+    )
+
+
 class Start(Event):
     """A process joined the run. It is the first event of every rank and worker."""
 
@@ -56,6 +69,7 @@ class Start(Event):
     cwd: str | None = None
     seeds: dict[str, int] = {}
     started_by: str | None = Field(default=None, description="The writer that launched this one.")
+    joining: Joining | None = None
     provtrack_version: str
     carbon_intensity_g_per_kwh: float | None = Field(default=None, ge=0, allow_inf_nan=False)
 
