@@ -54,6 +54,12 @@ def hook_failed(
             message = f"provtrack could not record {what}, and the program goes on: "
             gap = _gaps[what] = ProcessGap("hook_failed", message + _describe(error), affects)
             warn(gap.message)
+        store_gap(gap, is_lasting=is_lasting)
+
+
+def store_gap(gap: ProcessGap, *, is_lasting: bool = False) -> None:
+    """Store a gap in the open runs or, if there is none, in later ones and the parent process's."""
+    with contextlib.suppress(Exception):
         PROCESS_GAPS.add(gap, is_lasting=is_lasting)
         if not PROCESS_GAPS.has_open_run:
             _store_in_parents_run(gap)
@@ -95,7 +101,10 @@ def _store_in_parents_run(gap: ProcessGap) -> None:
         process=this_process(),
         provtrack_version=__version__,
     )
-    events = [start, Gap(kind=gap.kind, affects=list(gap.affects), message=gap.message)]
+    events = [
+        start,
+        Gap(kind=gap.kind, affects=list(gap.affects), message=gap.message, path=gap.path),
+    ]
     # A `Writer` would start threads in a process that may be about to fork.
     worker = WriterId.new(parent.generation, parent.launch, "w", parent.rank)
     redact = Redactor().text

@@ -7,10 +7,12 @@ from collections.abc import Callable, Sequence
 from types import MethodType, ModuleType
 from typing import TYPE_CHECKING, Any, Protocol
 
-from provtrack._autolog.hook_failures import hook_failed, recorded_by
+from provtrack._autolog.hook_failures import hook_failed, recorded_by, store_gap
 from provtrack._probes.launcher.variables import RankInfo
+from provtrack._recorder.process_gaps import ProcessGap
 
 if TYPE_CHECKING:
+    from provtrack._autolog.files.access import FileAccess
     from provtrack._autolog.run_capture import RunCapture
     from provtrack._format.events import RecordPart
 
@@ -22,6 +24,7 @@ class Capture(Protocol):
     """What the follower of a library may ask of `ProcessCapture`, which documents each call."""
 
     def log_params(self, params: dict[str, Any]) -> None: ...
+    def on_access(self, access: "FileAccess") -> None: ...
     def current_as_rank(self) -> "RunCapture | None": ...
     def correct_rank(self, info: RankInfo) -> None: ...
 
@@ -33,6 +36,13 @@ def warn_once(what: str, error: Exception, affects: "Sequence[RecordPart] | None
     """
     affects = affects or recorded_by(sys._getframe(1).f_globals["__name__"])
     hook_failed(what, error, affects, is_lasting=False)
+
+
+def report_gap(
+    kind: str, message: str, affects: "Sequence[RecordPart]", path: str | None = None
+) -> None:
+    """Store a gap that a hook has found, with no warning. No run need be open yet."""
+    store_gap(ProcessGap(kind, message, affects, path))
 
 
 def after_import(name: str, hook: Callable[..., None], *arguments: object) -> None:

@@ -18,9 +18,10 @@ class ProcessGap(NamedTuple):
     kind: str
     message: str
     affects: Sequence[RecordPart]
+    path: str | None = None
 
     def store_in(self, channel: Channel) -> None:
-        channel.gap(self.kind, self.message, affects=self.affects, quiet=True)
+        channel.gap(self.kind, self.message, affects=self.affects, path=self.path, quiet=True)
 
 
 class ProcessGaps:

@@ -8,6 +8,8 @@ from provtrack._format.events import Gap, Loss, Notice
 from provtrack._storage.artifacts import ArtifactEntry, read_artifacts
 from provtrack._storage.run import Attempt, RunRecord
 
+# In the metadata of a data set: how many files it was read from. They are inputs of their own.
+SOURCE_FILES = "source_files"
 _FILES = ["inputs", "outputs"]
 # Release 0.1 had no gap events, and stored these warnings in their place.
 _NOTICES_OF_GAPS = [
@@ -66,6 +68,8 @@ def _from_notices(attempt: Attempt) -> Iterator[GapSummary]:
 
 def _from_artifacts(attempt: Attempt, entries: list[ArtifactEntry]) -> Iterator[GapSummary]:
     """Name each file and data set that has no digest, unless it is still being hashed."""
+    # A process that stores such gaps does so for each data set, and with the reason.
+    has_stored_gaps = any(gap.kind == "described_only" for gap in attempt.of(Gap))
     for entry in entries:
         event = entry.event
         if event.ticket is not None and any(writer.is_running for writer in attempt.writers):
@@ -74,7 +78,7 @@ def _from_artifacts(attempt: Attempt, entries: list[ArtifactEntry]) -> Iterator[
         if entry.path is not None and "://" not in entry.path:
             message = f"{entry.path} has no digest, so its content is not known."
             yield _inferred(attempt, "no_digest", affects, message, entry.path)
-        elif not event.metadata.get("files"):  # else its files are inputs of their own
+        elif not has_stored_gaps and not event.metadata.get(SOURCE_FILES):
             what = "data set" if event.kind == "dataset" else event.role
             known_by = "description" if entry.path is None else f"address, {entry.path}"
             message = f"The {what} {event.name!r} is known only by its {known_by}."
