@@ -97,7 +97,7 @@ def find(
 def _newest_complete(
     record: RunRecord, named: list[ArtifactEntry], matches: list[ArtifactEntry]
 ) -> ArtifactEntry:
-    """Prefer an output, then one that was not rewound, then one with a digest and all its shards."""
+    """Prefer an output, then one that was not rewound, then one with a digest and every shard."""
     missing = dict(zip(map(id, named), missing_ranks(record, named), strict=True))
 
     def preference(entry: ArtifactEntry) -> tuple[bool, bool]:
