@@ -1,12 +1,13 @@
 """provtrack: an experiment logger for PyTorch that records where every result came from.
 
-Names load on first use, so importing this costs nothing and pulls in no other library.
+Names load on first use, so importing this is quick and pulls in no other library.
 """
 
 import importlib
 from typing import TYPE_CHECKING, Any
 
 from provtrack import _display
+from provtrack._autolog import dataset_hooks as _dataset_hooks
 from provtrack._errors import (
     BadTypeError,
     BadValueError,
@@ -156,6 +157,7 @@ def _load(module: str, name: str) -> Any:
 
 
 _display.run_as_html = lambda path: _load("_viewer.notebook", "run_as_html")(path)
+_dataset_hooks.install()
 
 if not TYPE_CHECKING:  # so that type checkers still catch a misspelt name
 

@@ -54,10 +54,27 @@ def rewind_to_checkpoint(run: provtrack.Run, step: int) -> None:
 
 
 def optimizer_params(optimizers: list[Any]) -> dict[str, Any]:
-    settings = [{"class": type(optim).__name__, **optim.defaults} for optim in optimizers]
+    settings = [{"class": type(optim).__name__, **_group_settings(optim)} for optim in optimizers]
     if len(settings) == 1:
         return {"optimizer": settings[0]}
     return {f"optimizer{number}": values for number, values in enumerate(settings)}
+
+
+def _group_settings(optimizer: Any) -> dict[str, Any]:
+    """Return the param groups' settings. One in which they differ is listed for each group."""
+    # A scheduler has already changed `lr`, and has kept the rate that was set under another key.
+    groups = [
+        {**group, "lr": group.get("max_lr", group.get("initial_lr", group.get("lr")))}
+        for group in optimizer.param_groups
+    ]
+    settings: dict[str, Any] = {}
+    for name in optimizer.defaults:
+        values = [group.get(name) for group in groups]
+        if all(value == values[0] for value in values):
+            settings[name] = values[0]
+        else:
+            settings |= {f"group{number}.{name}": value for number, value in enumerate(values)}
+    return settings
 
 
 def use_base_models(run: provtrack.Run, model: Any) -> None:

@@ -1,10 +1,10 @@
 """Hugging Face: `Trainer(callbacks=[ProvtrackCallback("tuning")])`.
 
 The callback records what the Trainer logs and what `predict` scores, under their own names; the
-arguments, the model and its config; the data, also of each `metric_key_prefix` and each key of
-`eval_dataset`; `resume_from_checkpoint`, and the best checkpoint if that is loaded at the end;
-each checkpoint and `save_model`; and the phases of a step. `run_name` names a run that it starts,
-unless you give `name=`.
+arguments, the model, its config and that of its PEFT adapters; the data and its raw files, also of
+each `metric_key_prefix` and each key of `eval_dataset`; `resume_from_checkpoint`, and the best
+checkpoint if that is loaded at the end; each checkpoint and `save_model`; and the phases of a step.
+`run_name` names a run that it starts, unless you give `name=`.
 
 - The Trainer averages its metrics over ranks before it logs them, so every rank has the same loss.
 - Forward and backward are one phase. By default the Trainer counts tokens across ranks as it loads
@@ -139,7 +139,7 @@ class ProvtrackCallback(TrainerCallback):
             dataset_name = _USUAL_PREFIX.sub("", _metric_prefix(logs))
             self._loaders.log(run, {dataset_name: loader} if dataset_name else loader, context)
         self._mark("log" if context == "train" else context, state.global_step, context)
-        log_each(run, logs, state.global_step, context=context)
+        log_values(run, logs, state.global_step)
 
     def _begin(
         self, trainer: object, args: Any, model: Any, *, starts_over: bool = False
@@ -163,10 +163,8 @@ class ProvtrackCallback(TrainerCallback):
         if args.should_save:  # a checkpoint derives from the inputs of the rank that saves it
             _inputs.use_base_models(run, model)
         with warn_on_error("The model and its settings"):
-            run.log_params({k: v for k, v in args.to_dict().items() if k != "local_rank"})
+            log_settings(run, args, model)
             run.log_model(model)
-            if hasattr(getattr(model, "config", None), "to_diff_dict"):
-                run.log_params({"model": model.config.to_diff_dict()})
 
     def _wrap_trainer(self, trainer: Trainer) -> None:
         """Wrap two methods, since a callback hears neither of an exception nor of `save_model`."""
@@ -203,6 +201,18 @@ class ProvtrackCallback(TrainerCallback):
         self._trials.run.log_artifact(
             path, name=name, kind=kind, step=step, copy=self._copy, shard=True
         )
+
+
+def log_settings(run: provtrack.Run, args: Any, model: Any) -> None:
+    """Record the `TrainingArguments` and the model's config as params."""
+    run.log_params({name: value for name, value in args.to_dict().items() if name != "local_rank"})
+    if hasattr(getattr(model, "config", None), "to_diff_dict"):
+        run.log_params({"model": model.config.to_diff_dict()})
+
+
+def log_values(run: provtrack.Run, logs: Mapping[str, Any], step: int) -> None:
+    """Record one row of the Trainer's log, in the context that its names show."""
+    log_each(run, logs, step, context=_context(logs))
 
 
 def _is_written_by_this_rank(path: Path, args: Any) -> bool:

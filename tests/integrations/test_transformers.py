@@ -172,3 +172,24 @@ def test_a_model_from_the_hub_is_known_by_the_content_of_its_cached_snapshot(mon
     (repository / "snapshots" / ("b" * 40)).mkdir()
     with pytest.warns(provtrack.ProvtrackWarning, match="Several revisions of someone/tiny"):
         trainer(ProvtrackCallback(), model=model).evaluate()
+
+
+def test_the_callback_and_log_model_record_each_peft_adapter():
+    peft = pytest.importorskip("peft")
+    lora = peft.LoraConfig(r=2, target_modules=["c_proj", "c_attn"], fan_in_fan_out=True)
+    model = peft.get_peft_model(tiny_model(), lora)
+    model.add_adapter("wide", peft.LoraConfig(r=3, fan_in_fan_out=True))
+    trainer(ProvtrackCallback, model=model).evaluate()
+    prompt = peft.PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=1)
+    pair = torch.nn.ModuleDict({"a": model, "b": peft.get_peft_model(tiny_model(), prompt)})
+    provtrack.log_model(pair, name="pair")
+    expected = {
+        "peft.peft_type": "LORA",
+        "peft.r": 2,
+        "peft.target_modules": ["c_attn", "c_proj"],
+        "peft.wide.r": 3,
+        "pair.peft.a.r": 2,
+        "pair.peft.b.num_virtual_tokens": 1,
+    }
+    params = only_run().params
+    assert {name: params[name] for name in expected} == expected

@@ -10,10 +10,12 @@ from typing import Any
 
 from provtrack._errors import BadTypeError, short_repr
 from provtrack._format.events import Content
+from provtrack._probes.program.dataset_sources import Sources, merged, sources_of
 
 MAX_HASHED_BYTES = 2**30
 _CHUNK_BYTES = 2**24
 _MAX_LISTED_PARTS = 100
+_MAX_WRAPPERS = 6
 # Where torchvision's datasets, and the many written after them, say which data they hold.
 _IDENTIFYING_ATTRIBUTES = ("root", "split", "train")
 
@@ -22,11 +24,12 @@ _TORCH_DATA = "torch.utils.data"
 
 @dataclass(frozen=True)
 class DatasetDescription:
-    """What a dataset is. With no `content`, its identity is only this description."""
+    """What a dataset is. With neither `content` nor `sources`, only this description is known."""
 
     name: str
     details: dict[str, Any]
     content: Content | None
+    sources: Sources
 
 
 def describe_dataset(source: object) -> DatasetDescription:
@@ -47,7 +50,8 @@ def describe_dataset(source: object) -> DatasetDescription:
             "Pass a path, a URL, a torch Dataset or DataLoader, a Hugging Face dataset, "
             "a tensor or a NumPy array."
         )
-    return DatasetDescription(_name(dataset), _details(dataset) | extra, _content(dataset))
+    details = _details(dataset) | extra
+    return DatasetDescription(_name(dataset), details, _content(dataset), _sources(dataset))
 
 
 def _is_instance(value: object, module: str, class_name: str) -> bool:
@@ -67,6 +71,34 @@ def _is_hugging_face(value: object) -> bool:
 
 def _is_splits(value: object) -> bool:
     return isinstance(value, dict) and bool(value) and all(map(_is_hugging_face, value.values()))
+
+
+def _sources(dataset: Any, depth: int = 0) -> Sources:
+    """Find the files behind the Hugging Face datasets that this one is, or wraps."""
+    if _is_hugging_face(dataset):
+        return sources_of(dataset)
+    if depth >= _MAX_WRAPPERS or not (depth == 0 or _may_wrap(dataset)):
+        return Sources()
+    held = dataset.values() if _is_splits(dataset) else getattr(dataset, "__dict__", {}).values()
+    parts = [part for value in held for part in _datasets_in(value)]
+    return merged(_sources(part, depth + 1) for part in parts)
+
+
+def _datasets_in(value: object) -> list[object]:
+    """List the datasets in an attribute, without going through a long list of samples."""
+    if type(value) in (list, tuple) or isinstance(value, dict):
+        items: Any = value.values() if isinstance(value, dict) else value
+        return list(items) if _may_wrap(next(iter(items), None)) else []
+    return [value] if _may_wrap(value) else []
+
+
+def _may_wrap(value: object) -> bool:
+    return (
+        _is_instance(value, _TORCH_DATA, "Dataset")
+        or _is_instance(value, "datasets", "Dataset")
+        or _is_instance(value, "datasets", "IterableDataset")
+        or _is_instance(value, "datasets", "Column")
+    )
 
 
 def _name(dataset: Any) -> str:

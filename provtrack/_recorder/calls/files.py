@@ -7,13 +7,15 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from provtrack._format.events import Artifact
+from provtrack._format.events import Artifact, Params
 from provtrack._probes.program.dataset import describe_dataset
 from provtrack._probes.program.flops import count_flops
 from provtrack._probes.program.model import describe_model
+from provtrack._probes.program.peft import peft_settings
 from provtrack._probes.tree import existing_path
 from provtrack._recorder.calls import checks
-from provtrack._recorder.calls.params import plain_metadata
+from provtrack._recorder.calls.dataset_files import record_sources, record_url
+from provtrack._recorder.calls.params import flat_params, plain_metadata
 
 if TYPE_CHECKING:
     from provtrack._recorder.writer import Writer
@@ -37,19 +39,34 @@ def file_event(
 
 def record_dataset(writer: Writer, source: object, name: str | None, context: str | None) -> None:
     context, name = checks.context(context), checks.optional_name(name, "name")
-    fields: dict[str, Any] = {"role": "input", "kind": "dataset", "context": context}
     if isinstance(source, str) and _URL.match(source):
-        last_part = re.split("[?#]", source)[0].rstrip("/").rpartition("/")[2]
-        base_name = last_part.rpartition("@")[2]  # without any credentials
-        writer.channel.emit(Artifact(name=name or base_name or "dataset", path=source, **fields))
+        record_url(writer, source, name, context)
     elif isinstance(source, str | os.PathLike):
         path = existing_path(source)
         event = file_event("input", path, name, "dataset", context=context)
         writer.artifacts.use_dataset(path, event)
     else:
-        dataset = describe_dataset(source)
-        fields["metadata"] = plain_metadata(dataset.details, writer.channel.redactor)
-        writer.channel.emit(Artifact(name=name or dataset.name, content=dataset.content, **fields))
+        _record_dataset_object(writer, source, name, context)
+
+
+def _record_dataset_object(
+    writer: Writer, source: object, name: str | None, context: str | None
+) -> None:
+    dataset = describe_dataset(source)
+    name, details = name or dataset.name, dataset.details
+    if dataset.content is None:
+        record_sources(writer, dataset.sources, name, context)
+    if dataset.sources.files:
+        details = details | {"source_files": len(dataset.sources.files)}
+    event = Artifact(
+        role="input",
+        name=name,
+        kind="dataset",
+        context=context,
+        content=dataset.content,
+        metadata=plain_metadata(details, writer.channel.redactor),
+    )
+    writer.channel.emit(event)
 
 
 def record_model(writer: Writer, model: object, name: str, example_input: object) -> None:
@@ -60,3 +77,7 @@ def record_model(writer: Writer, model: object, name: str, example_input: object
         except Exception as error:
             writer.channel.notice(f"flops {name}", f"FLOPs of {name!r} not counted: {error}")
     writer.channel.emit(event)
+    settings = peft_settings(model)
+    if settings:
+        params = {"peft" if name == "model" else f"{name}.peft": settings}
+        writer.channel.emit(Params(values=flat_params(params, writer.channel.redactor)))
