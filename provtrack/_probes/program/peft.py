@@ -24,9 +24,9 @@ def adapter_settings(configs: Mapping[str, Any]) -> dict[str, Any]:
 
 def _adapted_parts(module: Any, path: str) -> Iterator[tuple[str, dict[str, Any]]]:
     configs = getattr(module, "peft_config", None)
-    if isinstance(configs, Mapping) and configs:
-        if all(hasattr(config, "to_dict") for config in configs.values()):
-            yield path, adapter_settings(configs)
-            return
+    values = configs.values() if isinstance(configs, Mapping) else ()
+    if values and all(hasattr(config, "to_dict") for config in values):
+        yield path, adapter_settings(module.peft_config)
+        return
     for name, child in module.named_children():
         yield from _adapted_parts(child, f"{path}.{name}" if path else name)

@@ -56,7 +56,7 @@ def record_sources(writer: Writer, sources: Sources, name: str, context: str | N
     if len(paths) > _MAX_PATHS:
         writer.channel.gap(
             "limit_reached",
-            f"The data set {name!r} has {len(paths):,} files, and only {_MAX_PATHS:,} are recorded. "
+            f"Of {len(paths):,} files of the data set {name!r}, {_MAX_PATHS:,} are recorded. "
             "A folder of their own would count as one.",
             affects=["inputs"],
         )
