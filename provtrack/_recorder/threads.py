@@ -36,6 +36,24 @@ class Latch:
         return self._lock.acquire(timeout=timeout_s)
 
 
+class Once:
+    """Work that the first caller does, while any other waits for it."""
+
+    def __init__(self, work: Callable[[], None]) -> None:
+        self._work: Callable[[], None] | None = work
+        self._lock = threading.RLock()  # a signal handler that interrupts the work goes on
+        self.is_done = False
+
+    def __call__(self) -> None:
+        with self._lock:
+            work, self._work = self._work, None
+            if work is not None:
+                try:
+                    work()
+                finally:
+                    self.is_done = True
+
+
 def start_thread(name: str, target: Callable[[], None]) -> threading.Thread:
     thread = threading.Thread(target=target, name=f"provtrack-{name}", daemon=True)
     thread.start()

@@ -78,8 +78,8 @@ def test_a_file_over_the_copy_limit_is_referenced_with_one_warning(monkeypatch):
 
 def test_a_reference_that_changes_before_it_is_hashed_gets_no_digest(monkeypatch):
     rewritten = threading.Event()
-    real = artifacts.digest_stream
-    monkeypatch.setattr(artifacts, "digest_stream", lambda *a: rewritten.wait() and real(*a))
+    real = artifacts.digest_file
+    monkeypatch.setattr(artifacts, "digest_file", lambda *a: rewritten.wait() and real(*a))
     with pytest.warns(match="ref.pt changed"), provtrack.start_run() as run:  # noqa: PT031
         run.log_artifact(write("ref.pt", bytes(9 << 20)), copy=False)
         with open("ref.pt", "r+b") as file:
@@ -242,7 +242,7 @@ def test_a_dataset_says_whether_it_is_hashed_or_described():
 
 
 def test_a_dataset_of_many_files_is_hashed_in_the_background(monkeypatch):
-    monkeypatch.setattr(artifacts, "_MAX_DATASET_FILES_AT_THE_CALL", 2)
+    monkeypatch.setattr(artifacts, "MAX_DATASET_FILES_AT_THE_CALL", 2)
     for n in range(5):
         write(f"images/{n}", b"%d" % n)
     for rank in range(2):

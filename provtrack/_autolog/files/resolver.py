@@ -2,16 +2,21 @@
 
 An access waits here for a moment, since a file may yet be renamed, removed as scratch, or turn out
 to be one of a great many. It is recorded before anything that this process does can change it.
+
+The program's own calls take the resolver's lock, so what is done under it is only to decide. Files
+are listed, hashed and copied, and the store is waited for, after it has been released.
 """
 
+import bisect
 import os
 import threading
 import time
 from collections import deque
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from provtrack._autolog.files import pending
 from provtrack._autolog.files.access import (
     FileAccess,
     Spool,
@@ -22,15 +27,17 @@ from provtrack._autolog.files.access import (
 from provtrack._autolog.files.artifacts import ArtifactLogger
 from provtrack._autolog.files.folding import MANY_FILES, ancestors, fold
 from provtrack._autolog.files.paths import PathClassifier, is_within, looks_temporary
+from provtrack._format.events import Artifact, Event, Params
+from provtrack._recorder.disk.hashing import MTIME_RESOLUTION_S
 
 Urgency = Literal["ready", "inputs", "closed", "all"]
 
 _QUIET_S = 1.0  # a burst of reads or writes is over after this long without one
 _MAX_WAIT_S = 60.0
-_MTIME_RESOLUTION_S = 2.0
 _MAX_COPIED_FILES = 1000
 _MIN_LOADER_FILES = 4  # a folder is the dataset once a DataLoader has read this many of its files
 _MAX_LINKS = 100_000
+_MAX_REMEMBERED_STEPS = 50_000
 _WEIGHTS = (".pt", ".pth", ".ckpt", ".safetensors", ".bin", ".pth.tar")
 
 
@@ -60,9 +67,12 @@ class AccessResolver:
         spool: Spool,
         being_written: Collection[str] = (),
     ) -> None:
-        self.step = 0  # optimiser steps so far
+        self._steps = deque([(0.0, 0)], maxlen=_MAX_REMEMBERED_STEPS)  # since when, and which
         self._artifacts, self._classifier, self._spool = artifacts, classifier, spool
+        # It may set `step`, and log params.
+        self.before_access: Callable[[FileAccess], None] = lambda access: None
         self._being_written = being_written
+        self._about_to_change: list[str] = []
         self._lock = threading.RLock()
         self._is_recording = False
         self._began_ns = time.time_ns()
@@ -73,24 +83,42 @@ class AccessResolver:
         self._datasets: set[str] = set()
         self._links: dict[str, str] = {}  # the given path, by the real one
         self._saved: dict[str, _Saved] = {}
+        self._saved_at: dict[int, set[str]] = {}  # by step
+        artifacts.writer.channel.flusher.before_event.append(self._before_event)
+
+    @property
+    def step(self) -> int:
+        """The number of optimiser steps so far."""
+        return self._steps[-1][1]
+
+    @step.setter
+    def step(self, step: int) -> None:
+        self._steps.append((time.monotonic(), step))
 
     def add(self, access: FileAccess) -> None:
-        self._incoming.append(access)
-        if access.action not in ("read", "still open"):
-            with self._lock:
-                self._process_incoming()
+        """Take an access. Unless it `is_observed`, it is made once this returns."""
+        self.before_access(access)
+        if access.action == "gap":
+            self._on_gap(access)
+        elif access.is_observed or access.action in ("read", "still open"):
+            self._incoming.append(access)
+        else:  # it comes after whatever `before_access` has logged
+            self._before_change(access._replace(at_s=time.monotonic()))
 
     def record(self, urgency: Urgency = "ready", *, flush: bool = False) -> None:
         """Record the accesses that are ready, and more as `urgency` asks.
 
-        "inputs" adds every read but a DataLoader's, "closed" takes all but the files that are
-        still open, and "all" takes those too.
+        "inputs" adds every read but a DataLoader's, and "closed" takes all but the files that are
+        still open: both return once those are on disk, at least as references. "all" takes the
+        open files too, and returns once all are hashed or copied.
         """
+        if flush:
+            with self._lock:
+                self._process_all()
+                written = list(self._writes)
+            flush_open_files(written)
         with self._lock:
-            self._incoming.extendleft(reversed(self._spool.take()))
-            self._process_incoming()
-            if flush:
-                flush_open_files(self._writes)
+            self._process_all()
             self._fold_writes()
             now, reads, writes = time.monotonic(), set(self._reads), set(self._writes)
             if urgency in ("ready", "inputs"):
@@ -98,14 +126,51 @@ class AccessResolver:
             elif urgency == "closed":
                 writes -= self._unfinished(writes)
             self._record(reads, writes)
+        if urgency == "all":
+            self._artifacts.finish()
+        elif urgency != "ready":
+            self._artifacts.announce()
 
     def record_sources_of(self, output: str) -> None:
         """Record every read that is waiting, except reads of the output itself."""
         with self._lock:
-            if not self._is_recording:
-                self._incoming.extendleft(reversed(self._spool.take()))
+            if self._is_recording:
+                return
+            self._process_all()
+            self._record({path for path in self._reads if not is_within(path, output)}, set())
+        self._artifacts.announce()
+
+    def _before_change(self, access: FileAccess) -> None:
+        self._about_to_change.append(access.path)
+        try:
+            with self._lock:
+                self._incoming.append(access)
                 self._process_incoming()
-                self._record({path for path in self._reads if not is_within(path, output)}, set())
+            pending.before_change(access)
+            if time.monotonic() - access.at_s > _QUIET_S / 2:  # the write begins only now
+                self._incoming.append(FileAccess("still open", access.path, time.monotonic()))
+        finally:
+            self._about_to_change.remove(access.path)
+
+    def _before_event(self, event: Event) -> None:
+        """Keep a place before these events for the files that were saved before them."""
+        if isinstance(event, Params) or (isinstance(event, Artifact) and event.role == "input"):
+            self._artifacts.keep_place(event)
+            if self._writes:
+                now = time.monotonic()
+                self._incoming.extend(FileAccess("still open", p, now) for p in open_for_writing())
+
+    def _step_at(self, at_s: float) -> int:
+        """Return the step of an access, which a helper may report long after it was made."""
+        since_s, step = self._steps[-1]
+        if since_s <= at_s:
+            return step
+        later = bisect.bisect(self._steps, at_s, key=lambda entry: entry[0])
+        return self._steps[max(later - 1, 0)][1]
+
+    def _process_all(self) -> None:
+        self._incoming.extendleft(reversed(self._spool.take()))
+        self._process_incoming()
 
     def _ready_reads(self, now: float, urgency: Urgency) -> set[str]:
         newest = max((read.at_s for read in self._reads.values()), default=0)
@@ -126,12 +191,25 @@ class AccessResolver:
                 write = self._write_of(self._links.get(access.path, access.path))
                 if write is not None:
                     write.access = write.access._replace(at_s=access.at_s)
+            elif access.action == "gap":
+                self._on_gap(access)
+            elif access.action == "may change":
+                self._record_now(self._reads.keys() & ancestors(access.path), set())
             elif access.action == "remove":
                 self._on_remove(access.path)
             elif access.action == "rename":
                 self._on_rename(access)
             else:
                 self._on_write(access)
+
+    def _on_gap(self, access: FileAccess) -> None:
+        self._artifacts.writer.channel.gap(
+            access.kind,
+            access.name or "",
+            affects=access.affects,
+            path=access.path or None,
+            quiet=access.kind == "unattributed_file",
+        )
 
     def _on_read(self, access: FileAccess) -> None:
         if access.kind == "copy":  # copying a checkpoint to "best" is not learning from it
@@ -142,30 +220,30 @@ class AccessResolver:
             self._reads.setdefault(access.path, access)
 
     def _on_write(self, access: FileAccess) -> None:
-        path, earlier = access.path, self._write_of(access.path)
+        path, step, earlier = access.path, self._step_at(access.at_s), self._write_of(access.path)
         real = os.path.realpath(path)
         if real != path and len(self._links) < _MAX_LINKS:
             self._links[real] = path
         was_read = self._reads.keys() & ancestors(path)
-        if earlier is not None and earlier.step != self.step and earlier.holds_weights:
+        if earlier is not None and earlier.step != step and earlier.holds_weights:
             self._record_now(was_read, {earlier.access.path})
         elif was_read:
             self._record_now(was_read, set())
         earlier = self._write_of(path)
         if earlier is not None:
-            earlier.access, earlier.step = earlier.access._replace(at_s=access.at_s), self.step
+            earlier.access, earlier.step = earlier.access._replace(at_s=access.at_s), step
             if earlier.n_folded:
                 earlier.n_folded += 1
             return
-        if access.kind == "model":  # the files that were just put beside it are part of it
+        if access.kind in ("model", "dataset"):  # the files just put in its folder are part of it
             self._record_now(set(), self._of_earlier_steps(self._writes_within(path)))
             for part in self._writes_within(path):
                 del self._writes[part]
         if access.action == "append" and access.state is not None and path not in self._saved:
             access = access._replace(kept_bytes=access.state[0])
-        if access.state is not None and time.time() - access.state[1] / 1e9 < _MTIME_RESOLUTION_S:
+        if access.state is not None and time.time() - access.state[1] / 1e9 < MTIME_RESOLUTION_S:
             access = access._replace(state=None)  # too fresh for a rewrite to show in its times
-        self._writes[path] = _Write(access, self.step)
+        self._writes[path] = _Write(access, step)
 
     def _on_rename(self, access: FileAccess) -> None:
         source, path = access.source or "", access.path
@@ -193,6 +271,10 @@ class AccessResolver:
         for scratch in written - kept:
             self._writes.pop(scratch, None)
             self._reads.pop(scratch, None)
+        gone = [path]
+        if os.path.isdir(path):
+            gone = [saved for saved in self._saved if is_within(saved, path)]
+        self._artifacts.release(gone)
 
     def _record_now(self, reads: set[str], writes: set[str]) -> None:
         """Record these at once, because the process is about to change them."""
@@ -234,7 +316,7 @@ class AccessResolver:
         """Replace the many files that one step wrote by their folders."""
         folders = [write.access.path for write in writes if write.n_folded]
         files = {write.access.path for write in writes if not write.n_folded}
-        files |= {path for path, saved in self._saved.items() if saved.step == step}
+        files |= {path for path in self._saved_at.get(step, ()) if self._saved[path].step == step}
         if len(files) < MANY_FILES and len(folders) < 2:
             return
         read = _with_ancestors([*self._inputs, *self._datasets])
@@ -258,10 +340,15 @@ class AccessResolver:
 
     def _ready_writes(self, now: float) -> set[str]:
         writes = [write for write in self._writes.values() if write.access.action != "append"]
-        is_quiet = now - max((write.access.at_s for write in writes), default=0) > _QUIET_S
+        # Weights are a burst of their own, or a status file could keep them waiting for ever.
+        newest_s = {True: 0.0, False: 0.0}
+        for write in writes:
+            newest_s[write.holds_weights] = max(newest_s[write.holds_weights], write.access.at_s)
+        newest_s[False] = max(newest_s.values())
         ready = set()
         for write in writes:
             path, saved = write.access.path, self._saved.get(write.access.path)
+            is_quiet = now - newest_s[write.holds_weights] > _QUIET_S
             is_over = write.step != self.step or (is_quiet and not write.n_folded)
             # A file that is rewritten all the time, such as a summary, is kept once a minute.
             is_due = write.holds_weights or saved is None or now - saved.at_s > _MAX_WAIT_S
@@ -272,7 +359,7 @@ class AccessResolver:
     def _unfinished(self, paths: set[str]) -> set[str]:
         if not paths:
             return set()
-        busy = _with_ancestors([*self._being_written, *open_for_writing()])
+        busy = _with_ancestors([*self._being_written, *self._about_to_change, *open_for_writing()])
         return {path for path in paths if path in busy or os.path.realpath(path) in busy}
 
     def _record(self, reads: set[str], writes: set[str]) -> None:
@@ -296,7 +383,7 @@ class AccessResolver:
             events: list[FileAccess | _Write] = [*self._fold_reads(due, saves), *saves]
             for event in sorted(events, key=_time_of):
                 if isinstance(event, FileAccess):
-                    self._artifacts.log_input(event)
+                    self._artifacts.queue_input(event)
                 else:
                     self._save(event)
         finally:
@@ -339,8 +426,9 @@ class AccessResolver:
         if access.kind == "file" and write.holds_weights and write.step:
             access = access._replace(kind="checkpoint")
         may_copy = write.n_folded <= _MAX_COPIED_FILES
-        if self._artifacts.log_output(access, write.step or None, copy=may_copy):
+        if self._artifacts.queue_output(access, write.step or None, copy=may_copy):
             self._saved[access.path] = _Saved(write.step, time.monotonic())
+            self._saved_at.setdefault(write.step, set()).add(access.path)
 
 
 def _time_of(event: FileAccess | _Write) -> float:

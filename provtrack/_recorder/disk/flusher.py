@@ -50,6 +50,7 @@ class Flusher:
         self._paths, self._writer = paths, writer
         self._redact, self._on_segment, self._notice = redact, on_segment, notice
         self.seq = itertools.count()
+        self.before_event: list[Callable[[Event], None]] = []  # autolog's callbacks
         self.buffer = Buffer(self._on_pressure)
         self.is_failing = self.is_stalled = False
         self._is_closing = False
@@ -86,8 +87,17 @@ class Flusher:
 
     # Called by any thread, or by a signal handler.
 
-    def add_event(self, event: Event) -> None:
-        line = encode_event(event, self._writer, next(self.seq), self._redact)
+    def reserve(self, count: int) -> range:
+        """Take the next values of `seq`, for events that are added later but belong here."""
+        taken = list(itertools.islice(self.seq, count))  # in one call, so no thread gets between
+        return range(taken[0], taken[-1] + 1)
+
+    def add_event(self, event: Event, *, seq: int | None = None) -> None:
+        if seq is None:
+            for hook in self.before_event:
+                hook(event)
+            seq = next(self.seq)
+        line = encode_event(event, self._writer, seq, self._redact)
         if self.is_unhealthy and self._held_event_bytes > _MAX_HELD_EVENT_BYTES:
             self._lost_values += 1
             return

@@ -39,6 +39,8 @@ def outcome_of(error: BaseException | None) -> ExitOutcome:
     """Return the outcome of code that ended with this exception, or with none."""
     if error is None or isinstance(error, GeneratorExit | StopIteration):
         return ExitOutcome("finished")
+    if any(kind.__name__ == "TrialPruned" for kind in type(error).__mro__):  # Optuna's early stop
+        return ExitOutcome("finished")
     if isinstance(error, KeyboardInterrupt):
         return ExitOutcome("interrupted", None, _failure(error))
     if not isinstance(error, SystemExit):
