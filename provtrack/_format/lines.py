@@ -25,7 +25,7 @@ _SIZES = range(2**53)  # shards' sizes are added up
 # Ids, digests and fixed words: a password that happens to occur in one must not break it.
 _NEVER_REDACTED = frozenset(
     {"type", "run_id", "parent", "process", "role", "status", "content", "ticket", "files"}
-    | {"segment", "tables", "git", "sha256", "kept"}
+    | {"segment", "tables", "git", "sha256", "kept", "joining"}
 )
 
 
