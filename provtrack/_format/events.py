@@ -39,8 +39,8 @@ class Joining(Record):
     """What a process knew when it joined a run. It orders attempts whatever the clocks say."""
 
     after: list[str] = Field(default=[], description="Some writers that its store already had.")
-    counters: dict[str, list[int]] = Field(
-        default={}, description="By job, the launcher's count of its starts, then of its steps."
+    counters: dict[str, int] = Field(
+        default={}, description="What its launchers count, such as the restarts of one job."
     )
     uptime_s: float | None = Field(default=None, description="Since the boot in `pid_space`.")
     may_be_apart: bool = Field(
