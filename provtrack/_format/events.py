@@ -103,9 +103,6 @@ class Params(Event):
 
     type: Literal["params"] = "params"
     values: Values
-    replaces: list[str] = Field(
-        default=[], description="Earlier params whose names start so are no longer in force."
-    )
 
 
 class Git(Record):
