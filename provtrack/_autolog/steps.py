@@ -1,17 +1,30 @@
-"""Records a training loop's losses, learning rates, models and times, step by step."""
+"""Records a training loop's losses, learning rates, settings, models and times, step by step."""
 
 import weakref
+from time import perf_counter_ns
 from typing import Any
 
+from provtrack._autolog.checkpoints import SaveLogger, may_hold_weights
+from provtrack._autolog.files.access import FileAccess
 from provtrack._autolog.files.resolver import AccessResolver
+from provtrack._autolog.optimisers import OptimiserRecord
+from provtrack._autolog.patching import warn_once
+from provtrack._autolog.resume import ResumeFinder
+from provtrack._autolog.script_settings import SettingsLogger
+from provtrack._format.tables import AUTOLOG_CONTEXT
 from provtrack._recorder.calls.phases import Timestamp, phase_layout
 from provtrack._recorder.run import Run
 from provtrack._recorder.writer import Writer
 
-# A context of its own keeps these series apart from any of the same name that the script logs.
-CONTEXT = "autolog"
+CONTEXT = AUTOLOG_CONTEXT
 _MAX_MODELS = _MAX_OPTIMISERS = 8
 _STEPS_TO_FIND_MODELS = 10
+_MAX_HELD_PASSES = 1024
+_NO_STEP_TAKEN = (
+    "Over {count:,} backward passes were followed by no step of an optimiser, so their losses "
+    "are not recorded."
+)
+_MANY_MODELS = f"Only the first {_MAX_MODELS} models of a process are described."
 
 
 class StepLogger:
@@ -21,86 +34,190 @@ class StepLogger:
     """
 
     def __init__(self, run: Run, writer: Writer, resolver: AccessResolver) -> None:
-        self.losses: list[object] = []
+        self.losses: list[Any] = []  # of the backward passes since the last step
         self.phases: list[tuple[str, Timestamp, Timestamp]] = []
         self.wants_models = True
-        self._run, self._resolver = run, resolver
+        self.has_optimiser = False
+        self.has_moved_on = False  # the script has begun to evaluate, or begun the next step
+        self.n_steps = 0  # of this process
+        self.resume = ResumeFinder(writer, run.attempt)
+        self._run, self._resolver, self._channel = run, resolver, writer.channel
         self._points, self._phase_timer = writer.points, writer.phases
         self.now = self._phase_timer.moment
+        self.began_ns = perf_counter_ns()
+        self._saves = SaveLogger(writer.channel)
+        self._script_settings = SettingsLogger(run, writer.channel)
         self._layouts: dict[str, bytes] = {}
-        # An attempt that does not know where it resumed lets its points follow the earlier ones.
-        self._knows_its_step = run.attempt == 1
-        self._n_steps = 0
         self._models: weakref.WeakSet[Any] = weakref.WeakSet()
         self._n_models = 0
-        self._suffixes: dict[int, str] = {}  # by the id of the optimiser
-        self._described: set[str] = set()
-        self._in_this_step: set[int] = set()
-
-    def resume_at(self, step: int) -> None:
-        self._resolver.step, self._knows_its_step, self._in_this_step = step, True, set()
+        self._suffixes: dict[OptimiserRecord, str] = {}
+        self._logged_settings: dict[str, dict[str, Any]] = {}  # by suffix
+        self._in_this_step: set[OptimiserRecord] = set()
+        self._last_step_ns = 0
+        self._passes_a_step = 1
+        self._has_merged_passes = False
+        resolver.before_access = self._before_access
 
     def log_model(self, model: Any) -> None:
-        if model is None or model in self._models or self._n_models >= _MAX_MODELS:
+        if model is None or model in self._models:
             return
         self._models.add(model)
-        if next(model.parameters(), None) is not None:
-            self._n_models += 1
+        if next(model.parameters(), None) is None:
+            return
+        self._n_models += 1
+        if self._n_models <= _MAX_MODELS:
             self._run.log_model(model, name=f"model{_suffix(self._n_models)}")
+        else:
+            self._channel.gap("limit_reached", _MANY_MODELS, affects=["code"], quiet=True)
 
-    def log_optimiser_step(self, optimiser: Any, began: Timestamp, *, is_new: bool) -> None:
-        """An optimiser that `is_new` was made since the last step, and replaces those before it."""
-        ended, key = self.now(), id(optimiser)
-        if is_new:
-            self._suffixes, self._in_this_step = {}, set()
-        if key in self._in_this_step or not self._in_this_step:
-            self._begin_step()
-        self._in_this_step.add(key)
-        suffix = self._suffixes.get(key)
+    def log_optimiser_step(
+        self, optimiser: OptimiserRecord, rates: list[Any], began: Timestamp
+    ) -> None:
+        """Log a step, whether it was taken or a loss scaler skipped it."""
+        ended, suffix = self.now(), self._suffixes.get(optimiser)
         if suffix is None:
             suffix = self._add_optimiser(optimiser)
+        if optimiser in self._in_this_step or not self._in_this_step or self.resume.is_open:
+            self._begin_step()
+        self._in_this_step.add(optimiser)
+        self._last_step_ns = ended[0]
         self.phases.append((f"optimiser{suffix}", began, ended))
-        step = self._log_pending(suffix)
-        for number, group in enumerate(optimiser.param_groups):
-            if (rate := group.get("lr")) is not None:
+        step = self._resolver.step - 1
+        self._log_phases(step)
+        if self.losses:
+            self._passes_a_step = len(self.losses)
+            self._log_loss(f"loss{suffix}", step)
+        for number, rate in enumerate(rates):
+            if rate is not None:
                 name = f"lr{suffix}/group{number}" if number else f"lr{suffix}"
                 self._points.log_one(name, rate, step, CONTEXT)
 
+    def log_pass_as_step(self) -> None:
+        """End a step of a loop that has no optimiser."""
+        self._begin_step()
+        self._log_phases(self._resolver.step - 1)
+        if self.losses:
+            self._log_loss("loss", self._resolver.step - 1)
+
+    def log_discarded_passes(self) -> None:
+        """Keep the passes whose gradients were thrown away out of the next step's loss."""
+        self._log_loss("discarded_loss", self._resolver.step)
+
+    def bound_held_passes(self) -> None:
+        """Keep a step of very many passes from filling the memory."""
+        if len(self.phases) > _MAX_HELD_PASSES:
+            self._log_phases(self._resolver.step)
+        if len(self.losses) > _MAX_HELD_PASSES:
+            self.losses, self._has_merged_passes = [_total(self.losses)], True
+
     def log_step_without_optimiser(self) -> None:
-        """End a step of a loop that has no optimiser, or a step that a failure cut short."""
-        if self.losses or self.phases:
-            self._begin_step()
-            self._log_pending("")
+        """Log what is left when the run ends, such as a step that a failure has cut short."""
+        self._saves.finish()
+        self._script_settings.log(is_training=False)
+        if self._has_merged_passes:
+            message = _NO_STEP_TAKEN.format(count=_MAX_HELD_PASSES)
+            self._channel.gap("unknown_step", message, affects=["metrics"], quiet=True)
+        elif len(self.losses) == self._passes_a_step:
+            self.log_pass_as_step()
+        else:  # their sum would be no step's loss
+            for loss in self.losses:
+                self._points.log_one("discarded_loss", loss, self._resolver.step, CONTEXT)
+            self._log_phases(self._resolver.step)
+        self.losses = []
+
+    def step_of_value(self) -> int | None:
+        """Return the step of a value that is logged now, or None if there is no training.
+
+        Just after a step, a value is about that step, and has its loss's number. Once the script
+        has moved on, it is about the weights as they are, and has the number that a save would.
+        """
+        if not self.has_optimiser:
+            return None
+        self.follow_loads()
+        is_about_last_step = self._in_this_step and not (self.has_moved_on or self.losses)
+        return self._resolver.step - bool(is_about_last_step)
+
+    def follow_loads(self) -> None:
+        """Take up the step of a checkpoint that has been loaded."""
+        self._go_to(self.resume.new_step())
+
+    def note_save(self, path: str) -> None:
+        """Log the step and the settings of weights that are about to be written."""
+        self.follow_loads()
+        if self.has_optimiser or self._resolver.step:
+            self._saves.begin(path, self._resolver.step)
+        for optimiser, suffix in self._suffixes.copy().items():
+            self._log_settings(optimiser, suffix)
+
+    def _before_access(self, access: FileAccess) -> None:
+        try:
+            holds_weights = access.kind == "model" or may_hold_weights(access.path)
+            if access.action == "rename":
+                self._saves.rename(access.source or "", access.path)
+            elif access.action == "read" and holds_weights and access.kind in ("file", "model"):
+                self.resume.note_read(access.path)
+            elif access.action == "write":
+                self._script_settings.log(is_training=False)
+                if holds_weights:
+                    self.note_save(access.path)
+        except Exception as error:
+            warn_once("the step of a checkpoint", error, ["params", "metrics"])
+
+    def _go_to(self, step: int | None) -> None:
+        if step is not None:
+            self._resolver.step = step
+            self._in_this_step.clear()
 
     def _begin_step(self) -> None:
+        if self._saves.under_way:
+            self._saves.finish()
+        if self.resume.is_open:
+            self._go_to(self.resume.settle())
+            self._script_settings.log(is_training=True)
         self._in_this_step.clear()
         self._resolver.step += 1
-        self._n_steps += 1
-        self.wants_models = self._n_steps < _STEPS_TO_FIND_MODELS
+        self.n_steps += 1
+        self.has_moved_on = False
+        self.wants_models = self.n_steps < _STEPS_TO_FIND_MODELS
 
-    def _add_optimiser(self, optimiser: Any) -> str:
-        suffix = _suffix(min(len(self._suffixes) + 1, _MAX_OPTIMISERS))
-        self._suffixes[id(optimiser)] = suffix
-        if suffix not in self._described:
-            self._described.add(suffix)
-            settings = {"name": type(optimiser).__name__, **getattr(optimiser, "defaults", {})}
-            known = {name: value for name, value in settings.items() if value is not None}
-            self._run.log_params({f"optimizer{suffix}": known})
+    def _add_optimiser(self, optimiser: OptimiserRecord) -> str:
+        """Give an optimiser its names. If it was made since the last step, it replaces the rest."""
+        if optimiser.made_ns > self._last_step_ns:
+            self._suffixes, self._in_this_step = {}, set()
+        self.has_optimiser = True
+        suffix = self._suffixes[optimiser] = _suffix(min(len(self._suffixes) + 1, _MAX_OPTIMISERS))
+        self._log_settings(optimiser, suffix)
         return suffix
 
-    def _log_pending(self, suffix: str) -> int | None:
-        step = self._resolver.step - 1 if self._knows_its_step else None
-        losses, phases, self.losses, self.phases = self.losses, self.phases, [], []
-        if (
-            not self._phase_timer.layouts
-        ):  # the script times its own, and the step would count twice
-            for name, began, ended in phases:
-                if (layout := self._layouts.get(name)) is None:
-                    layout = self._layouts[name] = phase_layout(name, "train", None)
-                self._phase_timer.put_past(layout, step, began, ended)
-        for loss in losses:
-            self._points.log_one(f"loss{suffix}", loss, step, CONTEXT)
-        return step
+    def _log_settings(self, optimiser: OptimiserRecord, suffix: str) -> None:
+        settings, logged = optimiser.settings(), self._logged_settings.get(suffix, {})
+        if settings and settings != logged:
+            self._logged_settings[suffix] = settings
+            # A setting that this optimiser does not have must not keep the last one's value.
+            self._run.log_params({f"optimizer{suffix}": dict.fromkeys(logged) | settings})
+
+    def _log_phases(self, step: int) -> None:
+        phases, self.phases = self.phases, []
+        if self._phase_timer.layouts:
+            return  # the script times its own, and the step would count twice
+        for name, began, ended in phases:
+            if (layout := self._layouts.get(name)) is None:
+                layout = self._layouts[name] = phase_layout(name, "train", None)
+            self._phase_timer.put_past(layout, step, began, ended)
+
+    def _log_loss(self, name: str, step: int) -> None:
+        losses, self.losses, self._has_merged_passes = self.losses, [], False
+        loss = losses[0] if len(losses) == 1 else _total(losses)
+        self._points.log_one(name, loss, step, CONTEXT)
+
+
+def _total(losses: list[Any]) -> Any:
+    """Add numbers and tensors. Tensors are added on the first one's device, which needs no wait."""
+    tensors = [loss for loss in losses if not isinstance(loss, float)]
+    total = sum(loss for loss in losses if isinstance(loss, float))
+    for tensor in tensors:
+        total = total + tensor.to(tensors[0].device, non_blocking=True)
+    return total
 
 
 def _suffix(count: int) -> str:

@@ -14,6 +14,11 @@ INT64 = "int64"
 FLOAT64 = "double"
 TIMESTAMP = "timestamp[us, tz=UTC]"
 
+# The contexts of what autolog records of training, and of what a command prints. They keep those
+# series apart from any of the same name that the script logs.
+AUTOLOG_CONTEXT = "autolog"
+CONSOLE_CONTEXT = "console"
+
 # `layouts.py` describes the bytes of each, and `_storage/tables/codecs.py` decodes them.
 Encoding = Literal["scalars", "text", "array", "image", "phase", "samples"]
 

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import sys
+import threading
 import weakref
 from collections.abc import Callable
 from time import perf_counter_ns
 from typing import TYPE_CHECKING, Any
 
-from provtrack._autolog.patching import Capture, warn_once, watch
+from provtrack._autolog.libraries.torch_checkpoints import CheckpointHooks
+from provtrack._autolog.optimisers import OptimiserRecord
+from provtrack._autolog.patching import Capture, after_import, warn_once, watch
 from provtrack._probes.launcher.variables import RankInfo
 
 if TYPE_CHECKING:
@@ -16,18 +19,52 @@ if TYPE_CHECKING:
     from provtrack._recorder.calls.phases import Timestamp
 
 _BACK_TO_BACK_NS = 200_000  # batches fetched this close together are one wait, as with `zip`
-_MAX_HELD_PHASES = 4096  # past this, the optimiser is not what steps the model
+_FORWARD_HOOK = "provtrack"  # its key among torch's global hooks
 
 
 def follow_training(torch: Any, capture: Capture) -> None:
-    TorchHooks(torch, capture).install()
+    from provtrack._autolog.libraries import deepspeed
+
+    hooks = TorchHooks(torch, capture)
+    hooks.install()
+    hooks.checkpoints.install()
+    after_import("deepspeed.runtime.engine", deepspeed.follow, hooks)
 
 
 def follow_process_group(c10d: Any, capture: Capture) -> None:
     def after_init(*_: object, **__: object) -> None:
+        from provtrack._autolog.script_settings import note_process_group
+
         capture.correct_rank(RankInfo(c10d.get_rank(), c10d.get_world_size()))
+        note_process_group()
 
     watch(c10d, "init_process_group", after=after_init)
+
+
+class _Loop:
+    """Where one thread is in its step. Threads may train for different runs at once."""
+
+    def __init__(self) -> None:
+        self.steps: StepLogger | None = None
+        self.fetch_began = self.backward_depth = 0
+        self.fetch: tuple[int, int] | None = None  # when the wait for the batch began and ended
+        self.forward_began: Timestamp | None = None
+        self.backward_began: Timestamp | None = None
+        self.step_began: Timestamp | None = None
+        self.model: Callable[[], Any] | None = None
+        self.stepping: OptimiserRecord | None = None  # the optimiser that is taking its step
+        self.scaled_step: OptimiserRecord | None = None  # one that a loss scaler may yet skip
+        self.weights: tuple[Any, int] | None = None  # a parameter's version as a closure began
+        # The scaler of the next loss, a weak reference to what it made, and what it was given.
+        self.scaling: tuple[Any, Callable[[], Any], Any] | None = None
+        self.given_loss: Any = None  # by an engine that goes on to scale it
+        self.engine_rates: list[Any] = []  # of the step that such an engine is taking
+        self.n_ignoring = 0  # how many calls this is inside whose optimiser steps do not count
+
+
+class _Threads(threading.local):
+    def __init__(self) -> None:
+        self.loop = _Loop()
 
 
 class TorchHooks:
@@ -41,149 +78,250 @@ class TorchHooks:
     def __init__(self, torch: Any, capture: Capture) -> None:
         self._torch, self._capture = torch, capture
         self._module_hooks = torch.nn.modules.module._global_forward_pre_hooks
-        self._is_compiled = self._has_optimiser = False
-        self._fetch_began = self._backward_depth = 0
-        self._fetch: tuple[int, int] | None = None  # when the wait for the batch began and ended
-        self._forward_began: Timestamp | None = None
-        self._backward_began: Timestamp | None = None
-        self._step_began: Timestamp | None = None
-        self._stepping: int | None = None  # the id of the optimiser that is taking its step
-        self._model: Callable[[], Any] | None = None
-        self._unscaled: tuple[object, object] | None = None  # a scaled loss's id, and the loss
-        self._loaded_step: int | None = None
-        self._new_optimisers: set[int] = set()  # the ids of those made since the last step
-        self._steps: StepLogger | None = None
+        self._is_compiled = False
+        self._optimisers: weakref.WeakKeyDictionary[Any, OptimiserRecord]
+        self._optimisers = weakref.WeakKeyDictionary()
+        self.threads = _Threads()
+        self.checkpoints = CheckpointHooks(torch, capture, self.record_of)
 
     def install(self) -> None:
         torch, optimisers = self._torch, sys.modules["torch.optim.optimizer"]
-        loader = torch.utils.data.dataloader._BaseDataLoaderIter
+        loader, scaler = torch.utils.data.dataloader._BaseDataLoaderIter, torch.amp.GradScaler
         watch(loader, "__next__", before=self._before_fetch, after=self._after_fetch)
         watch(torch.autograd, "backward", before=self._before_backward, always=self._after_backward)
-        watch(torch.amp.GradScaler, "scale", after=self._after_scale)
+        watch(scaler, "scale", after=self._after_scale)
+        watch(scaler, "step", before=self._before_scaler_step, after=self._after_scaler_step)
         watch(torch, "compile", before=self._before_compile)
-        watch(optimisers.Optimizer, "__init__", after=self._after_optimiser_init)
-        watch(optimisers.Optimizer, "load_state_dict", after=self._after_load_state)
+        watch(torch.nn.Module, "eval", before=self._before_eval)
+        watch(optimisers.Optimizer, "add_param_group", after=self._after_new_group)
+        watch(optimisers.Optimizer, "zero_grad", before=self._before_zero_grad)
         optimisers.register_optimizer_step_pre_hook(self._before_step)
         optimisers.register_optimizer_step_post_hook(self._after_step)
+        # This takes a step with no gradients, only to make the optimiser create its state.
+        after_import(
+            "torch.distributed.checkpoint.state_dict", self.ignore_steps_in, "_init_optim_state"
+        )
 
-    def _after_optimiser_init(
-        self, result: None, optimiser: object, *_: object, **__: object
-    ) -> None:
-        self._has_optimiser = True
-        self._new_optimisers.add(id(optimiser))
-        self._await_forward()
+    def record_of(self, optimiser: Any) -> OptimiserRecord:
+        record = self._optimisers.get(optimiser)
+        if record is None:
+            record = self._optimisers[optimiser] = OptimiserRecord(optimiser)
+        return record
 
-    def _after_load_state(self, result: object, optimiser: Any, *_: object, **__: object) -> None:
-        """A resumed run's steps go on from the optimiser's own count, where it keeps one."""
-        for state in optimiser.state.values():
-            if isinstance(state, dict) and "step" in state:
-                self._loaded_step = int(state["step"])
-            break
+    def ignore_steps_in(self, owner: Any, name: str) -> None:
+        """Count no optimiser step that is taken inside `owner.name`."""
+
+        def before(*_: object, **__: object) -> None:
+            self.threads.loop.n_ignoring += 1
+
+        def always() -> None:
+            self.threads.loop.n_ignoring -= 1
+
+        watch(owner, name, before=before, always=always)
+
+    def current_steps(self, loop: _Loop) -> StepLogger | None:
+        """Return the logger of this thread's run. Times from before an earlier run are dropped."""
+        current = self._capture.current_as_rank()
+        steps = current.steps if current else None
+        if steps is not loop.steps:
+            if loop.steps is not None and steps is not None:
+                if loop.fetch is not None and loop.fetch[0] < steps.began_ns:
+                    loop.fetch = None
+                if loop.forward_began is not None and loop.forward_began[0] < steps.began_ns:
+                    loop.forward_began = loop.model = None
+            loop.steps = steps
+        return steps
+
+    def _after_new_group(self, result: None, optimiser: Any, *_: object, **__: object) -> None:
+        self.record_of(optimiser).note_new_group(optimiser.param_groups)
+        if self._capture.current is not None:
+            self._capture.current.steps.has_optimiser = True
+        if len(optimiser.param_groups) == 1:
+            self._await_forward(self.threads.loop)
 
     def _before_compile(self, model: object = None, *_: object, **__: object) -> None:
         """Compiled modules warn of a global hook, and would recompile as it came and went."""
         self._is_compiled = True
-        self._module_hooks.pop(id(self), None)
+        self._module_hooks.pop(_FORWARD_HOOK, None)
         model = getattr(model, "__self__", model)
         if isinstance(model, self._torch.nn.Module):
-            self._model = weakref.ref(model)
+            self.threads.loop.model = weakref.ref(model)
         from provtrack._recorder.calls.dynamo import register_dynamo_skips, untraced
 
         untraced(TorchHooks)
         register_dynamo_skips()
 
-    def _await_forward(self) -> None:
+    def _await_forward(self, loop: _Loop) -> None:
         if not self._is_compiled:
-            self._forward_began = None
-            self._module_hooks[id(self)] = self._before_forward
-        elif self._steps is not None:
-            self._forward_began = self._steps.now()
+            loop.forward_began = None
+            self._module_hooks[_FORWARD_HOOK] = self._before_forward
+        elif loop.steps is not None:
+            loop.forward_began = loop.steps.now()
 
     def _before_forward(self, module: Any, arguments: object) -> None:
-        if self._torch.is_grad_enabled() and not self._torch.compiler.is_compiling():
-            self._module_hooks.pop(id(self), None)
-            self._model = weakref.ref(module)
-            self._forward_began = self._steps.now() if self._steps else (perf_counter_ns(), None)
+        if self._torch.compiler.is_compiling():
+            return
+        loop = self.threads.loop
+        steps = loop.steps
+        if steps is not None:
+            steps.has_moved_on = True
+        if self._torch.is_grad_enabled() and loop.forward_began is None:
+            self._module_hooks.pop(_FORWARD_HOOK, None)
+            loop.model = weakref.ref(module)
+            loop.forward_began = steps.now() if steps else (perf_counter_ns(), None)
+
+    def _before_eval(self, module: object) -> None:
+        if (steps := self.threads.loop.steps) is not None:
+            steps.has_moved_on = True
 
     def _before_fetch(self, iterator: object) -> None:
-        self._fetch_began = perf_counter_ns()
+        self.threads.loop.fetch_began = perf_counter_ns()
 
     def _after_fetch(self, batch: object, iterator: object) -> None:
-        began, last = self._fetch_began, self._fetch
-        if last is not None and self._forward_began is None and began - last[1] < _BACK_TO_BACK_NS:
+        loop = self.threads.loop
+        began, last = loop.fetch_began, loop.fetch
+        if last is not None and loop.forward_began is None and began - last[1] < _BACK_TO_BACK_NS:
             began = last[0]
-        self._fetch = began, perf_counter_ns()
-        if self._has_optimiser:
-            self._await_forward()
+        loop.fetch = began, perf_counter_ns()
+        if loop.forward_began is not None or self._optimisers:
+            self._await_forward(loop)
 
-    def _after_scale(self, scaled: object, scaler: object, outputs: object) -> None:
-        if isinstance(outputs, self._torch.Tensor):
-            self._unscaled = id(scaled), outputs.detach()
+    def _after_scale(self, scaled: object, scaler: Any, outputs: object) -> None:
+        if scaler.is_enabled():
+            self.note_scaling(scaler, scaled, outputs)
+
+    def note_scaling(self, scaler: Any, scaled: Any, loss: Any) -> None:
+        """Note that the next loss is scaled. `scaler` is a `GradScaler`, or else None."""
+        if isinstance(loss, self._torch.Tensor):
+            self.threads.loop.scaling = scaler, weakref.ref(scaled), loss.detach()
+        else:
+            self.threads.loop.scaling = scaler, lambda: None, None
 
     def _before_backward(self, tensors: Any = None, *_: object, **__: object) -> None:
-        self._backward_depth += 1
-        if self._backward_depth > 1 or (steps := self._current_steps()) is None:
-            return  # a checkpointed block runs a backward pass inside the real one
-        self._backward_began, fetch, forward = steps.now(), self._fetch, self._forward_began
+        loop = self.threads.loop
+        loop.backward_depth += 1
+        # A checkpointed block runs a backward pass inside the real one, on a GPU in another thread.
+        if self._torch._C._current_graph_task_id() != -1:
+            return
+        steps = self.current_steps(loop)
+        if steps is None:
+            return
+        if steps.resume.is_open:
+            steps.follow_loads()  # now, so that other ranks can learn of them before they step
+        loop.backward_began, fetch, forward = steps.now(), loop.fetch, loop.forward_began
         if fetch is not None:
             steps.phases.append(("data", (fetch[0], None), (fetch[1], None)))
         if forward is not None:
-            steps.phases.append(("forward", forward, self._backward_began))
-        loss = tensors[0] if isinstance(tensors, list | tuple) and tensors else tensors
-        if self._unscaled is not None and self._unscaled[0] == id(loss):
-            loss = self._unscaled[1]
-        self._fetch = self._unscaled = None
-        if type(loss) is self._torch.Tensor and loss.is_cpu and not loss.ndim:
-            steps.losses.append(loss.item())
-        elif isinstance(loss, self._torch.Tensor) and loss.numel() == 1:
-            local = loss.detach()  # a DTensor's own clone might start a collective
-            local = local.to_local() if hasattr(local, "to_local") else local
-            steps.losses.append(local.reshape(()).clone())
-        if steps.wants_models and self._model is not None:
-            steps.log_model(self._model())
-            self._backward_began = steps.now()
+            steps.phases.append(("forward", forward, loop.backward_began))
+        # LBFGS and SAM call their closure again at other weights, which gives no part of the loss.
+        if loop.weights is None or loop.weights[0]._version == loop.weights[1]:
+            for loss in tensors if isinstance(tensors, list | tuple) else (tensors,):
+                self._hold_loss(loop, steps, loss)
+        loop.fetch = loop.scaling = loop.given_loss = None
+        if steps.wants_models and loop.model is not None:
+            steps.log_model(loop.model())
+            loop.backward_began = steps.now()
+
+    def _hold_loss(self, loop: _Loop, steps: StepLogger, loss: Any) -> None:
+        if not isinstance(loss, self._torch.Tensor) or loss.numel() != 1:
+            return
+        scale = None
+        if loop.given_loss is not None:
+            loss = loop.given_loss
+        elif loop.scaling is not None:
+            scaler, scaled, unscaled = loop.scaling
+            if scaled() is loss:
+                loss = unscaled
+            elif scaler is not None:  # the script went on to compute with the scaled loss
+                scale = scaler._get_scale_async()
+        if type(loss) is self._torch.Tensor and loss.is_cpu and scale is None:
+            steps.losses.append(float(loss.item()))
+            return
+        loss = loss.detach()  # a DTensor's own copy might start a collective
+        loss = (loss.to_local() if hasattr(loss, "to_local") else loss).reshape(())
+        # A sum in half precision would lose most of its digits.
+        loss = loss.to(self._torch.promote_types(loss.dtype, self._torch.float32), copy=True)
+        steps.losses.append(loss if scale is None else loss / scale.reshape(()).to(loss.device))
 
     def _after_backward(self) -> None:
-        self._backward_depth -= 1
-        began, steps = self._backward_began, self._steps
-        if self._backward_depth or began is None or steps is None:
+        loop = self.threads.loop
+        loop.backward_depth -= 1
+        began, steps = loop.backward_began, loop.steps
+        if loop.backward_depth or began is None or steps is None:
             return
-        try:
-            # If this was in a closure, the optimiser's own work begins only now.
-            self._backward_began, self._step_began = None, steps.now()
-            steps.phases.append(("backward", began, self._step_began))
-            if not self._has_optimiser or len(steps.phases) > _MAX_HELD_PHASES:
-                steps.log_step_without_optimiser()
-            self._await_forward()
-        except Exception as error:
-            warn_once("backward", error)
+        # If this was in a closure, the optimiser's own work begins only now.
+        loop.backward_began, loop.step_began = None, steps.now()
+        steps.phases.append(("backward", began, loop.step_began))
+        if not steps.has_optimiser and not self._optimisers:
+            steps.log_pass_as_step()
+        elif len(steps.phases) > 3:
+            steps.bound_held_passes()
+        self._await_forward(loop)
 
-    def _before_step(self, optimiser: Any, *_: object) -> None:
+    def _before_zero_grad(self, optimiser: Any, *_: object, **__: object) -> None:
+        loop = self.threads.loop
+        steps = loop.steps
+        # With several optimisers, the gradients that are cleared may not be those of these passes.
+        if steps and steps.losses and loop.weights is None and len(self._optimisers) == 1:
+            steps.log_discarded_passes()
+
+    def _before_scaler_step(self, scaler: Any, optimizer: Any, *_: object, **__: object) -> None:
+        loop = self.threads.loop
+        if scaler.is_enabled() and not loop.n_ignoring:
+            loop.scaled_step = self.record_of(getattr(optimizer, "optimizer", optimizer))
+
+    def _after_scaler_step(self, *_: object, **__: object) -> None:
+        """Count a step that was skipped for its infinite gradients, as the script itself does."""
+        loop = self.threads.loop
+        record, loop.scaled_step = loop.scaled_step, None
+        if record is not None and (steps := self.current_steps(loop)) is not None:
+            self.log_step(loop, steps, record, rates_of(record.optimiser()), steps.now())
+
+    def _before_step(self, optimiser: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         """Of an optimiser that wraps another, as ZeRO's does, only the inner one counts."""
-        self._has_optimiser = True
         try:
-            if (steps := self._current_steps()) is not None:
-                self._stepping, self._step_began = id(optimiser), steps.now()
+            loop = self.threads.loop
+            if loop.n_ignoring or (steps := self.current_steps(loop)) is None:
+                return
+            loop.stepping, loop.step_began = self.record_of(optimiser), steps.now()
+            loop.weights = None
+            if len(args) > 1 or kwargs:  # it has a closure
+                loop.weights = _version_of_weights(optimiser)
         except Exception as error:
             warn_once("an optimiser", error)
 
     def _after_step(self, optimiser: Any, *_: object) -> None:
-        if self._stepping != id(optimiser) or self._steps is None or self._step_began is None:
+        loop = self.threads.loop
+        record, steps, began = loop.stepping, loop.steps, loop.step_began
+        if record is None or steps is None or began is None or record.optimiser() is not optimiser:
             return
-        self._stepping = None
         try:
-            is_new = id(optimiser) in self._new_optimisers
-            self._steps.log_optimiser_step(optimiser, self._step_began, is_new=is_new)
-            self._new_optimisers.clear()
-            if self._is_compiled:
-                self._await_forward()
+            self.log_step(loop, steps, record, rates_of(optimiser), began)
         except Exception as error:
             warn_once("an optimiser", error)
 
-    def _current_steps(self) -> StepLogger | None:
-        current = self._capture.current_as_rank()
-        self._steps = steps = current.steps if current else None
-        if steps is not None and self._loaded_step is not None:
-            steps.resume_at(self._loaded_step)
-            self._loaded_step = None
-        return steps
+    def log_step(
+        self,
+        loop: _Loop,
+        steps: StepLogger,
+        optimiser: OptimiserRecord,
+        rates: list[Any],
+        began: Timestamp,
+    ) -> None:
+        loop.stepping = loop.scaled_step = loop.weights = None
+        steps.log_optimiser_step(optimiser, rates, began)
+        if self._is_compiled:
+            self._await_forward(loop)
+
+
+def rates_of(optimiser: Any) -> list[Any]:
+    return [group.get("lr") for group in optimiser.param_groups]
+
+
+def _version_of_weights(optimiser: Any) -> tuple[Any, int] | None:
+    """Return a parameter that is trained, and the count of the changes that were made to it."""
+    for group in optimiser.param_groups:
+        for parameter in group["params"]:
+            if parameter.requires_grad:
+                return parameter, parameter._version
+    return None

@@ -8,8 +8,10 @@ from typing import Literal
 import numpy as np
 import pyarrow as pa
 
+from provtrack._format.events import Rewind
 from provtrack._format.paths import SegmentId
 from provtrack._storage.run import Attempt, RunRecord
+from provtrack._storage.series.lost_steps import first_to_redo
 from provtrack._storage.tables import columns
 from provtrack._storage.tables.columns import (
     ConstantColumns,
@@ -85,10 +87,13 @@ def apply_history(record: RunRecord, rows: pa.Table, history: History) -> pa.Tab
     if rows.num_rows == 0:
         return rows
     has_step = columns.validity(rows["step"])
+    redone_by = first_to_redo(record, rows)
     if not has_step.all():
-        rows = columns.with_column(rows, "step", from_numpy(_filled_steps(record, rows, has_step)))
+        steps = _filled_steps(record, rows, has_step, redone_by)
+        rows = columns.with_column(rows, "step", from_numpy(steps))
     if history == "current" and len(record.attempts) > 1:
-        rows = filter_rows(rows, ~_hidden(record, rows, has_step))
+        hidden = _hidden(record, rows, has_step)
+        rows = filter_rows(rows, ~(hidden if redone_by is None else hidden | (redone_by > 0)))
     return rows
 
 
@@ -97,7 +102,9 @@ def series_of(rows: pa.Table) -> Ints:
     return columns.codes(rows["name"], rows["context"])
 
 
-def _filled_steps(record: RunRecord, rows: pa.Table, has_step: Mask) -> Ints:
+def _filled_steps(
+    record: RunRecord, rows: pa.Table, has_step: Mask, redone_by: Ints | None
+) -> Ints:
     """Give each point with no step its position in its series.
 
     An attempt goes on from the furthest point of any rank, so ranks that a kill left at different
@@ -110,8 +117,11 @@ def _filled_steps(record: RunRecord, rows: pa.Table, has_step: Mask) -> Ints:
     position = columns.positions(attempt_number, series, to_numpy(rows["rank"]))
     length = np.zeros(series.max() + 1, np.int64)
     for attempt, span in _attempt_spans(record, attempt_number):
-        if attempt.rewind is not None:
-            length = np.minimum(length, max(attempt.rewind, 0))
+        if (rewind := _given_rewind([attempt])) is not None:
+            length = np.minimum(length, max(rewind, 0))
+        if redone_by is not None:
+            lost = redone_by == attempt.number
+            np.minimum.at(length, series[lost], position[lost])
         position[span] += length[series[span]]
         np.maximum.at(length, series[span], position[span] + 1)
     return np.where(has_step, to_numpy(rows["step"]), position)
@@ -137,10 +147,16 @@ def _hidden(record: RunRecord, rows: pa.Table, has_step: Mask) -> Mask:
         at = np.flatnonzero(contested)[order]
         hidden[at] = number[at] < np.repeat(np.maximum.reduceat(number[at], starts), sizes)
     for attempt, span in spans:
-        cutoff = record.cutoff(attempt.number)
+        cutoff = _given_rewind(record.attempts[attempt.number :])
         if cutoff is not None:
             hidden[span] |= step[span] >= cutoff
     return hidden
+
+
+def _given_rewind(attempts: list[Attempt]) -> int | None:
+    """Return the lowest step that these attempts gave to `rewind`, which holds for every series."""
+    events = (event for attempt in attempts for event in attempt.of(Rewind))
+    return min((event.step for event in events if event.resumed_at is None), default=None)
 
 
 def _overlap(step: Ints, spans: list[slice]) -> Mask:

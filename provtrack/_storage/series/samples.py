@@ -115,7 +115,7 @@ def _visible_calls(
             writer_calls = []
             for segment in segments.get(writer.id, []):
                 rows = read_segment(record, table, segment, names)
-                calls = _first_of_each_seq(rows.select(["context", "step", "rank", "seq"]))
+                calls = _first_of_each_seq(rows.select(["context", "step", "rank", "time", "seq"]))
                 number = from_numpy(np.full(calls.num_rows, len(files)))
                 writer_calls.append(
                     _in_attempt(calls, attempt.number).append_column("file", number)
