@@ -6,6 +6,7 @@ import re
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
@@ -25,18 +26,39 @@ _SIZES = range(2**53)  # shards' sizes are added up
 # Ids, digests and fixed words: a password that happens to occur in one must not break it.
 _NEVER_REDACTED = frozenset(
     {"type", "run_id", "parent", "process", "role", "status", "content", "ticket", "files"}
-    | {"segment", "tables", "git", "sha256", "kept", "joining"}
+    | {"segment", "tables", "git", "sha256", "kept", "joining", "writer", "time"}
 )
 
 
 def encode_event(event: Event, writer: WriterId, seq: int, redact: Callable[[str], str]) -> bytes:
     """Make the event's line, with its secrets redacted and its checksum at the end."""
-    fields = {
-        key: value if key in _NEVER_REDACTED else map_text(value, redact, keys=False)
-        for key, value in event.model_dump().items()
-    }
-    fields = map_text(fields, escape)
+    fields = map_text(_redacted(event.model_dump(), redact), escape)
     fields.update(writer=str(writer), seq=seq, time=event.time.isoformat())
+    return _line(fields)
+
+
+def redact_again(lines: bytes, redact: Callable[[str], str]) -> bytes:
+    """Return these event lines as they would have been with the secrets that are known now."""
+    result = []
+    for line in lines.splitlines(keepends=True):
+        if _parse_into(line.strip(), [], "an event"):  # a damaged line must not get a new checksum
+            fields = json.loads(line)
+            del fields["crc"]
+            redacted = _redacted(fields, redact)
+            result.append(line if redacted == fields else _line(redacted))
+        else:
+            result.append(line)
+    return b"".join(result)
+
+
+def _redacted(fields: dict[str, Any], redact: Callable[[str], str]) -> dict[str, Any]:
+    return {
+        key: value if key in _NEVER_REDACTED else map_text(value, redact, keys=False)
+        for key, value in fields.items()
+    }
+
+
+def _line(fields: dict[str, Any]) -> bytes:
     text = json.dumps(fields, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
     checked = text[:-1].encode()
     return checked + b',"crc":"%08x"}\n' % zlib.crc32(checked)

@@ -61,6 +61,10 @@ class Redactor:
             memory.shared.receive_into(memory.known.add)
         return memory.known
 
+    @property
+    def is_sharing(self) -> bool:
+        return self._memory.shared is not None
+
     def join(self, address: str) -> None:
         """Share secrets with the process that gave this address, unless already with another."""
         if self._memory.shared is None:

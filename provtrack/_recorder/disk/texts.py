@@ -9,6 +9,7 @@ import hashlib
 import io
 import itertools
 import os
+import weakref
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO, cast
@@ -19,7 +20,7 @@ from provtrack._recorder.disk.channel import Channel
 from provtrack._recorder.disk.objects import Progress
 
 MAX_INPUT_BYTES = 256 << 10
-MAX_KEPT_INPUT_BYTES = 16 << 20  # for one process
+_MAX_TOTAL_BYTES = 16 << 20  # past this, a writer keeps only configs
 _MAX_FOLDER_ENTRIES = 200
 _BLOCK_BYTES = 1 << 20
 # Past its first block, a text is searched only for secrets that are known, which is much faster.
@@ -27,14 +28,14 @@ _BLOCK_BYTES = 1 << 20
 _MAX_SEARCHED_LOG_BYTES = 32 << 20
 _LOG_SUFFIXES = (".log", ".out", ".err")
 
+_read_bytes: weakref.WeakKeyDictionary[Channel, int] = weakref.WeakKeyDictionary()
+
 
 class Texts:
     """Keeps the texts of one writer's inputs. Nothing here raises because of I/O."""
 
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
-        self._seen: set[str] = set()
-        self._kept_bytes = 0
 
     def read_input(self, path: Path, *, keep: bool) -> None:
         """Learn the secrets of an input that is a small text, and with `keep` store that text.
@@ -48,16 +49,14 @@ class Texts:
 
     def _read(self, path: Path, *, keep: bool) -> None:
         data = path.read_bytes()
-        sha256 = hashlib.sha256(data).hexdigest()
-        if sha256 in self._seen or files.encoding_of(data) is None:
+        total_bytes = _read_bytes.get(self._channel, 0) + len(data)
+        is_too_much = total_bytes > _MAX_TOTAL_BYTES and not files.is_config(path.name)
+        if is_too_much or files.encoding_of(data) is None:
             return
-        self._seen.add(sha256)
-        if self._kept_bytes + len(data) > MAX_KEPT_INPUT_BYTES and not files.is_config(path.name):
-            return
-        self._kept_bytes += len(data)
+        _read_bytes[self._channel] = total_bytes
         redacted = _redacted(self._channel.redactor, path, data)
         if keep:
-            record_text(self._channel, sha256, redacted)
+            record_text(self._channel, hashlib.sha256(data).hexdigest(), redacted)
 
 
 def record_text(channel: Channel, sha256: str, text: bytes | None) -> None:
@@ -76,6 +75,7 @@ def _configs_in(folder: Path) -> list[Path]:
 
 def _redacted(redactor: Redactor, path: Path, data: bytes) -> bytes | None:
     """Return a whole text file without its secrets, or None if it is nothing but credentials."""
+    redactor.learn_environment()
     text = data.decode(files.encoding_of(data) or "utf-8", "surrogateescape")
     is_secret = files.holds_only_credentials(path, text)
     is_data = not (is_secret or files.is_config(path.name) or files.is_code(path.name, text))

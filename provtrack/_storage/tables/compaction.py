@@ -3,6 +3,8 @@
 import functools
 from collections.abc import Callable
 
+import pyarrow as pa
+
 from provtrack._format.events import Compacted
 from provtrack._format.paths import RunPaths, SegmentId
 from provtrack._format.tables import TABLES
@@ -19,11 +21,13 @@ def compact_segment(
     writer_is_done: bool,
     note: Callable[[Compacted], object],
     is_cut: Callable[[bytes], bool] = lambda data: False,
+    redact: Callable[[str], str] | None = None,
 ) -> bool:
     """Publish the segment's tables, `note` their digests, and then unlink it.
 
     An unsealed segment is left alone unless its writer will provably never add to it. A damaged
     one, or an unsealed one that `is_cut`, is kept beside its tables. Return True if it is gone.
+    Logged texts pass through `redact`, since a secret may have become known after it was logged.
     """
     try:
         data = paths.segment(segment).read_bytes()
@@ -34,9 +38,12 @@ def compact_segment(
         return False
     if not decoded.is_whole and _tables_hold_more(paths, segment, decoded):
         return False
+    tables = dict(decoded.tables)
+    if redact is not None and "texts" in tables:
+        tables["texts"] = _redacted(tables["texts"], redact)
     digests = {
         name: write_table(paths.table_file(name, segment), name, table)
-        for name, table in decoded.tables.items()
+        for name, table in tables.items()
     }
     note(Compacted(segment=str(segment), size_bytes=decoded.size_bytes, tables=digests))
     if decoded.damage or decoded.torn or (not decoded.sealed and is_cut(data)):
@@ -45,13 +52,23 @@ def compact_segment(
     return True
 
 
+def _redacted(texts: pa.Table, redact: Callable[[str], str]) -> pa.Table:
+    field = texts.field("value")
+    values = pa.array(map(redact, texts["value"].to_pylist()), field.type)
+    return texts.set_column(texts.schema.get_field_index("value"), field, values)
+
+
 def _tables_hold_more(paths: RunPaths, segment: SegmentId, decoded: DecodedSegment) -> bool:
     """Tell whether Parquet has more rows than the segment, which is then stale or damaged."""
     rows = {name: table.num_rows for name, table in decoded.tables.items()}
     return any(read_footer(paths.table_file(t, segment))[0] > rows.get(t, 0) for t in TABLES)
 
 
-def compact_leftovers(record: RunRecord, note: Callable[[Compacted], object]) -> int:
+def compact_leftovers(
+    record: RunRecord,
+    note: Callable[[Compacted], object],
+    redact: Callable[[str], str] | None = None,
+) -> int:
     """Compact what ended and dead writers left behind. Return how many segments that removed."""
     n_removed = 0
     for segment in sorted(record.journals):
@@ -68,6 +85,6 @@ def compact_leftovers(record: RunRecord, note: Callable[[Compacted], object]) ->
         done = writer.provably_dead or writer.end is not None
         is_cut = functools.partial(has_lost_its_seal, writer, segment=segment)
         n_removed += compact_segment(
-            record.paths, segment, writer_is_done=done, note=note, is_cut=is_cut
+            record.paths, segment, writer_is_done=done, note=note, is_cut=is_cut, redact=redact
         )
     return n_removed
