@@ -23,6 +23,7 @@ BOXES = [
     Box("parent", "pt:Run", ["its parent"], "activity"),
     Box("series", "pt:MetricSeries"),
     Box("energy", "pt:Energy"),
+    Box("gap", "pt:Gap"),
 ]
 ARROWS = [
     Arrow("save", "earlier", "wasRevisionOf"),
@@ -36,6 +37,8 @@ ARROWS = [
     *(Arrow("attempt", used, "used") for used in ("params", "code", "environment", "model")),
     *(Arrow("attempt", agent, "wasAssociatedWith") for agent in ("user", "software")),
     Arrow("attempt", "run", "isPartOf", dashed=True),
+    Arrow("gap", "attempt", "wasGeneratedBy"),
+    Arrow("save", "params", "wasInfluencedBy"),
     Arrow("params", "param", "hadMember"),
     Arrow("run", "parent", "wasInformedBy"),
     *(Arrow(result, "run", "wasGeneratedBy") for result in ("series", "energy")),

@@ -25,18 +25,21 @@ from provtrack._format.derived import (
     AttemptSummary,
     DeviceEnergy,
     Energy,
+    GapSummary,
     RankSummary,
     RunSummary,
     Summary,
 )
 from provtrack._format.events import Git
 from provtrack._format.text import from_json_value
+from provtrack._storage.gaps import fold_gaps
 from provtrack._storage.writers import by_first_failure, seconds_in_run
 
 __all__ = [
     "AttemptSummary",
     "DeviceEnergy",
     "Energy",
+    "GapSummary",
     "Git",
     "RankHealth",
     "RankSummary",
@@ -46,6 +49,7 @@ __all__ = [
     "StatSummary",
     "Summary",
     "failure_groups",
+    "fold_gaps",
     "follow_progress",
     "read_details",
     "read_summary",

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from provtrack._analysis.lineage.tree import Line, tree_lines
 from provtrack._analysis.lineage.walk import Direction, Walk
 from provtrack._api.output import output_path, writing
+from provtrack._format.derived import GapSummary
 from provtrack._format.paths import StorePaths
 from provtrack._format.strict_json import dumps
 
@@ -51,16 +52,35 @@ class Lineage:
         """Whether anything in the record refers to the target."""
         return bool(self._walk.nodes[0].facts.get("known", True))
 
+    @property
+    def gaps(self) -> dict[str, list[GapSummary]]:
+        """The gaps that this answer depends on, by the id of their run."""
+        by_run: dict[str, dict[int, GapSummary]] = {}
+        for node in self._walk.nodes:
+            for run_id, gap in node.gaps:
+                by_run.setdefault(run_id, {})[id(gap)] = gap
+        return {run_id: list(gaps.values()) for run_id, gaps in by_run.items()}
+
+    @property
+    def possible_runs(self) -> list[str]:
+        """The ids of the runs that may have made or used a file here, but have a gap in its place.
+
+        `gaps` has the reasons of the first few. Each run's own `gaps` has them all.
+        """
+        ids = (run_id for node in self._walk.nodes for run_id in node.possible_runs)
+        return list(dict.fromkeys(ids))
+
     def to_dict(self) -> dict[str, Any]:
         """Give all that was found, with nothing folded.
 
         Returns:
-            `direction`, `found`, `runs`, and flat lists of `nodes` and `edges`. Node 0 is the
-            target, and edges point away from it.
+            `direction`, `found`, `runs`, `possible_runs`, and flat lists of `gaps`, `nodes` and
+            `edges`. Node 0 is the target, and edges point away from it.
         """
         walk = self._walk
         nodes = [
-            {"id": number, "type": node.kind, "title": node.title, "notes": node.notes} | node.facts
+            {"id": number, "type": node.kind, "title": node.title}
+            | {"notes": [*node.notes, *node.cautions], **node.facts}
             for number, node in enumerate(walk.nodes)
         ]
         for number in walk.truncated:
@@ -71,7 +91,14 @@ class Lineage:
             for to, ambiguous, _ in links
         ]
         summary = {"direction": walk.direction, "found": self.found, "runs": self.runs}
-        return {**summary, "nodes": nodes, "edges": edges}
+        gaps = [{"run_id": run, **dict(gap)} for run, gaps in self.gaps.items() for gap in gaps]
+        return {
+            **summary,
+            "possible_runs": self.possible_runs,
+            "gaps": gaps,
+            "nodes": nodes,
+            "edges": edges,
+        }
 
     def export(self, path: str | os.PathLike[str], *, format: str | None = None) -> None:
         """Write the lineage as text, as JSON, or as a picture in which like things share a box.

@@ -13,6 +13,7 @@ from provtrack._exporters.pictures.dot import draw_dot
 from provtrack._exporters.pictures.layout import lay_out
 from provtrack._exporters.pictures.svg import Arrow, Box, draw_svg, first_lines
 from provtrack._storage.gc_pause import gc_paused
+from provtrack._storage.params import differences
 
 _MAX_LINES = 5  # of params, or of the names in a stack
 
@@ -81,7 +82,7 @@ def draw(walk: Walk, format: str) -> str:
     graph = Graph()
     graph.add(walk)
     stacks, edges = fold(graph)
-    boxes = [_box(key, stack) for key, stack in stacks.items()]
+    boxes = [_box(key, stack, graph) for key, stack in stacks.items()]
     arrows = [
         Arrow(result, source, ", ".join(filter(None, [label, note])), dashed=bool(note))
         for (source, result), (note, label) in edges.items()
@@ -89,7 +90,7 @@ def draw(walk: Walk, format: str) -> str:
     return draw_svg(boxes, arrows) if format == "svg" else draw_dot(boxes, arrows)
 
 
-def _box(key: str, stack: Stack) -> Box:
+def _box(key: str, stack: Stack, graph: Graph) -> Box:
     node = stack.members[0]
     if len(stack.members) > 1:
         noun = "run" if node.type == "run" else node.kind
@@ -107,5 +108,11 @@ def _box(key: str, stack: Stack) -> Box:
             lines.insert(0, node.kind)
         if node.step is not None:
             lines.append(f"step {node.step}")
+        run = graph.nodes.get(node.run or "")
+        if node.params and isinstance(run, RunNode):
+            own = differences(node.params, run.params)[0]
+            lines += first_lines([f"{name} = {param(own[name])}" for name in own], _MAX_LINES)
+    if any(member.gaps for member in stack.members):
+        lines.append("has gaps" if node.type == "run" else "other runs may have made or used it")
     lines = [line for line in lines if line not in ("", stack.title)]
     return Box(key, stack.title, lines, "activity" if node.type == "run" else "entity")

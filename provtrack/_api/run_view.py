@@ -85,7 +85,7 @@ class RunView:
 
     @property
     def parent(self) -> str | None:
-        """The id of the run that this one was forked from."""
+        """The id of the run that this one was forked from, or is a trial of."""
         return self._labels().parent
 
     @property
@@ -535,14 +535,16 @@ class RunView:
     ) -> ReproduceResult:
         """Plan how to make the run again and, with `execute=True`, do so and compare the two.
 
-        The command comes from the store and is not sandboxed, so read the plan first.
+        The command comes from the store and is not sandboxed, so read the plan first. For a trial,
+        only that trial is compared. For a command's run, its trials are too.
 
         Args:
             execute: Run the command in a scratch directory, as a child run.
             scratch: A new directory to work in, which is kept. The default is a temporary one,
                 which is kept unless the result is identical.
             extra: Files or folders that the run needs and that are not on record.
-            secrets: For each redacted secret in the command, the variable that holds it.
+            secrets: For each redacted secret in the command, and then for any in a kept text, the
+                variable that holds it.
             ignore: Patterns of series or outputs that may differ.
             compare: Patterns of series or outputs to compare although they look like timings.
 

@@ -7,6 +7,7 @@ from provtrack._api.progress import current_listener
 from provtrack._api.run_view import RunView
 from provtrack._api.store import Store
 from provtrack._errors import BadTypeError, BadValueError, NotFoundError, short_repr
+from provtrack._format.derived import GapSummary
 from provtrack._format.paths import RUN_ID, RunPaths, StorePaths
 from provtrack._verify.check import Verifier, has_records
 from provtrack._verify.files import Hasher
@@ -33,6 +34,11 @@ class VerifyResult:
     def findings(self) -> list[Finding]:
         """The findings of every run, and then those of the other objects."""
         return [finding for run in self.runs for finding in run.findings] + self.other_objects
+
+    @property
+    def gaps(self) -> list[GapSummary]:
+        """What the runs never recorded, so that no check can vouch for it. `ok` ignores these."""
+        return [gap for run in self.runs for gap in run.gaps]
 
     @property
     def digest(self) -> str | None:

@@ -10,7 +10,14 @@ from provtrack._api.text import unescape
 from provtrack._cli.parsing import whole_number
 from provtrack._cli.screen import Screen, Styled
 
-_STYLES = {"note": "dim", "target": "bold", "input": "cyan", "entity": "cyan", "run": "bold"}
+_STYLES = {
+    "note": "dim",
+    "gap": "yellow",
+    "target": "bold",
+    "input": "cyan",
+    "entity": "cyan",
+    "run": "bold",
+}
 _TO_ASCII = str.maketrans("│├└─⋮", "||`-:")
 
 

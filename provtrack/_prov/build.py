@@ -13,7 +13,9 @@ from provtrack._format.events import Host
 from provtrack._format.paths import WriterId
 from provtrack._prov import entities
 from provtrack._prov.document import DCTERMS, RunDocument, attributes, run_namespace
+from provtrack._storage.artifacts import read_artifacts
 from provtrack._storage.catalog.lookup import cached_summary
+from provtrack._storage.gaps import read_gaps
 from provtrack._storage.run import Attempt, RunRecord
 from provtrack._storage.series.energy import total_energy
 from provtrack._storage.series.summaries import SummarisedSeries, summarise
@@ -65,7 +67,10 @@ def build_document(
     activities: dict[WriterId, QualifiedName] = {}
     for attempt in record.attempts:
         activities |= _add_attempt(document, run, attempt)
-    inputs = entities.add_files(document, record, activities)
+    artifacts = read_artifacts(record)
+    inputs = entities.add_files(document, record, artifacts, activities)
+    for number, gap in enumerate(read_gaps(record, artifacts), 1):
+        entities.add_gap(document, number, gap)
     for metric in series:
         entity = entities.add_series(document, run, metric.summary)
         for source in inputs.before(metric.last_seq):

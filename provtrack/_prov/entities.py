@@ -1,17 +1,18 @@
-"""Adds the things of a run to its graph: params, code, hosts, metrics, energy, and files."""
+"""Adds the things of a run to its graph: code, hosts, metrics, energy, files and gaps."""
 
 import json
 from collections.abc import Mapping
 
-from prov.constants import PROV, PROV_LOCATION, PROV_TYPE, PROV_VALUE
+from prov.constants import PROV, PROV_LOCATION, PROV_TYPE
 from prov.identifier import QualifiedName
 
-from provtrack._format.derived import DeviceEnergy, Energy, Summary
+from provtrack._format.derived import DeviceEnergy, Energy, GapSummary, Summary
 from provtrack._format.events import Code, Environment, Host, Model
 from provtrack._format.paths import WriterId, stable_hex
-from provtrack._format.text import from_json_value
 from provtrack._prov.document import RunDocument, attributes, portable
-from provtrack._storage.artifacts import ArtifactEntry, read_artifacts
+from provtrack._prov.params import add_params, add_params_of_saves
+from provtrack._storage.artifacts import ArtifactEntry
+from provtrack._storage.params import ParamValues, params_at_saves
 from provtrack._storage.run import Attempt, RunRecord
 
 # The members of a larger directory are found through its manifest.
@@ -22,7 +23,7 @@ def add_configuration(
     document: RunDocument, activity: QualifiedName, attempt: Attempt
 ) -> QualifiedName | None:
     """Add what the attempt as a whole used. Returns its code, which is the plan."""
-    _add_params(document, activity, attempt)
+    add_params(document, activity, attempt)
     for environment in attempt.of(Environment)[:1]:
         entity = document.id("environment", attempt.number)
         terms = attributes(
@@ -51,24 +52,6 @@ def add_configuration(
         document.prov.entity(entity, terms)
         document.used(activity, entity, "modelRole")
     return _add_code(document, activity, attempt)
-
-
-def _add_params(document: RunDocument, activity: QualifiedName, attempt: Attempt) -> None:
-    params = attempt.params
-    if not params:
-        return
-    collection = document.id("params", attempt.number)
-    document.prov.collection(collection, attributes("Parameters", "params"))
-    document.used(activity, collection, "paramsRole")
-    for name, stored in params.items():
-        entity = document.id("param", attempt.number, stable_hex(16, name))
-        value = from_json_value(stored)
-        if isinstance(value, bool | int | float | str):
-            terms = [*attributes("Parameter", name), (PROV_VALUE, portable(value))]
-        else:
-            terms = attributes("Parameter", name, json=json.dumps(stored, ensure_ascii=False))
-        document.prov.entity(entity, terms)
-        document.prov.membership(collection, entity)
 
 
 def _add_code(
@@ -155,6 +138,15 @@ def _describe_device(device: DeviceEnergy) -> str:
     return f"{name}: {device.joules:.3f} J {device.source}{scope}"
 
 
+def add_gap(document: RunDocument, number: int, gap: GapSummary) -> None:
+    entity = document.id("gap", number)
+    terms = attributes("Gap", gap.message, cause=gap.kind, affects=gap.affects)
+    if gap.path is not None:
+        terms.append((PROV_LOCATION, portable(gap.path)))
+    document.prov.entity(entity, terms)
+    document.prov.generation(entity, document.id("attempt", gap.attempt))
+
+
 class Inputs:
     """Says which uses came before a record: by attempt order and one writer's `seq`, not clocks."""
 
@@ -182,9 +174,11 @@ class Inputs:
 
 
 def add_files(
-    document: RunDocument, record: RunRecord, activities: Mapping[WriterId, QualifiedName]
+    document: RunDocument,
+    record: RunRecord,
+    items: list[ArtifactEntry],
+    activities: Mapping[WriterId, QualifiedName],
 ) -> Inputs:
-    items = read_artifacts(record)
     inputs = Inputs(record)
     for item in items:
         if item.event.role == "input":
@@ -195,12 +189,17 @@ def add_files(
 
     last_by_saver: dict[tuple[str, object], QualifiedName] = {}
     last_by_name: dict[str, QualifiedName] = {}
+    saves = [item for item in items if item.event.role == "output"]
+    saves_by_attempt: dict[int, list[tuple[ArtifactEntry, ParamValues]]] = {}
+    for item, params in zip(saves, params_at_saves(record, saves), strict=True):
+        saves_by_attempt.setdefault(item.attempt, []).append((item, params))
+    last_params: ParamValues = {}
     for attempt in record.attempts:
         inherited = dict(last_by_name)  # what earlier attempts saved last
-        for item in items:
-            if item.attempt != attempt.number or item.event.role != "output":
-                continue
+        saved_with = []
+        for item, params in saves_by_attempt.get(attempt.number, []):
             entity, event, writer = _add_file(document, item), item.event, item.parts[0].writer
+            saved_with.append((entity, params))
             if event.shard:
                 document.prov.generation(entity, document.id("attempt", item.attempt))
             else:
@@ -214,6 +213,8 @@ def add_files(
             last_by_saver[saver] = entity
             if item.current:
                 last_by_name[event.name] = entity
+        last_params |= attempt.params
+        add_params_of_saves(document, attempt.number, last_params, saved_with)
     return inputs
 
 

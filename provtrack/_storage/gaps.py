@@ -1,7 +1,7 @@
 """A run's gaps: those that its processes stored, and those that follow from its other records."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from provtrack._format.derived import GapSummary
 from provtrack._format.events import Gap, Loss, Notice
@@ -48,6 +48,32 @@ def read_gaps(
     return list(gaps.values())
 
 
+def fold_gaps(gaps: Iterable[GapSummary], max_of_a_kind: int) -> list[str]:
+    """Word gaps for people: the first few messages of each kind, and a count of the rest."""
+    by_kind: dict[str, dict[str, None]] = {}
+    for gap in gaps:
+        by_kind.setdefault(gap.kind, {})[gap.message] = None
+    lines = []
+    for kind, messages in by_kind.items():
+        n_rest = len(messages) - max_of_a_kind
+        if n_rest > 1:
+            lines += [*list(messages)[:max_of_a_kind], f"And {n_rest:,} more of the kind {kind}."]
+        else:
+            lines += messages
+    return lines
+
+
+def may_hide(gap: GapSummary, paths: Iterable[str]) -> bool:
+    """Tell whether a gap has no path, or is at, above or inside one of these."""
+    return gap.path is None or any(overlap(gap.path, path) for path in paths)
+
+
+def overlap(a: str, b: str) -> bool:
+    """Tell whether two paths are the same, or one lies inside the other."""
+    a, b = a.rstrip("/") + "/", b.rstrip("/") + "/"
+    return a.startswith(b) or b.startswith(a)
+
+
 def _stored(attempt: Attempt) -> Iterator[GapSummary]:
     for event in attempt.of(Gap):
         yield GapSummary(
@@ -88,7 +114,8 @@ def _from_artifacts(attempt: Attempt, entries: list[ArtifactEntry]) -> Iterator[
 def _from_processes(attempt: Attempt) -> Iterator[GapSummary]:
     n_lost = sum({loss.writer: loss.values for loss in attempt.of(Loss)}.values())
     if n_lost:
-        yield _inferred(attempt, "values_lost", ["metrics"], f"Logged values lost: {n_lost:,}.")
+        message = f"{n_lost:,} value{'s' if n_lost > 1 else ''} could not be written."
+        yield _inferred(attempt, "values_lost", ["metrics"], message)
 
     killed = [rank for rank in attempt.ranks if rank.end is None and not rank.is_running]
     if killed:

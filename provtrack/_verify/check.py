@@ -7,6 +7,7 @@ from provtrack._errors import StoreError
 from provtrack._format.events import Code
 from provtrack._format.paths import RunPaths, StorePaths, names_in
 from provtrack._format.tables import TABLES
+from provtrack._storage.gaps import read_gaps
 from provtrack._storage.objects import members_of
 from provtrack._storage.run import RunRecord, fingerprint
 from provtrack._verify.digest import run_digest
@@ -49,7 +50,7 @@ class Verifier:
             references = ReferenceCheck(record, self._hasher)
             findings += references.findings
             checked["references"] = references.n_checked
-        return VerifiedRun(paths.id, record.status, findings, digest, checked)
+        return VerifiedRun(paths.id, record.status, findings, digest, checked, read_gaps(record))
 
     def check_other_objects(self) -> Iterator[Finding]:
         """Check the objects of no run so far. A run that saves the same bytes will rely on them."""

@@ -1,8 +1,9 @@
 """The results of verification: a finding about one file, and the report on one run."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
+from provtrack._format.derived import GapSummary
 from provtrack._format.events import Status
 
 Place = Literal["record", "object", "disk"]
@@ -41,6 +42,7 @@ class VerifiedRun:
         findings: The files that are not as recorded, or that could not be checked.
         digest: The run's SHA-256, or None if it is live, or damaged inside the store.
         checked: How many `records`, `objects` and `references` were checked.
+        gaps: What was never recorded, and so could not be checked. A gap is not damage.
     """
 
     id: str
@@ -48,6 +50,7 @@ class VerifiedRun:
     findings: list[Finding]
     digest: str | None
     checked: dict[str, int]
+    gaps: list[GapSummary] = field(default_factory=list)
 
     @property
     def is_intact(self) -> bool:

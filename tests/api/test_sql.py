@@ -46,7 +46,7 @@ def filled(tmp_path_factory):
     return provtrack.open_store(path)
 
 
-@pytest.mark.parametrize("name", sql_views.VIEWS[3:])
+@pytest.mark.parametrize("name", sql_views.VIEWS[3:-1])
 def test_a_view_has_the_rows_of_each_runs_method(filled, name):
     expected = [
         {"run_id": view.id, **row}

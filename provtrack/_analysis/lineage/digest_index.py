@@ -1,29 +1,35 @@
 """Finds the runs that may mention a digest, a path or a parent, without reading every run.
 
-Each of those is indexed by a short token, so a match is only a candidate that must be checked.
+Each of those is indexed by a short token, so a match is only a candidate that must be checked. The
+index also knows where each run has gaps in its inputs and outputs.
 """
 
+import bisect
 import json
 import re
 import zlib
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from provtrack._format.paths import RunPaths, StorePaths
+from provtrack._format.paths import RunPaths, StorePaths, WriterId
 from provtrack._storage.artifacts import read_artifacts
 from provtrack._storage.catalog.indexes import IndexFile, RunIndex
 from provtrack._storage.catalog.stamps import Clock, Stamp, stamp_events
+from provtrack._storage.gaps import read_gaps
 from provtrack._storage.objects import lacks_a_manifest, read_event_files, referenced_digests
 from provtrack._storage.run import RunRecord
 
 MIN_DIGITS = 8
-_PATH_OR_PARENT = re.compile(rb'"pa(?:th|rent)":"[^"\\]*(?:\\.[^"\\]*)*"')
+_INDEXED_FIELD = re.compile(rb'"(?:path|parent|experiment)":"[^"\\]*(?:\\.[^"\\]*)*"')
+# A run whose events have none of these, and whose processes all ended, has no gap in its files.
+_SIGNS_OF_GAPS = (b'"type":"gap"', b'"type":"notice"', b'"content":null')
 # After this many look-ups, a table of all the tokens is faster than searching each run's.
 _MAX_SEARCHES = 16
 
 
 class _Tokens(NamedTuple):
     text: str  # joined by spaces
+    gaps: list[list[str]]  # `inputs` or `outputs`, and a path. An empty one means any file.
     stamp: Stamp | None
 
 
@@ -33,15 +39,33 @@ class DigestIndex:
         self._rows = _INDEX.rows(store)
         self._searches = 0
         self._table: dict[str, list[str]] = {}
+        self._gaps: dict[tuple[str, str], list[str]] = {}
+        for run_id in sorted(run_id for run_id, row in self._rows.items() if row.gaps):
+            for part, path in self._rows[run_id].gaps:
+                self._gaps.setdefault((part, path), []).append(run_id)
+        self._gap_places = sorted(self._gaps)
 
     def of_digests(self, digests: Iterable[str]) -> list[str]:
         return self._runs({digest[:MIN_DIGITS] for digest in digests})
 
-    def of_path(self, path: str) -> list[str]:
-        return self._runs({_field_token("path", path)})
+    def of_field(self, field: str, value: str) -> list[str]:
+        """Find the runs that may have an event with this `path`, `parent` or `experiment`."""
+        return self._runs({_field_token(field, value)})
 
-    def of_parent(self, run_id: str) -> list[str]:
-        return self._runs({_field_token("parent", run_id)})
+    def of_gaps(self, part: str, paths: Iterable[str]) -> list[str]:
+        """Find the runs with a gap at, above or inside a path. These are checked matches."""
+        places: list[tuple[str, str]] = []
+        for path in paths if self._gaps else ():
+            places.append((part, path))
+            if path:
+                places += [(part, path[:at] or "/") for at, char in enumerate(path) if char == "/"]
+                # "0" is the character after "/".
+                first, last = (bisect.bisect_left(self._gap_places, (part, path + c)) for c in "/0")
+                places += self._gap_places[first:last]
+        return [run_id for place in places for run_id in self._gaps.get(place, ())]
+
+    def has_gaps(self, run_id: str) -> bool:
+        return run_id in self._rows and bool(self._rows[run_id].gaps)
 
     def mark_of(self, run_id: str) -> int | None:
         """Return a number that changes when the run's events do, or None if there is none."""
@@ -94,22 +118,54 @@ def _digests(paths: RunPaths, files: Sequence[bytes]) -> set[str]:
 def _read(paths: RunPaths, clock: Clock | None) -> _Tokens:
     paths.refresh()
     stamp = None if clock is None else stamp_events(str(paths.root), clock)
-    files = _event_data(paths)
+    by_name = read_event_files(paths)
+    files = list(by_name.values())
+    gaps: list[list[str]] = []
+    if _may_have_gaps(by_name):
+        record = RunRecord(paths)
+        gaps = _places_of_gaps(record)
+        if record.status == "running":  # if it is killed, it gains a gap but no event
+            stamp = None
     if stamp is not None and lacks_a_manifest(paths.store, files):  # it may yet arrive
         stamp = None
     tokens = {digest[:MIN_DIGITS] for digest in _digests(paths, files)}
-    tokens.update(_token(field) for data in files for field in _PATH_OR_PARENT.findall(data))
-    return _Tokens(" ".join(tokens), stamp)
+    tokens.update(_token(field) for data in files for field in _INDEXED_FIELD.findall(data))
+    return _Tokens(" ".join(tokens), gaps, stamp)
+
+
+def _may_have_gaps(files: dict[str, bytes]) -> bool:
+    """Tell, without parsing an event, whether it is worth working out the run's gaps."""
+    for name, data in files.items():
+        writer = WriterId.of(name)
+        is_unended = writer is not None and writer.role in "rs" and b'"type":"end"' not in data
+        if is_unended or any(sign in data for sign in _SIGNS_OF_GAPS):
+            return True
+    return False
+
+
+def _places_of_gaps(record: RunRecord) -> list[list[str]]:
+    # Under `provtrack run`, the files that a data set reads are seen however it is described.
+    is_watched = all(attempt.supervisors for attempt in record.attempts)
+    places = {
+        (part, gap.path or "")
+        for gap in read_gaps(record)
+        for part in gap.affects
+        if part in ("inputs", "outputs")
+        and not (is_watched and gap.kind == "described_only" and gap.path is None)
+    }
+    return [list(place) for place in sorted(places)]
 
 
 def _to_cells(row: _Tokens, root: str) -> Sequence[Any] | None:
-    return [row.text, *row.stamp.to_cells(root)] if row.stamp and row.stamp.is_lasting else None
+    if row.stamp is None or not row.stamp.is_lasting:
+        return None
+    return [row.text, row.gaps, *row.stamp.to_cells(root)]
 
 
 def _if_current(root: str, cells: list[Any]) -> _Tokens | None:
-    stamp = Stamp.from_cells(root, cells[1], cells[2])
-    return _Tokens(cells[0], stamp) if stamp.holds() else None
+    stamp = Stamp.from_cells(root, cells[2], cells[3])
+    return _Tokens(cells[0], cells[1], stamp) if stamp.holds() else None
 
 
-RECORD_INDEX = IndexFile("outlines", 3)  # its rows are checked against `mark_of`
-_INDEX = RunIndex("mentions", 1, _read, _to_cells, _if_current, dependent=RECORD_INDEX)
+RECORD_INDEX = IndexFile("outlines", 4)  # its rows are checked against `mark_of`
+_INDEX = RunIndex("mentions", 2, _read, _to_cells, _if_current, dependent=RECORD_INDEX)

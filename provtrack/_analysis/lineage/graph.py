@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from provtrack._analysis.lineage.walk import Node, Walk
+from provtrack._storage.params import differences
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,7 @@ class RunNode:
     params: dict[str, Any] = field(default_factory=dict)
     commit: str | None = None
     dirty: bool | None = None
+    gaps: list[str] = field(default_factory=list)  # those that the walks depend on, in words
     type: Literal["run"] = "run"
 
 
@@ -29,10 +31,12 @@ class FileNode:
     sha256: str | None = None
     size_bytes: int | None = None
     path: str | None = None
+    gaps: list[str] = field(default_factory=list)  # the runs that may have made or used it
     run: str | None = None  # only a save has this field and those after it
     step: int | None = None
     ranks: list[int] | None = None
     attempt: int | None = None
+    params: dict[str, Any] | None = None  # those in force, if the run ended with others
     type: Literal["file"] = "file"
 
 
@@ -51,6 +55,7 @@ class Graph:
         self.edges: dict[tuple[str, str], Edge] = {}  # by the ids of source and result
         self.targets: set[str] = set()  # where the walks began
         self._reached: dict[str, None] = {}
+        self._known_by_saves: set[str] = set()  # the runs that were first reached through a save
 
     def add(self, walk: Walk) -> list[str]:
         """Add what a walk found, and return the ids of those nodes."""
@@ -118,15 +123,32 @@ class Graph:
 
     def _run(self, node: Node) -> str:
         facts = node.facts
-        details = {key: facts[key] for key in ("status", "params", "commit", "dirty")}
-        return self._add(RunNode(facts["run_id"], facts["run_name"], **details))
+        run = self.nodes.get(facts["run_id"])
+        if node.kind == "run" and facts["run_id"] in self._known_by_saves:
+            self._known_by_saves.remove(facts["run_id"])
+            assert isinstance(run, RunNode)
+            run.params.update(facts["params"])
+        if not isinstance(run, RunNode):
+            params = {name: facts["params"][name] for name in facts.get("leading_params", ())}
+            details = {key: facts[key] for key in ("status", "commit", "dirty")}
+            run = RunNode(facts["run_id"], facts["run_name"], **details)
+            run.params.update(params | facts["params"])
+            if node.kind == "save":
+                self._known_by_saves.add(run.id)
+        elif node.kind == "save" and run.id in self._known_by_saves:
+            # The run stands for several saves, so it keeps only the params that they share.
+            for name in differences(run.params, facts["params"])[0]:
+                del run.params[name]
+        run.gaps.extend(line for line in node.cautions if line not in run.gaps)
+        return self._add(run)
 
     def _save(self, node: Node) -> str:
         facts = node.facts
         parts = [facts[key] for key in ("run_id", "name", "step", "attempt")]
         file_id = ":".join([*map(str, parts), (facts["sha256"] or "")[:12]])
         details = {key: facts[key] for key in ("step", "ranks", "attempt")}
-        self._add(FileNode(file_id, **_file_fields(facts), run=facts["run_id"], **details))
+        details |= {"run": facts["run_id"], "params": node.own_params}
+        self._add(FileNode(file_id, **_file_fields(node), **details))
         self._link(facts["run_id"], file_id, Edge())
         return file_id
 
@@ -134,7 +156,7 @@ class Graph:
         """Add the target, or an input that no run here made."""
         facts = node.facts
         identity = (facts.get("sha256") or "")[:16] or facts.get("path") or facts["name"]
-        return self._add(FileNode(f":{identity}", **_file_fields(facts)))
+        return self._add(FileNode(f":{identity}", **_file_fields(node)))
 
     def _element(self, node: Node) -> str:
         identifier, label = node.facts["identifier"], node.facts["label"]
@@ -155,10 +177,11 @@ def _edge(ambiguous: bool, label: str = "") -> Edge:
     return Edge("ambiguous" if ambiguous else "", label)
 
 
-def _file_fields(facts: dict[str, Any]) -> dict[str, Any]:
+def _file_fields(node: Node) -> dict[str, Any]:
+    facts = node.facts
     kind = facts.get("kind", "file")
     if kind == "file" and facts.get("n_files") is not None:
         kind = "directory"
-    return {"kind": kind} | {
+    return {"kind": kind, "gaps": node.cautions if node.possible_runs else []} | {
         key: facts.get(key) for key in ("name", "sha256", "size_bytes", "path")
     }

@@ -1,18 +1,23 @@
 """The part of a run that a walk needs: its saves and uses, and what made them."""
 
 import contextlib
+import functools
 import hashlib
+import itertools
+import operator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from provtrack._errors import StoreError
-from provtrack._format.events import Code, Content, Params, Status
+from provtrack._format.derived import GapSummary
+from provtrack._format.events import Code, Content, Status, Trial
 from provtrack._format.paths import StorePaths
 from provtrack._format.text import from_json_value
 from provtrack._storage.artifacts import ArtifactEntry, read_artifacts
+from provtrack._storage.gaps import SOURCE_FILES, read_gaps
 from provtrack._storage.objects import members_of
+from provtrack._storage.params import ParamValues, differences, params_at_saves
 from provtrack._storage.run import Attempt, RunRecord
-from provtrack._storage.writers import WriterLog
 
 _EMPTY_SHA256 = hashlib.sha256().hexdigest()
 REPRODUCTION = "reproduction"  # the tag of a run that `reproduce` made of its parent
@@ -55,6 +60,8 @@ class Occurrence:
     size_bytes: int | None
     n_files: int | None
     files: list[str] | None  # None for a large directory, whose manifest is read on demand
+    has_sources: bool  # a data set whose files are inputs of their own
+    settings: int | None = None  # which of the run's other settings a save has, if not the last
     identity: object = field(init=False)
     _content: ContentId | None = field(init=False, default=None)
     _seqs: dict[str, int] = field(init=False)
@@ -94,32 +101,49 @@ class LineageRecord:
     """One run, made from the cells that `record_cells` gives, directly or through an index."""
 
     name: str
+    experiment: str
     status: Status
     parent: str | None
     is_reproduction: bool
-    _changes: dict[str, list[tuple[int, dict[str, Any]]]]
+    is_trial: bool
+    overrides: list[str]  # what made a trial differ from its siblings, as `name=value` or `name=`
+    # How some saves' params differ from their attempt's last: other values, and absent names.
+    _settings: list[tuple[ParamValues, list[str]]]
 
     def __init__(self, store: StorePaths, run_id: str, cells: Cells) -> None:
         self.store, self.id = store, run_id
-        self.name, self.status, self.parent, self.is_reproduction = cells[:4]
-        self._changes, launches, saves, uses = cells[4:]
+        self.name, self.experiment, self.status, self.parent, self.is_reproduction = cells[:5]
+        self.is_trial, self.overrides, self._settings, gaps, launches, saves, uses = cells[5:]
+        self.gaps = [GapSummary(**fields) for fields in gaps]
         self.launches = [Launch(*fields) for fields in launches]
         self.saves = [Occurrence(self, *fields) for fields in saves]
         self.uses = [Occurrence(self, *fields) for fields in uses]
 
     def params(self, attempt: int, save: Occurrence | None = None) -> dict[str, Any]:
-        """Return the params at the end of an attempt, or as the saving process had them."""
+        """Return the params at the end of an attempt, or those in force at one of its saves."""
         params: dict[str, Any] = {}
         for launch in self.launches[:attempt]:
             params |= launch.params
-        if save is not None:
-            writer, seq = save.calls[0]
-            for when, values in self._changes.get(writer, ()):
-                if when < seq:
-                    params |= values
+        if save is not None and save.settings is not None:
+            changed, absent = self._settings[save.settings]
+            params |= changed
+            for name in absent:
+                del params[name]
         if _NESTED.isdisjoint(map(type, params.values())):
             return params
         return {name: from_json_value(value) for name, value in params.items()}
+
+    @functools.cached_property
+    def varying_params(self) -> set[str]:
+        """The params that have had several values, from one save or attempt to another."""
+        names = {name for changed, _ in self._settings for name in changed}
+        first: dict[str, str] = {}
+        for launch in self.launches if len(self.launches) > 1 else ():
+            texts = {name: repr(value) for name, value in launch.params.items()}
+            names.update(
+                name for name, text in texts.items() if first.setdefault(name, text) != text
+            )
+        return names
 
     def may_have_made(self, save: Occurrence, use: Occurrence) -> bool:
         """Return whether one of this run's saves can be the source of one of its own inputs."""
@@ -132,30 +156,41 @@ class LineageRecord:
 def record_cells(record: RunRecord) -> Cells:
     items, store = read_artifacts(record), record.paths.store
     saves = [item for item in items if item.event.role == "output"]
-    savers = {item.parts[0].writer for item in saves}
-    changes: dict[str, object] = {}
-    for attempt in record.attempts:
-        final = attempt.params
-        changes |= {str(w.id): _changes(w, final) for w in attempt.writers if w.id in savers}
+    launches = [_launch(attempt) for attempt in record.attempts]
+    settings, numbers = _settings(record, saves, launches)
+    experiment, trials = record.first("experiment") or "unknown", record.of(Trial)
+    overrides = [w for t in trials for w in (*t.overrides, *(f"{name}=" for name in t.values))]
     return [
-        record.first("name") or record.first("experiment") or "unknown",
+        record.first("name") or experiment,
+        experiment,
         record.status,
         record.first("parent"),
         REPRODUCTION in record.tags,
-        {writer: changed for writer, changed in changes.items() if changed},
-        [_launch(attempt) for attempt in record.attempts],
-        [_item_cells(store, item) for item in saves],
+        bool(trials),
+        list(dict.fromkeys(overrides)),
+        settings,
+        [dict(gap) for gap in read_gaps(record, items)],
+        launches,
+        [[*_item_cells(store, item), n] for item, n in zip(saves, numbers, strict=True)],
         [_item_cells(store, item) for item in items if item.event.role == "input"],
     ]
 
 
-def _changes(writer: WriterLog, final: dict[str, Any]) -> list[tuple[int, dict[str, Any]]]:
-    """Trace each param that this writer ever gave a value other than the final one."""
-    events = writer.of(Params)
-    # By identity, since 1, 1.0 and True are equal. A needless entry is harmless.
-    names = {name for e in events for name, v in e.values.items() if v is not final[name]}
-    history = ((e.seq, {n: v for n, v in e.values.items() if n in names}) for e in events)
-    return [(seq, values) for seq, values in history if values]
+def _settings(
+    record: RunRecord, saves: list[ArtifactEntry], launches: list[Launch]
+) -> tuple[list[tuple[ParamValues, list[str]]], list[int | None]]:
+    """List how saves' params differ from their attempts' last, and which of those each save has."""
+    finals = list(itertools.accumulate((launch.params for launch in launches), operator.or_))
+    settings: list[tuple[ParamValues, list[str]]] = []
+    number_of: dict[int, int | None] = {}  # by the identity of a dict that saves share
+    in_force = params_at_saves(record, saves)
+    for save, params in zip(saves, in_force, strict=True):
+        if id(params) not in number_of:
+            difference = differences(params, finals[save.attempt - 1])
+            number_of[id(params)] = len(settings) if any(difference) else None
+            if any(difference):
+                settings.append(difference)
+    return settings, [number_of[id(params)] for params in in_force]
 
 
 def _launch(attempt: Attempt) -> Launch:
@@ -184,4 +219,5 @@ def _item_cells(store: StorePaths, item: ArtifactEntry) -> Cells:
         content and content.size_bytes,
         content and content.n_files,
         files,
+        bool(event.metadata.get(SOURCE_FILES)),
     ]

@@ -1,6 +1,5 @@
 """Links a store's saves and uses by their content, as the nodes of a walk."""
 
-import itertools
 import json
 import math
 from collections.abc import Hashable, Iterator
@@ -8,6 +7,8 @@ from typing import Any
 
 from provtrack._analysis.lineage.digest_index import DigestIndex
 from provtrack._analysis.lineage.folding import group_by
+from provtrack._analysis.lineage.gaps import GapFinder
+from provtrack._analysis.lineage.leading_params import LeadingParams
 from provtrack._analysis.lineage.record import ContentId, LineageRecord, Occurrence
 from provtrack._analysis.lineage.record_cache import LineageRecordCache
 from provtrack._analysis.lineage.walk import Link, Node
@@ -16,6 +17,7 @@ from provtrack._format.paths import RUN_ID, StorePaths
 from provtrack._storage.run import RunRecord
 
 _MAX_PARAMS_SHOWN = 8
+_MAX_LEADING_PARAMS_SHOWN = 16
 _encode = json.JSONEncoder(ensure_ascii=False).encode
 
 
@@ -27,6 +29,8 @@ class ContentIndex:
         self.candidates = DigestIndex(store)
         self.records = LineageRecordCache(store, self.candidates)
         self.run = self.records.of
+        self.gaps = GapFinder(self.candidates, self.records)
+        self.leading_params = LeadingParams(store, self.candidates)
         self._matches: dict[tuple[ContentId, bool], list[Occurrence]] = {}
 
     def producers(self, content: ContentId, use: Occurrence | None = None) -> list[Occurrence]:
@@ -53,7 +57,7 @@ class ContentIndex:
 
     def at_path(self, path: str) -> list[Occurrence]:
         """Find whatever was recorded at this path or URL, with any content or none."""
-        runs = map(self.run, self.candidates.of_path(path))
+        runs = map(self.run, self.candidates.of_field("path", path))
         return [o for run in runs for o in (*run.saves, *run.uses) if o.path == path]
 
     def _overlapping(self, content: ContentId, *, saves: bool) -> list[Occurrence]:
@@ -71,11 +75,11 @@ class ContentIndex:
 
 def _without_reproductions(saves: list[Occurrence], use: Occurrence | None) -> list[Occurrence]:
     """Drop what a reproduction made again: only it could read that, in its scratch folder."""
-    made = {(save.run.id, save.identity) for save in saves}
+    made = {save.identity for save in saves if not save.run.is_reproduction}
     return [
         save
         for save in saves
-        if not (save.run.is_reproduction and (save.run.parent, save.identity) in made)
+        if not (save.run.is_reproduction and save.identity in made)
         or (use is not None and use.run is save.run)
     ]
 
@@ -98,22 +102,32 @@ class Upstream:
             links += [Link(self._save(group, content), is_ambiguous) for group in rivals]
         return links
 
-    def of_run(self, run: LineageRecord, *, is_hop: bool = False) -> Node:
+    def of_run(self, run: LineageRecord, relation: str = "run") -> Node:
         def links() -> Iterator[Link]:
             yield from self._inputs(run.uses)
             parent = run.parent
             if parent and RUN_ID.fullmatch(parent) and self._index.store.run(parent).writers():
-                yield Link(self.of_run(self._index.run(parent), is_hop=True))
+                words = "a trial of" if run.is_trial else "forked from"
+                yield Link(self.of_run(self._index.run(parent), words))
 
-        facts = _run_facts(run, len(run.launches))
-        title = f"{'forked from' if is_hop else 'run'} {_run_title(run)}"
-        return Node(run.id, "run", title, _run_notes(facts), facts, is_hop, expand=links)
+        facts = self._run_facts(run, len(run.launches))
+        title = f"{relation} {_run_title(run)}"
+        node = Node(run.id, "run", title, _run_notes(run, facts), facts, relation != "run", links)
+        self._index.gaps.add_upstream(node, run, None, run.uses)
+        return node
+
+    def _run_facts(
+        self, run: LineageRecord, attempt: int, save: Occurrence | None = None
+    ) -> dict[str, Any]:
+        facts = _run_facts(run, attempt, save)
+        facts["leading_params"] = self._index.leading_params.of(run, attempt, facts["params"])
+        return facts
 
     def _save(self, group: list[Occurrence], wanted: ContentId) -> Node:
         save, run = group[0], group[0].run
-        facts = _run_facts(run, save.attempt, save) | _file_facts(group)
+        facts = self._run_facts(run, save.attempt, save) | _file_facts(group)
         before = [use for use in run.uses if any(use.precedes(member) for member in group)]
-        notes = _run_notes(facts)
+        notes = _run_notes(run, facts)
         known = {use.identity for use in before}
         later = (use for use in run.uses if not any(member.precedes(use) for member in group))
         count = len({use.identity for use in later} - known)
@@ -124,9 +138,12 @@ class Upstream:
             relation = "saved within" if save.content.holds(wanted) else "in part saved"
         name = f"{'' if relation == 'saved within' else 'as '}{save.name}"
         title = f"{relation} {name} by {_run_title(run)}, {_save_details(facts)}"
-        return Node(
+        node = Node(
             (save, relation), "save", title, notes, facts, True, lambda: self._inputs(before)
         )
+        node.own_params = _own_params(save)
+        self._index.gaps.add_upstream(node, run, save, before)
+        return node
 
     def _inputs(self, uses: list[Occurrence]) -> list[Link]:
         return [Link(self._input(group)) for group in group_by(uses, lambda use: use.identity)]
@@ -138,7 +155,7 @@ class Upstream:
         title = _file_title(facts)
         makers = self._index.producers(content, use) if content else []
         if content is None:
-            title += "  (described only)"
+            title += "  (read from its source files)" if use.has_sources else "  (described only)"
         elif not makers:
             title += "  (made by no run here)"
         notes = [f"also used as {', '.join(others[:5])}"] if others else []
@@ -146,7 +163,10 @@ class Upstream:
         def links() -> list[Link]:
             return self._of_saves(makers, content) if content else []
 
-        return Node(use, "input", title, notes, facts, expand=links)
+        node = Node(use, "input", title, notes, facts, expand=links)
+        if not makers:
+            self._index.gaps.add_possible_runs(node, "outputs", [use.path], known=[use.run.id])
+        return node
 
 
 class Downstream:
@@ -179,13 +199,15 @@ class Downstream:
     def of_run(self, run: LineageRecord, relation: str = "run") -> Node:
         def links() -> Iterator[Link]:
             yield from self._outputs(run.saves)
-            for fork in map(self._index.run, self._index.candidates.of_parent(run.id)):
+            for fork in map(self._index.run, self._index.candidates.of_field("parent", run.id)):
                 if fork.parent == run.id:
-                    yield Link(self.of_run(fork, "forked into"))
+                    yield Link(self.of_run(fork, "trial" if fork.is_trial else "forked into"))
 
         facts = _run_facts(run, len(run.launches))
         title = f"{relation} {_run_title(run)}"
-        return Node(run.id, "run", title, [], facts, relation != "run", expand=links)
+        node = Node(run.id, "run", title, [], facts, relation != "run", expand=links)
+        self._index.gaps.add_downstream(node, run, 1)
+        return node
 
     def _use(self, group: list[Occurrence]) -> Node:
         use, run = group[0], group[0].run
@@ -197,7 +219,9 @@ class Downstream:
         if unordered:
             notes.append(f"not followed: {unordered} of other ranks' saves, perhaps made before")
         title = f"used as {use.name} by {_run_title(run)}"
-        return Node(tuple(group), "use", title, notes, facts, True, lambda: self._outputs(after))
+        node = Node(tuple(group), "use", title, notes, facts, True, lambda: self._outputs(after))
+        self._index.gaps.add_downstream(node, run, use.attempt)
+        return node
 
     def _outputs(self, saves: list[Occurrence]) -> list[Link]:
         return [Link(self._output(group)) for group in group_by(saves, _same_save)]
@@ -211,7 +235,9 @@ class Downstream:
             return self.of_uses(self._index.consumers(content, save), save) if content else []
 
         title = f"{_file_title(facts)}, {_save_details(facts)}"
-        return Node(save, "save", title, [], facts, expand=links)
+        node = Node(save, "save", title, [], facts, expand=links, own_params=_own_params(save))
+        self._index.gaps.add_possible_runs(node, "inputs", [save.path], known=[save.run.id])
+        return node
 
 
 def _same_save(save: Occurrence) -> Hashable:
@@ -242,6 +268,14 @@ def _run_facts(run: LineageRecord, attempt: int, save: Occurrence | None = None)
         "dirty": launch and launch.is_dirty,
         "diff_sha256": launch and launch.diff_sha256,
     }
+
+
+def _own_params(save: Occurrence) -> dict[str, Any] | None:
+    """Return a save's params, unless they are those that its run ended with."""
+    run = save.run
+    if save.settings is None and not (save.attempt < len(run.launches) and run.varying_params):
+        return None
+    return run.params(save.attempt, save)
 
 
 def _file_facts(group: list[Occurrence]) -> dict[str, Any]:
@@ -282,11 +316,13 @@ def _save_details(facts: dict[str, Any]) -> str:
     return ", ".join(filter(None, parts))
 
 
-def _run_notes(facts: dict[str, Any]) -> list[str]:
+def _run_notes(run: LineageRecord, facts: dict[str, Any]) -> list[str]:
     notes = []
     if params := facts["params"]:
-        shown = itertools.islice(params.items(), _MAX_PARAMS_SHOWN)
-        pairs = [f"{name}={_as_json(value)[:40]}" for name, value in shown]
+        leading = facts["leading_params"][:_MAX_LEADING_PARAMS_SHOWN]
+        rest = sorted(params, key=lambda name: params[name] is None)
+        shown = list(dict.fromkeys([*leading, *rest]))[: max(len(leading), _MAX_PARAMS_SHOWN)]
+        pairs = [f"{name}={_as_json(params[name])[:40]}" for name in shown]
         more = f" and {len(params) - len(pairs)} more" if len(params) > len(pairs) else ""
         notes.append(f"params  {' '.join(pairs)}{more}")
     if facts["commit"]:
@@ -294,7 +330,7 @@ def _run_notes(facts: dict[str, Any]) -> list[str]:
         changes = f" with uncommitted changes{diff}" if facts["dirty"] else ""
         notes.append(f"commit  {facts['commit'][:12]}{changes}")
     if facts["parent"]:
-        notes.append(f"parent  {facts['parent']}")
+        notes.append(f"{'trial of' if run.is_trial else 'parent '} {facts['parent']}")
     return notes
 
 

@@ -69,8 +69,8 @@ def _root(index: ContentIndex, target: object, direction: Direction) -> Node:
     # A file that has gone, or a URL: all that is known is what was recorded there.
     location = escape(text if "://" in text else os.path.abspath(text))
     recorded = index.at_path(location)
-    if recorded:
-        return _location_root(index, text, recorded, direction)
+    if recorded or _has_gap_at(index, location):
+        return _location_root(index, text, location, recorded, direction)
     raise NotFoundError(
         f"{short_repr(text)} is no file, nor 8 or more digits of a recorded digest. {no_run}"
     )
@@ -78,7 +78,12 @@ def _root(index: ContentIndex, target: object, direction: Direction) -> Node:
 
 def _run_root(index: ContentIndex, ref: str, direction: Direction) -> Node:
     run = index.run(find_run(index.store, ref).id)
-    return Upstream(index).of_run(run) if direction == "why" else Downstream(index).of_run(run)
+    if direction == "why":
+        return Upstream(index).of_run(run)
+    root = Downstream(index).of_run(run)
+    if run.saves:
+        index.gaps.add_possible_runs(root, "inputs", [], known=[run.id], any_file=True)
+    return root
 
 
 def _file_root(
@@ -91,27 +96,36 @@ def _file_root(
         here = index.at_path(path) if path else []
         users = downstream.of_uses([*index.consumers(content), *_described_uses(here)])
         users += downstream.of_source(content.sha256) if content.files else []
-    notes = []
+    is_known = bool(upstream or users) or (path is not None and _has_gap_at(index, path))
+    facts = {"name": escape(name), "sha256": content.sha256, "known": is_known}
+    links = upstream if direction == "why" else users
+    root = Node(None, "target", f"{escape(name)}  {content.sha256[:12]}", [], facts)
+    root.expand = lambda: links
+    if content.files:
+        # It may be a copy of the file that a gap names.
+        same = (n.facts for n, *_ in (*upstream, *users) if n.facts.get("sha256") == content.sha256)
+        _add_possible_runs(index, root, links, [path, *(f["path"] for f in same)], direction)
+
     if not content.files:
-        notes.append("It is empty, and empty files link nothing.")
+        root.notes.append("It is empty, and empty files link nothing.")
     elif not upstream and not users:
-        notes.append(f"No run in {index.store} saved or used these bytes.")
-        for other in here[-1:]:
-            notes.append(
+        verbs = "is known to have saved" if root.possible_runs else "saved"
+        root.notes.append(f"No run in {index.store} {verbs} or used these bytes.")
+        for other in [item for item in here if item.content][-1:]:
+            root.notes.append(
                 f"Run {other.run.id} recorded other bytes at this path: it has changed since."
             )
     elif direction == "why" and not upstream:
-        notes.append("No run here made it. Runs have used it: see `provtrack impact`.")
+        verbs = "is known to have made" if root.possible_runs else "made"
+        root.notes.append(f"No run here {verbs} it. Runs have used it: see `provtrack impact`.")
     elif direction == "impact" and not users:
-        notes.append("No run here has used it.")
-    facts = {"name": escape(name), "sha256": content.sha256, "known": bool(upstream or users)}
-    links = upstream if direction == "why" else users
-    title = f"{escape(name)}  {content.sha256[:12]}"
-    return Node(None, "target", title, notes, facts, expand=lambda: links)
+        verbs = "is known to have" if root.possible_runs else "has"
+        root.notes.append(f"No run here {verbs} used it.")
+    return root
 
 
 def _location_root(
-    index: ContentIndex, name: str, recorded: list[Occurrence], direction: Direction
+    index: ContentIndex, name: str, location: str, recorded: list[Occurrence], direction: Direction
 ) -> Node:
     contents = dict.fromkeys(item.content for item in recorded if item.content)
     if direction == "why":
@@ -120,7 +134,27 @@ def _location_root(
         uses = [use for content in contents for use in index.consumers(content)]
         links = Downstream(index).of_uses([*uses, *_described_uses(recorded)])
     notes = ["Matched by where it was recorded, since there are no bytes here to match."]
-    return Node(None, "target", escape(name), notes, {"name": escape(name)}, expand=lambda: links)
+    root = Node(None, "target", escape(name), notes, {"name": escape(name)}, expand=lambda: links)
+    _add_possible_runs(index, root, links, [location], direction)
+    return root
+
+
+def _add_possible_runs(
+    index: ContentIndex, root: Node, links: list[Link], paths: list[str | None], way: Direction
+) -> None:
+    """Name the runs that may have used the target, or made it if no run is known to have."""
+    if way == "impact":
+        known = [link.node.facts["run_id"] for link in links]
+        index.gaps.add_possible_runs(
+            root, "inputs", dict.fromkeys(paths), known=known, any_file=True
+        )
+    elif not links:
+        index.gaps.add_possible_runs(root, "outputs", dict.fromkeys(paths), any_file=True)
+
+
+def _has_gap_at(index: ContentIndex, path: str) -> bool:
+    runs = map(index.run, index.candidates.of_field("path", path))
+    return any(gap.path == path for run in runs for gap in run.gaps)
 
 
 def _described_uses(recorded: list[Occurrence]) -> list[Occurrence]:

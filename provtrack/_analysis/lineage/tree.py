@@ -11,7 +11,7 @@ _MAX_ALIKE = 3
 
 # A node's number, or the text of a note that stands for several; and whether it is ambiguous.
 _Child = tuple[int | str, bool]
-# The branches, the text after them, and its kind: a node's, or "note".
+# The branches, the text after them, and its kind: a node's, "note" or "gap".
 Line = tuple[str, str, str]
 
 
@@ -26,14 +26,17 @@ def tree_lines(walk: Walk) -> Iterator[Line]:
             continue
         node = walk.nodes[number]
         title = f"{node.title}  [ambiguous]" if ambiguous else node.title
-        if number in shown and (walk.links[number] or node.notes):
+        if number in shown and (walk.links[number] or node.notes or node.cautions):
             yield branches, f"{title}  (see above)", node.kind
             continue
         yield branches, title, node.kind
         shown.add(number)
         children = _children(walk, number)
+        margin = indent + ("│  " if children else "   ")
         for note in node.notes:
-            yield indent + ("│  " if children else "   "), note, "note"
+            yield margin, note, "note"
+        for caution in node.cautions:
+            yield margin, caution, "gap"
         if len(indent) > 3 * _MAX_INDENTS:
             indent = "⋮  " + indent[6:]
         elbow, below = "└─ ", "   "
@@ -48,7 +51,7 @@ def _children(walk: Walk, number: int) -> list[_Child]:
     def traits(link: tuple[int, bool]) -> Traits:
         child, _ = link
         node = walk.nodes[child]
-        is_leaf = not walk.links[child] and child not in walk.truncated
+        is_leaf = not walk.links[child] and child not in walk.truncated and not node.cautions
         if is_leaf and node.kind == "save" and walk.direction == "impact":
             return Traits(node.facts["name"])
         return Traits(own_group=link)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from provtrack._errors import BadValueError, short_repr
+from provtrack._format.derived import GapSummary
 
 Direction = Literal["why", "impact"]
 
@@ -21,6 +22,10 @@ class Node:
     facts: dict[str, Any] = field(default_factory=dict)  # JSON values, as `to_dict` gives them
     is_hop: bool = False  # whether it counts towards the depth
     expand: Callable[[], Iterable["Link"]] = tuple  # finds the nodes that come next
+    gaps: list[tuple[str, GapSummary]] = field(default_factory=list)  # each with its run's id
+    possible_runs: list[str] = field(default_factory=list)  # that may have made or used it
+    cautions: list[str] = field(default_factory=list)  # the two fields above, in words
+    own_params: dict[str, Any] | None = None  # of a save, if its run ended with other params
 
 
 class Link(NamedTuple):

@@ -14,6 +14,7 @@ from provtrack._format.tables import TABLES
 from provtrack._storage import artifact_lookup
 from provtrack._storage.catalog.listing import Listing
 from provtrack._storage.catalog.lookup import listings, read_listing, read_summary
+from provtrack._storage.gaps import read_gaps
 from provtrack._storage.run import RunRecord
 from provtrack._storage.series.history import read_rows
 from provtrack._storage.series.samples import sample_batches
@@ -21,7 +22,7 @@ from provtrack._storage.series.summaries import summarise
 from provtrack._storage.tables.columns import with_column
 from provtrack._storage.tables.schemas import points_schema, with_run_id
 
-VIEWS = ("runs", "params", "summaries", *TABLES, "artifacts")
+VIEWS = ("runs", "params", "summaries", *TABLES, "artifacts", "gaps")
 _BATCH_ROWS = 122_880
 _TEXT, _FLOAT, _INT = pa.string(), pa.float64(), pa.int64()
 _SCHEMAS = {
@@ -36,6 +37,10 @@ _SCHEMAS = {
         | {"time_to_goal_s": _FLOAT, "train_time_to_goal_s": _FLOAT}
     ),
     "artifacts": artifact_lookup.SCHEMA,
+    "gaps": pa.schema(
+        {"kind": _TEXT, "affects": pa.list_(_TEXT), "message": _TEXT, "path": _TEXT}
+        | {"attempt": pa.int32(), "inferred": pa.bool_()}
+    ),
 }
 
 
@@ -116,6 +121,8 @@ class View:
         record = RunRecord(paths)
         if self._name == "artifacts":
             yield artifact_lookup.as_table(record, "current")
+        elif self._name == "gaps":
+            yield pa.Table.from_pylist(list(map(dict, read_gaps(record))), _SCHEMAS["gaps"])
         elif self._name == "samples":
             yield from map(self._with_one_id, sample_batches(record, self._names))
         else:

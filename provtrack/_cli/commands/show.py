@@ -42,6 +42,7 @@ def _as_json(details: RunDetails) -> dict[str, Any]:
         "git": latest.git if latest else None,
         "failures": details.failures,
         "lost_values": summary.lost_values,
+        "gaps": summary.gaps,
         "notices": summary.notices,
         "damage": summary.damage,
         "param_changes": details.param_changes,

@@ -10,6 +10,7 @@ from provtrack._api.formatting import count
 from provtrack._api.progress import reporting_to
 from provtrack._api.verify import Finding, VerifiedRun, VerifyResult, find_run_to_verify
 from provtrack._cli import as_json
+from provtrack._cli.pages.gaps import print_gaps
 from provtrack._cli.parsing import label
 from provtrack._cli.progress import Progress
 from provtrack._cli.screen import Column, Screen, Styled
@@ -70,6 +71,7 @@ def _print_run(screen: Screen, result: VerifyResult) -> None:
     if run.findings:
         screen.line()
         _print_findings(screen, run.findings)
+    print_gaps(screen, "Gaps, which no check can vouch for", run.gaps)
     _print_hint(screen, result.runs)
 
 
@@ -80,6 +82,7 @@ def _print_store(screen: Screen, result: VerifyResult) -> None:
         Column("state", [_state(run) for run in runs]),
         Column("digest", [run.digest or "" for run in runs]),
         Column("findings", [_count_by_state(run.findings) for run in runs]),
+        Column("gaps", [str(len(run.gaps) or "") for run in runs], right=True),
     ]
     screen.table(columns, indent=0)
     damaged = [run for run in runs if not run.is_intact]
@@ -91,6 +94,12 @@ def _print_store(screen: Screen, result: VerifyResult) -> None:
         _print_findings(screen, result.other_objects)
     _print_hint(screen, damaged)
     screen.heading(f"Checked {count(len(runs), 'run')}: {len(damaged) or 'none'} damaged.")
+    n_with_gaps = sum(bool(run.gaps) for run in runs)
+    if n_with_gaps:
+        screen.line(
+            f"{count(n_with_gaps, 'run')} had gaps, which no check can vouch for. "
+            "`provtrack verify RUN` lists them."
+        )
 
 
 def _state(run: VerifiedRun) -> Styled:

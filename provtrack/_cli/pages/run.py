@@ -14,6 +14,7 @@ from provtrack._api.details import (
     seconds_in_run,
 )
 from provtrack._cli.as_json import decoded
+from provtrack._cli.pages.gaps import print_gaps
 from provtrack._cli.pages.machines import print_energy, print_system
 from provtrack._cli.pages.training import print_goals, print_metrics, print_phases
 from provtrack._cli.screen import Column, Screen, Styled, status
@@ -107,7 +108,11 @@ def _warnings(screen: Screen, run: RunSummary) -> None:
     if run.lost_values:
         lost = formatting.count(run.lost_values, "logged value")
         screen.heading(Styled(f"Lost: {lost} could not be saved", "bold red"))
-    for title, lines, colour in (("Damage", run.damage, "red"), ("Notices", run.notices, "yellow")):
+    gaps = [gap for gap in run.gaps or [] if gap.kind != "values_lost"]
+    print_gaps(screen, "Gaps", gaps)
+    said = {gap.message for gap in gaps}
+    notices = [notice for notice in run.notices if notice not in said]
+    for title, lines, colour in (("Damage", run.damage, "red"), ("Notices", notices, "yellow")):
         if lines:
             screen.heading(Styled(title, f"bold {colour}"))
             for line in lines:

@@ -24,15 +24,15 @@ from provtrack._storage.run import RunRecord
 # What a graph may hold, so that a term which this store happens to lack is not taken for a typo.
 TERMS = re.findall(
     r"\w+",
-    """Artifact Attempt Code Content Energy Environment Host Input MetricSeries Model Parameter
-    Parameters Rank Run Software User architecture attempt best bestStep branch
-    carbonIntensityGramsPerKwh className co2eGrams codeRole command commit complete context count
-    cpu cpuCount datasetRole device diff dirty dtype environmentRole error estimatedJoules exitCode
-    experiment files forwardFlops goal group identity inputRole joules json kind last launcher
-    lostValues max measuredJoules memoryBytes metadata min modelRole package parameters paramsRole
-    platform rank recorderRole remote rewoundTo runId secondsToGoal seed sha256 shards sizeBytes
-    source sourceFile status step stored tag trainableParameters variable version workingDirectory
-    worldSize""",
+    """Artifact Attempt Code Content Energy Environment Gap Host Input MetricSeries Model Parameter
+    Parameters Rank Run Software User affects architecture attempt best bestStep branch
+    carbonIntensityGramsPerKwh cause className co2eGrams codeRole command commit complete context
+    count cpu cpuCount datasetRole device diff dirty dtype environmentRole error estimatedJoules
+    exitCode experiment files forwardFlops goal group identity inputRole joules json kind last
+    launcher lostValues max measuredJoules memoryBytes metadata min modelRole package parameters
+    paramsRole platform rank recorderRole remote rewoundTo runId secondsToGoal seed sha256 shards
+    sizeBytes source sourceFile status step stored tag trainableParameters variable version
+    workingDirectory worldSize""",
 )
 
 # The engine gives every kind of integer as xsd:integer.
@@ -134,6 +134,8 @@ def _saved_document(paths: RunPaths) -> Any:
     """Read provenance.json, if it is current and nothing was left out of it to save time."""
     summary = cached_summary(paths)
     if summary is None or not is_final(summary) or summary.series is None or summary.damage:
+        return None
+    if summary.gaps is None:  # a release wrote it whose graph had no gaps, and no params of saves
         return None
     if summary.energy is None and names_in(paths.root / "system"):
         return None

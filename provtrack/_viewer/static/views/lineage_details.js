@@ -10,6 +10,7 @@ import { card, facts, status } from "../widgets.js";
 
 const MAX_LISTED = 1000;
 const MAX_PARAMS = 40;
+const MAX_GAPS = 10;
 
 export function details({ nodes, chosen, near, known, leftOut }) {
   if (!chosen.length) {
@@ -30,6 +31,7 @@ export function details({ nodes, chosen, near, known, leftOut }) {
           {},
           "Click a box for its details, and to trace what made it and what came of it. A stack is many saves or runs. A dashed arrow is a fork, or one of several saves of the same bytes.",
         ),
+        gapCount(nodes),
         leftOut > 0 && h("p.dim", {}, `It leaves out ${count(leftOut, "selected run")}.`),
       ),
     );
@@ -62,6 +64,7 @@ export function details({ nodes, chosen, near, known, leftOut }) {
       "div.panel.scroll",
       {},
       h("div.toolbar.inline", {}, walk("up", "Only upstream"), walk("down", "Only downstream")),
+      gapList(chosen),
       isOne ? factsOf(node) : nodeList("In this stack", chosen),
       nodeList("Upstream", neighbours("up")),
       nodeList("Downstream", neighbours("down")),
@@ -82,17 +85,40 @@ export function details({ nodes, chosen, near, known, leftOut }) {
   );
 }
 
+function gapCount(nodes) {
+  const names = [...nodes.values()].filter((node) => node.gaps.length).map((node) => node.name);
+  const listed = [...new Set(names)].slice(0, MAX_GAPS).join(", ");
+  const text = `It may be incomplete. See the gaps of: ${listed}.`;
+  return names.length > 0 && h("p.callout.warn", {}, text);
+}
+
+function gapList(chosen) {
+  const lines = [...new Set(chosen.flatMap((node) => node.gaps))].slice(0, MAX_GAPS);
+  return (
+    lines.length > 0 &&
+    h(
+      "section.callout.warn",
+      { "aria-label": "Gaps" },
+      lines.map((text) => h("p", {}, text)),
+    )
+  );
+}
+
+function paramFacts(params) {
+  return Object.entries(params ?? {})
+    .slice(0, MAX_PARAMS)
+    .map(([name, value]) => [name, h("code", {}, exact(value).slice(0, 200))]);
+}
+
 function runFacts({ id, commit, dirty, params }) {
   return facts([
     ["Id", h("code", {}, id)],
     ["Commit", commit && [h("code", {}, commit.slice(0, 12)), dirty && " with changes"]],
-    ...Object.entries(params ?? {})
-      .slice(0, MAX_PARAMS)
-      .map(([name, value]) => [name, h("code", {}, exact(value).slice(0, 200))]),
+    ...paramFacts(params),
   ]);
 }
 
-function fileFacts({ sha256, size_bytes: size, step, attempt, ranks, path, run }) {
+function fileFacts({ sha256, size_bytes: size, step, attempt, ranks, path, run, params }) {
   return facts([
     ["SHA-256", sha256 ? h("code", { title: sha256 }, sha256.slice(0, 16)) : "described only"],
     ["Size", bytes(size)],
@@ -100,6 +126,7 @@ function fileFacts({ sha256, size_bytes: size, step, attempt, ranks, path, run }
     ["Saved by", run ? savers(ranks) : "no run here"],
     ["Attempt", attempt > 1 ? String(attempt) : null],
     ["Path", path && h("code", {}, path)],
+    ...paramFacts(params),
   ]);
 }
 

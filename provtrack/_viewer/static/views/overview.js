@@ -12,6 +12,7 @@ import { leadingMetrics } from "./charts.js";
 
 const MAX_TILES = 3;
 const MAX_CHARTS = 3;
+const MAX_GAPS = 20;
 const MAX_CHARACTERS = 2000;
 
 export function overviewView(run) {
@@ -28,7 +29,12 @@ export function overviewView(run) {
     };
   };
   return [
-    live(h("div.stack"), load, (details) => [failures(details), warnings(details), tiles(details)]),
+    live(h("div.stack"), load, (details) => [
+      failures(details),
+      gapList(details),
+      warnings(details),
+      tiles(details),
+    ]),
     live(
       h("div.grid.few"),
       () => leadingMetrics(run, MAX_CHARTS),
@@ -66,12 +72,22 @@ function failure({ failure: raised, ranks, host, status: state, exit_code: code 
   );
 }
 
-function warnings({ notices, damage, lost_values: lost }) {
-  const all = [
-    ...(lost ? [`${count(lost, "value")} could not be written.`] : []),
-    ...damage,
-    ...notices,
-  ];
+function gapList({ gaps }) {
+  const line = ({ affects, message }) => h("p", {}, h("b", {}, `${affects.join(", ")}: `), message);
+  return (
+    gaps.length > 0 &&
+    h(
+      "section.callout.warn",
+      { "aria-label": "Gaps" },
+      h("h2", {}, `The record has ${count(gaps.length, "gap")}`),
+      gaps.slice(0, MAX_GAPS).map(line),
+      gaps.length > MAX_GAPS && h("p", {}, `And ${number(gaps.length - MAX_GAPS)} more.`),
+    )
+  );
+}
+
+function warnings({ gaps, notices, damage }) {
+  const all = [...damage, ...notices.filter((text) => !gaps.some((gap) => gap.message === text))];
   return (
     all.length > 0 &&
     h(
