@@ -7,7 +7,15 @@ imports its library: it is handed the library's module once the program has impo
 from collections.abc import Callable
 from typing import Any
 
-from provtrack._autolog.libraries import arguments, prov4ml, seeds, tensorboard, torch, wandb
+from provtrack._autolog.libraries import (
+    arguments,
+    prov4ml,
+    seeds,
+    tensorboard,
+    torch,
+    tracker_steps,
+    wandb,
+)
 from provtrack._autolog.patching import Capture
 
 # A library's module, and the function that patches it.
@@ -24,4 +32,5 @@ FOLLOWERS: dict[str, Callable[[Any, Capture], None]] = {
     "wandb": wandb.follow,
     "prov4ml": prov4ml.follow,
     "yprov4ml": prov4ml.follow,
+    "provtrack.integrations.wandb._run": tracker_steps.follow_wandb_adapter,
 }
