@@ -18,6 +18,7 @@ from provtrack._errors import (
     RunStateError,
     StoreError,
 )
+from provtrack._format import default_store as _default_store  # noqa: F401 (it notes the cwd)
 from provtrack._version import __version__
 
 if TYPE_CHECKING:

@@ -42,7 +42,9 @@ def attach_as_rank(context: ChildContext, info: RankInfo) -> Run | None:
     return open_rank(joined, start, redactor)
 
 
-def join_script_run(run: Run, options: RunOptions, context: ChildContext) -> Run:
+def join_script_run(
+    run: Run, options: RunOptions, context: ChildContext, *, is_trial: bool = False
+) -> Run:
     """Apply the arguments of a `start_run` to the open `run`, and return that call's result."""
     writer = writer_of(run)
     assert writer is not None
@@ -52,6 +54,8 @@ def join_script_run(run: Run, options: RunOptions, context: ChildContext) -> Run
     if labels["experiment"] == "default":
         labels["experiment"] = None
     changeable = (Labels.model_fields.keys() & labels.keys()) - set(context.fixed_labels)
+    if is_trial:  # the command's name is not the trial's, and the trial stays under the command
+        changeable = (changeable | {"name"}) - {"parent"}
     channel.emit(Labels(**{name: labels[name] for name in changeable}))
     writer.shorten_flush_interval(options.flush_interval_s)
     if labels["tags"]:
@@ -64,7 +68,7 @@ def join_script_run(run: Run, options: RunOptions, context: ChildContext) -> Run
             f"The script asked for another store or run id, but it is in run {run.id} in "
             f"{channel.paths.store.root}. Give those to `provtrack run`, as --store and --run-id.",
         )
-    if context.is_supervised:  # the capture goes on after the script's end_run
+    if context.is_supervised or is_trial:  # the capture goes on after the script's end_run
         run = nested_run(run)
     ACTIVE.thread_run = run
     return run

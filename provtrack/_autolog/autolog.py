@@ -2,8 +2,6 @@
 
 from provtrack._autolog import commands
 from provtrack._autolog.child_context import ChildContext
-from provtrack._autolog.console import watch_streams
-from provtrack._autolog.patching import warn_once
 from provtrack._autolog.process_capture import ProcessCapture
 from provtrack._errors import warn
 from provtrack._recorder.calls import checks
@@ -52,13 +50,4 @@ def autolog(*, copy: bool = True) -> None:
         return
     capture.add_run(run)
     capture.install()
-
-    def on_text(stream: str, text: str) -> None:
-        current = capture.current
-        if current is not None:
-            try:
-                current.consoles[stream].add(text)
-            except Exception as error:
-                warn_once(stream, error)
-
-    watch_streams(on_text)
+    capture.watch_console(only_trials=False)

@@ -2,8 +2,9 @@
 
 import json
 import os
+import sys
 from collections.abc import Mapping, MutableMapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from provtrack._probes.launcher import variables as launchers
 
@@ -28,6 +29,8 @@ class ChildContext(NamedTuple):
     is_from_supervisor: bool = False
     fixed_labels: Sequence[str] = ()  # the command line gave these, so a script cannot change them
     variables: Mapping[str, int | None] = {}  # the launchers', as the sender saw them
+    script: str = ""  # the sender's
+    outer: Sequence[Any] | None = None  # if the run is a trial's, the context of the run around it
 
     def sent_by(self, writer: "Writer") -> "ChildContext":
         """Return the same settings with this process, which owns `writer`, as the sender."""
@@ -40,9 +43,13 @@ class ChildContext(NamedTuple):
             world_size=writer.start.world_size,
             is_from_supervisor=writer.channel.id.role == "s",
             variables=launchers.launcher_variables(),
+            script=main_script(),
         )
 
     def send(self, environment: MutableMapping[str, str]) -> None:
+        from provtrack._probes.redaction import Redactor  # too slow an import for every helper
+
+        Redactor().share_with_children(environment)
         environment[_VARIABLE] = json.dumps(self)
         others = environment.get("PYTHONPATH", "")
         if _BOOT not in others.split(os.pathsep):
@@ -69,12 +76,30 @@ class ChildContext(NamedTuple):
         return self.is_from_supervisor and os.getppid() == self.pid
 
     @property
+    def is_rerun(self) -> bool:
+        """Whether this process runs the sender's script again as a rank, as Lightning's do."""
+        multiprocessing = sys.modules.get("multiprocessing")
+        if multiprocessing is not None and multiprocessing.parent_process() is not None:
+            return False
+        has_rank = launchers.read_count(launchers.TORCHRUN.local_rank) is not None
+        return has_rank and not self.is_from_supervisor and self.script == main_script()
+
+    @property
+    def run_id(self) -> str:
+        return os.path.basename(self.run_path)
+
+    @property
     def spool(self) -> str:
         return os.path.join(self.run_path, "spool", self.writer)
 
     @property
     def store(self) -> str:
         return os.path.dirname(os.path.dirname(self.run_path))
+
+
+def main_script() -> str:
+    """Return the name of this process's script. Its folder may be given in several ways."""
+    return os.path.basename(sys.argv[0]) if sys.argv else ""
 
 
 def received() -> ChildContext | None:

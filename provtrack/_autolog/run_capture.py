@@ -27,11 +27,12 @@ class RunCapture:
         """Take the settings of `context`, and inherit the inputs of the sender of `started_by`."""
         writer = writer_of(run)
         assert writer is not None
-        self.run, self.writer = run, writer
+        self.run, self.writer, self.watcher = run, writer, watcher
+        self.logged_once: set[str] = set()  # the params that keep their first value
         self.context = context.sent_by(writer)
         watcher.classifier.add_store(self.context.store)
         self.spool = Spool(self.context.spool)
-        artifacts = ArtifactLogger(writer, copy=context.copy)
+        self.artifacts = artifacts = ArtifactLogger(writer, copy=context.copy)
         if started_by is not None:
             artifacts.inherit_inputs(*sender(started_by))
         self.resolver = AccessResolver(
@@ -40,7 +41,9 @@ class RunCapture:
         self.steps = StepLogger(run, writer, self.resolver)
         self.consoles = {name: Console(writer, name) for name in ("stdout", "stderr")}
         self._n_modules = 0
-        self._timer = Tasks("files", writer.channel.failed, tick=self._tick, interval_s=_TICK_S)
+        self._timer = Tasks(
+            "files", writer.channel.failed_on_files, tick=self._tick, interval_s=_TICK_S
+        )
         writer.before_save.append(self._before_save)
         writer.before_death.append(self._before_death)
 
@@ -56,18 +59,20 @@ class RunCapture:
             for console in self.consoles.values():
                 console.close()
         except Exception as error:
-            self.writer.channel.failed(error)
+            self.writer.channel.failed_on_files(error)
         self.spool.close()
 
     def _before_save(self, path: Path) -> None:
         """An output that the script logs itself comes from all that it has read so far."""
         try:
+            self.watcher.catch_up()
             self.resolver.record_sources_of(str(path))
         except Exception as error:
-            self.writer.channel.failed(error)
+            self.writer.channel.failed_on_files(error)
 
     def _before_death(self) -> None:
         """The process is about to be terminated, and may be held up only for a moment."""
+        self._timer.submit(self.watcher.catch_up)
         self._timer.submit(lambda: self.resolver.record("all"))
         self._timer.wait(_TERMINATION_WAIT_S)
 

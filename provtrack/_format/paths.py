@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple, Self, cast
 
 from provtrack._errors import BadTypeError, StoreError, short_repr
 from provtrack._format.atomic import write_atomically
+from provtrack._format.default_store import default_store
 
 FORMAT = 1
 MARKER = b'{"format": %d}\n' % FORMAT
@@ -254,7 +255,7 @@ def s3_url(path: str | os.PathLike[str] | None) -> str | None:
 
 def _path_or_default(path: str | os.PathLike[str] | None) -> str:
     if path is None:
-        return os.environ.get("PROVTRACK_STORE") or "provruns"
+        return default_store()
     if not isinstance(path, str | os.PathLike):
         raise BadTypeError(f"The store must be a path, not {short_repr(path)}. Pass a directory.")
     return os.fspath(path)

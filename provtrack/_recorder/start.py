@@ -144,12 +144,13 @@ def start_run(
     if system_interval is not None:
         system_interval = checks.number(system_interval, "system_interval", minimum=0.001)
     run_id = checked_run_id(run_id)
-    paths = StorePaths.locate(store)
+    autolog = ACTIVE.autolog_hooks
+    is_default = store is None and not os.path.isabs(os.environ.get("PROVTRACK_STORE", ""))
+    paths = StorePaths.locate(autolog.store() if autolog and is_default else store)
     rank = None if rank is None else checks.integer(rank, "rank", _RANKS)
     if world_size is not None:
         world_size = checks.integer(world_size, "world_size", _RANKS[1:])
 
-    autolog = ACTIVE.autolog_hooks
     if autolog and activate:
         all_labels = labels | {"parent": parent}
         given_store = None if store is None else paths

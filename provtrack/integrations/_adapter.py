@@ -16,7 +16,10 @@ import provtrack
 
 P = ParamSpec("P")
 C = TypeVar("C", bound=type)
+# Takes a trial's source and the arguments of `start_run`. Gives its run, and whether it is its own.
+TrialStarter = Callable[[str, dict[str, Any]], tuple[provtrack.Run, bool] | None]
 _MAX_WARNINGS = 100
+_trial_starter: TrialStarter | None = None
 _warned: set[str] = set()
 _uses_of_id: Counter[str] = Counter()
 _listener: ContextVar[Callable[[str, str], None] | None] = ContextVar("listener", default=None)
@@ -35,8 +38,32 @@ class Attachment:
             self.run.end(status)
 
 
-def attach(experiment: str = "default", **options: Any) -> Attachment:
-    """Attach to the active run, else to one that is started with these arguments of `start_run`."""
+def set_trial_starter(starter: TrialStarter) -> None:
+    """Have `provtrack run` or `autolog` choose the run of each trial, since they see all kinds."""
+    global _trial_starter
+    _trial_starter = starter
+
+
+def attach_to_command(source: str, arguments: dict[str, Any]) -> Attachment | None:
+    """Attach to the run that a capture gives a new trial. Return None if nothing is capturing."""
+    answer = _trial_starter(source, arguments) if _trial_starter else None
+    if answer is None:
+        return None
+    attachment = Attachment(*answer)
+    if arguments.get("params") is not None:
+        with warn_on_error("params"):
+            attachment.run.log_params(arguments["params"])
+    return attachment
+
+
+def attach(experiment: str = "default", *, source: str | None = None, **options: Any) -> Attachment:
+    """Attach to the active run, else to one that is started with these arguments of `start_run`.
+
+    `source` names a tracker each of whose runs is a trial of the command.
+    """
+    in_command = source and attach_to_command(source, {"experiment": experiment, **options})
+    if in_command:
+        return in_command
     active = provtrack.active_run()
     if active is None:
         return Attachment(provtrack.start_run(experiment, **options), is_owner=True)

@@ -13,18 +13,30 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import provtrack
-from provtrack.integrations._adapter import next_trial_id, warn_on_error, warn_once
+from provtrack.integrations._adapter import (
+    attach_to_command,
+    next_trial_id,
+    warn_on_error,
+    warn_once,
+)
 from provtrack.integrations._callers import caller_frames
 
 
 @dataclass
 class _Trial:
-    """What is known of a run that an adapter started."""
+    """What is known of a run that an adapter started, or that a capture gave it."""
 
     arguments: dict[str, Any]  # of `start_run`
+    is_owner: bool = True  # if not, the run is the command's or a sweep's, and outlasts the trial
     thread: threading.Thread = field(default_factory=threading.current_thread)
     has_begun: bool = False  # whether any loop has
     trainer: "weakref.ref[Any] | None" = None  # until it reports the end of its loop
+
+    def end(self, run: provtrack.Run, status: Literal["finished", "interrupted"] | None) -> None:
+        if self.is_owner:
+            run.end(status)
+        else:
+            self.trainer = None
 
     def belongs_to(self, trainer: object) -> bool:
         return self.trainer is not None and self.trainer() is trainer
@@ -96,12 +108,12 @@ class Trials:
         self.is_working = False
         trial = _trials.get(self.run)
         if trial and trial.belongs_to(trainer):
-            self.run.end(status)
+            trial.end(self.run, status)
 
     def close(self) -> None:
         """End a run that was started here, unless a trainer has used it and may go on."""
         trial = _trials.get(self.run)
-        if trial and not trial.has_begun:
+        if trial and trial.is_owner and not trial.has_begun:
             self.run.end()
             self.run_id = None
         else:
@@ -125,14 +137,32 @@ class Trials:
             if trial.thread is not threading.current_thread() and active is not self.run:
                 active = None  # another thread's trial goes on
             elif trial.has_begun and not trial.encloses_caller():
-                active.end("interrupted" if trial.trainer else "finished")
+                trial.end(active, "interrupted" if trial.trainer else "finished")
                 active = None
         if is_new_trial:
             self.run_id, self._is_off = None, False
+        if (active is None or active not in _trials) and self._attach_to_command():
+            return
         if active is None:
             self._start_run()
         elif active is not self.run:
             self._join_run(active)
+
+    def _attach_to_command(self) -> bool:
+        """Take the run that `provtrack run` or `autolog` has for this trial, if either is on."""
+        arguments = self._next_arguments()
+        run_id = arguments.get("run_id")
+        if run_id and not self.run_id:  # PROVTRACK_RUN_ID is the command's, so it is not used
+            arguments["run_id"] = next_trial_id(run_id, self._uses_of_id.copy())
+        attachment = None
+        with warn_on_error("The run"):
+            attachment = attach_to_command("adapter", arguments)
+        if attachment is not None:
+            if run_id and not self.run_id:
+                self._uses_of_id[run_id] += 1
+            self.run, self.run_id = attachment.run, attachment.run.id
+            _trials[self.run] = _Trial(self._arguments, attachment.is_owner)
+        return attachment is not None
 
     def _join_run(self, run: provtrack.Run) -> None:
         self.run, self.run_id = run, None
@@ -151,17 +181,20 @@ class Trials:
             with warn_on_error("params"):
                 run.log_params(self._given["params"])
 
+    def _next_arguments(self) -> dict[str, Any]:
+        """Return the arguments of `start_run` that reopen this trial's run, or else start one."""
+        if self.run_id:
+            return self._arguments | {"run_id": self.run_id, "resume": "allow"}
+        defaults = {"name": self.default_name} if self.default_name else {}
+        self._arguments = defaults | self._given
+        return dict(self._arguments)
+
     def _start_run(self) -> None:
         if self._is_off:
             return
-        arguments: dict[str, Any]
-        if self.run_id:
-            arguments = self._arguments | {"run_id": self.run_id, "resume": "allow"}
-        else:
-            defaults = {"name": self.default_name} if self.default_name else {}
-            self._arguments = defaults | self._given
-            run_id = next_trial_id(self._given.get("run_id"), self._uses_of_id)
-            arguments = self._arguments | {"run_id": run_id}
+        arguments = self._next_arguments()
+        if not self.run_id:
+            arguments["run_id"] = next_trial_id(self._given.get("run_id"), self._uses_of_id)
         self.run = provtrack.Run()
         with warn_on_error("The run"):
             self.run = provtrack.start_run(**arguments)

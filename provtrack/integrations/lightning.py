@@ -29,6 +29,7 @@ import provtrack
 from provtrack.integrations import _inputs
 from provtrack.integrations._adapter import log_each, warn_on_error, warns_on_error
 from provtrack.integrations._callers import callers_local, wrap
+from provtrack.integrations._early_params import ParamsBetweenFits
 from provtrack.integrations._trials import Trials, is_in_users_run
 
 # Lightning has two import names. Prefer the one that the script has imported.
@@ -72,6 +73,11 @@ class ProvtrackLogger(Logger):
         self._saving: Future[None] | None = None  # records the last asynchronous checkpoint
         self._shared = _SharedTrial()
 
+    @functools.cached_property
+    def _between_fits(self) -> ParamsBetweenFits:
+        """It is made late, since a logger out of an older checkpoint has none."""
+        return ParamsBetweenFits()
+
     @property
     def name(self) -> str:
         """The folder between `save_dir` and `version`, in Lightning's default checkpoint path."""
@@ -100,18 +106,30 @@ class ProvtrackLogger(Logger):
                 if self in getattr(trainer, "loggers", ()) and trainer.state.status == "running":
                     self._begin(trainer)
         run = self._trials.open()
-        while self._early_params:
+        # Those that came after a fit wait for the next loop, which may be another trial's.
+        while self._early_params and (self._trainer or not self._fitted):
             with warn_on_error("log_hyperparams"):
                 run.log_params(self._early_params.pop(0))
         return run
 
     @warns_on_error
     def log_hyperparams(self, params: Any, metrics: Any = None, *args: Any, **kwargs: Any) -> None:
-        """Record params. If no run is open yet, they wait for the one that the Trainer starts."""
-        if self.version or self._trainer or is_in_users_run():
+        """Record params. Those that prepare a fit wait for the run that the Trainer starts."""
+        has_fitted = bool(self._fitted or self._shared.get()[0])
+        if self._trainer:
             self.experiment.log_params(params)
-        else:
+        elif has_fitted and self._between_fits.prepares_a_fit() and not is_in_users_run():
             self._early_params.append(params)
+        elif has_fitted:
+            self.experiment.log_params(params)
+            if not is_in_users_run():
+                self._between_fits.note_after_fit(params, self._trials.run)
+        else:
+            self._between_fits.note_before_first_fit(params)
+            if self.version or is_in_users_run():
+                self.experiment.log_params(params)
+            else:
+                self._early_params.append(params)
         if isinstance(metrics, Mapping):  # as TensorBoardLogger takes them
             self.log_metrics(metrics, kwargs.get("step"))
 
@@ -152,6 +170,8 @@ class ProvtrackLogger(Logger):
             stamp = vars(trainer).setdefault("_provtrack_stamp", os.urandom(8).hex())
             is_new_trial = self._fitted not in ("", stamp)
             self._fitted = stamp
+        if is_new_trial:
+            self._early_params.insert(0, self._between_fits.begin_trial())
         self._trials.begin_loop(trainer, is_new_trial=is_new_trial)
         self._trials.check_rank(trainer.global_rank, trainer.world_size)
         self._trainer, self._root = trainer, trainer.default_root_dir
@@ -186,7 +206,9 @@ class ProvtrackLogger(Logger):
             run.log_artifact(path, kind="checkpoint", step=step, copy=self._copy)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_trainer": None, "_saving": None}
+        state = vars(self) | {"_trainer": None, "_saving": None}
+        state.pop("_between_fits", None)  # a checkpoint has no use for it
+        return state
 
 
 class _SharedTrial:

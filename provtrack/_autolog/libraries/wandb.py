@@ -1,5 +1,6 @@
 """Gives each run of Weights & Biases a copy that writes to the run of provtrack."""
 
+import functools
 import weakref
 from typing import Any
 
@@ -16,34 +17,60 @@ def follow(wandb: Any, capture: Capture) -> None:
     if wandb.__name__ != "wandb":  # the import gave the adapter itself
         return
     watched: weakref.WeakSet[Any] = weakref.WeakSet()
+    copies: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
 
-    def make_copy(run: Any) -> None:
+    def copy_of(run: Any) -> Any:
+        """A run of wandb that is left open outlasts its trial, and then needs another copy."""
+        if run not in copies or not copies[run]._run.is_open:
+            copies[run] = _start_copy(run, is_beside=any(other is not run for other in copies))
+        return copies[run]
+
+    def call_copy(run: Any, name: str, /, *args: Any, **kwargs: Any) -> None:
+        if name != "finish":
+            getattr(copy_of(run), name)(*args, **kwargs)
+        elif run in copies:
+            copies.pop(run).finish(*args, **kwargs)
+
+    def update_summary(summary: object, key_or_mapping: Any, *value: object) -> None:
+        run = next((run for run in copies if run.summary is summary), wandb.run)
+        if run is not None:
+            copy_of(run).summary.update({key_or_mapping: value[0]} if value else key_or_mapping)
+
+    def after_init(run: Any, *_: object, **__: object) -> None:
+        # It may begin a trial, so it must not make a helper a rank as `call_quietly` does.
+        with load_adapter("_adapter").warnings_to(lambda topic, message: None):
+            copy_of(run)
         if run in watched:
             return
         watched.add(run)
-        copy = load_adapter("wandb").init(mode="offline", reinit="finish_previous")
-        copy.config.update(dict(run.config))
         for name in _CALLS:
             is_exported = getattr(wandb, name, None) == getattr(run, name, None)
-            mirror(capture, run, name, getattr(copy, name))
+            mirror(capture, run, name, functools.partial(call_copy, run, name))
             if is_exported:
                 setattr(wandb, name, getattr(run, name))
         summary_class = type(run.summary)  # a disabled run has another
         if summary_class not in watched:
             watched.add(summary_class)
             for name in ("update", "__setitem__", "__setattr__"):
-                mirror(capture, summary_class, name, _update_summary)
+                mirror(capture, summary_class, name, update_summary)
 
     def after_config_change(result: object, config: Any, *_: object, **__: object) -> None:
-        if wandb.run is not None and config is wandb.run.config:
-            copy = load_adapter("wandb").config
+        run = next((run for run in copies if run.config is config), None)
+        if run is not None:
+            copy = copy_of(run).config
             changed = {k: v for k, v in dict(config).items() if k not in copy or copy[k] != v}
             call_quietly(capture, copy.update, changed)
 
-    watch(wandb, "init", after=lambda run, *_, **__: call_quietly(capture, make_copy, run))
+    watch(wandb, "init", after=after_init)
     for name in ("update", "setdefaults", "__setitem__", "__setattr__"):
         watch(wandb.Config, name, after=after_config_change)
 
 
-def _update_summary(summary: object, key_or_mapping: Any, *value: object) -> None:
-    load_adapter("wandb").summary.update({key_or_mapping: value[0]} if value else key_or_mapping)
+def _start_copy(run: Any, *, is_beside: bool) -> Any:
+    labels = {"name": run.name, "group": run.group, "tags": run.tags}
+    if run.disabled:  # its labels are made up
+        labels = {}
+    reinit = "create_new" if is_beside else "finish_previous"
+    copy = load_adapter("wandb").init(mode="offline", reinit=reinit, **labels)
+    copy.config.update(dict(run.config))
+    return copy

@@ -7,7 +7,7 @@ import os
 import re
 import sys
 import types
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import pydantic
@@ -34,6 +34,30 @@ def flat_params(params: object, redactor: Redactor) -> dict[str, Any]:
 def plain_metadata(metadata: object, redactor: Redactor) -> dict[str, Any]:
     """Return the metadata as redacted JSON values, still nested."""
     return _redacted(_mapping(metadata, "metadata"), redactor)
+
+
+def resolved_config(config: Any, keys: Iterable[Any] | None = None, depth: int = 1) -> Any:
+    """Return an OmegaConf config, or these keys of it, as plain containers.
+
+    Each value is resolved by itself, and one that cannot be keeps its text.
+    """
+    checks.nesting(depth, "params")
+    omegaconf = sys.modules["omegaconf"]
+    unresolved = omegaconf.OmegaConf.to_container(config, resolve=False)
+    if not isinstance(unresolved, dict | list):  # the whole config is missing, or None
+        return unresolved
+
+    def resolved(key: Any) -> Any:
+        try:
+            value = config[key]
+        except omegaconf.errors.OmegaConfBaseException:
+            return unresolved[key]
+        is_config = omegaconf.OmegaConf.is_config(value)
+        return resolved_config(value, None, depth + 1) if is_config else value
+
+    if isinstance(unresolved, list):
+        return [resolved(index) for index in range(len(unresolved))]
+    return {key: resolved(key) for key in (unresolved if keys is None else keys)}
 
 
 def _redacted(values: dict[str, Any], redactor: Redactor) -> dict[str, Any]:
@@ -97,10 +121,7 @@ def _unwrapped(value: Any) -> Any:
         return dict(zip(value._fields, value, strict=True))
     omegaconf = sys.modules.get("omegaconf")
     if omegaconf is not None and omegaconf.OmegaConf.is_config(value):
-        try:
-            return omegaconf.OmegaConf.to_container(value, resolve=True)
-        except omegaconf.errors.OmegaConfBaseException:
-            return omegaconf.OmegaConf.to_container(value, resolve=False)
+        return resolved_config(value)
     if type(value).__module__ == "torch" and type(value).__name__ in ("device", "dtype"):
         return str(value)
     if type(value).__module__.partition(".")[0] in ("numpy", "torch") and hasattr(value, "tolist"):

@@ -115,6 +115,12 @@ class AutologHooks(Protocol):
     def parent(self) -> str | None:
         """Return the id of the run that a further run of this process is forked from."""
 
+    def store(self) -> str:
+        """Return the store of a run that names none."""
+
+    def trial_run(self) -> Run | None:
+        """Return the run of the trial that the calling thread works for."""
+
 
 class ActiveRuns:
     """Knows this process's open runs, and the writers that it has opened as a worker."""
@@ -146,22 +152,25 @@ class ActiveRuns:
     def add(self, run: Run, rank: Rank, *, may_be_active: bool) -> None:
         self.open[run] = threading.current_thread() if may_be_active else None
         self.hooks.add(rank)
-        self._pass_run_to_children()
+        self.pass_run_to_children()
 
     def remove(self, run: Run, rank: Rank) -> None:
         if self.open.pop(run, None) is not None:
             self._last_ended = run
-        self._pass_run_to_children()
+        self.pass_run_to_children()
         self.hooks.remove(rank)
 
     def current(self) -> Run | None:
-        """Return the thread's own run or, for a helper thread, the only open one.
+        """Return the thread's own run, else its trial's or, for a helper thread, the only open one.
 
         With none open it may be a run that has ended, so that a late call is told which.
         """
         thread_run = self.thread_run
         if thread_run is not None and thread_run._writer is not None:
             return thread_run
+        trial_run = self._trial_run()
+        if trial_run is not None:
+            return trial_run
         runs = self._candidates()
         if thread_run is not None:  # a trial that has ended must not go on in another's trial
             on_main = (run for run, thread in runs.items() if thread is threading.main_thread())
@@ -181,6 +190,9 @@ class ActiveRuns:
                 self._worker_writers[handle] = handle.open_worker(run._redactor)
             return self._worker_writers[handle]
 
+    def _trial_run(self) -> Run | None:
+        return self.autolog_hooks.trial_run() if self.autolog_hooks else None
+
     def _candidates(self) -> dict[Run, threading.Thread]:
         return {run: thread for run, thread in self.open.copy().items() if thread is not None}
 
@@ -188,8 +200,10 @@ class ActiveRuns:
         for run in reversed(self.open.copy()):
             run.end()
 
-    def _pass_run_to_children(self) -> None:
-        runs = list(self._candidates())
+    def pass_run_to_children(self) -> None:
+        """Choose the run that workers log to: the trial's, else the only one that is open."""
+        trial_run = self._trial_run()
+        runs = [trial_run] if trial_run else list(self._candidates())
         rank = runs[0]._rank if len(runs) == 1 else None
         pass_to_children(runs[0]._handle if rank is not None and rank.has_hooks else None)
 

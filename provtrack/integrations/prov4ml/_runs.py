@@ -105,6 +105,7 @@ def start_run(
     experiment = experiment_name or "default"
     attachment = attach(
         experiment,
+        source="prov4ml",
         namespace=prov_user_namespace or None,
         store=provenance_save_dir,
         rank=_slurm_rank() if rank is None else rank,

@@ -190,7 +190,7 @@ def init(
     if (mode or setting("mode")) == "disabled":
         attachment = Attachment(provtrack.Run(), is_owner=False)
     elif current is None:
-        attachment = attach(project, **options)
+        attachment = attach(project, source="wandb", **options)
     else:
         beside = provtrack.start_run(project, activate=False, **options)
         attachment = Attachment(beside, is_owner=True)
