@@ -9,6 +9,8 @@ from typing import Any
 
 from provtrack._autolog.libraries import (
     arguments,
+    hydra,
+    optuna,
     prov4ml,
     seeds,
     tensorboard,
@@ -30,6 +32,8 @@ FOLLOWERS: dict[str, Callable[[Any, Capture], None]] = {
     "torch.utils.tensorboard.writer": tensorboard.follow,
     "tensorboardX.writer": tensorboard.follow,
     "wandb": wandb.follow,
+    "hydra.core.utils": hydra.follow,
+    "optuna": optuna.follow,
     "prov4ml": prov4ml.follow,
     "yprov4ml": prov4ml.follow,
     "provtrack.integrations.wandb._run": tracker_steps.follow_wandb_adapter,
