@@ -6,8 +6,9 @@ One forked while a subprocess is being started inherits its pipes and keeps them
 
 import contextlib
 import os
-import threading
 from collections.abc import Iterator
+
+from provtrack._unpatched import RLock
 
 _MAX_WAIT_S = 2.0
 
@@ -36,7 +37,7 @@ class _Guard:
             self._lock.release()
 
     def _renew(self) -> None:
-        self._lock = threading.RLock()
+        self._lock = RLock()
 
 
 # The first made is the last that a fork takes, so a block of the others may call pydantic.

@@ -43,7 +43,7 @@ class SignalForwarder:
         self._pending: list[int] = []
         self._seen_at_s: dict[int, float] = {}  # when the monitor last got each signal
         self._previous = {number: signal.signal(number, self._handle) for number in numbers}
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
+        self._mask = signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
         try:
             self._monitor = subprocess.Popen(
                 [sys.executable, "-I", "-S", "-c", _MONITOR, *(str(n.value) for n in numbers)],
@@ -56,7 +56,7 @@ class SignalForwarder:
             self._restore_handlers()
             raise
         finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+            signal.pthread_sigmask(signal.SIG_SETMASK, self._mask)
         self._read_monitor(10)
 
     def wait(self, command: subprocess.Popen[bytes], on_signal: Callable[[int], None]) -> int:
@@ -65,6 +65,8 @@ class SignalForwarder:
         self._write_monitor(str(command.pid))
         for number in early:
             command.send_signal(number)
+        # The command has inherited the mask, and decides for itself when a signal reaches it.
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, self._previous)
         while command.poll() is None or self._pending:
             if not self._pending:
                 with contextlib.suppress(subprocess.TimeoutExpired):
@@ -79,6 +81,7 @@ class SignalForwarder:
 
     def close(self) -> None:
         self._monitor.communicate()
+        signal.pthread_sigmask(signal.SIG_SETMASK, self._mask)
         self._restore_handlers()
 
     def _restore_handlers(self) -> None:

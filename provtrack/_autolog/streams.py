@@ -1,10 +1,14 @@
 """Passes a command's output on unchanged, and keeps a copy."""
 
 import contextlib
+import functools
 import os
 import select
+import stat
 from collections.abc import Callable
 
+from provtrack._autolog.log_files import LogFile
+from provtrack._recorder.disk.channel import Channel
 from provtrack._recorder.threads import Deadline, start_thread
 
 with contextlib.suppress(ImportError):  # without these, `require_posix` refuses to run a command
@@ -58,7 +62,7 @@ class Stream:
                     return
                 self._unread_bytes -= len(data)
                 self._on_data(data)
-                self._pass_on(data)
+                _pass_on(self._target, data)
             # What the command left running goes on writing, as it would have without provtrack.
             os.posix_spawnp(
                 "cat",
@@ -69,18 +73,40 @@ class Stream:
                     (os.POSIX_SPAWN_DUP2, self._target, 1),
                     (os.POSIX_SPAWN_OPEN, 2, os.devnull, os.O_WRONLY, 0),
                 ],
+                setsigmask=(),
             )
         except OSError:
             pass  # the terminal or the target has closed, and the command must find that out
         finally:
             os.close(self._read_end)
 
-    def _pass_on(self, data: bytes) -> None:
-        while data:
-            try:
-                data = data[os.write(self._target, data) :]
-            except BlockingIOError:
-                select.select([], [self._target], [])
+
+def open_stream(
+    target: int, on_data: Callable[[bytes], None], channel: Channel
+) -> Stream | LogFile:
+    """Make what the command gets in place of a descriptor: a thing of the same kind."""
+
+    def on_other_writer() -> None:
+        channel.gap(
+            "shared_log",
+            "Another program began to write to the command's log file, so the recorded output "
+            "may hold its lines too. Give each command a log of its own.",
+            affects=["console"],
+            quiet=True,
+        )
+
+    if stat.S_ISREG(os.fstat(target).st_mode):
+        with contextlib.suppress(OSError):  # there is no room for a temporary file
+            return LogFile(target, on_data, functools.partial(_pass_on, target), on_other_writer)
+    return Stream(target, on_data)
+
+
+def _pass_on(target: int, data: bytes) -> None:
+    while data:
+        try:
+            data = data[os.write(target, data) :]
+        except BlockingIOError:
+            select.select([], [target], [])
 
 
 def share_target(first: int, second: int) -> bool:

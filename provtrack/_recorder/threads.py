@@ -6,9 +6,17 @@ lock for each wait, and `SimpleQueue`, do not.
 
 import contextlib
 import queue
+import signal
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import Protocol
+
+from provtrack._unpatched import RLock, SimpleQueue, new_lock, unpatched
+
+# These go to the thread that caused them, which must not block them.
+_FAULTS = ("SIGSEGV", "SIGBUS", "SIGFPE", "SIGILL", "SIGABRT", "SIGTRAP", "SIGSYS")
+_BLOCKED_SIGNALS = signal.valid_signals() - {getattr(signal, name, None) for name in _FAULTS}
 
 
 class Deadline:
@@ -26,7 +34,7 @@ class Latch:
     """A signal that one thread gives once, by `open`, and another waits for."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = new_lock()
         self._lock.acquire()
 
     def open(self) -> None:
@@ -41,7 +49,7 @@ class Once:
 
     def __init__(self, work: Callable[[], None]) -> None:
         self._work: Callable[[], None] | None = work
-        self._lock = threading.RLock()  # a signal handler that interrupts the work goes on
+        self._lock = RLock()  # a signal handler that interrupts the work goes on
         self.is_done = False
 
     def __call__(self) -> None:
@@ -54,10 +62,60 @@ class Once:
                     self.is_done = True
 
 
-def start_thread(name: str, target: Callable[[], None]) -> threading.Thread:
-    thread = threading.Thread(target=target, name=f"provtrack-{name}", daemon=True)
-    thread.start()
-    return thread
+class Thread(Protocol):
+    def join(self, timeout: float | None = None) -> None: ...
+    def is_alive(self) -> bool: ...
+
+
+class _NamedThread(threading.Thread):
+    def _delete(self) -> None:
+        with contextlib.suppress(KeyError):  # gevent has changed what a thread's id is meanwhile
+            super()._delete()  # type: ignore[misc]
+
+
+class _BareThread:
+    """A thread of the operating system, for when `threading.Thread` would be a greenlet."""
+
+    def __init__(self, target: Callable[[], None]) -> None:
+        self._running = new_lock()
+        self._running.acquire()
+        unpatched("_thread", "start_new_thread")(self._run, (target,))
+
+    def join(self, timeout: float | None = None) -> None:
+        if self._running.acquire(timeout=-1 if timeout is None else timeout):
+            self._running.release()
+
+    def is_alive(self) -> bool:
+        return self._running.locked()
+
+    def _run(self, target: Callable[[], None]) -> None:
+        try:
+            target()
+        finally:
+            self._running.release()
+
+
+def start_thread(name: str, target: Callable[[], None]) -> Thread:
+    """Start a daemon thread that takes no signal, and so leaves each to the program's threads."""
+    with _signals_blocked():  # a thread inherits the mask, as do those that it starts in turn
+        if threading.get_ident is not unpatched("_thread", "get_ident"):
+            return _BareThread(target)
+        thread = _NamedThread(target=target, name=f"provtrack-{name}", daemon=True)
+        thread.start()
+        return thread
+
+
+@contextlib.contextmanager
+def _signals_blocked() -> Iterator[None]:
+    if not hasattr(signal, "pthread_sigmask"):
+        yield
+        return
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, ())
+    try:
+        signal.pthread_sigmask(signal.SIG_BLOCK, _BLOCKED_SIGNALS)
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
 class Tasks:
@@ -75,7 +133,7 @@ class Tasks:
         tick: Callable[[], float | None] | None = None,
         interval_s: float | None = None,
     ) -> None:
-        self._queue: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
+        self._queue: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
         self._on_error = on_error
         self._tick = tick
         self._interval_s = interval_s

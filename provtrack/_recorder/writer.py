@@ -3,13 +3,13 @@
 import contextlib
 import functools
 import os
-import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
 
 from provtrack._format.events import End, Signal, Start
 from provtrack._format.paths import RunPaths, SegmentId, WriterId, names_in
+from provtrack._probes.children import SPAWNER
 from provtrack._probes.redaction import Redactor
 from provtrack._probes.sensors.reading import Sensor
 from provtrack._recorder.calls.bests import Bests
@@ -23,10 +23,12 @@ from provtrack._recorder.disk.capture import Capture
 from provtrack._recorder.disk.channel import Channel
 from provtrack._recorder.disk.compactor import IDLE_S, Compactor
 from provtrack._recorder.disk.flusher import STALL_TIMEOUT_S
+from provtrack._recorder.disk.late_secrets import LateSecrets
 from provtrack._recorder.lifecycle.exits import ExitOutcome
 from provtrack._recorder.sampling.sampler import Sampler
 from provtrack._recorder.threads import Deadline, Tasks
 from provtrack._storage import liveness
+from provtrack._unpatched import new_lock
 
 FLUSH_TIMEOUT_S = 10.0
 END_TIMEOUT_S = 30.0
@@ -55,7 +57,7 @@ class Writer:
         self._started = time.monotonic()
         self.start = start
         self._is_stopped = self._has_queued_end = False
-        self._first_sigterm = threading.Lock()  # taken once, and never given back
+        self._first_sigterm = new_lock()  # taken once, and never given back
         self._capture: Capture | None = None
         self._sampler: Sampler | None = None
         self._heartbeat: Tasks | None = None
@@ -76,6 +78,7 @@ class Writer:
         self.before_death: list[Callable[[], None]] = []
         self.artifacts = Artifacts(channel)
         channel.flusher.start(start)
+        self._late_secrets = LateSecrets(channel, has_peers=start.world_size != 1)
         self._compactor = compactor = Compactor(paths, channel.emit)
         if writer.role == "w":  # a worker is killed without notice
             compactor.may_start_process = False
@@ -83,6 +86,8 @@ class Writer:
 
     def start_monitoring(self, system_interval_s: float | None) -> None:
         """Begin the heartbeat and the sampling."""
+        if self.channel.id.role == "r":
+            SPAWNER.start()
         with contextlib.suppress(OSError):
             self._write_heartbeat(padding=_RESERVE_BYTES)
         interval_s = liveness.HEARTBEAT_INTERVAL_S
@@ -180,6 +185,7 @@ class Writer:
             return False
         # The end event is queued even if the wait runs out, for a disk that comes back in time.
         wait_s = min(deadline.left_s, STALL_TIMEOUT_S if flusher.is_stalled else FLUSH_TIMEOUT_S)
+        flusher.run_soon(self._late_secrets.check)
         flusher.close_journal(wait_s, make_room=self._remove_heartbeat)
         end = End(duration_s=time.monotonic() - self._started, **outcome._asdict())
         # Marked only once it is queued: on SIGTERM a second caller goes on to kill the process.
@@ -205,6 +211,7 @@ class Writer:
     def _on_heartbeat(self) -> None:
         with contextlib.suppress(OSError):  # the flusher reports a bad disk
             self._write_heartbeat()
+        self.channel.flusher.run_soon(self._late_secrets.check)
         self.channel.flusher.sync()
 
     def _remove_heartbeat(self) -> None:

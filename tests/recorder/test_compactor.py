@@ -1,6 +1,7 @@
 """Large segments are compacted by another process, which the run can do without."""
 
 import contextlib
+import os
 import signal
 import sys
 
@@ -26,12 +27,13 @@ def fill_a_segment(run, number):
 
 
 def compactors():
-    """Those that have ended count until they are waited for."""
-    found = []
-    for child in psutil.Process().children():
-        with contextlib.suppress(psutil.NoSuchProcess):
-            if child.status() == "zombie" or "-I" in child.cmdline():
-                found.append(child)
+    """Those of this test, whose store they have in their environment."""
+    found, store = [], os.environ["PROVTRACK_STORE"]
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error):
+            is_compactor = any("compactor import serve" in word for word in process.cmdline())
+            if is_compactor and process.environ().get("PROVTRACK_STORE") == store:
+                found.append(process)
     return found
 
 

@@ -126,7 +126,9 @@ class PendingFile:
             Texts(self._channel).read_input(tree.root, keep=self._copy)
             self._artifacts.hash(self.event, tree, self._open)
         elif self._copy and not self._is_large:
-            self._artifacts.copy(self.event, tree, self._open, unchanged=not self._may_grow)
+            self._artifacts.copy(
+                self.event, tree, self._open, unchanged=not self._may_grow, is_captured=True
+            )
         else:
             self._artifacts.hash(self.event, tree, self._open)
 

@@ -9,7 +9,6 @@ are listed, hashed and copied, and the store is waited for, after it has been re
 
 import bisect
 import os
-import threading
 import time
 from collections import deque
 from collections.abc import Callable, Collection, Iterable
@@ -29,6 +28,7 @@ from provtrack._autolog.files.folding import MANY_FILES, ancestors, fold
 from provtrack._autolog.files.paths import PathClassifier, is_within, looks_temporary
 from provtrack._format.events import Artifact, Event, Params
 from provtrack._recorder.disk.hashing import MTIME_RESOLUTION_S
+from provtrack._unpatched import RLock
 
 Urgency = Literal["ready", "inputs", "closed", "all"]
 
@@ -73,7 +73,7 @@ class AccessResolver:
         self.before_access: Callable[[FileAccess], None] = lambda access: None
         self._being_written = being_written
         self._about_to_change: list[str] = []
-        self._lock = threading.RLock()
+        self._lock = RLock()
         self._is_recording = False
         self._began_ns = time.time_ns()
         self._incoming: deque[FileAccess] = deque()

@@ -20,6 +20,7 @@ from provtrack._recorder.disk.hashing import (
     open_binary,
     read_content,
 )
+from provtrack._recorder.disk.texts import Copier
 from provtrack._recorder.threads import Latch, Tasks, start_thread
 
 MAX_COPIED_BYTES = 1 << 30
@@ -115,14 +116,17 @@ class Artifacts:
         open_file: OpenFile = open_binary,
         *,
         unchanged: bool = False,
+        is_captured: bool = False,
     ) -> None:
         """Copy the files of an event that was recorded with a ticket, or at least hash them.
 
-        With `unchanged`, files that are no longer as they were listed get no digest.
+        With `unchanged`, files that are no longer as they were listed get no digest. A text that
+        `is_captured`, and not logged by the script, is stored without its secrets.
         """
-        outcome = self._copy(tree, open_file, unchanged=unchanged)
+        copier = Copier(self._channel, is_captured=is_captured)
+        outcome = self._copy(tree, open_file, copier, unchanged=unchanged)
         if isinstance(outcome, Content):
-            return self._record_digest(event, outcome, stored=True)
+            return self._record_digest(event, outcome, stored=copier.is_whole)
         if isinstance(outcome, ChangedError):
             return self.no_digest(event, outcome)
         self._channel.notice(
@@ -213,7 +217,9 @@ class Artifacts:
         if self._is_stopped:
             raise _AbandonedError
 
-    def _copy(self, tree: FileTree, open_file: OpenFile, *, unchanged: bool) -> Content | Exception:
+    def _copy(
+        self, tree: FileTree, open_file: OpenFile, copier: Copier, *, unchanged: bool
+    ) -> Content | Exception:
         """Copy on another thread, and give up if the store stops taking bytes."""
         outcome: list[Content | Exception] = []
         chunks, done, is_wanted = 0, Latch(), True
@@ -226,7 +232,7 @@ class Artifacts:
 
         def work() -> None:
             try:
-                put = self._channel.objects.put
+                put = copier.put
                 outcome.append(read_content(tree, open_file, put, progress, unchanged=unchanged))
             except Exception as error:
                 outcome.append(error)

@@ -18,6 +18,8 @@ from typing import Any
 from provtrack._forks import no_fork
 from provtrack._format.events import Compacted
 from provtrack._format.paths import RunPaths, SegmentId
+from provtrack._probes.children import NO_SIGPIPE, socket_pair, start_program
+from provtrack._probes.redaction import KnownSecrets, Redactor
 from provtrack._storage.run import RunRecord
 
 OnCompacted = Callable[[Compacted], object]
@@ -29,7 +31,6 @@ _MAIN = (
     "import json, sys; sys.path[:] = json.loads(sys.argv[1]); "
     "from provtrack._recorder.disk.compactor import serve; serve()"
 )
-_NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)
 
 
 class _ChildGoneError(Exception):
@@ -65,15 +66,16 @@ class Compactor:
             child.close()
 
     def _run(self, task: str, argument: Any) -> None:
-        child = self._child
+        child, secrets = self._child, list(Redactor().known)
         if child is not None:
             try:
-                return child.request([task, str(self._paths.root), argument], self._on_compacted)
+                request = [task, str(self._paths.root), argument, secrets]
+                return child.request(request, self._on_compacted)
             except _ChildGoneError:
                 if not child.has_answered:  # Python cannot be started here
                     self.may_start_process = False
                 self.close()
-        return _perform(task, self._paths, argument, self._on_compacted)
+        return _perform(task, self._paths, argument, secrets, self._on_compacted)
 
 
 class _ChildProcess:
@@ -82,16 +84,12 @@ class _ChildProcess:
     def __init__(self) -> None:
         self.has_answered = False
         search_path = [*filter(None, map(str, sys.path)), str(Path(__file__).parents[3])]
-        self._socket, child_socket = socket.socketpair()
-        self._socket.settimeout(None)
+        self._socket, child_socket = socket_pair()
         with child_socket, no_fork():
-            self._process = subprocess.Popen(
+            self._process = start_program(
                 [sys.executable, "-I", "-S", "-c", _MAIN, json.dumps(search_path)],
+                os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
                 stdin=child_socket.fileno(),
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                env=os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
-                start_new_session=True,  # Ctrl-C is for the training loop
             )
         self._lines = self._socket.makefile("rb")
 
@@ -113,7 +111,7 @@ class _ChildProcess:
 
     def _exchange(self, message: object) -> Any:
         try:
-            self._socket.sendall(json.dumps(message).encode() + b"\n", _NO_SIGPIPE)
+            self._socket.sendall(json.dumps(message).encode() + b"\n", NO_SIGPIPE)
             return json.loads(self._lines.readline())
         except (OSError, ValueError):
             raise _ChildGoneError from None
@@ -134,25 +132,30 @@ def serve() -> None:
             raise SystemExit  # the event may not be recorded, so the segment must stay
 
     for line in lines:
-        task, root, argument = json.loads(line)
+        task, root, argument, secrets = json.loads(line)
         try:
-            _perform(task, RunPaths(Path(root)), argument, on_compacted)
+            _perform(task, RunPaths(Path(root)), argument, secrets, on_compacted)
         except OSError as error:
             send("error", str(error))
         else:
             send("done")
 
 
-def _perform(task: str, paths: RunPaths, argument: Any, on_compacted: OnCompacted) -> None:
+def _perform(
+    task: str, paths: RunPaths, argument: Any, secrets: list[str], on_compacted: OnCompacted
+) -> None:
     """Do a task here. pyarrow and prov are imported late, to keep them out of `start_run`."""
     with no_fork():
         from provtrack._storage.tables import compaction
+    redact = KnownSecrets(secrets).redact if secrets else None
     if task == "finish":
         with no_fork():
             from provtrack._prov.derived_files import write_derived
-        compaction.compact_leftovers(RunRecord(paths), on_compacted)
+        compaction.compact_leftovers(RunRecord(paths), on_compacted, redact)
         write_derived(paths, max_rows=argument)
     else:
         segment = SegmentId.of(argument)
         assert segment is not None
-        compaction.compact_segment(paths, segment, writer_is_done=True, note=on_compacted)
+        compaction.compact_segment(
+            paths, segment, writer_is_done=True, note=on_compacted, redact=redact
+        )

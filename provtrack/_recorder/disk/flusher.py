@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import math
-import threading
 import time
 from collections import deque
 from collections.abc import Callable
@@ -18,6 +17,7 @@ from provtrack._format.paths import RunPaths, SegmentId, WriterId
 from provtrack._recorder.disk.appender import Appender
 from provtrack._recorder.disk.buffer import CAPACITY_BYTES, Buffer, Frame
 from provtrack._recorder.threads import Tasks
+from provtrack._unpatched import RLock
 
 SEGMENT_BYTES = 4 << 20
 # The longest that a call waits for a disk that has stopped answering. Later calls do not wait.
@@ -73,7 +73,7 @@ class Flusher:
         )
         self._journal = Appender(next_segment, self._segment_closed, SEGMENT_BYTES, SEAL)
         self._direct = Appender(next_segment, self._segment_closed, SEGMENT_BYTES, SEAL)
-        self._direct_lock: threading.RLock | None = None
+        self._direct_lock: RLock | None = None
         self._interval_s = math.inf
         self.shorten_interval(interval_s)
 
@@ -134,7 +134,7 @@ class Flusher:
         if interval_s < self._interval_s:
             self._interval_s = interval_s
             if interval_s == 0:
-                self._direct_lock = threading.RLock()
+                self._direct_lock = RLock()
                 self.buffer.offer_every_record()
 
     def sync_later(self, path: Path) -> None:
@@ -221,6 +221,28 @@ class Flusher:
             self._on_segment(segment)
 
     # Called by the flusher's own thread.
+
+    def seal_segment_if(self, test: Callable[[bytes], bool]) -> None:
+        """Have the open segment compacted now, if its bytes pass the test."""
+        self._write()
+        if self._journal.path is not None and test(self._journal.path.read_bytes()):
+            self._journal.close()
+
+    def replace_events(self, change: Callable[[bytes], bytes]) -> None:
+        """Replace the open event file by a new one with its lines changed, if any are."""
+        self._write()
+        path = self._events.path
+        if path is None:
+            return
+        old = path.read_bytes()
+        new = change(old)
+        if new != old:
+            for index, line in enumerate(self._replay):
+                self._replay[index] = change(line)
+            self._events.close()
+            self._events.append(new)
+            self.sync()
+            path.unlink()
 
     def _recovered(self) -> None:
         self.is_stalled = False

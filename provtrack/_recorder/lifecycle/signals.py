@@ -16,7 +16,9 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
+from provtrack._probes.children import socket_pair
 from provtrack._recorder.threads import start_thread
+from provtrack._unpatched import RLock, unpatched
 
 # Windows lacks these, and ends a process without a signal that could be handled.
 CAN_WATCH_SIGNALS = hasattr(select, "poll") and hasattr(socket, "CMSG_SPACE")
@@ -40,9 +42,9 @@ class SignalWatch:
         self, on_signals: Callable[[bytes], None], on_sigterm: Callable[[bool], None]
     ) -> None:
         self._on_signals, self._on_sigterm = on_signals, on_sigterm
-        self._lock = threading.RLock()
+        self._lock = RLock()
         self._is_open = True
-        self._reader, self._writer = socket.socketpair()
+        self._reader, self._writer = socket_pair()
         self._reader.setblocking(False)
         self._writer.setblocking(False)
         if hasattr(socket, "SO_PASSCRED"):  # tells our signals from those of a native fork's child
@@ -119,7 +121,7 @@ class SignalWatch:
             self._save_and_die()
 
     def _listen(self) -> None:
-        poll = select.poll()
+        poll = unpatched("select", "poll")()
         poll.register(self._reader, select.POLLIN)
         with contextlib.suppress(OSError):
             while poll.poll():
@@ -139,6 +141,8 @@ class SignalWatch:
         finally:
             # Unlike signal.signal, this works on any thread.
             ctypes.pythonapi.PyOS_setsig(signal.SIGTERM, None)
+            # It has been delivered once, so a mask that was set since must not hold it back.
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
             os.kill(os.getpid(), signal.SIGTERM)
 
 

@@ -3,12 +3,12 @@
 import contextlib
 import math
 import queue
-import threading
 import time
 from collections import deque
 from collections.abc import Callable
 
 from provtrack._recorder.threads import Deadline, Latch, start_thread
+from provtrack._unpatched import SimpleQueue, new_lock
 
 Job = Callable[[], None]
 _STUCK_S = 0.05
@@ -27,9 +27,9 @@ class SensorPool:
     ) -> None:
         self._tick, self._on_error = tick, on_error
         self._interval_s = math.inf if interval_s is None else interval_s
-        self._inbox: queue.SimpleQueue[Job | None] = queue.SimpleQueue()
-        self._waiting: queue.SimpleQueue[str | None] = queue.SimpleQueue()
-        self._lock = threading.Lock()
+        self._inbox: SimpleQueue[Job | None] = SimpleQueue()
+        self._waiting: SimpleQueue[str | None] = SimpleQueue()
+        self._lock = new_lock()
         self._jobs: dict[str, deque[Job]] = {}  # those that are waiting or running, by name
         self._running: dict[str, float] = {}  # since when
         self._clean_up: Job | None = None
