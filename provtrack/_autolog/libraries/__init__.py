@@ -9,13 +9,16 @@ from typing import Any
 
 from provtrack._autolog.libraries import (
     arguments,
+    datasets,
     hydra,
     optuna,
+    peft,
     prov4ml,
     seeds,
     tensorboard,
     torch,
     tracker_steps,
+    transformers,
     wandb,
 )
 from provtrack._autolog.patching import Capture
@@ -31,6 +34,9 @@ FOLLOWERS: dict[str, Callable[[Any, Capture], None]] = {
     "torch.distributed.distributed_c10d": torch.follow_process_group,
     "torch.utils.tensorboard.writer": tensorboard.follow,
     "tensorboardX.writer": tensorboard.follow,
+    "datasets.load": datasets.follow,
+    "peft": peft.follow,
+    "transformers.trainer_callback": transformers.follow,
     "wandb": wandb.follow,
     "hydra.core.utils": hydra.follow,
     "optuna": optuna.follow,
