@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import itertools
 import json
 import os
 import shutil
@@ -91,7 +92,24 @@ def find(
                 "Use a whole one from `artifacts()`."
             )
         matches = [entry for entry in matches if entry.stored] or matches
-    return _newest_complete(record, named, matches)
+    chosen = _newest_complete(record, named, matches)
+    _warn_if_order_is_unknown(record, chosen, matches)
+    return chosen
+
+
+def _warn_if_order_is_unknown(
+    record: RunRecord, chosen: ArtifactEntry, matches: list[ArtifactEntry]
+) -> None:
+    others = {entry.attempt for entry in matches if entry.content != chosen.content}
+    # An earlier attempt may be the later one if any attempt between them is in doubt.
+    newest_before = max((number for number in others if number < chosen.attempt), default=None)
+    first = chosen.attempt if newest_before is None else newest_before
+    if others and not all(attempt.is_order_known for attempt in record.attempts[first:]):
+        warn(
+            f"The order of the attempts of run {record.paths.id} is not certain, so "
+            f"{chosen.event.name!r} of attempt {chosen.attempt} may not be the newest. "
+            "`provtrack show` lists the others."
+        )
 
 
 def _newest_complete(
@@ -106,6 +124,7 @@ def _newest_complete(
     def is_complete(entry: ArtifactEntry) -> bool:
         return entry.content is not None and not missing[id(entry)]
 
+    matches = _by_step_across_ranks(matches)
     newest = max(reversed(matches), key=preference)
     chosen = max(reversed(matches), key=lambda entry: (*preference(entry), is_complete(entry)))
     ranks = missing[id(newest)]
@@ -123,6 +142,24 @@ def _newest_complete(
             f"lack shards of the ranks {short_repr(ranks)}, {outcome}"
         )
     return chosen
+
+
+def _by_step_across_ranks(entries: list[ArtifactEntry]) -> list[ArtifactEntry]:
+    """Order the saves that several ranks made in an attempt by step, since clocks may differ."""
+    ordered: list[ArtifactEntry] = []
+    for _, of_attempt in itertools.groupby(entries, lambda entry: entry.attempt):
+        saves: list[ArtifactEntry] = []
+        for entry in of_attempt:
+            (saves if entry.event.role == "output" else ordered).append(entry)
+        steps_by_rank: dict[int, list[int]] = {}
+        for save in saves:
+            if save.event.step is not None:
+                steps_by_rank.setdefault(save.parts[0].writer.rank, []).append(save.event.step)
+        rising = [steps for steps in steps_by_rank.values() if steps == sorted(steps)]
+        if sum(map(len, rising)) == len(saves):
+            saves.sort(key=lambda save: save.event.step or 0)
+        ordered += saves
+    return ordered
 
 
 def local_path(store: StorePaths, entry: ArtifactEntry, *, in_store: bool = False) -> Path:

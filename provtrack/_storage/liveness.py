@@ -47,6 +47,13 @@ def is_alive(process: Process) -> bool | None:
     return started == process.started
 
 
+def uptime_s() -> float | None:
+    """Read a clock that is never set, where `pid_space` names the boot that it counts from."""
+    if sys.platform == "linux" and "/" in _pid_space():
+        return time.clock_gettime(time.CLOCK_BOOTTIME)
+    return None
+
+
 def write_heartbeat(path: Path, *, padding: int = 0) -> None:
     # It is rewritten in place at one length, so it is never empty and a full disk cannot stop it.
     # The time is in the content because `cp` does not keep a file's own.

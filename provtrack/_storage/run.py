@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -24,9 +24,10 @@ from provtrack._format.events import (
 )
 from provtrack._format.paths import RunPaths, SegmentId, WriterId, names_in, stable_hex
 from provtrack._format.tables import TABLES
+from provtrack._storage.launches import find_launches
+from provtrack._storage.ordering import NEVER
 from provtrack._storage.writers import E, WriterLog, by_first_failure, seconds_in_run
 
-_NEVER = datetime.max.replace(tzinfo=UTC)
 _RECORD_FOLDERS = frozenset({"events", "journal", *TABLES})
 
 
@@ -36,6 +37,8 @@ class Attempt:
 
     number: int
     writers: list[WriterLog]  # by rank; a rank before its workers
+    is_order_known: bool = True  # whether it is known to follow the attempt before it
+    is_grouping_known: bool = True  # whether its ranks are known to be of one launch
 
     @cached_property
     def ranks(self) -> list[WriterLog]:
@@ -145,22 +148,21 @@ class RunRecord:
 
     @cached_property
     def attempts(self) -> list[Attempt]:
-        def started(writer: WriterLog) -> datetime:
-            return writer.start.time if writer.start else _NEVER
-
-        def writer_order(writer: WriterLog) -> tuple[int, str, datetime, WriterId]:
-            return writer.id.rank, writer.id.role, started(writer), writer.id
-
-        def launch_order(writers: list[WriterLog]) -> tuple[int, datetime]:
-            # The highest generation: a node with a store of its own may not have seen the last.
-            return max(writer.id.generation for writer in writers), min(map(started, writers))
-
-        launches: dict[str, list[WriterLog]] = {}
-        for writer in sorted(self.writers.values(), key=writer_order):
-            if writer.id.role != "e":
-                launches.setdefault(writer.id.launch, []).append(writer)
-        ordered = _with_supervisors_last(sorted(launches.values(), key=launch_order))
-        return [Attempt(number, writers) for number, writers in enumerate(ordered, 1)]
+        """The run's attempts, oldest first."""
+        writers = [writer for writer in self.writers.values() if writer.id.role != "e"]
+        launches = find_launches(sorted(writers, key=_writer_order))
+        for launch in launches:
+            launch.writers.sort(key=_writer_order)
+        _move_supervisors_last([launch.writers for launch in launches])
+        attempts: list[Attempt] = []
+        is_order_known = True
+        for launch in launches:
+            is_order_known = is_order_known and launch.is_order_known
+            if launch.writers:
+                number, is_grouping_known = len(attempts) + 1, launch.is_grouping_known
+                attempts.append(Attempt(number, launch.writers, is_order_known, is_grouping_known))
+                is_order_known = True
+        return attempts
 
     @property
     def status(self) -> Status:
@@ -247,14 +249,32 @@ def fingerprint(paths: RunPaths) -> str:
                     sources.append((folder, name, os.stat(path).st_size))
             except FileNotFoundError:
                 sources.append((folder, name, -1))
+    if _may_be_from_several_stores(name for folder, name, _ in sources if folder == "events"):
+        # Release 0.1 ordered such attempts wrongly, so its run.json must not match.
+        return stable_hex(32, sorted(sources), "ordered by evidence")
     return stable_hex(32, sorted(sources))
+
+
+def _may_be_from_several_stores(event_files: Iterable[str]) -> bool:
+    """Return False if each generation is one launch, which has each of the run's ranks once."""
+    writers = {w for w in map(WriterId.of, event_files) if w is not None and w.role == "r"}
+    launches = {(writer.generation, writer.launch) for writer in writers}
+    generations, names = {number for number, _ in launches}, {name for _, name in launches}
+    ranks = {writer.rank for writer in writers}
+    places = {(writer.launch, writer.rank) for writer in writers}
+    is_one_chain = len(launches) == len(generations) == len(names)
+    return not (is_one_chain and len(writers) == len(places) == len(launches) * len(ranks))
 
 
 def _status_of(writers: Iterable[WriterLog]) -> Status:
     return by_first_failure(writer.summary for writer in writers)[0].status
 
 
-def _with_supervisors_last(attempts: list[list[WriterLog]]) -> list[list[WriterLog]]:
+def _writer_order(writer: WriterLog) -> tuple[int, str, datetime, WriterId]:
+    return writer.id.rank, writer.id.role, writer.start.time if writer.start else NEVER, writer.id
+
+
+def _move_supervisors_last(attempts: list[list[WriterLog]]) -> None:
     """Move each supervisor to the last attempt of its command, whose restarts it outlasts."""
     last = {w.start.started_by: writers for writers in attempts for w in writers if w.start}
     for writers in attempts:
@@ -263,7 +283,6 @@ def _with_supervisors_last(attempts: list[list[WriterLog]]) -> list[list[WriterL
             if last_attempt is not writers:
                 writers.remove(supervisor)
                 last_attempt.append(supervisor)
-    return [writers for writers in attempts if writers]
 
 
 def _segments_in(paths: RunPaths, folder: str) -> set[SegmentId]:

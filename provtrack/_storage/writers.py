@@ -42,6 +42,11 @@ class WriterLog:
         if self.provably_dead:
             self._read()
 
+    @classmethod
+    def of_file(cls, paths: RunPaths, writer: WriterId) -> "WriterLog":
+        """Read one writer from its first file of events, without listing the run."""
+        return cls(paths, writer, [paths.event_file(writer).name])
+
     def _read(self) -> None:
         by_seq: dict[int, Event] = {}
         self._damage: list[str] = []

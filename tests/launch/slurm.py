@@ -1,4 +1,4 @@
-"""A real Slurm of one node, with its configuration, state and key in the machine's folder."""
+"""A real Slurm on one machine, with its configuration, state and key in the machine's folder."""
 
 import os
 import time
@@ -14,22 +14,23 @@ SlurmUser=root
 AuthType=auth/munge
 AuthInfo=socket={folder}/munge.socket
 StateSaveLocation={folder}/state
-SlurmdSpoolDir={folder}/spool
+SlurmdSpoolDir={folder}/spool-%n
 SlurmctldPidFile={folder}/slurmctld.pid
-SlurmdPidFile={folder}/slurmd.pid
+SlurmdPidFile={folder}/slurmd-%n.pid
 MailProg=/bin/true
 ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
 MpiDefault=none
 SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
-SchedulerParameters=sched_interval=1,batch_sched_delay=0
+SchedulerParameters=sched_interval=1,batch_sched_delay=0,bf_interval=1
 SlurmdParameters=config_overrides
 MessageTimeout=60
 ReturnToService=2
-NodeName={name} NodeAddr=127.0.0.1 CPUs=8
-PartitionName=all Nodes={name} Default=YES State=UP
+{nodes}
+PartitionName=all Nodes=ALL Default=YES State=UP
 """
+NODE = "NodeName={node} NodeHostname={name} NodeAddr=127.0.0.1 Port={port} CPUs=8"
 
 
 class Slurm(Machine):
@@ -37,16 +38,24 @@ class Slurm(Machine):
         require("munged", "slurmctld", "slurmd", "srun", "sbatch")
         super().__init__("cluster", folder)
 
-    def boot(self):
+    def boot(self, n_nodes=1):
         super().boot()
         folder = self.folder
-        (folder / "slurm.conf").write_text(CONFIG.format(name=self.name, folder=folder))
+        names = [self.name, *(f"{self.name}{number}" for number in range(1, n_nodes))]
+        nodes = "\n".join(
+            NODE.format(node=node, name=self.name, port=port)
+            for port, node in enumerate(names, 7000)
+        )
+        (folder / "slurm.conf").write_text(
+            CONFIG.format(name=self.name, folder=folder, nodes=nodes)
+        )
         (folder / "munge.key").touch(0o600)
         (folder / "munge.key").write_bytes(os.urandom(128))
         self.env["SLURM_CONF"] = str(folder / "slurm.conf")
         files = [f"--{kind}-file={folder}/munge.{kind}" for kind in ("key", "pid", "seed", "log")]
         self.run("munged", "--force", f"--socket={folder}/munge.socket", *files)
-        daemons = [self.start("slurmctld", "-D"), self.start("slurmd", "-D")]
+        daemons = [self.start("slurmctld", "-D")]
+        daemons += [self.start("slurmd", "-D", "-N", node) for node in names]
 
         def is_up():
             assert [daemon.output for daemon in daemons if daemon.poll() is not None] == []

@@ -35,9 +35,10 @@ def process_group() -> RankInfo | None:
     return RankInfo(dist.get_rank(), dist.get_world_size())
 
 
-def join_group_round() -> Round:
+def join_group_round(proposal: str | None) -> Round:
+    """Agree on a name for the process group's launch, which may be this rank's proposal."""
     agree = _agreement(sys.modules["torch.distributed"].distributed_c10d._get_default_store())
-    return Round(agree("job", random_hex(16)), 0, agree)
+    return Round(agree("job", proposal or random_hex(16)), 0, agree)
 
 
 def join_agent_round(info: RankInfo) -> Round | None:
@@ -68,13 +69,6 @@ def join_agent_round(info: RankInfo) -> Round | None:
             if holder == worker or is_alive(Process.model_validate_json(holder)):
                 return None
         number += 1
-
-
-def agent_id() -> str:
-    """Identify the torchrun agent that started this process."""
-    import psutil
-
-    return identify(psutil.Process(_worker().pid).ppid()).model_dump_json()
 
 
 def _worker() -> Process:

@@ -4,9 +4,13 @@ Every Python process under `provtrack run` imports this module, so it must stay 
 """
 
 import os
+from collections.abc import Mapping
 from typing import NamedTuple
 
 TORCHRUN_RESTARTS = "TORCHELASTIC_RESTART_COUNT"
+SLURM_RESTARTS = "SLURM_RESTART_COUNT"
+# Under `provtrack run`, the pid of a rank that is in a process group, for its children to see.
+GROUP_MEMBER = "PROVTRACK_GROUP_MEMBER"
 
 
 class RankInfo(NamedTuple):
@@ -21,6 +25,7 @@ class Launcher(NamedTuple):
     rank: str
     world_size: str
     local_rank: str = ""
+    local_size: str = ""  # the number of ranks on this node
     marker: str = ""  # is set only under this launcher
     recorded: str = ""  # a pattern for those that are stored with a run's environment
 
@@ -41,8 +46,12 @@ TORCHRUN = Launcher(
     rank="RANK",
     world_size="WORLD_SIZE",
     local_rank="LOCAL_RANK",
+    local_size="LOCAL_WORLD_SIZE",
     marker="TORCHELASTIC_RUN_ID",
     recorded=r"(?:LOCAL_|GROUP_|NODE_)?RANK|(?:LOCAL_)?WORLD_SIZE|MASTER_(?:ADDR|PORT)",
+)
+DEEPSPEED = TORCHRUN._replace(
+    name="deepspeed", local_size="LOCAL_SIZE", marker="CROSS_RANK", recorded=""
 )
 OPEN_MPI = Launcher(
     "mpirun",
@@ -53,6 +62,18 @@ OPEN_MPI = Launcher(
     recorded=r"OMPI_COMM_WORLD_(?:LOCAL_)?(?:RANK|SIZE)",
 )
 PMI = Launcher("mpirun", rank="PMI_RANK", world_size="PMI_SIZE", recorded=r"PMIX?_RANK|PMI_SIZE")
+MPICH = PMI._replace(
+    local_rank="MPI_LOCALRANKID", local_size="MPI_LOCALNRANKS", marker="MPI_LOCALRANKID"
+)
+# submitit's local executor. On a cluster, submitit starts its tasks with srun.
+SUBMITIT = Launcher(
+    "submitit",
+    rank="SUBMITIT_LOCAL_GLOBALID",
+    world_size="SUBMITIT_LOCAL_NTASKS",
+    local_rank="SUBMITIT_LOCAL_LOCALID",
+    local_size="SUBMITIT_LOCAL_NTASKS",
+    marker="SUBMITIT_LOCAL_JOB_ID",
+)
 SLURM = Launcher(
     "slurm",
     rank="SLURM_PROCID",
@@ -66,15 +87,29 @@ SLURM = Launcher(
 LIGHTNING = Launcher("lightning", rank=TORCHRUN.local_rank, world_size=TORCHRUN.world_size)
 
 # Where several launchers have set their variables, the first of these counts.
-LAUNCHERS = (TORCHRUN, OPEN_MPI, PMI, SLURM, LIGHTNING)
+LAUNCHERS = (TORCHRUN, DEEPSPEED, OPEN_MPI, MPICH, SUBMITIT, SLURM, LIGHTNING)
 
 
 def launcher_variables() -> dict[str, int | None]:
-    """Return every launcher's rank and world size, and torchrun's restart count, by variable."""
-    names = [TORCHRUN_RESTARTS]
+    """Return every launcher's rank and world size, and the restart counts, by variable."""
+    names = [TORCHRUN_RESTARTS, SLURM_RESTARTS]
     for launcher in LAUNCHERS:
         names += [launcher.rank, launcher.world_size]
     return {name: read_count(name) for name in names}
+
+
+def restarts_since(variables: Mapping[str, int | None]) -> tuple[int, ...]:
+    """Count the restarts by torchrun and Slurm since `launcher_variables`. Empty means none."""
+    counts = tuple(
+        max((read_count(name) or 0) - (variables.get(name) or 0), 0)
+        for name in (TORCHRUN_RESTARTS, SLURM_RESTARTS)
+    )
+    return counts if any(counts) else ()
+
+
+def is_helper_of_a_rank() -> bool:
+    """Tell whether this process descends from one that was already in a process group."""
+    return read_count(GROUP_MEMBER) not in (None, os.getpid())
 
 
 def read_count(variable: str) -> int | None:

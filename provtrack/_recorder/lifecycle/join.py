@@ -1,11 +1,13 @@
 """Decides which run and which attempt this process writes to, without waiting for any other."""
 
+import dataclasses
 import itertools
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from provtrack._errors import NotFoundError, RunStateError, short_repr, warn
+from provtrack._format.events import Joining
 from provtrack._format.paths import (
     Role,
     RunPaths,
@@ -16,11 +18,15 @@ from provtrack._format.paths import (
     stable_hex,
 )
 from provtrack._probes.launcher.placement import Placement
-from provtrack._storage.liveness import is_alive
+from provtrack._recorder.lifecycle.meeting import meet, warn_alone
+from provtrack._storage.launches import counted_launch
+from provtrack._storage.liveness import is_alive, uptime_s
 from provtrack._storage.run import RunRecord
+from provtrack._storage.writers import WriterLog
 
 Resume = Literal["auto", "allow", "must", "never"]
 
+_MAX_PREDECESSORS = 16
 # How many runs this process has started in each launch, so that the next gets an id of its own.
 _ordinals: dict[tuple[str, str, int], Iterator[int]] = {}
 
@@ -50,6 +56,7 @@ class Joined(NamedTuple):
     paths: RunPaths
     writer: WriterId
     attempt: int
+    joining: Joining
 
 
 def join(
@@ -66,13 +73,36 @@ def join(
 
     `signature` tells this run from the job's others after a restart. `resume` is enforced here.
     """
+    meeting = None
+    if place.token is None and run_id is None and place.address is not None:
+        meeting = meet(store, place.address, place.rank)
     if place.token is None and run_id is not None:
-        return _join_without_token(store.run(run_id), place, resume, role)
-    if place.token is None and (place.world_size or place.rank):
-        warn(
-            f"Rank {place.rank} cannot find the other ranks, so it records a run of its own. Call "
-            "start_run after init_process_group, or set PROVTRACK_RUN_ID to one value on all ranks."
-        )
+        joined = _join_without_token(store.run(run_id), place, resume, role)
+    else:
+        if meeting is not None:
+            place = dataclasses.replace(place, token=meeting.token, agree=meeting.agree)
+        joined = _join_by_token(store, place, experiment, run_id, resume, signature, role)
+    if meeting is not None:
+        meeting.announce(joined.paths, joined.writer)
+
+    # A supervisor of one process cannot tell whether its command is one node of a job.
+    is_unsure = meeting is not None or place.is_token_local or (role, place.world_size) == ("s", 1)
+    if place.token is None and run_id is None and (place.world_size or place.rank):
+        is_unsure = True
+        warn_alone(joined.writer)
+    known = {"counters": place.counters, "may_be_apart": is_unsure and run_id is None}
+    return joined._replace(joining=joined.joining.model_copy(update=known))
+
+
+def _join_by_token(
+    store: StorePaths,
+    place: Placement,
+    experiment: str,
+    run_id: str | None,
+    resume: Resume,
+    signature: str,
+    role: Role,
+) -> Joined:
     token = place.token or random_hex(16)
     subject = run_id or experiment
     ordinals: Iterator[int] = itertools.count()
@@ -110,13 +140,17 @@ def _join_without_token(paths: RunPaths, place: Placement, resume: Resume, role:
     """Join the newest attempt if it is of this size and lacks this rank; else begin the next."""
     writers = _ranks(paths)
     newest = max((writer.generation for writer in writers), default=0)
-    launch = stable_hex(10, "no token", place.world_size, newest)
+    launch = counted_launch(place.world_size, newest)
     present = {writer.rank for writer in writers if writer.launch == launch}
     # The supervisors of a job's nodes have no numbers: they belong together while it runs.
     is_free = RunRecord(paths).status == "running" if role == "s" else place.rank not in present
     if not (present and is_free):
         _check_resume(paths, resume, exists=bool(writers), is_named=True)
-        launch = stable_hex(10, "no token", place.world_size, newest + 1)
+        launch = counted_launch(place.world_size, newest + 1)
+    elif not WriterLog.of_file(paths, min(w for w in writers if w.launch == launch)).is_running:
+        # On a node's own store this may be the next attempt, which must capture its code too.
+        for claim in paths.claims.glob(f"{launch}.*"):
+            claim.unlink(missing_ok=True)
     return _enter(paths, writers, launch, role, place.rank)
 
 
@@ -131,7 +165,17 @@ def _enter(paths: RunPaths, writers: set[WriterId], launch: str, role: Role, ran
         generations[writer.launch] = max(writer.generation, generations.get(writer.launch, 0))
     generation = generations.pop(launch, None) or max(generations.values(), default=0) + 1
     attempt = 1 + sum(other < generation for other in generations.values())
-    return Joined(paths, WriterId.new(generation, launch, role, rank), attempt)
+    writer = WriterId.new(generation, launch, role, rank)
+    joining = Joining(after=_predecessors(writer, writers), uptime_s=uptime_s())
+    return Joined(paths, writer, attempt, joining)
+
+
+def _predecessors(me: WriterId, writers: set[WriterId]) -> list[str]:
+    """Name the newest writers that came before: those of this rank, and one of each launch."""
+    earlier = [w for w in writers if w.generation < me.generation or w.launch == me.launch]
+    one_of_each = {writer.launch: writer for writer in sorted(earlier, reverse=True)}.values()
+    chosen = {*one_of_each, *(writer for writer in earlier if writer.rank == me.rank)}
+    return [str(writer) for writer in sorted(chosen)[-_MAX_PREDECESSORS:]]
 
 
 def _check_resume(paths: RunPaths, resume: Resume, *, exists: bool, is_named: bool) -> None:
