@@ -87,8 +87,8 @@ def on_node(job, node, elapsed_s, variables):
 
     with (
         mock.patch("provtrack._format.events.datetime", Clock),
-        mock.patch("provtrack._storage.liveness._pid_space", lambda: f"boot-{node}/1"),
-        mock.patch("socket.gethostname", lambda: node),
+        mock.patch("provtrack._storage.liveness._pid_space", return_value=f"boot-{node}/1"),
+        mock.patch("socket.gethostname", return_value=node),
         mock.patch.dict(os.environ, variables),
     ):
         yield
