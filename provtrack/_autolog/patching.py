@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from provtrack._format.events import RecordPart
 
 # Reads a module's names without running any code of its class, which might wake a lazy module.
-_names_of = ModuleType.__dict__["__dict__"].__get__
+_names_of = vars(ModuleType)["__dict__"].__get__
 
 
 class Capture(Protocol):

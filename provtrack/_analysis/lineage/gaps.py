@@ -30,10 +30,15 @@ class GapFinder:
         if save is not None:
             gaps = [gap for gap in gaps if _is_before(gap, save, before)]
         _add(node, run, gaps)
-        # A trial also has what its command had read, and relies on that command's supervisor.
+        # What the supervisor missed of a trial, it stores in the command's run.
         if run.is_trial and run.parent and self._candidates.has_gaps(run.parent):
             command = self._run(run.parent)
-            gaps = [gap for gap in _affecting(command.gaps, "inputs") if gap.kind != "killed"]
+            inherited = {gap.message for gap in run.gaps}
+            gaps = [
+                gap
+                for gap in _affecting(command.gaps, "inputs")
+                if gap.kind not in ("killed", *_ABOUT_ONE_USE) and gap.message not in inherited
+            ]
             _add(node, command, gaps, f"in its command, {command.id}: ")
 
     def add_downstream(self, node: Node, run: LineageRecord, first_attempt: int) -> None:
