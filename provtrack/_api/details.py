@@ -19,8 +19,10 @@ from provtrack._analysis.excerpts import (
 from provtrack._analysis.phases.breakdown import Breakdown, break_down
 from provtrack._analysis.progress import ProgressReader, RankHealth, RunProgress
 from provtrack._api import formatting
+from provtrack._api.query import Overview, overview_of
 from provtrack._api.run_view import RunView
 from provtrack._api.summary import run_summary
+from provtrack._api.trials import Trial, trial_of, trials_of
 from provtrack._format.derived import (
     AttemptSummary,
     DeviceEnergy,
@@ -73,6 +75,8 @@ class RunDetails:
     """One run, described in full."""
 
     summary: RunSummary
+    trial: Trial | None  # which trial of its parent it is
+    trials: Overview  # its own, in the order in which they began
     path: str  # a directory, or an s3:// URL
     failures: list[RankSummary]  # of the latest attempt, a cause before its effects
     param_changes: dict[str, list[ParamValue]]  # only the params that differ between attempts
@@ -103,8 +107,11 @@ def read_details(view: RunView) -> RunDetails:
     with view._record() as record:
         images, samples = count_images(record), count_samples(record)
         breakdown = break_down(record, samples)
+        trial = trial_of(record)
     return RunDetails(
         summary=summary,
+        trial=trial,
+        trials=overview_of([] if trial else trials_of(view)),
         path=f"{view._paths.store}/runs/{view.id}",
         failures=_failed_ranks(summary.attempts[-1]) if summary.attempts else [],
         param_changes=_param_changes(summary),

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from provtrack._analysis.query.names import Names
-from provtrack._analysis.query.run_row import Key, run_rows
+from provtrack._analysis.query.run_row import Key, RunRow, run_rows
 from provtrack._analysis.query.selection import STATISTICS, Columns, Selection
 from provtrack._api.formatting import is_json
 from provtrack._api.store import Store
@@ -74,26 +74,29 @@ class RunQuery:
         return (read_summary(row.paths) for row in self._rows)
 
     def overview(self) -> Overview:
-        rows, sort_keys = self._rows, {order.key for order in self._orders}
-        sorted_by = {str(key): [row.value(key) for row in rows] for key, _ in self._orders}
-        params = [row.params for row in rows]
-        varying = [
-            name
-            for name, _ in Counter(itertools.chain.from_iterable(params)).most_common()
-            if Key("params", name) not in sort_keys
-            and _differ(values[name] for values in params if name in values)
-        ]
-        sort_metrics = {key.name for key in sort_keys if key.family == "metrics"}
-        metrics: dict[tuple[str | None, str], MetricColumn] = {}
-        for index, row in enumerate(rows):
-            for key, (context, name, direction, value) in row.known_metrics.items():
-                if key not in sort_metrics:
-                    if (context, name) not in metrics:
-                        metrics[context, name] = MetricColumn(context, name)
-                    metrics[context, name].values[index] = value
-                    if direction is not None:
-                        metrics[context, name].directions.add(direction)
-        return Overview([row.run for row in rows], sorted_by, params, varying, [*metrics.values()])
+        return overview_of(self._rows, [order.key for order in self._orders])
+
+
+def overview_of(rows: Sequence[RunRow], sort_keys: Sequence[Key] = ()) -> Overview:
+    sorted_by = {str(key): [row.value(key) for row in rows] for key in sort_keys}
+    params = [row.params for row in rows]
+    varying = [
+        name
+        for name, _ in Counter(itertools.chain.from_iterable(params)).most_common()
+        if Key("params", name) not in sort_keys
+        and _differ(values[name] for values in params if name in values)
+    ]
+    sort_metrics = {key.name for key in sort_keys if key.family == "metrics"}
+    metrics: dict[tuple[str | None, str], MetricColumn] = {}
+    for index, row in enumerate(rows):
+        for key, (context, name, direction, value) in row.known_metrics.items():
+            if key not in sort_metrics:
+                if (context, name) not in metrics:
+                    metrics[context, name] = MetricColumn(context, name)
+                metrics[context, name].values[index] = value
+                if direction is not None:
+                    metrics[context, name].directions.add(direction)
+    return Overview([row.run for row in rows], sorted_by, params, varying, [*metrics.values()])
 
 
 def _differ(values: Iterator[Any]) -> bool:

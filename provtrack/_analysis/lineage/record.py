@@ -61,6 +61,7 @@ class Occurrence:
     n_files: int | None
     files: list[str] | None  # None for a large directory, whose manifest is read on demand
     has_sources: bool  # a data set whose files are inputs of their own
+    inferred_from: str | None  # the earlier trial that read an input which this one had in memory
     settings: int | None = None  # which of the run's other settings a save has, if not the last
     identity: object = field(init=False)
     _content: ContentId | None = field(init=False, default=None)
@@ -220,4 +221,5 @@ def _item_cells(store: StorePaths, item: ArtifactEntry) -> Cells:
         content and content.n_files,
         files,
         bool(event.metadata.get(SOURCE_FILES)),
+        event.metadata.get("inferred_from_run"),
     ]

@@ -159,6 +159,7 @@ class Upstream:
         elif not makers:
             title += "  (made by no run here)"
         notes = [f"also used as {', '.join(others[:5])}"] if others else []
+        notes += _inference_notes(group)
 
         def links() -> list[Link]:
             return self._of_saves(makers, content) if content else []
@@ -214,7 +215,7 @@ class Downstream:
         facts = _run_facts(run, use.attempt) | _file_facts(group)
         after = [save for save in run.saves if any(member.precedes(save) for member in group)]
         earlier = [save for save in run.saves if all(save.precedes(member) for member in group)]
-        notes = []
+        notes = _inference_notes(group)
         unordered = len(run.saves) - len(after) - len(earlier)
         if unordered:
             notes.append(f"not followed: {unordered} of other ranks' saves, perhaps made before")
@@ -270,6 +271,12 @@ def _run_facts(run: LineageRecord, attempt: int, save: Occurrence | None = None)
     }
 
 
+def _inference_notes(uses: list[Occurrence]) -> list[str]:
+    if not all(use.inferred_from for use in uses):
+        return []
+    return [f"inferred: trial {uses[0].inferred_from} read it, and it seems to be in memory"]
+
+
 def _own_params(save: Occurrence) -> dict[str, Any] | None:
     """Return a save's params, unless they are those that its run ended with."""
     run = save.run
@@ -292,6 +299,7 @@ def _file_facts(group: list[Occurrence]) -> dict[str, Any]:
         "ranks": ranks,
         "attempt": first.attempt,
         "rewound": first.is_rewound,
+        "inferred_from_run": first.inferred_from,
     }
 
 

@@ -6,23 +6,29 @@ from typing import Any
 
 from provtrack import BadValueError, open_store
 from provtrack._api.details import RunDetails, follow_progress, read_details
+from provtrack._api.query import Overview
 from provtrack._api.timing import SECTIONS, Breakdown, Timing
+from provtrack._api.trials import Trial, command_of
 from provtrack._cli import as_json
 from provtrack._cli.pages.live import print_progress
 from provtrack._cli.pages.run import print_run
-from provtrack._cli.parsing import add_run
+from provtrack._cli.parsing import label
 from provtrack._cli.screen import Screen
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_run(parser)
+    meaning = "an id, the start of one, a name, or 'latest' (default: the latest, or its sweep)"
+    parser.add_argument("run", metavar="RUN", type=label, nargs="?", help=meaning)
     parser.add_argument("--follow", action="store_true", help="watch it until it ends")
 
 
 def run(args: argparse.Namespace) -> int:
     if args.follow and args.json:
         raise BadValueError("--follow draws for people, and has no --json. Leave one of them out.")
-    view = open_store(args.store).run(args.run)
+    store = open_store(args.store)
+    view = store.run("latest" if args.run is None else args.run)
+    if args.run is None and not args.follow:
+        view = command_of(view)
     if args.follow:
         print_progress(follow_progress(view))
     details = read_details(view)
@@ -40,6 +46,8 @@ def _as_json(details: RunDetails) -> dict[str, Any]:
         "path": details.path,
         "command": latest.command if latest else None,
         "git": latest.git if latest else None,
+        "trial": _trial_as_json(details.trial) if details.trial else None,
+        "trials": [_row_as_json(details.trials, i) for i in range(len(details.trials.runs))],
         "failures": details.failures,
         "lost_values": summary.lost_values,
         "gaps": summary.gaps,
@@ -59,6 +67,20 @@ def _as_json(details: RunDetails) -> dict[str, Any]:
             dict(attempt) | {"params": as_json.decoded(attempt.params)}
             for attempt in summary.attempts
         ],
+    }
+
+
+def _trial_as_json(trial: Trial) -> dict[str, Any]:
+    fields = trial.model_dump(include={"source", "number", "overrides", "pruned_at"})
+    return fields | {"values": as_json.decoded(trial.values)}
+
+
+def _row_as_json(trials: Overview, index: int) -> dict[str, Any]:
+    """Give a trial with the params that tell it from the others."""
+    run, params = trials.runs[index], trials.params[index]
+    return {
+        **{field: getattr(run, field) for field in ("id", "name", "status", "tags", "duration_s")},
+        "params": {name: params[name] for name in trials.varying_params if name in params},
     }
 
 

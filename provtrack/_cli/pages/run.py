@@ -16,6 +16,7 @@ from provtrack._api.details import (
 from provtrack._cli.as_json import decoded
 from provtrack._cli.pages.gaps import print_gaps
 from provtrack._cli.pages.machines import print_energy, print_system
+from provtrack._cli.pages.runs import print_trials
 from provtrack._cli.pages.training import print_goals, print_metrics, print_phases
 from provtrack._cli.screen import Column, Screen, Styled, status
 
@@ -34,6 +35,7 @@ def print_run(screen: Screen, details: RunDetails) -> None:
         screen.heading("Last output")
         screen.paragraph(details.last_output, wrap=False)
     _warnings(screen, run)
+    print_trials(screen, details.trials)
     _params(screen, details)
     print_metrics(screen, run.series or [])
     print_goals(screen, run.series or [])
@@ -48,13 +50,15 @@ def print_run(screen: Screen, details: RunDetails) -> None:
 
 
 def _header(screen: Screen, details: RunDetails) -> None:
-    run, latest = details.summary, details.latest_attempt
+    run, latest, trial = details.summary, details.latest_attempt, details.trial
     screen.heading(run.name, Styled(f"  {run.id}  "), status(run.status))
     screen.fields(
         {
             "experiment": run.experiment if run.experiment != run.name else None,
-            "group": run.group,
-            "parent": run.parent,
+            "group": run.group if run.group != run.parent else None,
+            "parent": None if trial else run.parent,
+            "trial": f"{trial.source} trial {trial.number} of {run.parent}" if trial else None,
+            "overrides": shlex.join(trial.overrides) if trial else None,
             "tags": ", ".join(run.tags),
             "started": formatting.timestamp(run.started),
             "duration": formatting.duration(run.duration_s),
@@ -186,6 +190,8 @@ def _remarks(rows: list[Row]) -> str:
         remarks.append(formatting.count(newest["n_files"], "file"))
     if newest["missing_ranks"]:
         remarks.append(f"lacks rank {formatting.number_ranges(newest['missing_ranks'])}")
+    if "inferred_from_run" in newest["metadata"]:
+        remarks.append("inferred")
     if is_output and not newest["stored"]:
         remarks.append("not copied")
     return ", ".join(remarks)
