@@ -8,18 +8,20 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import BinaryIO
 
 from provtrack._exporters.text import escape_controls
-from provtrack._format.derived import Energy, RunSummary, Summary
+from provtrack._format.derived import Energy, GapSummary, RunSummary, Summary
 from provtrack._format.events import Environment, Host
 from provtrack._format.strict_json import json_number
 from provtrack._format.text import from_json_value
 from provtrack._storage.artifacts import read_artifacts
 from provtrack._storage.catalog.lookup import cached_summary
+from provtrack._storage.gaps import fold_gaps, read_gaps
 from provtrack._storage.run import RunRecord
 from provtrack._storage.series.energy import total_energy
 from provtrack._storage.series.summaries import summarise
 from provtrack._storage.tables.segments import check_files
 
 Row = Sequence[object]
+_MAX_GAPS_OF_A_KIND = 5
 _MODEL_COLUMNS = ("name", "class", "parameters", "trainable", "dtypes")
 _RESULT_COLUMNS = ("metric", "context", "last", "best", "best step", "points")
 _FILE_COLUMNS = ("name", "kind", "context", "step", "bytes", "SHA-256")
@@ -45,6 +47,7 @@ def write_card(records: Sequence[RunRecord], file: BinaryIO) -> None:
         *_section("Outputs", _FILE_COLUMNS, _files(record, "output")),
         *_section("Code and environment", ("", ""), _environment(record, run)),
         *_section("Energy", ("", ""), _energy(energy)),
+        *_section("Gaps in the record", ("may be incomplete", "why"), _gaps(record)),
         *_section("Upstream runs", _RUN_COLUMNS, map(_upstream, records[1:])),
     ]
     file.write(("\n\n".join(parts) + "\n").encode())
@@ -151,6 +154,14 @@ def _energy(energy: Energy | None) -> Iterator[Row]:
         yield "energy", f"{energy.joules / 3.6e6:.3g} kWh, {energy.source}"
         yield "covers every device throughout", "yes" if energy.complete else "no"
         yield "emissions", None if energy.co2e_g is None else f"{energy.co2e_g:.3g} g CO2e"
+
+
+def _gaps(record: RunRecord) -> Iterator[Row]:
+    groups: dict[str, list[GapSummary]] = {}
+    for gap in read_gaps(record):
+        groups.setdefault(", ".join(gap.affects), []).append(gap)
+    for affects, gaps in groups.items():
+        yield from ((_code(affects), _code(line)) for line in fold_gaps(gaps, _MAX_GAPS_OF_A_KIND))
 
 
 def _upstream(record: RunRecord) -> Row:

@@ -22,7 +22,9 @@ from provtrack._format.paths import stable_hex
 from provtrack._format.text import escape, from_json_value
 from provtrack._storage.artifacts import ArtifactEntry, read_artifacts
 from provtrack._storage.objects import find_object, members_of
+from provtrack._storage.redacted import names_with_secrets, redacted_content
 from provtrack._storage.run import RunRecord
+from provtrack._storage.texts import files_with_secrets, kept_texts
 from provtrack._storage.writers import seconds_in_run
 
 # The files that other exporters write, with their media types.
@@ -94,6 +96,8 @@ class Crate:
         self._store = records[0].paths.store
         self._entities: dict[str, dict[str, Any]] = {}
         self._by_digest: dict[str, Link] = {}
+        self._texts = {sha256 for record in records for sha256 in kept_texts(record)}
+        self._redacted = {k: v for record in records for k, v in files_with_secrets(record).items()}
         self._parts = [
             self._add(name, "File", name=name, encodingFormat=media_type)
             for name, (_, media_type) in _DOCUMENTS.items()
@@ -115,7 +119,7 @@ class Crate:
             "conformsTo": self._add(
                 _PROFILE, "CreativeWork", name="Process Run Crate", version="0.5"
             ),
-            "hasPart": self._parts,
+            "hasPart": _unique(self._parts),
             "mentions": actions,
         }
 
@@ -198,15 +202,44 @@ class Crate:
         about = event.kind + ("" if event.step is None else f" at step {event.step}")
         facts = {"name": event.name, "sha256": content.sha256, "description": about}
         facts["contentSize"] = str(content.size_bytes)
-        if item.stored and content.n_files != 0:
-            path = self._include(item, content)
-            link = self._add(path, "Dataset" if item.is_directory else "File", **facts)
-            self._parts.append(link)
+        with_secrets = names_with_secrets(self._store, item, self._redacted)
+        is_kept = item.stored or content.sha256 in self._texts
+        if is_kept and content.n_files != 0 and not with_secrets:
+            link = self._add_data(item, content, facts)
         else:
-            facts["description"] += f", not included; it was at {item.path}"
+            why = " because it holds a secret" if with_secrets else ""
+            facts["description"] += f", not included{why}; it was at {item.path}"
             link = self._add(f"#sha256-{content.sha256}", "CreativeWork", **facts)
+            if with_secrets and (event.role == "output" or not item.is_directory):
+                self._add_redacted(item, content, link, with_secrets)
         self._by_digest[content.sha256] = link
         return link
+
+    def _add_data(self, item: ArtifactEntry, content: Content, facts: dict[str, Any]) -> Link:
+        kind = "Dataset" if item.is_directory else "File"
+        link = self._add(self._include(item, content), kind, **facts)
+        self._parts.append(link)
+        return link
+
+    def _add_redacted(
+        self, item: ArtifactEntry, real: Content, original: Link, with_secrets: list[str]
+    ) -> None:
+        """Add the redacted copy as an entity of its own, under its own digest."""
+        try:
+            content = redacted_content(self._store, real, self._redacted)
+        except StoreError:
+            if item.stored:
+                raise
+            return  # it is a reference, so the store need not have its other files
+        if content is not None:
+            facts = {
+                "name": f"{item.event.name} (redacted)",
+                "sha256": content.sha256,
+                "description": f"a copy without the secrets in {', '.join(with_secrets)}",
+                "contentSize": str(content.size_bytes),
+                "isBasedOn": original,
+            }
+            self._add_data(item, content, facts)
 
     def _include(self, item: ArtifactEntry, content: Content) -> str:
         """Choose the file's path in the crate. Its name is users' text, so it is only a hint."""

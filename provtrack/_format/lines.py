@@ -4,7 +4,7 @@ import functools
 import json
 import re
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -28,6 +28,7 @@ _NEVER_REDACTED = frozenset(
     {"type", "run_id", "parent", "process", "role", "status", "content", "ticket", "files"}
     | {"segment", "tables", "git", "sha256", "kept", "joining", "writer", "time"}
 )
+_KEPT_TEXTS = frozenset({"files", "git", "kept"})  # the fields that name the object of a text
 
 
 def encode_event(event: Event, writer: WriterId, seq: int, redact: Callable[[str], str]) -> bytes:
@@ -37,14 +38,19 @@ def encode_event(event: Event, writer: WriterId, seq: int, redact: Callable[[str
     return _line(fields)
 
 
-def redact_again(lines: bytes, redact: Callable[[str], str]) -> bytes:
-    """Return these event lines as they would have been with the secrets that are known now."""
+def redact_again(lines: bytes, redact: Callable[[str], str], objects: Mapping[str, str]) -> bytes:
+    """Return these event lines as they would have been with the secrets that are known now.
+
+    `objects` gives the new digest of each kept text that has been redacted again.
+    """
     result = []
     for line in lines.splitlines(keepends=True):
         if _parse_into(line.strip(), [], "an event"):  # a damaged line must not get a new checksum
             fields = json.loads(line)
             del fields["crc"]
             redacted = _redacted(fields, redact)
+            for key in fields.keys() & _KEPT_TEXTS:
+                redacted[key] = map_text(fields[key], lambda d: objects.get(d, d), keys=False)
             result.append(line if redacted == fields else _line(redacted))
         else:
             result.append(line)

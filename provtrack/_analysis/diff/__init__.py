@@ -3,16 +3,19 @@
 import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from pathlib import PurePath
 from typing import Any
 
 import pyarrow as pa
 
 from provtrack._analysis.diff import facts, patches
 from provtrack._analysis.diff.facts import Facts
+from provtrack._analysis.diff.texts import ONLY_SECRETS, Texts, aligned, between_inputs
 from provtrack._errors import StoreError
 from provtrack._format.text import escape
+from provtrack._probes.redaction.files import is_config
 from provtrack._storage.artifacts import ArtifactEntry
-from provtrack._storage.objects import find_object, members_of
+from provtrack._storage.objects import members_of
 from provtrack._storage.run import Attempt, RunRecord
 
 ABSENT: Any = object()
@@ -112,29 +115,47 @@ def _code(a: RunRecord, b: RunRecord) -> Iterator[Difference]:
     changes = list(_over_attempts("code", facts.code, a, b))
     in_a, in_b = (_history(record, facts.code, persists=False) or {} for record in (a, b))
     edited = {c.name for c in changes if c.field == "sha256" and c.change == "changed"}
+    texts = Texts(a), Texts(b)
     for change in changes:
-        name, detail = change.name, None
+        name = change.name
+        digests = change.a, change.b
+        if (name, change.field, change.change) == ("entry", None, "changed"):
+            digests = in_a.get((change.a, "sha256"), ABSENT), in_b.get((change.b, "sha256"), ABSENT)
+        elif (name, change.field) == ("uncommitted", None):
+            if "not captured" in digests:
+                yield change
+                continue
+        elif change.field != "sha256" or name not in edited:
+            yield change
+            continue
         try:
-            if change.field == "sha256" and name in edited:
-                detail = patches.unified(name, _text(a, change.a), name, _text(b, change.b))
-            elif (name, change.field, change.change) == ("entry", None, "changed"):
-                old = _text(a, in_a.get((change.a, "sha256"), ABSENT))
-                new = _text(b, in_b.get((change.b, "sha256"), ABSENT))
-                detail = patches.unified(change.a, old, change.b, new)
-            elif (name, change.field) == ("uncommitted", None):
-                same_base = in_a.get(("commit", None)) == in_b.get(("commit", None))
-                if "not captured" not in (change.a, change.b):
-                    old, new = _text(a, change.a), _text(b, change.b)
-                    detail = patches.between_patches(old, new, same_base=same_base, without=edited)
+            old, new = aligned(*map(_source, texts, digests))
+            is_known = all(map(_is_real, texts, digests))
         except OSError as error:
-            detail = escape(f"The text cannot be shown: {error}\n")
+            yield replace(change, detail=_cannot_be_shown(error))
+            continue
+        if change.field is None and name == "entry":
+            detail = patches.unified(change.a, old, change.b, new)
+        elif old == new and not is_known:
+            continue  # the digests are those of two redactions of what may well be one file
+        elif change.field is None:
+            same_base = in_a.get(("commit", None)) == in_b.get(("commit", None))
+            detail = patches.between_patches(old, new, same_base=same_base, without=edited)
+        else:
+            detail = patches.unified(name, old, name, new) or ONLY_SECRETS.format(name)
         yield replace(change, detail=detail or None)
 
 
-def _text(record: RunRecord, sha256: Any) -> str:
-    if sha256 is ABSENT:
-        return ""
-    return find_object(record.paths.store, sha256).read_bytes().decode(errors="backslashreplace")
+def _source(texts: Texts, sha256: Any) -> str:
+    return "" if sha256 is ABSENT else texts.source(sha256)
+
+
+def _is_real(texts: Texts, sha256: Any) -> bool:
+    return sha256 is ABSENT or texts.is_real_digest(sha256)
+
+
+def _cannot_be_shown(error: OSError) -> str:
+    return escape(f"The text cannot be shown: {error}\n")
 
 
 def _data(a: RunRecord, b: RunRecord) -> Iterator[Difference]:
@@ -144,10 +165,52 @@ def _data(a: RunRecord, b: RunRecord) -> Iterator[Difference]:
     only_a, only_b = _unmatched_inputs(in_a, in_b), _unmatched_inputs(in_b, in_a)
     renamed = {name: only_a[digest] for digest, name in only_b.items() if digest in only_a}
     in_b = {(renamed.get(name, name), field): value for (name, field), value in in_b.items()}
-    for change in _compare("data", in_a, in_b):
-        old, new = _manifest(a, items_a, change.a), _manifest(b, items_b, change.b)
-        detail = patches.unified(change.name, old, change.name, new) if old and new else None
-        yield replace(change, detail=detail)
+    changes, texts = list(_compare("data", in_a, in_b)), (Texts(a), Texts(b))
+    counterparts = _counterparts(changes, texts)
+    for change in changes:
+        old, new = _members(a, items_a, change.a), _members(b, items_b, change.b)
+        try:
+            if old and new:
+                detail = _between_directories(change.name, old, new, texts)
+            else:
+                before = counterparts.get((change.name, change.field), change)
+                detail = _between_files(before.name, before.a, change.name, change.b, texts)
+        except OSError as error:
+            detail = _cannot_be_shown(error)
+        yield replace(change, detail=detail or None)
+
+
+def _counterparts(
+    changes: list[Difference], texts: tuple[Texts, Texts]
+) -> dict[tuple[str, str | None], Difference]:
+    """Pair a config that only B read with the one of its type that only A read, if there is one."""
+    removed = [c for c in changes if c.change == "removed" and texts[0].is_kept(c.a)]
+    added = [c for c in changes if c.change == "added" and texts[1].is_kept(c.b)]
+    pairs = {}
+    for change in added:
+        suffix = PurePath(change.name).suffix
+        alike = [c for c in (*removed, *added) if PurePath(c.name).suffix == suffix]
+        if is_config(change.name) and [c.change for c in alike] == ["removed", "added"]:
+            pairs[change.name, change.field] = alike[0]
+    return pairs
+
+
+def _between_files(name_a: str, a: Any, name_b: str, b: Any, texts: tuple[Texts, Texts]) -> str:
+    if a == b or not (texts[0].is_kept(a) and texts[1].is_kept(b)):
+        return ""
+    return between_inputs(name_a, texts[0].input(a), name_b, texts[1].input(b))
+
+
+def _between_directories(
+    name: str, old: dict[str, str], new: dict[str, str], texts: tuple[Texts, Texts]
+) -> str:
+    """Show which files differ, and then how, for those whose texts were kept."""
+    listings = ["".join(f"{files[path][:12]}  {path}\n" for path in files) for files in (old, new)]
+    details = [patches.unified(name, listings[0], name, listings[1])]
+    for path in filter(new.__contains__, old):
+        member = f"{name}/{path}"
+        details.append(_between_files(member, old[path], member, new[path], texts))
+    return "".join(details)
 
 
 def _unmatched_inputs(inputs: Facts, others: Facts) -> dict[str | None, str]:
@@ -159,15 +222,15 @@ def _unmatched_inputs(inputs: Facts, others: Facts) -> dict[str | None, str]:
     }
 
 
-def _manifest(record: RunRecord, items: list[ArtifactEntry], sha256: Any) -> str | None:
-    """Return a line for each file, if this is the digest of a directory whose files are known."""
+def _members(record: RunRecord, items: list[ArtifactEntry], sha256: Any) -> dict[str, str] | None:
+    """Return each file's digest, if this is the digest of a directory whose files are known."""
     for content in (item.content for item in items):
         if content and content.sha256 == sha256 and content.n_files is not None:
             try:
                 members = sorted(members_of(record.paths.store, content), key=lambda m: m.path)
             except StoreError:
                 return None
-            return "".join(f"{file.sha256[:12]}  {escape(file.path)}\n" for file in members)
+            return {escape(file.path): file.sha256 for file in members}
     return None
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import astuple, dataclass
 from typing import Any
 
-from provtrack._format.events import Code, Environment, Host, Model
+from provtrack._format.events import Code, Environment, Host, KeptText, Model
 from provtrack._format.text import from_json_value, series_key
 from provtrack._storage.artifacts import ArtifactEntry, read_artifacts
 from provtrack._storage.catalog.lookup import cached_summary
@@ -70,12 +70,16 @@ def code(attempt: Attempt) -> Facts | None:
     captures = attempt.of(Code)
     if not captures:
         return None
+    # Two runs may know different secrets, and so redact one file differently.
+    real: dict[str | None, str] = {text.kept: text.sha256 for text in attempt.of(KeptText)}
+    real.pop(None, None)
     git = captures[0].git
     changes = None
     if git and git.dirty:
-        changes = git.diff or "not captured"  # Changes too large to capture have no digest.
+        # Changes too large to capture have no digest.
+        changes = real.get(git.diff, git.diff) or "not captured"
     named = {"commit": git and git.commit, "uncommitted": changes, "entry": captures[0].entry}
-    files = {path: digest for event in captures for path, digest in event.files.items()}
+    files = {path: real.get(kept, kept) for event in captures for path, kept in event.files.items()}
     return _as_facts(named) | {(path, "sha256"): files[path] for path in sorted(files)}
 
 

@@ -9,14 +9,18 @@ import textwrap
 from typing import Any
 
 from provtrack._api import formatting
+from provtrack._api.details import GapSummary
+from provtrack._api.run_view import RunView
 from provtrack._api.store import open_store
 from provtrack._api.text import escape
 from provtrack._cli import as_json, collapse_series
+from provtrack._cli.pages.gaps import print_gaps
 from provtrack._cli.parsing import label
 from provtrack._cli.screen import GAP, Cell, Column, Screen, Styled, status
 
 Row = dict[str, Any]
 
+_COMPARED = {"params", "code", "inputs", "metrics"}
 _MAX_LINES = 60
 _DIGEST = re.compile(r"\b([0-9a-f]{12})(?:[0-9a-f]{28}|[0-9a-f]{52})\b")
 _LINE_STYLES = {"+": "green", "-": "red", "@": "cyan"}
@@ -31,7 +35,10 @@ def run(args: argparse.Namespace) -> int:
     store = open_store(args.store)
     a, b = store.run(args.a), store.run(args.b)
     rows = store.diff(a, b).to_pylist()
+    gaps = {"A": _gaps_of(a), "B": _gaps_of(b)}
     if args.json:
+        if any(gaps.values()):
+            print("provtrack: gaps may hide further differences. See `show`.", file=sys.stderr)
         as_json.print_list(
             row | {side: json.loads(row[side] or "null") for side in "ab"} for row in rows
         )
@@ -53,7 +60,13 @@ def run(args: argparse.Namespace) -> int:
             _print_metrics(screen, list(section_rows))
         else:
             _print_section(screen, section, list(section_rows))
+    for side, of_side in gaps.items():
+        print_gaps(screen, f"Gaps in {side}, which may hide differences", of_side)
     return 0
+
+
+def _gaps_of(run: RunView) -> list[GapSummary]:
+    return [gap for gap in run.gaps if _COMPARED.intersection(gap.affects)]
 
 
 def _print_metrics(screen: Screen, rows: list[Row]) -> None:

@@ -104,7 +104,9 @@ class _RunGraph:
                 for record in self.of(kind):
                     groups[_term(record, "runId") or self.id].append(record)
             elif kind not in left_out:
-                for group in group_alike(self.of(kind), traits, _MAX_BOXES.get(kind, 0)):
+                # The params of single saves are left out. `why` draws those.
+                shown = [r for r in self.of(kind) if kind != "Parameters" or _label(r) == "params"]
+                for group in group_alike(shown, traits, _MAX_BOXES.get(kind, 0)):
                     groups[f"{self.id} {len(groups)}"] = group
         return groups
 

@@ -5,6 +5,7 @@ import itertools
 import os
 import stat
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 MAX_FILE_BYTES = 2**20
@@ -34,9 +35,12 @@ def entry_script() -> Path | None:
     return None
 
 
-def project_modules(root: Path, entry: Path | None) -> list[Path]:
+def project_modules(
+    root: Path, entry: Path | None, on_left_out: Callable[[Path], None] = lambda path: None
+) -> list[Path]:
     """List the entry script, then the project's own imported `.py` files under `root`.
 
+    Those that are too large, too many or gone are passed to `on_left_out` instead.
     This runs no code of any module, and is safe while another thread imports.
     """
     real_root = Path(os.path.realpath(root))
@@ -60,7 +64,13 @@ def project_modules(root: Path, entry: Path | None) -> list[Path]:
             if folder is not None:
                 files.add(folder / name)
     ordered = [entry, *sorted(files - {entry})] if entry else sorted(files)
-    return list(itertools.islice(filter(is_small_file, ordered), MAX_FILES))
+    listed: list[Path] = []
+    for path in ordered:
+        if len(listed) < MAX_FILES and is_small_file(path):
+            listed.append(path)
+        else:
+            on_left_out(path)
+    return listed
 
 
 def _attribute(owner: object, name: str) -> object:

@@ -56,9 +56,13 @@ def is_config(name: str) -> bool:
     return name.lower().endswith(_CONFIG_SUFFIXES)
 
 
+def is_named_for_credentials(name: str) -> bool:
+    return bool(_CREDENTIALS.fullmatch(name.lower()))
+
+
 def holds_only_credentials(path: PurePath, text: str) -> bool:
     """Whether the file exists to hold secrets, so that any of its values may be one."""
-    if _CREDENTIALS.fullmatch(path.name.lower()) or _is_one_secret(path, text):
+    if is_named_for_credentials(path.name) or _is_one_secret(path, text):
         return True
     return '"private_key"' in text or (text.startswith("-----BEGIN") and "PRIVATE KEY" in text)
 

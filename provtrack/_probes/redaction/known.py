@@ -57,6 +57,9 @@ class KnownSecrets:
         spans = [span for secret in self._secrets.copy().values() for span in secret.find(text)]
         return _without(text, spans) if spans else text
 
+    def redact_bytes(self, data: bytes) -> bytes:
+        return self.redact(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+
 
 def _without(text: str, spans: list[Span]) -> str:
     """Replace each stretch that the spans cover, so that overlapping secrets all go whole."""

@@ -24,6 +24,7 @@ _SETTINGS_RULES = patterns.WHOLE_LINES + _TEXT_RULES
 _ASSIGNMENT = re.compile(r"([\w.+~@/-]+)=(.*)", re.DOTALL)
 _OPTION = re.compile(r"--?+(?!no-|use[-_])[\w.-]+")
 _OVERRIDES = re.compile(r"--(?:[\w-]+[-_])?(?:opts|options|overrides?|set)")
+_DIFF_LINE = re.compile(r"(?<=\n[-+ ]).+")
 _DIFF_SECTION = re.compile(r"^(?=diff --git )", re.MULTILINE)
 
 
@@ -155,7 +156,11 @@ class Redactor:
         if "\nGIT binary patch\n" in section:
             return section  # compressed, so any match would be chance and would corrupt it
         name = section.partition("\n")[0].rstrip('"').rpartition("/")[2]
-        return self._file(section, name, self._learn_if_generated)
+        redacted = self._file(section, name, self._learn_if_generated)
+        if files.is_named_for_credentials(name):
+            header, hunk, lines = redacted.partition("\n@@")
+            return header + hunk + _DIFF_LINE.sub(REDACTED, lines)
+        return redacted
 
     def _file(self, text: str, name: str, learn: Learn) -> str:
         if files.is_code(name, text):

@@ -11,6 +11,7 @@ import itertools
 import os
 import weakref
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO, cast
 
@@ -28,7 +29,22 @@ _BLOCK_BYTES = 1 << 20
 _MAX_SEARCHED_LOG_BYTES = 32 << 20
 _LOG_SUFFIXES = (".log", ".out", ".err")
 
-_read_bytes: weakref.WeakKeyDictionary[Channel, int] = weakref.WeakKeyDictionary()
+
+@dataclass
+class Kept:
+    """The digests of the small texts that one writer has stored, and recorded in full."""
+
+    copies: list[str] = field(default_factory=list)  # of inputs and source files
+    outputs: list[str] = field(default_factory=list)
+    redacted: set[str] = field(default_factory=set)  # the copies that are not the real file
+    input_bytes: int = 0
+
+
+_kept: weakref.WeakKeyDictionary[Channel, Kept] = weakref.WeakKeyDictionary()
+
+
+def kept_by(channel: Channel) -> Kept:
+    return _kept.setdefault(channel, Kept())
 
 
 class Texts:
@@ -49,20 +65,40 @@ class Texts:
 
     def _read(self, path: Path, *, keep: bool) -> None:
         data = path.read_bytes()
-        total_bytes = _read_bytes.get(self._channel, 0) + len(data)
+        total_bytes = kept_by(self._channel).input_bytes + len(data)
         is_too_much = total_bytes > _MAX_TOTAL_BYTES and not files.is_config(path.name)
         if is_too_much or files.encoding_of(data) is None:
             return
-        _read_bytes[self._channel] = total_bytes
+        kept_by(self._channel).input_bytes = total_bytes
         redacted = _redacted(self._channel.redactor, path, data)
         if keep:
-            record_text(self._channel, hashlib.sha256(data).hexdigest(), redacted)
+            _keep_copy(self._channel, hashlib.sha256(data).hexdigest(), redacted)
 
 
-def record_text(channel: Channel, sha256: str, text: bytes | None) -> None:
-    """Store the text of the file with this digest, or record that it cannot have a copy."""
+def _record_text(channel: Channel, sha256: str, text: bytes | None) -> str | None:
+    """Store the text of the file with this digest, or record that it cannot have a copy.
+
+    Return the digest of the object.
+    """
     kept = None if text is None else channel.objects.put_bytes(text)
     channel.emit(KeptText(sha256=sha256, kept=kept), refers_to=[kept] if kept else [])
+    if kept is not None and kept != sha256:
+        kept_by(channel).redacted.add(kept)
+    return kept
+
+
+def _keep_copy(channel: Channel, sha256: str, text: bytes | None) -> None:
+    kept = _record_text(channel, sha256, text)
+    if kept is not None:
+        kept_by(channel).copies.append(kept)
+
+
+def keep_source(channel: Channel, source: bytes, name: str) -> str:
+    """Store a source file or a git diff, redacted, and return the digest of what was stored."""
+    redacted = channel.redactor.source(source, name)
+    if redacted != source:
+        _record_text(channel, hashlib.sha256(source).hexdigest(), redacted)
+    return channel.objects.put_bytes(redacted)
 
 
 def _configs_in(folder: Path) -> list[Path]:
@@ -112,7 +148,7 @@ class Copier:
             self.is_whole = False
             self._channel.emit(KeptText(sha256=sha256, kept=kept), refers_to=[kept])
         elif blocks.holds_a_secret:
-            record_text(self._channel, sha256, None)
+            _record_text(self._channel, sha256, None)
             self._warn(path)
         return sha256, blocks.size_bytes
 
@@ -120,12 +156,15 @@ class Copier:
         sha256 = hashlib.sha256(data).hexdigest()
         redacted = _redacted(self._channel.redactor, path, data)
         if redacted != data:
-            record_text(self._channel, sha256, redacted)
+            _keep_copy(self._channel, sha256, redacted)
             if self._is_captured:
                 self.is_whole = False
                 return sha256, len(data)
             self._warn(path)
-        return self._channel.objects.put_bytes(data), len(data)
+        self._channel.objects.put_bytes(data)
+        if redacted == data:
+            kept_by(self._channel).outputs.append(sha256)
+        return sha256, len(data)
 
     def _warn(self, path: Path) -> None:
         self._channel.notice(
@@ -163,8 +202,7 @@ class _Blocks(io.RawIOBase):
         is_log = self._name.endswith(_LOG_SUFFIXES) and self.size_bytes <= _MAX_SEARCHED_LOG_BYTES
         if is_log or self.size_bytes == len(block):
             return self._redactor.source(block, self._name, is_data=True)
-        text = self._redactor.known.redact(block.decode(errors="surrogateescape"))
-        return text.encode(errors="surrogateescape")
+        return self._redactor.known.redact_bytes(block)
 
     def _searched(self, blocks: Iterator[bytes]) -> Iterator[bytes]:
         secrets = [secret.encode(errors="replace") for secret in self._redactor.known]
