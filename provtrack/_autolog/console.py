@@ -3,12 +3,12 @@
 import codecs
 import re
 import sys
-import threading
 from collections import deque
 from collections.abc import Callable
 from typing import Any
 
 from provtrack._recorder.writer import Writer
+from provtrack._unpatched import RLock
 
 CONTEXT = "console"
 MAX_CHARACTERS = 16_000_000
@@ -26,7 +26,7 @@ class Console:
     def __init__(self, writer: Writer, name: str) -> None:
         self._points, self._channel, self._name = writer.points, writer.channel, name
         self._decode = codecs.getincrementaldecoder("utf-8")("replace").decode
-        self._lock = threading.RLock()
+        self._lock = RLock()
         self._line = ""
         self._is_in_key = False  # between the first and the last line of a private key
         self._kept = self._in_tail = self._left_out = 0  # in characters

@@ -1,12 +1,15 @@
 """Reads the state of a git checkout without changing it."""
 
+import contextlib
 import os
 import subprocess
+import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
-from provtrack._forks import no_fork
+from provtrack._probes.children import Child, start_program
 
 MAX_DIFF_BYTES = 8 * 2**20
 _TIMEOUT_S = 10.0
@@ -86,34 +89,32 @@ def _output(directory: Path, *arguments: str) -> bytes | None:
     environ = {
         name: value for name, value in os.environ.copy().items() if name not in _UNSET_VARIABLES
     }
-    try:
-        with no_fork():
-            process = subprocess.Popen(
-                [*_GIT, *arguments],
-                cwd=directory,
-                env=environ | _SET_VARIABLES,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.DEVNULL,
-            )
-    except OSError:
-        return None
-    with process:
-        try:
-            return _collect(process)
-        finally:
-            process.kill()
-
-
-def _collect(process: subprocess.Popen[bytes]) -> bytes | None:
-    deadline = time.monotonic() + _TIMEOUT_S
-    while time.monotonic() < deadline:
-        try:
-            # The wait is short, so that a diff of gigabytes is dropped before it fills the memory.
-            output, _ = process.communicate(timeout=_POLL_S)
-        except subprocess.TimeoutExpired as unfinished:
-            if len(unfinished.output or b"") > MAX_DIFF_BYTES:
-                return None
-        else:
-            return output if process.returncode == 0 and len(output) <= MAX_DIFF_BYTES else None
+    with contextlib.suppress(OSError), _scratch_file() as output:
+        command = [*_GIT, "-C", str(directory), *arguments]
+        process = start_program(command, environ | _SET_VARIABLES, stdout=output.fileno())
+        if _succeeds(process, output):
+            output.seek(0)
+            return output.read()
     return None
+
+
+def _scratch_file() -> IO[bytes]:
+    if hasattr(os, "memfd_create"):  # a container may have no folder that can be written
+        return open(os.memfd_create("git"), "w+b")
+    return tempfile.TemporaryFile()
+
+
+def _succeeds(process: Child, output: IO[bytes]) -> bool:
+    deadline, status = time.monotonic() + _TIMEOUT_S, None
+    while time.monotonic() < deadline:
+        # The wait is short, so that a diff of gigabytes is dropped before it fills the memory.
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            status = process.wait(_POLL_S)
+        if os.fstat(output.fileno()).st_size > MAX_DIFF_BYTES:
+            break
+        if status is not None:
+            return status == 0
+    process.kill()
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        process.wait(_TIMEOUT_S)
+    return False
