@@ -94,11 +94,14 @@ class Redactor:
         except KeyError:  # another thread removed one meanwhile
             return
         for name, value in variables.items() - self._memory.variables.items():
-            if is_secret(name, value):
-                self.learn(value)
-            else:
-                _by_rules(value, _CODE_RULES, self.learn)
+            self.learn_variable(name, value)
         self._memory.variables = variables
+
+    def learn_variable(self, name: str, value: str) -> None:
+        if is_secret(name, value):
+            self._conceal(value)
+        else:
+            _by_rules(value, _CODE_RULES, self.learn)  # such as the password in a database's URL
 
     def text(self, s: str) -> str:
         """Redact any text, such as a log. Nothing is learned, since it may be a model's output."""
