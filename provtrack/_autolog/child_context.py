@@ -51,12 +51,16 @@ class ChildContext(NamedTuple):
 
         Redactor().share_with_children(environment)
         environment[_VARIABLE] = json.dumps(self)
+        if self.is_from_supervisor:  # a command of its own, even if a rank started it
+            environment.pop(launchers.GROUP_MEMBER, None)
         others = environment.get("PYTHONPATH", "")
         if _BOOT not in others.split(os.pathsep):
             environment["PYTHONPATH"] = _BOOT + os.pathsep + others if others else _BOOT
 
     def new_rank_info(self) -> launchers.RankInfo | None:
         """Return the rank that a launcher between the sender and this process gave, if one did."""
+        if launchers.is_helper_of_a_rank():
+            return None
         for launcher in launchers.LAUNCHERS:
             info = launcher.rank_info()
             inherited = self.variables.get(launcher.rank), self.variables.get(launcher.world_size)
@@ -65,10 +69,9 @@ class ChildContext(NamedTuple):
         return None
 
     @property
-    def restarts(self) -> int:
-        """How often a torchrun between the sender and this process has started its ranks again."""
-        name = launchers.TORCHRUN_RESTARTS
-        return max((launchers.read_count(name) or 0) - (self.variables.get(name) or 0), 0)
+    def restarts(self) -> tuple[int, ...]:
+        """How often launchers between the sender and this process have started its ranks again."""
+        return launchers.restarts_since(self.variables)
 
     @property
     def is_command(self) -> bool:

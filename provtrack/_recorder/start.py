@@ -221,6 +221,7 @@ def start_event(joined: Joined, place: Placement, command: list[str], **labels: 
         command=command,
         cwd=_or_none(os.getcwd),
         seeds=read_seeds(),
+        joining=joined.joining,
         provtrack_version=__version__,
         **labels,
     )

@@ -141,7 +141,8 @@ class Trials:
                 active = None
         if is_new_trial:
             self.run_id, self._is_off = None, False
-        if (active is None or active not in _trials) and self._attach_to_command():
+        is_free = active is None or (active not in _trials and not may_share)
+        if is_free and self._attach_to_command():
             return
         if active is None:
             self._start_run()

@@ -30,12 +30,11 @@ def follow(optuna: Any, capture: Capture) -> None:
 class _OptunaHooks:
     def __init__(self, capture: Capture) -> None:
         self._capture = capture
-        self._studies: dict[str, int] = {}  # the position of each, by its name
         self._open: dict[tuple[str, int], OpenTrial] = {}  # by the study's name and the number
         self._followed: OpenTrial | None = None  # on a rank that has no study
 
     def position_of(self, study: Any) -> int:
-        return self._studies.setdefault(study.study_name, len(self._studies))
+        return self._capture.trials.sweep_number("optuna", study.study_name)
 
     def join_running_trial(self) -> None:
         """`autolog` may be called inside the first trial, which then began before these hooks."""

@@ -46,6 +46,10 @@ _OVERLAP = (
     "meanwhile is in run {run}."
 )
 
+_FIRST_TRIAL_JOINED = (
+    "The first trial is in this run, since nothing showed that more would follow. The later trials "
+    "are its children."
+)
 _UNATTRIBUTED = (
     "{path} was opened by native code while several trials ran in one process, so it is not known "
     "which of them used it."
@@ -75,6 +79,7 @@ class OpenTrial:
         self.event, self.capture, self.outer, self.run = event, capture, outer, capture.run
         self.thread = threading.current_thread()
         self.reads = TrialReads(capture, _outer_frames())
+        self.was_cut_short = False
         self.is_joinable = True  # by a `start_run` of the script
         # The script's own run, if it has one, gives way to the trial's until that ends.
         self.displaced_run, ACTIVE.thread_run = ACTIVE.thread_run, None
@@ -92,6 +97,7 @@ class OpenTrial:
 
     def log_intermediate_value(self, value: float, step: int) -> None:
         if self.run.is_open:
+            self.outer.cached_reads.settle(self.reads, script_stack.call_site())
             self.run.log({"intermediate_value": value}, step, context=CONTEXT)
 
     def log_values(
@@ -106,6 +112,7 @@ class OpenTrial:
             self.run.log(dict(zip(names, values, strict=True)), context=CONTEXT)
 
     def end(self, error: BaseException | None = None, *, has_failed: bool = False) -> None:
+        self.was_cut_short = has_failed or isinstance(error, Exception | KeyboardInterrupt)
         if has_failed and error is None:
             self.run.end("failed")
         else:
@@ -113,6 +120,7 @@ class OpenTrial:
 
     def prune(self) -> None:
         """End a trial that was stopped early on purpose, which is no failure."""
+        self.was_cut_short = True
         if self.run.is_open:
             self.capture.writer.channel.emit(Tags(revision=0, add=["pruned"]))
         self.run.end("finished")
@@ -129,6 +137,7 @@ class Trials:
         self._lock = threading.RLock()
         self._open: list[OpenTrial] = []  # replaced and never changed, so it is read with no lock
         self._scopes: dict[str, Scope] = {}  # by the id of the writer
+        self._sweeps: dict[str, dict[str, int]] = {}  # by the enclosing trial, then by name
         self._threads: weakref.WeakSet[threading.Thread] = weakref.WeakSet()  # that ran a trial
 
     @property
@@ -188,8 +197,18 @@ class Trials:
                 scope.joined_at[source] = datetime.now(UTC)
                 scope.joined_reads = scope.joined_reads or TrialReads(capture, _outer_frames())
                 return capture.run, False
+            if capture is not None and source in scope.joined_at and number == 1:
+                capture.store_notice("trials", _FIRST_TRIAL_JOINED)
             event = event.model_copy(update={"number": number})
             return self._begin(scope, event, options, lambda path: True).run, True
+
+    def sweep_number(self, source: str, name: str) -> int:
+        """Number a sweep among those of its scope, so that a replay of that scope finds it."""
+        with self._lock:
+            stack = self._stack_of(threading.current_thread())
+            outer = [trial.run.id for trial in stack if trial.event.source != source]
+            numbers = self._sweeps.setdefault(outer[-1] if outer else "", {})
+            return numbers.setdefault(name, len(numbers))
 
     def move_to_this_thread(self, trial: OpenTrial) -> None:
         """Note that the calling thread works on a trial that another thread has begun."""
@@ -250,7 +269,8 @@ class Trials:
             joined.end()  # the script's own `start_run` has joined the trial, and was left open
         if trial.thread is threading.current_thread() and not (joined and joined.is_open):
             ACTIVE.thread_run = trial.displaced_run
-        trial.outer.cached_reads.settle(trial.reads)
+        if not trial.was_cut_short:  # else it may just not have come as far as the others
+            trial.outer.cached_reads.settle(trial.reads)
 
     def _become_rank_if_rerun(self) -> None:
         """A trial cannot change its rank later, so it does not wait for the process group."""

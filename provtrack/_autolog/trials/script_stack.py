@@ -16,6 +16,8 @@ Site = tuple[tuple[str, int], ...]  # the file and line of each of the script's 
 Repetition = tuple[str, int | str]  # a file, and the line of a loop or the name of a function
 
 _LOOPS = (ast.For, ast.While, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+_BRANCHES = (ast.If, ast.IfExp, ast.Try, ast.Match)
+_TRIAL_METHODS = ("init", "start_run", "fit", "train")
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 
 
@@ -80,18 +82,37 @@ def _repetitions_at(place: Place) -> list[Repetition]:
             node: ast.AST | None = ast.parse("".join(linecache.getlines(place.file)))
     except (SyntaxError, ValueError):
         return []
-    path: list[ast.AST] = []  # from the innermost function down to the call that is being made
+    path: list[ast.AST] = []  # from the module down to the call that is being made
     while node is not None:
-        path = [node] if isinstance(node, _FUNCTIONS) else [*path, node]
+        path.append(node)
         node = next((child for child in ast.iter_child_nodes(node) if _holds(child, place)), None)
-    found: list[Repetition] = [(place.file, n.lineno) for n in path if isinstance(n, _LOOPS)]
-    calls = [node for node in path if isinstance(node, ast.Call)]
-    if calls:
-        name = ast.unparse(calls[-1].func)
-        others = (node for statement in _statements_beside(path) for node in ast.walk(statement))
-        if any(isinstance(node, ast.Call) and ast.unparse(node.func) == name for node in others):
-            found.append((place.file, name))
+    own = itertools.takewhile(lambda node: not isinstance(node, _FUNCTIONS), reversed(path))
+    found: list[Repetition] = [(place.file, n.lineno) for n in own if isinstance(n, _LOOPS)]
+    call = path[-1]
+    if isinstance(call, ast.Call) and _is_written_again(call, path):
+        found.append((place.file, _callee(call)))
     return found
+
+
+def _is_written_again(call: ast.Call, path: list[ast.AST]) -> bool:
+    """Return whether the file has another such call, which is not just an alternative to it."""
+    if isinstance(call.func, ast.Attribute) and call.func.attr not in _TRIAL_METHODS:
+        return False  # `evaluate` before and after training is one trial
+    for parent, child in itertools.pairwise(path):
+        others = [node for node in ast.iter_child_nodes(parent) if node is not child]
+        if isinstance(parent, _BRANCHES):
+            blocks = (block for _, block in ast.iter_fields(parent) if isinstance(block, list))
+            block = next((block for block in blocks if child in block), [])
+            others = [node for node in others if node in block and isinstance(node, ast.stmt)]
+        nodes = (node for other in others for node in ast.walk(other))
+        if any(isinstance(node, ast.Call) and _callee(node) == _callee(call) for node in nodes):
+            return True
+    return False
+
+
+def _callee(call: ast.Call) -> str:
+    is_fit = isinstance(call.func, ast.Attribute) and call.func.attr == "fit"
+    return "fit" if is_fit else ast.unparse(call.func)  # each fit has a Trainer of its own
 
 
 def _holds(node: ast.AST, place: Place) -> bool:
@@ -99,12 +120,3 @@ def _holds(node: ast.AST, place: Place) -> bool:
         return any(_holds(child, place) for child in ast.iter_child_nodes(node))
     end = node.end_lineno or 0, node.end_col_offset or 0
     return (node.lineno, node.col_offset) <= place.start and place.end <= end
-
-
-def _statements_beside(path: list[ast.AST]) -> Iterator[ast.AST]:
-    """Yield the statements that share a block with one on the path. Other branches do not."""
-    for parent, child in itertools.pairwise(path):
-        for _, block in ast.iter_fields(parent):
-            if isinstance(child, ast.stmt) and isinstance(block, list) and child in block:
-                others = (other for other in block if other is not child)
-                yield from (n for n in others if not isinstance(n, (*_FUNCTIONS, ast.ClassDef)))

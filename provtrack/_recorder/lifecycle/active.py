@@ -16,6 +16,7 @@ from provtrack._recorder.lifecycle.exits import keep_death_by_interrupt
 from provtrack._recorder.lifecycle.handle import Handle, pass_to_children
 from provtrack._recorder.lifecycle.rank import Rank
 from provtrack._recorder.lifecycle.signals import CAN_WATCH_SIGNALS, SignalWatch, register_at_fork
+from provtrack._unpatched import RLock
 
 if TYPE_CHECKING:
     from provtrack._format.paths import StorePaths
@@ -32,7 +33,7 @@ class ProcessHooks:
     def __init__(self, end_all_runs: Callable[[], None]) -> None:
         self._end_all_runs = end_all_runs
         self._ranks: list[Rank] = []
-        self._lock = threading.RLock()  # a signal handler may end a run while it is held
+        self._lock = RLock()  # a signal handler may end a run while it is held
         self._signal_watch: SignalWatch | None = None
         self._has_exit_hook = False
 
@@ -135,7 +136,7 @@ class ActiveRuns:
         self._last_ended: Run | None = None
         self._worker_writers: dict[Handle, Writer | None] = {}
         self._worker_runs: weakref.WeakSet[Run] = weakref.WeakSet()
-        self._worker_lock = threading.RLock()
+        self._worker_lock = RLock()
 
     @property
     def thread_run(self) -> Run | None:
@@ -219,7 +220,7 @@ class ActiveRuns:
             writer.channel.flusher.disown()
         self.hooks.disown()
         self.hooks = ProcessHooks(self._end_all)
-        self._worker_writers, self._worker_lock = {}, threading.RLock()
+        self._worker_writers, self._worker_lock = {}, RLock()
         self.thread_run, self.open = None, {}
 
 

@@ -1,5 +1,7 @@
 """W&B: the `wandb` module, recording to provtrack. `from provtrack.integrations import wandb`.
 
+Under `provtrack run` or `autolog`, each `init` of several is a run within the command's.
+
 Ranks that call `init` share one run, unless each gives its own `id`. `WANDB_PROJECT` and the other
 variables for the arguments of `init` apply. `run`, `Run`, `Artifact`, `Error` and
 `util.generate_id` are there as in wandb; `login` does nothing, and `Settings` only holds values.
@@ -151,6 +153,7 @@ def init(
     Raises:
         ProvtrackError: The store cannot be used, or `resume` cannot be met.
     """
+    is_implicit = more.pop("_is_implicit", False)
     warn_ignored("wandb.init", more | {"monitor_gym": monitor_gym})
     if tensorboard or sync_tensorboard:
         warn_unsupported(
@@ -190,7 +193,7 @@ def init(
     if (mode or setting("mode")) == "disabled":
         attachment = Attachment(provtrack.Run(), is_owner=False)
     elif current is None:
-        attachment = attach(project, source="wandb", **options)
+        attachment = attach(project, source=None if is_implicit else "wandb", **options)
     else:
         beside = provtrack.start_run(project, activate=False, **options)
         attachment = Attachment(beside, is_owner=True)
@@ -292,7 +295,7 @@ def _open_run() -> Run | None:
 def _start_implicit_run(call: str) -> Run:
     """Start a run for a call that came with none open, where wandb itself would raise."""
     global _implicit_run
-    _implicit_run = init(id=new_run_id(), resume="allow")
+    _implicit_run = init(id=new_run_id(), resume="allow", _is_implicit=True)
     if _implicit_run._attachment.is_owner and not _implicit_run.disabled:
         warn_once(
             "no wandb run",
