@@ -13,8 +13,9 @@ from provtrack._reproduce.execute import execute
 from provtrack._reproduce.plan import MachineChange, ReproducePlan, make_plan
 from provtrack._reproduce.rebuild import PlannedInput
 from provtrack._reproduce.scratch import Scratch
+from provtrack._reproduce.series import Divergence
 from provtrack._reproduce.timings import CompareOptions
-from provtrack._reproduce.verdict import Divergence, OutputComparison, Verdict, compare_runs
+from provtrack._reproduce.verdict import OutputComparison, Verdict, compare_runs
 from provtrack._storage.run import RunRecord
 from provtrack._verify.files import Hasher
 

@@ -8,10 +8,12 @@ from collections.abc import Iterator
 from provtrack._analysis.diff.facts import hardware_of
 from provtrack._autolog.files.paths import is_within
 from provtrack._format.events import Environment, Host, Model
+from provtrack._probes.redaction import REDACTED
 from provtrack._reproduce.execute import Replay
 from provtrack._reproduce.original import source_digests
 from provtrack._reproduce.plan import Plan, package_changes
 from provtrack._reproduce.timings import is_timing
+from provtrack._reproduce.trials import runs_alone
 from provtrack._storage.run import Attempt, RunRecord
 from provtrack._verify.files import files_of, parts_of
 
@@ -33,11 +35,12 @@ _THREADS = re.compile(r"\w+_NUM_THREADS|\w+_VISIBLE_DEVICES")
 
 
 def likely_causes(plan: Plan, replay: Replay) -> list[str]:
-    old, new = plan.original.first, replay.record.attempts[0]
+    old, new = plan.original.record.attempts[0], replay.record.attempts[0]
     causes = [
         *_failure(plan, replay),
         *_files(plan, replay),
         *_seeds(plan, replay),
+        *_earlier_trials(plan),
         *_params(plan.original.record, replay),
         *_launch(old, new),
         *_software_and_hardware(old, new)[:_MAX_CHANGES],
@@ -47,11 +50,14 @@ def likely_causes(plan: Plan, replay: Replay) -> list[str]:
             "The run was resumed, and its checkpoint may lack some state: the optimiser's, the "
             "generators', or the place in the data."
         )
+    causes += [f"The record has a gap: {gap.message}" for gap in plan.summary.gaps]
     return causes or [_unrecorded(new)]
 
 
 def _failure(plan: Plan, replay: Replay) -> Iterator[str]:
     record = replay.record
+    if replay.is_trial_missing:
+        yield f"The command never began {plan.summary.trial}."
     if replay.stopped_at is not None:
         yield (
             f"The script was stopped before it could change {replay.stopped_at}. Have it take that "
@@ -68,7 +74,7 @@ def _failure(plan: Plan, replay: Replay) -> Iterator[str]:
 
 def _files(plan: Plan, replay: Replay) -> Iterator[str]:
     original, unmirror = plan.original, replay.scratch.unmirror
-    then = source_digests(original.record.attempts)
+    then = source_digests(original.attempts)
     for part in original.inputs():
         then |= files_of(original.store, part) or {}
     now = source_digests(replay.record.attempts)
@@ -81,13 +87,15 @@ def _files(plan: Plan, replay: Replay) -> Iterator[str]:
             how = "" if is_within(path, replay.scratch.root) else " by a fixed path"
             yield f"It read {name}{how}, and that is not as it was."
             break
-    for part in original.parts:
+    for part in parts_of(original.record):
         if part.event.metadata.get("appended_to_bytes"):
             name = original.display_path(part.event.path or "")
             yield f"The run added to {name}, which now began empty."
     for item in plan.inputs.inputs:
         if item.origin == "unchecked":
             yield f"{original.display_path(item.path or '')} has no digest, and may have changed."
+        elif item.origin == "redacted":
+            yield f"{item.label} had {REDACTED} in place of its secrets."
 
 
 def _seeds(plan: Plan, replay: Replay) -> Iterator[str]:
@@ -102,6 +110,14 @@ def _seeds(plan: Plan, replay: Replay) -> Iterator[str]:
     unseeded = _UNSEEDED_OBJECT.search(code)
     if unseeded:
         yield f"{os.fsdecode(unseeded[0])} is given no seed."
+
+
+def _earlier_trials(plan: Plan) -> Iterator[str]:
+    if any(runs_alone(trial) and (trial.number or trial.sweep) for trial in plan.trials):
+        yield (
+            "The trial now ran without those before it. They may have drawn from a generator, or "
+            "left other state behind. Seed at the start of each trial."
+        )
 
 
 def _params(original: RunRecord, replay: Replay) -> Iterator[str]:

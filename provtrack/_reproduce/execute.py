@@ -6,6 +6,7 @@ files that the run only read are linked to. Absolute paths in the command, `PYTH
 installs lead into the scratch directory. Variables that change numbers are set as they were.
 """
 
+import json
 import os
 import re
 import subprocess
@@ -18,6 +19,7 @@ from pathlib import Path
 
 from provtrack._analysis.lineage.record import REPRODUCTION
 from provtrack._autolog.signal_forwarding import SignalForwarder
+from provtrack._autolog.trials import replay
 from provtrack._errors import RunStateError
 from provtrack._format.paths import random_hex
 from provtrack._format.text import unescape
@@ -26,6 +28,7 @@ from provtrack._reproduce.launch import RESTORED_VARIABLE, Launch, in_virtual_en
 from provtrack._reproduce.plan import Plan
 from provtrack._reproduce.repository import without_git_variables
 from provtrack._reproduce.scratch import Scratch
+from provtrack._reproduce.trials import TrialFinder, TrialPath
 from provtrack._reproduce.write_guard import WriteGuard
 from provtrack._storage.run import RunRecord
 
@@ -36,6 +39,7 @@ _NOT_INHERITED = (
     "PROVTRACK_RUN_ID",
     "PROVTRACK_DISABLED",
     "PROVTRACK_TRACKED_BY",
+    replay.VARIABLE,
     "OLDPWD",
 )
 
@@ -44,7 +48,9 @@ _NOT_INHERITED = (
 class Replay:
     """The new run, once its command has ended."""
 
-    record: RunRecord
+    record: RunRecord  # For a trial this is the same trial, or the command if it never began.
+    compared: dict[TrialPath, RunRecord]  # These are `record` and the trials within it.
+    is_trial_missing: bool
     scratch: Scratch
     stopped_at: str | None  # This is the user's file that it was about to change, if any.
 
@@ -80,7 +86,11 @@ def execute(plan: Plan, scratch: Scratch) -> Replay:
         raise RunStateError(f"The command could not be started in {scratch.top}: see above.")
     log = Path(guard.log)
     stopped_at = os.fsdecode(log.read_bytes()) if log.exists() else None
-    return Replay(RunRecord(paths), scratch, stopped_at)
+    finder, launched = TrialFinder(original.store), RunRecord(paths)
+    record = finder.find(launched, original.trials)
+    if record is None:
+        return Replay(launched, {(): launched}, True, scratch, stopped_at)
+    return Replay(record, finder.tree(record), False, scratch, stopped_at)
 
 
 def _build(plan: Plan, scratch: Scratch) -> None:
@@ -124,6 +134,8 @@ def _environment(plan: Plan, launch: Launch, scratch: Scratch) -> dict[str, str]
     for entry in environment.get("PATH", os.defpath).split(os.pathsep):
         in_project = plan.original.in_project(entry) and not in_virtual_environment(entry)
         search += [scratch.mirror(entry), entry] if in_project else [entry]
+    if plan.trials:
+        environment[replay.VARIABLE] = _trials_as_json(plan, scratch)
     return {
         **environment,
         **launch.variables,
@@ -134,6 +146,15 @@ def _environment(plan: Plan, launch: Launch, scratch: Scratch) -> dict[str, str]
         "PROVTRACK_STORE": str(plan.original.store.root),
         "PYTHONDONTWRITEBYTECODE": "1",
     }
+
+
+def _trials_as_json(plan: Plan, scratch: Scratch) -> str:
+    trials = []
+    for trial in plan.trials:
+        overrides = plan.redirect.command(trial.overrides, scratch)
+        fields = trial.model_dump(mode="json", exclude={"overrides"})
+        trials.append(fields | {"overrides": overrides})
+    return json.dumps(trials)
 
 
 def _run(command: list[str], cwd: Path, environment: dict[str, str]) -> int:

@@ -115,7 +115,7 @@ def check_first_of_its_process(original: OriginalRun, problems: Problems) -> Non
     start, store = original.start, original.store
     for run_id in store.run_ids():
         with contextlib.suppress(OSError):
-            if _began_before(store.run(run_id), start) and run_id != original.record.paths.id:
+            if _began_before(store.run(run_id), start) and run_id != original.command.paths.id:
                 problems.obstacles.append(
                     f"The same process made run {run_id} before this one, and only the first run "
                     "of a process can be made again. Give each run a command of its own."
@@ -144,9 +144,10 @@ class Redirect:
     def __init__(self, original: OriginalRun, launches: list[Launch]) -> None:
         self._original, self._launches = original, launches
         recorded = filter(None, (local_path(part.event.path) for part in original.parts))
-        self._recorded = {*recorded, *source_digests(original.record.attempts)}
+        self._recorded = {*recorded, *source_digests(original.attempts)}
         self._folders = {a for path in (*self._recorded, original.cwd) for a in ancestors(path)}
         self._words = [word for launch in launches for word in launch.command]
+        self._words += [unescape(word) for trial in original.trials for word in trial.overrides]
         self.absolute = [path for word in self._words for _, path in self._paths_in(word)]
 
     def command(self, command: list[str], scratch: Scratch) -> list[str]:

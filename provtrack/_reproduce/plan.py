@@ -5,22 +5,26 @@ import re
 import shutil
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from provtrack._autolog.commands import require_posix
 from provtrack._errors import BadValueError
-from provtrack._format.events import Device, Environment, Host
+from provtrack._format.derived import GapSummary
+from provtrack._format.events import Device, Environment, Host, Trial
+from provtrack._format.text import unescape
 from provtrack._probes.program.environment import read_environment
 from provtrack._probes.program.hardware import read_host
 from provtrack._probes.redaction import REDACTED
 from provtrack._probes.sensors.gpus import open_gpus
 from provtrack._probes.tree import existing_path
 from provtrack._reproduce.launch import Launch, Redirect, check_first_of_its_process, plan_launch
-from provtrack._reproduce.original import OriginalRun, Problems
+from provtrack._reproduce.original import OriginalRun, Problems, gaps_in
 from provtrack._reproduce.rebuild import CodePlan, InputPlan, PlannedInput
+from provtrack._reproduce.redacted import RedactedTexts
+from provtrack._reproduce.trials import TrialKey, label, runs_alone
 from provtrack._storage.run import RunRecord
-from provtrack._verify.files import Hasher, joined
+from provtrack._verify.files import Hasher, joined, local_path
 
 
 @dataclass(frozen=True)
@@ -60,6 +64,8 @@ class ReproducePlan:
         caveats: The reasons why the result may differ.
         uncommitted: The files that had uncommitted changes.
         diff_path: The file in the store that holds those changes, or None.
+        trial: Which of the command's trials the run is, such as `optuna trial 3`, or None.
+        gaps: The run's gaps that may leave the plan without an input, some code or a param.
     """
 
     run: str
@@ -77,6 +83,8 @@ class ReproducePlan:
     caveats: list[str]
     uncommitted: list[str]
     diff_path: str | None
+    trial: str | None = None
+    gaps: list[GapSummary] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -85,6 +93,7 @@ class Plan:
 
     original: OriginalRun
     launches: list[Launch]  # Their commands hold the secrets.
+    trials: list[Trial]  # So do the overrides of these.
     code: CodePlan
     inputs: InputPlan
     redirect: Redirect
@@ -100,16 +109,24 @@ def make_plan(
     _check_state(original, problems)
     check_first_of_its_process(original, problems)
     launches = [plan_launch(original, attempt, problems) for attempt in original.replayed]
-    code, inputs = CodePlan(original, hasher, problems), InputPlan(original, hasher, problems)
+    values = _secret_values(secrets)
+    texts = RedactedTexts(original, hasher, values)
+    code = CodePlan(original, hasher, texts, problems)
+    inputs = InputPlan(original, hasher, texts, problems)
+    gaps = gaps_in(original.compared.values(), "inputs", "code", "params")
     redirect = Redirect(original, launches)
     redirect.check_outputs(code.files, problems)
     named = (path for path in redirect.named() if os.path.realpath(path) not in code.files)
-    inputs.add_unrecorded([*(_original_path(original, path) for path in extra), *named], code.files)
+    given = (_original_path(original, path) for path in extra)
+    missed = filter(None, (local_path(gap.path) for gap in gaps if gap.affects == ["inputs"]))
+    inputs.add_unrecorded([*given, *named, *filter(original.in_project, missed)], code.files)
     for program in {launch.command[0] for launch in launches} - code.files.keys():
         if shutil.which(program) is None and original.committed(program) is None:
             problems.obstacles.append(f"The program {program} is not here. Install it.")
     commands = [launch.command for launch in launches]
-    launches = _with_secrets(launches, secrets, problems)
+    launches, trials = _with_secrets(launches, original.trials, values, problems)
+    if len(values) > _count_secrets(commands, original.trials) and not texts:
+        raise BadValueError(f"There are more of --secret than of {REDACTED} in the command.")
     environments, uncommitted = original.first.of(Environment), code.uncommitted_files()
     summary = ReproducePlan(
         run=record.paths.id,
@@ -127,8 +144,10 @@ def make_plan(
         caveats=problems.caveats,
         uncommitted=uncommitted,
         diff_path=str(code.diff) if uncommitted else None,
+        trial=label(tuple(map(TrialKey.of, original.trials))),
+        gaps=gaps,
     )
-    return Plan(original, launches, code, inputs, redirect, summary)
+    return Plan(original, launches, trials, code, inputs, redirect, summary)
 
 
 def _check_state(original: OriginalRun, problems: Problems) -> None:
@@ -144,6 +163,12 @@ def _check_state(original: OriginalRun, problems: Problems) -> None:
             "The run was stopped and resumed. It now goes through without the stop, and is "
             "compared with the current history."
         )
+    for trial in original.trials:
+        if not runs_alone(trial):
+            problems.caveats.append(
+                f"The script cannot skip to {TrialKey.of(trial)}, so the trials beside it run "
+                "again too. They are not compared."
+            )
 
 
 def _original_path(original: OriginalRun, given: str) -> str:
@@ -153,26 +178,44 @@ def _original_path(original: OriginalRun, given: str) -> str:
     return joined(original.cwd, given)
 
 
-def _with_secrets(launches: list[Launch], names: Sequence[str], problems: Problems) -> list[Launch]:
-    for name in names:
-        if name not in os.environ:
-            raise BadValueError("--secret takes the name of an environment variable that is set.")
-    values = iter([os.environ[name] for name in names])
-    filled = []
-    for launch in launches:
-        command = [
-            re.sub(re.escape(REDACTED), lambda _: next(values, REDACTED), word)
-            for word in launch.command
-        ]
-        filled.append(replace(launch, command=command))
-    if next(values, None) is not None:
-        raise BadValueError(f"There are more of --secret than of {REDACTED} in the command.")
-    if any(REDACTED in word for launch in filled for word in launch.command):
+def _secret_values(names: Sequence[str]) -> list[str]:
+    if not all(name in os.environ for name in names):
+        raise BadValueError("--secret takes the name of an environment variable that is set.")
+    return [os.environ[name] for name in names]
+
+
+def _with_secrets(
+    launches: list[Launch], trials: list[Trial], secrets: list[str], problems: Problems
+) -> tuple[list[Launch], list[Trial]]:
+    """Put the secrets into the commands in order, and then into the trials' overrides."""
+    values = iter(secrets)
+    filled: dict[str, str] = {}
+
+    def fill(word: str) -> str:
+        filled[word] = re.sub(re.escape(REDACTED), lambda _: next(values, REDACTED), word)
+        return filled[word]
+
+    def with_overrides(trial: Trial) -> Trial:
+        # An override that the command has too is the same secret.
+        words = [filled.get(word) or fill(word) for word in map(unescape, trial.overrides)]
+        return trial.model_copy(update={"overrides": words})
+
+    launches = [replace(launch, command=list(map(fill, launch.command))) for launch in launches]
+    trials = list(map(with_overrides, trials))
+    if _count_secrets([launch.command for launch in launches], trials):
         problems.obstacles.append(
             "A secret was taken out of the command. Put it in an environment variable, and pass "
             f"--secret NAME for each {REDACTED}, in order."
         )
-    return filled
+    if any(REDACTED in trial.values.values() for trial in trials):
+        problems.caveats.append(f"A value that Optuna suggested is on record only as {REDACTED}.")
+    return launches, trials
+
+
+def _count_secrets(commands: list[list[str]], trials: list[Trial]) -> int:
+    words = [word for command in commands for word in command]
+    words += [word for trial in trials for word in trial.overrides if word not in words]
+    return sum(word.count(REDACTED) for word in words)
 
 
 def _changes_here(original: OriginalRun, launch: Launch, problems: Problems) -> list[MachineChange]:

@@ -6,16 +6,16 @@ The code is the commit, then the uncommitted changes, then the files that the ru
 import hashlib
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from provtrack._autolog.files.paths import is_within
 from provtrack._errors import warn
-from provtrack._probes.program.sources import is_small_file
 from provtrack._probes.redaction import REDACTED, Redactor
 from provtrack._probes.tree import list_tree
-from provtrack._reproduce.original import OriginalRun, Problems, source_digests
+from provtrack._reproduce.original import OriginalRun, Problems, read_small_files, source_digests
+from provtrack._reproduce.redacted import RedactedTexts
 from provtrack._reproduce.repository import apply_diff
 from provtrack._reproduce.scratch import Scratch
 from provtrack._verify.files import Hasher, files_of, joined, local_path
@@ -30,16 +30,19 @@ _Sources = dict[str, Path | bytes]  # For each file's path, this has what to mak
 class CodePlan:
     """Finds the code's bytes. `build` then writes them into a scratch directory."""
 
-    def __init__(self, original: OriginalRun, hasher: Hasher, problems: Problems) -> None:
+    def __init__(
+        self, original: OriginalRun, hasher: Hasher, texts: RedactedTexts, problems: Problems
+    ) -> None:
         self._original, self._hasher, self._problems = original, hasher, problems
+        self._texts = texts
         self.files: dict[str, bytes] = {}
         self.edited_since: list[str] = []
-        digests = source_digests(original.record.attempts)
+        digests = source_digests(original.attempts)
         for path, sha256 in digests.items():
             data = self._find_source(path, sha256)
             if data is not None:
                 self.files[path] = data
-                if next(_read_small_files([path]), data) != data:
+                if next(read_small_files([path]), data) != data:
                     self.edited_since.append(original.display_path(path))
         self.diff = self._find_diff()
         for attempt in original.record.attempts[1:]:
@@ -73,10 +76,12 @@ class CodePlan:
         data = stored.read_bytes() if stored else None
         if data is not None and _REDACTED_BYTES not in data:
             return data
+        restored = self._texts.restored(path, self._texts.real_digest(sha256))
+        if restored is not None:
+            return restored
         # A copy that redacts to the same bytes is the same file, with its secrets.
-        on_disk = _read_small_files(self._original.candidate_paths(path))
-        for copy in (*on_disk, self._original.committed(path)):
-            if copy is not None and hashlib.sha256(Redactor().source(copy)).hexdigest() == sha256:
+        for copy in self._original.other_versions(path):
+            if hashlib.sha256(Redactor().source(copy)).hexdigest() == sha256:
                 return copy
         name = self._original.display_path(path)
         if data is None:
@@ -113,11 +118,6 @@ class CodePlan:
         return None
 
 
-def _read_small_files(paths: list[str]) -> Iterator[bytes]:
-    readable = (Path(path) for path in paths if os.access(path, os.R_OK))
-    return (path.read_bytes() for path in readable if is_small_file(path))
-
-
 @dataclass(frozen=True)
 class PlannedInput:
     """An input of the run, and where a reproduction gets it.
@@ -126,8 +126,9 @@ class PlannedInput:
         name: The artifact's name.
         path: The absolute path or the URL that it had.
         sha256: Its digest, if one is on record.
-        origin: `disk`, `store` or `commit`; `unchecked` if it is taken as it is now; or else
-            `changed`, `missing` or `not a file`.
+        origin: `disk`, `store` or `commit`; `redacted` if only the store's text without its
+            secrets is left; `unchecked` if it is taken as it is now; or else `changed`, `missing`
+            or `not a file`.
         label: A short form of its path, for display.
     """
 
@@ -141,8 +142,11 @@ class PlannedInput:
 class InputPlan:
     """Finds the inputs' bytes. `build` then puts them into a scratch directory."""
 
-    def __init__(self, original: OriginalRun, hasher: Hasher, problems: Problems) -> None:
+    def __init__(
+        self, original: OriginalRun, hasher: Hasher, texts: RedactedTexts, problems: Problems
+    ) -> None:
         self._original, self._hasher, self._problems = original, hasher, problems
+        self._texts = texts
         self.inputs: list[PlannedInput] = []
         self._sources: list[_Sources] = []  # These are in the order of `inputs`.
         for part in original.inputs():
@@ -200,7 +204,7 @@ class InputPlan:
             if located is None:
                 return self._report_lost(path, sha256), sources
             place, sources[path] = located
-            if place != "disk":
+            if place != "disk" and origin != "redacted":
                 origin = place
         return origin, sources
 
@@ -217,18 +221,31 @@ class InputPlan:
         data = original.committed(path)
         if data is not None and hashlib.sha256(data).hexdigest() == sha256:
             return "commit", data
-        return None
+        data = self._texts.restored(path, sha256)
+        if data is not None:
+            return "store", data
+        data = self._texts.kept(sha256)
+        if data is None:
+            return None
+        self._problems.caveats.append(
+            f"The store's text of {original.display_path(path)} is redacted, and no copy with its "
+            f"secrets is left. It is used with {REDACTED} in their place. To put one back, set an "
+            "environment variable to it and pass --secret NAME."
+        )
+        return "redacted", data
 
     def _report_lost(self, path: str, sha256: str | None) -> str:
-        """Add an obstacle for a file whose bytes are nowhere, and return its origin."""
+        """Report a file whose bytes are nowhere, and return its origin."""
         origin = "changed" if os.path.exists(path) else "missing"
         how = "has changed" if origin == "changed" else "is missing"
         if self._original.was_written(path):
             how = "was written over by the run itself"
         remedy = f"Put it back: its SHA-256 was {sha256}." if sha256 else "Put it back."
-        self._problems.obstacles.append(
-            f"The input {path} {how}, and the store has no copy. {remedy}"
-        )
+        problem = f"The input {path} {how}, and the store has no copy."
+        if self._original.trials and not self._original.needs(path):
+            self._problems.caveats.append(f"{problem} The trial itself did not read it.")
+        else:
+            self._problems.obstacles.append(f"{problem} {remedy}")
         return origin
 
     def _current_files(self, path: str) -> _Sources:

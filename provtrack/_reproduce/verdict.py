@@ -1,62 +1,34 @@
 """Compares a reproduction with the original: each series bit for bit, and each output file."""
 
-import math
+import heapq
 import os
 import re
 import zipfile
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
-
-import numpy as np
-import pyarrow as pa
+from typing import Literal
 
 from provtrack._autolog import console
 from provtrack._autolog.files.paths import is_within
-from provtrack._autolog.steps import CONTEXT
-from provtrack._format.text import series_key
+from provtrack._autolog.libraries.datasets import CACHE
+from provtrack._format.derived import GapSummary
 from provtrack._reproduce.causes import likely_causes
 from provtrack._reproduce.execute import Replay
-from provtrack._reproduce.original import OriginalRun
+from provtrack._reproduce.original import OriginalRun, gaps_in
 from provtrack._reproduce.plan import Plan
+from provtrack._reproduce.series import Divergence, compare_series
 from provtrack._reproduce.timings import CompareOptions, mask_times, without_times
 from provtrack._storage.artifacts import read_artifacts
 from provtrack._storage.run import RunRecord
 from provtrack._storage.series.history import read_rows
-from provtrack._storage.tables.columns import codes, run_starts, to_numpy
+from provtrack._storage.texts import files_with_secrets
 from provtrack._verify.files import Hasher, files_of
 
-_VALUE_COLUMNS = {
-    "metrics": ("value", "int_value"),
-    "arrays": ("value", "int_value", "text_value", "shape"),
-    "samples": ("sample", "sample_text", "value"),
-}
 _DATE = r"\d{4}-?\d\d-?\d\d([T_/ -]?\d\d([:._-]?\d\d){1,2}([.,_-]\d+)?)?"
 # These parts of a file's name change with every launch.
 _RUN_ID_OR_DATE = re.compile(rf"([0-9a-f]{{9,}}|{_DATE}(?![0-9a-f])|[0-9a-f]{{8}})[_-]?")
-
-
-@dataclass(frozen=True)
-class Divergence:
-    """The first point at which a series differs between the two runs.
-
-    Attributes:
-        table: `metrics`, `arrays` or `samples`.
-        series: The series, as `context/name`.
-        rank: The rank that logged it.
-        step: The point's step.
-        then: The original run's value, or None if it lacks the point.
-        now: The new run's value, or None if it lacks the point.
-    """
-
-    table: str
-    series: str
-    rank: int
-    step: int
-    then: Any
-    now: Any
 
 
 @dataclass(frozen=True)
@@ -100,6 +72,7 @@ class Verdict:
         outputs: How each output file compares.
         causes: The likely causes of a difference, the likeliest first.
         printed: The first printed line that differs, then and now. It decides nothing.
+        gaps: The gaps of either run that may have kept outputs or values out of the comparison.
     """
 
     result: Literal["identical", "different", "inconclusive"]
@@ -112,18 +85,30 @@ class Verdict:
     outputs: list[OutputComparison]
     causes: list[str]
     printed: tuple[str, str] | None
+    gaps: list[GapSummary] = field(default_factory=list)
 
 
 def compare_runs(plan: Plan, replay: Replay, options: CompareOptions) -> Verdict:
     original, record = plan.original, replay.record
-    sizes, divergences, set_aside = _compare_series(original, replay, options)
+    sizes, divergences, set_aside = compare_series(original, replay, options)
+
+    def is_ignored(path: str) -> bool:
+        # Hydra describes its own launch in that file, and one job of a sweep is launched alone.
+        is_launch = bool(plan.trials) and os.path.basename(path) == "hydra.yaml"
+        return options.ignores(path) or (is_launch and not options.must_compare(path))
+
     outputs = [
-        replace(output, state="ignored") if options.ignores(output.path) else output
+        replace(output, state="ignored") if is_ignored(output.path) else output
         for output in _compare_outputs(original, replay, options)
     ]
     has_failed = replay.stopped_at or record.status not in ("finished", original.record.status)
     result: Literal["identical", "different", "inconclusive"] = "identical"
-    if has_failed or divergences or any(output.differs for output in outputs):
+    if (
+        has_failed
+        or replay.is_trial_missing
+        or divergences
+        or any(output.differs for output in outputs)
+    ):
         result = "different"
     elif not sizes and not any(output.state in ("identical", "times only") for output in outputs):
         result = "inconclusive"
@@ -139,7 +124,15 @@ def compare_runs(plan: Plan, replay: Replay, options: CompareOptions) -> Verdict
         outputs=outputs,
         causes=causes,
         printed=_first_changed_line(original, replay),
+        gaps=_gaps(original, replay),
     )
+
+
+def _gaps(original: OriginalRun, replay: Replay) -> list[GapSummary]:
+    """List the original's gaps, and then those that only the new run has."""
+    old, new = (gaps_in(run.compared.values(), "outputs", "metrics") for run in (original, replay))
+    known = {gap.message for gap in old}
+    return old + [gap for gap in new if gap.message.replace(replay.scratch.root, "") not in known]
 
 
 def _first_changed_line(original: OriginalRun, replay: Replay) -> tuple[str, str] | None:
@@ -159,109 +152,6 @@ def _first_changed_line(original: OriginalRun, replay: Replay) -> tuple[str, str
     return next(iter(then - now), ""), next(iter(now - then), "")
 
 
-def _compare_series(
-    original: OriginalRun, replay: Replay, options: CompareOptions
-) -> tuple[list[int], list[Divergence], list[str]]:
-    """Return the length of each compared series, the divergences, and the names set aside."""
-    old, new = dict(_series_of(original.record)), dict(_series_of(replay.record))
-    sizes, divergences, set_aside = [], [], []
-    # Without `provtrack run`, or after a stop, the original may lack series of the replay.
-    keys = old | new if original.is_tracked and not original.was_stopped else old
-    for key in keys:
-        then, now = old.get(key), new.get(key)
-        if original.was_stopped and then is not None and now is not None:
-            now = now.slice(0, then.num_rows)
-        divergence = _first_divergence(key, then, now)
-        # Captured steps are counted from the start of each process.
-        is_miscounted = original.was_resumed and key.context == CONTEXT
-        if options.ignores(key.label) or options.is_timing(key.label) or is_miscounted:
-            if divergence is not None:
-                set_aside.append(key.label)
-            continue
-        sizes.append(0 if then is None else then.num_rows)
-        if divergence is not None:
-            divergences.append(divergence)
-    divergences.sort(key=lambda divergence: (divergence.step, divergence.rank))
-    return sizes, divergences, sorted(set(set_aside))
-
-
-class _SeriesId(NamedTuple):
-    table: str
-    name: str | None
-    context: str | None
-    rank: int
-
-    @property
-    def label(self) -> str:
-        return series_key(self.context, self.name or "sample ids")
-
-
-def _series_of(record: RunRecord) -> Iterator[tuple[_SeriesId, pa.Table]]:
-    for table, values in _VALUE_COLUMNS.items():
-        rows = read_rows(record, table).select(["name", "context", "rank", "step", *values])
-        if rows.num_rows == 0:
-            continue
-        series, rank = codes(rows["name"], rows["context"]), to_numpy(rows["rank"])
-        order = np.lexsort((to_numpy(rows["step"]), rank, series))
-        starts, rows = run_starts(series[order], rank[order]).tolist(), rows.take(order)
-        for start, end in zip(starts, [*starts[1:], rows.num_rows], strict=True):
-            labels = (rows[name][start].as_py() for name in ("name", "context", "rank"))
-            yield (
-                _SeriesId(table, *labels),
-                rows.slice(start, end - start).select(["step", *values]),
-            )
-
-
-def _first_divergence(
-    key: _SeriesId, then: pa.Table | None, now: pa.Table | None
-) -> Divergence | None:
-    sizes = [0 if rows is None else rows.num_rows for rows in (then, now)]
-    at = min(sizes)
-    if then is not None and now is not None:
-        for name in then.column_names:
-            at = _first_unequal(then[name].slice(0, at), now[name].slice(0, at))
-    return None if at == max(sizes) else _divergence(key, at, then, now)
-
-
-def _divergence(key: _SeriesId, at: int, then: pa.Table | None, now: pa.Table | None) -> Divergence:
-    points = [_point(rows, at) for rows in (then, now)]
-    step = min(point["step"] for point in points if point)
-    values = (_value(point) if point and point["step"] == step else None for point in points)
-    return Divergence(key.table, key.label, key.rank, step, *values)
-
-
-def _point(rows: pa.Table | None, at: int) -> dict[str, Any] | None:
-    return None if rows is None else next(iter(rows.slice(at, 1).to_pylist()), None)
-
-
-def _value(point: dict[str, Any]) -> Any:
-    def first_of(*columns: str) -> Any:
-        return next((point[name] for name in columns if point.get(name) is not None), None)
-
-    sample, value = first_of("sample", "sample_text"), first_of("int_value", "value", "text_value")
-    if sample is None:
-        return value
-    return sample if value is None else {str(sample): value}
-
-
-def _first_unequal(a: pa.ChunkedArray, b: pa.ChunkedArray) -> int:
-    """Return the index of the first difference, or else the length. NaN equals NaN."""
-    if a.equals(b):
-        return len(a)
-    if pa.types.is_floating(a.type) and not (a.null_count or b.null_count):
-        x, y = to_numpy(a), to_numpy(b)
-        unequal = np.flatnonzero((x != y) & ~(np.isnan(x) & np.isnan(y)))
-        return int(unequal[0]) if len(unequal) else len(a)
-    pairs = enumerate(zip(a, b, strict=True))
-    return next((at for at, (x, y) in pairs if not _equal(x.as_py(), y.as_py())), len(a))
-
-
-def _equal(a: Any, b: Any) -> bool:
-    if isinstance(a, list) and isinstance(b, list):
-        return len(a) == len(b) and all(map(_equal, a, b))
-    return a == b or all(isinstance(x, float) and math.isnan(x) for x in (a, b))
-
-
 @dataclass
 class _File:
     versions: list[str | None]  # These are digests, oldest first.
@@ -274,10 +164,15 @@ _Files = dict[tuple[int, str], _File]  # The key is the rank and the path.
 def _compare_outputs(
     original: OriginalRun, replay: Replay, options: CompareOptions
 ) -> Iterator[OutputComparison]:
-    old, new = _files(original.record, replay), _files(replay.record, replay)
+    old, new = _files(original.compared.values(), replay), _files(replay.compared.values(), replay)
     pairs = _paired(old, new, original, replay)
     hasher = Hasher(lambda size_bytes: None)
-    renames = {replay.scratch.root: "", replay.record.paths.id: original.record.paths.id}
+    redacted: dict[str, str | None] = {}
+    for run in (*original.compared.values(), *replay.compared.values()):
+        redacted |= files_with_secrets(run)
+    renames = {replay.scratch.root: ""}
+    for trial in original.compared.keys() & replay.compared.keys():
+        renames[replay.compared[trial].paths.id] = original.compared[trial].paths.id
     # Without `provtrack run`, or after a stop, the last save on record need not be the last.
     is_complete = original.is_tracked and not original.was_stopped
     went_further = original.was_stopped and replay.record.status == "finished"
@@ -293,8 +188,9 @@ def _compare_outputs(
         elif last == newest or (not is_complete and last in now.versions):
             yield OutputComparison(name, rank, "identical", last, last)
         else:
-            a, b = (hasher.intact_object(original.store, sha256) for sha256 in (last, newest))
-            if a is None or b is None:
+            copies = (redacted.get(sha256) or sha256 for sha256 in (last, newest))
+            a, b = (hasher.intact_object(original.store, sha256) for sha256 in copies)
+            if a is None or b is None or a == b:  # With one copy, they differ in a secret.
                 yield OutputComparison(name, rank, "differs", last, newest)
             elif not options.must_compare(name) and _differ_in_times(a, b, renames, options):
                 yield OutputComparison(name, rank, "times only", last, newest)
@@ -333,11 +229,13 @@ def _paired(old: _Files, new: _Files, original: OriginalRun, replay: Replay) -> 
     return pairs
 
 
-def _files(record: RunRecord, replay: Replay) -> _Files:
-    """List a run's outputs file by file, since only one of two runs may record a folder."""
+def _files(records: Iterable[RunRecord], replay: Replay) -> _Files:
+    """List the runs' outputs file by file, since only one of two runs may record a folder."""
     files: _Files = {}
-    for item in read_artifacts(record):
-        if not item.current or item.event.role != "output":
+    # Merging keeps each run's own order, and goes by the clock only between runs.
+    by_run = ([(record, item) for item in read_artifacts(record)] for record in records)
+    for record, item in heapq.merge(*by_run, key=lambda pair: pair[1].event.time):
+        if not item.current or item.event.role != "output" or item.event.kind == CACHE:
             continue
         was_stopped = record.attempts[item.attempt - 1].status != "finished"
         for part in item.parts:

@@ -1,4 +1,3 @@
-import json
 import os
 import re
 import shutil
@@ -16,30 +15,6 @@ from provtrack._reproduce.verdict import _RUN_ID_OR_DATE
 from tests.autolog.tracked import tracked
 from tests.support import ON_LOOPBACK, ROOT, TORCHRUN, latest, run_script, write_script
 from tests.verify.forging import with_new_crc
-
-
-@pytest.fixture(autouse=True)
-def project(tmp_path, monkeypatch, _own_store_and_directory):
-    for name in ("project", "temporary"):
-        (tmp_path / name).mkdir()
-    monkeypatch.chdir(tmp_path / "project")
-    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "temporary"))
-    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
-    return tmp_path / "project"
-
-
-@pytest.fixture
-def reproduce(cli):
-    """Runs it, and returns the verdict."""
-
-    def run(*options, run="latest", result="identical"):
-        done = cli("reproduce", run, "--execute", "--json", *options)
-        assert done.status != 2, done.err
-        verdict = json.loads(done.out)["verdict"]
-        assert (verdict["result"], done.status) == (result, int(result != "identical")), verdict
-        return verdict
-
-    return run
 
 
 def git(*arguments):
@@ -78,7 +53,7 @@ def test_a_checkout_that_has_moved_on_is_rebuilt_and_left_untouched(
     project, tmp_path, store, monkeypatch, reproduce, cli
 ):
     write("src/lib/__init__.py", "FACTOR = 2\n")
-    write("settings.txt", "1")
+    write("settings.txt", "1".ljust(300_000))  # It is too large to be kept.
     write("unread.txt", "committed")
     write(".gitattributes", "* filter=spy\n")
     (tmp_path / "results").mkdir()
@@ -276,14 +251,14 @@ def test_results_are_not_taken_for_timings(name):
 
 @pytest.mark.slow
 def test_a_changed_input_is_in_the_way_until_it_is_put_back(cli, reproduce, monkeypatch):
-    write("data.txt", "ab")
+    write("data.txt", "a\0b")  # It is no text, and so is not kept.
     tracked("open('out.txt', 'w').write(open('data.txt').read() * 2)")
-    write("data.txt", "ac")
+    write("data.txt", "a\0c")
     assert "data.txt has changed, and the store has no copy" in obstacle(cli)
     os.remove("data.txt")
     assert "data.txt is missing" in obstacle(cli)
     assert len(provtrack.open_store().runs()) == 1
-    write("data.txt", "ab")
+    write("data.txt", "a\0b")
     monkeypatch.setattr(rebuild, "MAX_COPIED_BYTES", 0)
     reproduce("--scratch", "../kept")
     assert next(Path("../kept").rglob("data.txt")).is_symlink()
@@ -496,7 +471,7 @@ def test_python_gets_the_plan_and_then_the_verdict_from_any_thread(capsys, tmp_p
 
 @pytest.mark.slow
 def test_python_runs_nothing_with_a_bad_argument_or_an_obstacle():
-    write("in.txt", "a")
+    write("in.txt", "\0")
     tracked("open('in.txt').read()")
     for keyword in ("scratch", "extra", "secrets", "ignore", "compare"):
         with pytest.raises(provtrack.BadTypeError, match=keyword):

@@ -8,7 +8,13 @@ from dataclasses import asdict
 
 from provtrack._api.formatting import abbreviated_list, count
 from provtrack._api.progress import reporting_to
-from provtrack._api.reproduce import ReproducePlan, ReproduceResult, Reproduction, Verdict
+from provtrack._api.reproduce import (
+    Divergence,
+    ReproducePlan,
+    ReproduceResult,
+    Reproduction,
+    Verdict,
+)
 from provtrack._api.store import open_store, open_to_change
 from provtrack._api.text import short_repr
 from provtrack._cli import as_json
@@ -21,6 +27,7 @@ _ORIGINS = {
     "disk": "as it was",
     "store": "from the store",
     "commit": "from the commit",
+    "redacted": "from the store, with its secrets redacted",
     "unchecked": "no digest: taken as it is now",
 }
 
@@ -71,6 +78,7 @@ def _print_plan(screen: Screen, plan: ReproducePlan) -> None:
     screen.fields(
         {
             "command": " && ".join(map(shlex.join, plan.commands)),
+            "trial": plan.trial,
             "directory": plan.directory,
             "variables": " ".join(f"{name}={value}" for name, value in plan.variables.items()),
             "commit": plan.git["commit"] if plan.git else None,
@@ -94,6 +102,7 @@ def _print_plan(screen: Screen, plan: ReproducePlan) -> None:
         _print_rows(screen, ("", "then", "now"), rows)
     else:
         screen.paragraph("No difference found.")
+    _print_gaps(screen, "the plan may lack what the run needs", [g.message for g in plan.gaps])
     for title, lines, style in (
         ("Caveats", plan.caveats, "yellow"),
         ("In the way", plan.obstacles, "red"),
@@ -109,7 +118,7 @@ def _print_verdict(screen: Screen, verdict: Verdict, scratch_path: str | None) -
     screen.heading("Verdict: ", Styled(verdict.result, style))
     states = Counter(output.state for output in verdict.outputs)
     aside = [out.path for out in verdict.outputs if out.state in ("times only", "ignored")]
-    firsts = (f"{d.series} at step {d.step}, on rank {d.rank}" for d in verdict.divergences)
+    firsts = (f"{_series(d)} at step {d.step}, on rank {d.rank}" for d in verdict.divergences)
     series = f"{verdict.series:,} series, {count(verdict.values, 'value')}"
     screen.fields(
         {
@@ -128,13 +137,14 @@ def _print_verdict(screen: Screen, verdict: Verdict, scratch_path: str | None) -
         )
     if verdict.result == "inconclusive":
         screen.paragraph("The run has no metric, array, sample or output to compare.")
+    _print_gaps(screen, "not all could be compared", [gap.message for gap in verdict.gaps])
     if verdict.printed:
         screen.heading("What it printed differs", Styled(" (not judged)", "dim"))
         screen.fields({"then": verdict.printed[0][:200], "now": verdict.printed[1][:200]})
     if verdict.divergences:
         screen.heading("Series that differ")
         rows = [
-            (d.series, str(d.rank), str(d.step), _value(d.then), _value(d.now))
+            (_series(d), str(d.rank), str(d.step), _value(d.then), _value(d.now))
             for d in verdict.divergences
         ]
         _print_rows(screen, ("", "rank", "from step", "then", "now"), rows)
@@ -147,6 +157,19 @@ def _print_verdict(screen: Screen, verdict: Verdict, scratch_path: str | None) -
         screen.heading("Likely cause")
         for cause in verdict.causes[:_MAX_LISTED]:
             screen.paragraph(cause)
+
+
+def _print_gaps(screen: Screen, effect: str, messages: list[str]) -> None:
+    if messages:
+        screen.heading("Gaps in the record", Styled(f" ({effect})", "dim"))
+    for message in messages[:_MAX_LISTED]:
+        screen.paragraph(message, "yellow")
+    if len(messages) > _MAX_LISTED:
+        screen.paragraph(f"And {len(messages) - _MAX_LISTED:,} more. --json lists them all.")
+
+
+def _series(divergence: Divergence) -> str:
+    return f"{divergence.series} of {divergence.trial}" if divergence.trial else divergence.series
 
 
 def _value(value: object) -> str:
