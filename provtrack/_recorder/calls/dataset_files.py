@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from provtrack._format.events import Artifact
 from provtrack._probes.program.dataset_sources import SourceFile, Sources, version_of
+from provtrack._recorder.disk.artifacts import MAX_COPIED_BYTES
 
 if TYPE_CHECKING:
     from provtrack._recorder.writer import Writer
@@ -60,9 +61,11 @@ def record_sources(writer: Writer, sources: Sources, name: str, context: str | N
             "A folder of their own would count as one.",
             affects=["inputs"],
         )
+    size_bytes = sum(file.version[0] for file in intact.values() if file.version)
+    is_large = size_bytes > MAX_COPIED_BYTES
     for path in paths[:_MAX_PATHS]:
         event = _path_event(Path(path), intact[path].name if path in intact else None, context)
-        writer.artifacts.use_dataset(Path(path), event)
+        writer.artifacts.use_dataset(Path(path), event, in_background=is_large)
 
 
 def _doubt(file: SourceFile) -> str | None:
