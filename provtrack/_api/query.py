@@ -16,6 +16,7 @@ from provtrack._format.derived import RunSummary
 from provtrack._storage.catalog.listing import Listing
 from provtrack._storage.catalog.lookup import listings, read_summary
 from provtrack._storage.gc_pause import gc_paused
+from provtrack._storage.params import is_path
 
 __all__ = ["STATISTICS", "Columns", "RunSummary", "gc_paused"]
 
@@ -38,7 +39,8 @@ class Overview:
         runs: The fields of each run.
         sorted_by: The columns that the runs are sorted by, which the others leave out.
         params: The params of each run.
-        varying_params: Those that differ among the runs that have them, commonest first.
+        varying_params: Those that differ among the runs that have them, commonest first, and
+            paths last.
         metrics: The metrics that are known without reading points.
     """
 
@@ -86,6 +88,7 @@ def overview_of(rows: Sequence[RunRow], sort_keys: Sequence[Key] = ()) -> Overvi
         if Key("params", name) not in sort_keys
         and _differ(values[name] for values in params if name in values)
     ]
+    varying.sort(key=lambda name: is_path(next(row[name] for row in params if name in row)))
     sort_metrics = {key.name for key in sort_keys if key.family == "metrics"}
     metrics: dict[tuple[str | None, str], MetricColumn] = {}
     for index, row in enumerate(rows):

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from provtrack._format.derived import GapSummary
 from provtrack._format.events import Gap, Loss, Notice
 from provtrack._storage.artifacts import ArtifactEntry, read_artifacts
+from provtrack._storage.attempt_gaps import attempt_gaps
 from provtrack._storage.run import Attempt, RunRecord
 
 # In the metadata of a data set: how many files it was read from. They are inputs of their own.
@@ -34,11 +35,18 @@ def read_gaps(
     gaps: dict[object, GapSummary] = {}
     for attempt in record.attempts:
         without_digest = entries_by_attempt.get(attempt.number, [])
+        # An earlier attempt is over even if its last heartbeat is recent. So the gaps of a run
+        # that has ended do not change with time, and may be cached.
+        is_last = attempt is record.attempts[-1]
+        # While it runs, a file with a ticket is still being hashed.
+        if without_digest and is_last and attempt.status == "running":
+            without_digest = [entry for entry in without_digest if entry.event.ticket is None]
         for gap in (
             *_stored(attempt),
             *_from_notices(attempt),
             *_from_artifacts(attempt, without_digest),
-            *_from_processes(attempt),
+            *_from_processes(attempt, is_last),
+            *attempt_gaps(attempt),
         ):
             key = gap.attempt, gap.kind, gap.path or gap.message
             first = gaps.setdefault(key, gap)
@@ -63,17 +71,6 @@ def fold_gaps(gaps: Iterable[GapSummary], max_of_a_kind: int) -> list[str]:
     return lines
 
 
-def may_hide(gap: GapSummary, paths: Iterable[str]) -> bool:
-    """Tell whether a gap has no path, or is at, above or inside one of these."""
-    return gap.path is None or any(overlap(gap.path, path) for path in paths)
-
-
-def overlap(a: str, b: str) -> bool:
-    """Tell whether two paths are the same, or one lies inside the other."""
-    a, b = a.rstrip("/") + "/", b.rstrip("/") + "/"
-    return a.startswith(b) or b.startswith(a)
-
-
 def _stored(attempt: Attempt) -> Iterator[GapSummary]:
     for event in attempt.of(Gap):
         yield GapSummary(
@@ -93,13 +90,11 @@ def _from_notices(attempt: Attempt) -> Iterator[GapSummary]:
 
 
 def _from_artifacts(attempt: Attempt, entries: list[ArtifactEntry]) -> Iterator[GapSummary]:
-    """Name each file and data set that has no digest, unless it is still being hashed."""
+    """Name each file and data set that has no digest."""
     # A process that stores such gaps does so for each data set, and with the reason.
     has_stored_gaps = any(gap.kind == "described_only" for gap in attempt.of(Gap))
     for entry in entries:
         event = entry.event
-        if event.ticket is not None and any(writer.is_running for writer in attempt.writers):
-            continue
         affects = [f"{event.role}s"]
         if entry.path is not None and "://" not in entry.path:
             message = f"{entry.path} has no digest, so its content is not known."
@@ -111,13 +106,13 @@ def _from_artifacts(attempt: Attempt, entries: list[ArtifactEntry]) -> Iterator[
             yield _inferred(attempt, "described_only", affects, message, entry.path)
 
 
-def _from_processes(attempt: Attempt) -> Iterator[GapSummary]:
+def _from_processes(attempt: Attempt, is_last: bool) -> Iterator[GapSummary]:
     n_lost = sum({loss.writer: loss.values for loss in attempt.of(Loss)}.values())
     if n_lost:
         message = f"{n_lost:,} value{'s' if n_lost > 1 else ''} could not be written."
         yield _inferred(attempt, "values_lost", ["metrics"], message)
 
-    killed = [rank for rank in attempt.ranks if rank.end is None and not rank.is_running]
+    killed = [r for r in attempt.ranks if r.end is None and not (is_last and r.is_running)]
     if killed:
         # A call records its file before it returns. A captured file is recorded a moment later.
         is_captured = any(rank.start and rank.start.started_by for rank in killed)

@@ -41,6 +41,11 @@ def differences(params: ParamValues, last: ParamValues) -> tuple[ParamValues, li
     return changed, [name for name in last if name not in params]
 
 
+def is_path(value: object) -> bool:
+    """Tell whether a param is an absolute path, which seldom says much about a run."""
+    return isinstance(value, str) and value.startswith("/")
+
+
 class _History:
     """One writer's params events."""
 

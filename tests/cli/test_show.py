@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 
 import provtrack
+from provtrack._format.events import Trial
+from provtrack._recorder.run import writer_of
 from tests.support import column, latest, wait_until
 
 
@@ -119,3 +121,23 @@ def test_the_norms_of_a_watched_models_parameters_are_folded_on_every_page(cli):
         assert "weight_norm " in page
         assert "grad_norm/encoder" in page
     assert "weight_norm/0.weight" in {m["name"] for m in cli("show", "a", "--json").json["metrics"]}
+
+
+def test_a_command_lists_its_trials_and_is_the_default_after_a_sweep(cli):
+    provtrack.start_run("sweep", run_id="command").end()
+    provtrack.start_run(run_id="fork", parent="command").end()
+    for number, tags in enumerate([[], ["pruned"]]):
+        params = {"lr": 0.5**number, "epochs": 3}
+        with provtrack.start_run(
+            run_id=f"t{number}", parent="command", params=params, tags=tags
+        ) as run:
+            writer_of(run).channel.emit(Trial(source="optuna", number=number))
+    page = cli("show").out
+    assert page.startswith("sweep  command")
+    assert "Trials  1 finished, 1 pruned" in page
+    assert "fork" not in page
+    assert "epochs" not in page
+    trials = cli("show", "--json").json["trials"]
+    assert [(t["id"], t["params"]) for t in trials] == [("t0", {"lr": 1}), ("t1", {"lr": 0.5})]
+    assert "optuna trial 1 of command" in cli("show", "latest").out
+    assert cli("runs").rows[1][:3] == ["t1", "default", "pruned"]

@@ -4,32 +4,29 @@ Each of those is indexed by a short token, so a match is only a candidate that m
 index also knows where each run has gaps in its inputs and outputs.
 """
 
-import bisect
 import json
 import re
 import zlib
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from provtrack._format.paths import RunPaths, StorePaths, WriterId
+from provtrack._analysis.lineage.gap_places import GapPlaces, Places, may_have_gaps, places_of
+from provtrack._format.paths import RunPaths, StorePaths
 from provtrack._storage.artifacts import read_artifacts
 from provtrack._storage.catalog.indexes import IndexFile, RunIndex
 from provtrack._storage.catalog.stamps import Clock, Stamp, stamp_events
-from provtrack._storage.gaps import read_gaps
 from provtrack._storage.objects import lacks_a_manifest, read_event_files, referenced_digests
 from provtrack._storage.run import RunRecord
 
 MIN_DIGITS = 8
 _INDEXED_FIELD = re.compile(rb'"(?:path|parent|experiment)":"[^"\\]*(?:\\.[^"\\]*)*"')
-# A run whose events have none of these, and whose processes all ended, has no gap in its files.
-_SIGNS_OF_GAPS = (b'"type":"gap"', b'"type":"notice"', b'"content":null')
 # After this many look-ups, a table of all the tokens is faster than searching each run's.
 _MAX_SEARCHES = 16
 
 
 class _Tokens(NamedTuple):
     text: str  # joined by spaces
-    gaps: list[list[str]]  # `inputs` or `outputs`, and a path. An empty one means any file.
+    gaps: Places
     stamp: Stamp | None
 
 
@@ -39,11 +36,7 @@ class DigestIndex:
         self._rows = _INDEX.rows(store)
         self._searches = 0
         self._table: dict[str, list[str]] = {}
-        self._gaps: dict[tuple[str, str], list[str]] = {}
-        for run_id in sorted(run_id for run_id, row in self._rows.items() if row.gaps):
-            for part, path in self._rows[run_id].gaps:
-                self._gaps.setdefault((part, path), []).append(run_id)
-        self._gap_places = sorted(self._gaps)
+        self.gaps = GapPlaces({key: row.gaps for key, row in self._rows.items() if row.gaps})
 
     def of_digests(self, digests: Iterable[str]) -> list[str]:
         return self._runs({digest[:MIN_DIGITS] for digest in digests})
@@ -51,21 +44,6 @@ class DigestIndex:
     def of_field(self, field: str, value: str) -> list[str]:
         """Find the runs that may have an event with this `path`, `parent` or `experiment`."""
         return self._runs({_field_token(field, value)})
-
-    def of_gaps(self, part: str, paths: Iterable[str]) -> list[str]:
-        """Find the runs with a gap at, above or inside a path. These are checked matches."""
-        places: list[tuple[str, str]] = []
-        for path in paths if self._gaps else ():
-            places.append((part, path))
-            if path:
-                places += [(part, path[:at] or "/") for at, char in enumerate(path) if char == "/"]
-                # "0" is the character after "/".
-                first, last = (bisect.bisect_left(self._gap_places, (part, path + c)) for c in "/0")
-                places += self._gap_places[first:last]
-        return [run_id for place in places for run_id in self._gaps.get(place, ())]
-
-    def has_gaps(self, run_id: str) -> bool:
-        return run_id in self._rows and bool(self._rows[run_id].gaps)
 
     def mark_of(self, run_id: str) -> int | None:
         """Return a number that changes when the run's events do, or None if there is none."""
@@ -120,10 +98,10 @@ def _read(paths: RunPaths, clock: Clock | None) -> _Tokens:
     stamp = None if clock is None else stamp_events(str(paths.root), clock)
     by_name = read_event_files(paths)
     files = list(by_name.values())
-    gaps: list[list[str]] = []
-    if _may_have_gaps(by_name):
+    gaps: Places = []
+    if may_have_gaps(by_name):
         record = RunRecord(paths)
-        gaps = _places_of_gaps(record)
+        gaps = places_of(record)
         if record.status == "running":  # if it is killed, it gains a gap but no event
             stamp = None
     if stamp is not None and lacks_a_manifest(paths.store, files):  # it may yet arrive
@@ -131,29 +109,6 @@ def _read(paths: RunPaths, clock: Clock | None) -> _Tokens:
     tokens = {digest[:MIN_DIGITS] for digest in _digests(paths, files)}
     tokens.update(_token(field) for data in files for field in _INDEXED_FIELD.findall(data))
     return _Tokens(" ".join(tokens), gaps, stamp)
-
-
-def _may_have_gaps(files: dict[str, bytes]) -> bool:
-    """Tell, without parsing an event, whether it is worth working out the run's gaps."""
-    for name, data in files.items():
-        writer = WriterId.of(name)
-        is_unended = writer is not None and writer.role in "rs" and b'"type":"end"' not in data
-        if is_unended or any(sign in data for sign in _SIGNS_OF_GAPS):
-            return True
-    return False
-
-
-def _places_of_gaps(record: RunRecord) -> list[list[str]]:
-    # Under `provtrack run`, the files that a data set reads are seen however it is described.
-    is_watched = all(attempt.supervisors for attempt in record.attempts)
-    places = {
-        (part, gap.path or "")
-        for gap in read_gaps(record)
-        for part in gap.affects
-        if part in ("inputs", "outputs")
-        and not (is_watched and gap.kind == "described_only" and gap.path is None)
-    }
-    return [list(place) for place in sorted(places)]
 
 
 def _to_cells(row: _Tokens, root: str) -> Sequence[Any] | None:

@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Sequence
 from typing import Literal
 
-from provtrack._analysis.lineage.digest_index import DigestIndex
+from provtrack._analysis.lineage.gap_places import ANY_FILE, GapPlaces, hides_files, overlap
 from provtrack._analysis.lineage.record import LineageRecord, Occurrence
 from provtrack._analysis.lineage.record_cache import LineageRecordCache
 from provtrack._analysis.lineage.walk import Node
 from provtrack._format.derived import GapSummary
-from provtrack._storage.gaps import fold_gaps, may_hide
+from provtrack._storage.gaps import fold_gaps
 
 Files = Literal["inputs", "outputs"]
 _MAX_RUNS_NAMED = 3
@@ -19,8 +19,8 @@ _ABOUT_ONE_USE = ("described_only", "no_digest")
 class GapFinder:
     """Adds gaps to the nodes of a walk."""
 
-    def __init__(self, candidates: DigestIndex, records: LineageRecordCache) -> None:
-        self._candidates, self._run = candidates, records.of
+    def __init__(self, places: GapPlaces, records: LineageRecordCache) -> None:
+        self._places, self._run = places, records.of
 
     def add_upstream(
         self, node: Node, run: LineageRecord, save: Occurrence | None, before: Sequence[Occurrence]
@@ -28,10 +28,12 @@ class GapFinder:
         """Add the gaps in what a save, or else the whole run, came from."""
         gaps = _affecting(run.gaps, "inputs", "params")
         if save is not None:
+            if save.step is not None:
+                gaps += [g for g in _affecting(run.gaps, "outputs") if g.kind == "unknown_step"]
             gaps = [gap for gap in gaps if _is_before(gap, save, before)]
         _add(node, run, gaps)
         # What the supervisor missed of a trial, it stores in the command's run.
-        if run.is_trial and run.parent and self._candidates.has_gaps(run.parent):
+        if run.is_trial and run.parent and run.parent in self._places.run_ids:
             command = self._run(run.parent)
             inherited = {gap.message for gap in run.gaps}
             gaps = [
@@ -61,9 +63,7 @@ class GapFinder:
         that may have missed any file at all.
         """
         places = [path for path in paths if path]
-        run_ids = self._candidates.of_gaps(part, places)
-        if any_file:
-            run_ids += self._candidates.of_gaps(part, [""])
+        run_ids = self._places.runs(part, [*places, ANY_FILE] if any_file else places)
         certain = set(known)
         node.possible_runs = [run_id for run_id in dict.fromkeys(run_ids) if run_id not in certain]
         count = len(node.possible_runs)
@@ -74,8 +74,9 @@ class GapFinder:
         what = "what it saved" if node.kind == "run" else "it"
         node.cautions.append(f"{runs} may have {verb} {what}, as {whose} {part} are incomplete:")
         for run in map(self._run, node.possible_runs[:_MAX_RUNS_NAMED]):
-            gaps = [gap for gap in _affecting(run.gaps, part) if may_hide(gap, places)]
-            for gap in sorted(gaps, key=lambda gap: gap.path is None)[:1]:
+            gaps = list(filter(hides_files, _affecting(run.gaps, part)))
+            here = [gap for gap in gaps if gap.path and any(overlap(gap.path, p) for p in places)]
+            for gap in (here or sorted(gaps, key=lambda gap: gap.path is not None))[:1]:
                 node.gaps.append((run.id, gap))
                 node.cautions.append(f"  {run.name} ({run.id}): {gap.message}")
         if count > _MAX_RUNS_NAMED:
@@ -88,6 +89,8 @@ def _affecting(gaps: list[GapSummary], *parts: str) -> list[GapSummary]:
 
 def _is_before(gap: GapSummary, save: Occurrence, before: Sequence[Occurrence]) -> bool:
     """Tell whether the gap may hide something that the save came from."""
+    if gap.kind == "unknown_order":  # it is as much about the attempt before
+        return gap.attempt <= save.attempt + 1
     # What a kill loses came after the last save that is on record.
     if gap.attempt > save.attempt or gap.kind == "killed":
         return False

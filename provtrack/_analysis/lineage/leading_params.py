@@ -9,6 +9,7 @@ from provtrack._analysis.lineage.digest_index import DigestIndex
 from provtrack._analysis.lineage.record import LineageRecord
 from provtrack._format.paths import StorePaths
 from provtrack._storage.catalog.lookup import read_listing
+from provtrack._storage.params import is_path
 
 _MAX_PEERS = 50
 # `--name`, `--name=value`, and overrides such as `name=value` and `+name=value`.
@@ -27,18 +28,17 @@ class LeadingParams:
         if len(params) < 2:
             return []
         command = run.launches[attempt - 1].command
-        reasons = [
-            run.varying_params | self._differing(run, "parent", run.parent, params),
-            _set_by_user([*command[1:], *run.overrides], params),
-            self._differing(run, "experiment", run.experiment, params),
-        ]
-        closely_varying, set_by_user, varying = reasons
+        set_by_user = _set_by_user([*command[1:], *run.overrides], params)
+        closely_varying = run.varying_params | self._differing(run, "parent", run.parent, params)
+        varying = self._differing(run, "experiment", run.experiment, params)
 
         def rank(name: str) -> tuple[bool, ...]:
             is_set, varies = name in set_by_user, name in closely_varying
-            return not (is_set and varies), not is_set, not varies, name not in varying
+            # A folder of its own for each run is a result of the settings, and not one of them.
+            return not is_set, not is_set and is_path(params[name]), not varies
 
-        return sorted((name for name in params if not all(rank(name))), key=rank)
+        leading = set_by_user | closely_varying | varying
+        return sorted((name for name in params if name in leading), key=rank)
 
     def _differing(
         self, run: LineageRecord, field: str, value: str | None, params: dict[str, Any]

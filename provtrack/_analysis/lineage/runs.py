@@ -29,7 +29,7 @@ class ContentIndex:
         self.candidates = DigestIndex(store)
         self.records = LineageRecordCache(store, self.candidates)
         self.run = self.records.of
-        self.gaps = GapFinder(self.candidates, self.records)
+        self.gaps = GapFinder(self.candidates.gaps, self.records)
         self.leading_params = LeadingParams(store, self.candidates)
         self._matches: dict[tuple[ContentId, bool], list[Occurrence]] = {}
 

@@ -58,7 +58,7 @@ def _header(screen: Screen, details: RunDetails) -> None:
             "group": run.group if run.group != run.parent else None,
             "parent": None if trial else run.parent,
             "trial": f"{trial.source} trial {trial.number} of {run.parent}" if trial else None,
-            "overrides": shlex.join(trial.overrides) if trial else None,
+            "overrides": " ".join(trial.overrides) if trial else None,
             "tags": ", ".join(run.tags),
             "started": formatting.timestamp(run.started),
             "duration": formatting.duration(run.duration_s),
