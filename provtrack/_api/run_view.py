@@ -26,6 +26,7 @@ from provtrack._storage import artifact_lookup
 from provtrack._storage.catalog.listing import Listing
 from provtrack._storage.catalog.lookup import cached_summary, read_listing
 from provtrack._storage.gaps import read_gaps
+from provtrack._storage.redacted import artifact_path
 from provtrack._storage.run import RunRecord
 from provtrack._storage.series.history import History, read_rows
 from provtrack._storage.series.reduce import COMBINE, Reduction, reduce_ranks
@@ -448,6 +449,7 @@ class RunView:
         step: int | None = None,
         sha256: str | None = None,
         in_store: bool = False,
+        redacted: bool = False,
     ) -> Path:
         """Find an artifact on this machine, and check its digest.
 
@@ -456,6 +458,8 @@ class RunView:
             step: The step of the save. The default is the newest save that lacks no shard.
             sha256: The digest of the save, for saves that share a step or have none.
             in_store: Return only a copy inside the store, never the original file.
+            redacted: If the artifact held a secret, return the store's copy without it. That copy
+                does not have the artifact's digest.
 
         Returns:
             A file or directory. It may lie inside the store, so copy it before you change it.
@@ -471,7 +475,7 @@ class RunView:
                 arguments.number("step", step),
                 arguments.label("sha256", sha256),
             )
-        return artifact_lookup.local_path(self._paths.store, item, in_store=in_store)
+            return artifact_path(record, item, in_store=in_store, redacted=redacted)
 
     def prov(self) -> ProvDocument:
         """Build the run's W3C PROV graph, as a `prov.model.ProvDocument`."""

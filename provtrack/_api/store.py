@@ -261,6 +261,8 @@ class Store:
     def diff(self, a: str | RunView, b: str | RunView) -> pa.Table:
         """List what differs between two runs, the likeliest causes first and metrics last.
 
+        Each run's `gaps` say where a difference may be hidden.
+
         Args:
             a: The first run.
             b: The second run.

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator
 
 from provtrack._errors import StoreError
-from provtrack._format.events import Code
+from provtrack._format.events import Code, KeptText
 from provtrack._format.paths import RunPaths, StorePaths, names_in
 from provtrack._format.tables import TABLES
 from provtrack._storage.gaps import read_gaps
@@ -88,6 +88,9 @@ def _objects_of(record: RunRecord) -> dict[str, str]:
         objects |= {sha256: f"source file {path}" for path, sha256 in code.files.items()}
         if code.git and code.git.diff:
             objects[code.git.diff] = "uncommitted changes"
+    for text in record.of(KeptText):
+        if text.kept is not None:
+            objects.setdefault(text.kept, f"kept text of the file {text.sha256[:12]}")
     for part in parts_of(record):
         content, artifact = part.content, f"{part.event.role} {part.event.name}"
         if content is None:

@@ -7,7 +7,16 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, cast
 
-from provtrack import BadTypeError, BadValueError, ProvtrackError, RunView, Store, open_store
+from provtrack import (
+    BadTypeError,
+    BadValueError,
+    NotFoundError,
+    ProvtrackError,
+    RunView,
+    Store,
+    StoreError,
+    open_store,
+)
 from provtrack._api.output import writing
 from provtrack._api.series import Metric, evenly_spaced
 from provtrack._api.text import short_repr, warn
@@ -152,8 +161,19 @@ def _relations(responses: Responses, run: str) -> Iterator[Request]:
 def _files(responses: Responses, run: str) -> Iterator[Request]:
     newest = {row["name"]: row for row in responses.get("artifacts", run=run) if row["stored"]}
     for name, save in newest.items():
-        if save["size_bytes"] <= _MAX_FILE_BYTES and save["n_files"] is None:
+        is_small = save["size_bytes"] <= _MAX_FILE_BYTES and save["n_files"] is None
+        if is_small and not _holds_a_secret(responses.source, run, name, save["sha256"]):
             yield "file", {"run": run, "name": name, "sha256": save["sha256"]}
+
+
+def _holds_a_secret(source: StoreSource, run: str, name: str, sha256: str) -> bool:
+    view = source.run(run).view
+    try:
+        return view.artifact_path(name, sha256=sha256, in_store=True, redacted=True).name != sha256
+    except NotFoundError:
+        return True
+    except StoreError:
+        return False  # the request for the file reports the damage
 
 
 def _file(source: StoreSource, run: str, name: str, sha256: str) -> dict[str, str]:

@@ -25,11 +25,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--step", metavar="N", type=whole_number(-(2**63)), help="which save (default: the newest)"
     )
+    parser.add_argument(
+        "--redacted", action="store_true", help="if it held a secret, get the copy without that"
+    )
     parser.add_argument("--force", action="store_true", help="overwrite files that are there")
 
 
 def run(args: argparse.Namespace) -> int:
-    source = open_store(args.store).run(args.run).artifact_path(args.name, step=args.step)
+    view = open_store(args.store).run(args.run)
+    source = view.artifact_path(args.name, step=args.step, redacted=args.redacted)
     target = args.output or _base_name(args.name)
     if source.is_dir():
         _copy_directory(source, target, force=args.force)
