@@ -14,7 +14,14 @@ from functools import cached_property
 from typing import NamedTuple
 
 from provtrack._format.paths import stable_hex
-from provtrack._storage.ordering import NEVER, in_order, machine_of, rewind_of, start_time
+from provtrack._storage.ordering import (
+    NEVER,
+    first_step,
+    in_order,
+    machine_of,
+    rewind_of,
+    start_time,
+)
 from provtrack._storage.writers import WriterLog
 
 
@@ -92,6 +99,10 @@ class _Tree:
     @cached_property
     def rewind(self) -> int | None:
         return rewind_of([w for w in self.writers if w.id.launch == self.root.id.launch])
+
+    @cached_property
+    def first_step(self) -> int | None:
+        return first_step(self.writers)
 
     @cached_property
     def span(self) -> tuple[datetime, datetime]:
@@ -231,8 +242,9 @@ def _match(pool: list[_Tree], *, is_merged: bool) -> list[_Team]:
 class _Likeness(NamedTuple):
     """The signs that a tree is of a team, strongest first."""
 
-    has_same_rewind: bool
+    has_same_first_step: bool
     overlaps: bool
+    has_same_steps: bool
     is_in_turn: bool
     has_same_launch: bool
     nearness_s: float
@@ -247,7 +259,8 @@ def _match_by_likeness(
         first = team.trees[0]
         likeness = _Likeness(
             overlaps=tree.overlaps(first),
-            has_same_rewind=is_merged and tree.rewind is not None and tree.rewind == first.rewind,
+            has_same_first_step=is_merged and _agree(tree.first_step, first.first_step),
+            has_same_steps=is_merged and _agree(tree.root.step_range, first.root.step_range),
             is_in_turn=in_turn.get(tree) is team,
             has_same_launch=tree.root.id.launch == first.root.id.launch and not is_merged,
             nearness_s=-abs((tree.span[0] - first.span[0]).total_seconds()),
@@ -261,12 +274,16 @@ def _match_by_likeness(
     for likeness, tree, team in sorted(pairs, key=lambda pair: pair[0], reverse=True):
         if tree not in matched and team not in matched:
             matched |= {tree, team}
-            rivals = [other for other in teams if other.trees[0].rewind == tree.rewind]
-            is_only_rewind = likeness.has_same_rewind and len(rivals) == 1
-            is_known = likeness.overlaps or is_only_rewind or likeness.has_same_launch
+            rivals = [other for other in teams if other.trees[0].first_step == tree.first_step]
+            is_only_one = likeness.has_same_first_step and len(rivals) == 1
+            is_known = likeness.overlaps or is_only_one or likeness.has_same_launch
             team.is_known = team.is_known and is_known
             team.trees.append(tree)
     return [_Team([tree]) for tree in trees if tree not in matched]
+
+
+def _agree(value: object, other: object) -> bool:
+    return value is not None and value == other
 
 
 def _restarts(team: _Team) -> Iterable[list[WriterLog]]:

@@ -50,7 +50,7 @@ def in_order(groups: Sequence[Group], *, is_whole_run: bool) -> list[Place]:
     proved = order.copy()
 
     order.add(_by_readings(groups, _process_start))
-    order.add(_by_rewinds(groups))
+    order.add(_by_steps(groups))
     # Jobs need not start in the order of their ids, so those only confirm what the clocks say.
     order.add((a, b) for a, b in _by_readings(groups, _slurm_job_id) if clocks[a] <= clocks[b])
 
@@ -70,6 +70,13 @@ def start_time(group: Group) -> datetime:
 
 def rewind_of(group: Group) -> int | None:
     return min((event.step for event in _events(group, Rewind)), default=None)
+
+
+def first_step(group: Group) -> int | None:
+    """Return the step to which the group rewound, or else the first that it logged."""
+    rewind = rewind_of(group)
+    logged = (writer.step_range[0] for writer in group if writer.step_range)
+    return min(logged, default=None) if rewind is None else rewind
 
 
 def machine_of(start: Start) -> str:
@@ -202,17 +209,24 @@ def _by_checkpoints_read(groups: Sequence[Group]) -> Pairs:
             yield from itertools.product(saved_by, sorted(readers[sha256]))
 
 
-def _by_rewinds(groups: Sequence[Group]) -> Pairs:
+def _by_steps(groups: Sequence[Group]) -> Pairs:
     """A launch that resumed at a step follows the only other launch that can have reached it."""
-    rewinds = [rewind_of(group) or 0 for group in groups]
+    first_steps = [first_step(group) or 0 for group in groups]
+    last_steps = [max((w.step_range[1] for w in g if w.step_range), default=None) for g in groups]
     saved_steps = [
         {event.step for event in _events(group, Artifact) if event.role == "output"}
         for group in groups
     ]
-    for index, step in enumerate(rewinds):
-        sources = [other for other, began in enumerate(rewinds) if began < step]
+    for index, step in enumerate(first_steps):
+        sources = [other for other, began in enumerate(first_steps) if began < step]
         # A save is given either the last step that was done, or the number of them.
-        sources = [other for other in sources if saved_steps[other] & {step - 1, step}] or sources
+        savers = [other for other in sources if saved_steps[other] & {step - 1, step}]
+        reached = [min(last, step - 1) for o in sources if (last := last_steps[o]) is not None]
+        if savers:
+            sources = savers
+        elif reached and len(reached) == len(sources):
+            furthest = max(reached)
+            sources = [o for o, last in zip(sources, reached, strict=True) if last == furthest]
         if len(sources) == 1:
             yield sources[0], index
 

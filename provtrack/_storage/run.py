@@ -149,6 +149,16 @@ class RunRecord:
     @cached_property
     def attempts(self) -> list[Attempt]:
         """The run's attempts, oldest first."""
+        attempts = self._find_attempts()
+        if all(attempt.is_order_known and attempt.is_grouping_known for attempt in attempts):
+            return attempts
+        from provtrack._storage.tables.step_ranges import step_ranges  # it imports pyarrow
+
+        for writer, steps in step_ranges(self).items():
+            self.writers[writer].step_range = steps
+        return self._find_attempts()
+
+    def _find_attempts(self) -> list[Attempt]:
         writers = [writer for writer in self.writers.values() if writer.id.role != "e"]
         launches = find_launches(sorted(writers, key=_writer_order))
         for launch in launches:
@@ -171,7 +181,8 @@ class RunRecord:
     @cached_property
     def compacted(self) -> dict[SegmentId, Compacted]:
         """What each compacted segment became, by the fullest copy that was compacted."""
-        events = sorted(self.of(Compacted), key=lambda event: (event.size_bytes, event.time))
+        events = [event for writer in self.writers.values() for event in writer.of(Compacted)]
+        events.sort(key=lambda event: (event.size_bytes, event.time))
         by_segment = {SegmentId.of(event.segment): event for event in events}
         return {segment: event for segment, event in by_segment.items() if segment is not None}
 

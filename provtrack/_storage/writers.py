@@ -31,6 +31,8 @@ class WriterLog:
         self._paths = paths
         self._file_names = file_names
         self.last_segment: SegmentId | None = None
+        # Its first and last step, which are read only if its attempt is otherwise in doubt.
+        self.step_range: tuple[int, int] | None = None
         self._read()
         # A process that proves dead may have written its end since that read, so read again.
         self.provably_dead = (
