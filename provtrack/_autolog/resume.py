@@ -10,6 +10,7 @@ from provtrack._autolog.files.paths import is_within
 from provtrack._format.events import Artifact, Checkpoint, Rewind
 from provtrack._format.tables import AUTOLOG_CONTEXT
 from provtrack._format.text import unescape
+from provtrack._probes.launcher.variables import restarts_since
 from provtrack._recorder.writer import Writer
 from provtrack._storage.objects import file_digest
 from provtrack._storage.run import RunRecord
@@ -26,7 +27,7 @@ _UNKNOWN_STEP = (
 
 class OptimiserLoad(NamedTuple):
     count: int | None  # of the steps that the optimiser says it has taken
-    may_have_skipped: bool  # a loss scaler skips steps, which that count leaves out
+    may_be_off: bool  # it leaves out skipped steps, and has one that only created its state
 
 
 class ResumeFinder:
@@ -39,7 +40,10 @@ class ResumeFinder:
     def __init__(self, writer: Writer, attempt: int) -> None:
         self.is_open = True  # the step has yet to be settled
         self.n_reads = 0
-        self._writer, self._channel, self._attempt = writer, writer.channel, attempt
+        self._writer, self._channel = writer, writer.channel
+        # A node's own store may hold none of the attempts that the launcher has counted.
+        restarts = 0 if writer.start.parent else sum(restarts_since({}))
+        self._attempt = max(attempt, 1 + restarts)
         self._is_training = self._has_news = self._has_loaded_a_stream = False
         self._reads: deque[Weights | str] = deque(maxlen=_MAX_READS)  # a path is yet to be opened
         self._optimiser: OptimiserLoad | None = None
@@ -77,8 +81,8 @@ class ResumeFinder:
 
     def settle(self) -> int | None:
         """Hide what earlier attempts lost, now that a step is taken. Return it, if it is new."""
-        step = self.new_step()
         was_training, self._is_training, self.is_open = self._is_training, True, False
+        step = self.new_step()
         if not was_training:
             step = self._first_step()
         self._reads.clear()
@@ -91,12 +95,13 @@ class ResumeFinder:
         logs = self._own_logs() if reads else []
         steps = [step for read in reads if (step := step_of(read, logs)) is not None]
         # Weights from another run, without their optimiser, begin a fine-tuning at step 0.
-        if not steps and load and (count is None or load.may_have_skipped):
+        if not steps and load and (count is None or load.may_be_off):
             steps = self._steps_in_other_runs(reads)
         if count is None:
             return max(steps, default=None)
-        # Of several checkpoints, the optimiser came from the first that is not behind its count.
-        return min((step for step in steps if step >= count), default=count)
+        # Of several checkpoints, the optimiser came from the nearest to its count.
+        possible = [step for step in steps if step >= count - 1]
+        return min(possible, key=lambda step: abs(step - count), default=count)
 
     def _first_step(self) -> int:
         step = self._step
@@ -158,7 +163,7 @@ class ResumeFinder:
         store, ranks = self._channel.paths.store, {0, self._channel.id.rank}
         index = DigestIndex(store)
         for read in reversed(reads):
-            runs = index.of_path(read.path)
+            runs = index.of_field("path", read.path)
             if os.path.isfile(read.path) and os.path.getsize(read.path) <= _MAX_HASHED_BYTES:
                 runs = (
                     index.of_digests([file_digest(Path(read.path))]) + runs
@@ -175,12 +180,12 @@ class ResumeFinder:
             return 0
         from provtrack._storage.series.history import read_rows
 
-        rows = read_rows(
-            RunRecord(self._channel.paths), "metrics", ["loss", "lr"], context=AUTOLOG_CONTEXT
-        )
-        points = zip(rows["step"].to_pylist(), rows["writer"].to_pylist(), strict=True)
-        launch = f"-{self._channel.id.launch}-"
-        return max((step + 1 for step, writer in points if launch not in writer), default=0)
+        record, me = RunRecord(self._channel.paths), self._channel.id
+        rows = read_rows(record, "metrics", ["loss", "lr"], context=AUTOLOG_CONTEXT)
+        # Other ranks may already have logged in this attempt.
+        own = {a.number for a in record.attempts if any(log.id == me for log in a.writers)}
+        points = zip(rows["step"].to_pylist(), rows["attempt"].to_pylist(), strict=True)
+        return max((step + 1 for step, attempt in points if attempt not in own), default=0)
 
 
 def _is_starting_point(read: Weights, earlier: list[WriterLog]) -> bool:

@@ -9,20 +9,19 @@ import re
 import sys
 import warnings
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from provtrack._autolog.files.paths import is_library
 
 if TYPE_CHECKING:
     from provtrack._recorder.disk.channel import Channel
-    from provtrack._recorder.run import Run
 
 _WORD = re.compile(r"--([A-Za-z][\w.-]{0,99})=(.*)", re.DOTALL)
 _MAX_TEXT_CHARACTERS = 200
 _LOOPS = ast.For | ast.AsyncFor | ast.While
 _SCOPES = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef | ast.Lambda
 
-_parsed_words: set[str] = set()
+_parsed: set[frozenset[str]] = set()  # the words that each parser took
 _before_scaling: dict[str, object] = {}
 
 
@@ -36,7 +35,8 @@ class _Names(NamedTuple):
 
 def note_parsed(given: Iterable[str] | None = None, left_over: Iterable[str] = ()) -> None:
     """Note that a parser took the words that it was `given`, by default the command's."""
-    _parsed_words.update(set(sys.argv[1:] if given is None else given) - set(left_over))
+    words = set(sys.argv[1:])
+    _parsed.add(frozenset(words if given is None else words & set(given)) - set(left_over))
 
 
 def note_process_group() -> None:
@@ -50,15 +50,15 @@ def note_process_group() -> None:
 class SettingsLogger:
     """Logs the script's settings to one run, and again whenever they have changed."""
 
-    def __init__(self, run: Run, channel: Channel) -> None:
-        self._run, self._channel = run, channel
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
         self._is_training = False
         self._logged: dict[str, Any] = {}
         self._seen: tuple[dict[str, Any], dict[str, Any]] = {}, {}
 
-    def log(self, *, is_training: bool) -> None:
+    def log(self, when: Literal["writing", "training", "ending"]) -> None:
         """Log what is new. Constants count once the script trains, or a word overrides one."""
-        self._is_training |= is_training
+        self._is_training |= when == "training"
         words, values = _unparsed_words(), _script_globals()
         names = _names() if words or self._is_training else _Names([], set(), set())
         settings = {
@@ -67,6 +67,8 @@ class SettingsLogger:
             if name in values and name not in names.state and _is_simple(values[name])
         }
         if not self._is_training and settings.keys().isdisjoint(words):
+            if when == "writing" and not _parsed and "argparse" in sys.modules:
+                return  # a parser may yet take the words
             settings = {}
         # A word goes by its global's value, and so has the type that the script gave it.
         words |= {name: settings[name] for name in words.keys() & settings.keys()}
@@ -76,6 +78,9 @@ class SettingsLogger:
 
     def _log_new(self, words: dict[str, Any], constants: dict[str, Any]) -> None:
         """Leave other params alone. A script that has any keeps its settings in those."""
+        from provtrack._format.events import Params
+        from provtrack._recorder.calls.params import flat_params
+
         others = self._names_of_params() - self._logged.keys()
         has_params = any(not name.startswith(("seed.", "optimizer")) for name in others)
         wanted = words if has_params and not self._logged else constants | words
@@ -86,7 +91,7 @@ class SettingsLogger:
         }
         if new:
             self._logged |= new
-            self._run.log_params(new)
+            self._channel.emit(Params(values=flat_params(new, self._channel.redactor)))
 
     def _names_of_params(self) -> set[str]:
         from provtrack._autolog.checkpoints import read_logs
@@ -99,7 +104,8 @@ class SettingsLogger:
 
 
 def _unparsed_words() -> dict[str, Any]:
-    matches = (_WORD.fullmatch(word) for word in sys.argv[1:] if word not in _parsed_words)
+    taken = {word for words in _parsed.copy() for word in words}
+    matches = (_WORD.fullmatch(word) for word in sys.argv[1:] if word not in taken)
     return {match[1].replace("-", "_"): _literal(match[2]) for match in matches if match}
 
 
@@ -140,8 +146,10 @@ def _names() -> _Names:
 
 def _script_tree() -> ast.Module:
     """Parse the script. A library's `__main__`, or a program with no source, counts as empty."""
-    path = _script_globals().get("__file__")
-    if isinstance(path, str) and not is_library(path):
+    from provtrack._probes.program.sources import entry_script
+
+    path = entry_script()
+    if path is not None and not is_library(str(path)):
         # Python has already given the script's own warnings.
         with contextlib.suppress(OSError, SyntaxError, ValueError), warnings.catch_warnings():
             warnings.simplefilter("ignore")

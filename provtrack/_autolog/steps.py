@@ -1,6 +1,7 @@
 """Records a training loop's losses, learning rates, settings, models and times, step by step."""
 
 import weakref
+from collections.abc import Callable
 from time import perf_counter_ns
 from typing import Any
 
@@ -46,7 +47,7 @@ class StepLogger:
         self.now = self._phase_timer.moment
         self.began_ns = perf_counter_ns()
         self._saves = SaveLogger(writer.channel)
-        self._script_settings = SettingsLogger(run, writer.channel)
+        self._script_settings = SettingsLogger(writer.channel)
         self._layouts: dict[str, bytes] = {}
         self._models: weakref.WeakSet[Any] = weakref.WeakSet()
         self._n_models = 0
@@ -113,7 +114,7 @@ class StepLogger:
     def log_step_without_optimiser(self) -> None:
         """Log what is left when the run ends, such as a step that a failure has cut short."""
         self._saves.finish()
-        self._script_settings.log(is_training=False)
+        self._script_settings.log("ending")
         if self._has_merged_passes:
             message = _NO_STEP_TAKEN.format(count=_MAX_HELD_PASSES)
             self._channel.gap("unknown_step", message, affects=["metrics"], quiet=True)
@@ -139,7 +140,7 @@ class StepLogger:
 
     def follow_loads(self) -> None:
         """Take up the step of a checkpoint that has been loaded."""
-        self._go_to(self.resume.new_step())
+        self._go_to(self.resume.new_step)
 
     def note_save(self, path: str) -> None:
         """Log the step and the settings of weights that are about to be written."""
@@ -156,14 +157,19 @@ class StepLogger:
                 self._saves.rename(access.source or "", access.path)
             elif access.action == "read" and holds_weights and access.kind in ("file", "model"):
                 self.resume.note_read(access.path)
-            elif access.action == "write":
-                self._script_settings.log(is_training=False)
+            elif access.action == "write" and not access.is_observed:  # else its step has passed
+                self._script_settings.log("writing")
                 if holds_weights:
                     self.note_save(access.path)
         except Exception as error:
             warn_once("the step of a checkpoint", error, ["params", "metrics"])
 
-    def _go_to(self, step: int | None) -> None:
+    def _go_to(self, find_step: Callable[[], int | None]) -> None:
+        try:
+            step = find_step()
+        except Exception as error:  # the losses are still worth having
+            warn_once("the step of a resume", error, ["metrics", "outputs"])
+            return
         if step is not None:
             self._resolver.step = step
             self._in_this_step.clear()
@@ -172,8 +178,8 @@ class StepLogger:
         if self._saves.under_way:
             self._saves.finish()
         if self.resume.is_open:
-            self._go_to(self.resume.settle())
-            self._script_settings.log(is_training=True)
+            self._go_to(self.resume.settle)
+            self._script_settings.log("training")
         self._in_this_step.clear()
         self._resolver.step += 1
         self.n_steps += 1

@@ -1,4 +1,4 @@
-"""Records the first seed of each random generator as a param.
+"""Records the first seed of each random generator in a run, as a param.
 
 Later seeds are not settings: they follow from the first, or from the epoch.
 """
@@ -28,16 +28,12 @@ def follow_torch(module: Any, capture: Capture) -> None:
 def _watch_seed(
     module: Any, function: str, param: str, capture: Capture, *, only_script: bool = False
 ) -> None:
-    is_recorded = False
-
     def after_seed(result: object, *args: Any, **kwargs: Any) -> None:
-        nonlocal is_recorded
         seed = next(iter([*args, *kwargs.values()]), None)
-        if is_recorded or not isinstance(seed, numbers.Integral):
+        if not isinstance(seed, numbers.Integral):
             return
         # Frame 1 is the wrapper that `watch` made, and frame 2 is its caller.
         if not only_script or not is_library(sys._getframe(2).f_code.co_filename):
-            is_recorded = True
-            capture.log_params({param: int(seed)})
+            capture.log_params({param: int(seed)}, once=True)
 
     watch(module, function, after=after_seed)

@@ -9,20 +9,25 @@ from provtrack._autolog.patching import Capture, watch
 
 
 def follow(module: Any, capture: Capture) -> None:
-    copies: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
+    # For each writer, its copy in each run: a writer may outlive a trial, or be made before it.
+    copies: weakref.WeakKeyDictionary[Any, weakref.WeakKeyDictionary[Any, Any]]
+    copies = weakref.WeakKeyDictionary()
 
-    def make_copy(writer: Any) -> None:
-        folder = getattr(writer, "log_dir", None) or writer.logdir
-        adapter = load_adapter("tensorboard")
-        copies[writer] = adapter.SummaryWriter(folder, purge_step=writer.purge_step)
+    def copy_of(writer: Any, purge_step: int | None = None) -> Any:
+        by_run, current = copies.setdefault(writer, weakref.WeakKeyDictionary()), capture.current
+        if current not in by_run:
+            folder = getattr(writer, "log_dir", None) or writer.logdir
+            adapter = load_adapter("tensorboard")
+            by_run[current] = adapter.SummaryWriter(folder, purge_step=purge_step)
+        return by_run[current]
 
     def after_init(result: None, writer: Any, *_: object, **__: object) -> None:
         if not NESTING.depth:
-            call_quietly(capture, make_copy, writer)
+            call_quietly(capture, copy_of, writer, writer.purge_step)
 
     def call_copy(name: str, writer: Any, /, *args: Any, **kwargs: Any) -> None:
         if writer in copies:
-            getattr(copies[writer], name)(*args, **kwargs)
+            getattr(copy_of(writer), name)(*args, **kwargs)
 
     watch(module.SummaryWriter, "__init__", after=after_init)
     for name in dir(module.SummaryWriter):

@@ -9,10 +9,11 @@ from collections.abc import Callable
 from time import perf_counter_ns
 from typing import TYPE_CHECKING, Any
 
-from provtrack._autolog.libraries.torch_checkpoints import CheckpointHooks
+from provtrack._autolog.libraries import deepspeed
+from provtrack._autolog.libraries.torch_checkpoints import STATE_DICT_MODULE, CheckpointHooks
 from provtrack._autolog.optimisers import OptimiserRecord
 from provtrack._autolog.patching import Capture, after_import, warn_once, watch
-from provtrack._probes.launcher.variables import RankInfo
+from provtrack._autolog.script_settings import note_process_group
 
 if TYPE_CHECKING:
     from provtrack._autolog.steps import StepLogger
@@ -23,22 +24,13 @@ _FORWARD_HOOK = "provtrack"  # its key among torch's global hooks
 
 
 def follow_training(torch: Any, capture: Capture) -> None:
-    from provtrack._autolog.libraries import deepspeed
-
     hooks = TorchHooks(torch, capture)
     hooks.install()
     hooks.checkpoints.install()
     after_import("deepspeed.runtime.engine", deepspeed.follow, hooks)
-
-
-def follow_process_group(c10d: Any, capture: Capture) -> None:
-    def after_init(*_: object, **__: object) -> None:
-        from provtrack._autolog.script_settings import note_process_group
-
-        capture.correct_rank(RankInfo(c10d.get_rank(), c10d.get_world_size()))
-        note_process_group()
-
-    watch(c10d, "init_process_group", after=after_init)
+    if torch.distributed.is_available():
+        c10d = torch.distributed.distributed_c10d
+        watch(c10d, "init_process_group", before=lambda *_, **__: note_process_group())
 
 
 class _Loop:
@@ -97,10 +89,7 @@ class TorchHooks:
         watch(optimisers.Optimizer, "zero_grad", before=self._before_zero_grad)
         optimisers.register_optimizer_step_pre_hook(self._before_step)
         optimisers.register_optimizer_step_post_hook(self._after_step)
-        # This takes a step with no gradients, only to make the optimiser create its state.
-        after_import(
-            "torch.distributed.checkpoint.state_dict", self.ignore_steps_in, "_init_optim_state"
-        )
+        after_import(STATE_DICT_MODULE, self.ignore_steps_in, "_init_optim_state")
 
     def record_of(self, optimiser: Any) -> OptimiserRecord:
         record = self._optimisers.get(optimiser)

@@ -9,6 +9,9 @@ from typing import Any
 from provtrack._autolog.optimisers import OptimiserRecord, step_count
 from provtrack._autolog.patching import Capture, watch
 
+# It takes a step with no gradients, only to make an optimiser create its state.
+STATE_DICT_MODULE = "torch.distributed.checkpoint.state_dict"
+
 
 class CheckpointHooks:
     """Sees a checkpoint whatever its name is, which the watcher of files cannot tell from data."""
@@ -35,8 +38,10 @@ class CheckpointHooks:
 
         current = self._capture.current_as_rank()
         if current is not None:
-            may_have_skipped = self._has_loss_scaler and not is_exact
-            current.steps.resume.note_optimiser_load(OptimiserLoad(count, may_have_skipped))
+            may_be_off = not is_exact and (
+                self._has_loss_scaler or STATE_DICT_MODULE in sys.modules
+            )
+            current.steps.resume.note_optimiser_load(OptimiserLoad(count, may_be_off))
 
     def _before_save(self, obj: object = None, f: object = None, *_: object, **__: object) -> None:
         path, current = _path_of(f), self._capture.current
