@@ -193,3 +193,25 @@ def test_the_callback_and_log_model_record_each_peft_adapter():
     }
     params = only_run().params
     assert {name: params[name] for name in expected} == expected
+
+
+@pytest.mark.parametrize("streaming", [False, True])
+def test_the_callback_records_the_raw_file_of_each_split(streaming, tmp_path, monkeypatch):
+    datasets = pytest.importorskip("datasets")
+    monkeypatch.setattr(datasets.config, "HF_HUB_OFFLINE", True)
+    for number, name in enumerate(("train", "test")):
+        Path(f"{name}.jsonl").write_text(f'{{"input_ids": [1, {number}], "unused": 0}}\n' * 8)
+    files = {"train": "train.jsonl", "test": "test.jsonl"}
+    raw = datasets.load_dataset("json", data_files=files, cache_dir=tmp_path, streaming=streaming)
+    data = raw.map(lambda row: {"labels": row["input_ids"]})
+    one = trainer(ProvtrackCallback, max_steps=1, save_strategy="no")
+    one.train_dataset = data["train"]
+    one.train()
+    one.evaluate(data["test"])
+    view = only_run()
+    inputs = rows(view.artifacts(), "name", "context", "identity")
+    assert [(name, context) for name, context, identity in inputs if identity == "content"] == [
+        ("train.jsonl", "train"),
+        ("test.jsonl", "validation"),
+    ]
+    assert view.gaps == []
