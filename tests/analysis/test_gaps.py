@@ -62,6 +62,12 @@ def test_why_names_the_gaps_in_the_inputs_and_params_on_its_path(chain, cli):
     assert "gap" not in cli("why", "apart.pt").out
 
 
+def test_an_exported_document_keeps_the_gaps_of_a_lineage(chain):
+    chain.run("train").export("train.json", lineage=True)
+    tree = str(provtrack.open_document("train.json").why("model.pt"))
+    assert ("gap: <inputs>" in tree, "<outputs>" in tree) == (True, False)
+
+
 def test_impact_names_the_gaps_in_the_outputs_on_its_path(chain):
     lineage = chain.impact("raw.txt")
     assert (messages(lineage), lineage.possible_runs) == ({"prepare": ["<outputs>"]}, [])
