@@ -105,15 +105,15 @@ def test_the_programs_of_a_shell_script_do_not_share_their_params():
 
 
 def test_why_begins_with_what_was_set_and_then_what_differs(monkeypatch):
-    own = {"width": 8, "optim.lr": 0.5, "batch": 96, "use_amp": False, "data": "a.csv"}
+    own = {"width": 8, "optim.lr": 0.5, "batch": 96, "use_amp": False, "data": "a.csv", "p": 0.3}
     with provtrack.start_run("other", params=DEFAULTS | {"default9": 0}):
         pass
     with provtrack.start_run("mine", params=DEFAULTS | own | {"width": 16}):
         pass
-    words = ["a.csv", "-b", "96", "--no-use-amp", "+lr=0.5"]
+    words = ["a.csv", "-b", "96", "--no-use-amp", "+lr=0.5", "--dropout=0.3"]
     monkeypatch.setattr(sys, "orig_argv", [sys.executable, "train.py", *words])
     with provtrack.start_run("mine", params=DEFAULTS | own) as run:
         save(run, "model.pt")
-    first = ["optim.lr", "batch", "use_amp", "data", "width"]
-    assert shown("model.pt") == [*first, "default0", "default1", "default2"]
+    first = ["optim.lr", "batch", "use_amp", "data", "p", "width"]
+    assert shown("model.pt") == [*first, "default0", "default1"]
     assert provtrack.open_store().why("model.pt").to_dict()["nodes"][1]["leading_params"] == first

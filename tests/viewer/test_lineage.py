@@ -5,6 +5,7 @@ import pytest
 from playwright.sync_api import expect
 
 from provtrack._cli import main
+from provtrack._recorder.run import writer_of
 from provtrack._viewer import report
 from tests.viewer import stores
 
@@ -97,3 +98,21 @@ def test_a_report_says_that_it_lacks_an_older_runs_lineage(store, tmp_path, view
     assert titles(viewer) == ["b", "b.pt", "c", "c.pt"]
     page = viewer.open("lineage", runs="a,c")
     expect(page.get_by_role("alert")).to_contain_text("not in the report")
+
+
+def test_gaps_and_the_params_of_a_save_are_shown(store, tmp_path, viewer_of):
+    with stores.start(store, "train", params={"lr": 0.125}) as run:
+        writer_of(run).channel.gap("hook_failed", "<b>unseen</b>", affects=["inputs"], quiet=True)
+        stores.save(run, tmp_path, "first.pt", "1")
+        run.log_param("lr", 0.25)
+    assert main(["report", "train"]) == 0
+    viewer = viewer_of(Path("report.html").absolute().as_uri())
+    viewer.open("overview", run="train")
+    expect(viewer.card("Gaps")).to_contain_text("inputs: <b>unseen</b>")
+    page = viewer.open("lineage")
+    expect(viewer.card("Lineage")).to_contain_text("See the gaps of: train")
+    page.locator(".node.run").click()
+    expect(viewer.card("Gaps")).to_have_text("gap: <b>unseen</b>")
+    page.screenshot(path="/tmp/gs/shot.png")
+    page.locator(".node", has_text="first.pt").click()
+    expect(viewer.card("first.pt")).to_contain_text("lr0.125")

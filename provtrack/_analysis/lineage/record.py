@@ -107,14 +107,14 @@ class LineageRecord:
     parent: str | None
     is_reproduction: bool
     is_trial: bool
-    overrides: list[str]  # what made a trial differ from its siblings, as `name=value` or `name=`
+    arguments: list[str]  # of its programs' own command lines, and a trial's overrides
     # How some saves' params differ from their attempt's last: other values, and absent names.
     _settings: list[tuple[ParamValues, list[str]]]
 
     def __init__(self, store: StorePaths, run_id: str, cells: Cells) -> None:
         self.store, self.id = store, run_id
         self.name, self.experiment, self.status, self.parent, self.is_reproduction = cells[:5]
-        self.is_trial, self.overrides, self._settings, gaps, launches, saves, uses = cells[5:]
+        self.is_trial, self.arguments, self._settings, gaps, launches, saves, uses = cells[5:]
         self.gaps = [GapSummary(**fields) for fields in gaps]
         self.launches = [Launch(*fields) for fields in launches]
         self.saves = [Occurrence(self, *fields) for fields in saves]
@@ -159,22 +159,30 @@ def record_cells(record: RunRecord) -> Cells:
     saves = [item for item in items if item.event.role == "output"]
     launches = [_launch(attempt) for attempt in record.attempts]
     settings, numbers = _settings(record, saves, launches)
-    experiment, trials = record.first("experiment") or "unknown", record.of(Trial)
-    overrides = [w for t in trials for w in (*t.overrides, *(f"{name}=" for name in t.values))]
+    experiment = record.first("experiment") or "unknown"
     return [
         record.first("name") or experiment,
         experiment,
         record.status,
         record.first("parent"),
         REPRODUCTION in record.tags,
-        bool(trials),
-        list(dict.fromkeys(overrides)),
+        bool(record.of(Trial)),
+        _arguments(record),
         settings,
         [dict(gap) for gap in read_gaps(record, items)],
         launches,
         [[*_item_cells(store, item), n] for item, n in zip(saves, numbers, strict=True)],
         [_item_cells(store, item) for item in items if item.event.role == "input"],
     ]
+
+
+def _arguments(record: RunRecord) -> list[str]:
+    """Join the words that may have set params. A launcher's or a shell script's own set none."""
+    ranks = (rank for attempt in record.attempts for rank in attempt.ranks)
+    lists = [tuple(rank.start.command[1:]) for rank in ranks if rank.start]
+    for trial in record.of(Trial):
+        lists += [tuple(trial.overrides), tuple(f"{name}=" for name in trial.values)]
+    return [word for words in dict.fromkeys(lists) for word in words]
 
 
 def _settings(

@@ -120,7 +120,7 @@ class Upstream:
         self, run: LineageRecord, attempt: int, save: Occurrence | None = None
     ) -> dict[str, Any]:
         facts = _run_facts(run, attempt, save)
-        facts["leading_params"] = self._index.leading_params.of(run, attempt, facts["params"])
+        facts["leading_params"] = self._index.leading_params.of(run, facts["params"])
         return facts
 
     def _save(self, group: list[Occurrence], wanted: ContentId) -> Node:
