@@ -227,10 +227,15 @@ def test_a_private_key_goes_and_the_code_around_it_still_parses(redactor):
 
 
 @pytest.mark.parametrize(
-    "unit", ["a", " ", "-", "a=", 'a="', "eyJ", "://a:", "?a=", "--a ", "{a:", PEM_LINES[0]]
+    "unit",
+    [
+        *("a", "A", "A.", " ", "-", "\\", "a=", 'a="', "eyJ", "://a:", "?a=", "--a ", "{a:"),
+        *("password:", "\r#", NOISE[:6], PEM_LINES[0]),
+    ],
 )
 def test_time_stays_linear_on_repetitive_text(redactor, unit):
-    text = '="://' + unit * (100_000 // len(unit))
+    redactor.learn(NOISE)
+    text = 'key="://' + unit * (100_000 // len(unit))
     started = time.process_time()
     redactor.source(text.encode())
     assert time.process_time() - started < 1.0

@@ -79,6 +79,8 @@ ORDINARY = [
     ("monitor_key", "val/mAP50-95"),
     ("state_dict_key", "model_ema.layer4.conv2"),
     ("client_key", "client_id"),
+    ("client_key", "client01"),
+    ("secret_backbone", "resnet50"),
     ("master_key", "encoder"),
     ("wandb_key", "val/accuracy"),
     ("model_key", "vit_base_patch16_224"),
@@ -212,6 +214,7 @@ def test_a_secret_goes_from_a_command_however_that_is_written(line):
         "train.py --opts MODEL.TOKEN cls_only DATA.KEY image_id",
         "echo WANDB_API_KEY is not set",
         "mysql -u me -p runs",
+        "echo I will tell you a secret: nothing",
     ],
 )
 def test_an_ordinary_command_stays(line):

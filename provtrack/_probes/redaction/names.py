@@ -25,7 +25,7 @@ _PASSWORD = re.compile(
     rf"|(?:db|pg|sql|redis|mongo|smtp|mail|ftp|ssh|proxy|user|admin|root)_?pass){_VARIANT}"
 )
 _SERVICES = (
-    "hf|hub|huggingface|hugging_face|github|gh|gitlab|wandb|neptune|comet|mlflow|tracking|openai"
+    "hf|hub|huggingface|hugging_face|github|gh|gitlab|wandb|neptune|comet|mlflow|openai"
     "|anthropic|slack|discord|telegram|databricks|kaggle|aws|azure|vault|pypi|npm|jupyter"
 )
 _CREDENTIAL = re.compile(
@@ -49,10 +49,11 @@ _HARMLESS = re.compile(
 _LOGIN = re.compile(r"(?:^|_)(?:auth|authorization|authentication|creds|credentials?)$|^pass$")
 _HEADER = re.compile(r"(?:^|_)(?:cookies?|auth_header|webhook(?:_url)?|connection_string)$")
 _PROBABLE = re.compile(
-    r"(?:^|_)(?:secrets?|credentials|passwords?|api_?keys?)(?:_|$)"
-    r"|(?:^|_)(?:(?:account|app|client|master|wandb)_?key|(?:bot|session)_?token|jwt)$"
+    r"(?:^|_)(?:secrets|credentials|passwords?|api_?keys?)(?:_|$)"
+    r"|(?:^|_)(?:(?:master|wandb)_?key|jwt)$"
 )
-_SUSPECT = re.compile(r"(?:^|_)(?:token|key|auth|pass|pwd|jwt|cookie|credential)s?(?:_|$)")
+_GENERATED_TOKEN = re.compile(r"(?:token|_pass|(?:account|app|client)_?key)$")
+_SUSPECT = re.compile(r"(?:^|_)(?:token|key|auth|pass|pwd|jwt|cookie|secret|credential)s?(?:_|$)")
 
 _NUMBER = re.compile(r"-?\d{1,7}(?:\.\d+)?(?:e-?\d+)?")
 _VARIABLE = re.compile(r"[A-Z]+(?:_[A-Z]+)+")
@@ -99,7 +100,7 @@ def _test_for(name: str) -> Callable[[str], bool] | None:
         return _is_header
     if words(name.rpartition(".")[2]) == "token" or _PROBABLE.search(whole):
         return _is_probable
-    if whole.endswith(("token", "_pass")):
+    if _GENERATED_TOKEN.search(whole):
         return _is_generated_token
     return _is_generated_key if _SUSPECT.search(whole) else None
 
@@ -128,11 +129,9 @@ def _is_probable(value: str) -> bool:
 
 
 def _is_generated_token(value: str) -> bool:
-    return (
-        " " not in value
-        and (values.looks_random(value, 10) or not value.isprintable())
-        and (len(value.strip()) >= 8)
-    )
+    if " " in value or len(value.strip()) < 8:
+        return False
+    return values.looks_random(value, min_characters=10) or not value.strip().isprintable()
 
 
 def _is_generated_key(value: str) -> bool:

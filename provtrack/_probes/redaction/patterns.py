@@ -115,6 +115,13 @@ def _is_setting(match: Match) -> bool:
     return not passed_on and not _EXPRESSION.fullmatch(value) and is_secret(name, value)
 
 
+def _is_setting_and_no_prose(match: Match) -> bool:
+    """Tell `secret: x` from a sentence such as "I will tell you a secret: nothing"."""
+    before = match.string[max(match.start() - 2, 0) : match.start()]
+    is_prose = match["name"] == "secret" and before[:1].isalpha() and before.endswith(" ")
+    return _is_setting(match) and (not is_prose or values.looks_like_a_password(match["secret"]))
+
+
 def _is_unmistakable(match: Match) -> bool:
     """Whether the name and the value both say so, which is enough even in prose or code."""
     name, value = match["name"], match["secret"]
@@ -234,10 +241,10 @@ SETTINGS = (
     Rule(rf"(?=--(?!no-|use[-_])){_NAME} ++(?!-){_BARE}", _is_setting),
     Rule(rf"(?=--){_NAME} ++{_QUOTED}", _is_literal),
     # yacs and detectron2: `--opts DB.PASSWORD X`
-    Rule(rf"(?=[A-Z_]++\.[A-Z_.]++ ){_NAME} (?![-=:]|is |not )(?={_BARE})", _is_override),
+    Rule(rf"(?<![\w.-])(?=[A-Z_]++\.[A-Z_.]++ ){_NAME} (?![-=:]|is |not )(?={_BARE})", _is_override),
     Rule(
         rf"""{_NAME}(?::| ++=(?! [A-Za-z_.]++[ \t\r]*+$))[ \t]++{_WHOLE_WORD}{_LINE_END}""",
-        _is_setting,
+        _is_setting_and_no_prose,
     ),
     Rule(r"""[{,] ?(?P<name>[\w.-]++): ?(?P<secret>[^\s"',{}]++)(?= ?[,}])""", _is_setting),
     Rule(r"""["'](?P<name>[Xx]-[\w-]++): ?(?P<secret>[^\s"']++)["']""", _is_setting),
@@ -245,7 +252,7 @@ SETTINGS = (
     Rule(
         rf"""{_NAME}:(?: [|>][-+]?)?[ \t]*+\r?\n[ \t]++(?:- |value: )?["']?"""
         rf"""(?P<secret>[^\s"']++)(?<!:)["']?{_LINE_END}""",
-        _is_setting,
+        _is_setting_and_no_prose,
     ),
     Rule(r"<(?P<name>[\w.-]++)>(?P<secret>[^<\n]++)</", _is_named),
 )

@@ -15,8 +15,13 @@ from provtrack._probes.redaction.names import is_secret
 from provtrack._probes.redaction.patterns import Learn, Rule
 from provtrack._probes.redaction.sharing import SharedSecrets
 
-_HINT = re.compile("|".join((*names.KEYWORDS, *patterns.PROGRAM_NAMES)))
+# Many a log counts tokens on every line. That is a hint only if a long value follows.
+_HINT = re.compile(
+    "|".join(word for word in (*names.KEYWORDS, *patterns.PROGRAM_NAMES) if word != "token")
+    + r"|token(?!s|iz)|tokens.{1,20}?[a-z0-9-]{16}"
+)
 _LINES_AFTER_A_HINT = 4
+_MAX_WORDS = 200  # a longer list is data, such as a vocabulary
 _CODE_RULES = patterns.LITERALS + patterns.PROGRAMS
 _TEXT_RULES = _CODE_RULES + patterns.SETTINGS
 _SETTINGS_RULES = patterns.WHOLE_LINES + _TEXT_RULES
@@ -132,7 +137,7 @@ class Redactor:
             items = [self.param(name, item) for item in value]
             words = [item for item in items if isinstance(item, str)]
             # A list of words may be arguments, such as argparse's remainder.
-            if len(words) == len(items) > 1 and _HINT.search(" ".join(words).lower()):
+            if 1 < len(words) == len(items) <= _MAX_WORDS and _HINT.search(" ".join(words).lower()):
                 return self.command([f"--{name.rpartition('.')[2]}=", *words])[1:]
             return items
         if isinstance(value, str):
