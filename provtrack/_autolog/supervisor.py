@@ -15,10 +15,12 @@ from provtrack._autolog.commands import CommandOptions
 from provtrack._autolog.console import Console
 from provtrack._autolog.files.access import FileAccess, Spool, state_at
 from provtrack._autolog.files.artifacts import ArtifactLogger
+from provtrack._autolog.files.native import pythons
+from provtrack._autolog.files.native.supervised import CommandObserver
 from provtrack._autolog.files.paths import PathClassifier
 from provtrack._autolog.files.resolver import AccessResolver
 from provtrack._autolog.signal_forwarding import SignalForwarder
-from provtrack._autolog.streams import Stream, share_target
+from provtrack._autolog.streams import open_stream, share_target
 from provtrack._errors import warn
 from provtrack._format.events import Failure
 from provtrack._format.paths import StorePaths, stable_hex
@@ -50,23 +52,30 @@ def supervise(options: CommandOptions, *, raise_signals: bool) -> tuple[str, int
     fixed = [name for name in ("experiment", "name", "group", "parent") if getattr(options, name)]
     context = ChildContext("", options.copy, is_supervised=True, fixed_labels=fixed).sent_by(writer)
     artifacts, spool = ArtifactLogger(writer, copy=options.copy), Spool(context.spool)
-    resolver = AccessResolver(artifacts, PathClassifier(context.store), spool)
+    classifier, scripts = PathClassifier(context.store), _scripts(options.command)
+    resolver = AccessResolver(artifacts, classifier, spool)
+    observer = CommandObserver(classifier, resolver, map(str, (*inputs, *scripts)), outputs)
     outcome, forwarder = ExitOutcome("interrupted"), None
     try:
         writer.start_monitoring(5.0)
-        writer.capture_code(_scripts(options.command))
+        writer.capture_code(scripts)
         for path in inputs:
             artifacts.log_input(FileAccess("read", str(path), time.monotonic()))
         spool.open()
-        timer = Tasks("files", writer.channel.failed, tick=resolver.record, interval_s=1.0)
+        timer = Tasks("files", writer.channel.failed_on_files, tick=resolver.record, interval_s=1.0)
+        # A Python program inherits the inputs that are on disk when it starts.
+        observer.on_read_for_python = lambda: timer.submit(lambda: resolver.record("inputs"))
         try:
             forwarder = SignalForwarder()
-            status = _run(options.command, context, writer, forwarder)
+            status = _run(options.command, context, writer, forwarder, observer)
         finally:
+            observer.close()
             timer.stop(0)
         outcome = _outcome(status, was_terminated=writer.was_terminated)
-        _record_outputs(options, outputs, writer, artifacts, is_complete=status == 0)
+        _report_if_untracked(options.command, writer, is_complete=status == 0)
         resolver.record("all")
+        outputs |= dict.fromkeys(sorted(filter(os.path.exists, observer.written_from_python)))
+        _record_outputs(outputs, writer, artifacts, is_complete=status == 0)
     except OSError as error:
         failure = Failure(type=type(error).__name__, message=str(error))
         outcome = ExitOutcome("failed", None, failure)
@@ -128,14 +137,22 @@ def _scripts(command: Sequence[str]) -> list[Path]:
 
 
 def _run(
-    command: Sequence[str], context: ChildContext, writer: Writer, forwarder: SignalForwarder
+    command: Sequence[str],
+    context: ChildContext,
+    writer: Writer,
+    forwarder: SignalForwarder,
+    observer: CommandObserver,
 ) -> int:
     environment = dict(os.environ)
     if hooks_by_default():
         context.send(environment)
+        observer.start(command, environment)
     names = ["stdout"] if share_target(1, 2) else ["stdout", "stderr"]
     consoles = [Console(writer, name) for name in names]
-    streams = [Stream(number, console.add_bytes) for number, console in enumerate(consoles, 1)]
+    streams = [
+        open_stream(number, console.add_bytes, writer.channel)
+        for number, console in enumerate(consoles, 1)
+    ]
     stdout, stderr = streams[0].write_end, streams[-1].write_end
     try:
         child = subprocess.Popen(
@@ -144,6 +161,7 @@ def _run(
     finally:
         for stream in streams:
             stream.start()
+    observer.follow(child.pid)
     writer.add_probe(CommandProbe(child.pid).sample, "the command")
 
     def resize(*_: object) -> None:
@@ -175,32 +193,34 @@ def _outcome(status: int, *, was_terminated: bool) -> ExitOutcome:
     return ExitOutcome("failed" if code else "finished", code)
 
 
+def _has_ranks(writer: Writer) -> bool:
+    generation = writer.channel.id.generation
+    others = writer.channel.paths.writers()
+    return any(other.role == "r" and other.generation >= generation for other in others)
+
+
+def _report_if_untracked(command: Sequence[str], writer: Writer, *, is_complete: bool) -> None:
+    if not hooks_by_default():
+        message = (
+            f"PROVTRACK_HOOKS=0, so {command[0]} ran untracked, and only its output and exit "
+            "code are recorded. Unset it to record its files and training too."
+        )
+        writer.channel.gap("process_not_followed", message, affects=pythons.UNFOLLOWED_PARTS)
+    elif is_complete and commands.starts_python(command) and not _has_ranks(writer):
+        message = pythons.unfollowed_message(command)
+        writer.channel.gap("process_not_followed", message, affects=pythons.UNFOLLOWED_PARTS)
+
+
 def _record_outputs(
-    options: CommandOptions,
     outputs: dict[str, FileState | None],
     writer: Writer,
     artifacts: ArtifactLogger,
     *,
     is_complete: bool,
 ) -> None:
-    """Record the outputs that the user named, as coming from every input of the command."""
-    paths, notice, program = writer.channel.paths, writer.channel.notice, options.command[0]
-    generation = writer.channel.id.generation
-    has_ranks = any(rank.role == "r" and rank.generation >= generation for rank in paths.writers())
-    is_untracked = not has_ranks and commands.starts_python(options.command)
-    if not hooks_by_default():
-        notice(
-            "untracked",
-            f"PROVTRACK_HOOKS=0, so {program} ran untracked, and only its output and exit "
-            "code are recorded. Unset it to record its files and training too.",
-        )
-    elif is_untracked and is_complete:
-        notice(
-            "untracked",
-            f"{program} ran untracked, so only its output and exit code are recorded. Its "
-            "Python needs provtrack installed, and must read PYTHONPATH (no -I, -E or -S).",
-        )
-    if outputs and has_ranks:
+    """Record the outputs that have changed from these states, as coming from every input."""
+    paths = writer.channel.paths
+    if outputs and _has_ranks(writer):
         for rank in RunRecord(paths).attempts[-1].ranks:
             artifacts.inherit_inputs(paths, rank.id)
     for path, before in outputs.items():
@@ -208,4 +228,5 @@ def _record_outputs(
         if state is not None and (state != before or os.path.isdir(path)):
             artifacts.log_output(FileAccess("write", path, time.monotonic()))
         elif is_complete:
-            notice(f"output {path}", f"The command did not write {path}, so it is not an output.")
+            message = f"The command did not write {path}, so it is not an output."
+            writer.channel.notice(f"output {path}", message)

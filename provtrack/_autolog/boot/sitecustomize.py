@@ -21,9 +21,23 @@ def _start() -> None:
         try:
             from provtrack._autolog.process_capture import at_boot
         except Exception:
-            pass  # the supervisor reports that the command ran untracked
+            _say_unfollowed()
         else:
             at_boot()
+
+
+def _say_unfollowed() -> None:
+    """Add a line to the command's claims, in the form that `files/native/claims.py` reads."""
+    try:
+        import json
+
+        path = os.environ["PROVTRACK_FILE_CLAIMS"].partition(" ")[2]
+        if os.readlink(path).startswith("/memfd:provtrack"):
+            command = getattr(sys, "orig_argv", None) or [sys.executable] + sys.argv  # noqa: RUF005
+            with open(path, "a") as file:
+                file.write(json.dumps(["unfollowed", os.getpid(), command]) + "\n")
+    except Exception:
+        pass
 
 
 _start()

@@ -18,6 +18,10 @@ with contextlib.suppress(ImportError):  # without it, `require_posix` refuses to
 # "may change" says that a file which was just read is open for update, as a database is.
 # "gap" says that something was missed: `kind` is the kind of gap, and `name` is its message.
 Action = Literal["read", "write", "append", "still open", "may change", "rename", "remove", "gap"]
+AffectedPart = Literal["inputs", "outputs", "params", "metrics"]
+# An input with this key in its metadata was read by a step of a shell script, for its own ends.
+# The Python programs of that script do not inherit it.
+READ_BY_STEP = "read_by"
 _DESCRIPTORS = "/proc/self/fd"
 
 
@@ -33,14 +37,15 @@ class FileAccess(NamedTuple):
     kept_bytes: int = 0  # of a file that is appended to
     # The kernel told of it afterwards. Its thread is unknown, and nothing waits to change the file.
     is_observed: bool = False
-    affects: Sequence[Literal["inputs", "outputs"]] = ()  # of a gap
+    affects: Sequence[AffectedPart] = ()  # of a gap
+    metadata: dict[str, str] | None = None  # of the artifact
 
 
 def gap(
     kind: str,
     message: str,
     path: str = "",
-    affects: Sequence[Literal["inputs", "outputs"]] = ("inputs", "outputs"),
+    affects: Sequence[AffectedPart] = ("inputs", "outputs"),
 ) -> FileAccess:
     """Describe a gap as an access, so that it reaches the run as a helper's accesses do."""
     return FileAccess("gap", path, time.monotonic(), kind=kind, name=message, affects=affects)

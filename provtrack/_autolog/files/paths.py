@@ -14,12 +14,17 @@ _SYSTEM = re.compile(
 )
 _FOREIGN_FOLDER = re.compile(
     r"/(__pycache__|\.cache|\.git|\.\w+_cache|(site|dist)-packages|[^/]*\.(egg|dist)-info"
+    r"|node_modules|models--[^/]*/blobs"
     r"|torchinductor_[^/]*|torch_extensions|wandb/((offline-)?run-[^/]*|latest-run)"
     # These two are the cache of `datasets`, which `cache_dir=` can put anywhere.
     r"|hf_datasets-[^/]*|[^/]+/\d+\.\d+\.\d+/[0-9a-f]{16,64}(\.incomplete)?)/"
 )
 # Other trackers' logs are left out too, since what they hold is recorded as it is sent to them.
-_FOREIGN_FILE = re.compile(r"\.(pyc|lock)$|\.tfevents\.|^debug(-internal|-cli\..*)?\.log$")
+_FOREIGN_FILE = re.compile(
+    r"\.(pyc|lock)$|\.tfevents\.|^debug(-internal|-cli\..*)?\.log$|^slurm-[\d_]+\.(out|err)$"
+    r"|-(journal|shm)$|^lock\.mdb$|\.mdb-lock$|^\.coverage|^\.nfs[0-9a-f]+$"  # locks and journals
+)
+_CODE = re.compile(r"\.(py|so(\.\d+)*)$|^\.git(ignore|attributes|modules)?$")
 _CACHE_VARIABLES = (
     *("XDG_CACHE_HOME", "HF_HOME", "HF_HUB_CACHE", "HF_DATASETS_CACHE", "TORCH_HOME"),
     *("TORCHINDUCTOR_CACHE_DIR", "TORCH_EXTENSIONS_DIR", "TRITON_CACHE_DIR", "MPLCONFIGDIR"),
@@ -42,6 +47,11 @@ def is_library(file: str) -> bool:
 
 def is_within(path: str, folder: str) -> bool:
     return path == folder or path.startswith(folder.rstrip(os.sep) + os.sep)
+
+
+def is_code(path: str) -> bool:
+    """Whether reading the file is a part of loading code, or of capturing it."""
+    return bool(_CODE.search(os.path.basename(path)))
 
 
 def looks_temporary(path: str) -> bool:
@@ -72,6 +82,9 @@ class PathClassifier:
         if self._is_foreign_folder(folder) or _FOREIGN_FILE.search(name):
             return True
         return name == "pyvenv.cfg" or (folder == self._home and name.startswith("."))
+
+    def is_ignored_folder(self, folder: str) -> bool:
+        return self._is_foreign_folder(folder)
 
     def is_too_wide(self, folder: str) -> bool:
         """Whether the folder holds more than data, so that it can never stand for its files."""

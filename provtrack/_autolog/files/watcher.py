@@ -1,52 +1,40 @@
-"""Sees a process open, rename and remove files, through Python's audit events."""
+"""Sees a process open, rename and remove files, through Python's audit events and other hooks."""
 
+import atexit
 import itertools
 import os
-import stat
 import sys
 import time
-from collections.abc import Callable
-from types import FrameType
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from provtrack._autolog.files import paths
 from provtrack._autolog.files.access import Action, FileAccess, open_for_writing, state_at
-from provtrack._autolog.files.folding import MANY_FILES, ancestors
-from provtrack._autolog.patching import after_import, replace, warn_once, watch
-from provtrack._probes.tree import FileState, file_state
+from provtrack._autolog.files.callers import Caller, find_caller
+from provtrack._autolog.files.folding import ancestors
+from provtrack._autolog.files.library_hooks import Intent, LibraryHooks, absolute
+from provtrack._autolog.files.native import hints, pythons
+from provtrack._autolog.files.native.claims import Claims
+from provtrack._autolog.files.native.observer import Observer, can_observe, unseen_program
+from provtrack._autolog.files.reads import MAX_REMEMBERED, ReadMemory
+from provtrack._autolog.patching import after_import, warn_once, watch
+from provtrack._probes.tree import FileState
 
 _LOADERS = {"_next_data", "_worker_loop"}  # the functions in which a DataLoader reads samples
 # Under these functions a file's folder stands for it, as an artifact of this kind.
 _FOLDER_READERS = {"from_pretrained": "model", "load_from_disk": "dataset"}
 _FOLDER_WRITERS = {"save_pretrained": "model", "save_to_disk": "dataset"}
-_MAX_REMEMBERED = 100_000
-# These functions open their files in native code, which raises no audit event. A row has the
-# module, the function, the position and keyword of the path, and what is done to the file.
-_NATIVE: list[tuple[str, str, int, str, Action]] = [
-    ("torch.serialization", "save", 1, "f", "write"),
-    ("torch.jit._serialization", "save", 1, "f", "write"),
-    ("torch.jit._serialization", "load", 0, "f", "read"),
-    ("torch.jit._script", "ScriptModule.save", 1, "f", "write"),
-    ("torch.jit._script", "RecursiveScriptModule.save", 1, "f", "write"),
-    ("pyarrow.parquet.core", "ParquetWriter.__init__", 1, "where", "write"),
-    ("pyarrow.parquet.core", "ParquetFile.__init__", 1, "source", "read"),
-    ("pyarrow.parquet.core", "read_table", 0, "source", "read"),
-    ("pandas.io.parquet", "to_parquet", 1, "path", "write"),
-    ("safetensors", "serialize_file", 1, "filename", "write"),
-]
-
-
-class _Caller(NamedTuple):
-    is_tracker: bool  # provtrack, or another tracker
-    is_script: bool
-    functions: set[str]  # the names of all that are on the stack
-
-    def kind_among(self, kinds: dict[str, str]) -> str | None:
-        return next((kind for name, kind in kinds.items() if name in self.functions), None)
+_TRACKERS_WITH_DATABASES = ("optuna", "mlflow", "trackio", "aim")
+_SYSTEM_QUERIES = ("git", "uname", "sysctl", "file")
+_NATIVE_FILES = "the files of native code and child programs"
 
 
 class FileWatcher:
-    """Hands on each access that may make an input or an output, just before it happens."""
+    """Hands on each access that may make an input or an output.
+
+    Those that a hook sees come just before they happen. After `observe`, so do those that only the
+    kernel sees, just after they have happened.
+    """
 
     def __init__(
         self,
@@ -55,13 +43,14 @@ class FileWatcher:
         on_child: Callable[[], None],
     ) -> None:
         self.classifier = classifier
-        self.being_written: list[str] = []  # by native code, at this moment
         self._on_access, self._on_child = on_access, on_child
-        self._read_states: dict[str, dict[str, FileState]] = {}  # by folder, then by path
-        self._full_folders: set[str] = (
-            set()
-        )  # folders with so many reads that further ones add nothing
+        self._libraries = LibraryHooks(self._on_library_call)
+        self.being_written = self._libraries.being_written
+        self._reads = ReadMemory(classifier, on_access)
+        self._observer: Observer | None = None
+        self._is_observing = False
         self._temporary: set[str] = set()
+        self._updated: dict[str, FileState | None] = {}  # as they were when a library opened them
         self._may_have_open_files = False
 
     def install(self) -> None:
@@ -72,9 +61,15 @@ class FileWatcher:
             "shutil.rmtree": self._on_remove,
             "tempfile.mkstemp": self._on_temporary,
             "tempfile.mkdtemp": self._on_temporary,
-            **dict.fromkeys(
-                ("subprocess.Popen", "os.system", "os.posix_spawn"), self._on_subprocess
-            ),
+            "sqlite3.connect": self._libraries.on_sqlite_connect,
+            "os.listdir": self._on_listing,
+            "os.scandir": self._on_listing,
+            "os.chdir": self._on_chdir,
+            "subprocess.Popen": lambda _, words, folder, env: self._on_spawn(words, folder, env),
+            "os.posix_spawn": lambda _, words, env: self._on_spawn(words, None, env),
+            "os.system": lambda line: self._on_spawn(["sh", "-c", line], None, None),
+            "provtrack.start_program": self._on_own_program,
+            "os.exec": self._on_exec,
         }
 
         def audit(event: str, arguments: tuple[Any, ...]) -> None:
@@ -85,59 +80,105 @@ class FileWatcher:
                     warn_once("a file", error)
 
         sys.addaudithook(audit)
-        for module, *call in _NATIVE:
-            after_import(module, self._watch_native, *call)
-        after_import("safetensors", self._watch_safe_open)
+        self._libraries.install()
 
     def observe(self) -> None:
         """From now on, see also what native code and child programs open."""
+        self._is_observing = True
+        if not can_observe():
+            return
+        try:
+            claims = Claims()
+            claims.send(os.environ)
+            self._observer = Observer(self.classifier, self._reads, claims, self._on_observed)
+            self._observer.start(hints.paths_among(hints.at_start()))
+        except Exception as error:
+            warn_once(_NATIVE_FILES, error)
+            return
+        os.register_at_fork(after_in_child=self._observe_in_fork)
+        atexit.register(self.catch_up)
+        after_import("multiprocessing.connection", self._watch_results)
 
     def catch_up(self) -> None:
         """Hand on what native code and child programs have done so far."""
+        try:
+            if self._observer is not None:
+                self._observer.catch_up()
+                return
+            for path, state in self._updated.copy().items():
+                self._updated[path] = state_at(path)
+                if self._updated[path] not in (state, None):
+                    self._on_observed(FileAccess("write", path, time.monotonic(), is_observed=True))
+        except Exception as error:
+            warn_once(_NATIVE_FILES, error)
 
     def expect(self, values: object) -> None:
         """Watch the paths among these params, wherever they lead."""
+        try:
+            if self._observer is not None:
+                self._observer.watch(hints.paths_among(values))
+        except Exception as error:
+            warn_once(_NATIVE_FILES, error)
 
     def forget_reads(self) -> None:
-        self._read_states, self._full_folders = {}, set()
+        self._reads.forget()
+        self._updated = {}
+        if self._observer is not None:
+            self._observer.forget_reads()
 
     def _on_open(self, given: object, mode: object, flags: int) -> None:
-        path = _absolute(given)
+        path = absolute(given)
         if path is None or flags & getattr(os, "O_DIRECTORY", 0):
             return
-        if not flags & (os.O_WRONLY | os.O_TRUNC | os.O_APPEND):
-            self._note("read", path)
+        is_read = not flags & (os.O_WRONLY | os.O_TRUNC | os.O_APPEND)
+        write: Action | None = None
         if flags & (os.O_WRONLY | os.O_RDWR):
-            self._note("write" if flags & (os.O_TRUNC | os.O_EXCL) else "append", path)
+            write = "write" if flags & (os.O_TRUNC | os.O_EXCL) else "append"
+        self._note(path, is_read=is_read, write=write, is_native=False)
 
-    def _note(self, action: Action, path: str, *, is_native: bool = False) -> None:
-        if action == "read":
-            self._note_read(path, is_native)
-        else:
-            self._note_write(action, path, is_native)
+    def _on_library_call(self, intent: Intent, path: str) -> None:
+        if intent != "update":
+            is_read = intent == "read"
+            self._note(path, is_read=is_read, write=None if is_read else "write", is_native=True)
+        elif path not in self._updated and not self.classifier.is_ignored(path):
+            self._note_update(path)
 
-    def _note_read(self, path: str, is_native: bool) -> None:
-        folder = os.path.dirname(path)
-        if folder in self._full_folders:
+    def _note(self, path: str, *, is_read: bool, write: Action | None, is_native: bool) -> None:
+        if write is None and os.path.dirname(path) in self._reads.full_folders:
             return
-        snapshot = paths.hub_snapshot(path) if "/snapshots/" in path else None
+        snapshot = paths.hub_snapshot(path) if is_read and "/snapshots/" in path else None
         if snapshot is None and self.classifier.is_ignored(path):
             return
-        caller = _caller(is_native)
+        caller = find_caller(is_native=is_native)
+        if self._observer is not None and not (snapshot and self.classifier.is_ignored(path)):
+            by_script = not (caller.is_tracker or self._is_temporary(path) or paths.is_code(path))
+            self._observer.python_opens(
+                path, is_read=is_read, is_write=write is not None, by_script=by_script
+            )
         if caller.is_tracker:
             return
         if snapshot is not None:
             folder, kind, name = snapshot
-            if self._is_first_read(folder, path):
+            if self._reads.is_first(folder, path):
                 self._on_access(FileAccess("read", folder, time.monotonic(), kind=kind, name=name))
-            return
-        if is_native and os.path.isdir(path):  # a folder of Parquet files
-            if not self.classifier.is_too_wide(path):
-                self._on_access(FileAccess("read", path, time.monotonic(), kind="dataset"))
-            return
+        elif is_read and is_native and os.path.isdir(path):  # such as a folder of Parquet files
+            self._note_folder_read(path)
+        elif is_read:
+            self._note_read(path, caller)
+        if write is not None:
+            self._note_write(write, path, caller)
+
+    def _note_folder_read(self, folder: str) -> None:
+        if not self.classifier.is_too_wide(folder):
+            self._on_access(FileAccess("read", folder, time.monotonic(), kind="dataset"))
+            if self._observer is not None:
+                self._observer.note_whole_folder(folder)
+
+    def _note_read(self, path: str, caller: Caller) -> None:
+        folder = os.path.dirname(path)
         if path.endswith(".py") and not caller.is_script:
             return  # it is an import or a traceback, and code is captured separately
-        if self._is_temporary(path) or not self._is_first_read(folder, path):
+        if self._is_temporary(path) or not self._reads.is_first(folder, path):
             return
         access = FileAccess("read", path, time.monotonic(), state_at(path))
         folder_kind = caller.kind_among(_FOLDER_READERS)
@@ -154,124 +195,127 @@ class FileWatcher:
             for file in still_open:
                 self._on_access(FileAccess("still open", file, time.monotonic()))
 
-    def _note_write(self, action: Action, path: str, is_native: bool) -> None:
-        if self.classifier.is_ignored(path):
-            return
-        caller, folder = _caller(is_native), os.path.dirname(path)
-        if caller.is_tracker or os.path.isdir(path):  # tempfile opens its folder for writing
+    def _note_write(self, action: Action, path: str, caller: Caller) -> None:
+        if os.path.isdir(path):  # tempfile opens its folder for writing
             return
         access = FileAccess(action, path, time.monotonic(), state_at(path))
-        folder_kind = caller.kind_among(_FOLDER_WRITERS)
+        folder, folder_kind = os.path.dirname(path), caller.kind_among(_FOLDER_WRITERS)
         if folder_kind and not self.classifier.is_too_wide(folder):
             access = access._replace(path=folder, state=None, kind=folder_kind)
         self._on_access(access._replace(is_temporary=self._is_temporary(path)))
         self._may_have_open_files = True
 
-    def _is_first_read(self, folder: str, path: str) -> bool:
-        """Whether the path is a regular file that has not been read in its present state."""
-        try:
-            status = os.stat(path)
-        except (OSError, ValueError):
-            return False
-        if len(self._read_states) > _MAX_REMEMBERED:
-            self._read_states = {}
-        known = self._read_states.setdefault(folder, {})
-        state = file_state(status)
-        if not stat.S_ISREG(status.st_mode) or known.get(path) == state:
-            return False
-        known[path] = state
-        if len(known) >= (_MAX_REMEMBERED if self.classifier.is_too_wide(folder) else MANY_FILES):
-            self._full_folders.add(folder)
-            known.clear()
-        return True
+    def _note_update(self, path: str) -> None:
+        """A database is an input as it was first opened, and an output only if it then changes."""
+        if find_caller(is_native=True).is_under(*_TRACKERS_WITH_DATABASES):
+            if self._observer is not None:
+                self._observer.exclude(path)
+            return
+        self._note(path, is_read=True, write=None, is_native=True)
+        self._updated[path] = state_at(path)
+        if self._observer is not None:
+            self._observer.library_updates(path)
+        if self._is_observing:
+            self._on_access(FileAccess("may change", path, time.monotonic()))
+
+    def _on_observed(self, access: FileAccess) -> None:
+        if access.action == "gap":
+            self._on_access(access)
+        elif access.action != "read":
+            self._on_access(access._replace(is_temporary=self._is_temporary(access.path)))
+        elif not self._is_temporary(access.path):
+            self._on_access(access._replace(kind="dataset") if _is_loader_worker() else access)
 
     def _on_rename(self, old: object, new: object, old_fd: int, new_fd: int) -> None:
-        source, path = _absolute(old), _absolute(new)
+        source, path = absolute(old), absolute(new)
         if source is None or path is None or (old_fd, new_fd) != (-1, -1):
             return
         if not self.classifier.is_ignored(path):
+            if self._observer is not None:
+                self._observer.python_moves(source, path)
             access = FileAccess("rename", path, time.monotonic(), state_at(path), source=source)
             self._on_access(access._replace(is_temporary=self._is_temporary(path)))
 
     def _on_remove(self, given: object, folder_fd: int | None = None) -> None:
-        path = _absolute(given)
-        if path is not None and folder_fd in (-1, None):
-            self._temporary.discard(path)
-            if not self.classifier.is_ignored(path):
-                self._on_access(FileAccess("remove", path, time.monotonic()))
+        path = absolute(given)
+        if path is None or folder_fd not in (-1, None):
+            return
+        if not self.classifier.is_ignored(path):
+            if self._observer is not None:
+                self._observer.python_moves(path, None)
+            self._on_access(FileAccess("remove", path, time.monotonic()))
+        self._temporary.discard(path)
 
     def _on_temporary(self, given: object) -> None:
-        path = _absolute(given)
-        if path and len(self._temporary) < _MAX_REMEMBERED:
+        path = absolute(given)
+        if path and len(self._temporary) < MAX_REMEMBERED:  # past that, they count as other files
             self._temporary.add(path)
 
     def _is_temporary(self, path: str) -> bool:
         return bool(self._temporary) and not self._temporary.isdisjoint(ancestors(path))
 
-    def _on_subprocess(self, *_: object) -> None:
-        if not _caller(is_native=False).is_tracker:
-            self._on_child()
+    def _on_listing(self, given: object) -> None:
+        """A script that lists a folder is likely to open what is in it."""
+        folder = absolute(given)
+        if self._observer is None or folder is None or folder in self._observer.folders:
+            return
+        if not self.classifier.is_ignored_folder(folder) and not find_caller().is_tracker:
+            self._observer.watch_if_room(folder)
 
-    def _watch_native(
-        self, module: Any, function: str, position: int, keyword: str, action: Action
+    def _on_chdir(self, given: object) -> None:
+        folder = absolute(given)
+        if self._observer is not None and folder is not None:
+            self._observer.watch([folder])
+
+    def _on_spawn(
+        self, words: Sequence[Any], folder: object, environment: Mapping[Any, Any] | None
     ) -> None:
-        def before(*args: Any, **kwargs: Any) -> None:
-            path = _absolute(args[position] if len(args) > position else kwargs.get(keyword))
-            self.being_written.append(path if path and action == "write" else "")
-            if path is not None:
-                self._note(action, path, is_native=True)
+        command = [os.fsdecode(word) for word in words]
+        if not command or find_caller().is_tracker:
+            self._on_own_program(command)
+            return
+        self._on_child()
+        if self._observer is not None:
+            self._observer.python_spawns(command, absolute(folder or ".") or "/")
+        if not self._is_observing:
+            return
+        if pythons.is_cut_off(command, environment):
+            self._on_access(pythons.unfollowed(command))
+        is_harmless = pythons.is_python(command) or os.path.basename(command[0]) in _SYSTEM_QUERIES
+        if self._observer is None and not is_harmless:
+            self._on_access(unseen_program(command))
 
-        def always() -> None:
-            del self.being_written[-1:]
+    def _on_own_program(self, command: Sequence[str]) -> None:
+        if self._observer is not None and command:
+            self._observer.provtrack_starts(command)
 
-        class_name, _, name = function.rpartition(".")
-        owner = getattr(module, class_name) if class_name else module
-        watch(owner, name, before=before, always=always)
+    def _on_exec(self, _: object, words: Sequence[Any], environment: object) -> None:
+        if self._observer is not None:
+            self._observer.claims.announce("followed")  # and no longer listening
 
-    def _watch_safe_open(self, module: Any) -> None:
-        """Replace `safe_open`, since a native class can be neither patched nor subclassed."""
-        native, note = module.safe_open, self._note
+    def _observe_in_fork(self) -> None:
+        parent, self._observer = self._observer, None
+        if parent is None or "_execute_child" in find_caller().functions:
+            return  # subprocess calls its `preexec_fn`, and then runs another program
+        try:
+            self._observer = Observer(
+                self.classifier, self._reads, parent.claims, self._on_observed
+            )
+            self._observer.start_in_fork(parent)
+        except Exception as error:
+            warn_once(_NATIVE_FILES, error)
 
-        class Watched(type):
-            def __call__(cls, filename: object, *args: Any, **kwargs: Any) -> Any:
-                path = _absolute(filename)
-                if path is not None:
-                    try:
-                        note("read", path, is_native=True)
-                    except Exception as error:
-                        warn_once("safe_open", error)
-                return native(filename, *args, **kwargs)
+    def _watch_results(self, module: Any) -> None:
+        """A worker reports its files before its result, since it may be killed just after."""
 
-            def __instancecheck__(cls, value: object) -> bool:
-                return isinstance(value, native)
+        def before(*_: object) -> None:
+            if self._observer is not None:
+                self._observer.drain()
 
-        replace(module, "safe_open", Watched("safe_open", (), {"__doc__": native.__doc__}))
-
-
-def _absolute(given: object) -> str | None:
-    if not isinstance(given, str | bytes | os.PathLike):
-        return None
-    try:
-        return os.path.abspath(os.fsdecode(given))
-    except OSError:  # the working directory is gone
-        return None
+        if hasattr(module.Connection, "_send_bytes"):
+            watch(module.Connection, "_send_bytes", before=before)
 
 
-def _caller(is_native: bool) -> _Caller:
-    """Describe the code that opens a file, from the stack above this module."""
-    frames: list[FrameType] = []
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None:
-        if frames or frame.f_globals is not globals():
-            frames.append(frame)
-        frame = frame.f_back
-    files = [frame.f_code.co_filename for frame in frames]
-    first = next((file for file in files if not paths.is_standard_library(file)), "")
-    # With no frame, it is the interpreter that opens the script; past pathlib, it is the caller.
-    nearest = next((file for file in files if "pathlib" not in file), None)
-    is_provtrack = paths.is_within(first, paths.PROVTRACK_FOLDER) and not is_native
-    return _Caller(
-        is_tracker=is_provtrack or "-packages/wandb/" in first,
-        is_script=nearest is not None and not paths.is_library(nearest),
-        functions={frame.f_code.co_name for frame in frames},
-    )
+def _is_loader_worker() -> bool:
+    worker = sys.modules.get("torch.utils.data._utils.worker")
+    return getattr(worker, "_worker_info", None) is not None
