@@ -5,6 +5,8 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from provtrack._format.sharing import share
+
 
 def temporary_in(directory: Path) -> Path:
     """Make up an unused name. Its leading dot hides it from pandas, Spark and `names_in`."""
@@ -26,9 +28,11 @@ def publishing(path: Path) -> Iterator[Path]:
     sync_directory(path.parent)
 
 
-def write_atomically(path: Path, data: bytes) -> None:
+def write_atomically(path: Path, data: bytes | bytearray) -> None:
+    """Publish a file of a store."""
     with publishing(path) as temporary:
         temporary.write_bytes(data)
+        share(temporary)
 
 
 def sync(path: Path) -> None:

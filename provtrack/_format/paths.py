@@ -12,6 +12,7 @@ from typing import Literal, NamedTuple, Self, cast
 from provtrack._errors import BadTypeError, StoreError, short_repr
 from provtrack._format.atomic import write_atomically
 from provtrack._format.default_store import default_store
+from provtrack._format.sharing import MARKER_NAME, make_folder, make_store_folder, share
 
 FORMAT = 1
 MARKER = b'{"format": %d}\n' % FORMAT
@@ -171,7 +172,7 @@ class StorePaths:
 
     root: Path
 
-    marker = _Child("store.json")
+    marker = _Child(MARKER_NAME)
     runs = _Child("runs")
     objects = _Child("objects")
     trash = _Child("trash")
@@ -237,9 +238,11 @@ class StorePaths:
     def create(self) -> None:
         """Make the store if it is not there; refuse it if it is of a newer format."""
         self.check_format()
-        self.runs.mkdir(parents=True, exist_ok=True)
+        make_store_folder(self.root)
         if not self.marker.exists():
             write_atomically(self.marker, MARKER)
+            share(self.marker)
+        make_folder(self.runs)
 
     def check_format(self) -> None:
         with contextlib.suppress(FileNotFoundError, NotADirectoryError):

@@ -10,6 +10,7 @@ from typing import Any
 from provtrack._errors import short_repr
 from provtrack._format.events import Artifact, Compacted, EndStatus
 from provtrack._format.paths import RunPaths, SegmentId, WriterId, random_hex
+from provtrack._format.sharing import make_folder
 from provtrack._importers.values import TABLE_BY_TYPE, Series, Value, size_of, to_table
 from provtrack._recorder.calls import checks
 from provtrack._storage.tables.parquet import write_table
@@ -45,7 +46,7 @@ class ImportBatch:
 
     def new_draft(self) -> "Draft":
         paths = RunPaths(self._folder / random_hex(16))
-        paths.root.mkdir()
+        make_folder(paths.root)
         self.drafts.append(Draft(self, paths))
         return self.drafts[-1]
 

@@ -8,6 +8,7 @@ from provtrack._format.events import Artifact, End, Event, Notice, Params, Proce
 from provtrack._format.lines import encode_event
 from provtrack._format.manifest import encode_manifest
 from provtrack._format.paths import StorePaths
+from provtrack._format.sharing import make_folder
 from provtrack._importers.draft import FIRST_POINT_SEQ, Draft, RankBuffer
 from provtrack._importers.source import read_content, sizes_under
 from provtrack._probes.redaction import Redactor
@@ -37,7 +38,7 @@ def write_events(draft: Draft, store: StorePaths, run_id: str, sources: list[Art
         draft.buffer(0, 0)
     first = min(draft.buffers)
 
-    draft.paths.events.mkdir()
+    make_folder(draft.paths.events)
     for (attempt, rank), buffer in draft.buffers.items():
         started, ended = _start_and_end(draft, buffer)
         before: list[Event] = [

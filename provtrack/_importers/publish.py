@@ -12,6 +12,7 @@ from provtrack._errors import BadValueError, ProvtrackError, StoreError, short_r
 from provtrack._format.atomic import sync, sync_directory
 from provtrack._format.events import Artifact, Process
 from provtrack._format.paths import RunPaths, StorePaths, WriterId, names_in, random_hex, stable_hex
+from provtrack._format.sharing import make_folder, share
 from provtrack._importers.catalog import METADATA_KEY, Catalog, EarlierImport, State
 from provtrack._importers.draft import Draft, ImportBatch
 from provtrack._importers.events import write_events
@@ -135,7 +136,7 @@ def workspace(store: StorePaths) -> Iterator[Path]:
     store.create()
     folder = store.runs / f".import-{random_hex(16)}.tmp"
     try:
-        folder.mkdir()
+        make_folder(folder)
         (folder / "owner").write_text(liveness.this_process().model_dump_json())
         yield folder
     finally:
@@ -168,6 +169,7 @@ def _keep_edits(old: RunPaths, new: RunPaths) -> None:
         writer = WriterId.of(name)
         if writer and writer.role == "e":
             shutil.copyfile(old.events / name, new.events / name)
+            share(new.events / name)
             sync(new.events / name)
 
 

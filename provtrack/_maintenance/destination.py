@@ -9,6 +9,7 @@ from typing import Protocol, TypeVar
 
 from provtrack._format.atomic import publishing, write_atomically
 from provtrack._format.paths import RunPaths, StorePaths, WriterId
+from provtrack._format.sharing import make_folder, share
 from provtrack._prov.derived_files import write_derived
 from provtrack._storage import liveness
 from provtrack._storage.catalog.lookup import cached_summary
@@ -71,18 +72,19 @@ class FolderDestination:
         return contextlib.nullcontext()
 
     def write(self, to: Path, data: bytes) -> None:
-        to.parent.mkdir(parents=True, exist_ok=True)
+        make_folder(to.parent, parents=True)
         write_atomically(to, data)
         self._count(len(data))
 
     def copy(self, path: Path, to: Path, sha256: str | None) -> None:
         with open(path, "rb"):  # This fails before any folder is made for it.
             mode = path.stat().st_mode
-        to.parent.mkdir(parents=True, exist_ok=True)
+        make_folder(to.parent, parents=True)
         with publishing(to) as temporary:
             shutil.copyfile(path, temporary)
             if sha256 is not None and file_digest(temporary) != sha256:
                 raise UncopyableFileError("does not match its digest")
+            share(temporary)
             if not mode & 0o222:  # A read-only file stays read-only.
                 temporary.chmod(temporary.stat().st_mode & 0o444)
             self._count(temporary.stat().st_size)

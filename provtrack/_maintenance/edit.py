@@ -9,6 +9,7 @@ from provtrack._errors import RunStateError
 from provtrack._format.events import Compacted, Event, Meter, Tags
 from provtrack._format.lines import encode_event
 from provtrack._format.paths import RunPaths, SegmentId, WriterId, random_hex
+from provtrack._format.sharing import make_folder, share
 from provtrack._format.text import escape
 from provtrack._prov.derived_files import write_derived
 from provtrack._storage import liveness
@@ -28,8 +29,9 @@ class _Editor:
         self._seq = itertools.count()
 
     def emit(self, event: Event) -> None:
-        self._path.parent.mkdir(exist_ok=True)
+        make_folder(self._path.parent)
         with open(self._path, "ab", buffering=0) as file:
+            share(self._path)
             file.write(encode_event(event, self._id, next(self._seq), str))
             os.fsync(file.fileno())
 

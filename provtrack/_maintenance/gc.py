@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from provtrack._format.paths import StorePaths, names_in
+from provtrack._format.sharing import make_folder
 from provtrack._maintenance.edit import REMOVED_PREFIX
 from provtrack._storage.objects import read_event_files, referenced_digests
 from provtrack._storage.run import RunRecord
@@ -54,7 +55,7 @@ def collect_garbage(store: StorePaths, *, now: bool, dry_run: bool) -> GcResult:
             status = path.stat()
             if digest in referenced:
                 if not dry_run:
-                    store.object(digest).parent.mkdir(parents=True, exist_ok=True)
+                    make_folder(store.object(digest).parent, parents=True)
                     os.replace(path, store.object(digest))
             elif _is_old(status) or (now and held_by is None):
                 if not dry_run:
@@ -89,7 +90,7 @@ def _trash_unreferenced(store: StorePaths, *, dry_run: bool) -> dict[str, int]:
             with contextlib.suppress(FileNotFoundError):
                 size_bytes = path.stat().st_size
                 if not dry_run:
-                    store.trash.mkdir(exist_ok=True)
+                    make_folder(store.trash)
                     os.replace(path, store.trashed_object(path.name))
                 moved[path.name] = size_bytes
     return moved

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from provtrack._format.events import End, Signal, Start
 from provtrack._format.paths import RunPaths, SegmentId, WriterId, names_in
+from provtrack._format.sharing import make_folder, share
 from provtrack._probes.children import SPAWNER
 from provtrack._probes.redaction import Redactor
 from provtrack._probes.sensors.reading import Sensor
@@ -25,6 +26,7 @@ from provtrack._recorder.disk.compactor import IDLE_S, Compactor
 from provtrack._recorder.disk.flusher import STALL_TIMEOUT_S
 from provtrack._recorder.disk.late_secrets import LateSecrets
 from provtrack._recorder.lifecycle.exits import ExitOutcome
+from provtrack._recorder.lifecycle.meeting import AbsentRanks
 from provtrack._recorder.sampling.sampler import Sampler
 from provtrack._recorder.threads import Deadline, Tasks
 from provtrack._storage import liveness
@@ -61,6 +63,7 @@ class Writer:
         self._capture: Capture | None = None
         self._sampler: Sampler | None = None
         self._heartbeat: Tasks | None = None
+        self._absent_ranks = AbsentRanks(paths, writer, start)
         self.was_terminated = False
         self.channel = channel = Channel(
             paths, writer, redactor, flush_interval_s, self._compact_soon
@@ -202,17 +205,22 @@ class Writer:
 
     def _write_heartbeat(self, padding: int = 0) -> None:
         path = self.channel.paths.heartbeat(self.channel.id)
+        is_new = not path.exists()
         try:
             liveness.write_heartbeat(path, padding=padding)
         except FileNotFoundError:
-            path.parent.mkdir(exist_ok=True)
+            make_folder(path.parent)
             liveness.write_heartbeat(path, padding=padding)
+        if is_new:
+            share(path)
 
     def _on_heartbeat(self) -> None:
         with contextlib.suppress(OSError):  # the flusher reports a bad disk
             self._write_heartbeat()
         self.channel.flusher.run_soon(self._late_secrets.check)
         self.channel.flusher.sync()
+        if self._absent_ranks.is_due():
+            self._background.submit(self._absent_ranks.warn)
 
     def _remove_heartbeat(self) -> None:
         with contextlib.suppress(OSError):
@@ -230,11 +238,13 @@ class Writer:
     def _leave(self) -> None:
         """Remove the heartbeat and, if no other of this attempt is left, write derived files."""
         paths, flusher = self.channel.paths, self.channel.flusher
+        flusher.run_soon(self._late_secrets.check)  # for code that was captured after the end
         flusher.write()
         self._remove_heartbeat()
         others = (WriterId.of(name) for name in names_in(paths.heartbeats))
         if any(other and other.launch == self.channel.id.launch for other in others):
             return
+        self._absent_ranks.warn()
         try:
             self._compactor.finish(_MAX_ROWS_AT_END)
         except OSError as error:

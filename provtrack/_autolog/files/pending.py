@@ -12,7 +12,7 @@ from provtrack._autolog.files.access import FileAccess
 from provtrack._autolog.files.folding import ancestors
 from provtrack._autolog.files.paths import is_within
 from provtrack._format.events import Artifact
-from provtrack._format.paths import random_hex
+from provtrack._format.paths import random_hex, stable_hex
 from provtrack._probes.tree import FileState, FileTree
 from provtrack._recorder.disk.artifacts import MAX_DATASET_FILES_AT_THE_CALL, is_large
 from provtrack._recorder.disk.hashing import QUICKLY_HASHED_BYTES, open_binary
@@ -48,6 +48,7 @@ class PendingFile:
         self.announce, self.read = Once(self._announce), Once(self._read)
         self._channel, self._artifacts = writer.channel, writer.artifacts
         self._copy, self._state = copy, state
+        self._has_peers = writer.start.world_size != 1
         self._tree: FileTree | None = None  # None until it is listed, and if it cannot be hashed
         self._held: BinaryIO | None = None
         self._is_shared = False
@@ -100,12 +101,19 @@ class PendingFile:
         is_dataset = event.role == "input" and event.kind == "dataset"
         max_files = MAX_DATASET_FILES_AT_THE_CALL if is_dataset else None
         tree = self._artifacts.list_files(Path(self.path), event, max_files)
+        ticket = None
+        if self._has_peers and self._state is not None:
+            # Another rank may have hashed the file as it was read, and then overwritten it.
+            ticket = stable_hex(16, self._channel.id.launch, self.path, self._state)
         if tree is not None and self._state not in (None, tree.files.get("")):
-            self._artifacts.no_digest(event, "it changed just after it was read")
+            if ticket is None:
+                self._artifacts.no_digest(event, "it changed just after it was read")
         elif tree is not None:
-            self._is_shared = is_dataset and is_large(tree)
-            ticket = self._artifacts.shared_ticket(tree) if self._is_shared else random_hex(16)
-            self.event, self._tree = event.model_copy(update={"ticket": ticket}), tree
+            self._tree, self._is_shared = tree, is_dataset and is_large(tree)
+            if self._is_shared:
+                ticket = self._artifacts.shared_ticket(tree)
+            ticket = ticket or random_hex(16)
+        self.event = event.model_copy(update={"ticket": ticket})
         self._channel.flusher.add_event(self.event, seq=event.seq)
 
     def _read(self) -> None:
@@ -124,7 +132,7 @@ class PendingFile:
             self._artifacts.hash_if_first(self.event, tree.root)
         elif self.event.role == "input":
             Texts(self._channel).read_input(tree.root, keep=self._copy)
-            self._artifacts.hash(self.event, tree, self._open)
+            self._artifacts.hash(self.event, tree, self._open, has_peers=self._has_peers)
         elif self._copy and not self._is_large:
             self._artifacts.copy(
                 self.event, tree, self._open, unchanged=not self._may_grow, is_captured=True

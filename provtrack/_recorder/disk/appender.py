@@ -7,6 +7,8 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
+from provtrack._format.sharing import make_folder, share
+
 
 class Appender:
     """Appends to one file until it is full or a write fails, and then begins the next."""
@@ -75,8 +77,9 @@ class Appender:
 
     def _open(self) -> io.FileIO:
         path = self._next_path()
-        path.parent.mkdir(exist_ok=True)
+        make_folder(path.parent)
         # FileIO adds the flags that differ between systems, such as O_BINARY on Windows.
         file = io.FileIO(path, "a", opener=lambda _, flags: os.open(path, flags | os.O_EXCL, 0o666))
+        share(path)
         self._file, self.path, self.size_bytes = file, path, 0
         return file

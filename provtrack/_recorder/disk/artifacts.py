@@ -104,10 +104,21 @@ class Artifacts:
         if tree is not None:
             self.hash(event, tree)
 
-    def hash(self, event: Artifact, tree: FileTree, open_file: OpenFile = open_binary) -> None:
-        """Hash the files of an event that was recorded with a ticket."""
+    def hash(
+        self,
+        event: Artifact,
+        tree: FileTree,
+        open_file: OpenFile = open_binary,
+        *,
+        has_peers: bool = False,
+    ) -> None:
+        """Hash the files of an event that was recorded with a ticket.
+
+        With `has_peers`, another rank may give the digest, so a failure is left to readers to see.
+        """
         with contextlib.suppress(_AbandonedError):
-            self._record_digest(event, self._hash(event, tree, open_file), stored=False)
+            content = self._hash(event, tree, open_file, quiet=has_peers)
+            self._record_digest(event, content, stored=False)
 
     def copy(
         self,
@@ -205,12 +216,18 @@ class Artifacts:
         self._channel.gap("no_digest", message, affects=[part], path=event.path)
 
     def _hash(
-        self, event: Artifact, tree: FileTree, open_file: OpenFile = open_binary
+        self,
+        event: Artifact,
+        tree: FileTree,
+        open_file: OpenFile = open_binary,
+        *,
+        quiet: bool = False,
     ) -> Content | None:
         try:
             return read_content(tree, open_file, digest_file, self._check_stopped, unchanged=True)
         except OSError as error:
-            self.no_digest(event, error)
+            if not quiet:
+                self.no_digest(event, error)
             return None
 
     def _check_stopped(self) -> None:

@@ -14,6 +14,7 @@ from provtrack._format.frames import SEAL, single_record_frame
 from provtrack._format.layouts import logged_values
 from provtrack._format.lines import encode_event
 from provtrack._format.paths import RunPaths, SegmentId, WriterId
+from provtrack._format.sharing import make_folder
 from provtrack._recorder.disk.appender import Appender
 from provtrack._recorder.disk.buffer import CAPACITY_BYTES, Buffer, Frame
 from provtrack._recorder.threads import Tasks
@@ -79,7 +80,7 @@ class Flusher:
 
     def start(self, first: Event) -> None:
         """Write the first event on the calling thread, so that an unusable store raises."""
-        self._paths.events.mkdir(parents=True, exist_ok=True)
+        make_folder(self._paths.events, parents=True)
         self.add_event(first)
         self._write_events(1)
         every_s = self._pause_s(1.0)
@@ -326,7 +327,7 @@ class Flusher:
     def _recreate_run(self) -> None:
         """Make the run's folder anew, with the events that describe the run."""
         self._paths.store.create()
-        self._paths.events.mkdir(parents=True, exist_ok=True)
+        make_folder(self._paths.events, parents=True)
         self._events.close()
         self._journal.close()
         with self._direct_lock or contextlib.nullcontext():

@@ -11,6 +11,7 @@ from typing import BinaryIO
 
 from provtrack._format.atomic import temporary_in
 from provtrack._format.paths import StorePaths
+from provtrack._format.sharing import make_folder, share
 
 _CHUNK_BYTES = 1 << 20
 # Objects are read-only, except on Windows, where such a file can be neither synced nor removed.
@@ -41,14 +42,15 @@ class Objects:
 
     def put(self, source: BinaryIO, progress: Progress) -> tuple[str, int]:
         """Store the stream's bytes, once however often they are put."""
-        self._store.objects.mkdir(exist_ok=True)
+        make_folder(self._store.objects)
         temporary = temporary_in(self._store.objects)
         try:
             with open(temporary, "xb", opener=functools.partial(os.open, mode=_MODE)) as file:
                 sha256, size = digest_stream(source, progress, file)
             if not self._is_stored(sha256, size):
                 target = self._store.object(sha256)
-                target.parent.mkdir(exist_ok=True)
+                make_folder(target.parent)
+                share(temporary)
                 os.replace(temporary, target)
                 self._sync_later(target)
         finally:

@@ -16,6 +16,8 @@ from pathlib import Path
 from types import FrameType
 from typing import NoReturn
 
+from provtrack._format.sharing import share
+
 last_exit: SystemExit | None = None  # the last that `sys.exit` raised on the main thread
 _real_exit = sys.exit
 
@@ -73,5 +75,6 @@ def write_exit_code_at_exit(path: Path) -> bool:
         libc.fopen.restype = ctypes.c_void_p
         stream = libc.fopen(os.fsencode(path), b"we")
         if stream:
+            share(path)
             return bool(on_exit(libc.fputc, ctypes.c_void_p(stream)) == 0)
     return False

@@ -16,6 +16,7 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
+from provtrack._format.sharing import share
 from provtrack._probes.children import socket_pair
 from provtrack._recorder.threads import start_thread
 from provtrack._unpatched import RLock, unpatched
@@ -199,6 +200,7 @@ class FaultLog:
             with contextlib.suppress(OSError):
                 flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
                 self._descriptor = os.open(self._path, flags, 0o666)
+                share(self._path)
                 target = self._Target(self._descriptor)
                 faulthandler.enable(target, all_threads=False)
                 self._target = weakref.ref(target)

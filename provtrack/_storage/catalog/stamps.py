@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from provtrack._format.atomic import temporary_in
 from provtrack._format.paths import StorePaths
+from provtrack._format.sharing import make_folder
 from provtrack._format.tables import TABLES
 
 Marks = dict[str, Hashable]  # by the path below the run's folder
@@ -33,7 +34,7 @@ def read_clock(store: StorePaths) -> Clock | None:
     if os.name == "nt":  # there `st_ctime` is the time of creation
         return None
     try:
-        store.cache.mkdir(exist_ok=True)
+        make_folder(store.cache)
         probe = temporary_in(store.cache)
         try:
             with open(probe, "xb") as file:

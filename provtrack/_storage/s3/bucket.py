@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import posixpath
 import re
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -23,6 +24,8 @@ _NO_METADATA = "AWS_EC2_METADATA_DISABLED"
 _KEY_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
 _ENVIRONMENT_LOCK = threading.Lock()
 _REFUSALS = ("ACCESS_DENIED", "SIGNATURE", "ACCESS_KEY", "TOKEN", "status 401", "status 403")
+_UNEXPLAINED = re.compile(r"AWS Error (ACCESS_DENIED|.*status 40[03]\)) during HeadObject")
+_RENEW = "Renew the keys and AWS_SESSION_TOKEN, or log in again, as by `aws sso login`."
 
 
 class BucketError(ProvtrackError):
@@ -49,13 +52,12 @@ class Bucket:
 
     def top_level(self) -> set[str]:
         """List the names under the prefix. It tries only once, so a wrong setting fails fast."""
-        files, address = _connect(self.address, attempts=1, timeout_s=5), self.address
+        files = _connect(self.address, attempts=1, timeout_s=5)
+        # Nothing is asked about the bucket itself, since the keys may be limited to the prefix.
         with self._translate_errors("list"):
             try:
-                infos = files.get_file_info(pyarrow.fs.FileSelector(address.base))
+                infos = files.get_file_info(pyarrow.fs.FileSelector(self.address.base))
             except FileNotFoundError:
-                if files.get_file_info(address.bucket).type == pyarrow.fs.FileType.NotFound:
-                    raise OSError("NO_SUCH_BUCKET") from None
                 return set()
         return {info.base_name for info in infos}
 
@@ -68,12 +70,16 @@ class Bucket:
         return {info.path[start:]: _stamp(info) for info in infos if info.is_file}
 
     def stamp(self, key: str) -> KeyVersion | None:
-        with self._translate_errors("read"):
+        with contextlib.suppress(MissingKeyError), self._translate_errors("read", key):
             info = self._files.get_file_info(self._path(key))
-        return _stamp(info) if info.is_file else None
+            return _stamp(info) if info.is_file else None
+        return None
 
     def read(self, key: str) -> Iterator[bytearray]:
-        with self._translate_errors("read"), self._files.open_input_file(self._path(key)) as file:
+        with (
+            self._translate_errors("read", key),
+            self._files.open_input_file(self._path(key)) as file,
+        ):
             size_bytes = file.size()
             for start in range(0, size_bytes, _CHUNK_BYTES):
                 # If the key has gone or shrunk since it was opened, pyarrow fails obscurely when
@@ -116,7 +122,7 @@ class Bucket:
         on_bytes(size_bytes)
 
     def delete(self, key: str) -> None:
-        with contextlib.suppress(MissingKeyError), self._translate_errors("delete from"):
+        with contextlib.suppress(MissingKeyError), self._translate_errors("delete from", key):
             self._files.delete_file(self._path(key))
 
     def _check_not_shrunk(self, key: str, size_bytes: int) -> None:
@@ -128,12 +134,18 @@ class Bucket:
         return f"{self.address.base}/{key}"
 
     @contextlib.contextmanager
-    def _translate_errors(self, verb: str) -> Iterator[None]:
+    def _translate_errors(self, verb: str, key: str | None = None) -> Iterator[None]:
+        """Give the `key` if the block begins by asking for it with HEAD."""
         try:
             yield
         except OSError as error:
             # NO_SUCH_KEY is the error if the key was deleted after it was opened.
-            if isinstance(error, FileNotFoundError) or "NO_SUCH_KEY" in str(error):
+            is_missing = isinstance(error, FileNotFoundError) or "NO_SUCH_KEY" in str(error)
+            if key is not None and _UNEXPLAINED.search(str(error)):
+                # An answer to HEAD gives no reason, but one to a listing does. And AWS refuses a
+                # missing key to those who may list only a prefix.
+                is_missing = key not in self.list(posixpath.dirname(key))
+            if is_missing:
                 raise MissingKeyError(f"A file of {self.address} has gone. Try again.") from None
             reason = _reason(self.address, str(error))
             raise BucketError(f"Cannot {verb} {self.address}: {reason}") from None
@@ -213,6 +225,12 @@ def _reason(address: Address, error: str) -> str:
         return f"the bucket is in {region[1]}. Set AWS_REGION to that."
     if "NO_SUCH_BUCKET" in error:
         return f"{address.server} has no bucket {address.bucket!r}. Check the name, or create it."
+    if re.search("ExpiredToken|TokenRefreshRequired", error):
+        return f"{address.server} says that the session token has expired (ExpiredToken). {_RENEW}"
+    if "InvalidToken" in error:
+        return f"{address.server} says that the session token is not valid (InvalidToken). {_RENEW}"
+    if code == "REQUEST_TIME_TOO_SKEWED":
+        return f"this machine's clock differs too much from that of {address.server}. Set it."
     if any(refusal in code for refusal in _REFUSALS):
         keys = "the keys in the URL" if address.keys else " and ".join(_KEY_VARIABLES)
         refused = f"{address.server} refused the credentials ({code})."

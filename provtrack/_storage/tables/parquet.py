@@ -21,8 +21,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from provtrack._errors import StoreError
-from provtrack._format.atomic import publishing
+from provtrack._format.atomic import write_atomically
 from provtrack._format.paths import FORMAT, newer_format
+from provtrack._format.sharing import make_folder
 from provtrack._storage.tables.columns import codes, empty_table, from_strings, run_starts
 from provtrack._storage.tables.schemas import SCHEMAS
 from provtrack._storage.tables.stats import SeriesStats, decode_stats, encode_stats, series_stats
@@ -69,9 +70,8 @@ def write_table(path: Path, name: str, table: pa.Table) -> str:
         writer.add_key_value_metadata(metadata)
     data = bytearray(sink.getvalue())
     _fill_in_crcs(data)
-    path.parent.mkdir(exist_ok=True)
-    with publishing(path) as temporary:
-        temporary.write_bytes(data)
+    make_folder(path.parent)
+    write_atomically(path, data)
     return hashlib.sha256(data).hexdigest()
 
 
