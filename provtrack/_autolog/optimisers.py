@@ -32,7 +32,7 @@ class OptimiserRecord:
             return {}
         groups = [self._settings_of(*numbered) for numbered in enumerate(optimiser.param_groups)]
         defaults = getattr(optimiser, "defaults", {})
-        settings = {"name": type(optimiser).__name__}
+        settings: dict[str, object] = {"name": type(optimiser).__name__}
         for name in dict.fromkeys(name for group in groups for name in group):
             values = [group.get(name) for group in groups]
             if all(value == values[0] for value in values):

@@ -26,7 +26,7 @@ _UNKNOWN_STEP = (
 
 
 class OptimiserLoad(NamedTuple):
-    count: int | None  # of the steps that the optimiser says it has taken
+    n_steps: int | None  # that the optimiser says it has taken
     may_be_off: bool  # it leaves out skipped steps, and has one that only created its state
 
 
@@ -64,7 +64,7 @@ class ResumeFinder:
 
     def note_optimiser_load(self, load: OptimiserLoad) -> None:
         earlier = self._optimiser
-        if earlier is None or (load.count or 0) >= (earlier.count or 0):
+        if earlier is None or (load.n_steps or 0) >= (earlier.n_steps or 0):
             self._optimiser = load
         self.is_open = self._has_news = True
 
@@ -91,7 +91,7 @@ class ResumeFinder:
 
     def _loaded_step(self) -> int | None:
         reads, load = self._weights(), self._optimiser
-        count = load.count if load else None
+        count = load.n_steps if load else None
         logs = self._own_logs() if reads else []
         steps = [step for read in reads if (step := step_of(read, logs)) is not None]
         # Weights from another run, without their optimiser, begin a fine-tuning at step 0.

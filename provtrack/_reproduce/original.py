@@ -153,7 +153,7 @@ def _launching_attempts(command: RunRecord, record: RunRecord) -> list[Attempt]:
     """Return the command's attempts, or for a trial the one in which that began."""
     if record is command:
         return command.attempts
-    began = min(start.time for start in record.of(Start) or record.of(Trial))
+    began = min([start.time for start in record.of(Start)] or [t.time for t in record.of(Trial)])
     earlier = [a for a in command.attempts if any(start.time <= began for start in a.of(Start))]
     return earlier[-1:] or command.attempts[:1]
 

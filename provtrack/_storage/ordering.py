@@ -65,7 +65,7 @@ def in_order(groups: Sequence[Group], *, is_whole_run: bool) -> list[Place]:
 def start_time(group: Group) -> datetime:
     """Return the median of the writers' starts, which one wrong clock does not move."""
     times = [writer.start.time for writer in group if writer.start]
-    return statistics.median_low(times) if times else NEVER  # type: ignore[type-var]
+    return statistics.median_low(times) if times else NEVER
 
 
 def rewind_of(group: Group) -> int | None:
@@ -144,7 +144,8 @@ def _by_readings(groups: Sequence[Group], read: Callable[[WriterLog], Readings])
     scales: dict[Hashable, dict[int, Any]] = defaultdict(dict)
     for index, group in enumerate(groups):
         for scale, position in itertools.chain.from_iterable(map(read, group)):
-            scales[scale][index] = min(position, scales[scale].get(index, position))
+            earlier = scales[scale].setdefault(index, position)
+            scales[scale][index] = min(position, earlier)
     for positions in scales.values():
         key = positions.__getitem__
         ties = [list(tie) for _, tie in itertools.groupby(sorted(positions, key=key), key)]

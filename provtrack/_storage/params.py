@@ -108,7 +108,7 @@ class _AttemptParams:
 
     def _beside(self, own: _History) -> list[_History]:
         """List the writers that add names to this one's. The lowest rank comes first."""
-        chosen = []
+        chosen: list[_History] = []
         for names, histories in self._by_names.items():
             if not names <= own.names:
                 related = (h for h in histories if not _are_separate_programs(h.writer, own.writer))

@@ -18,7 +18,8 @@ WORK = """
 import pathlib, sys, provtrack
 who = sys.argv[1]
 pathlib.Path(who).write_text(who)
-with provtrack.start_run(run_id="ours", resume="allow", store="shared", system_interval=None) as run:
+options = dict(run_id="ours", resume="allow", store="shared", system_interval=None)
+with provtrack.start_run(**options) as run:
     run.log({who: 1.0})
     run.log_artifact(who)
 store = provtrack.open_store("shared")

@@ -101,7 +101,7 @@ class CachedReads:
                 self._uncached.add(site)
 
     def settle(self, trial: TrialReads, write: Site | None = None) -> None:
-        """Give the trial what it has skipped so far: before a result at this site, or at its end."""
+        """Give the trial what it has skipped so far, before a result at this site or at its end."""
         if write is not None:
             write = write[trial.depth :]
             trial.before_write.setdefault(write, set(trial.paths))

@@ -241,7 +241,9 @@ SETTINGS = (
     Rule(rf"(?=--(?!no-|use[-_])){_NAME} ++(?!-){_BARE}", _is_setting),
     Rule(rf"(?=--){_NAME} ++{_QUOTED}", _is_literal),
     # yacs and detectron2: `--opts DB.PASSWORD X`
-    Rule(rf"(?<![\w.-])(?=[A-Z_]++\.[A-Z_.]++ ){_NAME} (?![-=:]|is |not )(?={_BARE})", _is_override),
+    Rule(
+        rf"(?<![\w.-])(?=[A-Z_]++\.[A-Z_.]++ ){_NAME} (?![-=:]|is |not )(?={_BARE})", _is_override
+    ),
     Rule(
         rf"""{_NAME}(?::| ++=(?! [A-Za-z_.]++[ \t\r]*+$))[ \t]++{_WHOLE_WORD}{_LINE_END}""",
         _is_setting_and_no_prose,

@@ -171,6 +171,7 @@ class Redactor:
         return redacted
 
     def _file(self, text: str, name: str, learn: Learn) -> str:
+        rules: Sequence[Rule]
         if files.is_code(name, text):
             rules = _CODE_RULES
         else:
