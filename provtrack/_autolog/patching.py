@@ -3,7 +3,7 @@
 import functools
 import importlib.machinery
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from types import MethodType, ModuleType
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 _names_of = vars(ModuleType)["__dict__"].__get__
 
 
-class Capture(Protocol):
+class Capture(Hashable, Protocol):
     """What the follower of a library may ask of `ProcessCapture`, which documents each call."""
 
     @property

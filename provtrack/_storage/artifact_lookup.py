@@ -15,6 +15,7 @@ from provtrack._errors import NotFoundError, StoreError, short_repr, warn
 from provtrack._format.atomic import temporary_in
 from provtrack._format.events import Content, Member
 from provtrack._format.paths import StorePaths
+from provtrack._format.sharing import make_folder, share
 from provtrack._format.text import unescape
 from provtrack._storage.artifacts import ArtifactEntry, missing_ranks, read_artifacts
 from provtrack._storage.objects import file_digest, find_object, members_of
@@ -228,13 +229,14 @@ def _checkout(
     sources = [_stored_file(store, member.sha256, entry) for member in members]
     building = temporary_in(target.parent)
     try:
-        building.mkdir(parents=True)
+        make_folder(building, parents=True)
     except OSError:
         building = target = Path(tempfile.mkdtemp(prefix="provtrack-"))
         atexit.register(shutil.rmtree, building, ignore_errors=True)
     for member, source in zip(members, sources, strict=True):
-        (building / member.path).parent.mkdir(parents=True, exist_ok=True)
+        make_folder((building / member.path).parent, parents=True)
         shutil.copyfile(source, building / member.path)
+        share(building / member.path)
     if building != target:
         if not _is_as_recorded(target, members, exactly=True):
             shutil.rmtree(target, ignore_errors=True)

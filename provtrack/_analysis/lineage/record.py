@@ -61,7 +61,7 @@ class Occurrence:
     n_files: int | None
     files: list[str] | None  # None for a large directory, whose manifest is read on demand
     has_sources: bool  # a data set whose files are inputs of their own
-    inferred_from: str | None  # the earlier trial that read an input which this one had in memory
+    inferred: str | None  # why the file is taken to be the run's, if that was not observed
     settings: int | None = None  # which of the run's other settings a save has, if not the last
     identity: object = field(init=False)
     _content: ContentId | None = field(init=False, default=None)
@@ -215,6 +215,7 @@ def _item_cells(store: StorePaths, item: ArtifactEntry) -> Cells:
     event, content, files = item.event, item.content, None
     if content is not None and (content.n_files is None or content.members is not None):
         files = sorted(content_id_of(store, content).files)
+    inference = event.metadata.get("inferred")
     return [
         event.name,
         event.kind,
@@ -229,5 +230,5 @@ def _item_cells(store: StorePaths, item: ArtifactEntry) -> Cells:
         content and content.n_files,
         files,
         bool(event.metadata.get(SOURCE_FILES)),
-        event.metadata.get("inferred_from_run"),
+        inference if isinstance(inference, str) else None,
     ]

@@ -127,7 +127,7 @@ class Upstream:
         save, run = group[0], group[0].run
         facts = self._run_facts(run, save.attempt, save) | _file_facts(group)
         before = [use for use in run.uses if any(use.precedes(member) for member in group)]
-        notes = _run_notes(run, facts)
+        notes = _run_notes(run, facts) + _inference_notes(group)
         known = {use.identity for use in before}
         later = (use for use in run.uses if not any(member.precedes(use) for member in group))
         count = len({use.identity for use in later} - known)
@@ -272,9 +272,9 @@ def _run_facts(run: LineageRecord, attempt: int, save: Occurrence | None = None)
 
 
 def _inference_notes(uses: list[Occurrence]) -> list[str]:
-    if not all(use.inferred_from for use in uses):
+    if not all(use.inferred for use in uses):
         return []
-    return [f"inferred: trial {uses[0].inferred_from} read it, and it seems to be in memory"]
+    return [f"inferred: {uses[0].inferred}"]
 
 
 def _own_params(save: Occurrence) -> dict[str, Any] | None:
@@ -299,7 +299,7 @@ def _file_facts(group: list[Occurrence]) -> dict[str, Any]:
         "ranks": ranks,
         "attempt": first.attempt,
         "rewound": first.is_rewound,
-        "inferred_from_run": first.inferred_from,
+        "inferred": first.inferred,
     }
 
 

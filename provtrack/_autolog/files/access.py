@@ -7,9 +7,11 @@ import json
 import os
 import time
 from collections.abc import Collection, Sequence
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 from provtrack._autolog.files.folding import ancestors
+from provtrack._format.sharing import make_folder
 from provtrack._probes.tree import FileState, file_state
 
 with contextlib.suppress(ImportError):  # without it, `require_posix` refuses to watch files
@@ -22,6 +24,8 @@ AffectedPart = Literal["inputs", "outputs", "params", "metrics"]
 # An input with this key in its metadata was read by a step of a shell script, for its own ends.
 # The Python programs of that script do not inherit it.
 READ_BY_STEP = "read_by"
+# Under this key an artifact's metadata says why it is taken to be the run's, although none saw it.
+INFERRED = "inferred"
 _DESCRIPTORS = "/proc/self/fd"
 
 
@@ -76,7 +80,7 @@ class Spool:
         if not self._is_open:
             self._is_open = True
             with contextlib.suppress(OSError):
-                os.makedirs(self._folder, exist_ok=True)
+                make_folder(Path(self._folder), parents=True)
 
     def take(self) -> list[FileAccess]:
         """Return the accesses that were reported since the last call, oldest first."""

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
 from typing import Literal, NamedTuple
 
-from provtrack._autolog.files.access import FileAccess, state_at
+from provtrack._autolog.files.access import READ_BY_STEP, FileAccess, state_at
 from provtrack._autolog.files.folding import ancestors
 from provtrack._autolog.files.pending import PendingFile
 from provtrack._format.events import Artifact, Digest, Event, KeptText
@@ -140,6 +140,7 @@ class ArtifactLogger:
         late_digests = {digest.ticket: digest.content for digest in log.of(Digest)}
         texts = {text.sha256: text for text in log.of(KeptText)}
         inputs = (event for event in log.of(Artifact) if event.role == "input")
+        inputs = (event for event in inputs if READ_BY_STEP not in event.metadata)
         for event in filter(None, map(select, inputs)):
             content = event.content or late_digests.get(event.ticket or "")
             identity = event.path, content and content.sha256
@@ -230,6 +231,7 @@ class ArtifactLogger:
         return False
 
     def _event(self, role: Role, access: FileAccess, step: int | None = None) -> Artifact:
+        appended = {"appended_to_bytes": access.kept_bytes} if access.kept_bytes else {}
         event = Artifact(
             role=role,
             name=access.name or self._name(access.path),
@@ -237,7 +239,7 @@ class ArtifactLogger:
             step=step,
             path=access.path,
             is_directory=os.path.isdir(access.path),
-            metadata={"appended_to_bytes": access.kept_bytes} if access.kept_bytes else {},
+            metadata={**(access.metadata or {}), **appended},
         )
         first = bisect.bisect(self._places, access.at_s, key=lambda place: place.at_s)
         for index in range(first, len(self._places)):

@@ -6,6 +6,7 @@ from datetime import datetime
 
 from provtrack._autolog.attach import sender
 from provtrack._autolog.child_context import ChildContext
+from provtrack._autolog.files.access import INFERRED
 from provtrack._autolog.files.folding import MANY_FILES, ancestors
 from provtrack._autolog.run_capture import RunCapture
 from provtrack._autolog.trials.script_stack import Site
@@ -131,8 +132,8 @@ def _inherit_cached(trial: RunCapture, reader: RunCapture, paths: set[str]) -> N
     def select(event: Artifact) -> Artifact | None:
         if unescape(event.path or "") not in paths:
             return None
-        metadata = event.metadata | {"inferred_from_run": reader.run.id}
-        return event.model_copy(update={"metadata": metadata})
+        reason = f"trial {reader.run.id} read it, and it seems to be in memory"
+        return event.model_copy(update={"metadata": event.metadata | {INFERRED: reason}})
 
     if reader.run.is_open:
         reader.resolver.record("inputs")

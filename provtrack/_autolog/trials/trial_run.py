@@ -10,6 +10,7 @@ from provtrack._autolog.attach import sender
 from provtrack._autolog.child_context import ChildContext
 from provtrack._format.events import Trial
 from provtrack._format.paths import stable_hex
+from provtrack._format.sharing import make_folder
 from provtrack._format.text import unescape
 from provtrack._probes.launcher.placement import Placement
 from provtrack._probes.launcher.rendezvous import process_group
@@ -27,7 +28,7 @@ _WORKED_ON_APART = ("optuna", "wandb")
 def claim_number(outer: ChildContext, source: str, first: int) -> int:
     """Return the lowest number from `first` that no process of this rank has given a trial."""
     paths, writer = sender(outer)
-    paths.claims.mkdir(exist_ok=True)
+    make_folder(paths.claims)
     for number in itertools.count(first):
         with contextlib.suppress(FileExistsError):
             name = f"{writer.launch}.trial-{source}-{writer.rank}-{number}"
@@ -39,7 +40,7 @@ def claim_number(outer: ChildContext, source: str, first: int) -> int:
 def claim_read(outer: ChildContext, path: str) -> None:
     """Say that a helper has read a file for a trial of its own, and so not for other trials."""
     marker = _read_marker(outer, path)
-    marker.parent.mkdir(exist_ok=True)
+    make_folder(marker.parent)
     marker.touch()
 
 

@@ -190,7 +190,7 @@ def _remarks(rows: list[Row]) -> str:
         remarks.append(formatting.count(newest["n_files"], "file"))
     if newest["missing_ranks"]:
         remarks.append(f"lacks rank {formatting.number_ranges(newest['missing_ranks'])}")
-    if "inferred_from_run" in newest["metadata"]:
+    if isinstance(newest["metadata"].get("inferred"), str):
         remarks.append("inferred")
     if is_output and not newest["stored"]:
         remarks.append("not copied")

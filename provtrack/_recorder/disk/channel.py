@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from provtrack._errors import warn
 from provtrack._format.events import Event, Gap, Notice, RecordPart
 from provtrack._format.paths import RunPaths, SegmentId, WriterId
+from provtrack._format.sharing import make_folder
 from provtrack._probes.redaction import Redactor
 from provtrack._recorder.disk.flusher import Flusher
 from provtrack._recorder.disk.objects import Objects
@@ -96,7 +97,7 @@ class Channel:
 
     def claim(self, task: str) -> bool:
         """Return True to the one process of the attempt that asks first. Nobody waits for it."""
-        self.paths.claims.mkdir(exist_ok=True)
+        make_folder(self.paths.claims)
         try:
             (self.paths.claims / f"{self.id.launch}.{task}").touch(exist_ok=False)
         except FileExistsError:

@@ -17,6 +17,7 @@ from provtrack._format.paths import (
     random_hex,
     stable_hex,
 )
+from provtrack._format.sharing import make_folder
 from provtrack._probes.launcher.placement import Placement
 from provtrack._recorder.lifecycle.meeting import meet, warn_alone
 from provtrack._storage.launches import counted_launch
@@ -147,7 +148,7 @@ def _join_without_token(paths: RunPaths, place: Placement, resume: Resume, role:
     if not (present and is_free):
         _check_resume(paths, resume, exists=bool(writers), is_named=True)
         launch = counted_launch(place.world_size, newest + 1)
-    elif not WriterLog.of_file(paths, min(w for w in writers if w.launch == launch)).is_running:
+    elif not any(WriterLog.of_file(paths, w).is_running for w in writers if w.launch == launch):
         # On a node's own store this may be the next attempt, which must capture its code too.
         for claim in paths.claims.glob(f"{launch}.*"):
             claim.unlink(missing_ok=True)
@@ -260,7 +261,7 @@ class JobRuns:
 
     def remember(self, launch: str, run_id: str) -> None:
         for folder, number in self._starts.items():
-            folder.mkdir(parents=True, exist_ok=True)
+            make_folder(folder, parents=True)
             (folder / f"{number}.{launch}.{self._signature}.{run_id}").touch()
 
     def _markers(self) -> list[_Marker]:

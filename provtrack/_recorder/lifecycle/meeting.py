@@ -19,6 +19,7 @@ from provtrack._errors import warn
 from provtrack._format.atomic import temporary_in
 from provtrack._format.events import Start
 from provtrack._format.paths import RunPaths, StorePaths, WriterId, names_in, random_hex, stable_hex
+from provtrack._format.sharing import make_folder, share
 from provtrack._storage.attempt_gaps import describe_absent_ranks
 from provtrack._storage.liveness import HEARTBEAT_TIMEOUT_S
 from provtrack._storage.run import RunRecord
@@ -44,7 +45,7 @@ class Meeting:
         """Return the first value that any rank proposed. It must be fit to name a file."""
         folder = self.rank_file.with_name(stable_hex(16, key))
         candidate = temporary_in(folder.parent)
-        candidate.mkdir(parents=True)
+        make_folder(candidate, parents=True)
         try:
             (candidate / proposal).touch()
             os.rename(candidate, folder)  # this fails if the folder is there and not empty
@@ -73,16 +74,17 @@ def meet(store: StorePaths, address: str, rank: int) -> Meeting | None:
 
 
 def _claim_rank(store: StorePaths, folder: Path, rank: int) -> Path:
-    folder.mkdir(parents=True, exist_ok=True)
+    make_folder(folder, parents=True)
     newest = max((int(name) for name in names_in(folder) if name.isdecimal()), default=0)
     first = newest if _is_alive(store, folder / str(newest)) else newest + 1
     for number in itertools.count(first):
         rank_file = folder / str(number) / f"rank{rank}"
-        rank_file.parent.mkdir(exist_ok=True)
+        make_folder(rank_file.parent)
         try:
             rank_file.touch(exist_ok=False)
         except FileExistsError:
             continue
+        share(rank_file)
         break
     return rank_file
 

@@ -1,3 +1,4 @@
+import contextlib
 import time
 
 import pytest
@@ -105,9 +106,12 @@ def test_version_1_is_read_where_only_the_containers_own_group_is_mounted(tree):
 
 def test_each_group_on_a_host_is_sampled_by_one_of_its_ranks(tree):
     groups = {name: {"memory.max": size * GIB} for name, size in (("a", 1), ("b", 2))}
-    for rank, name in enumerate("aab"):
-        v2(tree, f"/{name}", groups)
-        with provtrack.start_run(run_id="job", rank=rank, world_size=3):
+    with contextlib.ExitStack() as ranks:
+        for rank, name in enumerate("aab"):
+            v2(tree, f"/{name}", groups)
+            run = provtrack.start_run(run_id="job", rank=rank, world_size=3, activate=False)
+            ranks.enter_context(run)
+            wait_until(lambda r=rank: r in column(latest().system(), "rank"))
             wait_until(lambda n=name: f"/{n}" in column(latest().system(), "device"))
     limits = latest().system("container_memory_limit_bytes")
     assert set(rows(limits, "rank", "device", "value")) == {(0, "/a", GIB), (2, "/b", 2 * GIB)}

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from provtrack._autolog.files import paths
-from provtrack._autolog.files.access import FileAccess, gap, state_at
+from provtrack._autolog.files.access import INFERRED, FileAccess, gap, state_at
 from provtrack._autolog.files.native import notify, processes
 from provtrack._autolog.files.native.claims import Claims
 from provtrack._autolog.files.native.folders import WatchedFolders
@@ -401,7 +401,7 @@ class Observer:
 
     def _hand_on(self, use: FileUse, at_s: float, named_by: str | None = None) -> None:
         path = self._given.get(use.path, use.path)
-        metadata = {"inferred_from": f"the command of {named_by}"} if named_by else None
+        metadata = {INFERRED: f"the command of {named_by} names it"} if named_by else None
         access = FileAccess("read", path, at_s, is_observed=True, metadata=metadata)
         if use.action == "remove":
             self._on_access(access._replace(action="remove"))
