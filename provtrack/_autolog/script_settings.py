@@ -31,6 +31,7 @@ class _Names(NamedTuple):
     constants: list[str]  # assigned a literal at the top level
     state: set[str]  # assigned in a loop or by a function
     scaled: set[str]  # changed with an operator such as `//=`
+    defaults: dict[str, object]  # of the constants that are assigned a plain literal
 
 
 def note_parsed(given: Iterable[str] | None = None, left_over: Iterable[str] = ()) -> None:
@@ -60,12 +61,15 @@ class SettingsLogger:
         """Log what is new. Constants count once the script trains, or a word overrides one."""
         self._is_training |= when == "training"
         words, values = _unparsed_words(), _script_globals()
-        names = _names() if words or self._is_training else _Names([], set(), set())
+        names = _names() if words or self._is_training else _Names([], set(), set(), {})
         settings = {
             name: _before_scaling.get(name, values[name])
             for name in (*names.constants, *words)
             if name in values and name not in names.state and _is_simple(values[name])
         }
+        # `why` shows params in their order, so those that a config file has changed come first.
+        is_default = {name: names.defaults.get(name, v) == v for name, v in settings.items()}
+        settings = dict(sorted(settings.items(), key=lambda pair: is_default[pair[0]]))
         if not self._is_training and settings.keys().isdisjoint(words):
             if when == "writing" and not _parsed and "argparse" in sys.modules:
                 return  # a parser may yet take the words
@@ -141,6 +145,13 @@ def _names() -> _Names:
         constants=[name for name in _constants(tree.body) if not name.startswith("_")],
         state=state,
         scaled={target.id for target in changed if isinstance(target, ast.Name)},
+        defaults={
+            target.id: statement.value.value
+            for statement in tree.body
+            if isinstance(statement, ast.Assign) and isinstance(statement.value, ast.Constant)
+            for target in statement.targets
+            if isinstance(target, ast.Name)
+        },
     )
 
 

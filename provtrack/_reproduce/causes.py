@@ -30,17 +30,22 @@ _USAGE = {
     "python": rb"(?<![\w.])random\.(?!seed|Random)[a-z]+\(|from random import",
 }
 _MAX_CHANGES = 8
+_ONLY_FILES = (
+    "No value or tensor differs. The files may have a count, a time or a path in their names or "
+    "beside their tensors. Set them aside with --ignore."
+)
 _UNSEEDED_OBJECT = re.compile(rb"\b(default_rng|RandomState|Random)\(\)")
 _THREADS = re.compile(r"\w+_NUM_THREADS|\w+_VISIBLE_DEVICES")
 
 
-def likely_causes(plan: Plan, replay: Replay) -> list[str]:
+def likely_causes(plan: Plan, replay: Replay, *, numbers_differ: bool) -> list[str]:
+    """List the causes. Generators are among them only if a value or a file's content differs."""
     old, new = plan.original.record.attempts[0], replay.record.attempts[0]
     causes = [
         *_failure(plan, replay),
         *_files(plan, replay),
-        *_seeds(plan, replay),
-        *_earlier_trials(plan),
+        *(_seeds(plan, replay) if numbers_differ else ()),
+        *(_earlier_trials(plan) if numbers_differ else ()),
         *_params(plan.original.record, replay),
         *_launch(old, new),
         *_software_and_hardware(old, new)[:_MAX_CHANGES],
@@ -51,7 +56,7 @@ def likely_causes(plan: Plan, replay: Replay) -> list[str]:
             "generators', or the place in the data."
         )
     causes += [f"The record has a gap: {gap.message}" for gap in plan.summary.gaps]
-    return causes or [_unrecorded(new)]
+    return causes or [_unrecorded(new) if numbers_differ else _ONLY_FILES]
 
 
 def _failure(plan: Plan, replay: Replay) -> Iterator[str]:
@@ -102,7 +107,8 @@ def _seeds(plan: Plan, replay: Replay) -> Iterator[str]:
     code = b"\n".join(plan.code.files.values())
     for library, (key, seed_call) in _GENERATORS.items():
         is_used = re.search(_USAGE[key], code) or (key == "torch" and replay.record.of(Model))
-        then, now = plan.original.start.seeds.get(key), replay.record.params.get(f"seed.{key}")
+        then = plan.original.record.params.get(f"seed.{key}", plan.original.start.seeds.get(key))
+        now = replay.record.params.get(f"seed.{key}")
         if is_used and now is None:
             yield f"{library}'s generator is never seeded. Call {seed_call}."
         elif is_used and then not in (None, now):

@@ -18,6 +18,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from provtrack._analysis.lineage.record import REPRODUCTION
+from provtrack._autolog.files.folding import ancestors
+from provtrack._autolog.files.paths import is_within
 from provtrack._autolog.signal_forwarding import SignalForwarder
 from provtrack._autolog.trials import replay
 from provtrack._errors import RunStateError
@@ -99,15 +101,26 @@ def _build(plan: Plan, scratch: Scratch) -> None:
     plan.code.build(scratch)
     # Code that makes folders may fail if they exist. For it, the guard makes them when needed.
     words = [os.fsencode(word) for command in plan.summary.commands for word in command]
-    if not any(map(_MAKES_FOLDERS.search, [*plan.code.files.values(), *words])):
-        for path in plan.original.outputs:
-            scratch.folder(os.path.dirname(path))
+    texts = [*plan.code.files.values(), *words]
+    if not any(map(_MAKES_FOLDERS.search, texts)):
+        for folder in set(map(os.path.dirname, plan.original.outputs)):
+            scratch.folder(_above_numbered_folders(folder, plan.original.cwd, texts))
         for path in filter(os.path.isdir, plan.redirect.named()):
             scratch.folder(path)
     for path in plan.redirect.absolute:
         if os.path.isdir(os.path.dirname(path)) and not os.path.isfile(path):
             scratch.folder(os.path.dirname(path))
     plan.inputs.build(scratch)
+
+
+def _above_numbered_folders(folder: str, cwd: str, texts: list[bytes]) -> str:
+    """Leave out such as `version_0`, for which a library takes the first number that is free."""
+    for path in reversed(list(ancestors(folder))):
+        name = os.fsencode(os.path.basename(path))
+        is_numbered = name[-1:].isdigit() and not is_within(cwd, path)
+        if is_numbered and not any(name in text for text in texts):
+            return os.path.dirname(path)
+    return folder
 
 
 def _run_options(plan: Plan, launch: Launch, scratch: Scratch) -> Iterator[str]:

@@ -163,6 +163,13 @@ def _check_state(original: OriginalRun, problems: Problems) -> None:
             "The run was stopped and resumed. It now goes through without the stop, and is "
             "compared with the current history."
         )
+        first, *later = (a.start.command for a in record.attempts if a.start)
+        changed = [word for command in later for word in command if word not in first]
+        if changed:
+            problems.caveats.append(
+                f"A later attempt had other arguments: {' '.join(dict.fromkeys(changed))}. Only "
+                "the first attempt's are used, so it may train otherwise, and for much longer."
+            )
     for trial in original.trials:
         if not runs_alone(trial):
             problems.caveats.append(

@@ -110,7 +110,7 @@ class CodePlan:
         elif git.dirty:
             diff = self._hasher.intact_object(self._original.store, git.diff) if git.diff else None
             if diff is None:
-                reason = "are damaged or missing in the store" if git.diff else "were too large"
+                reason = "are damaged or missing in the store" if git.diff else "are not on record"
                 caveats.append(f"The uncommitted changes {reason}, so of those {only}.")
             elif _REDACTED_BYTES in diff.read_bytes():
                 caveats.append("A secret was taken out of the uncommitted changes.")

@@ -112,7 +112,10 @@ def compare_runs(plan: Plan, replay: Replay, options: CompareOptions) -> Verdict
         result = "different"
     elif not sizes and not any(output.state in ("identical", "times only") for output in outputs):
         result = "inconclusive"
-    causes = likely_causes(plan, replay) if result == "different" else []
+    causes = []
+    if result == "different":
+        changed = [each for each in outputs if each.state == "differs" and not each.detail]
+        causes = likely_causes(plan, replay, numbers_differ=bool(divergences or changed))
     return Verdict(
         result=result,
         run=record.paths.id,
@@ -144,9 +147,14 @@ def _first_changed_line(original: OriginalRun, replay: Replay) -> tuple[str, str
     def lines(record: RunRecord) -> Counter[str]:
         texts = read_rows(record, "texts", context=console.CONTEXT)["value"]
         text = "\n".join(texts.to_pylist()).replace(replay.scratch.root, "")
-        return Counter(mask_times(text.replace(record.paths.id, "<run>")).splitlines())
+        return Counter(mask_times(text).splitlines())
 
-    then, now = lines(original.record), lines(replay.record)
+    def without_id(unmatched: Counter[str], record: RunRecord) -> Counter[str]:
+        whole_id = re.compile(rf"(?<![A-Za-z0-9]){re.escape(record.paths.id)}(?![A-Za-z0-9])")
+        return Counter(whole_id.sub("<run>", line) for line in unmatched.elements())
+
+    old, new = lines(original.record), lines(replay.record)
+    then, now = without_id(old - new, original.record), without_id(new - old, replay.record)
     if not original.is_tracked or then == now:
         return None
     return next(iter(then - now), ""), next(iter(now - then), "")

@@ -82,9 +82,9 @@ def find(
     matches = [entry for entry in named if step is None or entry.event.step == step]
     if not matches:
         steps = list(dict.fromkeys(entry.event.step for entry in reversed(named)))
-        raise NotFoundError(
-            f"Run {record.paths.id} has no {name!r} at step {step}. Use one of {short_repr(steps)}."
-        )
+        steps = [known for known in steps if known is not None]
+        remedy = f"Use one of {short_repr(steps)}." if steps else "It has no step: leave that out."
+        raise NotFoundError(f"Run {record.paths.id} has no {name!r} at step {step}. {remedy}")
     if sha256 is not None:
         matches = [entry for entry in matches if entry.content and entry.content.sha256 == sha256]
         if not matches:

@@ -119,6 +119,7 @@ def _from_processes(attempt: Attempt, is_last: bool) -> Iterator[GapSummary]:
         affects = [*_FILES, "metrics", "console"] if is_captured else ["outputs", "metrics"]
         numbers = sorted({rank.id.rank for rank in killed})
         who = f"Rank {numbers[0]}" if len(numbers) == 1 else f"{len(numbers):,} ranks"
+        who += "" if is_last else f" of attempt {attempt.number}"
         message = (
             f"{who} stopped without an end record, so the last files and values may be missing."
         )

@@ -37,12 +37,15 @@ FINE_TUNE = """
         "out", max_steps=4, per_device_train_batch_size=2, gradient_accumulation_steps=2,
         learning_rate=0.02, weight_decay=0.1, logging_steps=1, save_steps=2,
         eval_strategy="steps", eval_steps=2, use_cpu=True, report_to=[],
+        load_best_model_at_end=True,
     )
     trainer = transformers.Trainer(
         model, args, train_dataset=data["train"], eval_dataset=data["test"]
     )
     trainer.train()
     trainer.save_model("adapter")
+    open("out/events.out.tfevents.1", "w").close()
+    trainer.save_model()
     trainer.save_state()
     open("arguments.json", "w").write(args.to_json_string())
 """
@@ -129,11 +132,22 @@ def test_the_adapter_leads_to_the_raw_files_and_nothing_is_missing(project):
     view = project.runs["tune"]
     artifacts = rows(view.artifacts(), "role", "path", "sha256")
     raw = [project.folder / name for name in ("train.jsonl", "test.jsonl")]
-    assert {(path, sha256) for role, path, sha256 in artifacts if role == "input"} == {
+    inputs = {(path, sha256) for role, path, sha256 in artifacts if role == "input"}
+    outputs = {(path, sha256) for role, path, sha256 in artifacts if role == "output"}
+    (best,) = inputs & outputs
+    assert best[0].endswith(project.json("out/trainer_state.json")["best_model_checkpoint"])
+    assert inputs - {best} == {
         (str(path), hashlib.sha256(path.read_bytes()).hexdigest()) for path in raw
     }
     assert "train.jsonl" in str(project.store.why(project.folder / "adapter"))
     assert view.gaps == project.runs["prepare"].gaps == []
+
+
+def test_a_model_that_is_saved_beside_checkpoints_holds_none_of_them(project):
+    saved = {path.name for path in project.runs["tune"].artifact_path("out").iterdir()}
+    assert "adapter_config.json" in saved
+    assert [name for name in saved if name.startswith(("checkpoint", "events"))] == []
+    assert "ambiguous" not in str(project.store.why(project.folder / "out/checkpoint-2"))
 
 
 def test_impact_finds_each_run_with_a_cold_cache_a_warm_one_or_a_saved_copy(project):

@@ -331,5 +331,30 @@ def test_a_changed_file_that_git_reads_is_no_input_and_no_gap():
     for words in (["init", "-q"], ["add", "."], [*identity, "commit", "-qm", "first"]):
         subprocess.run(["git", *words], check=True)
     Path("notes.txt").write_text("changed")
-    tracked("import time; time.sleep(0.5)")
+    # The Python program's own capture runs git long after the supervisor's has.
+    script = write_script("import time; time.sleep(0.5)")
+    busy = "sleep 3.5; (while :; do sleep 0.02; done) &"
+    run("user", "sh", "-c", f"{busy} {sys.executable} {script}; kill $!")
     assert (files(), only_run().gaps) == ([], [])
+
+
+def test_what_a_child_made_with_tempfile_is_no_input_of_its_parent():
+    tracked("""
+        import subprocess, sys
+        child = "import tempfile; f = tempfile.mkdtemp() + '/w'; open(f, 'w').write('1'); print(f)"
+        open(subprocess.check_output([sys.executable, "-c", child]).strip()).read()
+    """)
+    assert (files(), only_run().gaps) == ([], [])
+
+
+def test_a_file_that_was_written_before_a_read_does_not_come_from_it():
+    make("data.txt")
+    tracked("""
+        import time, provtrack
+        open("notes.log", "a").write("began")
+        open("data.txt").read()
+        while not provtrack.open_store().run("latest").artifacts().num_rows:
+            time.sleep(0.05)
+        open("model.pt", "w").write("weights")
+    """)
+    assert (upstream("notes.log"), upstream("model.pt")) == (set(), {"data.txt"})

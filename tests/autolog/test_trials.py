@@ -350,7 +350,8 @@ MULTIRUN = """
     def main(cfg):
         lightning.seed_everything(cfg.seed)
         folder = HydraConfig.get().runtime.output_dir
-        fit(json.load(open(cfg.data)), cfg.lr, folder, devices=cfg.devices)
+        logger = lightning.pytorch.loggers.CSVLogger(folder)
+        fit(json.load(open(cfg.data)), cfg.lr, folder, devices=cfg.devices, logger=logger)
     main()
 """
 
@@ -367,7 +368,7 @@ def fits(done):
 
 
 @pytest.mark.parametrize("devices", [1, pytest.param(2, marks=pytest.mark.long)])
-def test_a_multirun_of_lightning_is_recorded_as_it_reports(lightning_project, devices):
+def test_a_multirun_of_lightning_is_recorded_as_it_reports(lightning_project, devices, cli):
     pytest.importorskip("hydra")
     sweep = ["+data=a.txt,b.txt", "+lr=0.01,0.02", "+seed=7", f"+devices={devices}"]
     done = tracked(MULTIRUN, "-m", *sweep, "hydra.sweep.dir=sweep")
@@ -384,6 +385,10 @@ def test_a_multirun_of_lightning_is_recorded_as_it_reports(lightning_project, de
         why = str(provtrack.open_store().why(path))
         assert [name for name in (view.id, "a.txt", "b.txt") if name in why] == [view.id, data]
         assert (view.status, view.gaps) == ("finished", [])
+        logged = rows(view.metrics("train_loss", rank=0), "step", "value")
+        assert logged == list(enumerate(losses))
+    differences = cli("diff", trials[0].id, trials[1].id, "--json").json
+    assert "seeds" not in {row["section"] for row in differences}
 
 
 @pytest.mark.parametrize("launcher", ["provtrack run", "autolog"])

@@ -492,3 +492,25 @@ def test_another_number_of_cpus_is_a_cause_and_other_memory_is_not(store, monkey
         path.write_bytes(b"".join(map(with_new_crc, edited.splitlines())))
     (cause,) = reproduce(result="different")["causes"]
     assert re.fullmatch(r"CPU count was 9999, .* so there is another number of threads\.", cause)
+
+
+@pytest.mark.slow
+def test_a_librarys_numbered_folder_and_a_short_run_id_change_nothing(reproduce, tmp_path):
+    (tmp_path / "library").mkdir()
+    numbering = """
+        import os
+        def new_folder():
+            folder = f"logs/version_{len(os.listdir('logs')) if os.path.exists('logs') else 0}"
+            os.makedirs(folder)
+            return folder
+    """
+    write_script(numbering, tmp_path / "library/numbering.py")
+    source = f"""
+        import sys
+        sys.path.append({str(tmp_path / "library")!r})
+        from numbering import new_folder
+        open(new_folder() + "/metrics.csv", "w").write("loss")
+        print("loss 1 of 10 steps")
+    """
+    tracked(source, options=["--run-id", "1"])
+    assert reproduce()["printed"] is None

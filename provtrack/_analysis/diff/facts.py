@@ -56,6 +56,11 @@ def seeds(attempt: Attempt) -> Facts:
         for name, seed in (rank.start.seeds if rank.start else {}).items():
             if facts.setdefault((name, None), seed) != seed:
                 facts[name, f"rank {rank.id.rank}"] = seed
+    # A captured run starts before the script seeds, and so with the seeds of the trial before.
+    for name in ("torch", "numpy"):
+        if f"seed.{name}" in attempt.params:
+            facts = {key: seed for key, seed in facts.items() if key[0] != name}
+            facts[name, None] = attempt.params[f"seed.{name}"]
     return facts
 
 

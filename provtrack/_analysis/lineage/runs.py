@@ -328,9 +328,11 @@ def _run_notes(run: LineageRecord, facts: dict[str, Any]) -> list[str]:
     notes = []
     if params := facts["params"]:
         leading = facts["leading_params"][:_MAX_LEADING_PARAMS_SHOWN]
-        rest = sorted(params, key=lambda name: params[name] is None)
+        rest = sorted(
+            params, key=lambda name: (params[name] is None, name.startswith("optimizer."))
+        )
         shown = list(dict.fromkeys([*leading, *rest]))[: max(len(leading), _MAX_PARAMS_SHOWN)]
-        pairs = [f"{name}={_as_json(params[name])[:40]}" for name in shown]
+        pairs = [f"{name}={_shortened(_as_json(params[name]))}" for name in shown]
         more = f" and {len(params) - len(pairs)} more" if len(params) > len(pairs) else ""
         notes.append(f"params  {' '.join(pairs)}{more}")
     if facts["commit"]:
@@ -340,6 +342,11 @@ def _run_notes(run: LineageRecord, facts: dict[str, Any]) -> list[str]:
     if facts["parent"]:
         notes.append(f"{'trial of' if run.is_trial else 'parent '} {facts['parent']}")
     return notes
+
+
+def _shortened(text: str) -> str:
+    """Keep both ends of a long value, since paths differ at the end."""
+    return text if len(text) <= 40 else f"{text[:14]}…{text[-25:]}"
 
 
 def _as_json(value: object) -> str:

@@ -7,7 +7,7 @@ import os
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Literal, NamedTuple
 
 from provtrack._autolog.files.access import READ_BY_STEP, FileAccess, state_at
@@ -49,6 +49,7 @@ class ArtifactLogger:
         self._over_limit: dict[str, tuple[FileAccess, int | None, bool]] = {}  # oldest first
         self._inherited: set[object] = set()
         self._places: deque[_Place] = deque(maxlen=_MAX_KEPT_PLACES)
+        self._held_places: dict[str, tuple[float, dict[str, object]]] = {}  # by path
         self._pending: dict[PendingFile, bool] = {}  # in order
         self._threads: dict[str, Tasks] = {}
 
@@ -99,6 +100,13 @@ class ArtifactLogger:
         """Let the accesses so far be ordered before this event, however late they are recorded."""
         seqs = self._channel.flusher.reserve(_PLACES)
         self._places.append(_Place(time.monotonic(), event.time, iter(seqs)))
+
+    def hold_place(self, write: FileAccess) -> None:
+        """Give a write its place among the events now. It loses it if it is made again."""
+        if self._held_places.get(write.path, (None,))[0] != write.at_s:
+            if len(self._held_places) >= _MAX_KEPT_PLACES:
+                del self._held_places[next(iter(self._held_places))]
+            self._held_places[write.path] = write.at_s, self._next_place(write.at_s)
 
     def announce(self) -> None:
         """Return once every queued file is on disk as a reference, and the small ones in full."""
@@ -241,13 +249,19 @@ class ArtifactLogger:
             is_directory=os.path.isdir(access.path),
             metadata={**(access.metadata or {}), **appended},
         )
-        first = bisect.bisect(self._places, access.at_s, key=lambda place: place.at_s)
+        held = self._held_places.pop(access.path, None) if role == "output" else None
+        place = held[1] if held and held[0] == access.at_s else self._next_place(access.at_s)
+        return event.model_copy(update=place)
+
+    def _next_place(self, at_s: float) -> dict[str, object]:
+        """Return the `seq` and the time of the next event for an access of that moment."""
+        first = bisect.bisect(self._places, at_s, key=lambda place: place.at_s)
         for index in range(first, len(self._places)):
             place = self._places[index]
             seq = next(place.seqs, None)
             if seq is not None:
-                return event.model_copy(update={"seq": seq, "time": place.time})
-        return event.model_copy(update={"seq": self._channel.flusher.reserve(1)[0]})
+                return {"seq": seq, "time": place.time}
+        return {"seq": self._channel.flusher.reserve(1)[0], "time": datetime.now(UTC)}
 
     def _name(self, path: str) -> str:
         """Return the base name, with as many folders before it as tell it from another file's."""

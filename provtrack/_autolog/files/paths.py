@@ -33,6 +33,7 @@ _CACHE_VARIABLES = (
 _TEMPORARY_NAME = re.compile(
     r"(^|[-._])te?mp([-._]|\d*$)|\.(part|partial|incomplete|swp)$|~$", re.IGNORECASE
 )
+_CHECKPOINT_FOLDER = re.compile(r"checkpoint-\d+")
 _SNAPSHOT = re.compile(r".*/(models|datasets)--([^/]+)/snapshots/[0-9a-f]{40}(?=/)")
 
 
@@ -56,6 +57,17 @@ def is_code(path: str) -> bool:
 
 def looks_temporary(path: str) -> bool:
     return bool(_TEMPORARY_NAME.search(os.path.basename(path)))
+
+
+def is_checkpoint(folder: str) -> bool:
+    """Whether this is a folder in which Hugging Face's Trainer saves one step."""
+    return bool(_CHECKPOINT_FOLDER.fullmatch(os.path.basename(folder)))
+
+
+def is_own_part_of_a_folder(relative: str) -> bool:
+    """Whether a file belongs to the output that is its folder, and is no log or earlier save."""
+    *folders, name = relative.split("/")
+    return not (".tfevents." in name or any(map(is_checkpoint, folders[:1])))
 
 
 def hub_snapshot(path: str) -> tuple[str, str, str] | None:

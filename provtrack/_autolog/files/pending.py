@@ -10,7 +10,7 @@ from typing import BinaryIO
 
 from provtrack._autolog.files.access import FileAccess
 from provtrack._autolog.files.folding import ancestors
-from provtrack._autolog.files.paths import is_within
+from provtrack._autolog.files.paths import is_own_part_of_a_folder, is_within
 from provtrack._format.events import Artifact
 from provtrack._format.paths import random_hex, stable_hex
 from provtrack._probes.tree import FileState, FileTree
@@ -101,6 +101,12 @@ class PendingFile:
         is_dataset = event.role == "input" and event.kind == "dataset"
         max_files = MAX_DATASET_FILES_AT_THE_CALL if is_dataset else None
         tree = self._artifacts.list_files(Path(self.path), event, max_files)
+        if (
+            tree is not None
+            and tree.is_directory
+            and (event.role, event.kind) == ("output", "model")
+        ):
+            tree.files = {n: state for n, state in tree.files.items() if is_own_part_of_a_folder(n)}
         ticket = None
         if self._has_peers and self._state is not None:
             # Another rank may have hashed the file as it was read, and then overwritten it.

@@ -25,7 +25,7 @@ from provtrack._autolog.files.access import (
 )
 from provtrack._autolog.files.artifacts import ArtifactLogger
 from provtrack._autolog.files.folding import MANY_FILES, ancestors, fold
-from provtrack._autolog.files.paths import PathClassifier, is_within, looks_temporary
+from provtrack._autolog.files.paths import PathClassifier, is_checkpoint, is_within, looks_temporary
 from provtrack._format.events import Artifact, Event, Params
 from provtrack._recorder.disk.hashing import MTIME_RESOLUTION_S
 from provtrack._unpatched import RLock
@@ -236,7 +236,9 @@ class AccessResolver:
                 earlier.n_folded += 1
             return
         if access.kind in ("model", "dataset"):  # the files just put in its folder are part of it
-            self._record_now(set(), self._of_earlier_steps(self._writes_within(path)))
+            inside = self._writes_within(path)
+            apart = {p for p in inside if p != path and is_checkpoint(p)}
+            self._record_now(set(), self._of_earlier_steps(inside) | apart)
             for part in self._writes_within(path):
                 del self._writes[part]
         if access.action == "append" and access.state is not None and path not in self._saved:
@@ -381,9 +383,14 @@ class AccessResolver:
             due += [self._reads.pop(path) for path in self._reads_before(read_back)]
             saves = [self._writes.pop(path) for path in writes | read_back]
             events: list[FileAccess | _Write] = [*self._fold_reads(due, saves), *saves]
-            for event in sorted(events, key=_time_of):
+            # A write that goes on waiting must still come before the reads that followed it.
+            last_s = max((read.at_s for read in due), default=0)
+            waiting = [write for write in self._writes.values() if write.access.at_s < last_s]
+            for event in sorted([*events, *waiting], key=_time_of):
                 if isinstance(event, FileAccess):
                     self._artifacts.queue_input(event)
+                elif self._writes.get(event.access.path) is event:
+                    self._artifacts.hold_place(event.access)
                 else:
                     self._save(event)
         finally:

@@ -68,7 +68,7 @@ class FileWatcher:
             "subprocess.Popen": lambda _, words, folder, env: self._on_spawn(words, folder, env),
             "os.posix_spawn": lambda _, words, env: self._on_spawn(words, None, env),
             "os.system": lambda line: self._on_spawn(["sh", "-c", line], None, None),
-            "provtrack.start_program": self._on_own_program,
+            "provtrack.git": lambda: self._on_own_program(["git"]),
             "os.exec": self._on_exec,
         }
 
@@ -180,8 +180,12 @@ class FileWatcher:
             return  # it is an import or a traceback, and code is captured separately
         if self._is_temporary(path) or not self._reads.is_first(folder, path):
             return
+        if self._observer is not None and self._observer.is_temporary(path):
+            return
         access = FileAccess("read", path, time.monotonic(), state_at(path))
         folder_kind = caller.kind_among(_FOLDER_READERS)
+        if paths.is_checkpoint(folder) and "_save_checkpoint" not in caller.functions:
+            folder_kind = "model" if os.path.exists(f"{folder}/trainer_state.json") else folder_kind
         if folder_kind and not self.classifier.is_too_wide(folder):
             access = access._replace(path=folder, state=None, kind=folder_kind)
         elif caller.functions & _LOADERS:
@@ -250,6 +254,8 @@ class FileWatcher:
         path = absolute(given)
         if path and len(self._temporary) < MAX_REMEMBERED:  # past that, they count as other files
             self._temporary.add(path)
+            if self._observer is not None:
+                self._observer.claims.note_temporary(path)
 
     def _is_temporary(self, path: str) -> bool:
         return bool(self._temporary) and not self._temporary.isdisjoint(ancestors(path))

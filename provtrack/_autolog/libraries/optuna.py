@@ -83,7 +83,10 @@ class _OptunaHooks:
             told.end()
         else:
             frame = find_frame("optuna.study._optimize", "_run_trial")
-            told.end(frame.f_locals.get("func_err") if frame else sys.exception(), has_failed=True)
+            error = frame.f_locals.get("func_err") if frame else sys.exception()
+            if frame and error is None:
+                error = ValueError("The objective returned NaN, or no number for each direction.")
+            told.end(error, has_failed=True)
 
     def watch_ranks(self, module: Any) -> None:
         watch(module.TorchDistributedTrial, "__init__", after=self._after_distributed_trial)

@@ -23,6 +23,7 @@ from provtrack._storage.run import RunRecord
 
 # Tasks of one launcher that use these, and have no process group, each work on trials of their own.
 _WORKED_ON_APART = ("optuna", "wandb")
+_NUMBERED = ("hydra", "optuna")  # these give their trials numbers of their own
 
 
 def claim_number(outer: ChildContext, source: str, first: int) -> int:
@@ -63,10 +64,12 @@ def open_trial_run(
     paths, writer = sender(outer)
     record = RunRecord(paths)
     study = f"-study{trial.sweep + 1}" if trial.sweep else ""
+    # A fit that follows a study must not take the name of the study's first trial.
+    number = trial.number if trial.source in _NUMBERED else max(trial.number, position)
     name = unescape(record.first("name") or record.first("experiment") or outer.experiment)
     labels = {
         "experiment": unescape(record.first("experiment") or outer.experiment),
-        "name": f"{name[:200]}{study}-{trial.number}",
+        "name": f"{name[:200]}{study}-{number}",
         "group": unescape(record.first("group") or paths.id),
         "namespace": record.first("namespace"),
         "carbon_intensity_g_per_kwh": record.first("carbon_intensity_g_per_kwh"),

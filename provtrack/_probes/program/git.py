@@ -3,6 +3,7 @@
 import contextlib
 import os
 import subprocess
+import sys
 import tempfile
 import time
 from dataclasses import dataclass
@@ -12,6 +13,8 @@ from typing import IO
 from provtrack._probes.children import Child, start_program
 
 MAX_DIFF_BYTES = 8 * 2**20
+# An audit event, by which the watcher of files knows that git may be reading the checkout.
+GIT_IS_RUNNING = "provtrack.git"
 _TIMEOUT_S = 10.0
 _POLL_S = 0.05
 
@@ -40,7 +43,7 @@ class Checkout:
     """A working tree. `remote` and `diff` are as git gave them, not yet redacted.
 
     `dirty` is false only when the tracked files are known to match `commit`. `diff` is None when
-    they do, and when it is too large or too slow to take.
+    they do, and when it could not be taken. `problem` then says why.
     """
 
     root: str
@@ -49,6 +52,11 @@ class Checkout:
     remote: str | None
     dirty: bool
     diff: bytes | None
+    problem: str | None = None
+
+
+class _GitError(Exception):
+    pass
 
 
 def read_checkout(directory: Path) -> Checkout | None:
@@ -59,7 +67,11 @@ def read_checkout(directory: Path) -> Checkout | None:
     top = Path(root)
     commit = _line(top, "rev-parse", "--verify", "--quiet", "HEAD")
     ref = _line(top, "symbolic-ref", "--quiet", "HEAD")
-    diff = _output(top, *_DIFF, commit, "--") if commit else None
+    diff = problem = None
+    try:
+        diff = _output(top, *_DIFF, commit, "--") if commit else None
+    except (OSError, _GitError) as error:
+        problem = str(error)
     return Checkout(
         root=root,
         commit=commit,
@@ -67,6 +79,7 @@ def read_checkout(directory: Path) -> Checkout | None:
         remote=_remote(top),
         dirty=diff != b"",
         diff=diff or None,
+        problem=problem,
     )
 
 
@@ -81,21 +94,23 @@ def _remote(root: Path) -> str | None:
 
 
 def _line(directory: Path, *arguments: str) -> str | None:
-    return os.fsdecode(_output(directory, *arguments) or b"").removesuffix("\n") or None
+    try:
+        return os.fsdecode(_output(directory, *arguments)).removesuffix("\n") or None
+    except (OSError, _GitError):
+        return None
 
 
-def _output(directory: Path, *arguments: str) -> bytes | None:
-    """Return what git prints, or None if it is missing, fails, prints too much or is too slow."""
+def _output(directory: Path, *arguments: str) -> bytes:
+    """Return what git prints. Raise if it is missing, fails, prints too much or is too slow."""
     environ = {
         name: value for name, value in os.environ.copy().items() if name not in _UNSET_VARIABLES
     }
-    with contextlib.suppress(OSError), _scratch_file() as output:
+    with _scratch_file() as output:
         command = [*_GIT, "-C", str(directory), *arguments]
-        process = start_program(command, environ | _SET_VARIABLES, stdout=output.fileno())
-        if _succeeds(process, output):
-            output.seek(0)
-            return output.read()
-    return None
+        sys.audit(GIT_IS_RUNNING)
+        _wait(start_program(command, environ | _SET_VARIABLES, stdout=output.fileno()), output)
+        output.seek(0)
+        return output.read()
 
 
 def _scratch_file() -> IO[bytes]:
@@ -104,17 +119,22 @@ def _scratch_file() -> IO[bytes]:
     return tempfile.TemporaryFile()
 
 
-def _succeeds(process: Child, output: IO[bytes]) -> bool:
+def _wait(process: Child, output: IO[bytes]) -> None:
     deadline, status = time.monotonic() + _TIMEOUT_S, None
+    problem = f"git took over {_TIMEOUT_S:.0f} s"
     while time.monotonic() < deadline:
         # The wait is short, so that a diff of gigabytes is dropped before it fills the memory.
         with contextlib.suppress(subprocess.TimeoutExpired):
             status = process.wait(_POLL_S)
+        sys.audit(GIT_IS_RUNNING)
         if os.fstat(output.fileno()).st_size > MAX_DIFF_BYTES:
+            problem = f"they are over {MAX_DIFF_BYTES >> 20} MiB"
             break
+        if status == 0:
+            return
         if status is not None:
-            return status == 0
+            raise _GitError(f"git exited with status {status}; `git diff HEAD` shows why")
     process.kill()
     with contextlib.suppress(subprocess.TimeoutExpired):
         process.wait(_TIMEOUT_S)
-    return False
+    raise _GitError(problem)

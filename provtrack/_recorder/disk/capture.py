@@ -8,7 +8,7 @@ from pathlib import Path
 from provtrack._format.events import Code, Git
 from provtrack._format.paths import stable_hex
 from provtrack._probes.program.environment import read_environment
-from provtrack._probes.program.git import MAX_DIFF_BYTES, read_checkout
+from provtrack._probes.program.git import read_checkout
 from provtrack._probes.program.sources import (
     MAX_FILE_BYTES,
     MAX_FILES,
@@ -57,9 +57,9 @@ class Capture:
                 dirty=checkout.dirty,
                 diff=keep_source(self._channel, checkout.diff, "") if checkout.diff else None,
             )
-            if checkout.commit and checkout.dirty and not checkout.diff:
-                limit = f"over {MAX_DIFF_BYTES >> 20} MiB, or git could not list them in time"
-                self._gap(Path(checkout.root), f"has uncommitted changes that are {limit}")
+            if checkout.problem:
+                changes = f"may have uncommitted changes that were not listed ({checkout.problem})"
+                self._gap(Path(checkout.root), changes)
         self._root = Path(checkout.root) if checkout else self._root_without_git()
         self._record(git, self._new_files())
 

@@ -110,7 +110,7 @@ def test_reading_writes_nothing_even_when_the_index_is_stale(repository):
 def test_a_huge_diff_is_dropped_and_the_checkout_stays_dirty(repository):
     (repository / "src/train.py").write_bytes((b"x" * 1023 + b"\n") * (MAX_DIFF_BYTES // 1024))
     checkout = read_checkout(repository)
-    assert (checkout.dirty, checkout.diff) == (True, None)
+    assert (checkout.dirty, checkout.diff, checkout.problem) == (True, None, "they are over 8 MiB")
 
 
 def test_a_git_that_hangs_is_given_up_on(repository, monkeypatch):

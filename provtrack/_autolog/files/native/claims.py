@@ -28,6 +28,7 @@ class Claims:
         self.standings: dict[int, Standing] = {}
         self.full_folders: dict[str, int] = {}  # each stands for its files, in this process
         self._excluded: set[str] = set()  # paths that are on record in another way, or never
+        self._temporary: set[str] = set()  # what `tempfile` has made
         self.unfollowed: list[list[str]] = []  # commands, which `sitecustomize` appends
         self.git_times_s: list[float] = []
         self._claimants: dict[tuple[str, str], set[int]] = {}  # by use and path
@@ -62,6 +63,14 @@ class Claims:
     def exclude(self, path: str) -> None:
         self._excluded.add(path)
         self._append("excluded", self.pid, path)
+
+    def note_temporary(self, path: str) -> None:
+        if self._offset < _MAX_BYTES:
+            self._append("temporary", self.pid, path)
+
+    def is_temporary(self, path: str) -> bool:
+        self.refresh()
+        return bool(self._temporary) and not self._temporary.isdisjoint(ancestors(path))
 
     def note_git(self, at_s: float) -> None:
         self._append("git", self.pid, at_s)
@@ -99,6 +108,8 @@ class Claims:
                 self.full_folders[value] = pid
             elif kind == "excluded":
                 self._excluded.add(value)
+            elif kind == "temporary":
+                self._temporary.add(value)
             elif kind == "unfollowed":
                 self.unfollowed.append(value)
             elif kind == "git":

@@ -121,6 +121,11 @@ class Observer:
         with self._turn():
             self.claims.exclude(os.path.realpath(path))
 
+    def is_temporary(self, path: str) -> bool:
+        """Whether any process of the command has made the path, or its folder, with `tempfile`."""
+        with self._turn():
+            return self.claims.is_temporary(path)
+
     def follow_only(self, pid: int, mentions: Mentions) -> None:
         with self._turn():
             self.programs.follow_only(pid, mentions)

@@ -99,7 +99,7 @@ class CommandObserver:
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         """Tell the observer of what the supervisor does itself, such as hashing a file."""
         observer = self._observer
-        if observer is None or event not in ("open", "provtrack.start_program"):
+        if observer is None or event not in ("open", "provtrack.git"):
             return
         try:
             if event == "open":
@@ -107,6 +107,6 @@ class CommandObserver:
                 if path is not None and not self._classifier.is_ignored(path):
                     observer.python_opens(path, is_read=True, is_write=False, by_script=False)
             else:
-                observer.provtrack_starts(arguments[0])
+                observer.provtrack_starts(["git"])
         except Exception as error:
             warn_once(_PROGRAMS_FILES, error)

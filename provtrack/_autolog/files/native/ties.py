@@ -15,7 +15,8 @@ from provtrack._autolog.files.native.programs import Programs
 from provtrack._autolog.files.native.uses import FileUse, UseTracker
 
 _CLAIM_WAIT_S = 5.0  # a followed process claims what its native code did well within this time
-_GIT_S = 3.0  # how long after its start git is taken to be reading the checkout
+_GIT_S = 3.0  # how near to a sign of git a read of the checkout is taken to be git's
+_LISTING_S = 10.0
 _MAX_UNTIED = 10_000
 _MAX_HELD = 100_000
 
@@ -84,7 +85,7 @@ class Ties:
             at_s, suspects = self._untied.pop(key)
             # A Python counts as a program while it starts up, before it can say that it listens.
             if not self._claims.claimants(*key) and not all(map(self._programs.listens, suspects)):
-                unclaimed[key] = any(0 <= at_s - git < _GIT_S for git in self._claims.git_times_s)
+                unclaimed[key] = any(abs(at_s - git) < _GIT_S for git in self._claims.git_times_s)
         return unclaimed
 
     def report(self, unclaimed: dict[tuple[Use, str], bool]) -> None:
@@ -163,7 +164,7 @@ def _tracked_by_git(files: Collection[str], folder: str) -> set[str]:
     with contextlib.suppress(OSError, subprocess.TimeoutExpired), open(memory_file(), "rb") as out:
         git = start_program(command, os.environ.copy(), stdout=out.fileno())
         try:
-            git.wait(_GIT_S)
+            git.wait(_LISTING_S)
         finally:
             git.kill()
         out.seek(0)
