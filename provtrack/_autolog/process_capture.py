@@ -340,6 +340,10 @@ class ProcessCapture:
         elif access.action == "gap" and len(self._pending_reads) < _MAX_PENDING_READS:
             self._pending_reads.append(((), access))
 
+    def leave_out(self, path: str) -> None:
+        """Record nothing of a file that native code uses only to coordinate processes."""
+        self.watcher.leave_out(path)
+
     def _watch_processes(self, module: Any) -> None:
         watch(module.BaseProcess, "start", before=self._on_child)
 

@@ -49,7 +49,7 @@ def is_alive(process: Process) -> bool | None:
 
 def uptime_s() -> float | None:
     """Read a clock that is never set, where `pid_space` names the boot that it counts from."""
-    if sys.platform == "linux" and "/" in _pid_space():
+    if sys.platform == "linux" and hasattr(time, "clock_gettime") and "/" in _pid_space():
         return time.clock_gettime(time.CLOCK_BOOTTIME)
     return None
 

@@ -27,7 +27,7 @@ import provtrack
 __all__ = ["register"]
 
 # These have few rows a run. Each other view is a table of points, and a method of `RunView`.
-_OVERVIEWS = ("runs", "params", "summaries", "artifacts")
+_OVERVIEWS = ("runs", "params", "summaries", "artifacts", "gaps")
 _MIN_TASKS, _MAX_TASKS = 2, 2000
 _RUNS_PER_OVERVIEW_TASK = 100
 _BATCH_ROWS = 65_536

@@ -124,7 +124,8 @@ def test_losses_and_steps_are_those_that_the_trainer_logged(project):
     losses = rows(view.metrics("loss", context="autolog"), "step", "value")
     observed = {step + 1: value for step, value in losses}
     assert observed == pytest.approx(dict(project.logged("loss")), abs=1e-4)
-    saves = {os.path.basename(path): step for path, step in rows(view.artifacts(), "path", "step")}
+    artifacts = rows(view.artifacts(), "role", "path", "step")
+    saves = {os.path.basename(path): step for role, path, step in artifacts if role == "output"}
     assert [saves[name] for name in ("checkpoint-2", "checkpoint-4", "adapter")] == [2, 4, 4]
 
 

@@ -143,7 +143,8 @@ def test_every_file_that_strace_sees_is_on_record_or_excluded(kernel, tmp_path, 
         assert (recorded, view.gaps) == (expected, [])
         read_by_train = {os.path.basename(path) for path in INPUTS if "steps" not in path}
         assert read_by_train <= upstream("model.pt")
-    assert {"a.txt", "b.txt", "joined.txt"} <= upstream("joined.gz")
+    assert {"a.txt", "b.txt"} <= upstream("joined.gz")
+    assert "saved as joined.txt" in str(provtrack.open_store().why("joined.gz"))
     for path, sha256 in rows(view.artifacts(), "path", "sha256"):
         assert sha256 == hashlib.sha256(Path(path).read_bytes()).hexdigest()
 

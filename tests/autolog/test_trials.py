@@ -123,7 +123,8 @@ def test_each_job_of_a_multirun_has_its_own_config_files_and_status(hydra_projec
     for view, report, name, lr in zip(trials, reported, "aabb", [3, 0] * 2, strict=True):
         config = {"data.file": f"{name}.txt", "lr": lr, "optim.lr": lr, "noise": report["noise"]}
         assert view.params == {"seed.python": 1, **config}
-        assert inputs(view) == [f"{name}.txt", f"{name}.yaml", "config.yaml", "vocabulary.txt"]
+        cached = ["vocabulary.txt"] if lr else []  # a trial that failed has no result to explain
+        assert inputs(view) == [f"{name}.txt", f"{name}.yaml", "config.yaml", *cached]
         assert json.loads(printed(view)) == report
         assert (view.group, view.tags, view.gaps) == (command.id, ["night"], [])
     assert reported[0]["noise"] == random.Random(1).random()

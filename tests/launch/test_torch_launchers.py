@@ -4,8 +4,8 @@ import sys
 import pytest
 
 import provtrack
-from tests.launch.checks import assert_one_run_of
-from tests.support import ON_LOOPBACK, TORCHRUN, only_run, run_script
+from tests.launch.checks import assert_one_run_of, endings
+from tests.support import ON_LOOPBACK, TORCHRUN, only_run, rows, run_script
 
 
 @pytest.mark.slow
@@ -122,5 +122,6 @@ def test_a_run_id_in_the_environment_joins_ranks_of_any_launcher():
             launcher=[sys.executable, "-W", "error"],
             env=os.environ | {"RANK": rank, "WORLD_SIZE": "2", "PROVTRACK_RUN_ID": "job-7"},
         )
-    assert only_run().id == "job-7"
-    assert_one_run_of(2, None, only_run())
+    view = only_run()
+    assert (view.id, endings(view), view.gaps) == ("job-7", [("finished", 2)], [])
+    assert rows(view.metrics("x"), "rank", "value") == [(0, 0), (1, 1)]

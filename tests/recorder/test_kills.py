@@ -57,7 +57,11 @@ def check_kill(store, order, progress):
     saved = column(view.artifacts(), "step")
     assert saved == list(range(len(saved)))
     assert len(saved) - progress.get("artifacts", 0) in (0, 1)
-    for n in saved:
+    for n, sha256 in zip(saved, column(view.artifacts(), "sha256"), strict=True):
+        if sha256 is None:  # the kill came during the copy
+            assert n == progress.get("artifacts", 0)
+            assert "no_digest" in [gap.kind for gap in view.gaps]
+            continue
         assert view.artifact_path("weights", step=n).read_bytes() == artifact_bytes(n)
 
     statuses = {"crashed", "finished"} if "ending" in progress else {"crashed"}

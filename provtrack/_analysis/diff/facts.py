@@ -59,7 +59,8 @@ def seeds(attempt: Attempt) -> Facts:
     # A captured run starts before the script seeds, and so with the seeds of the trial before.
     for name in ("torch", "numpy"):
         if f"seed.{name}" in attempt.params:
-            facts = {key: seed for key, seed in facts.items() if key[0] != name}
+            stale = (name, "PL_GLOBAL_SEED")
+            facts = {key: seed for key, seed in facts.items() if key[0] not in stale}
             facts[name, None] = attempt.params[f"seed.{name}"]
     return facts
 

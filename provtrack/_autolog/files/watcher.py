@@ -120,6 +120,10 @@ class FileWatcher:
         except Exception as error:
             warn_once(_NATIVE_FILES, error)
 
+    def leave_out(self, path: str) -> None:
+        if self._observer is not None:
+            self._observer.exclude(path)
+
     def forget_reads(self) -> None:
         self._reads.forget()
         self._updated = {}
@@ -212,8 +216,7 @@ class FileWatcher:
     def _note_update(self, path: str) -> None:
         """A database is an input as it was first opened, and an output only if it then changes."""
         if find_caller(is_native=True).is_under(*_TRACKERS_WITH_DATABASES):
-            if self._observer is not None:
-                self._observer.exclude(path)
+            self.leave_out(path)
             return
         self._note(path, is_read=True, write=None, is_native=True)
         self._updated[path] = state_at(path)

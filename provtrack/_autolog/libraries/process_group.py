@@ -13,6 +13,10 @@ if TYPE_CHECKING:
 
 
 def follow(c10d: Any, capture: Capture) -> None:
+    def before_init(backend: object = None, init_method: object = None, *_: Any, **__: Any) -> None:
+        if isinstance(init_method, str) and init_method.startswith("file://"):
+            capture.leave_out(init_method.removeprefix("file://").partition("?")[0])
+
     def after_init(*_: object, **__: object) -> None:
         # A group that a rank's child joins is its own, as for the process of `async_save`. And a
         # group of one says nothing of a job.
@@ -29,7 +33,7 @@ def follow(c10d: Any, capture: Capture) -> None:
         if not c10d.is_initialized() and not is_helper_of_a_rank():
             os.environ.pop(GROUP_MEMBER, None)
 
-    watch(c10d, "init_process_group", after=after_init)
+    watch(c10d, "init_process_group", before=before_init, after=after_init)
     watch(c10d, "destroy_process_group", after=after_destroy)
 
 
