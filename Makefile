@@ -7,7 +7,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 PYTEST := pytest --numprocesses 2 --dist worksteal
 
 .PHONY: bytecode demo test test-slow test-floors test-newest test-long lint docs reference schemas
-.PHONY: picture bench bench-write bench-step bench-scale bench-viewer
+.PHONY: picture gpu bench bench-write bench-step bench-scale bench-viewer
 
 demo: $(VENV)/.demo
 	$(BIN)/provtrack demo
@@ -57,7 +57,12 @@ bench-write: $(VENV)/.demo $(PEERS)/.peers
 
 bench-step: $(VENV)/.demo
 	$(BIN)/python -m benchmarks.step --device $(DEVICE); status=$$?; \
+	$(BIN)/python -m benchmarks.tensors || status=1; \
 	$(BIN)/python -m benchmarks.autolog && exit $$status
+
+# It installs nothing, since a GPU machine has its own build of torch, and often no network.
+gpu:
+	$(or $(wildcard $(BIN)/python),$(PYTHON)) -m benchmarks.gpu
 
 bench-scale: $(VENV)/.demo
 	$(BIN)/python -m benchmarks.scale

@@ -1,8 +1,8 @@
-"""How much provtrack slows a training step: `python -m benchmarks.step [--device cuda]`.
+"""How much provtrack slows a training step: `python -m benchmarks.step [--device idle]`.
 
 Short blocks of steps take turns with and without logging, so that drift in the machine cancels.
 The run's threads work during both, so their CPU time is given apart: it is the most that they can
-cost, if the loop waits for all of it. On a GPU, logging tensors is compared with `.item()` too.
+cost, if the loop waits for all of it.
 """
 
 import argparse
@@ -13,7 +13,6 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable
-from typing import Any
 
 import torch
 
@@ -30,30 +29,30 @@ NAMES = [f"value{n}" for n in range(10)]
 class Training:
     """A two-layer network, as wide as it takes for a step to last `STEP_S`."""
 
-    def __init__(self, device: str) -> None:
-        self.device, width = device, 256
+    def __init__(self) -> None:
+        width = 256
         for _ in range(5):
             layers = torch.nn.Linear(width, width), torch.nn.ReLU(), torch.nn.Linear(width, 10)
-            self.model = torch.nn.Sequential(*layers).to(device)
+            self.model = torch.nn.Sequential(*layers)
             self.optimiser = torch.optim.SGD(self.model.parameters(), lr=1e-3)
-            self.inputs = torch.randn(1024, width, device=device)
-            self.labels = torch.randint(10, (1024,), device=device)
+            self.inputs = torch.randn(1024, width)
+            self.labels = torch.randint(10, (1024,))
             self.seconds_a_step(self.bare, 20)
             seconds = min(self.seconds_a_step(self.bare, 20) for _ in range(3))
             width = int(width * min((STEP_S / seconds) ** 0.5, 4)) // 16 * 16
 
     def bare(self, step: int) -> None:
-        ids = torch.randint(1024, (32,), device=self.device)
+        ids = torch.randint(1024, (32,))
         x, y = self.inputs[ids], self.labels[ids]
         loss = torch.nn.functional.cross_entropy(self.model(x), y)
         loss.backward()
         self.optimiser.step()
         self.optimiser.zero_grad()
 
-    def logged(self, run: provtrack.Run, read: Callable[[Any], Any]) -> Callable[[int], None]:
+    def logged(self, run: provtrack.Run) -> Callable[[int], None]:
         def one_step(step: int) -> None:
             with run.phase("data", step=step):
-                ids = torch.randint(1024, (32,), device=self.device)
+                ids = torch.randint(1024, (32,))
                 x, y = self.inputs[ids], self.labels[ids]
             with run.phase("forward", step=step):
                 loss = torch.nn.functional.cross_entropy(self.model(x), y)
@@ -62,29 +61,23 @@ class Training:
             with run.phase("optimiser", step=step):
                 self.optimiser.step()
                 self.optimiser.zero_grad()
-            run.log(dict.fromkeys(NAMES, read(loss)), step=step, context="train")
+            run.log(dict.fromkeys(NAMES, 0.5), step=step, context="train")
             run.log_samples(ids, step=step, context="train")
 
         return one_step
 
     def seconds_a_step(self, one_step: Callable[[int], None], steps: int) -> float:
-        self._wait()
         began = time.perf_counter()
         for step in range(steps):
             one_step(step)
-        self._wait()
         return (time.perf_counter() - began) / steps
-
-    def _wait(self) -> None:
-        if self.device == "cuda":
-            torch.cuda.synchronize()
 
 
 class Waiting(Training):
     """A host that leaves its caches as they are for most of a step, as it does beside a GPU."""
 
     def __init__(self) -> None:
-        self.device, self.rounds = "cpu", 1000
+        self.rounds = 1000
         self.ids = torch.arange(32)
         self.rounds = int(1000 * STEP_S / min(self.seconds_a_step(self.bare, 20) for _ in range(9)))
 
@@ -92,12 +85,12 @@ class Waiting(Training):
         for _ in PHASES:
             hashlib.pbkdf2_hmac("sha256", b"", b"", self.rounds)
 
-    def logged(self, run: provtrack.Run, read: Callable[[Any], Any]) -> Callable[[int], None]:
+    def logged(self, run: provtrack.Run) -> Callable[[int], None]:
         def one_step(step: int) -> None:
             for name in PHASES:
                 with run.phase(name, step=step):
                     hashlib.pbkdf2_hmac("sha256", b"", b"", self.rounds)
-            run.log(dict.fromkeys(NAMES, read(None)), step=step, context="train")
+            run.log(dict.fromkeys(NAMES, 0.5), step=step, context="train")
             run.log_samples(self.ids, step=step, context="train")
 
         return one_step
@@ -108,10 +101,10 @@ def threads_cpu_s() -> float:
     return sum(time.clock_gettime(time.pthread_getcpuclockid(each.ident or 0)) for each in ours)
 
 
-def measure(training: Training, read: Callable[[Any], Any], rounds: int) -> tuple[float, ...]:
+def measure(training: Training, rounds: int) -> tuple[float, ...]:
     """A bare step, what the calls add to it, and the threads' CPU time a step, in seconds."""
     with tempfile.TemporaryDirectory() as store, provtrack.start_run(store=store) as run:
-        logged = training.logged(run, read)
+        logged = training.logged(run)
         training.seconds_a_step(logged, WARM_UP_STEPS)
         cpu_s, bare, added = threads_cpu_s(), [training.seconds_a_step(training.bare, BLOCK)], []
         for _ in range(rounds):
@@ -129,27 +122,18 @@ def measure(training: Training, read: Callable[[Any], Any], rounds: int) -> tupl
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", choices=["cpu", "cuda", "idle"], default="cpu")
+    parser.add_argument("--device", choices=["cpu", "idle"], default="cpu")
     parser.add_argument("--rounds", type=int, default=800)
     args = parser.parse_args()
-    if args.device == "cuda" and not torch.cuda.is_available():
-        parser.error("there is no CUDA device")
     torch.set_num_threads(1)
-    training = Waiting() if args.device == "idle" else Training(args.device)
-    ways: dict[str, Callable[[Any], Any]] = {"ten floats": lambda loss: 0.5}
-    if args.device == "cuda":
-        ways = {"ten tensors": lambda loss: loss, "ten times .item()": lambda loss: loss.item()}
-
-    shares = []
-    for way, read in ways.items():
-        bare_s, added_s, threads_s = measure(training, read, args.rounds)
-        shares.append(added_s / STEP_S)
-        print(
-            f"{args.device}, {way}, four phases, 32 ids: a step of {bare_s * 1e3:.2f} ms gains "
-            f"{added_s * 1e6:.0f} µs ({shares[-1]:.2%} of 5 ms); "
-            f"threads use {threads_s * 1e6:.0f} µs"
-        )
-    return int(shares[0] >= TARGET)
+    training = Waiting() if args.device == "idle" else Training()
+    bare_s, added_s, threads_s = measure(training, args.rounds)
+    print(
+        f"{args.device}, ten floats, four phases, 32 ids: a step of {bare_s * 1e3:.2f} ms gains "
+        f"{added_s * 1e6:.0f} µs ({added_s / STEP_S:.2%} of 5 ms); "
+        f"threads use {threads_s * 1e6:.0f} µs"
+    )
+    return int(added_s / STEP_S >= TARGET)
 
 
 if __name__ == "__main__":

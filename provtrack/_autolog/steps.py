@@ -72,17 +72,19 @@ class StepLogger:
             self._channel.gap("limit_reached", _MANY_MODELS, affects=["code"], quiet=True)
 
     def log_optimiser_step(
-        self, optimiser: OptimiserRecord, rates: list[Any], began: Timestamp
+        self, optimiser: OptimiserRecord, rates: list[Any], began: Timestamp | None
     ) -> None:
-        """Log a step, whether it was taken or a loss scaler skipped it."""
-        ended, suffix = self.now(), self._suffixes.get(optimiser)
+        """Log a step, whether it was taken or a loss scaler skipped it. `began` is its own time."""
+        ended = self.now() if began else (perf_counter_ns(), None)
+        suffix = self._suffixes.get(optimiser)
         if suffix is None:
             suffix = self._add_optimiser(optimiser)
         if optimiser in self._in_this_step or not self._in_this_step or self.resume.is_open:
             self._begin_step()
         self._in_this_step.add(optimiser)
         self._last_step_ns = ended[0]
-        self.phases.append((f"optimiser{suffix}", began, ended))
+        if began:
+            self.phases.append((f"optimiser{suffix}", began, ended))
         step = self._resolver.step - 1
         self._log_phases(step)
         if self.losses:

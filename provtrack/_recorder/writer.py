@@ -130,7 +130,7 @@ class Writer:
         if self._first_sigterm.acquire(blocking=False):
             self.channel.flusher.add_event(Signal(name="SIGTERM"))
         if not self._is_stopped:
-            self.devices.poll()
+            self.devices.times.give_up()
             self.channel.flusher.write()
 
     def end_at_once(self, outcome: ExitOutcome) -> None:

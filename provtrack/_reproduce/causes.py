@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from provtrack._analysis.diff.facts import hardware_of
 from provtrack._autolog.files.paths import is_within
-from provtrack._format.events import Environment, Host, Model
+from provtrack._format.events import Environment, Host, Meter, Model
 from provtrack._probes.redaction import REDACTED
 from provtrack._reproduce.execute import Replay
 from provtrack._reproduce.original import source_digests
@@ -49,6 +49,7 @@ def likely_causes(plan: Plan, replay: Replay, *, numbers_differ: bool) -> list[s
         *_params(plan.original.record, replay),
         *_launch(old, new),
         *_software_and_hardware(old, new)[:_MAX_CHANGES],
+        *(_gpu_kernels(plan, replay) if numbers_differ else ()),
     ]
     if plan.original.was_resumed:
         causes.append(
@@ -116,6 +117,20 @@ def _seeds(plan: Plan, replay: Replay) -> Iterator[str]:
     unseeded = _UNSEEDED_OBJECT.search(code)
     if unseeded:
         yield f"{os.fsdecode(unseeded[0])} is given no seed."
+
+
+def _gpu_kernels(plan: Plan, replay: Replay) -> Iterator[str]:
+    meters = [*plan.original.record.of(Meter), *replay.record.of(Meter)]
+    if not any(meter.in_use for meter in meters):
+        return
+    if replay.record.params.get("torch.deterministic") is not True:
+        yield (
+            "It ran on a GPU, where some kernels are not deterministic, such as scatter_add and "
+            "the backward pass of attention. Call torch.use_deterministic_algorithms(True), and "
+            "set CUBLAS_WORKSPACE_CONFIG=:4096:8."
+        )
+    if re.search(rb"cudnn\.benchmark\s*=\s*True", b"\n".join(plan.code.files.values())):
+        yield "With cudnn.benchmark, each run may choose other kernels. Turn it off."
 
 
 def _earlier_trials(plan: Plan) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""Joins this process to its peers, on GPUs if there is one for each."""
+"""Joins this process to its peers, on the GPUs if there are any."""
 
 import contextlib
 import os
@@ -16,10 +16,9 @@ __all__: list[str] = []
 def process_group(rendezvous: str = "env://") -> Iterator[torch.device]:
     """Yield this rank's device. With no launcher, the group is this process alone."""
     torch.set_num_threads(1)  # the ranks share the cores
-    device, backend = torch.device("cpu"), "gloo"
     ranks_here = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-    if dist.is_nccl_available() and torch.cuda.device_count() >= ranks_here:
-        device, backend = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0))), "nccl"
+    device, backend = _device_and_backend(int(os.environ.get("LOCAL_RANK", 0)), ranks_here)
+    if device.type == "cuda":
         torch.cuda.set_device(device)
 
     rank, size = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
@@ -32,6 +31,15 @@ def process_group(rendezvous: str = "env://") -> Iterator[torch.device]:
         yield device
     finally:
         dist.destroy_process_group()
+
+
+def _device_and_backend(local_rank: int, ranks_here: int) -> tuple[torch.device, str]:
+    """Share out the GPUs. NCCL refuses two ranks on one GPU, so those that share use gloo."""
+    n_gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    if not n_gpus:
+        return torch.device("cpu"), "gloo"
+    has_own_gpu = n_gpus >= ranks_here and dist.is_nccl_available()
+    return torch.device("cuda", local_rank % n_gpus), "nccl" if has_own_gpu else "gloo"
 
 
 def _rendezvous_store(rendezvous: str, rank: int, size: int) -> Any:

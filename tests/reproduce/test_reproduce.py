@@ -13,6 +13,7 @@ from provtrack._reproduce import rebuild
 from provtrack._reproduce.timings import is_timing, without_times
 from provtrack._reproduce.verdict import _RUN_ID_OR_DATE
 from tests.autolog.tracked import tracked
+from tests.probes.sensors.stub_nvml import build_stub
 from tests.support import ON_LOOPBACK, ROOT, TORCHRUN, latest, run_script, write_script
 from tests.verify.forging import with_new_crc
 
@@ -514,3 +515,23 @@ def test_a_librarys_numbered_folder_and_a_short_run_id_change_nothing(reproduce,
     """
     tracked(source, options=["--run-id", "1"])
     assert reproduce()["printed"] is None
+
+
+@pytest.mark.slow
+def test_kernels_are_a_cause_if_the_run_used_a_gpu(reproduce, monkeypatch, tmp_path_factory):
+    for name, value in build_stub(tmp_path_factory.mktemp("nvml")).items():
+        monkeypatch.setenv(name, value)
+    tracked("""
+        import os, sys, types
+        properties = types.SimpleNamespace(uuid=None)
+        cuda = types.SimpleNamespace(
+            is_initialized=lambda: True,
+            device_count=lambda: 1,
+            get_device_properties=lambda ordinal: properties,
+            memory_stats_as_nested_dict=lambda ordinal: {},
+        )
+        native = types.SimpleNamespace(_cuda_hasPrimaryContext=lambda ordinal: True)
+        sys.modules["torch"] = types.SimpleNamespace(cuda=cuda, _C=native)
+        open("model.bin", "wb").write(os.urandom(8))
+    """)
+    assert "use_deterministic_algorithms(True)" in reproduce(result="different")["causes"][0]

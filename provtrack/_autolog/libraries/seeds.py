@@ -25,6 +25,18 @@ def follow_torch(module: Any, capture: Capture) -> None:
     _watch_seed(module, "manual_seed", "seed.torch", capture)
 
 
+def follow_determinism(torch: Any, capture: Capture) -> None:
+    """On a GPU, equal seeds give equal results only with this setting."""
+
+    def after(*_: object, **__: object) -> None:
+        # torch.compile sets it, to what it already is, around each compilation.
+        if torch.are_deterministic_algorithms_enabled():
+            is_strict = not torch.is_deterministic_algorithms_warn_only_enabled()
+            capture.log_params({"torch.deterministic": is_strict or "warn"}, once=True)
+
+    watch(torch, "use_deterministic_algorithms", after=after)
+
+
 def _watch_seed(
     module: Any, function: str, param: str, capture: Capture, *, only_script: bool = False
 ) -> None:

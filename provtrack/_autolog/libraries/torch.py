@@ -9,7 +9,8 @@ from collections.abc import Callable
 from time import perf_counter_ns
 from typing import TYPE_CHECKING, Any
 
-from provtrack._autolog.libraries import deepspeed
+from provtrack._autolog.libraries import deepspeed, seeds
+from provtrack._autolog.libraries.cuda_graphs import Captured, CapturedLoss, CapturedStep, Graphs
 from provtrack._autolog.libraries.torch_checkpoints import STATE_DICT_MODULE, CheckpointHooks
 from provtrack._autolog.optimisers import OptimiserRecord
 from provtrack._autolog.patching import Capture, after_import, warn_once, watch
@@ -27,6 +28,7 @@ def follow_training(torch: Any, capture: Capture) -> None:
     hooks = TorchHooks(torch, capture)
     hooks.install()
     hooks.checkpoints.install()
+    seeds.follow_determinism(torch, capture)
     after_import("deepspeed.runtime.engine", deepspeed.follow, hooks)
     if torch.distributed.is_available():
         c10d = torch.distributed.distributed_c10d
@@ -75,6 +77,7 @@ class TorchHooks:
         self._optimisers = weakref.WeakKeyDictionary()
         self.threads = _Threads()
         self.checkpoints = CheckpointHooks(torch, capture, self.record_of)
+        self._graphs = Graphs(self._before_replay, self._after_replay)
 
     def install(self) -> None:
         torch, optimisers = self._torch, sys.modules["torch.optim.optimizer"]
@@ -90,6 +93,7 @@ class TorchHooks:
         optimisers.register_optimizer_step_pre_hook(self._before_step)
         optimisers.register_optimizer_step_post_hook(self._after_step)
         after_import(STATE_DICT_MODULE, self.ignore_steps_in, "_init_optim_state")
+        self._graphs.install(torch.cuda.CUDAGraph)
 
     def record_of(self, optimiser: Any) -> OptimiserRecord:
         record = self._optimisers.get(optimiser)
@@ -192,6 +196,12 @@ class TorchHooks:
         # A checkpointed block runs a backward pass inside the real one, on a GPU in another thread.
         if self._torch._C._current_graph_task_id() != -1:
             return
+        losses = tensors if isinstance(tensors, list | tuple) else (tensors,)
+        if self._graphs.capturing is not None:
+            copies = [self._copy_of_loss(loop, loss, may_read=False) for loss in losses]
+            self._graphs.capturing += [CapturedLoss(copy) for copy in copies if copy is not None]
+            loop.scaling = loop.given_loss = None
+            return
         steps = self.current_steps(loop)
         if steps is None:
             return
@@ -204,16 +214,19 @@ class TorchHooks:
             steps.phases.append(("forward", forward, loop.backward_began))
         # LBFGS and SAM call their closure again at other weights, which gives no part of the loss.
         if loop.weights is None or loop.weights[0]._version == loop.weights[1]:
-            for loss in tensors if isinstance(tensors, list | tuple) else (tensors,):
-                self._hold_loss(loop, steps, loss)
+            for loss in losses:
+                copy = self._copy_of_loss(loop, loss, may_read=True)
+                if copy is not None:
+                    steps.losses.append(copy)
         loop.fetch = loop.scaling = loop.given_loss = None
         if steps.wants_models and loop.model is not None:
             steps.log_model(loop.model())
             loop.backward_began = steps.now()
 
-    def _hold_loss(self, loop: _Loop, steps: StepLogger, loss: Any) -> None:
+    def _copy_of_loss(self, loop: _Loop, loss: Any, *, may_read: bool) -> Any:
+        """Return the unscaled loss as a number or a tensor on its device, if it is a scalar."""
         if not isinstance(loss, self._torch.Tensor) or loss.numel() != 1:
-            return
+            return None
         scale = None
         if loop.given_loss is not None:
             loss = loop.given_loss
@@ -223,14 +236,16 @@ class TorchHooks:
                 loss = unscaled
             elif scaler is not None:  # the script went on to compute with the scaled loss
                 scale = scaler._get_scale_async()
-        if type(loss) is self._torch.Tensor and loss.is_cpu and scale is None:
-            steps.losses.append(float(loss.item()))
-            return
+        if type(loss) is self._torch.Tensor and scale is None:
+            if loss.is_cpu and may_read:
+                return float(loss.item())
+            if loss.dtype is self._torch.float32 and not loss.ndim:
+                return loss.detach().clone()
         loss = loss.detach()  # a DTensor's own copy might start a collective
         loss = (loss.to_local() if hasattr(loss, "to_local") else loss).reshape(())
         # A sum in half precision would lose most of its digits.
         loss = loss.to(self._torch.promote_types(loss.dtype, self._torch.float32), copy=True)
-        steps.losses.append(loss if scale is None else loss / scale.reshape(()).to(loss.device))
+        return loss if scale is None else loss / scale.reshape(()).to(loss.device)
 
     def _after_backward(self) -> None:
         loop = self.threads.loop
@@ -251,7 +266,8 @@ class TorchHooks:
         loop = self.threads.loop
         steps = loop.steps
         # With several optimisers, the gradients that are cleared may not be those of these passes.
-        if steps and steps.losses and loop.weights is None and len(self._optimisers) == 1:
+        is_alone = loop.weights is None and len(self._optimisers) == 1
+        if steps and steps.losses and is_alone and self._graphs.capturing is None:
             steps.log_discarded_passes()
 
     def _before_scaler_step(self, scaler: Any, optimizer: Any, *_: object, **__: object) -> None:
@@ -298,9 +314,35 @@ class TorchHooks:
         began: Timestamp,
     ) -> None:
         loop.stepping = loop.scaled_step = loop.weights = None
+        if self._graphs.capturing is not None:
+            self._graphs.capturing.append(CapturedStep(optimiser, rates))
+            return
         steps.log_optimiser_step(optimiser, rates, began)
         if self._is_compiled:
             self._await_forward(loop)
+
+    def _before_replay(self) -> None:
+        loop = self.threads.loop
+        steps = self.current_steps(loop)
+        loop.step_began = steps.now() if steps else None
+
+    def _after_replay(self, captured: Captured) -> None:
+        """Count the graph's passes and steps. Only the time of the whole is known."""
+        loop = self.threads.loop
+        steps, began = loop.steps, loop.step_began
+        if steps is None or began is None:
+            return
+        if loop.fetch is not None:
+            steps.phases.append(("data", (loop.fetch[0], None), (loop.fetch[1], None)))
+        steps.phases.append(("graph", began, steps.now()))
+        loop.fetch = loop.forward_began = None
+        is_whole_step = isinstance(captured[-1], CapturedStep)
+        for item in captured:
+            if isinstance(item, CapturedStep):
+                steps.log_optimiser_step(item.optimiser, item.rates, None)
+            else:  # one that is held past this call must outlast the next replay
+                steps.losses.append(item.tensor if is_whole_step else item.tensor.clone())
+        steps.bound_held_passes()
 
 
 def rates_of(optimiser: Any) -> list[Any]:

@@ -19,6 +19,11 @@ _ONLY_WITH = {
     "container_memory_used_bytes": "container_memory_limit_bytes",
     "container_cpu_throttled_percent": "container_cpu_throttled_percent",
     "gpu_throttled_percent": "gpu_throttled_percent",
+    "gpu_ecc_corrected_errors_count": "gpu_ecc_corrected_errors_count",
+    "gpu_ecc_uncorrected_errors_count": "gpu_ecc_uncorrected_errors_count",
+    "torch_allocation_retries_count": "torch_allocation_retries_count",
+    "torch_out_of_memory_count": "torch_out_of_memory_count",
+    "torch_memory_peak_reserved_bytes": "torch_out_of_memory_count",
 }
 _DETAIL = re.compile(
     r".*(?:_time_s|_joules|_cumulative_bytes|_bitmask)"  # of which a mean says nothing
@@ -26,7 +31,7 @@ _DETAIL = re.compile(
     r"|store_disk_(?:used|free)_bytes|workers_count"
     r"|container_(?:cpu_percent|cpu_limit_cores|cpuset_cores)"
     r"|gpu_(?:memory_)?clock_mhz|gpu_throttled_by_(?:power|heat)_percent"
-    r"|torch_memory_(?:allocated|reserved|peak_reserved)_bytes"
+    r"|torch_memory_(?:allocated|reserved)_bytes"
 )
 _MAX_UNFOLDED_DEVICES = 12
 

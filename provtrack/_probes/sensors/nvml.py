@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
 from provtrack._forks import no_fork, no_fork_in_driver
@@ -17,8 +17,9 @@ with no_fork():
 _BY_POWER = 0x4 | 0x80
 _BY_HEAT = 0x20 | 0x40
 _BY_HARDWARE = 0x8
+_BY_POLICY = 0x200 | 0x400  # the limits of the board and of reliability
 _THROTTLE_BITS = {
-    "gpu_throttled_percent": _BY_POWER | _BY_HEAT | _BY_HARDWARE,
+    "gpu_throttled_percent": _BY_POWER | _BY_HEAT | _BY_HARDWARE | _BY_POLICY,
     "gpu_throttled_by_power_percent": _BY_POWER,
     "gpu_throttled_by_heat_percent": _BY_HEAT,
 }
@@ -43,7 +44,7 @@ class NvmlProbe(GpuProbe):
             [_describe(gpu) for gpu in visible],
             local_rank,
             gpu_queries=[_utilization, _memory],
-            board_queries=[_energy, _power, _temperature, _clocks, _throttling],
+            board_queries=[_energy, _power, _temperature, _clocks, _throttling, _ecc_errors],
         )
 
     def _match(self, context: CudaContext) -> Gpu | None:
@@ -64,6 +65,13 @@ def _query(query: Callable[..., Any], *arguments: object) -> Any:
     return answer.decode() if isinstance(answer, bytes) else answer  # old bindings give bytes
 
 
+def _query_any(names: Sequence[str], *arguments: object) -> Any:
+    """Ask by a query's newest name first. A driver or its binding may know only one of them."""
+    queries = filter(None, (getattr(pynvml, name, None) for name in names))
+    answers = (_query(query, *arguments) for query in queries)
+    return next((answer for answer in answers if answer is not None), None)
+
+
 def _utilization(handle: object) -> Values:
     rates = _query(pynvml.nvmlDeviceGetUtilizationRates, handle)
     if rates is not None:
@@ -71,7 +79,10 @@ def _utilization(handle: object) -> Values:
 
 
 def _memory(handle: object) -> Values:
-    memory = _query(pynvml.nvmlDeviceGetMemoryInfo, handle)
+    # The first version counts the driver's reserve as used, which nvidia-smi does not.
+    version = getattr(pynvml, "nvmlMemory_v2", None)
+    memory = _query(pynvml.nvmlDeviceGetMemoryInfo, handle, version) if version else None
+    memory = memory or _query(pynvml.nvmlDeviceGetMemoryInfo, handle)
     if memory is not None:
         yield "gpu_memory_used_bytes", memory.used
         yield "gpu_memory_total_bytes", memory.total
@@ -90,8 +101,8 @@ def _power(handle: object) -> Values:
 
 
 def _temperature(handle: object) -> Values:
-    celsius = _query(pynvml.nvmlDeviceGetTemperature, handle, pynvml.NVML_TEMPERATURE_GPU)
-    yield "gpu_temperature_celsius", celsius
+    names = ("nvmlDeviceGetTemperatureV", "nvmlDeviceGetTemperature")
+    yield "gpu_temperature_celsius", _query_any(names, handle, pynvml.NVML_TEMPERATURE_GPU)
 
 
 def _clocks(handle: object) -> Values:
@@ -103,15 +114,23 @@ def _clocks(handle: object) -> Values:
 
 
 def _throttling(handle: object) -> Values:
-    # The query was renamed, and a driver or its binding may know only one of the names.
-    for word in ("Event", "Throttle"):
-        query = getattr(pynvml, f"nvmlDeviceGetCurrentClocks{word}Reasons", None)
-        reasons = _query(query, handle) if query else None
-        if reasons is not None:
-            yield "gpu_throttle_reasons_bitmask", reasons
-            for name, bits in _THROTTLE_BITS.items():
-                yield name, 100 if reasons & bits else 0
-            return
+    names = [f"nvmlDeviceGetCurrentClocks{word}Reasons" for word in ("Event", "Throttle")]
+    reasons = _query_any(names, handle)
+    if reasons is not None:
+        yield "gpu_throttle_reasons_bitmask", reasons
+        for name, bits in _THROTTLE_BITS.items():
+            yield name, 100 if reasons & bits else 0
+
+
+def _ecc_errors(handle: object) -> Values:
+    """Read the errors of memory since the driver was loaded."""
+    kinds = {
+        "corrected": pynvml.NVML_MEMORY_ERROR_TYPE_CORRECTED,
+        "uncorrected": pynvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED,
+    }
+    for name, kind in kinds.items():
+        count = _query(pynvml.nvmlDeviceGetTotalEccErrors, handle, kind, pynvml.NVML_VOLATILE_ECC)
+        yield f"gpu_ecc_{name}_errors_count", count
 
 
 def _describe(gpu: Gpu) -> Device:

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 from provtrack._probes.sensors.reading import Reading
 
+_COUNTS = {"num_ooms": "out_of_memory", "num_alloc_retries": "allocation_retries"}
+
 
 class CudaContext(NamedTuple):
     """A device on which this process has a CUDA (or HIP) context."""
@@ -50,3 +52,6 @@ def allocator_memory(uuid_of: Callable[[CudaContext], str | None]) -> Iterator[R
             for key, name in (("current", kind), ("peak", f"peak_{kind}")):
                 if key in figures:
                     yield Reading(f"torch_memory_{name}_bytes", figures[key], device)
+        for key, name in _COUNTS.items():
+            if key in stats:
+                yield Reading(f"torch_{name}_count", stats[key], device)

@@ -1,146 +1,164 @@
-"""Reads values off a GPU without making the host wait for it.
+"""Brings values from a GPU without making the host wait for it.
 
-A copy to pinned memory is queued on the tensor's stream, so it sees the value as of the call, and
-an event behind it says when it has arrived. Only the thread that queued an event asks about it:
-a CUDA call from another thread can break a graph capture.
+A call queues a copy to pinned memory on the current stream, so it gets the value as of the call.
+The flusher's thread then records what has arrived, whatever the calling thread is doing by then.
+It can tell from the memory alone (see `pinned`), and so makes no CUDA call.
 """
 
 import contextlib
 import sys
-import threading
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
+from provtrack._recorder.calls import cuda
+from provtrack._recorder.calls.device_times import DeviceTimes
+from provtrack._recorder.calls.pinned import Slot, pool_for
 from provtrack._recorder.disk.channel import Channel
 from provtrack._recorder.threads import Deadline
+from provtrack._unpatched import RLock
 
-# The devices whose copies and events are known to behave like this. Any other is waited for.
-_ASYNCHRONOUS = ("cuda", "xpu")
-
-
-@dataclass(eq=False)
-class _PendingCopy:
-    events: list[Any]
-    on_arrival: Callable[[], object]
-    n_values: int
+_MAX_UNCOLLECTED = 2048  # past this the caller records them itself, as when the disk has stalled
+_POLL_S = 0.0002
+_POLLS_BETWEEN_CHECKS = 200
 
 
-def is_on_device(tensor: Any) -> bool:
-    return tensor.device.type in _ASYNCHRONOUS
+class Receiver(Protocol):
+    """Records the values of one kind of call."""
+
+    @property
+    def n_values(self) -> int: ...
+
+    def receive(self, call: Any, columns: list[tuple[Any, ...]]) -> None:
+        """Take what the caller kept of one call, and the elements of each of its slots."""
 
 
-def cuda_in_use() -> Any:
-    """Return `torch.cuda` if the program has started CUDA and is not capturing a graph."""
-    cuda = sys.modules.get("torch.cuda")
-    return cuda if cuda is not None and cuda.is_initialized() and not _is_capturing() else None
+class _Fetch:
+    """Receives tensors of any size. They have arrived once a number that follows them has."""
 
+    def __init__(self, copies: list[Any], on_arrival: Callable[[list[Any]], object]) -> None:
+        self.copies, self._on_arrival, self.n_values = copies, on_arrival, len(copies)
+        self.is_done = False
 
-def _is_capturing() -> bool:
-    cuda = sys.modules["torch.cuda"]
-    return bool(cuda.is_initialized() and cuda.is_current_stream_capturing())
+    def receive(self, call: None, columns: list[tuple[Any, ...]]) -> None:
+        try:
+            self._on_arrival(self.copies)
+        finally:
+            self.is_done = True
 
 
 class Devices:
-    """Keeps, for each thread, the values that are on their way from a device."""
+    """Keeps one writer's values and times that are on their way from a device."""
 
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
-        self._queues: dict[int, deque[_PendingCopy]] = {}
+        self.times = DeviceTimes(channel)
+        self._pending: deque[tuple[Sequence[Slot], Receiver, Any]] = deque()
+        self._collect_at = _MAX_UNCOLLECTED
+        # Freeing a pinned tensor is a CUDA call, so a later call of the program's does that.
+        self._fetched: deque[_Fetch] = deque()
+        self._lock = RLock()
+        self._is_collecting = False
+        channel.flusher.before_write += [self.collect, self.times.give_up_on_old]
 
-    @property
-    def is_waiting(self) -> bool:
-        return any(self._queues.copy().values())
+    def expect(self, slots: Sequence[Slot], receiver: Receiver, call: Any) -> None:
+        """Pass `call` and the slots' elements to the receiver once they have all arrived."""
+        pending = self._pending
+        pending.append((slots, receiver, call))
+        if len(pending) > self._collect_at:
+            self.collect()
+            self._collect_at = max(_MAX_UNCOLLECTED, 2 * len(pending))
+        if self.times.waiting:
+            self.times.poll()
+
+    def may_send(self, n_values: int) -> bool:
+        """Return whether a copy may be queued now. If not, the values are counted as lost."""
+        if not cuda.is_capturing():
+            return True
+        reason = "it is being captured into a CUDA graph. Log it after each replay instead"
+        self.give_up(n_values, reason)
+        return False
 
     def fetch(self, tensors: Sequence[Any], on_arrival: Callable[[list[Any]], object]) -> None:
-        """Pass the tensors' host copies to `on_arrival`, in a later call of this thread."""
+        """Pass host copies of detached tensors, of any type and size, to `on_arrival`."""
         try:
-            if _is_capturing():
-                return self._give_up(
-                    len(tensors),
-                    "it is being captured into a CUDA graph. Log it after each replay instead",
-                )
-            copies, events = _start_copies(tensors)
+            if not self.may_send(len(tensors)):
+                return
+            self._free_fetched()
+            copies = [tensor.to("cpu", non_blocking=True) for tensor in tensors]
+            int64 = sys.modules["torch"].int64
+            pool = pool_for(int64, ())
+            assert pool is not None
+            one_of_each_device = {tensor.device: tensor for tensor in tensors}.values()
+            slots = [pool.send(tensor.new_zeros((), dtype=int64)) for tensor in one_of_each_device]
         except Exception as error:
-            return self._give_up(len(tensors), repr(error))
-        return self.after(events, lambda: on_arrival(copies()), len(tensors))
+            self.give_up(len(tensors), repr(error))
+            return
+        fetch = _Fetch(copies, on_arrival)
+        self._fetched.append(fetch)
+        self.expect(slots, fetch, None)
 
-    def after(self, events: list[Any], on_arrival: Callable[[], object], values: int) -> None:
-        """Call `on_arrival` once the events are done. If they fail, so many values are lost."""
-        self.poll()
-        queue = self._queues.setdefault(threading.get_ident(), deque())
-        queue.append(_PendingCopy(events, on_arrival, values))
-
-    def poll(self) -> None:
-        queue = self._queues.get(threading.get_ident())
-        if queue:
-            self._collect(queue)
+    def collect(self) -> bool:
+        """Record what has arrived, and return whether that was all. It makes no CUDA call."""
+        if not self._lock.acquire(blocking=False):
+            return False
+        try:
+            if self._is_collecting:  # a signal handler has interrupted this very call
+                return True
+            self._collect()
+            return not self._pending
+        finally:
+            self._lock.release()
 
     def wait(self, timeout_s: float, *, give_up: bool = False) -> None:
         """Wait for every thread's values, by polling: a hung device must not hang the host."""
-        deadline = Deadline(timeout_s)
-        for queue in self._queues.copy().values():
-            while self._collect(queue) and queue and deadline.left_s:
-                time.sleep(0.0005)
-            while give_up and queue:
-                self._give_up(queue.popleft().n_values, "the device did not finish in time")
+        deadline, error, n_polls = Deadline(timeout_s), None, 0
+        while not (self.collect() & self.times.poll(now=True)) and deadline.left_s and not error:
+            time.sleep(_POLL_S)
+            n_polls += 1
+            if n_polls % _POLLS_BETWEEN_CHECKS == 0:
+                error = cuda.device_error()
+        if error or give_up:
+            self.times.give_up()
+            self._give_up_on_pending(error or "the device did not finish in time")
+        if self._fetched and not error and not cuda.is_capturing():
+            self._free_fetched()
 
-    def _collect(self, queue: deque[_PendingCopy]) -> bool:
-        """Record the values that have arrived. Return False if the device may not be asked now."""
-        with contextlib.suppress(IndexError, ValueError):  # empty, perhaps through another thread
-            while True:
-                pending = queue[0]
-                try:
-                    if _is_capturing():
-                        return False
-                    if not all(event.query() for event in pending.events):
-                        break
-                except Exception as error:
-                    queue.remove(pending)
-                    self._give_up(pending.n_values, repr(error))
-                    continue
-                queue.remove(pending)
-                try:
-                    pending.on_arrival()
-                except Exception as error:
-                    self._give_up(pending.n_values, repr(error))
-        return True
-
-    def _give_up(self, values: int, reason: str) -> None:
-        self._channel.flusher.count_as_lost(values)
+    def give_up(self, n_values: int, reason: str) -> None:
+        self._channel.flusher.count_as_lost(n_values)
         message = f"A value on the device is not logged: {reason}."
         self._channel.notice(f"device {reason[:20]}", message)
 
+    def _collect(self) -> None:
+        pending, late = self._pending, []
+        try:
+            self._is_collecting = True
+            for _ in range(len(pending)):  # all of them, since one stream may be behind another
+                slots, receiver, call = entry = pending.popleft()
+                if not all([slot.pool.has_arrived(slot) for slot in slots]):  # noqa: C419
+                    late.append(entry)
+                    continue
+                try:
+                    receiver.receive(call, [slot.pool.take_values(slot) for slot in slots])
+                except Exception as error:
+                    self.give_up(receiver.n_values, repr(error))
+        finally:
+            pending.extendleft(reversed(late))
+            self._is_collecting = False
 
-def _start_copies(tensors: Sequence[Any]) -> tuple[Callable[[], list[Any]], list[Any]]:
-    """Queue the copies. Return a function that gives them, and the events that say when it can.
+    def _give_up_on_pending(self, reason: str) -> None:
+        """Their slots are never used again, since the device may yet write to them."""
+        if self._lock.acquire(timeout=1.0):
+            try:
+                while self._pending and not self._is_collecting:
+                    self.give_up(self._pending.popleft()[1].n_values, reason)
+            finally:
+                self._lock.release()
 
-    Scalars of one device and type travel together, as one kernel and one copy.
-    """
-    torch = sys.modules["torch"]
-    groups: dict[object, list[int]] = {}
-    for index, tensor in enumerate(tensors):
-        key = index if tensor.ndim else (tensor.device, tensor.dtype)
-        groups.setdefault(key, []).append(index)
-    batches = []
-    for indices in groups.values():
-        members = [tensors[index] for index in indices]
-        batch = torch.stack(members) if len(members) > 1 else members[0].unsqueeze(0)
-        batches.append(batch.to("cpu", non_blocking=True))
-    events = []
-    for device in {tensor.device for tensor in tensors}:
-        backend = getattr(torch, device.type)
-        event = backend.Event()
-        event.record(backend.current_stream(device))
-        events.append(event)
-
-    def copies() -> list[Any]:
-        by_index = {}
-        for indices, batch in zip(groups.values(), batches, strict=True):
-            for position, index in enumerate(indices):
-                by_index[index] = batch[position]
-        return [by_index[index] for index in range(len(by_index))]
-
-    return copies, events
+    def _free_fetched(self) -> None:
+        with contextlib.suppress(IndexError, ValueError):  # another thread has been quicker
+            while self._fetched[0].is_done:
+                fetch = self._fetched[0]
+                self._fetched.remove(fetch)
+                fetch.copies.clear()

@@ -13,7 +13,8 @@ from provtrack._errors import BadTypeError, RunStateError, short_repr
 from provtrack._format import layouts
 from provtrack._format.layouts import NO_STEP
 from provtrack._recorder.calls import checks
-from provtrack._recorder.calls.devices import Devices, cuda_in_use
+from provtrack._recorder.calls.cuda import timing_event
+from provtrack._recorder.calls.devices import Devices
 from provtrack._recorder.calls.dynamo import untraced
 from provtrack._recorder.disk.channel import Channel
 
@@ -48,7 +49,7 @@ class Phases:
         torch = sys.modules.get("torch")
         self.may_use_cuda = torch is None or torch.backends.cuda.is_built()
         self.has_ended = False
-        self._devices = devices
+        self._times = devices.times
 
     def layout(self, name: Any, context: Any, parent: str | None) -> bytes:
         layout = phase_layout(name, context, parent)
@@ -66,7 +67,7 @@ class Phases:
             phase._started_ns, phase._event = last_mark
 
     def moment(self) -> Timestamp:
-        return perf_counter_ns(), _timing_event() if self.may_use_cuda else None
+        return perf_counter_ns(), timing_event() if self.may_use_cuda else None
 
     def put_past(self, layout: bytes, step: int | None, began: Timestamp, ended: Timestamp) -> None:
         """Record a phase that is known to be one only once it is over."""
@@ -78,15 +79,7 @@ class Phases:
         """Record a phase once the device has timed it. The caller does not wait for that."""
         if start is None or end is None:
             return self.put(layout, _pack(*fields, nan))
-
-        def on_arrival() -> None:
-            try:
-                device_s = start.elapsed_time(end) / 1000
-            except RuntimeError:  # the phase changed device or stream
-                device_s = nan
-            self.put(layout, _pack(*fields, device_s))
-
-        return self._devices.after([start, end], on_arrival, 1)
+        return self._times.add(layout, fields, start, end)
 
 
 @untraced
@@ -133,7 +126,7 @@ class Phase:
         self._step: int | None = step
         self._context: str | None = context
         stack.append(self)
-        self._event = _timing_event() if phases.may_use_cuda else None
+        self._event = timing_event() if phases.may_use_cuda else None
         self._seq = next(phases.seq)
         self._time_ns = time_ns()
         self._started_ns = perf_counter_ns()
@@ -149,7 +142,7 @@ class Phase:
             phases.put(self._layout, _pack(self._seq, self._time_ns, step, seconds, nan))
         else:
             fields = self._seq, self._time_ns, step, seconds
-            phases.put_when_timed(self._layout, fields, self._event, _timing_event())
+            phases.put_when_timed(self._layout, fields, self._event, timing_event())
 
     def __call__(self, function: Callable[P, R]) -> Callable[P, R]:
         """Decorate a function. Outside a run, as in inference or a test, it runs untimed."""
@@ -173,15 +166,3 @@ class Phase:
                 return function(*args, **kwargs)
 
         return timed
-
-
-def _timing_event() -> Any:
-    cuda = cuda_in_use()
-    if cuda is None:
-        return None
-    try:
-        event = cuda.Event(enable_timing=True)
-        event.record()
-    except RuntimeError:  # a device in error, which the program's own calls will report
-        return None
-    return event

@@ -2,7 +2,6 @@
 
 import json
 import struct
-import sys
 from collections.abc import Callable, Sequence
 from time import time_ns
 from typing import Any, cast
@@ -15,6 +14,7 @@ from provtrack._recorder.calls import checks
 from provtrack._recorder.calls.bests import Bests, Extremes
 from provtrack._recorder.calls.devices import Devices
 from provtrack._recorder.calls.dynamo import register_dynamo_skips, untraced
+from provtrack._recorder.calls.tensors import PointKey, Tensors
 from provtrack._recorder.calls.values import (
     Array,
     OnDevice,
@@ -28,7 +28,6 @@ from provtrack._recorder.calls.values import (
 from provtrack._recorder.disk.buffer import OVERHEAD_BYTES
 from provtrack._recorder.disk.channel import Channel
 
-PointKey = tuple[int, int, int]  # seq, time and step
 Packer = tuple[bytes, Callable[..., bytes], int]  # a layout, its `pack`, and a record's size
 
 # Key sets that never repeat, such as a random subset of names a call, must not fill the memory.
@@ -41,7 +40,8 @@ class Points:
     """Packs one writer's points. It is thread-safe and re-entrant without a lock.
 
     A call whose context, keys and types were seen before costs a dict lookup and one
-    `struct.pack`. Any other is checked and converted first, all of it before any is kept.
+    `struct.pack`, or with tensors in it goes to `Tensors`. Any other is checked and converted
+    first, all of it before any is kept.
     """
 
     def __init__(self, channel: Channel, devices: Devices, bests: Bests) -> None:
@@ -49,6 +49,7 @@ class Points:
         self._buffer, self._put, self._threshold = buffer, buffer.put, buffer.threshold
         self._seq, self._redact = channel.flusher.seq, channel.redactor.text
         self._devices, self._bests = devices, bests
+        self._tensors = Tensors(self, devices, self._seq)
         self._packers: dict[tuple[object, ...], Packer] = {}
         self._cached_names = 0
         self._series: set[tuple[str | None, str]] = set()
@@ -85,8 +86,7 @@ class Points:
         return self._convert({checks.name(name): value}, step, context)
 
     def refresh_threshold(self) -> None:
-        """Send the next call through `_put_and_poll`, which reads the buffer's threshold again."""
-        self._put, self._threshold = self._put_and_poll, -1
+        self._threshold = self._buffer.threshold
 
     def log_at(self, values: Any, step: Any, context: Any, at_ns: int) -> None:
         self._convert(values, step, context, at_ns)
@@ -131,47 +131,52 @@ class Points:
     def forget_packers(self) -> None:
         self._packers, self._cached_names = {}, 0
 
+    def put_scalars(
+        self, key: PointKey, context: str | None, names: Sequence[str], numbers: Sequence[Any]
+    ) -> None:
+        layout, pack, _ = self._packer(context, names, numbers)
+        self._put(layout, pack(*key, *numbers))
+
+    def put_array(self, name: str, context: str | None, key: PointKey, array: Array) -> None:
+        elements = array.elements
+        if array.type_code == "s":
+            elements = json.dumps(list(map(self._redact, json.loads(elements)))).encode()
+        layout = layouts.encode_layout(
+            "arrays", [name], array.type_code, context=context, dtype=array.dtype
+        )
+        self._put(layout, layouts.sized_record(*key, layouts.array_payload(array.shape, elements)))
+
     def _convert(
         self, values: Any, step: Any, given_context: Any, at_ns: int | None = None
     ) -> None:
-        register_dynamo_skips()
-        if at_ns is None and self._log_cpu_scalars(values, step, given_context):
+        if self._tensors.log(values, step, given_context, at_ns):
             return
+        register_dynamo_skips()
         context = checks.context(given_context)
         plain = [(name, snapshot(name, value)) for name, value in flatten(values)]
-        key = self._new_key(step, context, [name for name, _ in plain])
+        all_names = [name for name, _ in plain]
+        key = self._new_key(step, context, all_names)
         if at_ns is not None:
             key = key[0], at_ns, key[2]
-        later = [name for name, value in plain if isinstance(value, OnDevice)]
-        if later:
-
-            def put(copies: list[Any]) -> None:
-                arrived = zip(later, map(snapshot, later, copies), strict=True)
-                self._put_all(key, context, list(arrived))
-
-            self._when_on_host([v.tensor for _, v in plain if isinstance(v, OnDevice)], put)
+        on_device = {name: value.tensor for name, value in plain if isinstance(value, OnDevice)}
+        if on_device:
+            self._fetch(key, context, self._tensors.send_small(key, context, on_device))
         names, packer = self._put_all(key, context, plain)
         types = [*map(type, values.values())]
         is_plain = all(map(_is_packable, types if step is None else [*types, type(step)]))
         if packer and is_plain and names == tuple(values):
             self._cache((context, type(step), *names, *types), packer, len(names))
+        elif all_names == [*values]:
+            self._tensors.learn(values, all_names, context)
 
-    def _log_cpu_scalars(self, values: Any, step: Any, context: Any) -> bool:
-        """Log known keys with 0-d tensors among the values, the commonest miss of the cache."""
-        torch = sys.modules.get("torch")
-        if torch is None or not (step is None or type(step) is int):
-            return False
-        try:
-            numbers = [
-                v.item() if type(v) is torch.Tensor and v.is_cpu and not v.ndim else v
-                for v in values.values()
-            ]
-            layout, pack, _ = self._packers[context, int, *values, *map(type, numbers)]
-            record = pack(next(self._seq), time_ns(), NO_STEP if step is None else step, *numbers)
-        except (KeyError, TypeError, AttributeError, RuntimeError, struct.error):
-            return False
-        self._put(layout, record)
-        return True
+    def _fetch(self, key: PointKey, context: str | None, tensors: dict[str, Any]) -> None:
+        names = [*tensors]
+
+        def put(copies: list[Any]) -> None:
+            self._put_all(key, context, [*zip(names, map(snapshot, names, copies), strict=True)])
+
+        if names:
+            self._devices.fetch([*tensors.values()], put)
 
     def _new_key(self, step: Any, context: str | None, names: list[str]) -> PointKey:
         checked = NO_STEP if step is None else checks.step(step)
@@ -183,15 +188,6 @@ class Points:
             put(arrays)
         else:
             self._devices.fetch(arrays, put)
-            self._put, self._threshold = self._put_and_poll, -1
-
-    def _put_and_poll(self, layout: bytes, record: bytes) -> None:
-        """Stand in for `put` while values are on their way, so that any call collects them."""
-        self._put, self._threshold = self._buffer.put, self._buffer.threshold
-        self._put(layout, record)
-        self._devices.poll()
-        if self._devices.is_waiting:
-            self._put, self._threshold = self._put_and_poll, -1
 
     def _put_all(
         self, key: PointKey, context: str | None, plain: list[tuple[str, Value]]
@@ -202,7 +198,7 @@ class Points:
                 layout = layouts.encode_layout("texts", [name], "s", context=context)
                 self._put(layout, layouts.sized_record(*key, escape(self._redact(value)).encode()))
             elif isinstance(value, Array):
-                self._put_array(name, context, key, value)
+                self.put_array(name, context, key, value)
         scalars = [(name, value) for name, value in plain if isinstance(value, float | int)]
         if not scalars:
             return (), None
@@ -210,15 +206,6 @@ class Points:
         layout, pack, _ = packer = self._packer(context, names, numbers)
         self._put(layout, pack(*key, *numbers))
         return names, packer
-
-    def _put_array(self, name: str, context: str | None, key: PointKey, array: Array) -> None:
-        elements = array.elements
-        if array.type_code == "s":
-            elements = json.dumps(list(map(self._redact, json.loads(elements)))).encode()
-        layout = layouts.encode_layout(
-            "arrays", [name], array.type_code, context=context, dtype=array.dtype
-        )
-        self._put(layout, layouts.sized_record(*key, layouts.array_payload(array.shape, elements)))
 
     def _packer(self, context: str | None, names: Sequence[str], numbers: Sequence[Any]) -> Packer:
         key = (context, int, *names, *map(type, numbers))

@@ -1,7 +1,10 @@
 """Records which samples a step saw."""
 
+import functools
+import itertools
 import json
 import struct
+from array import array
 from collections.abc import Callable, Mapping
 from time import time_ns
 from typing import Any
@@ -11,11 +14,30 @@ from provtrack._format import layouts
 from provtrack._format.layouts import NO_STEP
 from provtrack._format.text import escape
 from provtrack._recorder.calls import checks
-from provtrack._recorder.calls.devices import Devices, is_on_device
+from provtrack._recorder.calls.cuda import is_capturing, is_on_device
+from provtrack._recorder.calls.devices import Devices
+from provtrack._recorder.calls.pinned import SlotPool, pool_for
 from provtrack._recorder.calls.values import is_tensor, local_tensor
 from provtrack._recorder.disk.channel import Channel
 
 _MAX_PACKERS = 10_000
+_Key = tuple[int, int, int]  # seq, time and step
+
+
+class _DevicePlan:
+    """Says how a batch of tensors, some of them on a device, is sent and recorded."""
+
+    def __init__(
+        self, put: Callable[[_Key, list[Any]], None], pools: list[SlotPool | None]
+    ) -> None:
+        self._put = put
+        self.pools = pools  # one for each column, or None for a column on the host
+        self.n_values = 1
+
+    def receive(self, call: tuple[_Key, list[Any]], columns: list[tuple[Any, ...]]) -> None:
+        key, on_host = call
+        arrived, kept = iter(columns), iter(on_host)
+        self._put(key, [next(arrived if pool else kept) for pool in self.pools])
 
 
 class Samples:
@@ -26,6 +48,7 @@ class Samples:
         self._devices = devices
         self._packers: dict[tuple[object, ...], tuple[bytes, Callable[..., bytes], int]] = {}
         self._array_types: set[type] = set()  # ndarray and Tensor, once they have been seen
+        self._plans: dict[tuple[object, ...], _DevicePlan] = {}
 
     def log(self, ids: Any, values: Any, step: Any, context: Any) -> None:
         """Log a batch. One on the host, of a known size and with known names, costs one `pack`.
@@ -50,7 +73,62 @@ class Samples:
             pass
         else:
             return self._put(layout, record)
+        if self._plans and self._send(ids, values, step, context):
+            return None
         return self._convert(ids, values, step, context)
+
+    def _send(self, ids: Any, values: Any, step: Any, context: Any) -> bool:
+        """Log a batch like one that has come from a device before. Return False for any other."""
+        try:
+            columns = (ids, *values.values()) if values else (ids,)
+            plan = self._plans[context, *(values or ()), *map(_kind_of, columns)]
+            if step is None:
+                step = NO_STEP
+            elif type(step) is not int or not NO_STEP < step < -NO_STEP:
+                return False
+            if is_capturing():
+                return False
+            key = next(self._seq), time_ns(), step
+            slots, on_host = [], []
+            for column, pool in zip(columns, plan.pools, strict=True):
+                if pool is not None:
+                    slots.append(pool.send(column.detach() if column.requires_grad else column))
+                elif type(column) is list:  # this checks its entries, too
+                    on_host.append(array("q" if column is ids else "d", column).tolist())
+                else:
+                    on_host.append(column.tolist())
+        except (KeyError, TypeError, AttributeError, OverflowError, RuntimeError):
+            return False
+        self._devices.expect(slots, plan, (key, on_host))
+        return True
+
+    def _learn(self, given: list[Any], context: Any, names: tuple[Any, ...]) -> None:
+        """Make a plan for later batches like this one, which has been checked."""
+        pools = []
+        for column in given:
+            pool = None
+            if is_tensor(column):
+                pool = None if column.is_cpu else pool_for(column.dtype, column.shape)
+                is_known = (column.is_cpu or pool) and not hasattr(column, "to_local")
+            else:
+                is_numeric = type(column) in self._array_types and column.dtype.kind in "bif"
+                is_known = is_numeric or (type(column) is list and not isinstance(column[0], str))
+            if not is_known:
+                return
+            pools.append(pool)
+        if len(self._plans) < _MAX_PACKERS:
+            put = functools.partial(self._put_columns, context, names)
+            self._plans[context, *names, *map(_kind_of, given)] = _DevicePlan(put, pools)
+
+    def _put_columns(
+        self, context: Any, names: tuple[Any, ...], key: _Key, columns: list[Any]
+    ) -> None:
+        ids, *others = columns
+        packer = self._packers.get((context, int, len(ids), *names))
+        if packer is None:
+            return self._put(*self._record(key, context, names, columns))
+        layout, pack, size = packer
+        return self._put(layout, pack(*key, size, len(ids), *itertools.chain(*others), *ids))
 
     def _convert(self, ids: Any, values: Any, step: Any, context: Any) -> None:
         if values is None:
@@ -84,6 +162,9 @@ class Samples:
             raise _bad_ids(ids)
         self._record(key, context, names, [c if type(c) is list else [0] * count for c in columns])
 
+        if count:
+            self._learn([ids, *values.values()], context, names)
+
         def on_arrival(copies: list[Any]) -> None:
             for index, copy in zip(on_device, copies, strict=True):
                 columns[index] = copy.tolist()
@@ -95,7 +176,7 @@ class Samples:
         return self._devices.fetch(tensors, on_arrival)
 
     def _record(
-        self, key: tuple[int, int, int], context: Any, names: tuple[Any, ...], columns: list[Any]
+        self, key: _Key, context: Any, names: tuple[Any, ...], columns: list[Any]
     ) -> tuple[bytes, bytes]:
         ids, count = columns[0], len(columns[0])
         try:
@@ -120,6 +201,12 @@ class Samples:
             pack = layouts.samples_record(count, len(names)).pack
             self._packers[context, int, count, *names] = layout, pack, len(payload)
         return layout, layouts.sized_record(*key, payload)
+
+
+def _kind_of(column: Any) -> tuple[object, ...]:
+    if type(column) is list:
+        return list, len(column)
+    return type(column), column.dtype, column.shape, getattr(column, "is_cpu", True)
 
 
 def _column(name: object, given: Any) -> Any:

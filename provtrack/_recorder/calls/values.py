@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from provtrack._errors import BadTypeError, BadValueError, short_repr
 from provtrack._format.text import escape
 from provtrack._recorder.calls import checks
-from provtrack._recorder.calls.devices import is_on_device
+from provtrack._recorder.calls.cuda import is_on_device
 
 
 class Array(NamedTuple):

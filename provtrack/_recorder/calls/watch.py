@@ -6,6 +6,7 @@ import weakref
 from typing import TYPE_CHECKING, Any
 
 from provtrack._errors import BadTypeError, short_repr
+from provtrack._recorder.calls.cuda import is_capturing
 from provtrack._recorder.calls.dynamo import untraced
 from provtrack._recorder.calls.values import local_tensor
 
@@ -34,6 +35,10 @@ class Watch:
 
     @untraced
     def before_step(self, optimiser: Any, *_: object) -> None:
+        if is_capturing():  # the norms would become a part of the graph
+            message = "watch logs no norms for the steps that a CUDA graph replays."
+            self._writer.channel.notice("watch graph", message)
+            return
         count = self._steps.get(optimiser, 0)
         self._steps[optimiser] = count + 1
         step = self._writer.rewound_to + count

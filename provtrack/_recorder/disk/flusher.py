@@ -18,7 +18,7 @@ from provtrack._format.sharing import make_folder
 from provtrack._recorder.disk.appender import Appender
 from provtrack._recorder.disk.buffer import CAPACITY_BYTES, Buffer, Frame
 from provtrack._recorder.threads import Tasks
-from provtrack._unpatched import RLock
+from provtrack._unpatched import RLock, unpatched
 
 SEGMENT_BYTES = 4 << 20
 # The longest that a call waits for a disk that has stopped answering. Later calls do not wait.
@@ -30,6 +30,10 @@ _MAX_HELD_EVENT_BYTES = 16 << 20
 _RECORDS_ARE_HELD = (
     f"Training goes on; up to {CAPACITY_BYTES >> 20} MiB of records are held until it recovers."
 )
+
+
+def _thread_id() -> int:
+    return int(unpatched("_thread", "get_ident")())
 
 
 class Flusher:
@@ -52,6 +56,9 @@ class Flusher:
         self._redact, self._on_segment, self._notice = redact, on_segment, notice
         self.seq = itertools.count()
         self.before_event: list[Callable[[Event], None]] = []  # autolog's callbacks
+        # These may put records in the buffer, from the flusher's own thread.
+        self.before_write: list[Callable[[], object]] = []
+        self._own_thread: int | None = None  # which must never wait for itself
         self.buffer = Buffer(self._on_pressure)
         self.is_failing = self.is_stalled = False
         self._is_closing = False
@@ -211,7 +218,7 @@ class Flusher:
                 return True
             except OSError:
                 self.is_failing = True  # until the flusher has managed to write it
-        elif self.buffer.used_bytes:
+        elif self.buffer.used_bytes and self._own_thread != _thread_id():
             self.write()
         return False
 
@@ -257,6 +264,7 @@ class Flusher:
 
     def _tick(self) -> float:
         began = time.monotonic()
+        self._gather()
         has_work = (
             self.buffer.used_bytes or self._event_lines or self._direct_lock or self.is_failing
         )
@@ -272,7 +280,13 @@ class Flusher:
             return 0.05
         return max(interval_s / 2 - 4 * last_write_s, interval_s / 5, 0.001)
 
+    def _gather(self) -> None:
+        self._own_thread = self._own_thread or _thread_id()
+        for hook in self.before_write:
+            hook()
+
     def _write(self) -> None:
+        self._gather()
         # Counted first, so that no event reaches the disk ahead of the points logged before it.
         n_events = len(self._event_lines)
         self._frames.extend(self.buffer.take_frames())

@@ -152,6 +152,9 @@ def log_row(
         if isinstance(value, float | int | str):
             plain[name] = value
             continue
+        if _arrays.is_tensor(value):
+            plain[name] = as_scalar(value)
+            continue
         with warn_on_error(f"The value {name!r}"):
             is_media_list = isinstance(value, list | tuple) and value and _media_kind(value[0])
             items = value if is_media_list else [value]

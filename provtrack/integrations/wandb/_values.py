@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import os
+import sys
 from collections.abc import Iterator, Mapping, MutableMapping
 from pathlib import Path
 from typing import Any
@@ -104,19 +105,24 @@ class Summary(_RecordingDict):
 
     def _remember(self, values: Mapping[str, Any]) -> None:
         """Keep each key's value without logging it. What the caller may change later is copied."""
+        scalars: dict[object, dict[str, Any]] = {}  # by device and type
         for key, value in values.items():
             if isinstance(value, float | int | str):
                 self._items[key] = value
             elif is_tensor(value):
-                if value.ndim == 0:  # copied on its device, and read only if someone asks for it
-                    local = value.detach()
+                if value.ndim == 0:
+                    local = value.detach() if value.requires_grad else value
                     if hasattr(local, "to_local"):
                         local = local.to_local()
-                    self._items[key] = local.clone()
+                    scalars.setdefault((local.device, local.dtype), {})[key] = local
             elif hasattr(value, "__array__") and hasattr(value, "copy"):
                 self._items[key] = value.copy()
             else:
                 self._items[key] = value
+        # Tensors are copied on their device, in one kernel, and read only if someone asks for one.
+        for tensors in scalars.values():
+            copies = sys.modules["torch"].stack([*tensors.values()]).unbind()
+            self._items.update(zip(tensors, copies, strict=True))
 
     def _record(self, run: provtrack.Run, values: dict[str, Any]) -> None:
         self._remember(values)

@@ -6,6 +6,7 @@
  * STUB_NVML_GPUS shows only the first few. STUB_NVML_FORBIDDEN names a board that cannot be
  * opened. STUB_NVML_NO_DRIVER makes initialisation fail. STUB_NVML_NO_COUNTER takes away the
  * energy counters. They read millijoules from the file STUB_NVML_ENERGY, or else draw 100 W.
+ * STUB_NVML_NEW_DRIVER gives the newer queries, and takes away the old one of temperature.
  * While the file STUB_NVML_HUNG_INIT or STUB_NVML_HUNG_POWER exists, that call does not return.
  */
 #include <stdio.h>
@@ -14,10 +15,13 @@
 #include <unistd.h>
 
 enum { OK, UNINITIALIZED, NOT_SUPPORTED = 3, NO_PERMISSION, NOT_FOUND = 6, DRIVER_NOT_LOADED = 9 };
+enum { FUNCTION_NOT_FOUND = 13, VERSION_MISMATCH = 25 };
 enum { NO_POWER = 2, SPLIT = 3, BOARDS = 4, MIG_SLOTS = 7 };
 
 typedef const int *Handle;
 typedef struct { unsigned long long total, free, used; } Memory;
+typedef struct { unsigned version; unsigned long long total, reserved, free, used; } Memory2;
+typedef struct { unsigned version, sensor; int celsius; } Temperature;
 typedef struct { unsigned gpu, memory; } Utilization;
 
 static const int devices[] = {0, 1, 2, 3, 4, 5};
@@ -104,6 +108,40 @@ int nvmlDeviceGetMemoryInfo(Handle device, Memory *memory) {
     return OK;
 }
 
+/* The first version counts the driver's reserve as used. */
+int nvmlDeviceGetMemoryInfo_v2(Handle device, Memory2 *memory) {
+    if (!setting("STUB_NVML_NEW_DRIVER", 0)) return FUNCTION_NOT_FOUND;
+    if (memory->version != (sizeof *memory | 2 << 24)) return VERSION_MISMATCH;
+    Memory old;
+    nvmlDeviceGetMemoryInfo(device, &old);
+    memory->total = old.total;
+    memory->free = old.free;
+    memory->reserved = 1 << 29;
+    memory->used = old.used - memory->reserved;
+    return OK;
+}
+
+int nvmlDeviceGetTemperatureV(Handle device, Temperature *temperature) {
+    if (!setting("STUB_NVML_NEW_DRIVER", 0)) return FUNCTION_NOT_FOUND;
+    if (temperature->version != (sizeof *temperature | 1 << 24)) return VERSION_MISMATCH;
+    temperature->celsius = 40 + *device;
+    return is_instance(device) ? NOT_SUPPORTED : OK;
+}
+
+int nvmlDeviceGetTotalEccErrors(Handle device, unsigned kind, unsigned counter, unsigned long long *n) {
+    enum { CORRECTED, VOLATILE = 0 };
+    if (!setting("STUB_NVML_NEW_DRIVER", 0)) return NOT_SUPPORTED;
+    *n = counter != VOLATILE ? 1000 : kind == CORRECTED ? 7 : 1;
+    return OK;
+}
+
+int nvmlDeviceGetCurrentClocksEventReasons(Handle device, unsigned long long *reasons) {
+    enum { BOARD_LIMIT = 0x200, RELIABILITY = 0x400 };
+    if (!setting("STUB_NVML_NEW_DRIVER", 0)) return FUNCTION_NOT_FOUND;
+    *reasons = *device == 1 ? RELIABILITY : BOARD_LIMIT;
+    return OK;
+}
+
 int nvmlDeviceGetUtilizationRates(Handle device, Utilization *rates) {
     if (*device >= SPLIT) return NOT_SUPPORTED;
     rates->gpu = rates->memory = 10 * *device;
@@ -118,6 +156,7 @@ int nvmlDeviceGetPowerUsage(Handle device, unsigned *milliwatts) {
 }
 
 int nvmlDeviceGetTemperature(Handle device, unsigned sensor, unsigned *celsius) {
+    if (setting("STUB_NVML_NEW_DRIVER", 0)) return FUNCTION_NOT_FOUND;
     if (is_instance(device)) return NOT_SUPPORTED;
     *celsius = 40 + *device;
     return OK;
@@ -145,7 +184,6 @@ int nvmlDeviceGetClockInfo(Handle device, unsigned clock, unsigned *mhz) {
     return is_instance(device) ? NOT_SUPPORTED : OK;
 }
 
-/* Only under the name that older drivers have. */
 int nvmlDeviceGetCurrentClocksThrottleReasons(Handle device, unsigned long long *reasons) {
     enum { IDLE = 1, POWER_CAP = 4 };
     *reasons = *device == 1 ? POWER_CAP : IDLE;

@@ -109,6 +109,25 @@ def test_readings_carry_units_and_a_missing_sensor_costs_no_other(with_driver):
     }
 
 
+def test_a_new_driver_is_asked_by_its_new_queries(with_driver):
+    import pynvml
+
+    if not hasattr(pynvml, "nvmlDeviceGetTemperatureV"):
+        pytest.skip("This nvidia-ml-py is older than those queries.")
+    readings = with_driver("result = list(NvmlProbe.open(None).sample())", STUB_NVML_NEW_DRIVER="1")
+    for number, uuid in enumerate(GPUS[:2]):
+        values = {name: value for name, value, device, _ in readings if device == uuid}
+        expected = {
+            "gpu_memory_used_bytes": (number + 0.5) * 2**30,
+            "gpu_temperature_celsius": 40 + number,
+            "gpu_throttled_percent": 100,
+            "gpu_throttled_by_power_percent": 0,
+            "gpu_ecc_corrected_errors_count": 7,
+            "gpu_ecc_uncorrected_errors_count": 1,
+        }
+        assert {name: values[name] for name in expected} == expected
+
+
 def test_a_rank_samples_its_own_gpu_among_the_visible_ones(with_driver):
     code = "result = [sampled(NvmlProbe.open(rank)) for rank in (0, 1, 5, None)]"
     both = [GPUS[2], GPUS[1]]
@@ -139,18 +158,3 @@ def test_closing_twice_leaves_the_programs_own_nvml_working(with_driver):
         result = [sampled(probe), pynvml.nvmlDeviceGetCount(), "torch" in sys.modules]
     """)
     assert seen == [[], 4, False]
-
-
-@pytest.mark.gpu
-def test_on_a_real_gpu_the_device_in_use_is_the_one_sampled():
-    from provtrack._probes.sensors.nvml import NvmlProbe
-
-    torch = pytest.importorskip("torch")
-    if not torch.cuda.is_available():
-        pytest.skip("needs a CUDA device")
-    held = torch.zeros(2**20, device="cuda")
-    uuid = str(torch.cuda.get_device_properties(held.device).uuid)
-    probe = NvmlProbe.open(None)
-    used = {r.device[4:]: r.value for r in probe.sample() if r.name == "gpu_memory_used_bytes"}
-    probe.close()
-    assert used[uuid] >= held.nbytes

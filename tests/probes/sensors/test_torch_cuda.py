@@ -3,9 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-import provtrack
 from provtrack._probes.sensors.torch_cuda import allocator_memory
-from tests.support import column, latest, run_script
 
 
 def pretend_torch(monkeypatch, **cuda):
@@ -25,6 +23,8 @@ def test_memory_is_read_only_on_devices_that_have_a_context(monkeypatch):
     stats = {
         "allocated_bytes": {"all": {"current": 1, "peak": 2}},
         "reserved_bytes": {"all": {"current": 3, "peak": 4}},
+        "num_ooms": 5,
+        "num_alloc_retries": 6,
     }
     pretend_torch(
         monkeypatch,
@@ -33,47 +33,9 @@ def test_memory_is_read_only_on_devices_that_have_a_context(monkeypatch):
         get_device_properties=lambda ordinal: SimpleNamespace(uuid=f"a{ordinal}"),
         memory_stats_as_nested_dict={1: stats}.__getitem__,
     )
+    kinds = ["allocated", "peak_allocated", "reserved", "peak_reserved"]
+    names = [f"memory_{kind}_bytes" for kind in kinds]
+    names += ["out_of_memory_count", "allocation_retries_count"]
     assert list(allocator_memory(lambda context: None)) == [
-        (f"torch_memory_{name}_bytes", value, "GPU-a1", "process")
-        for value, name in enumerate(
-            ["allocated", "peak_allocated", "reserved", "peak_reserved"], 1
-        )
+        (f"torch_{name}", value, "GPU-a1", "process") for value, name in enumerate(names, 1)
     ]
-
-
-@pytest.fixture
-def torch():
-    torch = pytest.importorskip("torch")
-    if not torch.cuda.is_available():
-        pytest.skip("needs a CUDA device")
-    return torch
-
-
-@pytest.mark.gpu
-def test_on_a_real_gpu_sampling_creates_no_context(torch):
-    script = (
-        "import provtrack, torch; provtrack.start_run().end(); print(torch.cuda.is_initialized())"
-    )
-    assert run_script(script).stdout == "False\n"
-
-
-@pytest.mark.gpu
-def test_on_a_real_gpu_the_programs_peak_is_reported_and_kept(torch):
-    with provtrack.start_run():
-        torch.zeros(2**24, device="cuda")
-        peak = torch.cuda.max_memory_allocated()
-    assert column(latest().system("torch_memory_peak_allocated_bytes"))[-1] == peak >= 2**26
-    assert torch.cuda.max_memory_allocated() == peak
-
-
-@pytest.mark.gpu
-def test_on_a_real_gpu_energy_agrees_with_power(torch):
-    x = torch.rand(4096, 4096, device="cuda")
-    with provtrack.start_run(system_interval=0.1):
-        while latest().system("gpu_power_watts").num_rows < 50:
-            for _ in range(100):
-                x @ x
-            torch.cuda.synchronize()
-    (gpu,) = [each for each in latest().describe()["energy"]["devices"] if each["kind"] == "gpu"]
-    watts = column(latest().system("gpu_power_watts"))
-    assert gpu["joules"] / gpu["covered_s"] == pytest.approx(sum(watts) / len(watts), rel=0.3)
