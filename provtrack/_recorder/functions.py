@@ -9,7 +9,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 from provtrack._errors import RunStateError
 from provtrack._format.events import EndStatus
 from provtrack._recorder.calls.dynamo import untraced
-from provtrack._recorder.calls.phases import Phase, Phases
+from provtrack._recorder.calls.phases import Phase, Phases, new_phase
 from provtrack._recorder.lifecycle.active import ACTIVE
 from provtrack._recorder.lifecycle.handle import inherited_handle, is_reimport
 from provtrack._recorder.run import Run, inert_run, rejoin
@@ -142,7 +142,7 @@ def log_metric(
 
 @_documented_by(Run.phase)
 def phase(name: str, *, step: int | None = None, context: str | None = None) -> Phase:
-    return Phase(_active_phases, name, step, context)
+    return new_phase(_active_phases, name, step, context)
 
 
 def _active_phases() -> Phases | None:

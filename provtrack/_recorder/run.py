@@ -23,7 +23,7 @@ from provtrack._recorder.calls import checks, files
 from provtrack._recorder.calls.bests import Bests
 from provtrack._recorder.calls.dynamo import register_dynamo_skips, untraced
 from provtrack._recorder.calls.params import flat_params, plain_metadata
-from provtrack._recorder.calls.phases import Phase, Phases
+from provtrack._recorder.calls.phases import Phase, Phases, new_phase
 from provtrack._recorder.calls.watch import Watch
 from provtrack._recorder.lifecycle.active import ACTIVE
 from provtrack._recorder.lifecycle.exits import ExitOutcome, outcome_of
@@ -232,7 +232,7 @@ class Run:
             ...         loss = sum([1, 2])
         """
         writer = self._writer
-        return Phase(writer.phases if writer else self._phases, name, step, context)
+        return new_phase(writer.phases if writer else self._phases, name, step, context)
 
     def mark(self, name: str, *, step: int | None = None, context: str | None = None) -> None:
         """Record the time since this thread's last mark, or since the run began, as a phase.

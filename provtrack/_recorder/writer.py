@@ -110,6 +110,7 @@ class Writer:
     def shorten_flush_interval(self, interval_s: float) -> None:
         self.channel.flusher.shorten_interval(interval_s)
         self.points.refresh_threshold()
+        self.phases.refresh_limit()
         self.channel.flusher.write()
 
     def add_probe(self, sensor: Sensor, label: str) -> None:

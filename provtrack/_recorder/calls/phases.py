@@ -22,7 +22,9 @@ P = ParamSpec("P")
 R = TypeVar("R")
 _pack = layouts.PHASE_RECORD.pack
 _MAX_CACHED_LAYOUTS = 10_000
-_STEP_LIMIT = 2**63
+_MAX_FINISHED = 20_000
+_FIELDS = 5
+_SMALL_STEPS = 2**30 - 1  # below this, Python compares integers without a call
 # A getter is called on entry, since code is decorated long before its run starts.
 PhasesOrGetter: TypeAlias = "Phases | Callable[[], Phases | None]"
 Timestamp: TypeAlias = tuple[int, Any]  # the host's clock and the device's event
@@ -40,109 +42,149 @@ class _ThreadState(threading.local):
 
 
 class Phases:
-    """Records one writer's phases. Nesting and marks are followed for each thread apart."""
+    """Records one writer's phases. Nesting and marks are followed for each thread apart.
+
+    After a step's arithmetic the CPU's caches are cold, and every call and attribute costs several
+    times what it does in a loop. So a phase only leaves its numbers in `finished`, and the flusher
+    makes records of many at once.
+    """
 
     def __init__(self, channel: Channel, devices: Devices) -> None:
-        self.put, self.seq = channel.flusher.buffer.put, channel.flusher.seq
+        self._buffer, self.seq = channel.flusher.buffer, channel.flusher.seq
         self.thread = _ThreadState(perf_counter_ns())
-        self.layouts: dict[tuple[Any, Any, str | None], bytes] = {}
+        # By context, and then by name, or by name and parent for a phase within another.
+        self.layouts: dict[Any, dict[Any, bytes]] = {}
+        self._n_layouts = 0
+        # For each phase: its layout, seq, step, beginning and end. Tuples would wake the collector.
+        self.finished: list[Any] = []
+        self.max_finished = 0
+        self.refresh_limit()
         torch = sys.modules.get("torch")
         self.may_use_cuda = torch is None or torch.backends.cuda.is_built()
         self.has_ended = False
         self._times = devices.times
+        channel.flusher.before_write.append(self._record_finished)
+
+    def refresh_limit(self) -> None:
+        """Let no phase wait for the flusher if every record is to be written at its call."""
+        self.max_finished = _MAX_FINISHED * _FIELDS if self._buffer.threshold > 0 else 0
 
     def layout(self, name: Any, context: Any, parent: str | None) -> bytes:
         layout = phase_layout(name, context, parent)
-        if len(self.layouts) > _MAX_CACHED_LAYOUTS:
-            self.layouts.clear()
-        self.layouts[name, context, parent] = layout
+        if self._n_layouts > _MAX_CACHED_LAYOUTS:
+            self.layouts, self._n_layouts = {}, 0
+        self.layouts.setdefault(context, {})[name if parent is None else (name, parent)] = layout
+        self._n_layouts += 1
         return layout
 
     def mark(self, name: str, step: int | None, context: str | None) -> None:
-        with Phase(self, name, step, context) as phase:
+        with new_phase(self, name, step, context) as phase:
             # The phase is made to have begun at the last mark.
             thread = self.thread
-            last_mark, thread.mark = thread.mark, (phase._started_ns, phase._event)
-            phase._time_ns -= phase._started_ns - last_mark[0]
-            phase._started_ns, phase._event = last_mark
+            last_mark, thread.mark = thread.mark, (phase._began_ns, phase._event)
+            phase._began_ns, phase._event = last_mark
 
     def moment(self) -> Timestamp:
         return perf_counter_ns(), timing_event() if self.may_use_cuda else None
 
-    def put_past(self, layout: bytes, step: int | None, began: Timestamp, ended: Timestamp) -> None:
+    def put_past(self, layout: bytes, step: int, began: Timestamp, ended: Timestamp) -> None:
         """Record a phase that is known to be one only once it is over."""
-        at_ns, seconds = time_ns() - perf_counter_ns() + began[0], (ended[0] - began[0]) / 1e9
-        fields = next(self.seq), at_ns, NO_STEP if step is None else step, seconds
-        self.put_when_timed(layout, fields, began[1], ended[1])
+        if began[1] is None and len(self.finished) < self.max_finished:
+            self.finished.extend((layout, next(self.seq), step, began[0], ended[0]))
+        else:
+            self.put(layout, next(self.seq), step, began, ended)
 
-    def put_when_timed(self, layout: bytes, fields: tuple[Any, ...], start: Any, end: Any) -> None:
-        """Record a phase once the device has timed it. The caller does not wait for that."""
-        if start is None or end is None:
-            return self.put(layout, _pack(*fields, nan))
-        return self._times.add(layout, fields, start, end)
+    def put(
+        self, layout: bytes, seq: int, step: int | None, began: Timestamp, ended: Timestamp
+    ) -> None:
+        """Record a phase now, or once the device has timed it. The caller does not wait."""
+        at_ns, seconds = began[0] + _clock_offset_ns(), (ended[0] - began[0]) / 1e9
+        fields = seq, at_ns, NO_STEP if step is None else step, seconds
+        if began[1] is None or ended[1] is None:
+            self._buffer.put(layout, _pack(*fields, nan))
+        else:
+            self._times.add(layout, fields, began[1], ended[1])
+
+    def _record_finished(self) -> None:
+        count = len(self.finished)
+        if not count:
+            return
+        numbers, put, offset_ns = iter(self.finished[:count]), self._buffer.put, _clock_offset_ns()
+        del self.finished[:count]
+        for layout, seq, step, began_ns, ended_ns in zip(*[numbers] * _FIELDS, strict=True):
+            step, seconds = NO_STEP if step is None else step, (ended_ns - began_ns) / 1e9
+            put(layout, _pack(seq, began_ns + offset_ns, step, seconds, nan))
+
+
+def _clock_offset_ns() -> int:
+    """Return the time of day less `perf_counter_ns`, read with no other thread in between."""
+    for _ in range(5):
+        before_ns, now_ns, after_ns = perf_counter_ns(), time_ns(), perf_counter_ns()
+        if after_ns - before_ns < 20_000:
+            break
+    return now_ns - after_ns
+
+
+@untraced
+def new_phase(source: PhasesOrGetter, name: str, step: int | None, context: str | None) -> "Phase":
+    """Make a phase. A constructor would be called through C, which costs more."""
+    if type(name) is not str and callable(name):
+        raise BadTypeError(f'{short_repr(name)} is not a name. Write @phase("name").')
+    phase = Phase()
+    phase._given = source, name, step, context
+    return phase
 
 
 @untraced
 class Phase:
-    """What `phase` returns: a context manager, and a decorator that times each call.
+    """What `phase` returns: a context manager, and a decorator that times each call."""
 
-    After a step's arithmetic the CPU's caches are cold, and every call and attribute here costs
-    several times what it does in a loop. So the usual case is written out flat.
-    """
-
-    __slots__ = (
-        *("_source", "_name", "_given_step", "_given_context", "_phases", "_open"),
-        *("_step", "_context", "_layout", "_seq", "_time_ns", "_event", "_started_ns"),
-    )
-
-    def __init__(
-        self, source: PhasesOrGetter, name: str, step: int | None, context: str | None
-    ) -> None:
-        if callable(name):
-            raise BadTypeError(f'{short_repr(name)} is not a name. Write @phase("name").')
-        self._source = source
-        self._name = name
-        self._given_step = step
-        self._given_context = context
+    __slots__ = ("_began_ns", "_entered", "_event", "_given")
+    _given: tuple[PhasesOrGetter, str, int | None, str | None]
+    # Its `Phases`, the thread's open phases, and its layout, seq, step and context.
+    _entered: tuple[Phases, list["Phase"], bytes, int, int | None, str | None] | None
+    _began_ns: int
+    _event: Any
 
     def __enter__(self) -> "Phase":
-        source = self._source
-        self._phases = phases = source if isinstance(source, Phases) else source()
+        source, name, step, context = self._given
+        phases = source if type(source) is Phases else source()  # type: ignore[operator]
         if phases is None:
+            self._entered = None
             return self
-        step, context, parent = self._given_step, self._given_context, None
-        if type(step) is not int or not NO_STEP < step < _STEP_LIMIT:
+        if type(step) is not int or not 0 <= step < _SMALL_STEPS:
             step = checks.optional_step(step)
-        self._open = stack = phases.thread.open
-        if stack:
-            outer = stack[-1]
-            parent = outer._name
-            step = outer._step if step is None else step
-            context = outer._context if context is None else context
+        stack, parent = phases.thread.open, None
+        key: object = name
+        if stack and (outer := stack[-1]._entered):
+            parent = stack[-1]._given[1]
+            step = outer[4] if step is None else step
+            context = outer[5] if context is None else context
+            key = name, parent
         try:
-            self._layout = phases.layouts[self._name, context, parent]
+            layout = phases.layouts[context][key]
         except (KeyError, TypeError):
-            self._layout = phases.layout(self._name, context, parent)
-        self._step: int | None = step
-        self._context: str | None = context
+            layout = phases.layout(name, context, parent)
+        self._entered = phases, stack, layout, next(phases.seq), step, context
         stack.append(self)
         self._event = timing_event() if phases.may_use_cuda else None
-        self._seq = next(phases.seq)
-        self._time_ns = time_ns()
-        self._started_ns = perf_counter_ns()
+        self._began_ns = perf_counter_ns()
         return self
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
-        if (phases := self._phases) is None:
+        ended_ns = perf_counter_ns()
+        if self._entered is None:
             return
-        seconds = (perf_counter_ns() - self._started_ns) / 1e9
-        self._open.remove(self)  # not pop: generators may leave their phases in any order
-        step = NO_STEP if self._step is None else self._step
-        if self._event is None:
-            phases.put(self._layout, _pack(self._seq, self._time_ns, step, seconds, nan))
+        phases, stack, layout, seq, step, _ = self._entered
+        if stack[-1] is self:
+            stack.pop()
+        else:  # generators may leave their phases in any order
+            stack.remove(self)
+        if self._event is None and len(phases.finished) < phases.max_finished:
+            phases.finished.extend((layout, seq, step, self._began_ns, ended_ns))
         else:
-            fields = self._seq, self._time_ns, step, seconds
-            phases.put_when_timed(self._layout, fields, self._event, timing_event())
+            ended = ended_ns, self._event and timing_event()
+            phases.put(layout, seq, step, (self._began_ns, self._event), ended)
 
     def __call__(self, function: Callable[P, R]) -> Callable[P, R]:
         """Decorate a function. Outside a run, as in inference or a test, it runs untimed."""
@@ -152,7 +194,7 @@ class Phase:
                 f"Calling {short_repr(function)} only creates a generator or coroutine, so there "
                 "is nothing to time. Use `with phase(...)` inside it."
             )
-        source, arguments = self._source, (self._name, self._given_step, self._given_context)
+        source, arguments = self._given[0], self._given[1:]
 
         @functools.wraps(function)
         def timed(*args: P.args, **kwargs: P.kwargs) -> R:
@@ -162,7 +204,7 @@ class Phase:
                 phases = None
             if phases is None or phases.has_ended:
                 return function(*args, **kwargs)
-            with Phase(phases, *arguments):
+            with new_phase(phases, *arguments):
                 return function(*args, **kwargs)
 
         return timed

@@ -286,9 +286,9 @@ class Flusher:
             hook()
 
     def _write(self) -> None:
-        self._gather()
         # Counted first, so that no event reaches the disk ahead of the points logged before it.
         n_events = len(self._event_lines)
+        self._gather()
         self._frames.extend(self.buffer.take_frames())
         error = None
         try:
