@@ -24,6 +24,8 @@ _names_of = vars(ModuleType)["__dict__"].__get__
 class Capture(Hashable, Protocol):
     """What the follower of a library may ask of `ProcessCapture`, which documents each call."""
 
+    sole: "RunCapture | None"
+
     @property
     def current(self) -> "RunCapture | None": ...
     @property

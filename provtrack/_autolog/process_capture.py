@@ -49,6 +49,8 @@ class ProcessCapture:
         self.context = context
         self.parent_context = context if is_inherited else None  # only a helper has one
         self._captures: list[RunCapture] = []
+        # The current capture of every thread, if there is only one. The hooks of a step read this.
+        self.sole: RunCapture | None = None
         self._pending_reads: list[tuple[Site, FileAccess]] = []
         self.pending_params: dict[str, Any] = {}
         self.watcher = FileWatcher(PathClassifier(context.store), self.on_access, self._on_child)
@@ -229,7 +231,7 @@ class ProcessCapture:
         self.pending_params = {}
         # The list is replaced and never changed, since other threads read it without a lock.
         self._captures = [*self._captures, capture] if is_active else [capture, *self._captures]
-        self._tell_children()
+        self._publish_current()
         return capture
 
     def add_trial_run(self, run: Run, outer: ChildContext) -> RunCapture:
@@ -256,7 +258,7 @@ class ProcessCapture:
         """Note that a trial has become the current run."""
         self.watcher.forget_reads()
         self.watch_console(only_trials=True)
-        self._tell_children()
+        self._publish_current()
 
     def watch_console(self, *, only_trials: bool) -> None:
         """Record what Python prints. Outside trials, a supervisor or a parent may do that."""
@@ -300,10 +302,13 @@ class ProcessCapture:
         self._captures = [other for other in self._captures if other is not capture]
         capture.close()
         self.watcher.forget_reads()
-        self._tell_children()
+        self._publish_current()
 
-    def _tell_children(self) -> None:
-        """Have the processes that are started from now on report to the current run."""
+    def _publish_current(self) -> None:
+        """Have the hooks, and the processes that start from now on, report to the current run."""
+        has_others = self.parent_context is not None or (self._trials and self._trials.open_runs)
+        captures = self._captures
+        self.sole = captures[0] if len(captures) == 1 and not has_others else None
         current = self.current
         context = current.context if current else self.parent_context
         if context is None:
@@ -354,7 +359,7 @@ class ProcessCapture:
             current.spool.open()
             current.resolver.record("inputs")
             if self._current_trial() is not None:
-                self._tell_children()  # another thread may have begun a trial since
+                self._publish_current()  # another thread may have begun a trial since
 
     def _before_fork(self) -> None:
         current = self.current
@@ -371,7 +376,7 @@ class ProcessCapture:
 
     def _after_fork(self) -> None:
         self.parent_context = self._forking_from
-        self._captures, self.joinable, self._trials = [], None, None
+        self._captures, self.joinable, self._trials, self.sole = [], None, None, None
         self._pending_reads, self.pending_params = [], {}
 
 

@@ -84,9 +84,13 @@ class StepLogger:
         self._in_this_step.add(optimiser)
         self._last_step_ns = ended[0]
         if began:
-            self.phases.append((f"optimiser{suffix}", began, ended))
+            self.phases.append(("optimiser" + suffix, began, ended))
         step = self._resolver.step - 1
         self._log_phases(step)
+        if len(self.losses) == len(rates) == 1 and not suffix:  # the usual step is one record
+            self._passes_a_step, self._has_merged_passes = 1, False
+            self._points.log({"loss": self.losses.pop(), "lr": rates[0]}, step, CONTEXT)
+            return
         if self.losses:
             self._passes_a_step = len(self.losses)
             self._log_loss(f"loss{suffix}", step)
@@ -173,7 +177,7 @@ class StepLogger:
             warn_once("the step of a resume", error, ["metrics", "outputs"])
             return
         if step is not None:
-            self._resolver.step = step
+            self._resolver.go_to_step(step)
             self._in_this_step.clear()
 
     def _begin_step(self) -> None:
@@ -183,7 +187,7 @@ class StepLogger:
             self._go_to(self.resume.settle)
             self._script_settings.log("training")
         self._in_this_step.clear()
-        self._resolver.step += 1
+        self._resolver.go_to_step(self._resolver.step + 1)
         self.n_steps += 1
         self.has_moved_on = False
         self.wants_models = self.n_steps < _STEPS_TO_FIND_MODELS

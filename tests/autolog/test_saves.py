@@ -77,7 +77,7 @@ def test_a_save_that_is_killed_in_mid_copy_is_on_record_as_a_reference(save):
 threading.Thread(target=lambda: has_begun.wait(60) and os.kill(os.getpid(), 9)).start()
 Path("last.pt").write_text("first")
 provtrack.log_artifact("last.pt", step=1)
-resolver.step = 2
+resolver.go_to_step(2)
 Path("last.pt").write_bytes(bytes({LARGE}))
 {save}
 time.sleep(60)
@@ -96,9 +96,9 @@ time.sleep(60)
 
 def test_a_checkpoint_that_is_overwritten_during_its_copy_is_kept_whole():
     run(f"""
-resolver.step = 1
+resolver.go_to_step(1)
 Path("last.pt").write_bytes(bytes({LARGE}))
-resolver.step = 2
+resolver.go_to_step(2)
 assert has_begun.wait(60)
 threading.Timer(1, go_on.set).start()
 Path("last.pt").write_text("second")
@@ -113,14 +113,14 @@ def test_no_number_of_files_crowds_out_a_checkpoint_or_the_final_model():
     run("""
 artifacts.MAX_PATHS, artifacts.LAST_OUTPUTS = 3, 2
 for step in range(1, 9):
-    resolver.step = step
+    resolver.go_to_step(step)
     Path(f"{step}.pt").write_text(str(step))
     Path(f"{step}.pkl").write_text(str(step))
     resolver.record("closed")
     Path(f"{step - 1}.pkl").unlink(missing_ok=True)
 assert not provtrack.open_store().run("latest").gaps
 for step in range(9, 15):
-    resolver.step = step
+    resolver.go_to_step(step)
     Path(f"{step}.png").write_text(str(step))
 Path("final.onnx").write_text("final")
 """)

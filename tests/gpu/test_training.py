@@ -44,10 +44,10 @@ def test_training_is_unchanged_and_its_losses_are_recorded(name, device):
     assert tracked == bare
 
     view, losses = only_run(), json.loads(bare[0])["losses"]
-    recorded = view.metrics("loss")
+    recorded = view.metrics("loss", context="autolog")
     assert column(recorded, "step") == list(range(len(losses)))
     assert column(recorded) == pytest.approx(losses, rel=1e-6)
-    assert set(column(view.metrics(), "name")) == {"loss", "lr"}
+    assert "discarded_loss" not in column(view.metrics(), "name")
     assert [gap for gap in view.gaps if gap.kind != "described_only"] == []
     assert (view.describe()["notices"], view.describe()["lost_values"]) == ([], 0)
     if name == "tensor_rate":

@@ -20,7 +20,7 @@ from sklearn.datasets import load_digits
 
 import provtrack
 from provtrack._cli import main
-from provtrack.reference import digits
+from provtrack.reference import digits, group
 from provtrack.reference.demo import flip_labels
 
 DEMO = [sys.executable, "-m", "provtrack", "demo"]
@@ -238,3 +238,19 @@ def test_torchrun_restarts_the_loop_as_a_new_attempt(store):
     assert (view.status, view.attempts) == ("finished", 2)
     steps = view.metrics("loss", context="train", rank=1)["step"].to_pylist()
     assert steps == list(range(1, 60 * STEPS_AN_EPOCH + 1))
+
+
+@pytest.mark.parametrize(
+    ("n_gpus", "devices", "backend"),
+    [
+        (0, ["cpu", "cpu"], "gloo"),
+        (1, ["cuda:0", "cuda:0"], "gloo"),
+        (4, ["cuda:0", "cuda:1"], "nccl"),
+    ],
+)
+def test_two_ranks_use_the_gpus_that_there_are(n_gpus, devices, backend, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: n_gpus > 0)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: n_gpus)
+    monkeypatch.setattr(torch.distributed, "is_nccl_available", lambda: True)
+    chosen = [group._device_and_backend(rank, 2) for rank in range(2)]
+    assert chosen == [(torch.device(device), backend) for device in devices]

@@ -67,9 +67,10 @@ class AccessResolver:
         spool: Spool,
         being_written: Collection[str] = (),
     ) -> None:
+        self.step = 0  # the number of optimiser steps so far
         self._steps = deque([(0.0, 0)], maxlen=_MAX_REMEMBERED_STEPS)  # since when, and which
         self._artifacts, self._classifier, self._spool = artifacts, classifier, spool
-        # It may set `step`, and log params.
+        # It may go to another step, and log params.
         self.before_access: Callable[[FileAccess], None] = lambda access: None
         self._being_written = being_written
         self._about_to_change: list[str] = []
@@ -86,14 +87,9 @@ class AccessResolver:
         self._saved_at: dict[int, set[str]] = {}  # by step
         artifacts.writer.channel.flusher.before_event.append(self._before_event)
 
-    @property
-    def step(self) -> int:
-        """The number of optimiser steps so far."""
-        return self._steps[-1][1]
-
-    @step.setter
-    def step(self, step: int) -> None:
+    def go_to_step(self, step: int) -> None:
         self._steps.append((time.monotonic(), step))
+        self.step = step
 
     def add(self, access: FileAccess) -> None:
         """Take an access. Unless it `is_observed`, it is made once this returns."""

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from provtrack._recorder.calls.phases import Timestamp
 
 _BACK_TO_BACK_NS = 200_000  # batches fetched this close together are one wait, as with `zip`
+_PHASES_OF_A_PASS = 3
+_SEQUENCES = (list, tuple)
 _FORWARD_HOOK = "provtrack"  # its key among torch's global hooks
 
 
@@ -73,8 +75,11 @@ class TorchHooks:
         self._torch, self._capture = torch, capture
         self._module_hooks = torch.nn.modules.module._global_forward_pre_hooks
         self._is_compiled = False
+        self._tensor_type = torch.Tensor
+        self._backward_task_id = torch._C._current_graph_task_id
         self._optimisers: weakref.WeakKeyDictionary[Any, OptimiserRecord]
         self._optimisers = weakref.WeakKeyDictionary()
+        self._last_record: OptimiserRecord | None = None  # a weak dictionary is slow to ask
         self.threads = _Threads()
         self.checkpoints = CheckpointHooks(torch, capture, self.record_of)
         self._graphs = Graphs(self._before_replay, self._after_replay)
@@ -96,9 +101,12 @@ class TorchHooks:
         self._graphs.install(torch.cuda.CUDAGraph)
 
     def record_of(self, optimiser: Any) -> OptimiserRecord:
-        record = self._optimisers.get(optimiser)
-        if record is None:
-            record = self._optimisers[optimiser] = OptimiserRecord(optimiser)
+        record = self._last_record
+        if record is None or record.optimiser() is not optimiser:
+            record = self._optimisers.get(optimiser)
+            if record is None:
+                record = self._optimisers[optimiser] = OptimiserRecord(optimiser)
+            self._last_record = record
         return record
 
     def ignore_steps_in(self, owner: Any, name: str) -> None:
@@ -114,7 +122,7 @@ class TorchHooks:
 
     def current_steps(self, loop: _Loop) -> StepLogger | None:
         """Return the logger of this thread's run. Times from before an earlier run are dropped."""
-        current = self._capture.current_as_rank()
+        current = self._capture.sole or self._capture.current_as_rank()
         steps = current.steps if current else None
         if steps is not loop.steps:
             if loop.steps is not None and steps is not None:
@@ -176,7 +184,7 @@ class TorchHooks:
         if last is not None and loop.forward_began is None and began - last[1] < _BACK_TO_BACK_NS:
             began = last[0]
         loop.fetch = began, perf_counter_ns()
-        if loop.forward_began is not None or self._optimisers:
+        if loop.forward_began is not None or self._last_record is not None:
             self._await_forward(loop)
 
     def _after_scale(self, scaled: object, scaler: Any, outputs: object) -> None:
@@ -194,9 +202,9 @@ class TorchHooks:
         loop = self.threads.loop
         loop.backward_depth += 1
         # A checkpointed block runs a backward pass inside the real one, on a GPU in another thread.
-        if self._torch._C._current_graph_task_id() != -1:
+        if self._backward_task_id() != -1:
             return
-        losses = tensors if isinstance(tensors, list | tuple) else (tensors,)
+        losses = tensors if isinstance(tensors, _SEQUENCES) else (tensors,)
         if self._graphs.capturing is not None:
             copies = [self._copy_of_loss(loop, loss, may_read=False) for loss in losses]
             self._graphs.capturing += [CapturedLoss(copy) for copy in copies if copy is not None]
@@ -225,7 +233,13 @@ class TorchHooks:
 
     def _copy_of_loss(self, loop: _Loop, loss: Any, *, may_read: bool) -> Any:
         """Return the unscaled loss as a number or a tensor on its device, if it is a scalar."""
-        if not isinstance(loss, self._torch.Tensor) or loss.numel() != 1:
+        is_unscaled = loop.given_loss is None and loop.scaling is None
+        if is_unscaled and may_read and type(loss) is self._tensor_type and loss.is_cpu:
+            try:  # the usual case on a CPU, in the fewest calls to torch
+                return float(loss.item())
+            except RuntimeError:
+                return None
+        if not isinstance(loss, self._tensor_type) or loss.numel() != 1:
             return None
         scale = None
         if loop.given_loss is not None:
@@ -258,7 +272,7 @@ class TorchHooks:
         steps.phases.append(("backward", began, loop.step_began))
         if not steps.has_optimiser and not self._optimisers:
             steps.log_pass_as_step()
-        elif len(steps.phases) > 3:
+        elif len(steps.phases) > _PHASES_OF_A_PASS:
             steps.bound_held_passes()
         self._await_forward(loop)
 
@@ -266,8 +280,8 @@ class TorchHooks:
         loop = self.threads.loop
         steps = loop.steps
         # With several optimisers, the gradients that are cleared may not be those of these passes.
-        is_alone = loop.weights is None and len(self._optimisers) == 1
-        if steps and steps.losses and is_alone and self._graphs.capturing is None:
+        has_passes = steps and steps.losses and loop.weights is None
+        if steps and has_passes and len(self._optimisers) == 1 and self._graphs.capturing is None:
             steps.log_discarded_passes()
 
     def _before_scaler_step(self, scaler: Any, optimizer: Any, *_: object, **__: object) -> None:

@@ -23,7 +23,7 @@ from provtrack._recorder.threads import start_thread
 from provtrack._unpatched import RLock
 
 _SEARCH_S = 0.01  # the longest that one search for folders keeps its caller
-_TICK_S = 0.25
+_TICK_S, _IDLE_TICK_S = 0.25, 1.0  # with child programs to look at, and with none
 # The least times between two listings of this process's descriptors, and of its many mappings.
 _WHEN_IDLE, _BEFORE_A_WRITE, _WHEN_NEEDED = (1.0, 5.0), (0.02, 1.0), (0.0, 0.2)
 # After each round the thread rests this many times as long as the round took, within bounds.
@@ -253,7 +253,8 @@ class Observer:
         try:
             while not self._is_closed:
                 is_searching = self.folders.is_searching
-                notify.wait(self.folders.descriptors, 0 if is_searching else _TICK_S)
+                tick_s = _TICK_S if self.programs.are_any else _IDLE_TICK_S
+                notify.wait(self.folders.descriptors, 0 if is_searching else tick_s)
                 began_s = time.thread_time()
                 self._round()
                 rest_s = 0 if is_searching else (time.thread_time() - began_s) * _REST_FACTOR

@@ -53,6 +53,10 @@ class Programs:
         self._counts_unseen_children = True
         self._unseen_at_s = self._active_at_s = 0.0
 
+    @property
+    def are_any(self) -> bool:
+        return bool(self._programs or self._spawned)
+
     def spawned(self, mentions: Mentions) -> None:
         """Note a command that is about to start, since it may end before it is ever seen."""
         self._spawned.append((time.monotonic(), mentions))
