@@ -62,7 +62,7 @@ bench-step: $(VENV)/.demo
 
 # It installs nothing, since a GPU machine has its own build of torch, and often no network.
 gpu:
-	$(or $(wildcard $(BIN)/python),$(PYTHON)) -m benchmarks.gpu
+	$(or $(if $(filter file,$(origin PYTHON)),$(wildcard $(BIN)/python)),$(PYTHON)) -m benchmarks.gpu
 
 bench-scale: $(VENV)/.demo
 	$(BIN)/python -m benchmarks.scale

@@ -29,9 +29,6 @@ class OnDevice(torch.Tensor):
     def detach(self) -> "OnDevice":
         return self
 
-    def to(self, *_: object, **__: object) -> torch.Tensor:
-        return self.as_subclass(torch.Tensor)
-
 
 def cases(run: provtrack.Run) -> dict[str, tuple[Callable[[int], Any], Callable[[int], Any]]]:
     """Return each call, with the torch calls that are in it."""

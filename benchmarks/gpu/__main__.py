@@ -48,7 +48,9 @@ def measurements(folder: Path, device: str, sizes: list[str]) -> Iterator[Row]:
 def guarded(what: str, rows: Iterator[Row]) -> Iterator[Row]:
     """Let one measurement fail without the others, since time on a GPU is scarce."""
     try:
-        yield from rows
+        for row in rows:
+            print(row.measure, row.value, file=sys.stderr)  # in case the rest is cut short
+            yield row
     except Exception as error:
         traceback.print_exc()
         yield Row(what, type(error).__name__, "no error", False)
@@ -94,7 +96,11 @@ def main() -> int:
     parser.add_argument("--rehearse", action="store_true", help="on the CPU, with a tiny model")
     is_rehearsal = parser.parse_args().rehearse
     if not is_rehearsal and not torch.cuda.is_available():
-        parser.error("torch finds no CUDA device. `--rehearse` tries the benchmark on the CPU.")
+        sys.exit(
+            f"torch {torch.__version__} of {sys.executable} finds no CUDA device. Name another "
+            "Python with `make gpu PYTHON=...`, or try it on the CPU with "
+            "`python -m benchmarks.gpu --rehearse`."
+        )
     device = "cpu" if is_rehearsal else "cuda"
     sizes = ["tiny"] if is_rehearsal else ["host-bound", "GPT-2 small"]
     os.environ["PYTHONPATH"] = os.pathsep.join([str(ROOT), *sys.path[1:]])

@@ -7,10 +7,8 @@ is a rank: by a launcher's variables, by joining a process group, or by training
 
 from __future__ import annotations
 
-import functools
 import os
 import sys
-from types import FrameType
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from provtrack._autolog import child_context, commands
@@ -23,7 +21,6 @@ from provtrack._autolog.libraries.adapters import FallbackFinder
 from provtrack._autolog.patching import after_import, warn_once, watch
 from provtrack._autolog.trials.script_stack import Site, call_site
 from provtrack._probes.launcher.variables import RankInfo
-from provtrack._recorder.switch import hooks_by_default, is_disabled
 
 if TYPE_CHECKING:
     from provtrack._autolog.run_capture import RunCapture
@@ -378,39 +375,3 @@ class ProcessCapture:
         self.parent_context = self._forking_from
         self._captures, self.joinable, self._trials, self.sole = [], None, None, None
         self._pending_reads, self.pending_params = [], {}
-
-
-def at_boot() -> None:
-    """Install the capture. `sitecustomize` calls this before Python has begun the program."""
-    context = child_context.received()
-    if context is None or is_disabled() or not hooks_by_default():
-        return
-    if commands.is_only_a_launcher(sys.orig_argv[1:]):
-        return
-    try:
-        capture = ProcessCapture(context, is_inherited=True)
-        # `python -c` in a shell script is a helper, as multiprocessing's processes are.
-        is_script = sys.argv[:1] != ["-c"]
-        is_launched = context.is_from_supervisor or context.new_rank_info() is not None
-        if context.is_command or (is_script and is_launched):
-            # Imported while the script's folder is not yet on the path, and so hides no module.
-            from provtrack._autolog.trials import scopes  # noqa: F401
-
-            sys.setprofile(functools.partial(_become_rank_at_first_line, capture))
-        capture.install()
-    except Exception as error:
-        warn_once("this process", error)
-
-
-def _become_rank_at_first_line(
-    capture: ProcessCapture, frame: FrameType, event: str, argument: object
-) -> None:
-    """Wait for the program's outermost frame, from which a rank learns how it ended."""
-    if event == "call" and frame.f_back is None:
-        is_main = frame.f_globals.get("__name__") == "__main__"
-        if is_main or frame.f_code.co_name == "_run_module_as_main":
-            sys.setprofile(None)
-            try:
-                capture.become_rank()
-            except Exception as error:
-                warn_once("this process", error)

@@ -107,6 +107,8 @@ def test_a_failure_of_the_device_keeps_the_good_values_and_the_allocators_figure
         for step in range(5):
             with run.phase("forward", step=step):
                 run.log({{"x": held[0] * step}}, step)
+                run.log_samples([0, 1], {{"v": held[:2]}}, step)
+                run.log_histogram("h", held[:9], step)
         {fault}
     """
     run_script(source, code=1)

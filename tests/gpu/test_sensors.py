@@ -15,7 +15,10 @@ pytestmark = pytest.mark.gpu
 
 @pytest.fixture
 def uuid():
-    return f"GPU-{torch.cuda.get_device_properties(0).uuid}"
+    properties = torch.cuda.get_device_properties(0)
+    if not hasattr(properties, "uuid"):
+        pytest.skip("This torch does not give a device's UUID.")
+    return f"GPU-{properties.uuid}"
 
 
 def test_a_run_makes_no_context():

@@ -14,7 +14,7 @@ import pytest
 from tests.autolog.tracked import RUN
 from tests.support import ROOT, column, only_run, rows
 
-PACKAGES = {"lightning": "lightning", "trainer": "transformers"}
+PACKAGES = {"lightning": ["lightning"], "trainer": ["transformers", "accelerate"]}
 GRAPHS = ["graph", "graph_of_a_pass"]
 OTHERS = ["amp", "tensor_rate", "compiled", "fsdp", *PACKAGES]
 CASES = [
@@ -29,8 +29,9 @@ CASES = [
 
 @pytest.mark.parametrize(("name", "device"), CASES)
 def test_training_is_unchanged_and_its_losses_are_recorded(name, device):
-    torch = pytest.importorskip("torch")
-    pytest.importorskip(PACKAGES.get(name, "torch"))
+    torch = pytest.importorskip("torch", minversion="2.6" if name == "fsdp" else None)
+    for package in PACKAGES.get(name, []):
+        pytest.importorskip(package)
     if name in GRAPHS and device == "cpu" and torch.backends.cuda.is_built():
         pytest.skip("The stand-in for graphs needs a CPU build of torch.")
     command = [sys.executable, Path(__file__).with_name("scenarios.py"), name, device]
@@ -39,7 +40,8 @@ def test_training_is_unchanged_and_its_losses_are_recorded(name, device):
         subprocess.Popen([*prefix, *command], stdout=subprocess.PIPE, env=env)
         for prefix in ([], [*RUN, "--"])
     ]
-    bare, tracked = (job.communicate(timeout=200)[0].splitlines()[-1:] for job in jobs)
+    outputs = [job.communicate(timeout=200)[0].splitlines() for job in jobs]
+    bare, tracked = ([line for line in lines if b'{"weights"' in line] for lines in outputs)
     assert [job.returncode for job in jobs] == [0, 0]
     assert tracked == bare
 

@@ -44,9 +44,7 @@ class Gpu:
             def __torch_function__(cls, function, types, args=(), kwargs=None):
                 name = function.__name__
                 assert name not in WAITS, f"{name} waits for the device"
-                if name == "to" and args[1] == "cpu":
-                    assert kwargs == {"non_blocking": True}
-                    return gpu.transfer(torch.full_like(plain(args[0]), 111), args[0])
+                assert not (name == "to" and args[1] == "cpu"), "torch would pin and free memory"
                 if name == "copy_" and type(args[0]) is torch.Tensor:
                     assert args[2:] == (True,), "the copy waits for the device"
                     return gpu.transfer(*args[:2])
@@ -71,7 +69,7 @@ class Gpu:
         monkeypatch.setattr(torch.cuda, "Event", Event)
         monkeypatch.setattr(torch.cuda, "current_stream", lambda device=None: stream)
         monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
-        monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: gpu.is_capturing)
+        monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", self._is_this_capturing)
         native = {
             "_cuda_getDevice": lambda: 0,
             "_cuda_getCurrentStream": lambda device: (self.stream, device, 1),
@@ -82,8 +80,14 @@ class Gpu:
         for name in ("_streams", "_free_events"):  # they would hold another test's events
             monkeypatch.setattr(f"provtrack._recorder.calls.cuda.{name}", {})
 
+    def _is_this_capturing(self):
+        if self.error:
+            raise RuntimeError(self.error)
+        return self.is_capturing and threading.current_thread() is threading.main_thread()
+
     def note(self, call):
-        assert not self.is_capturing, f"{call} would break the capture"
+        is_harmless = call in ("record", "new event") and not self._is_this_capturing()
+        assert is_harmless or not self.is_capturing, f"{call} would break the capture"
         self.calls.append(call)
         self.callers.add(threading.current_thread())
         if self.error:
@@ -98,6 +102,7 @@ class Gpu:
             assert not source.requires_grad, "the copy would join the autograd graph"
         value = plain(source).expand(host.shape).clone()
         assert value.dtype == host.dtype
+        assert not source.is_neg(), "torch would negate the host's memory at once"
         self.queue("transfer", lambda: host.copy_(value))
         return host
 

@@ -1,7 +1,9 @@
 import math
 import random
 import threading
+import time
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
 import numpy as np
@@ -88,6 +90,7 @@ def test_a_device_error_costs_only_the_values_after_it(gpu):
             with run.phase("forward", step=step):
                 run.log({"x": gpu.tensor(float(step))}, step)
             if step == 1:
+                run.log_samples(gpu.tensor([1]), step=step)
                 gpu.catch_up()
         gpu.error = "CUDA error: device-side assert triggered"
         run.log({"x": gpu.tensor(4.0), "lr": 0.5}, 4)
@@ -103,6 +106,48 @@ def test_a_phase_of_a_job_that_hangs_is_kept_with_the_hosts_time(gpu, monkeypatc
             gpu.work(5)
         wait_until(lambda: latest().phases().num_rows)
     assert rows(latest().phases(), "name", "device_duration_s") == [("backward", None)]
+
+
+def test_a_phase_waits_for_its_device_time_for_as_long_as_the_loop_logs(gpu, monkeypatch):
+    with provtrack.start_run(system_interval=None) as run:
+        with run.phase("epoch"):
+            gpu.work(5)
+        gpu.catch_up()
+        clock = mock.Mock(return_value=time.monotonic())
+        monkeypatch.setattr("provtrack._recorder.calls.device_times.monotonic", clock)
+        for _ in range(4):
+            run.log({"loss": 1.0})
+            for _ in range(2):
+                run._writer.channel.flusher.write()
+            clock.return_value += 20
+    assert column(latest().phases(), "device_duration_s") == [0.005]
+
+
+def test_a_phase_in_another_thread_reads_no_event_while_a_graph_is_captured(gpu, monkeypatch):
+    monkeypatch.setattr("provtrack._recorder.calls.device_times._POLL_S", 0)
+    with provtrack.start_run(system_interval=None) as run, ThreadPoolExecutor(1) as loader:
+        run.phase("forward")(gpu.work)(5)
+        with gpu.capturing():
+            loader.submit(run.phase("data")(lambda: None)).result()
+        gpu.catch_up()
+    assert rows(latest().phases(), "name", "device_duration_s") == [("forward", 0.005), ("data", 0)]
+
+
+def test_a_tensor_that_outgrows_its_plan_or_is_lazily_negated_is_right_and_leaks_nothing(gpu):
+    from provtrack._recorder.calls.pinned import pool_for
+
+    free = pool_for(torch.float64, ())._free
+    with provtrack.start_run(system_interval=None) as run:
+        for step in range(20):
+            negated = gpu.tensor(torch.tensor(2j, dtype=torch.complex128).conj().imag)
+            run.log({"x": negated, "v": gpu.tensor(torch.ones(1 + step % 2))}, step)
+            gpu.catch_up()
+            run.flush()
+            if step == 3:
+                slots = {id(slot) for slot in free}
+    assert {id(slot) for slot in free} == slots
+    assert values_of("x") == [-2] * 20
+    assert column(latest().arrays("v")) == [[1], [1, 1]] * 10
 
 
 def calls_of_a_repeat(gpu, call):

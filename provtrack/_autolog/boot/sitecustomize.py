@@ -19,7 +19,7 @@ def _start() -> None:
     finally:
         sys.modules.setdefault(__name__, this_module)
         try:
-            from provtrack._autolog.process_capture import at_boot
+            from provtrack._autolog.startup import at_boot
         except Exception:
             _say_unfollowed()
         else:

@@ -329,6 +329,10 @@ class TorchHooks:
     ) -> None:
         loop.stepping = loop.scaled_step = loop.weights = None
         if self._graphs.capturing is not None:
+            # A schedule in the same graph may change a tensor before it is read.
+            rates = [
+                rate.clone() if isinstance(rate, self._tensor_type) else rate for rate in rates
+            ]
             self._graphs.capturing.append(CapturedStep(optimiser, rates))
             return
         steps.log_optimiser_step(optimiser, rates, began)

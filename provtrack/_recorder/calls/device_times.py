@@ -1,9 +1,11 @@
 """Completes the records of phases with the time that a GPU took, once its events have passed.
 
-Reading an event is a CUDA call, so the program's own calls do that, now and then.
+Reading an event is a CUDA call, so the program's own calls do that, now and then. It would break a
+graph that another thread is capturing, so once the main thread has read one, no other thread does.
 """
 
 import contextlib
+import threading
 from collections import deque
 from math import nan
 from time import monotonic
@@ -14,7 +16,7 @@ from provtrack._recorder.calls import cuda
 from provtrack._recorder.calls.cuda import TimingEvent
 from provtrack._recorder.disk.channel import Channel
 
-# A phase that has waited this long, as in a job that hangs, is recorded with no device time.
+# Once nothing has been logged for this long, as in a hang, phases are recorded with no device time.
 MAX_WAIT_S = 30.0
 _POLL_S = 0.01
 _pack = layouts.PHASE_RECORD.pack
@@ -29,6 +31,8 @@ class DeviceTimes:
         self.waiting: deque[tuple[float, bytes, tuple[Any, ...], TimingEvent, TimingEvent]]
         self.waiting = deque()
         self._next_poll_s = 0.0
+        self._has_main_polled = False
+        self._flusher, self._n_written, self._written_at_s = channel.flusher, 0, 0.0
 
     def add(
         self, layout: bytes, fields: tuple[Any, ...], start: TimingEvent, end: TimingEvent
@@ -40,7 +44,11 @@ class DeviceTimes:
 
     def poll(self, *, now: bool = False) -> bool:
         """Record the phases that the device has timed. Return whether none is worth a wait."""
-        if not self.waiting or not (now or monotonic() >= self._next_poll_s):
+        if not (now or monotonic() >= self._next_poll_s):
+            return not self.waiting
+        is_main = threading.current_thread() is threading.main_thread()
+        self._has_main_polled |= is_main and not now
+        if not self.waiting or (self._has_main_polled and not is_main and not now):
             return not self.waiting
         self._next_poll_s = monotonic() + _POLL_S
         try:
@@ -54,8 +62,11 @@ class DeviceTimes:
         self._give_up_until(monotonic())
 
     def give_up_on_old(self) -> None:
-        if self.waiting:
-            self._give_up_until(monotonic() - MAX_WAIT_S)
+        now_s = monotonic()
+        if self._n_written != self._flusher.written_values:
+            self._n_written, self._written_at_s = self._flusher.written_values, now_s
+        if self.waiting and now_s - self._written_at_s > MAX_WAIT_S:
+            self._give_up_until(now_s - MAX_WAIT_S)
 
     def _record_passed(self) -> bool:
         waiting = self.waiting

@@ -5,7 +5,6 @@ The flusher's thread then records what has arrived, whatever the calling thread 
 It can tell from the memory alone (see `pinned`), and so makes no CUDA call.
 """
 
-import contextlib
 import sys
 import time
 from collections import deque
@@ -14,12 +13,13 @@ from typing import Any, Protocol
 
 from provtrack._recorder.calls import cuda
 from provtrack._recorder.calls.device_times import DeviceTimes
-from provtrack._recorder.calls.pinned import Slot, pool_for
+from provtrack._recorder.calls.pinned import Slot, Staged, pool_for
 from provtrack._recorder.disk.channel import Channel
 from provtrack._recorder.threads import Deadline
 from provtrack._unpatched import RLock
 
 _MAX_UNCOLLECTED = 2048  # past this the caller records them itself, as when the disk has stalled
+_LARGE_ELEMENTS = 100_000
 _POLL_S = 0.0002
 _POLLS_BETWEEN_CHECKS = 200
 
@@ -37,15 +37,15 @@ class Receiver(Protocol):
 class _Fetch:
     """Receives tensors of any size. They have arrived once a number that follows them has."""
 
-    def __init__(self, copies: list[Any], on_arrival: Callable[[list[Any]], object]) -> None:
-        self.copies, self._on_arrival, self.n_values = copies, on_arrival, len(copies)
-        self.is_done = False
+    def __init__(self, on_arrival: Callable[[list[Any]], object], n_values: int) -> None:
+        self._on_arrival, self.n_values = on_arrival, n_values
 
-    def receive(self, call: None, columns: list[tuple[Any, ...]]) -> None:
+    def receive(self, call: list[Staged], columns: list[tuple[Any, ...]]) -> None:
         try:
-            self._on_arrival(self.copies)
+            self._on_arrival([copy.tensor for copy in call])
         finally:
-            self.is_done = True
+            for copy in call:
+                copy.release()
 
 
 class Devices:
@@ -56,8 +56,6 @@ class Devices:
         self.times = DeviceTimes(channel)
         self._pending: deque[tuple[Sequence[Slot], Receiver, Any]] = deque()
         self._collect_at = _MAX_UNCOLLECTED
-        # Freeing a pinned tensor is a CUDA call, so a later call of the program's does that.
-        self._fetched: deque[_Fetch] = deque()
         self._lock = RLock()
         self._is_collecting = False
         channel.flusher.before_write += [self.collect, self.times.give_up_on_old]
@@ -81,12 +79,13 @@ class Devices:
         return False
 
     def fetch(self, tensors: Sequence[Any], on_arrival: Callable[[list[Any]], object]) -> None:
-        """Pass host copies of detached tensors, of any type and size, to `on_arrival`."""
+        """Pass host copies of detached tensors, of any size, to `on_arrival`, which keeps none."""
         try:
             if not self.may_send(len(tensors)):
                 return
-            self._free_fetched()
-            copies = [tensor.to("cpu", non_blocking=True) for tensor in tensors]
+            if sum(tensor.numel() for tensor in tensors) > _LARGE_ELEMENTS:
+                self.collect()  # so that a burst of images uses the same memory again
+            copies = [Staged(tensor) for tensor in tensors]
             int64 = sys.modules["torch"].int64
             pool = pool_for(int64, ())
             assert pool is not None
@@ -95,9 +94,12 @@ class Devices:
         except Exception as error:
             self.give_up(len(tensors), repr(error))
             return
-        fetch = _Fetch(copies, on_arrival)
-        self._fetched.append(fetch)
-        self.expect(slots, fetch, None)
+        self.expect(slots, _Fetch(on_arrival, len(tensors)), copies)
+
+    def discard(self, slots: Sequence[Slot]) -> None:
+        """Free the slots of a call that failed halfway, once their copies have arrived."""
+        if slots:
+            self._pending.append((slots, _Fetch(lambda _: None, 0), []))
 
     def collect(self) -> bool:
         """Record what has arrived, and return whether that was all. It makes no CUDA call."""
@@ -122,10 +124,10 @@ class Devices:
         if error or give_up:
             self.times.give_up()
             self._give_up_on_pending(error or "the device did not finish in time")
-        if self._fetched and not error and not cuda.is_capturing():
-            self._free_fetched()
 
     def give_up(self, n_values: int, reason: str) -> None:
+        if not n_values:
+            return
         self._channel.flusher.count_as_lost(n_values)
         message = f"A value on the device is not logged: {reason}."
         self._channel.notice(f"device {reason[:20]}", message)
@@ -155,10 +157,3 @@ class Devices:
                     self.give_up(self._pending.popleft()[1].n_values, reason)
             finally:
                 self._lock.release()
-
-    def _free_fetched(self) -> None:
-        with contextlib.suppress(IndexError, ValueError):  # another thread has been quicker
-            while self._fetched[0].is_done:
-                fetch = self._fetched[0]
-                self._fetched.remove(fetch)
-                fetch.copies.clear()

@@ -28,6 +28,9 @@ _SMALL_STEPS = 2**30 - 1  # below this, Python compares integers without a call
 # A getter is called on entry, since code is decorated long before its run starts.
 PhasesOrGetter: TypeAlias = "Phases | Callable[[], Phases | None]"
 Timestamp: TypeAlias = tuple[int, Any]  # the host's clock and the device's event
+# An open phase: its seq, `Phases`, the thread's open phases, layout, name, step, context, and the
+# event and the time of its beginning. The seq comes first, so that two entries compare at once.
+_Entry: TypeAlias = tuple[int, "Phases", list[Any], bytes, str, int | None, str | None, Any, int]
 
 
 def phase_layout(name: Any, context: Any, parent: str | None) -> bytes:
@@ -37,7 +40,7 @@ def phase_layout(name: Any, context: Any, parent: str | None) -> bytes:
 
 class _ThreadState(threading.local):
     def __init__(self, started_ns: int) -> None:
-        self.open: list[Phase] = []
+        self.open: list[_Entry] = []
         self.mark: Timestamp = started_ns, None
 
 
@@ -78,11 +81,12 @@ class Phases:
         return layout
 
     def mark(self, name: str, step: int | None, context: str | None) -> None:
-        with new_phase(self, name, step, context) as phase:
-            # The phase is made to have begun at the last mark.
-            thread = self.thread
-            last_mark, thread.mark = thread.mark, (phase._began_ns, phase._event)
-            phase._began_ns, phase._event = last_mark
+        """Record a phase that began at the last mark."""
+        phase = new_phase(self, name, step, context).__enter__()
+        seq, _, stack, layout, _, step, _, event, now_ns = phase._entries.pop()
+        stack.pop()
+        last_mark, self.thread.mark = self.thread.mark, (now_ns, event)
+        self.put(layout, seq, step, last_mark, (now_ns, event))
 
     def moment(self) -> Timestamp:
         return perf_counter_ns(), timing_event() if self.may_use_cuda else None
@@ -131,7 +135,7 @@ def new_phase(source: PhasesOrGetter, name: str, step: int | None, context: str 
     if type(name) is not str and callable(name):
         raise BadTypeError(f'{short_repr(name)} is not a name. Write @phase("name").')
     phase = Phase()
-    phase._given = source, name, step, context
+    phase._given, phase._entries = (source, name, step, context), []
     return phase
 
 
@@ -139,52 +143,46 @@ def new_phase(source: PhasesOrGetter, name: str, step: int | None, context: str 
 class Phase:
     """What `phase` returns: a context manager, and a decorator that times each call."""
 
-    __slots__ = ("_began_ns", "_entered", "_event", "_given")
+    __slots__ = ("_entries", "_given")
     _given: tuple[PhasesOrGetter, str, int | None, str | None]
-    # Its `Phases`, the thread's open phases, and its layout, seq, step and context.
-    _entered: tuple[Phases, list["Phase"], bytes, int, int | None, str | None] | None
-    _began_ns: int
-    _event: Any
+    _entries: list[_Entry]  # it may be open in several threads, or within itself
 
     def __enter__(self) -> "Phase":
         source, name, step, context = self._given
         phases = source if type(source) is Phases else source()  # type: ignore[operator]
         if phases is None:
-            self._entered = None
             return self
         if type(step) is not int or not 0 <= step < _SMALL_STEPS:
             step = checks.optional_step(step)
         stack, parent = phases.thread.open, None
         key: object = name
-        if stack and (outer := stack[-1]._entered):
-            parent = stack[-1]._given[1]
-            step = outer[4] if step is None else step
-            context = outer[5] if context is None else context
+        if stack:
+            parent, outer_step, outer_context = stack[-1][4:7]
+            step = outer_step if step is None else step
+            context = outer_context if context is None else context
             key = name, parent
         try:
             layout = phases.layouts[context][key]
         except (KeyError, TypeError):
             layout = phases.layout(name, context, parent)
-        self._entered = phases, stack, layout, next(phases.seq), step, context
-        stack.append(self)
-        self._event = timing_event() if phases.may_use_cuda else None
-        self._began_ns = perf_counter_ns()
+        seq, event = next(phases.seq), timing_event() if phases.may_use_cuda else None
+        entry = seq, phases, stack, layout, name, step, context, event, perf_counter_ns()
+        stack.append(entry)
+        self._entries.append(entry)
         return self
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
-        ended_ns = perf_counter_ns()
-        if self._entered is None:
+        ended_ns, entries = perf_counter_ns(), self._entries
+        if not entries:
             return
-        phases, stack, layout, seq, step, _ = self._entered
-        if stack[-1] is self:
-            stack.pop()
-        else:  # generators may leave their phases in any order
-            stack.remove(self)
-        if self._event is None and len(phases.finished) < phases.max_finished:
-            phases.finished.extend((layout, seq, step, self._began_ns, ended_ns))
+        entry = entries[0] if len(entries) == 1 else _innermost_of_this_thread(entries)
+        seq, phases, stack, layout, _, step, _, event, began_ns = entry
+        entries.remove(entry)
+        stack.remove(entry)  # not pop: generators may leave their phases in any order
+        if event is None and len(phases.finished) < phases.max_finished:
+            phases.finished.extend((layout, seq, step, began_ns, ended_ns))
         else:
-            ended = ended_ns, self._event and timing_event()
-            phases.put(layout, seq, step, (self._began_ns, self._event), ended)
+            phases.put(layout, seq, step, (began_ns, event), (ended_ns, event and timing_event()))
 
     def __call__(self, function: Callable[P, R]) -> Callable[P, R]:
         """Decorate a function. Outside a run, as in inference or a test, it runs untimed."""
@@ -208,3 +206,9 @@ class Phase:
                 return function(*args, **kwargs)
 
         return timed
+
+
+def _innermost_of_this_thread(entries: list[_Entry]) -> _Entry:
+    entries = entries.copy()
+    own = (entry for entry in reversed(entries) if entry[2] is entry[1].thread.open)
+    return next(own, entries[-1])

@@ -4,10 +4,11 @@ A free slot is filled with a pattern that no computation gives, such as a signal
 has arrived when no element has that pattern any more. So one transfer brings both the values and
 the news of them, on whatever stream it was queued.
 
-The memory is never given back, since freeing pinned memory is a CUDA call, and a late copy may
-still write to it. All runs of a process share it.
+The memory is never given back, and all runs of a process share it. A late copy may still write to
+it, and freeing it is a CUDA call, which aborts the process if the device has failed.
 """
 
+import ctypes
 import math
 import struct
 import sys
@@ -60,13 +61,14 @@ class SlotPool:
         self._free: list[Slot] = []
 
     def send(self, tensor: Any) -> Slot:
-        """Queue a copy on the current stream. Gradients must be off, or the tensor detached."""
+        """Queue a copy that does not block. Gradients must be off, or the tensor detached."""
         try:
             slot = self._free.pop()
         except IndexError:
             slot = self._new_slot()
         try:
-            slot.tensor.copy_(tensor, True)  # non_blocking
+            # torch would apply a lazy negation on the host, before the copy has arrived.
+            slot.tensor.copy_(tensor.resolve_neg() if tensor.is_neg() else tensor, True)
         except RuntimeError:
             self._free.append(slot)
             raise
@@ -86,13 +88,35 @@ class SlotPool:
         return values
 
     def _new_slot(self) -> Slot:
-        # A tensor that is made in inference mode could not be written to outside it.
-        with sys.modules["torch"].inference_mode(False):
-            piece = _MEMORY.take(len(self._blank))
-            tensor = piece.view(self._dtype).view(self._shape)
+        piece = _MEMORY.take(len(self._blank))
+        tensor = _viewed_as(piece, self._dtype, self._shape)
         memory = memoryview(piece.numpy())
         memory[:] = self._blank
         return Slot(tensor, memory, self)
+
+
+class Staged:
+    """A copy of a tensor of any type and size. Only a later slot can tell that it has arrived."""
+
+    def __init__(self, tensor: Any) -> None:
+        size_bytes = tensor.numel() * tensor.element_size()
+        capacity = max(1 << (size_bytes - 1).bit_length(), _CACHE_LINE_BYTES)
+        self._pool = _MEMORY.free_pieces.setdefault(capacity, [])
+        try:
+            self._piece = self._pool.pop()
+        except IndexError:
+            self._piece = _MEMORY.take(capacity)
+        self.tensor = _viewed_as(self._piece[:size_bytes], tensor.dtype, tensor.shape)
+        self.tensor.copy_(tensor.resolve_conj().resolve_neg(), True)
+
+    def release(self) -> None:
+        self._pool.append(self._piece)
+
+
+def _viewed_as(piece: Any, dtype: Any, shape: tuple[int, ...]) -> Any:
+    # A tensor that is made in inference mode could not be written to outside it.
+    with sys.modules["torch"].inference_mode(False):
+        return piece.view(dtype).view(shape)
 
 
 class _Memory:
@@ -100,20 +124,28 @@ class _Memory:
 
     def __init__(self) -> None:
         self.pools: dict[tuple[Any, tuple[int, ...]], SlotPool] = {}
-        self._blocks: list[Any] = []
+        self.free_pieces: dict[int, list[Any]] = {}  # by their size, which is a power of two
+        self._block: Any = None
         self._used_bytes = _BLOCK_BYTES
         self._lock = RLock()
 
     def take(self, size_bytes: int) -> Any:
-        torch = sys.modules["torch"]
+        if size_bytes > _BLOCK_BYTES // 4:
+            return _pin(size_bytes)
         with self._lock:
             if self._used_bytes + size_bytes > _BLOCK_BYTES:
-                block = torch.empty(_BLOCK_BYTES, dtype=torch.uint8, device="cpu", pin_memory=True)
-                self._blocks.append(block)
-                self._used_bytes = 0
+                self._block, self._used_bytes = _pin(_BLOCK_BYTES), 0
             start = self._used_bytes
             self._used_bytes += size_bytes + -size_bytes % _CACHE_LINE_BYTES
-            return self._blocks[-1][start : start + size_bytes]
+            return self._block[start : start + size_bytes]
+
+
+def _pin(size_bytes: int) -> Any:
+    torch = sys.modules["torch"]
+    with torch.inference_mode(False):
+        block = torch.empty(size_bytes, dtype=torch.uint8, device="cpu", pin_memory=True)
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(block))  # so that not even the exit frees it
+    return block
 
 
 _MEMORY = _Memory()

@@ -16,7 +16,7 @@ from provtrack._format.text import escape
 from provtrack._recorder.calls import checks
 from provtrack._recorder.calls.cuda import is_capturing, is_on_device
 from provtrack._recorder.calls.devices import Devices
-from provtrack._recorder.calls.pinned import SlotPool, pool_for
+from provtrack._recorder.calls.pinned import Slot, SlotPool, pool_for
 from provtrack._recorder.calls.values import is_tensor, local_tensor
 from provtrack._recorder.disk.channel import Channel
 
@@ -79,6 +79,7 @@ class Samples:
 
     def _send(self, ids: Any, values: Any, step: Any, context: Any) -> bool:
         """Log a batch like one that has come from a device before. Return False for any other."""
+        slots: list[Slot] = []
         try:
             columns = (ids, *values.values()) if values else (ids,)
             plan = self._plans[context, *(values or ()), *map(_kind_of, columns)]
@@ -89,7 +90,7 @@ class Samples:
             if is_capturing():
                 return False
             key = next(self._seq), time_ns(), step
-            slots, on_host = [], []
+            on_host = []
             for column, pool in zip(columns, plan.pools, strict=True):
                 if pool is not None:
                     slots.append(pool.send(column.detach() if column.requires_grad else column))
@@ -98,6 +99,7 @@ class Samples:
                 else:
                     on_host.append(column.tolist())
         except (KeyError, TypeError, AttributeError, OverflowError, RuntimeError):
+            self._devices.discard(slots)
             return False
         self._devices.expect(slots, plan, (key, on_host))
         return True

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, Protocol
 from provtrack._format.layouts import NO_STEP
 from provtrack._recorder.calls import cuda
 from provtrack._recorder.calls.devices import Devices
-from provtrack._recorder.calls.pinned import MAX_ELEMENTS, SlotPool, pool_for
+from provtrack._recorder.calls.pinned import MAX_ELEMENTS, Slot, SlotPool, pool_for
 from provtrack._recorder.calls.values import Array, is_tensor
 
 PointKey = tuple[int, int, int]  # seq, time and step
@@ -116,6 +116,10 @@ class Tensors:
                 items[index] = items[index].detach().to_local()
             described = items if tensors is None else [items[index] for index in tensors]
             plan = plans[*map(_describe, described)]
+        except (KeyError, TypeError, AttributeError, RuntimeError):
+            return False
+        slots: list[Slot] = []
+        try:
             if step is None:
                 step = NO_STEP
             elif type(step) is not int or not NO_STEP < step < _STEP_LIMIT:
@@ -123,13 +127,16 @@ class Tensors:
             if plan.groups and cuda.is_capturing():
                 return False
             key = next(self._seq), time_ns() if at_ns is None else at_ns, step
-            slots = _send(plan, items) if plan.groups else None
+            if plan.groups:
+                _send(plan, items, slots)
             if plan.on_host:
                 numbers = [
                     items[i].item() if is_boxed else items[i] for i, is_boxed in plan.on_host
                 ]
                 self._recorder.put_scalars(key, context, plan.host_names, numbers)
-        except (KeyError, TypeError, AttributeError, RuntimeError, struct.error):
+        except (RuntimeError, struct.error):  # such as a tensor that has grown
+            self._devices.discard(slots)
+            plans.clear()
             return False
         if slots:
             self._devices.expect(slots, plan, key)
@@ -161,16 +168,19 @@ class Tensors:
         if not small:
             return tensors
         kind = (context, *small, *[(item.device, item.dtype, item.ndim) for item in items])
+        slots: list[Slot] = []
         try:
             plan = self._parts.get(kind)
             if plan is None:
                 self._make_room(len(items))
                 plan = self._parts[kind] = _Plan(self._recorder, context, tuple(small), items)
             if self._devices.may_send(len(items)):
-                self._devices.expect(_send(plan, items), plan, key)
+                _send(plan, items, slots)
+                self._devices.expect(slots, plan, key)
         except _NoSlotError:
             return tensors
         except Exception as error:
+            self._devices.discard(slots)
             self._devices.give_up(len(items), repr(error))
         return {name: tensor for name, tensor in tensors.items() if name not in small}
 
@@ -180,8 +190,9 @@ class Tensors:
         self._n_cached_names += n_names
 
 
-def _send(plan: _Plan, items: list[Any]) -> list[Any]:
-    torch, slots = sys.modules["torch"], []
+def _send(plan: _Plan, items: list[Any], slots: list[Slot]) -> None:
+    """Queue the plan's transfers, and add each one's slot to `slots` as soon as it is in use."""
+    torch = sys.modules["torch"]
     had_gradients = torch.is_grad_enabled()
     try:
         torch._C._set_grad_enabled(False)  # cheaper than detaching each tensor
@@ -190,7 +201,6 @@ def _send(plan: _Plan, items: list[Any]) -> list[Any]:
             slots.append(pool.send(torch.stack(picked) if type(picked) is tuple else picked))
     finally:
         torch._C._set_grad_enabled(had_gradients)
-    return slots
 
 
 def _fits_a_plan(item: Any) -> bool:

@@ -35,16 +35,14 @@ class Watch:
 
     @untraced
     def before_step(self, optimiser: Any, *_: object) -> None:
-        if is_capturing():  # the norms would become a part of the graph
-            message = "watch logs no norms for the steps that a CUDA graph replays."
-            self._writer.channel.notice("watch graph", message)
-            return
         count = self._steps.get(optimiser, 0)
         self._steps[optimiser] = count + 1
         step = self._writer.rewound_to + count
         model = None if step % self._every else self._model()
         if model is not None:
             try:
+                if is_capturing():  # the norms would become a part of the graph
+                    raise RuntimeError("the step is being captured into a CUDA graph")
                 norms = _norms(model, optimiser)
                 if norms:
                     self._writer.points.log(norms, step, "train")

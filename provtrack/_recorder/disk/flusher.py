@@ -67,7 +67,7 @@ class Flusher:
         self._event_lines: deque[bytes] = deque()
         self._replay: list[bytes] = []  # the events so far, in case the store is removed
         self._replay_bytes = self._held_event_bytes = 0
-        self._written_values = self._lost_values = self._recorded_loss = 0
+        self.written_values = self._lost_values = self._recorded_loss = 0
         self._unsynced: set[Path] = set()
         self._synced: dict[Path, int] = {}  # the open files, and how much of each is safe
 
@@ -214,7 +214,7 @@ class Flusher:
             try:
                 with lock:
                     self._direct.append(single_record_frame(layout, record))
-                    self._written_values += logged_values(layout, record)
+                    self.written_values += logged_values(layout, record)
                 return True
             except OSError:
                 self.is_failing = True  # until the flusher has managed to write it
@@ -293,8 +293,8 @@ class Flusher:
         error = None
         try:
             if self._events.is_unlinked():
-                self._lost_values += self._written_values
-                self._written_values = 0
+                self._lost_values += self.written_values
+                self.written_values = 0
                 self._recreate_run()
             try:
                 self._write_frames()
@@ -330,7 +330,7 @@ class Flusher:
                 if size >= _WRITE_BYTES:
                     break
             self._journal.append(b"".join(batch))
-            self._written_values += sum(self._frames.popleft().n_values for _ in batch)
+            self.written_values += sum(self._frames.popleft().n_values for _ in batch)
             self.buffer.release(size)
 
     def _write_events(self, count: int) -> None:
