@@ -65,9 +65,9 @@ def test_time_to_goal_counts_only_training_steps_and_all_attempts(monkeypatch, w
     now = [0]
     monkeypatch.setattr(phases, "perf_counter_ns", lambda: now[0])
 
-    def spend(name, seconds, **where):
+    def spend(name, nanoseconds, **where):  # so short that the real time of day stays in order
         with provtrack.phase(name, **where):
-            now[0] += seconds * 10**9
+            now[0] += nanoseconds
 
     for steps in (range(2), range(2, 6)):
         with provtrack.start_run(run_id="r", resume="allow") as run:
@@ -80,10 +80,12 @@ def test_time_to_goal_counts_only_training_steps_and_all_attempts(monkeypatch, w
                     spend("plotting", 4)
                 spend("forward", 100, context="validation")
                 spend("checkpoint", 100)
+                run.flush()
                 run.log({"accuracy": step / 10, "loss": 1}, step)
     view = latest()
     summary = view.summary("accuracy")
-    assert (summary.goal_step, summary.train_time_to_goal_s) == (3, 4 * (7 if whole_steps else 3))
+    assert summary.goal_step == 3
+    assert summary.train_time_to_goal_s * 1e9 == pytest.approx(4 * (7 if whole_steps else 3))
     first = view.describe()["attempts"][0]["ranks"][0]["duration_s"]
     assert first < summary.time_to_goal_s < view.describe()["duration_s"]
     assert (view.summary("loss").goal, view.summary("loss").time_to_goal_s) == (0, None)

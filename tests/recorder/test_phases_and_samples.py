@@ -1,4 +1,5 @@
 import itertools
+import threading
 import time
 
 import numpy as np
@@ -16,6 +17,23 @@ def clock(monkeypatch):
     now = [0]
     monkeypatch.setattr(phases, "perf_counter_ns", lambda: now[0])
     return lambda seconds: now.__setitem__(0, now[0] + seconds * 10**9)
+
+
+def test_one_phase_may_be_open_within_itself_and_on_two_threads(clock):
+    def on_another_thread():
+        with phase:
+            clock(4)
+
+    with provtrack.start_run() as run:
+        phase = run.phase("load")
+        with phase:
+            clock(1)
+            with phase:
+                clock(2)
+                thread = threading.Thread(target=on_another_thread)
+                thread.start()
+                thread.join()
+    assert rows(latest().phases(), "duration_s", "parent") == [(7, None), (6, "load"), (4, None)]
 
 
 def test_phases_nest_decorate_and_survive_exceptions(clock):
