@@ -115,13 +115,13 @@ class _Spawner:
                 is_usable = "gevent" in sys.modules or not _end_if_child(pid)
             if is_usable:
                 cleanup.pop_all()
-                self._requests, self._user = ours, os.geteuid()
+                self._requests, self._user = ours, _user_id()
 
     def spawn(
         self, command: list[str], environment: dict[str, str], streams: list[int]
     ) -> Child | None:
         """Return None if there is no spawner, or if it fails."""
-        if self._requests is None or self._user != os.geteuid():
+        if self._requests is None or self._user != _user_id():
             return None
         with contextlib.suppress(OSError), contextlib.ExitStack() as cleanup:
             with no_fork():
@@ -142,6 +142,10 @@ class _Spawner:
         if self._requests is not None:
             self._requests.close()
         self._requests, self._was_started = None, False
+
+
+def _user_id() -> int:
+    return os.geteuid() if hasattr(os, "geteuid") else 0
 
 
 def socket_pair() -> tuple[socket.socket, socket.socket]:

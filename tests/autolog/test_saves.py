@@ -137,7 +137,7 @@ def test_a_save_comes_before_later_params_and_has_its_own_step():
 results = open("results.txt", "w")
 for trial in 1, 2, 3:
     provtrack.log_params({"lr": trial})
-    resolver.step = 10 * trial
+    resolver.go_to_step(10 * trial)
     if trial != 2:
         Path(f"{trial}.pt").write_text(str(trial))
     elif not (child := os.fork()):

@@ -57,7 +57,7 @@ def assert_same(session, store, query):
 def test_every_view_has_the_rows_that_sql_gives_and_executors_read_them(session, monkeypatch):
     record_all_kinds()
     with provtrack.start_run(system_interval=None) as run:
-        run.log_dataset([1, 2], name="in memory")  # for a gap
+        run.log_dataset("https://example.org/data.csv")  # for a gap
     store = provtrack.open_store()
     with live_run() as process:
         process.log(100)

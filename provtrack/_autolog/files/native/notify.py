@@ -130,7 +130,7 @@ def in_order(events: Iterable[Event]) -> Iterator[Event]:
     closings: dict[tuple[str, str], Event] = {}
     for event in events:
         file = event.folder, event.name
-        if event.mask & IS_FOLDER:
+        if event.mask & IS_FOLDER and event.mask & (CREATED | DELETED | MOVED_FROM | MOVED_TO):
             yield from closings.values()
             closings = {}
         elif file in closings and event.mask & ~(MODIFIED | ACCESSED):
