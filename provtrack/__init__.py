@@ -23,6 +23,7 @@ from provtrack._version import __version__
 
 if TYPE_CHECKING:
     from provtrack._api.command import CommandResult, run_command
+    from provtrack._api.diagnosis import Diagnosis, Goodput
     from provtrack._api.documents import (
         Document,
         ValidationResult,
@@ -42,6 +43,7 @@ if TYPE_CHECKING:
     from provtrack._recorder.functions import (
         active_run,
         add_probe,
+        alert,
         define_metric,
         end_run,
         flush,
@@ -56,6 +58,7 @@ if TYPE_CHECKING:
         log_model,
         log_param,
         log_params,
+        log_phase,
         log_samples,
         mark,
         phase,
@@ -73,8 +76,10 @@ __all__ = [
     "BadValueError",
     "CommandResult",
     "CompactResult",
+    "Diagnosis",
     "Document",
     "GcResult",
+    "Goodput",
     "ImportResult",
     "Lineage",
     "MissingFileError",
@@ -95,6 +100,7 @@ __all__ = [
     "__version__",
     "active_run",
     "add_probe",
+    "alert",
     "autolog",
     "define_metric",
     "end_run",
@@ -110,6 +116,7 @@ __all__ = [
     "log_model",
     "log_param",
     "log_params",
+    "log_phase",
     "log_samples",
     "mark",
     "open_document",
@@ -129,8 +136,10 @@ __all__ = [
 _MODULES = {
     "CommandResult": "_api.command",
     "CompactResult": "_api.maintenance",
+    "Diagnosis": "_api.diagnosis",
     "Document": "_api.documents",
     "GcResult": "_api.maintenance",
+    "Goodput": "_api.diagnosis",
     "ImportResult": "_api.importing",
     "Lineage": "_api.lineage",
     "Reading": "_probes.sensors.reading",

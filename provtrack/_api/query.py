@@ -11,6 +11,7 @@ from provtrack._analysis.query.names import Names
 from provtrack._analysis.query.run_row import Key, RunRow, run_rows
 from provtrack._analysis.query.selection import STATISTICS, Columns, Selection
 from provtrack._api.formatting import is_json
+from provtrack._api.run_errors import error_kinds
 from provtrack._api.store import Store
 from provtrack._format.derived import RunSummary
 from provtrack._storage.catalog.listing import Listing
@@ -63,6 +64,7 @@ class RunQuery:
         sort: Sequence[str],
         limit: int | None,
     ) -> None:
+        self._paths = store._paths
         self._selection = selection = Selection(store._paths, where, experiment)
         self._orders = [selection.order(key) for key in sort]
         selection.sort(self._orders)
@@ -74,6 +76,10 @@ class RunQuery:
 
     def summaries(self) -> Iterator[RunSummary]:
         return (read_summary(row.paths) for row in self._rows)
+
+    def errors(self) -> list[list[str]]:
+        """Return the kinds of each run's error-level findings."""
+        return error_kinds(self._paths, [row.run for row in self._rows])
 
     def overview(self) -> Overview:
         return overview_of(self._rows, [order.key for order in self._orders])

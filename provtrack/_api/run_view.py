@@ -36,6 +36,7 @@ from provtrack._storage.tables.columns import distinct_names
 if TYPE_CHECKING:
     from prov.model import ProvDocument
 
+    from provtrack._api.diagnosis import Diagnosis, Goodput
     from provtrack._api.reproduce import ReproduceResult
     from provtrack._api.verify import VerifyResult
 
@@ -393,6 +394,52 @@ class RunView:
             warn(report.why_not)
         return report.as_table()
 
+    def diagnose(self) -> Diagnosis:
+        """Say why the run hangs, died, diverged or crawls, from its files alone.
+
+        Returns:
+            The findings, worst first, and what could not be checked.
+
+        Example:
+            >>> with provtrack.start_run() as run:
+            ...     for step, loss in enumerate([0.9, 0.5, float("nan")]):
+            ...         run.log({"loss": loss}, step=step)
+            >>> [(each.kind, each.step) for each in provtrack.open_store().run(run.id).diagnose()]
+            [('non_finite', 2)]
+        """
+        from provtrack._api.diagnosis import diagnose
+
+        with self._record() as record:
+            return diagnose(record)
+
+    def goodput(
+        self,
+        *,
+        tokens_per_step: float | None = None,
+        flops_per_step: float | None = None,
+        peak_flops_per_s: float | None = None,
+    ) -> Goodput:
+        """Split the wall time of all attempts into useful steps and what else it went on.
+
+        Args:
+            tokens_per_step: Over all ranks. By default it comes from a metric such as `tokens`.
+            flops_per_step: Over all ranks, forward and backward. By default it comes from
+                `log_model`, with the samples or the tokens of a step.
+            peak_flops_per_s: Of each rank's device. By default it comes from the GPU's name.
+
+        Returns:
+            The parts, the slowdown from unequal work, and the rates of training.
+        """
+        from provtrack._api.diagnosis import goodput_of
+
+        with self._record() as record:
+            return goodput_of(
+                record,
+                tokens_per_step=tokens_per_step,
+                flops_per_step=flops_per_step,
+                peak_flops_per_s=peak_flops_per_s,
+            )
+
     def breakdown(self, *, by_rank: bool = False) -> pa.Table:
         """Say where the time of a training step goes, from the run's phases.
 
@@ -485,14 +532,14 @@ class RunView:
     def export(
         self, path: str | os.PathLike[str], *, format: str | None = None, lineage: bool = False
     ) -> None:
-        """Write the run as PROV, a picture, an RO-Crate, a model card or a table.
+        """Write the run as PROV, a picture, an RO-Crate, a model card, a table or a timeline.
 
         Args:
             path: The file, which is replaced atomically. An RO-Crate may also go to a new or
                 empty directory. `"-"` is standard output.
             format: `prov-json`, `prov-n`, `prov-xml`, `turtle`, `json-ld`, `svg`, `dot`,
-                `ro-crate`, `card`, `csv` or `parquet`. By default the extension decides, and an
-                unknown one gives `prov-json`.
+                `ro-crate`, `card`, `csv`, `parquet` or `perfetto`. By default the extension
+                decides, and an unknown one gives `prov-json`.
             lineage: Also include every run upstream of this one.
 
         Example:

@@ -5,9 +5,12 @@ from collections.abc import Callable
 from time import perf_counter_ns
 from typing import Any
 
+from provtrack._autolog.batches import SampleLogger
 from provtrack._autolog.checkpoints import SaveLogger, may_hold_weights
+from provtrack._autolog.evaluations import Evaluation
 from provtrack._autolog.files.access import FileAccess
 from provtrack._autolog.files.resolver import AccessResolver
+from provtrack._autolog.gradient_norms import GradientNorms
 from provtrack._autolog.optimisers import OptimiserRecord
 from provtrack._autolog.patching import warn_once
 from provtrack._autolog.resume import ResumeFinder
@@ -57,7 +60,33 @@ class StepLogger:
         self._last_step_ns = 0
         self._passes_a_step = 1
         self._has_merged_passes = False
+        self.evaluation, self.gradients = Evaluation(), GradientNorms()
+        self.samples = SampleLogger(writer.samples)
+        self.fetched_ns = 0
+        self._health = writer.health
+        if self._health is not None:
+            self._health.watchdog.signs.append(
+                lambda: (self.fetched_ns, self.evaluation.last_call_ns, len(self.phases))
+            )
         resolver.before_access = self._before_access
+
+    @property
+    def last_step(self) -> int:
+        """The number of the step that was taken last."""
+        return self._resolver.step - 1
+
+    def before_optimiser_step(self, optimiser: Any) -> None:
+        """Look at the weights and the gradients, if it is time to."""
+        self.gradients.before_step(optimiser, self.n_steps)
+        if self._health is not None:
+            self._health.before_step(optimiser, None, self._resolver.step)
+
+    def log_pause(self, name: str, span_ns: tuple[int, int] | None) -> None:
+        """Log an evaluation or a save, unless the script times its own phases."""
+        timer = self._phase_timer
+        if span_ns is not None and not timer.layouts and not timer.has_ended:
+            began, ended = (span_ns[0], None), (span_ns[1], None)
+            timer.put_past(phase_layout(name, None, None), self._resolver.step, began, ended)
 
     def log_model(self, model: Any) -> None:
         if model is None or model in self._models:
@@ -87,9 +116,13 @@ class StepLogger:
             self.phases.append(("optimiser" + suffix, began, ended))
         step = self._resolver.step - 1
         self._log_phases(step)
+        norm = self.gradients.take()
         if len(self.losses) == len(rates) == 1 and not suffix:  # the usual step is one record
             self._passes_a_step, self._has_merged_passes = 1, False
-            self._points.log({"loss": self.losses.pop(), "lr": rates[0]}, step, CONTEXT)
+            values = {"loss": self.losses.pop(), "lr": rates[0]}
+            if norm is not None:
+                values["grad_norm"] = norm
+            self._points.log(values, step, CONTEXT)
             return
         if self.losses:
             self._passes_a_step = len(self.losses)
@@ -98,6 +131,8 @@ class StepLogger:
             if rate is not None:
                 name = f"lr{suffix}/group{number}" if number else f"lr{suffix}"
                 self._points.log_one(name, rate, step, CONTEXT)
+        if norm is not None:
+            self._points.log_one(f"grad_norm{suffix}", norm, step, CONTEXT)
 
     def log_pass_as_step(self) -> None:
         """End a step of a loop that has no optimiser."""
@@ -121,6 +156,8 @@ class StepLogger:
         """Log what is left when the run ends, such as a step that a failure has cut short."""
         self._saves.finish()
         self._script_settings.log("ending")
+        if self.n_steps:
+            self.log_pause("evaluation", self.evaluation.end_with_run())
         if self._has_merged_passes:
             message = _NO_STEP_TAKEN.format(count=_MAX_HELD_PASSES)
             self._channel.gap("unknown_step", message, affects=["metrics"], quiet=True)

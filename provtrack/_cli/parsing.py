@@ -28,6 +28,8 @@ COMMANDS = {
     "import": Command("Bring in another tracker's logs", reports=True),
     "runs": Command("List the runs, newest first", reports=True),
     "show": Command("Describe one run", reports=True),
+    "diagnose": Command("Say why a run hangs, died, diverged or crawls", reports=True),
+    "monitor": Command("Follow runs, and pass on their findings, alerts and endings", reports=True),
     "metrics": Command("Print the values that a run logged", reports=True),
     "ui": Command("Look at the store in a browser, live"),
     "report": Command("Write runs as one HTML file"),

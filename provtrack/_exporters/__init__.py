@@ -49,4 +49,5 @@ EXPORTERS = {
     "card": Exporter("card:write_card", "a model card in Markdown", (".md",)),
     "csv": Exporter("tables:write_csv", "the metrics, for a spreadsheet", (".csv",)),
     "parquet": Exporter("tables:write_parquet", "the metrics", (".parquet",), binary=True),
+    "perfetto": Exporter("perfetto:write_trace", "all ranks' phases on a timeline", (".perfetto",)),
 }

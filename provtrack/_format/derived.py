@@ -173,6 +173,9 @@ class RunSummary(Record):
     gaps: list[GapSummary] | None = Field(
         default=None, description="Null in a file of a release that did not work them out."
     )
+    has_parted_replicas: bool = Field(
+        default=False, description="Ranks that began with equal weights no longer have them."
+    )
     notices: list[str]
     damage: list[str]
     # These two describe the files and not the run, so only `encode_summary` writes them.

@@ -11,6 +11,7 @@ from provtrack._format.record import Record
 Sha256 = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 EndStatus = Literal["finished", "failed", "interrupted"]
 Status = Literal["running", "finished", "failed", "interrupted", "crashed"]
+Severity = Literal["error", "warning", "info"]
 RecordPart = Literal["inputs", "outputs", "params", "metrics", "code", "console"]
 Values = Annotated[
     dict[str, Any],
@@ -233,6 +234,9 @@ class Model(Event):
     memory_bytes: int = Field(description="Parameters and buffers of the whole, unsharded model.")
     wrappers: list[str] = Field(default=[], description="DDP, FSDP and the like, outermost first.")
     forward_flops: int | None = Field(default=None, description="Counted on the example input.")
+    example_samples: int | None = Field(
+        default=None, description="The first dimension of the example input's first tensor."
+    )
 
 
 class Definition(Event):
@@ -270,6 +274,75 @@ class Checkpoint(Event):
     step: int = Field(description="How many optimiser steps came before it.")
     path: str | None = None
     fingerprint: str | None = Field(default=None, description="A hash of parts of a saved file.")
+
+
+class Mesh(Event):
+    """The rank's place among the others. A writer's later one replaces its earlier."""
+
+    type: Literal["mesh"] = "mesh"
+    coordinates: dict[str, int] = Field(description="By dimension, such as dp or pp.")
+
+
+class Fingerprint(Event):
+    """A summary of an optimiser's weights before one of its steps, equal on equal replicas."""
+
+    type: Literal["fingerprint"] = "fingerprint"
+    optimiser: int = Field(description="Which of the process's optimisers, from 0.")
+    count: int = Field(description="How many steps that optimiser had taken in this process.")
+    step: int
+    checksum: str = Field(description="A hash of the sum of each tensor's bits.")
+    norm: float | None = Field(description="The sum of the tensors' norms. Null if not finite.")
+
+
+class Frame(Record):
+    file: str
+    line: int
+    function: str
+    code: str | None = Field(default=None, description="The line's text. Null in a library.")
+
+
+class Stack(Record):
+    """Where one thread was, outermost frame first."""
+
+    owner: str = Field(description="training, thread or loader_worker.")
+    name: str
+    frames: list[Frame]
+
+
+class Collectives(Record):
+    """torch's count of the collectives of one process group."""
+
+    group: str
+    enqueued: int
+    completed: int
+
+
+class Stall(Event):
+    """The rank has made no progress for a while. It is repeated as the while grows."""
+
+    type: Literal["stall"] = "stall"
+    silent_s: float = Field(ge=0, lt=1e10)
+    usual_s: float = Field(ge=0, lt=1e10, description="The longest earlier pause at this place.")
+    is_overdue: bool = Field(description="It has lasted much longer than that.")
+    is_computing: bool = Field(description="It is moving through a model, a compile or a save.")
+    phase: str | None = Field(default=None, description="The innermost one that is open.")
+    stacks: list[Stack]
+    collectives: list[Collectives] = []
+
+
+class StallEnd(Event):
+    """The rank has made progress again."""
+
+    type: Literal["stall_end"] = "stall_end"
+
+
+class Alert(Event):
+    """A message that the script wants someone to be told."""
+
+    type: Literal["alert"] = "alert"
+    title: str
+    text: str = ""
+    level: Severity = "warning"
 
 
 class Signal(Event):
@@ -337,6 +410,9 @@ class End(Event):
     duration_s: float = Field(description="Time since the start event, by a monotonic clock.")
     exit_code: int | None = None
     failure: Failure | None = None
+    oom_kills: int | None = Field(
+        default=None, description="How many processes of its cgroup ran out of memory meanwhile."
+    )
 
 
 AnyEvent = Annotated[
@@ -355,6 +431,11 @@ AnyEvent = Annotated[
     | Definition
     | Rewind
     | Checkpoint
+    | Mesh
+    | Fingerprint
+    | Stall
+    | StallEnd
+    | Alert
     | Signal
     | Notice
     | Gap

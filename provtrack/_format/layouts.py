@@ -21,7 +21,7 @@ from typing import TYPE_CHECKING, Literal, Self
 from pydantic import Field, model_validator
 
 from provtrack._format.record import Record
-from provtrack._format.tables import TABLES, Table
+from provtrack._format.tables import CONSOLE_CONTEXT, TABLES, Table
 from provtrack._format.text import escape
 
 NO_STEP = -(2**63)
@@ -68,6 +68,7 @@ def _layout_prefixes(is_wanted: Callable[[Table], bool]) -> tuple[bytes, ...]:
 
 _USER_SCALARS = _layout_prefixes(lambda t: t.is_logged_by_user and t.encoding == "scalars")
 _SAMPLED = _layout_prefixes(lambda t: not t.is_logged_by_user)
+_CONSOLE = b'"context":"%s"' % CONSOLE_CONTEXT.encode()
 
 
 def logged_values(layout: bytes, record: bytes) -> int:
@@ -76,6 +77,11 @@ def logged_values(layout: bytes, record: bytes) -> int:
     if layout.startswith(_USER_SCALARS):
         return len(record) // 8 - KEY_WORDS
     return 0 if layout.startswith(_SAMPLED) else 1
+
+
+def is_progress(layout: bytes) -> bool:
+    """Tell whether a record shows that the script is working, as a stat or a print does not."""
+    return not layout.startswith(_SAMPLED) and _CONSOLE not in layout
 
 
 def scalar_record(types: str) -> struct.Struct:

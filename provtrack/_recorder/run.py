@@ -13,7 +13,7 @@ from typing import Any, Literal, Self, TypeVar
 
 from provtrack import _display
 from provtrack._errors import RunStateError
-from provtrack._format.events import Definition, EndStatus, Params, Rewind
+from provtrack._format.events import Alert, Definition, EndStatus, Params, Rewind, Severity
 from provtrack._format.paths import WriterId
 from provtrack._probes.launcher.placement import announced_rank
 from provtrack._probes.redaction import Redactor
@@ -246,6 +246,48 @@ class Run:
         """
         if writer := self._writer or self._open():
             writer.phases.mark(name, step, context)
+
+    def log_phase(
+        self,
+        name: str,
+        *,
+        start: datetime | float,
+        duration_s: float,
+        step: int | None = None,
+        context: str | None = None,
+    ) -> None:
+        """Record a phase that was timed elsewhere, as by a profiler. Such phases may overlap.
+
+        Args:
+            name: Its name, as for `phase`.
+            start: When it began, as a datetime or Unix seconds.
+            duration_s: How long it took.
+            step: The step.
+            context: The context, as for `log`.
+
+        Example:
+            >>> with provtrack.start_run() as run:
+            ...     run.log_phase("forward", start=1_800_000_000, duration_s=0.25, step=0)
+        """
+        if writer := self._writer or self._open():
+            writer.phases.log(name, start, duration_s, step, context)
+
+    def alert(self, title: str, text: str = "", *, level: Severity = "warning") -> None:
+        """Record a message for `provtrack monitor` to pass on. This call itself sends nothing.
+
+        Args:
+            title: What has happened, in a line.
+            text: Any details.
+            level: `"info"`, `"warning"` or `"error"`.
+
+        Example:
+            >>> with provtrack.start_run() as run:
+            ...     run.alert("Accuracy fell", "0.61, from 0.93")
+        """
+        if writer := self._writer or self._open():
+            checks.choice(level, "level", ["info", "warning", "error"])
+            title, text = checks.name(title, "title"), checks.message(text, "text")
+            writer.channel.emit(Alert(title=title, text=text, level=level))
 
     def watch(self, model: object, *, every: int = 100) -> None:
         """Log the norms of a model's weights and gradients, just before an optimiser's step.

@@ -5,7 +5,7 @@ import getpass
 import os
 import socket
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from provtrack._errors import (
@@ -20,6 +20,7 @@ from provtrack._errors import (
 from provtrack._format.events import Params, Start
 from provtrack._format.paths import RUN_ID, StorePaths, stable_hex
 from provtrack._probes.launcher.placement import Placement, find_placement
+from provtrack._probes.program.distributed import coordinates_in
 from provtrack._probes.program.environment import read_seeds
 from provtrack._probes.redaction import Redactor
 from provtrack._recorder.calls import checks
@@ -57,6 +58,7 @@ def start_run(
     carbon_intensity_g_per_kwh: float | None = None,
     activate: bool = True,
     hooks: bool | None = None,
+    mesh: object = None,
 ) -> Run:
     """Start a run, or join one. The same line on every rank gives one run, and no rank waits.
 
@@ -91,6 +93,9 @@ def start_run(
             run yourself, best by `with`: one that is left open or terminated shows as `crashed`,
             and loses its last `flush_interval` of points. A spawned worker must then be passed
             the `Run`.
+        mesh: This rank's coordinates, such as `{"dp": 3, "pp": 1}`, or a `DeviceMesh`. Ranks are
+            compared with those of the same pipeline stage. By default it is taken from the
+            `DeviceMesh` that exists at this call or at the first optimiser step.
 
     Returns:
         The open run. Leaving it as a `with` block ends it.
@@ -143,7 +148,7 @@ def start_run(
     flush_interval = checks.number(flush_interval, "flush_interval", minimum=0)
     if system_interval is not None:
         system_interval = checks.number(system_interval, "system_interval", minimum=0.001)
-    run_id = checked_run_id(run_id)
+    run_id, coordinates = checked_run_id(run_id), _coordinates(mesh)
     autolog = ACTIVE.autolog_hooks
     is_default = store is None and not os.path.isabs(os.environ.get("PROVTRACK_STORE", ""))
     paths = StorePaths.locate(autolog.store() if autolog and is_default else store)
@@ -159,6 +164,7 @@ def start_run(
         )
         enclosing = autolog.enclosing(options)
         if enclosing is not None:
+            _set_mesh(enclosing, coordinates)
             return enclosing
     place = find_placement(rank, world_size, has_run_id=run_id is not None)
 
@@ -189,9 +195,34 @@ def start_run(
     if values:
         writer.channel.emit(Params(values=values))
     writer.capture_code()
+    _set_mesh(run, coordinates)
     if autolog:
         autolog.follow(run)
+    elif writer.health is not None:
+        writer.health.follow_optimisers(lambda: writer.rewound_to)
     return run
+
+
+def _coordinates(mesh: Any) -> dict[str, int]:
+    if mesh is None:
+        return {}
+    if hasattr(mesh, "get_coordinate"):
+        return coordinates_in(mesh)
+    if not isinstance(mesh, Mapping):
+        raise BadTypeError(
+            f"mesh must be a mapping or a DeviceMesh, not {short_repr(mesh)}. Pass this rank's "
+            'coordinates, such as {"dp": 3, "pp": 1}.'
+        )
+    return {
+        checks.name(name, "A dimension of mesh"): checks.integer(at, f"mesh[{name!r}]", _RANKS)
+        for name, at in mesh.items()
+    }
+
+
+def _set_mesh(run: Run, coordinates: dict[str, int]) -> None:
+    writer = writer_of(run)
+    if writer is not None and writer.health is not None:
+        writer.health.set_mesh(coordinates)
 
 
 @contextlib.contextmanager
@@ -239,7 +270,7 @@ def open_rank(
 ) -> Run:
     """Begin to record as a rank. Raise OSError if the store cannot be written."""
     writer = Writer(joined.paths, joined.writer, start, redactor, flush_interval_s=flush_interval_s)
-    writer.start_monitoring(system_interval_s)
+    writer.start_monitoring(system_interval_s, hooks=hooks)
     return rank_run(Rank(writer, has_hooks=hooks), joined.attempt, may_be_active=may_be_active)
 
 

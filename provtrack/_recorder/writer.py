@@ -25,6 +25,8 @@ from provtrack._recorder.disk.channel import Channel
 from provtrack._recorder.disk.compactor import IDLE_S, Compactor
 from provtrack._recorder.disk.flusher import STALL_TIMEOUT_S
 from provtrack._recorder.disk.late_secrets import LateSecrets
+from provtrack._recorder.health.oom_kills import OomKills
+from provtrack._recorder.health.rank_health import RankHealth
 from provtrack._recorder.lifecycle.exits import ExitOutcome
 from provtrack._recorder.lifecycle.meeting import AbsentRanks
 from provtrack._recorder.sampling.sampler import Sampler
@@ -63,6 +65,8 @@ class Writer:
         self._capture: Capture | None = None
         self._sampler: Sampler | None = None
         self._heartbeat: Tasks | None = None
+        self._oom_kills = OomKills()
+        self.health: RankHealth | None = None  # only a rank has it
         self._absent_ranks = AbsentRanks(paths, writer, start)
         self.was_terminated = False
         self.channel = channel = Channel(
@@ -87,16 +91,19 @@ class Writer:
             compactor.may_start_process = False
         self._background = Tasks("compact", channel.failed, tick=compactor.close, interval_s=IDLE_S)
 
-    def start_monitoring(self, system_interval_s: float | None) -> None:
-        """Begin the heartbeat and the sampling."""
+    def start_monitoring(self, system_interval_s: float | None, *, hooks: bool = False) -> None:
+        """Begin the heartbeat, the sampling and, in a rank, the watch on its health."""
         if self.channel.id.role == "r":
             SPAWNER.start()
+            parts = self.start, self.channel, self.phases, self.devices
+            self.health = RankHealth(*parts, hooks=hooks, has_stats=system_interval_s is not None)
         with contextlib.suppress(OSError):
             self._write_heartbeat(padding=_RESERVE_BYTES)
         interval_s = liveness.HEARTBEAT_INTERVAL_S
         self._heartbeat = Tasks(
             "heartbeat", self.channel.failed, tick=self._on_heartbeat, interval_s=interval_s
         )
+        self._heartbeat.submit(self._oom_kills.start)
         self._sampler = Sampler(self.channel, system_interval_s, self.start.local_rank)
 
     def capture_code(self, scripts: list[Path] | None = None) -> None:
@@ -142,6 +149,8 @@ class Writer:
         """Write everything and stop the threads, within the deadline whatever the disk does."""
         deadline, flusher = Deadline(_end_timeout_s()), self.channel.flusher
         try:
+            if self.health is not None:
+                self.health.stop()
             while self.before_end:
                 self.before_end.pop()()
                 deadline = Deadline(_end_timeout_s())  # copying the last outputs is not the end
@@ -191,7 +200,8 @@ class Writer:
         wait_s = min(deadline.left_s, STALL_TIMEOUT_S if flusher.is_stalled else FLUSH_TIMEOUT_S)
         flusher.run_soon(self._late_secrets.check)
         flusher.close_journal(wait_s, make_room=self._remove_heartbeat)
-        end = End(duration_s=time.monotonic() - self._started, **outcome._asdict())
+        duration_s, oom_kills = time.monotonic() - self._started, self._oom_kills.since_start()
+        end = End(duration_s=duration_s, oom_kills=oom_kills, **outcome._asdict())
         # Marked only once it is queued: on SIGTERM a second caller goes on to kill the process.
         if not self._has_queued_end:
             flusher.add_event(end)

@@ -26,6 +26,7 @@ from provtrack._format.paths import RunPaths, SegmentId, WriterId, names_in, sta
 from provtrack._format.tables import TABLES
 from provtrack._storage.launches import find_launches
 from provtrack._storage.ordering import NEVER
+from provtrack._storage.replicas import find_replicas
 from provtrack._storage.writers import E, WriterLog, by_first_failure, seconds_in_run
 
 _RECORD_FOLDERS = frozenset({"events", "journal", *TABLES})
@@ -242,6 +243,11 @@ class RunRecord:
             attempts=[_attempt_summary(attempt) for attempt in self.attempts],
             models=list(models.values()),
             lost_values=sum({loss.writer: loss.values for loss in self.of(Loss)}.values()),
+            has_parted_replicas=any(
+                replicas.first_parted is not None
+                for attempt in self.attempts[-1:]
+                for replicas in find_replicas(attempt.ranks)
+            ),
             notices=list(dict.fromkeys(notice.message for notice in self.of(Notice))),
             damage=self.damage,
         )

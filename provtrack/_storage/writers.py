@@ -21,6 +21,9 @@ _LOST_PEER = re.compile(
     r"Connection (reset|closed) by (remote )?peer|remote process exited|ncclRemoteError"
     r"|gloo/transport.*(Broken pipe|[Ss]ocket closed)"
 )
+_TIMED_OUT = re.compile(
+    r"gloo/transport.*Timed out waiting|collective operation timeout|NCCL communicator was aborted"
+)
 
 
 class WriterLog:
@@ -162,6 +165,12 @@ class WriterLog:
                 return file.read(1 << 16)
         except OSError:
             return b""
+
+
+def has_lost_a_peer(rank: RankSummary) -> bool:
+    """Tell whether the rank failed only because another went away or kept it waiting."""
+    message = rank.failure.message if rank.failure and rank.status == "failed" else ""
+    return bool(_LOST_PEER.search(message) or _TIMED_OUT.search(message))
 
 
 def by_first_failure(ranks: Iterable[RankSummary]) -> list[RankSummary]:

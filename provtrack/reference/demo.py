@@ -1,6 +1,7 @@
 """What only the demo needs: faults for the analyses to find, and the text that it ends with."""
 
 import os
+import queue
 import shlex
 import shutil
 import statistics
@@ -18,6 +19,7 @@ import provtrack
 
 __all__: list[str] = []
 
+_FAULTY_STEP = 18  # in the second epoch, after the first checkpoint
 _COMMANDS = [
     "show {}",
     "metrics {} accuracy",
@@ -50,14 +52,38 @@ class SlowLoader:
             self._steps_s.append(time.perf_counter() - began)
 
 
-def what_next(run: provtrack.Run, flipped: Sequence[int], slow_rank: int | None) -> str:
+def plant_faults(
+    run: provtrack.Run, images: torch.Tensor, step: int, hang_rank: int | None, nan_rank: int | None
+) -> torch.Tensor:
+    """At one step, have a rank wait for data that never comes, or get an image of NaN."""
+    if step == _FAULTY_STEP and run.rank == nan_rank:
+        images[0] = float("nan")
+    if step == _FAULTY_STEP and run.rank == hang_rank and run.attempt == 1:
+        print(
+            f"\nRank {run.rank} hangs from here on. After 15 s, stop the demo with Ctrl-C, or "
+            f"leave it running. Then try:\n  {_program()} diagnose {run.id}{_store_option(run)}",
+            flush=True,
+        )
+        queue.Queue[torch.Tensor]().get()
+    return images
+
+
+def _store_option(run: provtrack.Run) -> str:
+    store = run.path.parent.parent
+    is_default = store == Path("provruns").absolute() and not os.environ.get("PROVTRACK_STORE")
+    return "" if is_default else f" --store {_quoted(store)}"
+
+
+def what_next(
+    run: provtrack.Run, flipped: Sequence[int], slow_rank: int | None, nan_rank: int | None
+) -> str:
     """Say what was planted and where the run is, and suggest commands that work as printed."""
     if not run.id:
         return "Nothing was recorded, since PROVTRACK_DISABLED is set."
-    store = run.path.parent.parent
-    is_default = store == Path("provruns").absolute() and not os.environ.get("PROVTRACK_STORE")
-    option = "" if is_default else f" --store {_quoted(store)}"
-    lines, commands = [], []
+    option, lines, commands = _store_option(run), [], []
+    if nan_rank is not None:
+        lines.append(f"Rank {nan_rank} had an image of NaN at step {_FAULTY_STEP}.")
+        commands.append("diagnose {}")
     if flipped:
         lines.append(f"Samples with a flipped label: {', '.join(map(str, flipped))}")
         commands.append("outliers {}")

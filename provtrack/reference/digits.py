@@ -24,7 +24,7 @@ from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
 from tqdm import tqdm
 
 import provtrack
-from provtrack.reference.demo import SlowLoader, flip_labels, what_next
+from provtrack.reference.demo import SlowLoader, flip_labels, plant_faults, what_next
 from provtrack.reference.group import process_group
 
 __all__: list[str] = []
@@ -38,8 +38,10 @@ class Config:
     lr: float = 0.01
     lr_decay: float = 0.99  # per step
     seed: int = 0
-    bad_labels: int = 0  # these two plant faults, for provtrack to find
+    bad_labels: int = 0  # these plant faults, for provtrack to find
     slow_rank: int | None = None
+    hang_rank: int | None = None
+    nan_rank: int | None = None
 
 
 def load_splits(seed: int) -> dict[str, TensorDataset]:
@@ -159,6 +161,7 @@ def train(
             with run.phase("step", step=step, context="train"):
                 with run.phase("data"):
                     ids, images, labels = next(batches)
+                    images = plant_faults(run, images, step, config.hang_rank, config.nan_rank)
                     images, labels = images.to(device), labels.to(device)
                 losses = backward(run, ddp, images, labels, config.accumulation)
                 with run.phase("optimiser"):
@@ -204,8 +207,11 @@ def main(argv: Sequence[str] | None = None, *, rendezvous: str = "env://") -> No
     parser.add_argument("--resume", metavar="ID", help="the id of an unfinished run")
     parser.add_argument("--bad-labels", metavar="N", type=int, default=0, help="flip N labels")
     parser.add_argument("--slow-rank", metavar="R", type=int, help="slow this rank's loader")
+    parser.add_argument("--hang-rank", metavar="R", type=int, help="make this rank's loader hang")
+    parser.add_argument("--nan-rank", metavar="R", type=int, help="give this rank a NaN image")
     args = parser.parse_args(argv)
-    config = Config(epochs=args.epochs, bad_labels=args.bad_labels, slow_rank=args.slow_rank)
+    options = ("epochs", "bad_labels", "slow_rank", "hang_rank", "nan_rank")
+    config = Config(**{name: getattr(args, name) for name in options})
     torch.manual_seed(config.seed)
     splits = load_splits(config.seed)
     flipped = flip_labels(splits["train"], config.bad_labels, config.seed)
@@ -224,7 +230,8 @@ def main(argv: Sequence[str] | None = None, *, rendezvous: str = "env://") -> No
     ):
         accuracy = train(run, config, splits, device, Path(folder))
     if run.rank == 0:
-        print(f"Test accuracy: {accuracy:.2%}\n{what_next(run, flipped, config.slow_rank)}")
+        advice = what_next(run, flipped, config.slow_rank, config.nan_rank)
+        print(f"Test accuracy: {accuracy:.2%}\n{advice}")
 
 
 if __name__ == "__main__":

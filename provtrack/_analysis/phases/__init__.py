@@ -1,1 +1,1 @@
-"""What the timed phases show: where a step's time goes, and which rank lags."""
+"""What the timed phases show: where the time goes, and which rank lags."""

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from provtrack._analysis.excerpts import Excerpt, SampleCount, excerpt, whole_table
+from provtrack._analysis.phases.steps import find_steps
 from provtrack._analysis.phases.timeline import Label, Timeline, read_timeline
 from provtrack._format.paths import SegmentId, WriterId
 from provtrack._storage.run import RunRecord
@@ -17,8 +18,6 @@ from provtrack._storage.tables.columns import Floats, Ints
 # The "other" section has checkpoints, and the phases that most steps lack.
 Section = Literal["training", "evaluation", "other"]
 SECTIONS: tuple[Section, ...] = ("training", "evaluation", "other")
-# With more calls than this of every phase at each step, the steps that were given are epochs.
-_MAX_PASSES_A_STEP = 8
 
 
 @dataclass(frozen=True)
@@ -128,14 +127,7 @@ def _stretches(record: RunRecord, part: Excerpt) -> Iterator[_Stretch]:
 
 def _measure(timeline: Timeline, stretch: _Stretch) -> _Stretch:
     """Sort the timeline's phases into sections, and add up those of training for each step."""
-    training = {
-        label: rows[timeline.is_training[rows]]
-        for label, rows in timeline.rows_of.items()
-        if timeline.is_training[rows].any() and kind_of(label.name) != "checkpoint"
-    }
-    step_ends_s = _step_ends_s(timeline, training) if training else np.empty(0)
-    middle_s = timeline.start_s + timeline.host_s / 2
-    step_of = np.minimum(np.searchsorted(step_ends_s, middle_s), len(step_ends_s) - 1)
+    training, step_ends_s, step_of = find_steps(timeline)
     own_s, device_own_s = timeline.own(timeline.host_s), timeline.own(timeline.device_s)
 
     def for_each_call(rows: Ints) -> _Measured:
@@ -168,25 +160,6 @@ def _measure(timeline: Timeline, stretch: _Stretch) -> _Stretch:
         stretch.n_steps = len(step_ends_s)
         stretch.wall_s = float(timeline.end_s[rows].max() - timeline.start_s[rows].min())
     return stretch
-
-
-def _step_ends_s(timeline: Timeline, training: dict[Label, Ints]) -> Floats:
-    """Find when each step ends.
-
-    It ends with each phase that comes once a step, else where the given step changes, else with
-    each call of the busiest phase.
-    """
-    for kind in ("step", "optimiser"):
-        of_kind = [rows for label, rows in training.items() if kind_of(label.name) == kind]
-        if of_kind:
-            return np.sort(timeline.end_s[max(of_kind, key=len)])
-    busiest = max(training.values(), key=len)
-    rows = np.sort(np.concatenate(list(training.values())))
-    rows = rows[timeline.has_step[rows]]
-    lasts = rows[np.append(np.diff(timeline.step[rows]) != 0, True)] if len(rows) else rows
-    once_a_step = any(len(calls) == len(lasts) > 1 for calls in training.values())
-    is_epochs = len(busiest) > _MAX_PASSES_A_STEP * len(lasts) and not once_a_step
-    return np.sort(timeline.end_s[busiest if is_epochs else lasts])
 
 
 def _summarise(

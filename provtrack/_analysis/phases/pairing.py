@@ -15,6 +15,7 @@ from provtrack._storage.tables.columns import Floats, Ints, positions, run_start
 MIN_CALLS = 10
 _MAX_WARM_UP_CALLS = 5
 _CALLS_IN_A_BLOCK = 64
+_CLIPPING = re.compile(r"(?<![a-z])clip(ping)?(?![a-z]).*grad|grad.*clip")
 _HOUSEKEEPING = re.compile(
     r"(?<![a-z])(log(s|ging|ger)?|print|plot|report|progress|metrics?|upload|wandb|tensorboard)"
     r"(?![a-z])"
@@ -59,6 +60,13 @@ def is_housekeeping(label: Label) -> bool:
         if kind not in PARTS_OF_A_STEP and _HOUSEKEEPING.search(name.lower()):
             return True
     return False
+
+
+def may_only_wait(label: Label) -> bool:
+    """Tell whether the phase is communication, or clipping, which sums over the ranks' shards."""
+    return (
+        kind_of(label.name) == "communication" or _CLIPPING.search(label.name.lower()) is not None
+    )
 
 
 def pair(timelines: Iterable[tuple[int, Timeline]], *, keep_one_in: int = 1) -> list[PairedPhase]:
@@ -143,6 +151,15 @@ class SyncPoints(NamedTuple):
             return self.elapsed_s(phase) - (phase.end_s - phase.start_s)
         time_s = self.time_s[np.searchsorted(self.ranks, phase.ranks)]
         return np.asarray(phase.start_s - np.median(time_s - time_s[0], axis=1, keepdims=True))
+
+    def holds_a_collective(self, phase: PairedPhase) -> bool:
+        """Tell whether a rank that comes late to the phase spends that much less time in it."""
+        if phase.kind == "data" or not self.covers(phase):
+            return False
+        late_s, extra_s = (
+            each - each.mean(axis=0) for each in (self.entered_s(phase), phase.own_s)
+        )
+        return bool(((late_s + extra_s) ** 2).sum() < (extra_s**2).sum() / 2)
 
     def elapsed_s(self, phase: PairedPhase) -> Floats:
         """Return the time from the last sync point to each call's end. Clock offsets cancel."""

@@ -3,8 +3,8 @@
 A collective makes every rank's step equally long, so a long phase proves nothing: it may be spent
 waiting. A rank lags in a phase if it takes longer there than its peers *and* leaves it after them.
 
-1. Each call is compared with the median of the same call on the other ranks, less any phases inside
-   it. Each attempt is taken alone, without its first five calls (or first tenth, if fewer).
+1. Each call is compared with the median of the same call on the other ranks of its stage, less any
+   phases inside it. Each attempt is taken alone, without its first five calls (or first tenth).
 2. Lateness is counted from the edge of a phase that the ranks pass most nearly together, so clocks
    need not agree. A rank whose time rises and falls with another's lateness is waiting for it.
 3. A steady lag must pass a sign test. Stalls must come at least three times as often as on other
@@ -16,7 +16,7 @@ Of a run too long to hold, evenly spaced blocks of calls are compared.
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,10 +27,12 @@ from provtrack._analysis.phases.pairing import (
     PairedPhase,
     find_sync_points,
     is_housekeeping,
+    may_only_wait,
     pair,
 )
-from provtrack._analysis.phases.timeline import Timeline, read_timeline
+from provtrack._analysis.phases.timeline import Label, Timeline, read_timeline
 from provtrack._errors import NotFoundError
+from provtrack._storage.replicas import stages_of
 from provtrack._storage.run import RunRecord
 from provtrack._storage.series.summaries import phase_rows
 from provtrack._storage.tables.columns import Floats, Ints
@@ -70,6 +72,8 @@ class StragglerReport:
     rows: list[dict[str, Any]]  # as in SCHEMA, worst first
     ranks: int  # the most that were compared
     why_not: str | None = None  # if nothing could be compared
+    # The phases in which a rank waits for others, by attempt and rank.
+    collectives: dict[tuple[int, int], set[Label]] = field(default_factory=dict)
 
     def as_table(self) -> pa.Table:
         return pa.Table.from_pylist(self.rows, SCHEMA)
@@ -106,13 +110,18 @@ def find_stragglers(record: RunRecord) -> StragglerReport:
                 yield rank, timeline
 
     rows, compared = [], 0
-    for attempt in record.attempts:
-        writers = {writer.id.rank: writer for writer in attempt.ranks}
+    collectives: dict[tuple[int, int], set[Label]] = {}
+    stages = [(a.number, stage) for a in record.attempts for stage in stages_of(a.ranks).values()]
+    for number, stage in stages:
+        writers = {writer.id.rank: writer for writer in stage}
         hosts = {rank: writer.summary.host for rank, writer in writers.items()}
         phases = pair(timelines(writers), keep_one_in=keep_one_in)
         if phases:
             compared = max(compared, *(len(phase.ranks) for phase in phases))
-            rows += [row | {"attempts": [attempt.number]} for row in lagging_ranks(phases, hosts)]
+            rows += [row | {"attempts": [number]} for row in lagging_ranks(phases, hosts)]
+            holding = filter(find_sync_points(phases, hosts).holds_a_collective, phases)
+            labels = {phase.label for phase in holding}
+            collectives |= {(number, rank): labels for rank in writers}
 
     run = f"Run {record.paths.id}"
     if not timed:
@@ -128,10 +137,11 @@ def find_stragglers(record: RunRecord) -> StragglerReport:
         return StragglerReport(
             [],
             0,
-            f"{run} has no training phase that two ranks each timed {MIN_CALLS} times, so "
-            "there is nothing to compare.",
+            f"{run} has no training phase that two ranks of one stage each timed {MIN_CALLS} "
+            "times, so there is nothing to compare.",
         )
-    return StragglerReport(sorted(_merged(rows), key=lambda row: -row["cost_s"]), compared)
+    rows = sorted(_merged(rows), key=lambda row: -row["cost_s"])
+    return StragglerReport(rows, compared, collectives=collectives)
 
 
 def lagging_ranks(
@@ -141,7 +151,7 @@ def lagging_ranks(
     sync_points, training_s = find_sync_points(phases, hosts), _training_s(phases)
     usual_calls = max(phase.total_calls for phase in phases)
     for phase in phases:
-        if phase.kind == "communication" or is_housekeeping(phase.label) or training_s <= 0:
+        if may_only_wait(phase.label) or is_housekeeping(phase.label) or training_s <= 0:
             continue
         peer_s = _peer_median(phase.own_s)
         late_s = excess_s = phase.own_s - peer_s

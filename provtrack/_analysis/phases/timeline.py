@@ -14,6 +14,8 @@ from provtrack._storage.tables import columns
 from provtrack._storage.tables.columns import Floats, Ints, Mask, from_numpy, to_numpy
 from provtrack._storage.tables.segments import in_logging_order, read_segment
 
+_CLOCK_ERROR_S = 1e-4
+
 
 class Label(NamedTuple):
     """What tells one phase from another."""
@@ -109,5 +111,7 @@ def _nest_in_marks(outer: Ints, start_s: Floats, host_s: Floats) -> None:
         rows = np.arange(marks[-1])
         mark = marks[np.searchsorted(marks, rows, "right")]
         inside = (start_s[mark] < start_s[rows]) & (host_s[mark] > host_s[rows])
+        # Phases from `log_phase` may come in any order, and overlap without enclosing each other.
+        inside &= start_s[rows] + host_s[rows] <= start_s[mark] + host_s[mark] + _CLOCK_ERROR_S
         inside &= outer[mark] == outer[rows]
         outer[rows[inside]] = mark[inside]

@@ -9,7 +9,8 @@ from collections.abc import Callable
 from time import perf_counter_ns
 from typing import TYPE_CHECKING, Any
 
-from provtrack._autolog.libraries import deepspeed, seeds
+from provtrack._autolog import batches
+from provtrack._autolog.libraries import deepspeed, save_times, seeds
 from provtrack._autolog.libraries.cuda_graphs import Captured, CapturedLoss, CapturedStep, Graphs
 from provtrack._autolog.libraries.torch_checkpoints import STATE_DICT_MODULE, CheckpointHooks
 from provtrack._autolog.optimisers import OptimiserRecord
@@ -30,6 +31,7 @@ def follow_training(torch: Any, capture: Capture) -> None:
     hooks = TorchHooks(torch, capture)
     hooks.install()
     hooks.checkpoints.install()
+    save_times.follow(hooks)
     seeds.follow_determinism(torch, capture)
     after_import("deepspeed.runtime.engine", deepspeed.follow, hooks)
     if torch.distributed.is_available():
@@ -55,6 +57,8 @@ class _Loop:
         self.scaling: tuple[Any, Callable[[], Any], Any] | None = None
         self.given_loss: Any = None  # by an engine that goes on to scale it
         self.engine_rates: list[Any] = []  # of the step that such an engine is taking
+        self.batches: batches.Batches | None = None  # of the loader that delivered last
+        self.saves: list[int] = []  # when each of the saves began that this is inside
         self.n_ignoring = 0  # how many calls this is inside whose optimiser steps do not count
 
 
@@ -88,6 +92,9 @@ class TorchHooks:
         torch, optimisers = self._torch, sys.modules["torch.optim.optimizer"]
         loader, scaler = torch.utils.data.dataloader._BaseDataLoaderIter, torch.amp.GradScaler
         watch(loader, "__next__", before=self._before_fetch, after=self._after_fetch)
+        watch(loader, "_next_index", after=batches.after_next_index)
+        watch(loader, "_reset", before=batches.before_reset)
+        watch(torch.nn.utils.clip_grad, "clip_grad_norm_", after=self._after_clipping)
         watch(torch.autograd, "backward", before=self._before_backward, always=self._after_backward)
         watch(scaler, "scale", after=self._after_scale)
         watch(scaler, "step", before=self._before_scaler_step, after=self._after_scaler_step)
@@ -166,7 +173,10 @@ class TorchHooks:
         steps = loop.steps
         if steps is not None:
             steps.has_moved_on = True
-        if self._torch.is_grad_enabled() and loop.forward_began is None:
+        if not self._torch.is_grad_enabled():
+            if steps is not None:
+                steps.evaluation.note_call_without_gradients()
+        elif loop.forward_began is None:
             self._module_hooks.pop(_FORWARD_HOOK, None)
             loop.model = weakref.ref(module)
             loop.forward_began = steps.now() if steps else (perf_counter_ns(), None)
@@ -174,6 +184,7 @@ class TorchHooks:
     def _before_eval(self, module: object) -> None:
         if (steps := self.threads.loop.steps) is not None:
             steps.has_moved_on = True
+            steps.evaluation.note_eval()
 
     def _before_fetch(self, iterator: object) -> None:
         self.threads.loop.fetch_began = perf_counter_ns()
@@ -183,9 +194,28 @@ class TorchHooks:
         began, last = loop.fetch_began, loop.fetch
         if last is not None and loop.forward_began is None and began - last[1] < _BACK_TO_BACK_NS:
             began = last[0]
-        loop.fetch = began, perf_counter_ns()
+        loop.fetch, loop.fetch_began = (began, perf_counter_ns()), 0
+        loop.batches = delivered = iterator.__dict__.get(batches.ATTRIBUTE)
+        if delivered is not None:
+            delivered.n_delivered += 1
+        if loop.steps is not None:
+            loop.steps.fetched_ns = loop.fetch[1]
         if loop.forward_began is not None or self._last_record is not None:
             self._await_forward(loop)
+
+    def _after_clipping(
+        self,
+        norm: Any,
+        parameters: object = None,
+        max_norm: object = None,
+        norm_type: object = 2,
+        *_: object,
+        **__: object,
+    ) -> None:
+        if self._torch.compiler.is_compiling() or self._graphs.capturing is not None:
+            return
+        if (steps := self.threads.loop.steps) is not None:
+            steps.gradients.note_clipping(norm, norm_type)
 
     def _after_scale(self, scaled: object, scaler: Any, outputs: object) -> None:
         if scaler.is_enabled():
@@ -216,6 +246,10 @@ class TorchHooks:
         if steps.resume.is_open:
             steps.follow_loads()  # now, so that other ranks can learn of them before they step
         loop.backward_began, fetch, forward = steps.now(), loop.fetch, loop.forward_began
+        if steps.evaluation.began_ns:
+            times_ns = fetch[0] if fetch else 0, forward[0] if forward else 0
+            span_ns = steps.evaluation.end(*times_ns, is_compiled=self._is_compiled)
+            steps.log_pause("evaluation", span_ns)
         if fetch is not None:
             steps.phases.append(("data", (fetch[0], None), (fetch[1], None)))
         if forward is not None:
@@ -302,6 +336,8 @@ class TorchHooks:
             loop = self.threads.loop
             if loop.n_ignoring or (steps := self.current_steps(loop)) is None:
                 return
+            if self._graphs.capturing is None and loop.stepping is None:
+                steps.before_optimiser_step(optimiser)
             loop.stepping, loop.step_began = self.record_of(optimiser), steps.now()
             loop.weights = None
             if len(args) > 1 or kwargs:  # it has a closure
@@ -335,7 +371,11 @@ class TorchHooks:
             ]
             self._graphs.capturing.append(CapturedStep(optimiser, rates))
             return
+        n_passes = len(steps.losses) or 1
         steps.log_optimiser_step(optimiser, rates, began)
+        if loop.batches is not None:
+            is_exhausted = loop.fetch_began != 0  # the last fetch gave no batch
+            steps.samples.log(loop.batches, n_passes, steps.last_step, is_exhausted=is_exhausted)
         if self._is_compiled:
             self._await_forward(loop)
 

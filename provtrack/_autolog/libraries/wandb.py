@@ -9,7 +9,7 @@ from provtrack._autolog.patching import Capture, watch
 
 _CALLS = (
     *("log", "define_metric", "save", "log_artifact", "use_artifact", "log_model", "watch"),
-    "finish",
+    *("alert", "finish"),
 )
 
 

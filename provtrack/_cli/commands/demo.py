@@ -9,6 +9,7 @@ from provtrack._cli.parsing import label, whole_number
 from provtrack.reference.launch import launch
 
 _REQUIRED_PACKAGES = {"torch": "torch", "sklearn": "scikit-learn", "tqdm": "tqdm"}
+_FAULTY_RANKS = ("slow_rank", "hang_rank", "nan_rank")
 _MAX_RANKS = 16
 _TRAINING_SAMPLES = 1152
 
@@ -35,6 +36,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=whole_number(0),
         help="slow this rank's data loading by a fifth of a step, for `provtrack stragglers`",
     )
+    for option, fault in (("--hang-rank", "hang"), ("--nan-rank", "give an image of NaN")):
+        meaning = f"make this rank's loader {fault} in the second epoch, for `provtrack diagnose`"
+        parser.add_argument(option, metavar="R", type=whole_number(0), help=meaning)
     parser.add_argument(
         "--resume",
         metavar="RUN",
@@ -54,11 +58,16 @@ def run(args: argparse.Namespace) -> int:
             f"The demo needs {', '.join(missing)}. In a checkout of provtrack, run "
             '`pip install ".[demo]"`.'
         )
-    options = {name: getattr(args, name) for name in ("epochs", "bad_labels", "slow_rank")}
+    options = {name: getattr(args, name) for name in ("epochs", "bad_labels", *_FAULTY_RANKS)}
     plan = plan_demo(args.store, args.resume, args.ranks, options)
-    if args.slow_rank is not None and args.slow_rank >= plan.ranks:
+    for name in _FAULTY_RANKS:
+        if (options[name] or 0) >= plan.ranks:
+            raise BadValueError(
+                f"--{name.replace('_', '-')} {options[name]} is not among the ranks 0 to "
+                f"{plan.ranks - 1}. Choose one of them, or raise --ranks."
+            )
+    if args.epochs == 1 and (args.hang_rank, args.nan_rank) != (None, None):
         raise BadValueError(
-            f"--slow-rank {args.slow_rank} is not among the ranks 0 to {plan.ranks - 1}. "
-            "Choose one of them, or raise --ranks."
+            "--epochs 1 ends before the fault, in the second epoch. Raise --epochs."
         )
     return launch(plan.argv, ranks=plan.ranks)

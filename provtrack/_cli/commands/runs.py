@@ -62,7 +62,8 @@ def run(args: argparse.Namespace) -> int:
             rows = zip(*chosen.values(), strict=True)
             as_json.print_list(dict(zip(chosen, row, strict=True)) for row in rows)
         else:
-            as_json.print_list(map(as_json.run_fields, runs.summaries()))
+            both = zip(runs.summaries(), runs.errors(), strict=True)
+            as_json.print_list(as_json.run_fields(run) | {"errors": kinds} for run, kinds in both)
         return 0
 
     screen = Screen()
@@ -74,7 +75,7 @@ def run(args: argparse.Namespace) -> int:
     elif args.columns:
         columns, left_out = [named_column(name, values) for name, values in chosen.items()], 0
     else:
-        columns, left_out = run_columns(runs.overview(), screen)
+        columns, left_out = run_columns(runs.overview(), screen, runs.errors())
     screen.table(columns, indent=0)
     rest = total - len(columns[0].cells)
     if rest:

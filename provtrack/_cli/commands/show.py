@@ -6,6 +6,7 @@ from typing import Any
 
 from provtrack import BadValueError, open_store
 from provtrack._api.details import RunDetails, follow_progress, read_details
+from provtrack._api.diagnosis import read_health
 from provtrack._api.query import Overview
 from provtrack._api.timing import SECTIONS, Breakdown, Timing
 from provtrack._api.trials import Trial, command_of
@@ -32,10 +33,11 @@ def run(args: argparse.Namespace) -> int:
     if args.follow:
         print_progress(follow_progress(view))
     details = read_details(view)
+    health = read_health(view, details.summary.series)
     if args.json:
-        as_json.print_object(_as_json(details))
+        as_json.print_object(_as_json(details) | health._asdict())
     else:
-        print_run(Screen(), details)
+        print_run(Screen(), details, health)
     return 0
 
 

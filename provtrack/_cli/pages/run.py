@@ -13,7 +13,9 @@ from provtrack._api.details import (
     failure_groups,
     seconds_in_run,
 )
+from provtrack._api.diagnosis import Health
 from provtrack._cli.as_json import decoded
+from provtrack._cli.pages.diagnosis import print_findings, print_goodput
 from provtrack._cli.pages.gaps import print_gaps
 from provtrack._cli.pages.machines import print_energy, print_system
 from provtrack._cli.pages.runs import print_trials
@@ -26,9 +28,10 @@ _MAX_UNFOLDED_RANKS = 4
 _MAX_FAILURES = 5
 
 
-def print_run(screen: Screen, details: RunDetails) -> None:
+def print_run(screen: Screen, details: RunDetails, health: Health) -> None:
     run = details.summary
     _header(screen, details)
+    print_findings(screen, run.id, health.findings)
     if details.latest_attempt:
         _failures(screen, failure_groups(details.latest_attempt))
     if details.last_output:
@@ -41,6 +44,7 @@ def print_run(screen: Screen, details: RunDetails) -> None:
     print_goals(screen, run.series or [])
     _other_series(screen, details)
     print_phases(screen, details.breakdown)
+    print_goodput(screen, health.goodput)
     _artifacts(screen, "Inputs", [row for row in details.artifacts if row["role"] == "input"])
     _artifacts(screen, "Outputs", [row for row in details.artifacts if row["role"] == "output"])
     _models(screen, run)

@@ -65,9 +65,17 @@ def _cell(name: str, value: Any) -> Cell:
     return formatting.number(value)
 
 
-def run_columns(overview: query.Overview, screen: Screen) -> tuple[list[Column], int]:
+def run_columns(
+    overview: query.Overview, screen: Screen, errors: Sequence[list[str]] = ()
+) -> tuple[list[Column], int]:
     """Return the fields and whatever tells the runs apart, and how many columns did not fit."""
     fields = _field_columns(overview, screen)
+    # A status of `failed` or `crashed` says as much as `crash` does.
+    flags = [",".join(kind for kind in kinds if kind != "crash") for kinds in errors]
+    if any(flags):
+        fields.insert(
+            3, Column("error", [Styled(flag or "-", flag and "bold red") for flag in flags])
+        )
     counts = [
         Column(key, [str(getattr(run, key)) for run in overview.runs], right=True)
         for key in ("ranks", "attempts")
@@ -90,7 +98,7 @@ def run_columns(overview: query.Overview, screen: Screen) -> tuple[list[Column],
     # What the runs are judged by matters more than when they ran.
     essential = sort_keys or metrics[:1]
     always = list(fields)
-    while len(always) > 3 and fitting(always, essential, screen) != essential:
+    while len(always) > 3 + any(flags) and fitting(always, essential, screen) != essential:
         always.pop()
     counts_over_1 = [column for column in counts if set(column.cells) != {"1"}]
     alternating = itertools.chain.from_iterable(itertools.zip_longest(metrics, params))

@@ -50,3 +50,11 @@ def count_flops(model: Any, example: Any) -> int:
     finally:
         random.setstate(state)
     return int(counter.get_total_flops())
+
+
+def count_samples(example: Any) -> int | None:
+    """Return the first dimension of the example's first tensor, which is its batch's size."""
+    from torch.utils._pytree import tree_leaves
+
+    leaves = tree_leaves(dict(example) if isinstance(example, Mapping) else example)
+    return next((int(leaf.shape[0]) for leaf in leaves if getattr(leaf, "ndim", 0) > 1), None)

@@ -47,6 +47,17 @@ def find_sensors() -> dict[str, Sensor]:
     return sensors
 
 
+def find_oom_counter() -> Callable[[], int | None]:
+    """Return a function that reads how many of the group's processes the OOM killer has ended."""
+    chain = _chain_finder()("memory")
+    group = _tightest(chain, _memory_limit)
+    if group is None:
+        return lambda: None
+    # Version 1 counts a kill only in the group of its victim.
+    path = group.folder / "memory.events" if group.is_v2 else chain[0].folder / "memory.oom_control"
+    return lambda: read_fields(path).get("oom_kill")
+
+
 def _tightest(chain: list[Group], limit: Callable[[Group], float | None]) -> Group | None:
     """Return the group with the lowest limit, else the innermost.
 

@@ -13,6 +13,7 @@ MAX_NESTING = 32
 MAX_SERIES = 250_000
 MAX_ARRAY_ELEMENTS = 4_000_000
 MAX_TEXT_CHARACTERS = 8_000_000
+_MAX_MESSAGE_CHARACTERS = 16_000
 INT64 = range(-(2**63), 2**63)
 
 
@@ -31,6 +32,15 @@ def name(value: object, what: str = "A name") -> str:
 
 def optional_name(value: object, what: str) -> str | None:
     return None if value is None else name(value, what)
+
+
+def message(value: object, what: str) -> str:
+    """Return a text for people. A long one is cut, since a failing job must get its word out."""
+    if not isinstance(value, str):
+        raise BadTypeError(
+            f"{what} must be a string, not {short_repr(value)}. Convert it with str()."
+        )
+    return value if len(value) <= _MAX_MESSAGE_CHARACTERS else value[:_MAX_MESSAGE_CHARACTERS] + "…"
 
 
 def context(value: object) -> str | None:
@@ -74,11 +84,11 @@ def number(value: Any, what: str, *, minimum: float = -math.inf) -> float:
     return float(value)
 
 
-def time_ns(value: object) -> int:
-    seconds = value.timestamp() if isinstance(value, datetime) else number(value, "time")
+def time_ns(value: object, what: str = "time") -> int:
+    seconds = value.timestamp() if isinstance(value, datetime) else number(value, what)
     if not 0 <= seconds < INT64.stop / 1e9:
         raise BadValueError(
-            f"time={short_repr(value)} is not between 1970 and 2262. Pass a datetime, or Unix "
+            f"{what}={short_repr(value)} is not between 1970 and 2262. Pass a datetime, or Unix "
             "seconds rather than milliseconds."
         )
     return round(seconds * 1e6) * 1000

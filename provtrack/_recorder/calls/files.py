@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from provtrack._format.events import Artifact, Params
 from provtrack._probes.program.dataset import describe_dataset
-from provtrack._probes.program.flops import count_flops
+from provtrack._probes.program.flops import count_flops, count_samples
 from provtrack._probes.program.model import describe_model
 from provtrack._probes.program.peft import peft_settings
 from provtrack._probes.tree import existing_path
@@ -73,7 +73,8 @@ def record_model(writer: Writer, model: object, name: str, example_input: object
     event = describe_model(model, checks.name(name))
     if example_input is not None:
         try:
-            event = event.model_copy(update={"forward_flops": count_flops(model, example_input)})
+            flops, n_samples = count_flops(model, example_input), count_samples(example_input)
+            event = event.model_copy(update={"forward_flops": flops, "example_samples": n_samples})
         except Exception as error:
             writer.channel.notice(f"flops {name}", f"FLOPs of {name!r} not counted: {error}")
     writer.channel.emit(event)

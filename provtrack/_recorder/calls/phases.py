@@ -17,6 +17,7 @@ from provtrack._recorder.calls.cuda import timing_event
 from provtrack._recorder.calls.devices import Devices
 from provtrack._recorder.calls.dynamo import untraced
 from provtrack._recorder.disk.channel import Channel
+from provtrack._unpatched import unpatched
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -38,9 +39,15 @@ def phase_layout(name: Any, context: Any, parent: str | None) -> bytes:
     return layouts.encode_layout("phases", [checks.name(name)], "d", **labels)
 
 
+@functools.lru_cache(1024)
+def _layout_without_parent(name: str, context: str | None) -> bytes:
+    return phase_layout(name, context, None)
+
+
 class _ThreadState(threading.local):
-    def __init__(self, started_ns: int) -> None:
+    def __init__(self, started_ns: int, by_thread: dict[int, list[_Entry]]) -> None:
         self.open: list[_Entry] = []
+        by_thread[unpatched("_thread", "get_ident")()] = self.open
         self.mark: Timestamp = started_ns, None
 
 
@@ -54,7 +61,8 @@ class Phases:
 
     def __init__(self, channel: Channel, devices: Devices) -> None:
         self._buffer, self.seq = channel.flusher.buffer, channel.flusher.seq
-        self.thread = _ThreadState(perf_counter_ns())
+        self._open_by_thread: dict[int, list[_Entry]] = {}
+        self.thread = _ThreadState(perf_counter_ns(), self._open_by_thread)
         # By context, and then by name, or by name and parent for a phase within another.
         self.layouts: dict[Any, dict[Any, bytes]] = {}
         self._n_layouts = 0
@@ -87,6 +95,19 @@ class Phases:
         stack.pop()
         last_mark, self.thread.mark = self.thread.mark, (now_ns, event)
         self.put(layout, seq, step, last_mark, (now_ns, event))
+
+    def log(self, name: Any, start: Any, duration_s: Any, step: Any, context: Any) -> None:
+        """Record a phase that was timed elsewhere."""
+        layout = _layout_without_parent(checks.name(name), checks.context(context))
+        at_ns = checks.time_ns(start, "start")
+        seconds = checks.number(duration_s, "duration_s", minimum=0)
+        step = NO_STEP if step is None else checks.step(step)
+        self._buffer.put(layout, _pack(next(self.seq), at_ns, step, seconds, nan))
+
+    def open_in(self, thread: int) -> str | None:
+        """Return the name of the innermost phase that a thread is in. Any thread may ask."""
+        innermost = self._open_by_thread.get(thread, [])[-1:]
+        return innermost[0][4] if innermost else None
 
     def moment(self) -> Timestamp:
         return perf_counter_ns(), timing_event() if self.may_use_cuda else None

@@ -49,6 +49,7 @@ class Samples:
         self._packers: dict[tuple[object, ...], tuple[bytes, Callable[..., bytes], int]] = {}
         self._array_types: set[type] = set()  # ndarray and Tensor, once they have been seen
         self._plans: dict[tuple[object, ...], _DevicePlan] = {}
+        self.has_logged = False
 
     def log(self, ids: Any, values: Any, step: Any, context: Any) -> None:
         """Log a batch. One on the host, of a known size and with known names, costs one `pack`.
@@ -142,7 +143,7 @@ class Samples:
             )
         if type(step) is not int or not NO_STEP < step < -NO_STEP:
             step = NO_STEP if step is None else checks.step(step)
-        key = next(self._seq), time_ns(), step
+        key, self.has_logged = (next(self._seq), time_ns(), step), True
         names = tuple(values)
         for kind in map(type, (ids, *values.values())):
             if kind.__name__ in ("Tensor", "ndarray") and kind.__module__ in ("torch", "numpy"):

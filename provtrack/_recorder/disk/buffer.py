@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from provtrack._format.frames import encode_frame
-from provtrack._format.layouts import logged_values
+from provtrack._format.layouts import is_progress, logged_values
 
 CAPACITY_BYTES = 128 << 20
 # What Python spends on a record beyond its bytes: the object's header and two list slots.
@@ -12,6 +12,7 @@ OVERHEAD_BYTES = 64
 # Damage to one byte costs one frame, so frames are small.
 _FRAME_RECORDS = 256
 _FRAME_BYTES = 1 << 20
+_RECENT_RECORDS = 256
 
 
 class Frame(NamedTuple):
@@ -34,6 +35,7 @@ class Buffer:
         self.threshold = CAPACITY_BYTES // 8
         self.used_bytes = 0
         self.dropped_values = 0
+        self._newest_seq = -1
 
     def offer_every_record(self) -> None:
         self.threshold = -1
@@ -49,8 +51,19 @@ class Buffer:
         self.used_bytes += size
         self._items.extend((layout, record))
 
+    def newest_seq(self) -> int:
+        """Return the `seq` of the last record that the script itself logged, or -1."""
+        items = self._items[-2 * _RECENT_RECORDS :]
+        for at in range(len(items) - 2, -1, -2):
+            if is_progress(items[at]):
+                seq = int.from_bytes(items[at + 1][:8], "little")
+                self._newest_seq = max(self._newest_seq, seq)
+                break
+        return self._newest_seq
+
     def take_frames(self) -> list[Frame]:
         """Frame what is there. It counts against the capacity until it is `release`d."""
+        self.newest_seq()
         count = len(self._items)
         items = self._items[:count]
         del self._items[:count]

@@ -123,6 +123,11 @@ class Flusher:
     def lost_values(self) -> int:
         return self._lost_values + self.buffer.dropped_values
 
+    def newest_logged(self) -> object:
+        """Return something that changes whenever the script logs a value, kept or not."""
+        written_through = self.written_values if self._direct_lock else 0
+        return self.buffer.newest_seq(), self.buffer.dropped_values, written_through
+
     def count_as_lost(self, values: int) -> None:
         self._lost_values += values
 

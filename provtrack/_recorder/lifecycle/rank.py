@@ -89,6 +89,8 @@ class Rank:
         """In a forked child, let go of the parent's hooks and files."""
         self.exit_watch.uninstall()
         self._fault_log.close()
+        if self.writer.health is not None:
+            self.writer.health.remove_hooks()
         self.writer.channel.flusher.disown()
 
     def _close_fault_log(self) -> None:

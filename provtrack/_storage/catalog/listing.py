@@ -13,6 +13,7 @@ from provtrack._format.text import from_json_value, series_key
 from provtrack._storage import liveness
 from provtrack._storage.catalog.stamps import Stamp
 from provtrack._storage.run import fingerprint
+from provtrack._storage.series.losses import may_have_diverged
 
 _to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 _from_json = json.JSONDecoder().raw_decode
@@ -47,6 +48,7 @@ class Listing(NamedTuple):
     duration_s: float
     ranks: int  # of the latest attempt
     attempts: int
+    may_have_errors: bool  # if not, a diagnosis has no error-level finding
     last_start_s: float  # a run that was just resumed is the latest, however old it is
     params_json: str
     metrics_json: str | None  # None unless run.json has them
@@ -78,6 +80,10 @@ class Listing(NamedTuple):
             duration_s=run.duration_s,
             ranks=len({rank.rank for rank in ranks}),
             attempts=len(run.attempts),
+            may_have_errors=run.status != "finished"
+            or run.has_parted_replicas
+            or run.series is None
+            or any(map(may_have_diverged, run.series)),
             last_start_s=min(starts, default=-math.inf),
             params_json=_to_json(run.params),
             metrics_json=None if run.series is None else _to_json(metric_summaries_of(run.series)),

@@ -13,7 +13,8 @@ _KINDS = {
     "step": r"^(train(ing)? )?(step|iter(ation)?|batch)$",
     "evaluation": r"\b(val|valid|validate|validation|eval|evaluate|evaluation|test|dev)\b",
     "checkpoint": r"\b(checkpoint(ing)?|ckpt|save)\b",
-    "communication": r"\b(comms?|communication|all ?reduce|all ?gather|reduce|agg|sync|barrier)\b",
+    "communication": r"\b(comms?|communication|all ?reduce|all ?gather|all ?to ?all|reduce|agg|sync"
+    r"|barrier|broadcast|send|recv|receive|p2p)\b",
     "data": r"\b(data|load|loader|loading|dataload(er|ing)?|fetch|input|preprocess|h2d)\b",
     "forward": r"\b(forward|fwd|loss)\b",
     "backward": r"\b(backward|bwd|backprop)\b",

@@ -19,9 +19,10 @@ variables for the arguments of `init` apply. `run`, `Run`, `Artifact`, `Error` a
   input that is found in this store. Files given to `save`, and those in `run.dir`, are outputs
   that are recorded again at the end if they have changed. With `PROVTRACK_HOOKS=0`, that needs
   `finish`.
+- An `alert` reaches people through `provtrack monitor`.
 
-Not supported: whatever needs W&B's server (sweeps, whose `agent` runs nothing, `Api`, the registry,
-delivering an `alert`), `Video`, `Audio`, `plot` and the other media, boxes and masks, `unwatch` and
+Not supported: whatever needs W&B's server (sweeps, whose `agent` runs nothing, `Api`, the
+registry), `Video`, `Audio`, `plot` and the other media, boxes and masks, `unwatch` and
 `sync_tensorboard`. Such a name can still be called: it warns once, and does nothing.
 """
 
@@ -50,10 +51,11 @@ from provtrack.integrations._calls import (
 )
 from provtrack.integrations.wandb._artifacts import Artifact
 from provtrack.integrations.wandb._media import Histogram, Image, Table
-from provtrack.integrations.wandb._run import Run
+from provtrack.integrations.wandb._run import AlertLevel, Run
 from provtrack.integrations.wandb._values import Config, Summary, as_dict
 
 __all__ = [
+    "AlertLevel",
     "Artifact",
     "Error",
     "Histogram",

@@ -1,5 +1,6 @@
 """The run object that `wandb.init` returns."""
 
+import enum
 import fnmatch
 import glob as globbing
 import os
@@ -19,6 +20,15 @@ from provtrack.integrations.wandb._values import Config, Summary
 
 _tolerant = tolerant("wandb")
 _LABELS = ("name", "notes", "tags")
+_ALERT_LEVELS: dict[str, Any] = {"WARN": "warning", "ERROR": "error"}
+
+
+class AlertLevel(enum.Enum):
+    """The levels that `alert` takes."""
+
+    INFO = "INFO"
+    WARN = "WARN"
+    ERROR = "ERROR"
 
 
 class Run:
@@ -49,6 +59,7 @@ class Run:
         self._last_step = 0
         self._saved_at: dict[str, int] = {}  # the step of each artifact's last save
         self._n_watched = 0
+        self._quiet_until: dict[str, float] = {}  # by the title of an alert
         self._axes: dict[str, str] = {}  # the `step_metric` of each pattern of `define_metric`
         self._bests: dict[str, Any] = {}  # "min" or "max", for each pattern
         self._axis_of: dict[str, str | None] = {}  # the `step_metric` of each name seen so far
@@ -289,14 +300,21 @@ class Run:
 
     @_tolerant
     def alert(self, title: str, text: str, level: Any = None, wait_duration: Any = None) -> None:
-        """Log the text `alert`, and warn that nobody is notified.
+        """Record an alert, which `provtrack monitor` passes on. It is also the text `alert`.
 
         Args:
             title, text: Logged as `<title>: <text>`.
-            level, wait_duration: Ignored.
+            level: `"INFO"`, which is the default, `"WARN"` or `"ERROR"`, or an `AlertLevel`.
+            wait_duration: The seconds, or a `timedelta`, before this title is passed on again.
+                The default is a minute.
         """
         self._run.log({"alert": f"{title}: {text}"}, self._last_step)
-        warn_unsupported("The delivery of a wandb.alert", "Its text is, but nobody is notified.")
+        wait_s = 60 if wait_duration is None else wait_duration
+        wait_s = wait_s.total_seconds() if hasattr(wait_s, "total_seconds") else wait_s
+        if time.monotonic() >= self._quiet_until.get(title, 0):
+            self._quiet_until[title] = time.monotonic() + wait_s
+            name = str(getattr(level, "value", level)).rpartition(".")[2].upper()
+            self._run.alert(str(title), str(text), level=_ALERT_LEVELS.get(name, "info"))
 
     @_tolerant
     def finish(self, exit_code: int | None = None, quiet: bool | None = None) -> None:

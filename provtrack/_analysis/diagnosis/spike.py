@@ -1,0 +1,115 @@
+"""Finds a training loss that jumps far above its recent level, and one that never comes back."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from provtrack._analysis.diagnosis import bad_step
+from provtrack._analysis.diagnosis.facts import Curve, Facts
+from provtrack._analysis.diagnosis.findings import RunFinding
+from provtrack._format.derived import Summary
+from provtrack._format.quantities import ranks_phrase
+from provtrack._format.text import series_key
+from provtrack._storage.series.losses import BLOW_UP, may_have_diverged
+
+_WINDOW = 50
+_MIN_POINTS_BEFORE = 10
+_TIMES_THE_SPREAD = 6  # of the ninth decile of the changes from one point to the next
+_SHARE_OF_ALL_LEARNT = 0.25
+_POINTS_AT_ONCE = 1 << 16
+_MAX_LISTED = 20
+
+
+class _Spike(NamedTuple):
+    curve: Curve
+    at: int
+    level: float
+    height: float
+
+    @property
+    def step(self) -> int:
+        return int(self.curve.step[self.at])
+
+
+def detect(facts: Facts) -> Iterator[RunFinding]:
+    for series in facts.losses[:1]:
+        if facts.is_thorough or may_have_diverged(series):
+            curves = [_finite_part(curve) for curve in facts.curves(series)]
+            curves = [curve for curve in curves if len(curve.value) > _MIN_POINTS_BEFORE]
+            blow_ups = list(filter(None, map(_blow_up, curves)))
+            spikes = blow_ups or [spike for curve in curves for spike in _spikes(curve)]
+            if spikes:
+                yield _finding(facts, series, spikes, has_blown_up=bool(blow_ups))
+
+
+def _finite_part(curve: Curve) -> Curve:
+    at = np.isfinite(curve.value)
+    return Curve(curve.rank, curve.attempt[at], curve.step[at], curve.time_s[at], curve.value[at])
+
+
+def _blow_up(curve: Curve) -> _Spike | None:
+    """Return where a loss that ends far above its start began its climb."""
+    value = curve.value
+    level = float(np.median(value[:3]))
+    if level <= 0 or value[-3:].min() <= BLOW_UP * level:
+        return None
+    at = int(np.flatnonzero(value <= 2 * level)[-1]) + 1
+    return _Spike(curve, at, level, float(value[-1]) - level)
+
+
+def _spikes(curve: Curve) -> Iterator[_Spike]:
+    value = curve.value
+    learnt = float(np.median(value[:3]) - np.quantile(value, 0.1))
+    padded = np.concatenate([np.resize(value[:_MIN_POINTS_BEFORE], _WINDOW), value[:-1]])
+    windows, previous = sliding_window_view(padded, _WINDOW), -_WINDOW
+    for first in range(_MIN_POINTS_BEFORE, len(value), _POINTS_AT_ONCE):
+        at = np.arange(first, min(first + _POINTS_AT_ONCE, len(value)))
+        # Only a new high of its window can be a spike, and few points are.
+        at = at[value[at] > windows[at[0] : at[-1] + 1].max(axis=1)]
+        if not len(at):
+            continue
+        recent = np.median(windows[at][:, -_MIN_POINTS_BEFORE:], axis=1)
+        jumps = np.quantile(np.abs(np.diff(windows[at], axis=1)), 0.9, axis=1)
+        least = np.maximum(_TIMES_THE_SPREAD * jumps, _SHARE_OF_ALL_LEARNT * learnt)
+        is_spike = value[at] - recent > np.maximum(least, np.abs(recent) / 10)
+        for index, level in zip(at[is_spike].tolist(), recent[is_spike].tolist(), strict=True):
+            if index - previous > _MIN_POINTS_BEFORE:  # else it is the same one, still rising
+                yield _Spike(curve, index, level, float(value[index]) - level)
+            previous = index
+
+
+def _finding(
+    facts: Facts, series: Summary, spikes: list[_Spike], *, has_blown_up: bool
+) -> RunFinding:
+    highest = max(spikes, key=lambda spike: spike.height)
+    # One rank's bad batch reaches the others through the next update.
+    same = [s for s in spikes if has_blown_up or abs(s.step - highest.step) <= _MIN_POINTS_BEFORE]
+    first = min(same, key=lambda spike: (spike.step, -spike.height))
+    step, key = first.step, series_key(series.context, series.name)
+    ranks = sorted({spike.curve.rank for spike in same if spike.step == step})
+    checkpoint = bad_step.checkpoint_before(facts, first.curve, first.at, series.context)
+    value, last = float(first.curve.value[first.at]), float(first.curve.value[-1])
+    evidence = {
+        "attempt": int(first.curve.attempt[first.at]),
+        "metric": key,
+        "value": value,
+        "level_before": first.level,
+        "other_steps": sorted({spike.step for spike in spikes} - {s.step for s in same})[
+            :_MAX_LISTED
+        ],
+        "samples": bad_step.samples_of(facts, step, ranks),
+        "checkpoint": checkpoint,
+    }
+    summary = (
+        f"The metric {key} rose from about {first.level:.3g} to {value:.3g} at step {step}, on "
+        f"{ranks_phrase(ranks)}. Its last value is {last:.3g}."
+    )
+    remedy = "Look at that step's samples, clip the gradients, or lower the learning rate. "
+    remedy += bad_step.how_to_go_back(facts, checkpoint)
+    # A loss that went on to NaN is that finding's error.
+    is_error = has_blown_up and np.isfinite(series.last)
+    return RunFinding(
+        "spike", "error" if is_error else "warning", ranks, step, summary, evidence, remedy
+    )

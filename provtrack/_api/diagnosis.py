@@ -1,0 +1,64 @@
+"""A run's diagnosis and its goodput, in full or as far as a page about the run can afford."""
+
+import math
+from typing import Any, NamedTuple
+
+from provtrack._analysis import diagnosis, goodput
+from provtrack._analysis.diagnosis.facts import Facts
+from provtrack._analysis.diagnosis.findings import Diagnosis, NotChecked, RunFinding
+from provtrack._analysis.excerpts import excerpt
+from provtrack._analysis.goodput import Goodput
+from provtrack._analysis.goodput.rates import Given
+from provtrack._api.run_view import RunView
+from provtrack._api.summary import series_summaries
+from provtrack._errors import BadTypeError, BadValueError, NotFoundError, short_repr
+from provtrack._format.derived import Summary
+from provtrack._storage.catalog.lookup import cached_summary
+from provtrack._storage.run import RunRecord
+
+__all__ = ["Diagnosis", "Goodput", "Health", "NotChecked", "RunFinding"]
+
+
+class Health(NamedTuple):
+    """What `show` says of a run. Of a long one, it has only the errors, and no goodput."""
+
+    findings: list[RunFinding]
+    goodput: Goodput | None
+
+
+def facts_of(record: RunRecord, *, is_thorough: bool, series: list[Summary] | None = None) -> Facts:
+    if not record.attempts:
+        raise NotFoundError(
+            f"Run {record.paths.id} has no events. Check it with `provtrack verify`."
+        )
+
+    def read_series() -> list[Summary]:
+        return series_summaries(record, cached_summary(record.paths)) if series is None else series
+
+    return Facts(record, read_series, is_thorough=is_thorough)
+
+
+def diagnose(record: RunRecord, *, is_thorough: bool = True) -> Diagnosis:
+    return diagnosis.diagnose(facts_of(record, is_thorough=is_thorough))
+
+
+def goodput_of(record: RunRecord, **given: Any) -> Goodput:
+    for name, value in given.items():
+        if value is not None and (isinstance(value, bool | str) or not hasattr(value, "__float__")):
+            raise BadTypeError(f"{name} must be a number, not {short_repr(value)}. Pass a float.")
+        if value is not None and not 0 < value < math.inf:
+            raise BadValueError(
+                f"{name}={short_repr(value)} cannot be used. Pass a number above 0."
+            )
+    return goodput.goodput(facts_of(record, is_thorough=True), Given(**given))
+
+
+def read_health(view: RunView, series: list[Summary] | None) -> Health:
+    """`series` are the run's summaries, if the caller has them already."""
+    with view._record() as record:
+        if not record.attempts:
+            return Health([], None)
+        is_short = all(excerpt(record, table).is_whole for table in ("phases", "metrics", "system"))
+        facts = facts_of(record, is_thorough=is_short, series=series)
+        findings = diagnosis.diagnose(facts).findings
+        return Health(findings, goodput.goodput(facts, Given()) if is_short else None)

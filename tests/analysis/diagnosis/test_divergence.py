@@ -1,0 +1,147 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.analysis.diagnosis.replay import found, log_curves, start
+from tests.support import latest
+
+NAN, INF = float("nan"), float("inf")
+
+
+def falling(seed=0, steps=200, noise=0.1):
+    trend = 0.1 + 2 * np.exp(-np.arange(steps) / 40)
+    return (trend * np.random.default_rng(seed).lognormal(0, noise, steps)).tolist()
+
+
+def with_values(values, at, *new):
+    return [*values[:at], *new, *values[at + len(new) :]]
+
+
+def test_a_nan_is_traced_to_its_first_step_rank_samples_and_the_save_before_it(cli):
+    for rank in range(3):
+        with start(rank, 3) as run:
+            for step in range(12):
+                loss = NAN if step >= (7 if rank == 1 else 8) else 1.0
+                run.log({"loss": loss}, step, context="train")
+                ids = [100 * rank + step, 1000]
+                run.log_samples(ids, {"loss": [1.0, loss]}, step, context="train")
+                if rank == 0 and step % 3 == 1:
+                    Path("last.pt").write_text(str(step))
+                    run.log_artifact("last.pt", kind="checkpoint", step=step)
+    result = cli("diagnose", "--json")
+    (finding,) = json.loads(result.out)["findings"]
+    assert list(finding) == ["kind", "severity", "ranks", "step", "summary", "evidence", "remedy"]
+    assert (result.status, finding["kind"], finding["ranks"]) == (1, "non_finite", [1])
+    assert (finding["step"], finding["evidence"]["samples"]) == (7, [1000, 107])
+    assert "`provtrack get job last.pt --step 4`" in finding["remedy"]
+    assert "error non_finite" in cli("show").out
+    assert cli("runs").rows[-1][2:4] == ["finished", "non_finite"]
+    assert cli("runs", "--json").json[0]["errors"] == ["non_finite"]
+
+
+def test_steps_that_a_scaler_skips_are_no_divergence(cli):
+    norms = with_values(with_values([1.0] * 200, 0, *[INF] * 12), 198, NAN, INF)
+    assert found(log_curves(falling(), grad_norm=norms, loss_scale=[INF] * 200)) == []
+    assert cli("diagnose").status == 0
+
+
+def test_gradients_that_fail_first_give_the_step():
+    view = log_curves([1, 1, 1, NAN, NAN], grad_norm=[1, 1, INF, NAN, NAN])
+    assert [(each.step, each.evidence["metric"]) for each in view.diagnose()] == [(2, "grad_norm")]
+
+
+def test_gradients_that_stay_bad_are_found_where_the_loss_is_filtered():
+    view = log_curves([1, 1, *[0] * 6], grad_norm=[1, 1, *[NAN] * 6])
+    assert found(view) == [("error", "non_finite", [0])]
+
+
+def test_a_nan_that_training_recovers_from_is_a_warning():
+    assert found(log_curves(falling(), with_values(falling(1), 50, INF))) == [
+        ("warning", "non_finite", [1])
+    ]
+
+
+def test_a_nan_that_a_later_attempt_went_back_on_is_no_longer_a_finding():
+    for first, losses, status in ((0, [1, 1, NAN], "interrupted"), (1, [1, 1, 1], "finished")):
+        run = start()
+        for step, loss in enumerate(losses, first):
+            run.log({"loss": loss}, step)
+        run.end(status)
+    assert found(latest()) == []
+
+
+def test_a_spike_is_put_on_the_rank_that_had_it_first():
+    view = log_curves(with_values(falling(), 121, 2, 1), with_values(falling(1), 120, 5, 2, 1))
+    assert (found(view), view.diagnose()[0].step) == ([("warning", "spike", [1])], 120)
+
+
+@pytest.mark.parametrize("noise", [0.01, 0.1, 0.3])
+def test_noise_is_no_spike(noise):
+    assert found(log_curves(*(falling(seed, noise=noise) for seed in range(3)))) == []
+
+
+def test_a_loss_that_blows_up_without_a_nan_is_an_error(cli):
+    view = log_curves([*falling()[:50], *(10.0**power for power in range(1, 9))])
+    assert (found(view), view.diagnose()[0].step) == ([("error", "spike", [0])], 50)
+    assert cli("runs", "--json").json[0]["errors"] == ["spike"]
+
+
+def train(torch, run, spoil=lambda model, step: None, steps=30, seed=0, watch=False):
+    torch.manual_seed(seed)
+    model = torch.nn.Sequential(*(torch.nn.Linear(4, 4) for _ in range(3)))
+    optimiser = torch.optim.SGD(model.parameters(), lr=0.01)
+    if watch:
+        run.watch(model, every=1)
+    for step in range(steps):
+        spoil(model, step)
+        loss = model(torch.ones(4)).square().mean()
+        loss.backward()
+        optimiser.step()
+        optimiser.zero_grad()
+        run.log({"loss": loss}, step)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("in_gradient", [False, True])
+def test_with_watch_the_first_layer_is_named(in_gradient):
+    torch = pytest.importorskip("torch")
+
+    def spoil(model, step):
+        if step == 5 and in_gradient:
+            model[1].register_full_backward_pre_hook(lambda _, grads: (grads[0] * NAN,))
+        elif step == 5:
+            model[1].weight.data[0, 0] = NAN
+
+    with start() as run:
+        train(torch, run, spoil, watch=True)
+    (finding,) = latest().diagnose()
+    assert (finding.step, finding.evidence["layer"][:2]) == (5, "1.")
+
+
+def nudge(model, step):
+    model[2].weight.data[3, 3] += 0.01 * (step == 13)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("ranks", "options", "expected"),
+    [
+        (3, lambda rank: {}, []),
+        (3, lambda rank: {"spoil": nudge} if rank == 1 else {}, [("error", "replica_drift", [1])]),
+        (2, lambda rank: {"spoil": nudge} if rank else {}, [("error", "replica_drift", [0, 1])]),
+        (2, lambda rank: {"seed": rank}, []),
+    ],
+)
+def test_replicas_that_part_are_found_and_ranks_that_never_were_equal_are_not(
+    ranks, options, expected, cli
+):
+    torch = pytest.importorskip("torch")
+    for rank in range(ranks):
+        with start(rank, ranks) as run:
+            train(torch, run, **options(rank))
+    assert found(latest()) == expected
+    assert cli("runs", "--json").json[0]["errors"] == [kind for _, kind, _ in expected]
+    for finding in latest().diagnose():
+        assert finding.evidence["last_equal_step"] < 13 <= finding.step
