@@ -7,7 +7,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 PYTEST := pytest --numprocesses 2 --dist worksteal
 
 .PHONY: bytecode demo test test-slow test-floors test-newest test-long lint docs reference schemas
-.PHONY: picture gpu bench bench-write bench-step bench-scale bench-viewer
+.PHONY: picture gpu bench bench-write bench-step bench-scale bench-viewer bench-diagnosis
 
 demo: $(VENV)/.demo
 	$(BIN)/provtrack demo
@@ -70,8 +70,11 @@ bench-scale: $(VENV)/.demo
 bench-viewer: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.viewer
 
+bench-diagnosis: $(VENV)/.dev
+	$(BIN)/python -m benchmarks.diagnosis
+
 # Where PYTHONDONTWRITEBYTECODE is set, each of a thousand child processes would compile the package.
-test test-slow test-long bench-write bench-step bench-scale bench-viewer: bytecode
+test test-slow test-long bench-write bench-step bench-scale bench-viewer bench-diagnosis: bytecode
 bytecode: | $(BIN)/python
 	$(BIN)/python -m compileall -q provtrack
 

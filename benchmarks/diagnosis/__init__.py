@@ -1,0 +1,1 @@
+"""Plants faults in real jobs of several ranks, and counts how many `diagnose` names rightly."""
