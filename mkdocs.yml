@@ -29,6 +29,7 @@ nav:
       - guides/clusters.md
       - guides/compare.md
       - guides/lineage.md
+      - guides/diagnose.md
       - guides/slow-ranks.md
       - guides/bad-samples.md
       - guides/viewer.md
@@ -51,6 +52,7 @@ nav:
       - reference/launchers.md
       - reference/queries.md
       - reference/analyses.md
+      - reference/diagnosis.md
       - reference/formats.md
       - reference/reproduction.md
       - reference/s3.md
