@@ -71,7 +71,8 @@ bench-viewer: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.viewer
 
 bench-diagnosis: $(VENV)/.dev
-	$(BIN)/python -m benchmarks.diagnosis
+	$(BIN)/python -m benchmarks.diagnosis.cost; status=$$?; \
+	$(BIN)/python -m benchmarks.diagnosis && exit $$status
 
 # Where PYTHONDONTWRITEBYTECODE is set, each of a thousand child processes would compile the package.
 test test-slow test-long bench-write bench-step bench-scale bench-viewer bench-diagnosis: bytecode

@@ -78,8 +78,9 @@ def main() -> int:
         with start(script, width) as plain, start(script, width, *run) as tracked:
             pairs = [(seconds_a_step(plain), seconds_a_step(tracked)) for _ in range(ROUNDS)]
         view = provtrack.open_store(store).run("latest")
-        counts = view.metrics().num_rows, view.phases().num_rows
-        if counts != (2 * ROUNDS * BLOCK, 4 * ROUNDS * BLOCK):
+        tables = view.metrics("loss", "lr"), view.phases(), view.samples()
+        counts = [table.num_rows for table in tables]
+        if counts != [each * ROUNDS * BLOCK for each in (2, 4, 32)]:
             raise RuntimeError(f"Not every step was recorded: {counts}")
     pairs = pairs[WARM_UP_ROUNDS:]
     bare_s = statistics.median(first for first, _ in pairs)

@@ -15,6 +15,7 @@ from provtrack._errors import BadTypeError, BadValueError, NotFoundError, short_
 from provtrack._format.derived import Summary
 from provtrack._storage.catalog.lookup import cached_summary
 from provtrack._storage.run import RunRecord
+from provtrack._storage.series.summaries import summarise_ends
 
 __all__ = ["Diagnosis", "Goodput", "Health", "NotChecked", "RunFinding"]
 
@@ -25,6 +26,14 @@ class Health(NamedTuple):
     findings: list[RunFinding]
     goodput: Goodput | None
 
+    @property
+    def errors(self) -> list[str]:
+        return kinds_of_errors(self.findings)
+
+
+def kinds_of_errors(findings: list[RunFinding]) -> list[str]:
+    return list(dict.fromkeys(each.kind for each in findings if each.severity == "error"))
+
 
 def facts_of(record: RunRecord, *, is_thorough: bool, series: list[Summary] | None = None) -> Facts:
     if not record.attempts:
@@ -33,7 +42,12 @@ def facts_of(record: RunRecord, *, is_thorough: bool, series: list[Summary] | No
         )
 
     def read_series() -> list[Summary]:
-        return series_summaries(record, cached_summary(record.paths)) if series is None else series
+        if series is not None:
+            return series
+        cached = cached_summary(record.paths)
+        if is_thorough or (cached is not None and cached.series is not None):
+            return series_summaries(record, cached)
+        return summarise_ends(record)
 
     return Facts(record, read_series, is_thorough=is_thorough)
 

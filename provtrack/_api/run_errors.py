@@ -23,11 +23,11 @@ def error_kinds(store: StorePaths, runs: Sequence[Listing]) -> list[list[str]]:
         if marks is not None and saved.get(run.id, [None])[0] == marks:
             kinds[run.id] = saved[run.id][1]
             continue
-        from provtrack._api.diagnosis import diagnose  # Arrow is slow to import
+        from provtrack._api.diagnosis import diagnose, kinds_of_errors  # Arrow is slow to import
 
         with contextlib.suppress(OSError, ProvtrackError):  # it has just been removed
-            findings = diagnose(RunRecord(store.run(run.id)), is_thorough=False)
-            kinds[run.id] = list(dict.fromkeys(f.kind for f in findings if f.severity == "error"))
+            findings = diagnose(RunRecord(store.run(run.id)), is_thorough=False).findings
+            kinds[run.id] = kinds_of_errors(findings)
             if marks is not None:
                 saved[run.id], n_new = [marks, kinds[run.id]], n_new + 1
     if n_new >= min_rows_worth_saving(n_saved):

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any, BinaryIO
 
-from provtrack._errors import NotFoundError
+from provtrack._errors import warn
 from provtrack._format.events import Alert, Stall
 from provtrack._format.text import unescape
 from provtrack._storage.run import RunRecord
@@ -17,17 +17,17 @@ _FIELDS = ["name", "context", "step", "duration_s", "device_duration_s"]
 
 def write_trace(records: Sequence[RunRecord], file: BinaryIO) -> None:
     """Write a process for each rank of each run. Times are by each host's own clock."""
-    events = _events(records)
-    first = next(events, None)
-    if first is None:
-        raise NotFoundError(
-            f"Run {records[0].paths.id} has no timed phases. Put the parts of a step inside "
-            '`with run.phase("forward", step=step):`, or use `provtrack run`.'
-        )
-    file.write(b'{"displayTimeUnit":"ms","traceEvents":[\n' + json.dumps(first).encode())
-    for event in events:
-        file.write(b",\n" + json.dumps(event, separators=(",", ":")).encode())
+    file.write(b'{"displayTimeUnit":"ms","traceEvents":[')
+    separator = b""
+    for event in _events(records):
+        file.write(separator + b"\n" + json.dumps(event, separators=(",", ":")).encode())
+        separator = b","
     file.write(b"\n]}\n")
+    if not separator:
+        warn(
+            f"Run {records[0].paths.id} has no timed phases, so its timeline is empty. Put the "
+            'parts of a step inside `with run.phase("forward"):`, or use `provtrack run`.'
+        )
 
 
 def _events(records: Sequence[RunRecord]) -> Iterator[dict[str, Any]]:

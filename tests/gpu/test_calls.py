@@ -118,3 +118,18 @@ def test_a_failure_of_the_device_keeps_the_good_values_and_the_allocators_figure
     assert column(view.system("torch_memory_peak_allocated_bytes"))[-1] >= 2**26
     assert column(view.system("torch_out_of_memory_count"))[-1] == n_out_of_memory
     assert view.phases().num_rows == 5
+
+
+@pytest.mark.gpu
+def test_a_replica_that_parts_on_the_device_is_found():
+    torch = pytest.importorskip("torch")
+    for rank in range(3):
+        with provtrack.start_run(run_id="job", rank=rank, world_size=3):
+            torch.manual_seed(0)
+            model = torch.nn.Linear(4, 1).cuda()
+            optimiser = torch.optim.SGD(model.parameters(), lr=0.01)
+            for step in range(12):
+                model.bias.data += 0.1 * (rank == 1 and step == 5)
+                model(torch.ones(4, device="cuda")).backward()
+                optimiser.step()
+    assert [(each.kind, each.ranks) for each in latest().diagnose()] == [("replica_drift", [1])]

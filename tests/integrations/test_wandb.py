@@ -161,7 +161,7 @@ def test_what_cannot_be_honoured_warns_once_and_the_rest_is_kept():
             run.log_code(".")
             wandb.log_artifact("missing.pt").wait()
         wandb.finish()
-    named = ["novelty", "plot.line", "Video", "'bad'", "wandb.log ", "alert", "log_code", "missing"]
+    named = ["novelty", "plot.line", "Video", "'bad'", "wandb.log ", "log_code", "missing"]
     assert all(name in message for name, message in zip(named, messages, strict=True))
     assert column(only_run().metrics(), "name") == ["good", "good"]
 

@@ -33,7 +33,7 @@ _SEVERITIES = ("error", "warning", "info")
 
 
 def diagnose(facts: Facts) -> Diagnosis:
-    """Run the detectors. If the facts are not `thorough`, every error is still found."""
+    """Run the detectors. Unless the facts are thorough, only those that can find an error run."""
     detectors = _URGENT + _OTHERS if facts.is_thorough else _URGENT
     results = [result for detect in detectors for result in detect(facts)]
     findings = [result for result in results if isinstance(result, RunFinding)]

@@ -107,7 +107,7 @@ class Facts:
             writers = [writer.id for writer in attempt.ranks if writer.id.rank == rank]
             segments = self._phase_segments.get(writers[-1], []) if writers else []
             timeline = read_timeline(self.record, segments)
-            time = rank_time(timeline, self._points(attempt, rank))
+            time = rank_time(timeline, lambda: self._points(attempt, rank))
             self._times[attempt.number, rank] = time
         return self._times[attempt.number, rank]
 

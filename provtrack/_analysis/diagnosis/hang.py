@@ -71,7 +71,9 @@ def find_hang(facts: Facts, attempt: Attempt) -> Hang | None:
     if not (has_begun or has_timed_out) and (len(ranks) == 1 or silent_s < _MIN_START_UP_S):
         return None
     is_in_doubt = not has_begun or (is_computing and silent_s < _MAX_COMPUTING_S)
-    if severity == "error" and is_in_doubt and not has_timed_out:
+    if is_in_doubt and not has_timed_out:
+        if severity != "error":
+            return None
         severity = "warning"
     return Hang(sorted(at_fault), stalled, frozen, severity)
 

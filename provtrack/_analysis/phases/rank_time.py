@@ -1,6 +1,7 @@
 """Reduces one rank's phases to a row for each training step: what its time went on."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -54,10 +55,12 @@ class RankTime:
         return np.maximum(self.periods_s - np.sum(self.covered, axis=0)[1:-1], 0)
 
 
-def rank_time(timeline: Timeline | None, points: Points | None) -> RankTime | None:
+def rank_time(
+    timeline: Timeline | None, read_points: Callable[[], Points | None]
+) -> RankTime | None:
     """Take the steps from the phases, and from the points if no phase comes in each step."""
     if timeline is None:
-        return _from_points(points, np.empty((2, 0)), np.empty((2, 0)))
+        return _from_points(read_points(), np.empty((2, 0)), np.empty((2, 0)))
     checkpoints, evaluations = _pauses(timeline)
     training, ends_s, step_of = find_steps(timeline)
     usual = {
@@ -65,10 +68,10 @@ def rank_time(timeline: Timeline | None, points: Points | None) -> RankTime | No
         for label, rows in training.items()
         if len(rows) >= len(ends_s) / 2 and not _SETTING_UP.fullmatch(label.name)
     }
-    has_parts = any(kind_of(label.name) not in (None, "data") for label in usual)
-    n_points = 0 if points is None else len(points.step)
-    if not usual or (not has_parts and len(ends_s) < n_points / 2):
-        return _from_points(points, checkpoints, evaluations)
+    if all(kind_of(label.name) in (None, "data") for label in usual):
+        points = read_points()
+        if not usual or (points is not None and len(ends_s) < len(points.step) / 2):
+            return _from_points(points, checkpoints, evaluations)
 
     rows = np.concatenate(list(usual.values()))
     data_rows = [calls for label, calls in usual.items() if kind_of(label.name) == "data"]

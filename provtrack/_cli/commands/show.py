@@ -35,7 +35,7 @@ def run(args: argparse.Namespace) -> int:
     details = read_details(view)
     health = read_health(view, details.summary.series)
     if args.json:
-        as_json.print_object(_as_json(details) | health._asdict())
+        as_json.print_object(_as_json(details) | {"errors": health.errors} | health._asdict())
     else:
         print_run(Screen(), details, health)
     return 0

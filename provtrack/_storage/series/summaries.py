@@ -25,6 +25,7 @@ from provtrack._storage.tables.segments import (
 )
 from provtrack._storage.tables.stats import SeriesStats, series_stats
 
+_WRITERS_AT_A_GLANCE = 4
 _BATCH_ROWS = 4_000_000
 # Summing up a series and giving it a node in the graph take as long as reading this many points.
 _ROWS_PER_SERIES = 400
@@ -81,6 +82,31 @@ def summarise(
         last_seq = {w: max(part.last_seq for part in parts) for w, parts in by_writer.items()}
         result.append(SummarisedSeries(summary, last_seq))
     return result
+
+
+def summarise_ends(record: RunRecord) -> list[Summary]:
+    """Sum up only the first and the last segments of a few ranks, at a cost that does not grow.
+
+    It tells which series a run has, and how they began and ended. Where the ranks differ, a series
+    has the figures of the one on which it ends highest.
+    """
+    segments = segments_by_writer(record, "metrics")
+    by_attempt = ([w.id for w in a.writers if w.id in segments] for a in reversed(record.attempts))
+    writers = next(filter(None, by_attempt), [])
+    result: dict[Key, SeriesStats] = {}
+    for writer in writers[:: len(writers) // _WRITERS_AT_A_GLANCE + 1]:
+        merged: dict[Key, SeriesStats] = {}
+        for segment in dict.fromkeys([segments[writer][0], *segments[writer][-2:]]):
+            is_journal = segment in record.journals
+            stats = None if is_journal else read_footer(record, "metrics", segment)[1]
+            for part in stats or series_stats(read_segment(record, "metrics", segment)):
+                key = part.name, part.context
+                merged[key] = merged[key].merge(part) if key in merged else part
+        for key, part in merged.items():
+            highest = result.setdefault(key, part).last.value
+            if part.last.value > highest or math.isnan(part.last.value):
+                result[key] = part
+    return [_summary(stats, None) for stats in result.values()]
 
 
 def _segment_stats(record: RunRecord, names: Sequence[str], budget: RowBudget) -> _SegmentStats:

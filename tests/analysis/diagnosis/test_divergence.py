@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from tests.analysis.diagnosis.replay import found, log_curves, start
-from tests.support import latest
+from tests.support import latest, wait_until
 
 NAN, INF = float("nan"), float("inf")
 
@@ -145,3 +145,28 @@ def test_replicas_that_part_are_found_and_ranks_that_never_were_equal_are_not(
     assert cli("runs", "--json").json[0]["errors"] == [kind for _, kind, _ in expected]
     for finding in latest().diagnose():
         assert finding.evidence["last_equal_step"] < 13 <= finding.step
+
+
+def test_a_list_of_runs_flags_a_live_one_that_has_diverged(cli):
+    with start() as run:
+        run.log({"loss": 1.0})
+        run.flush()
+        assert cli("runs", "--json").json[0]["errors"] == []
+        run.log({"loss": NAN})
+        run.flush()
+        assert cli("runs", "--json").json[0]["errors"] == ["non_finite"]
+
+
+@pytest.mark.slow
+def test_the_errors_of_many_runs_are_kept_until_a_run_changes(cli, store, monkeypatch):
+    for number in range(40):
+        run = start(run_id=f"run{number}")
+        run.log({"loss": NAN}, 0)
+        run.end("interrupted")
+    wait_until(lambda: cli("runs").status == 0 and (store / "cache/errors").exists())
+    with monkeypatch.context() as patch:
+        patch.delattr("provtrack._api.diagnosis.diagnosis")
+        assert [row["errors"] for row in cli("runs", "--json").json] == [["non_finite"]] * 40
+    with start(run_id="run0") as run:
+        run.log({"loss": 1.0}, 0)
+    assert [row["errors"] for row in cli("runs", "--json").json][:2] == [[], ["non_finite"]]

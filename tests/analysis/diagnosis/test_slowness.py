@@ -140,7 +140,8 @@ def test_the_timeline_has_every_ranks_phases_and_those_that_overlap_on_another_t
 def test_a_run_without_phases_has_no_timeline_and_says_what_was_not_checked(cli):
     for rank in range(2):
         start(rank, 2).end()
-    assert "no timed phases" in cli("export", "--format", "perfetto").refusal
+    result = cli("export", "--format", "perfetto")
+    assert (result.json["traceEvents"], "no timed phases" in result.err) == ([], True)
     unchecked = {kind: each for each in latest().diagnose().not_checked for kind in each.kinds}
     assert "`phase`" in unchecked["slow_rank"].remedy
     assert "`log(" in unchecked["non_finite"].remedy
