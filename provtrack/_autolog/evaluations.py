@@ -9,6 +9,7 @@ class Evaluation:
     def __init__(self) -> None:
         self.began_ns = 0  # 0 unless there may be an evaluation
         self.last_call_ns = 0
+        self.is_over = True  # a model has run with gradients since the last call without
         self._has_called_eval = self._has_run_a_model = False
 
     def note_eval(self) -> None:
@@ -20,7 +21,7 @@ class Evaluation:
     def note_call_without_gradients(self) -> None:
         self.last_call_ns = perf_counter_ns()
         self.began_ns = self.began_ns or self.last_call_ns
-        self._has_run_a_model = True
+        self._has_run_a_model, self.is_over = True, False
 
     def end(self, fetch_ns: int, forward_ns: int, *, is_compiled: bool) -> tuple[int, int] | None:
         """Return the evaluation's span, given when the next pass fetched its batch and began."""
@@ -38,6 +39,10 @@ class Evaluation:
         if was_declared and forward_ns > began_ns:
             return began_ns, forward_ns
         return None
+
+    def may_be_under_way(self, fetched_ns: int) -> bool:
+        """Tell whether a model was last run without gradients, with no batch fetched since."""
+        return self._has_called_eval and not self.is_over and fetched_ns < self.last_call_ns
 
     def end_with_run(self) -> tuple[int, int] | None:
         """Return the span of an evaluation that no step followed."""

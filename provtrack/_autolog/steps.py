@@ -62,12 +62,13 @@ class StepLogger:
         self._has_merged_passes = False
         self.evaluation, self.gradients = Evaluation(), GradientNorms()
         self.samples = SampleLogger(writer.samples)
-        self.fetched_ns = 0
+        self.fetched_ns, self.is_saving = 0, False
         self._health = writer.health
         if self._health is not None:
             self._health.watchdog.signs.append(
                 lambda: (self.fetched_ns, self.evaluation.last_call_ns, len(self.phases))
             )
+            self._health.watchdog.inferred_phase = self._inferred_phase
         resolver.before_access = self._before_access
 
     @property
@@ -192,6 +193,11 @@ class StepLogger:
             self._saves.begin(path, self._resolver.step)
         for optimiser, suffix in self._suffixes.copy().items():
             self._log_settings(optimiser, suffix)
+
+    def _inferred_phase(self) -> str | None:
+        if self.is_saving:
+            return "checkpoint"
+        return "evaluation" if self.evaluation.may_be_under_way(self.fetched_ns) else None
 
     def _before_access(self, access: FileAccess) -> None:
         try:

@@ -292,6 +292,7 @@ class Fingerprint(Event):
     step: int
     checksum: str = Field(description="A hash of the sum of each tensor's bits.")
     norm: float | None = Field(description="The sum of the tensors' norms. Null if not finite.")
+    in_ddp: bool = Field(default=False, description="At count 0: a DDP wrapper has these weights.")
 
 
 class Frame(Record):
@@ -324,7 +325,7 @@ class Stall(Event):
     silent_s: float = Field(ge=0, lt=1e10)
     usual_s: float = Field(ge=0, lt=1e10, description="The longest earlier pause at this place.")
     is_overdue: bool = Field(description="It has lasted much longer than that.")
-    is_computing: bool = Field(description="It is moving through a model, a compile or a save.")
+    is_computing: bool = Field(description="It seems to be compiling, evaluating or saving.")
     phase: str | None = Field(default=None, description="The innermost one that is open.")
     stacks: list[Stack]
     collectives: list[Collectives] = []

@@ -66,4 +66,6 @@ def find_replicas(ranks: Iterable[WriterLog]) -> Iterator[Replicas]:
             if len(by_rank) > 1:
                 counts = sorted(set.intersection(*map(set, by_rank.values())))
                 rows = [{rank: by_rank[rank][count] for rank in by_rank} for count in counts]
+                # Weights that have all gone to NaN are equal again, and say nothing.
+                rows[1:] = [r for r in rows[1:] if any(e.norm is not None for e in r.values())]
                 yield Replicas(sorted(by_rank), rows)

@@ -31,7 +31,7 @@ LOOPS = """
             held = batch
         yield held
 
-    def train(name, loader, wrap=iter, passes=1, clip=False):
+    def train(name, loader, wrap=iter, passes=1, clip=None):
         model = torch.nn.Linear(2, 1)
         optimiser = torch.optim.SGD(model.parameters(), lr=1e-4)
         ids, norms, seen = [], [], []
@@ -44,7 +44,7 @@ LOOPS = """
                         flat = torch.cat([p.grad.flatten() for p in model.parameters()])
                         norms.append(flat.norm().item())
                         if clip:
-                            torch.nn.utils.clip_grad_norm_(model.parameters(), 0.5)
+                            clip(model.parameters(), 0.5)
                         optimiser.step()
                         optimiser.zero_grad()
                         ids.append(seen)
@@ -62,12 +62,13 @@ LOOPS = """
         return DataLoader(Data(), 4, shuffle=True, **options)
 
     train("plain", loader())
-    train("accumulated", loader(), passes=2, clip=True)
+    train("accumulated", loader(), passes=2, clip=torch.nn.utils.clip_grad_norm_)
     train("workers", loader(num_workers=2, persistent_workers=True, multiprocessing_context="fork"))
     train("ahead", loader(), ahead)
     train("skipping", loader(), lambda batches: (x for i, x in enumerate(batches) if i != 3))
     from accelerate import Accelerator
-    train("accelerate", Accelerator(cpu=True).prepare(loader()))
+    accelerator = Accelerator(cpu=True)
+    train("accelerate", accelerator.prepare(loader()), clip=accelerator.clip_grad_norm_)
     json.dump(truth, open("truth.json", "w"))
 """
 
@@ -89,8 +90,9 @@ def test_sample_ids_and_norms_are_the_loops_own_or_are_left_out():
     before_each_skip = {step: truth["skipping"][0][step] for step in (0, 1, 2, 5, 6, 7)}
     assert ids_by_step(store.run("skipping")) == before_each_skip
 
-    clipped = column(store.run("accumulated").metrics("grad_norm"))
-    assert clipped == pytest.approx(truth["accumulated"][1], rel=1e-5)
+    for name in ("accumulated", "accelerate"):
+        before_clipping = column(store.run(name).metrics("grad_norm"))
+        assert before_clipping == pytest.approx(truth[name][1], rel=1e-5)
     view = store.run("plain")
     sampled = dict(rows(view.metrics("grad_norm"), "step", "value"))
     assert list(sampled) == [0, 1, 2, 3, 4, 6, 8, 11]
@@ -102,7 +104,7 @@ def test_sample_ids_and_norms_are_the_loops_own_or_are_left_out():
     assert view.outliers(1).num_rows == 1
 
 
-def test_a_device_mesh_gives_the_coordinates_and_a_compiled_step_stays_one_graph():
+def test_two_ranks_show_their_mesh_and_a_bypassed_ddp_and_a_compiled_step_stays_one_graph():
     pytest.importorskip("torch")
     script = """
         import torch, provtrack
@@ -119,12 +121,19 @@ def test_a_device_mesh_gives_the_coordinates_and_a_compiled_step_stays_one_graph
         bare = count_breaks()
         with provtrack.start_run():
             assert count_breaks() == bare
+        wrapper = torch.nn.parallel.DistributedDataParallel(model)
+        with provtrack.start_run("bypassed", mesh={"dp": mesh.get_rank()}) as run:
+            for _ in range(3):
+                wrapper.module(torch.ones(2) * run.rank).backward()
+                optimiser.step()
         torch.distributed.destroy_process_group()
     """
     run_script(script, launcher=[*TORCHRUN, *ON_LOOPBACK, "--nproc-per-node=2"])
+    (drift,) = provtrack.open_store().run("bypassed").diagnose()
+    assert (drift.kind, drift.severity) == ("replica_drift", "error")
     lines = [
         json.loads(line)
-        for path in sorted(provtrack.open_store().run("latest").path.glob("events/*.jsonl"))
+        for path in sorted(provtrack.open_store().run("default").path.glob("events/*.jsonl"))
         for line in path.read_text().splitlines()
     ]
     assert [line["coordinates"] for line in lines if line["type"] == "mesh"] == [

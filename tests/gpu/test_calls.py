@@ -120,9 +120,7 @@ def test_a_failure_of_the_device_keeps_the_good_values_and_the_allocators_figure
     assert view.phases().num_rows == 5
 
 
-@pytest.mark.gpu
 def test_a_replica_that_parts_on_the_device_is_found():
-    torch = pytest.importorskip("torch")
     for rank in range(3):
         with provtrack.start_run(run_id="job", rank=rank, world_size=3):
             torch.manual_seed(0)

@@ -23,7 +23,7 @@ Detector = Callable[[Facts], Iterator[RunFinding | NotChecked]]
 # These can find an error, and read few points unless there is reason to.
 _URGENT: tuple[Detector, ...] = (
     *(hang.detect, crash.detect, devices.detect_errors),
-    *(non_finite.detect, drift.detect, spike.detect),
+    *(drift.detect, non_finite.detect, spike.detect),
 )
 _OTHERS: tuple[Detector, ...] = (
     *(memory_growth.detect, devices.detect_throttling, unequal_work.detect),

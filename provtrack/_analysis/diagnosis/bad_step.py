@@ -4,10 +4,10 @@ import shlex
 from typing import Any
 
 from provtrack._analysis.diagnosis.facts import Curve, Facts
+from provtrack._format.phase_names import kind_of
 from provtrack._format.tables import AUTOLOG_CONTEXT
 from provtrack._format.text import unescape
 from provtrack._storage.artifacts import read_artifacts
-from provtrack._storage.series.phases import kind_of
 from provtrack._storage.series.samples import read_samples
 
 _MAX_SAMPLES = 1024

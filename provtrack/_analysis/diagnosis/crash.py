@@ -49,7 +49,7 @@ def _first_failure(facts: Facts, attempt: Attempt) -> RunFinding | None:
         first = (causes or silent)[0]
         alike = [r for r in causes or silent if _cause(r) == _cause(first)]
         at_fault = sorted({rank.rank for rank in alike})
-        summary = f"{ranks_phrase(at_fault)} {_verb(first, len(at_fault))}"
+        summary = f"{ranks_phrase(at_fault)} {_verb(first, has_others=len(ranks) > len(at_fault))}"
     elif effects:
         first, at_fault = effects[0], sorted({r.rank for r in ranks if r not in effects})
         who = ranks_phrase(at_fault) if at_fault else "a peer"
@@ -70,10 +70,10 @@ def _first_failure(facts: Facts, attempt: Attempt) -> RunFinding | None:
     return RunFinding(kind, facts.severity_in(attempt), at_fault, step, summary, evidence, remedy)
 
 
-def _verb(rank: RankSummary, count: int) -> str:
+def _verb(rank: RankSummary, *, has_others: bool) -> str:
     if rank.status == "crashed" and rank.failure is None:
         return "left no end record"
-    return "failed first" if count == 1 else "failed"
+    return "failed first" if has_others else "failed"
 
 
 def _cause(rank: RankSummary) -> str:

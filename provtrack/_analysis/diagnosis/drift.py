@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from provtrack._analysis.diagnosis.facts import Facts
 from provtrack._analysis.diagnosis.findings import NotChecked, RunFinding, capitalised
-from provtrack._format.events import Fingerprint, Model
+from provtrack._format.events import Fingerprint
 from provtrack._format.quantities import ranks_phrase
 from provtrack._storage.replicas import Replicas, find_replicas
 from provtrack._storage.run import Attempt
@@ -44,7 +44,7 @@ def _finding(attempt: Attempt, replicas: Replicas, index: int) -> RunFinding:
     norms = [each.norm for each in last.values() if each.norm is not None]
     difference = (max(norms) - min(norms)) / max(norms) if any(norms) else 0.0
     # Stages of one shape and seed part at once, and so do trials that share a seed.
-    is_wrapped = any("DistributedDataParallel" in model.wrappers for model in attempt.of(Model))
+    is_wrapped = any(each.in_ddp for each in replicas.fingerprints[0].values())
     are_replicas = index > 1 or is_wrapped
     is_large = difference > _ROUNDING or 0 < len(norms) < len(last)
 

@@ -47,7 +47,7 @@ def find_hang(facts: Facts, attempt: Attempt) -> Hang | None:
     if attempt.status == "finished":
         return None
     ranks = {rank.id.rank: rank for rank in attempt.ranks if rank.id.role == "r"}
-    stalled = {number: s for number, rank in ranks.items() if (s := stalls.open_stall(rank))}
+    stalled = {number: s for number, rank in ranks.items() if (s := _stall(facts, attempt, rank))}
     others = [rank for number, rank in ranks.items() if number not in stalled]
     frozen = [rank for rank in others if _is_frozen(facts, rank, ranks, stalled)]
     if not (stalled or frozen) or any(map(_has_its_own_failure, ranks.values())):
@@ -66,7 +66,7 @@ def find_hang(facts: Facts, attempt: Attempt) -> Hang | None:
     severity = facts.severity_in(attempt)
     silent_s = max((stall.silent_s for stall in stalled.values()), default=0.0)
     has_timed_out = any(has_lost_a_peer(rank.summary) for rank in ranks.values())
-    is_computing = any(stalled[n].is_computing for n in at_fault if n in stalled)
+    is_computing = any(stalls.is_computing(stalled[n]) for n in at_fault if n in stalled)
     has_begun = any(_has_steps(facts, attempt, number) for number in ranks)
     if not (has_begun or has_timed_out) and (len(ranks) == 1 or silent_s < _MIN_START_UP_S):
         return None
@@ -76,6 +76,25 @@ def find_hang(facts: Facts, attempt: Attempt) -> Hang | None:
             return None
         severity = "warning"
     return Hang(sorted(at_fault), stalled, frozen, severity)
+
+
+def _stall(facts: Facts, attempt: Attempt, rank: WriterLog) -> Stall | None:
+    """Return the rank's open stall. A kill may come before its end is noted, but not its steps."""
+    stall = stalls.open_stall(rank)
+    if stall is None:
+        return None
+
+    def count_later_steps(number: int) -> int:
+        time = facts.time_of(attempt, number)
+        return 0 if time is None else int((time.edges_s[1:] > stall.time.timestamp()).sum())
+
+    if count_later_steps(rank.id.rank) > (rank.end is not None):  # an exception closes its step
+        return None
+    if rank.summary.status == "crashed" and stalls.is_waiting_for_peers(stall):
+        peers = [peer for peer in attempt.ranks if peer.summary.host == rank.summary.host]
+        if any(count_later_steps(peer.id.rank) > 1 for peer in peers):  # so the collective ended
+            return None
+    return stall
 
 
 def _has_steps(facts: Facts, attempt: Attempt, rank: int) -> bool:
@@ -186,7 +205,7 @@ def _place(stall: Stall) -> tuple[str, str | None, str]:
     if worker is not None:
         where = f"while a worker of its loader is {where}"
         remedy = "Find out what that line waits for. `DataLoader(timeout=...)` makes it an error."
-    elif stall.is_computing:
+    elif stalls.is_computing(stall):
         where += ", where it is still computing"
         remedy = "It may be a first long evaluation, save or compile. If it ends, it is no hang."
     elif stalls.is_waiting_for_peers(stall):

@@ -58,7 +58,7 @@ def detect(facts: Facts) -> Iterator[RunFinding | NotChecked]:
         yield NotChecked(
             ["memory_growth"],
             f"Memory was sampled fewer than {_MIN_READINGS} times during the steps.",
-            "For a short run, pass a lower `system_interval` to `start_run`.",
+            "Train for half a minute, or pass a lower `system_interval` to `start_run`.",
         )
 
 

@@ -18,6 +18,8 @@ _WINDOW = 50
 _MIN_POINTS_BEFORE = 10
 _TIMES_THE_SPREAD = 6  # of the ninth decile of the changes from one point to the next
 _SHARE_OF_ALL_LEARNT = 0.25
+_TIMES_THE_START = 5
+_MIN_HIGH_POINTS = 5
 _POINTS_AT_ONCE = 1 << 16
 _MAX_LISTED = 20
 
@@ -40,6 +42,9 @@ def detect(facts: Facts) -> Iterator[RunFinding]:
             curves = [curve for curve in curves if len(curve.value) > _MIN_POINTS_BEFORE]
             blow_ups = list(filter(None, map(_blow_up, curves)))
             spikes = blow_ups or [spike for curve in curves for spike in _spikes(curve)]
+            climbs = list(filter(None, map(_climb, curves)))
+            if not blow_ups and all(climb.step < s.step for climb in climbs for s in spikes):
+                spikes = climbs or spikes
             if spikes:
                 yield _finding(facts, series, spikes, has_blown_up=bool(blow_ups))
 
@@ -57,6 +62,20 @@ def _blow_up(curve: Curve) -> _Spike | None:
         return None
     at = int(np.flatnonzero(value <= 2 * level)[-1]) + 1
     return _Spike(curve, at, level, float(value[-1]) - level)
+
+
+def _climb(curve: Curve) -> _Spike | None:
+    """Return where a loss began a rise, however gentle, that kept it far above its start."""
+    value = curve.value
+    # The first point alone is the start only if it is no lucky batch among higher ones.
+    is_lowest = value[0] <= np.quantile(value, 0.02)
+    level = float(value[0] if is_lowest else np.median(value[:3]))
+    is_high = np.convolve(value > _TIMES_THE_START * level, np.ones(_MIN_HIGH_POINTS), "valid")
+    highs = np.flatnonzero(is_high == _MIN_HIGH_POINTS)
+    lows = np.flatnonzero(value[: highs[0]] <= 2 * level) if len(highs) else highs
+    if level <= 0 or not len(lows):
+        return None
+    return _Spike(curve, int(lows[-1]) + 1, level, float(value.max()) - level)
 
 
 def _spikes(curve: Curve) -> Iterator[_Spike]:
@@ -91,6 +110,7 @@ def _finding(
     ranks = sorted({spike.curve.rank for spike in same if spike.step == step})
     checkpoint = bad_step.checkpoint_before(facts, first.curve, first.at, series.context)
     value, last = float(first.curve.value[first.at]), float(first.curve.value[-1])
+    peak = float(first.curve.value[first.at :].max())
     evidence = {
         "attempt": int(first.curve.attempt[first.at]),
         "metric": key,
@@ -104,7 +124,7 @@ def _finding(
     }
     summary = (
         f"The metric {key} rose from about {first.level:.3g} to {value:.3g} at step {step}, on "
-        f"{ranks_phrase(ranks)}. Its last value is {last:.3g}."
+        f"{ranks_phrase(ranks)}. Its highest since is {peak:.3g}, and its last is {last:.3g}."
     )
     remedy = "Look at that step's samples, clip the gradients, or lower the learning rate. "
     remedy += bad_step.how_to_go_back(facts, checkpoint)

@@ -43,6 +43,11 @@ def is_waiting_for_peers(stall: Stall) -> bool:
     return may_be_in_all_reduce or _is_in(frames[-1], *_IN_A_COLLECTIVE)
 
 
+def is_computing(stall: Stall) -> bool:
+    """A rank that waits for its GPU's collective may keep the CPU busy too."""
+    return stall.is_computing and not is_waiting_for_peers(stall)
+
+
 def stuck_worker(stall: Stall) -> Stack | None:
     """Return a worker that is fetching a batch, if the rank is waiting for its loader."""
     if not any(_is_in(frame, _IN_A_LOADER) for frame in training_frames(stall)):

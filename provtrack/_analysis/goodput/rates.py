@@ -8,11 +8,12 @@ import numpy as np
 from provtrack._analysis.diagnosis.facts import Facts
 from provtrack._analysis.excerpts import count_samples
 from provtrack._format.events import Host, Meter, Model
+from provtrack._format.phase_names import kind_of
 from provtrack._storage.replicas import stages_of
 from provtrack._storage.series.losses import is_of_training
-from provtrack._storage.series.phases import kind_of
 
 _TOKENS = re.compile(r"(.*/)?((n|num|total|train|consumed)_)?(input_)?tokens(_seen|_per_step)?")
+_TOTAL = re.compile("seen|total|consumed")
 _PASSES = 3  # a backward pass takes twice the FLOPs of a forward one
 _FLOPS_A_PARAMETER_AND_TOKEN = 6
 # The makers' figures for dense 16-bit matrix products. The first that is in a name counts.
@@ -57,14 +58,18 @@ def rates_of(
 
 
 def _tokens_a_step(facts: Facts) -> float | None:
-    """A series that only rises is the job's total so far. Any other has each rank's own count."""
+    """A series is the job's total if it is so named or only rises, and else each rank's count."""
     series = (s for s in facts.series if _TOKENS.fullmatch(s.name) and is_of_training(s))
     first = next(series, None)
     curves = [curve for curve in facts.curves(first) if len(curve.value) > 2] if first else []
     if not curves:
         return None
-    value, step = curves[0].value, curves[0].step
-    is_total = (np.diff(value) > 0).all() and step[-1] > step[0]
+    step, firsts = np.unique(curves[0].step, return_index=True)  # a last log may repeat a step
+    value = curves[0].value[firsts]
+    is_total = first is not None and _TOTAL.search(first.name) is not None
+    if len(step) < 2:
+        return None
+    is_total = is_total or (np.diff(value) > 0).all()
     tokens = (
         (value[-1] - value[0]) / (step[-1] - step[0])
         if is_total

@@ -11,8 +11,8 @@ from provtrack._analysis.excerpts import Excerpt, SampleCount, excerpt, whole_ta
 from provtrack._analysis.phases.steps import find_steps
 from provtrack._analysis.phases.timeline import Label, Timeline, read_timeline
 from provtrack._format.paths import SegmentId, WriterId
+from provtrack._format.phase_names import PARTS_OF_A_STEP, kind_of
 from provtrack._storage.run import RunRecord
-from provtrack._storage.series.phases import PARTS_OF_A_STEP, kind_of
 from provtrack._storage.tables.columns import Floats, Ints
 
 # The "other" section has checkpoints, and the phases that most steps lack.

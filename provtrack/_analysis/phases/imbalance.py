@@ -13,8 +13,8 @@ import numpy as np
 from provtrack._analysis.phases.pairing import is_housekeeping, may_only_wait
 from provtrack._analysis.phases.rank_time import RankTime
 from provtrack._analysis.phases.timeline import Label
+from provtrack._format.phase_names import kind_of
 from provtrack._storage.replicas import Stage
-from provtrack._storage.series.phases import kind_of
 from provtrack._storage.tables.columns import Floats, Ints
 
 MIN_STEPS = 10

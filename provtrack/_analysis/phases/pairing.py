@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from provtrack._analysis.phases.timeline import Label, Timeline
-from provtrack._storage.series.phases import PARTS_OF_A_STEP, kind_of
+from provtrack._format.phase_names import PARTS_OF_A_STEP, kind_of
 from provtrack._storage.tables.columns import Floats, Ints, positions, run_starts
 
 MIN_CALLS = 10

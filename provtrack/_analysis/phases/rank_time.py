@@ -9,7 +9,7 @@ import numpy as np
 
 from provtrack._analysis.phases.steps import find_steps
 from provtrack._analysis.phases.timeline import Label, Timeline
-from provtrack._storage.series.phases import kind_of
+from provtrack._format.phase_names import kind_of
 from provtrack._storage.tables.columns import Floats, Ints
 
 _SETTING_UP = re.compile(r"setup|init|start ?up", re.IGNORECASE)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from provtrack._analysis.phases.timeline import Label, Timeline
-from provtrack._storage.series.phases import kind_of
+from provtrack._format.phase_names import kind_of
 from provtrack._storage.tables.columns import Floats, Ints
 
 # With more calls than this of every phase at each step, the steps that were given are epochs.

@@ -42,7 +42,7 @@ def read_messages(record: RunRecord, *, is_thorough: bool) -> list[Message]:
         parts = finding.kind, finding.evidence.get("attempt"), step, ranks
         keyed.append((f"{run.id} {stable_hex(16, *parts)}", finding))
     if run.status != "running":
-        summary = f"The run is {run.status} after {duration(run.duration_s)}."
+        summary = f"The run ended as {run.status}, after {duration(run.duration_s)}."
         evidence = {"attempt": attempt, "status": run.status, "duration_s": run.duration_s}
         severity = _SEVERITY_OF_ENDINGS.get(run.status, "error")
         ending = RunFinding("ended", severity, [], None, summary, evidence, "")

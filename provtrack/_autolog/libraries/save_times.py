@@ -35,13 +35,17 @@ def _time(module: Any, hooks: TorchHooks, owner_name: str | None, name: str) -> 
     def before(obj: object = None, f: object = None, *_: object, **__: object) -> None:
         # torch also saves to a stream whenever a tensor is pickled.
         is_file = isinstance(f, str | os.PathLike) or hasattr(f, "name") or hasattr(f, "path")
-        hooks.threads.loop.saves.append(perf_counter_ns() if is_file or not is_torch_save else 0)
+        loop = hooks.threads.loop
+        loop.saves.append(perf_counter_ns() if is_file or not is_torch_save else 0)
+        if loop.steps is not None:
+            loop.steps.is_saving = any(loop.saves)
 
     def always() -> None:
         loop = hooks.threads.loop
         began_ns = loop.saves.pop()
         # A thread that has not trained has no logger, and its saves hold up nothing.
         if began_ns and not any(loop.saves) and loop.steps is not None:
+            loop.steps.is_saving = False
             loop.steps.log_pause("checkpoint", (began_ns, perf_counter_ns()))
 
     owner = getattr(module, owner_name) if owner_name else module

@@ -10,7 +10,7 @@ from time import perf_counter_ns
 from typing import TYPE_CHECKING, Any
 
 from provtrack._autolog import batches
-from provtrack._autolog.libraries import deepspeed, save_times, seeds
+from provtrack._autolog.libraries import clipping, deepspeed, save_times, seeds
 from provtrack._autolog.libraries.cuda_graphs import Captured, CapturedLoss, CapturedStep, Graphs
 from provtrack._autolog.libraries.torch_checkpoints import STATE_DICT_MODULE, CheckpointHooks
 from provtrack._autolog.optimisers import OptimiserRecord
@@ -32,6 +32,7 @@ def follow_training(torch: Any, capture: Capture) -> None:
     hooks.install()
     hooks.checkpoints.install()
     save_times.follow(hooks)
+    clipping.follow(torch.nn.utils, hooks)
     seeds.follow_determinism(torch, capture)
     after_import("deepspeed.runtime.engine", deepspeed.follow, hooks)
     if torch.distributed.is_available():
@@ -94,7 +95,6 @@ class TorchHooks:
         watch(loader, "__next__", before=self._before_fetch, after=self._after_fetch)
         watch(loader, "_next_index", after=batches.after_next_index)
         watch(loader, "_reset", before=batches.before_reset)
-        watch(torch.nn.utils.clip_grad, "clip_grad_norm_", after=self._after_clipping)
         watch(torch.autograd, "backward", before=self._before_backward, always=self._after_backward)
         watch(scaler, "scale", after=self._after_scale)
         watch(scaler, "step", before=self._before_scaler_step, after=self._after_scaler_step)
@@ -179,6 +179,8 @@ class TorchHooks:
         elif loop.forward_began is None:
             self._module_hooks.pop(_FORWARD_HOOK, None)
             loop.model = weakref.ref(module)
+            if steps is not None:
+                steps.evaluation.is_over = True
             loop.forward_began = steps.now() if steps else (perf_counter_ns(), None)
 
     def _before_eval(self, module: object) -> None:
@@ -203,15 +205,7 @@ class TorchHooks:
         if loop.forward_began is not None or self._last_record is not None:
             self._await_forward(loop)
 
-    def _after_clipping(
-        self,
-        norm: Any,
-        parameters: object = None,
-        max_norm: object = None,
-        norm_type: object = 2,
-        *_: object,
-        **__: object,
-    ) -> None:
+    def note_clipping(self, norm: Any, norm_type: object) -> None:
         if self._torch.compiler.is_compiling() or self._graphs.capturing is not None:
             return
         if (steps := self.threads.loop.steps) is not None:

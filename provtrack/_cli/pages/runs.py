@@ -70,8 +70,7 @@ def run_columns(
 ) -> tuple[list[Column], int]:
     """Return the fields and whatever tells the runs apart, and how many columns did not fit."""
     fields = _field_columns(overview, screen)
-    # A status of `failed` or `crashed` says as much as `crash` does.
-    flags = [",".join(kind for kind in kinds if kind != "crash") for kinds in errors]
+    flags = [",".join(kinds) for kinds in errors]
     if any(flags):
         fields.insert(
             3, Column("error", [Styled(flag or "-", flag and "bold red") for flag in flags])

@@ -65,3 +65,13 @@ def find_coordinates() -> dict[str, int]:
             with contextlib.suppress(*_ERRORS):
                 places.append(coordinates_in(found))
     return max(places, key=len, default={})
+
+
+def is_in_ddp(optimiser: Any) -> bool:
+    """Tell whether any DDP wrapper has the optimiser's weights, even one that is never called."""
+    if not has_peers():
+        return False
+    kind = sys.modules["torch"].nn.parallel.DistributedDataParallel
+    weights = {id(weight) for group in optimiser.param_groups for weight in group["params"]}
+    wrappers = (found for found in gc.get_referrers(kind) if type(found) is kind)
+    return any(id(weight) in weights for wrapper in wrappers for weight in wrapper.parameters())

@@ -104,10 +104,9 @@ class Phases:
         step = NO_STEP if step is None else checks.step(step)
         self._buffer.put(layout, _pack(next(self.seq), at_ns, step, seconds, nan))
 
-    def open_in(self, thread: int) -> str | None:
-        """Return the name of the innermost phase that a thread is in. Any thread may ask."""
-        innermost = self._open_by_thread.get(thread, [])[-1:]
-        return innermost[0][4] if innermost else None
+    def open_in(self, thread: int) -> list[str]:
+        """List the phases that a thread is in, outermost first. Any thread may ask."""
+        return [entry[4] for entry in self._open_by_thread.get(thread, []).copy()]
 
     def moment(self) -> Timestamp:
         return perf_counter_ns(), timing_event() if self.may_use_cuda else None

@@ -7,6 +7,7 @@ from typing import Any
 
 from provtrack._format.events import Fingerprint
 from provtrack._format.paths import stable_hex
+from provtrack._probes.program.distributed import is_in_ddp
 from provtrack._recorder.calls.cuda import is_capturing
 from provtrack._recorder.calls.devices import Devices
 from provtrack._recorder.disk.channel import Channel
@@ -45,7 +46,8 @@ class Fingerprints:
         progress.due = next_count(count, len(weights))
         if weights and not is_capturing():
             step = step if first_step is None else first_step + count
-            self._take(weights, {"optimiser": progress.number, "count": count, "step": step})
+            place = {"optimiser": progress.number, "count": count, "step": step}
+            self._take(weights, place | {"in_ddp": count == 0 and is_in_ddp(optimiser)})
 
     def _take(self, weights: list[Any], place: dict[str, Any]) -> None:
         torch = sys.modules["torch"]

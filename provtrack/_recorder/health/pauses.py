@@ -1,6 +1,7 @@
 """Remembers where a rank has paused and gone on, so that it is not taken to hang there again."""
 
 import statistics
+import time
 from collections import deque
 from collections.abc import Sequence
 
@@ -12,6 +13,7 @@ MIN_STALL_S = 10.0
 _TIMES_THE_USUAL_GAP = 5
 _TIMES_THE_LONGEST_PAUSE = 3
 _RECENT_SAMPLES = 10
+_MIN_BUSY_SHARE = 0.15
 _MAX_PLACES = 10_000
 # These parts of torch start the user's code, so a stack goes on beyond them.
 _LAUNCHERS = ("torch.multiprocessing", "torch.distributed.elastic", "torch.utils._contextlib")
@@ -30,6 +32,7 @@ class Pauses:
         self._longest_s: dict[Place, float] = {}
         self._places: set[Place] = set()  # of the current pause
         self._recent: deque[Sequence[Call]] = deque(maxlen=_RECENT_SAMPLES)
+        self._clocks_s: deque[tuple[float, float]] = deque(maxlen=_RECENT_SAMPLES)  # wall and CPU
 
     @property
     def stall_s(self) -> float:
@@ -58,7 +61,15 @@ class Pauses:
         is_working = any(module.startswith(_WORKING) for path in paths for module, _ in path)
         return is_working and len(paths) > 1
 
+    @property
+    def is_using_the_cpu(self) -> bool:
+        if len(self._clocks_s) < 2:
+            return False
+        (began_s, cpu_began_s), (ended_s, cpu_ended_s) = self._clocks_s[0], self._clocks_s[-1]
+        return cpu_ended_s - cpu_began_s > _MIN_BUSY_SHARE * (ended_s - began_s)
+
     def add_sample(self, stack: Sequence[Call]) -> None:
+        self._clocks_s.append((time.monotonic(), time.process_time()))
         self._recent.append(stack)
         if len(self._places) < _MAX_PLACES:
             self._places.add(_place_of(stack))
@@ -71,6 +82,7 @@ class Pauses:
                 self._longest_s[place] = max(silent_s, self._longest_s.get(place, 0.0))
         self._places.clear()
         self._recent.clear()
+        self._clocks_s.clear()
 
 
 def _place_of(stack: Sequence[Call]) -> Place:

@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 from provtrack._format.events import Stack, Stall, StallEnd
+from provtrack._format.phase_names import kind_of
 from provtrack._probes.program import distributed
 from provtrack._probes.program.stacks import Call, read_stacks
 from provtrack._recorder.calls.phases import Phases
@@ -39,6 +40,7 @@ class Watchdog:
             channel.flusher.newest_logged,
             lambda: len(phases.finished),
         ]
+        self.inferred_phase: Callable[[], str | None] = lambda: None  # by autolog
         self._channel, self._phases, self._has_peers = channel, phases, has_peers
         self._thread: int = unpatched("_thread", "get_ident")()
         self._pauses = Pauses()
@@ -90,15 +92,23 @@ class Watchdog:
             self._silent_s = 0.0
             return
         self._pauses.add_sample(training)
-        if self._is_due():
+        if self._is_due(thread):
             self._record(thread, training, stacks)
 
-    def _is_due(self) -> bool:
+    def _phases_of(self, thread: int) -> list[str]:
+        return self._phases.open_in(thread) or list(filter(None, [self.inferred_phase()]))
+
+    def _is_computing(self, thread: int) -> bool:
+        """In an evaluation or a save, any use of the CPU counts, as for a metric such as BLEU."""
+        is_apart = any(kind_of(n) in ("evaluation", "checkpoint") for n in self._phases_of(thread))
+        return self._pauses.is_computing or (is_apart and self._pauses.is_using_the_cpu)
+
+    def _is_due(self, thread: int) -> bool:
         last, is_overdue = self._last_stall, self._silent_s >= self._pauses.limit_s
         if last is None:
             has_room = self._n_usual_stalls < _MAX_USUAL_STALLS
             return is_overdue or (has_room and self._silent_s >= self._pauses.stall_s)
-        has_stopped = last.is_computing and not self._pauses.is_computing
+        has_stopped = last.is_computing and not self._is_computing(thread)
         has_grown = self._silent_s >= _GROWTH * last.silent_s
         has_aged = self._silent_s >= last.silent_s + self._pauses.stall_s
         return is_overdue and (has_grown or not last.is_overdue or (has_stopped and has_aged))
@@ -117,8 +127,8 @@ class Watchdog:
             silent_s=self._silent_s,
             usual_s=self._pauses.usual_s,
             is_overdue=self._silent_s >= self._pauses.limit_s,
-            is_computing=self._pauses.is_computing,
-            phase=self._phases.open_in(thread),
+            is_computing=self._is_computing(thread),
+            phase=next(reversed(self._phases_of(thread)), None),
             stacks=stacks,
             collectives=distributed.read_collectives(),
         )

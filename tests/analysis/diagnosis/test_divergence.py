@@ -88,6 +88,12 @@ def test_a_loss_that_blows_up_without_a_nan_is_an_error(cli):
     assert cli("runs", "--json").json[0]["errors"] == ["spike"]
 
 
+@pytest.mark.parametrize(("rise", "step"), [([5.5, 90], 1), ([5.5, 4.7, 6, 9, 24], 4)])
+def test_a_loss_that_climbs_from_the_start_and_comes_part_way_back_is_a_warning(rise, step):
+    view = log_curves([*rise, *np.linspace(200, 8, 60)])
+    assert (found(view), view.diagnose()[0].step) == ([("warning", "spike", [0])], step)
+
+
 def train(torch, run, spoil=lambda model, step: None, steps=30, seed=0, watch=False):
     torch.manual_seed(seed)
     model = torch.nn.Sequential(*(torch.nn.Linear(4, 4) for _ in range(3)))
@@ -145,6 +151,21 @@ def test_replicas_that_part_are_found_and_ranks_that_never_were_equal_are_not(
     assert cli("runs", "--json").json[0]["errors"] == [kind for _, kind, _ in expected]
     for finding in latest().diagnose():
         assert finding.evidence["last_equal_step"] < 13 <= finding.step
+
+
+@pytest.mark.slow
+def test_a_later_nan_does_not_hide_a_drift():
+    torch = pytest.importorskip("torch")
+    for rank in range(3):
+
+        def spoil(model, step, rank=rank):
+            nudge(model, step * (rank == 2))
+            for weight in model.parameters() if step == 20 else ():
+                weight.data.fill_(NAN)
+
+        with start(rank, 3) as run:
+            train(torch, run, spoil)
+    assert found(latest()) == [("error", "replica_drift", [2]), ("error", "non_finite", [0, 1, 2])]
 
 
 def test_a_list_of_runs_flags_a_live_one_that_has_diverged(cli):

@@ -78,3 +78,13 @@ def test_a_models_flops_come_from_its_example_and_the_samples_of_a_step():
             run.log_phase("step", start=EPOCH_S + step, duration_s=1, step=step)
             run.log_samples(range(8), step=step)
     assert latest().goodput(peak_flops_per_s=1e5).mfu == pytest.approx(3 * 400 * 8 / 1e5)
+
+
+@pytest.mark.parametrize("name", ["num_input_tokens_seen", "tokens"])
+def test_a_running_total_of_tokens_is_known_though_its_last_step_is_logged_twice(name):
+    with start() as run:
+        for step in range(30):
+            run.log_phase("step", start=EPOCH_S + step, duration_s=1, step=step)
+        for step in (10, 20, 30, 30):
+            run.log({name: 256 * step}, step)
+    assert latest().goodput().tokens_per_s == pytest.approx(256)

@@ -209,3 +209,34 @@ def test_time_for_which_a_job_was_suspended_is_no_stall():
     with running(*ranks_of(source)) as (process,):
         assert process.wait() == 0
     assert events(Stall) == []
+
+
+def test_a_kill_just_after_a_long_pause_is_a_crash():
+    source = """
+        run = provtrack.start_run(flush_interval=0)
+        for step in range(9):
+            run.log({"loss": 1.0}, step)
+            if step == 5:
+                pause("save")
+        os.kill(os.getpid(), 9)
+    """
+    with running(*ranks_of(source)) as (process,):
+        hang_with(1)
+        Path("leave-save").touch()
+        process.wait()
+    assert found(latest()) == [("error", "crash", [0])]
+
+
+def test_a_first_long_evaluation_that_uses_the_cpu_is_only_a_warning():
+    source = """
+        run = provtrack.start_run()
+        for step in range(5):
+            run.log({"loss": 1.0}, step)
+        with run.phase("validation"), run.phase("bleu"):
+            pathlib.Path("in-bleu").touch()
+            while True:
+                pass
+    """
+    with running(*ranks_of(source)):
+        finding = hang_with(1)
+    assert (finding.severity, "in the phase 'bleu'" in finding.summary) == ("warning", True)
