@@ -69,7 +69,7 @@ def _tokens_a_step(facts: Facts) -> float | None:
     is_total = first is not None and _TOTAL.search(first.name) is not None
     if len(step) < 2:
         return None
-    is_total = is_total or (np.diff(value) > 0).all()
+    is_total = is_total or bool((np.diff(value) > 0).all())
     tokens = (
         (value[-1] - value[0]) / (step[-1] - step[0])
         if is_total

@@ -52,7 +52,8 @@ class RankTime:
 
     @property
     def untimed_s(self) -> Floats:
-        return np.maximum(self.periods_s - np.sum(self.covered, axis=0)[1:-1], 0)
+        covered_s: Floats = np.sum(self.covered, axis=0)
+        return np.maximum(self.periods_s - covered_s[1:-1], 0)
 
 
 def rank_time(
