@@ -5,6 +5,7 @@ rank of two that trains the network of `benchmarks.step`, and is divided by the 
 """
 
 import gc
+import math
 import sys
 import tempfile
 import threading
@@ -17,7 +18,7 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 import provtrack
 from benchmarks.step import Training
 
-STEPS = 4000
+STEPS = 10_000
 TARGET_S = 10e-6
 
 
@@ -37,12 +38,13 @@ def main() -> int:
     def note(*_: object) -> None:
         moments_s.append(time.perf_counter())
 
-    register_optimizer_step_pre_hook(note)
+    for _ in range(2):
+        register_optimizer_step_pre_hook(note)
     with (
         tempfile.TemporaryDirectory() as store,
         provtrack.start_run(store=store, run_id="cost", rank=0, world_size=2) as run,
     ):
-        register_optimizer_step_pre_hook(note)  # provtrack's hook is between these two
+        register_optimizer_step_pre_hook(note)  # provtrack's hook is between the last two
         collections, cpu_s = count_collections(), watchdog_cpu_s()
         for step in range(STEPS):
             training.bare(step)
@@ -50,8 +52,9 @@ def main() -> int:
         collections, cpu_s = count_collections() - collections, watchdog_cpu_s() - cpu_s
         callback = gc.callbacks[-1]
         callback_s = timeit.timeit(lambda: callback("start", {}), number=10_000) / 10_000
+    first_s, second_s, third_s = (math.fsum(moments_s[at::3]) for at in range(3))
     parts_s = {
-        "fingerprints": sum(moments_s[1::2]) - sum(moments_s[::2]),
+        "fingerprints": (third_s - second_s) - (second_s - first_s),  # less a reading's own time
         "the watchdog's thread": cpu_s,
         "timing the collector": 2 * collections * callback_s,
     }

@@ -1,7 +1,9 @@
 """Starts a job's ranks under `autolog`, and treats them as a scheduler would."""
 
+import contextlib
 import multiprocessing
 import os
+import signal
 import tempfile
 import time
 from pathlib import Path
@@ -22,6 +24,7 @@ def run_rank(job: Job, rank: int, store: Path, folder: Path, attempt: int) -> No
 
     from benchmarks.diagnosis.loops import LOOPS
 
+    os.setpgid(0, 0)  # so that its loader's workers can be killed with it
     os.chdir(folder)
     log = os.open(f"{attempt}-{rank}.log", os.O_WRONLY | os.O_CREAT)
     os.dup2(log, 1)
@@ -77,6 +80,8 @@ def _attempt(job: Job, store: Path, folder: Path, number: int) -> float | None:
     finally:
         for rank in ranks:
             rank.kill()
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(rank.pid, signal.SIGKILL)
         for rank in ranks:
             rank.join()
     return None

@@ -4,18 +4,25 @@ A loop may fetch ahead, skip a batch or evaluate, and nothing ties a tensor to t
 came from. So ids are recorded only while the batches that were fetched match the passes made.
 """
 
+import struct
 import sys
 import weakref
 from collections import deque
+from time import time_ns
 from types import FrameType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from provtrack._errors import ProvtrackError
 from provtrack._format.tables import AUTOLOG_CONTEXT
 
+if TYPE_CHECKING:
+    from provtrack._recorder.writer import Writer
+
+_Entry = tuple[int, int, int, Any]  # a seq, a time, a step and its ids
 ATTRIBUTE = "_provtrack_batches"  # on the loader's iterator
 _MAX_HELD_BATCHES = 512
 _MAX_SAMPLES_A_STEP = 4096
+_MAX_WAITING_STEPS = 20_000  # while the disk is stalled
 
 
 class Batches:
@@ -34,7 +41,7 @@ class Batches:
         except TypeError:  # a plain list
             self.dataset = id(iterator._dataset)
 
-    def claim(self, n_passes: int, *, is_exhausted: bool) -> tuple[int, list[Any]]:
+    def claim(self, n_passes: int, is_exhausted: bool) -> tuple[int, list[Any]]:
         """Take the batches of a step that made so many passes. Return their count and their ids."""
         count = self.n_delivered - (self.is_ahead and not is_exhausted)
         if count > n_passes or count > len(self.indices):
@@ -76,34 +83,44 @@ def _is_inside_accelerate() -> bool:
 class SampleLogger:
     """Logs the ids of one data set: the first that two steps in a row take alike from."""
 
-    def __init__(self, samples: Any) -> None:
-        self._samples = samples
+    def __init__(self, writer: "Writer") -> None:
+        self._samples, self._seq = writer.samples, writer.channel.flusher.seq
+        # The caches are cold after a step's arithmetic, so the flusher makes the records.
+        self._waiting: deque[_Entry] = deque(maxlen=_MAX_WAITING_STEPS)
+        writer.channel.flusher.before_write.append(self._record_waiting)
         self._dataset: Any = None
-        self._first: tuple[Any, int, list[Any], int] | None = None
+        self._first: tuple[Any, int, _Entry] | None = None
         self._is_on = True
 
-    def log(self, batches: Batches, n_passes: int, step: int, *, is_exhausted: bool) -> None:
-        count, ids = batches.claim(n_passes, is_exhausted=is_exhausted)
+    def log(self, batches: Batches, n_passes: int, step: int, is_exhausted: bool) -> None:
+        count, ids = batches.claim(n_passes, is_exhausted)
         if not (count and self._is_on) or len(ids) > _MAX_SAMPLES_A_STEP:
             return
-        try:
-            if _is_same(batches.dataset, self._dataset):
-                self._samples.log(ids, None, step, AUTOLOG_CONTEXT)
-            elif self._dataset is None:
-                self._confirm(batches.dataset, count, ids, step)
-        except ProvtrackError:  # the sampler gives something other than integers or strings
-            self._is_on = False
+        entry = next(self._seq), time_ns(), step, ids.copy() if type(ids) is list else ids
+        if batches.dataset is self._dataset or _is_same(batches.dataset, self._dataset):
+            self._waiting.append(entry)
+        elif self._dataset is None:
+            self._confirm(batches.dataset, count, entry)
 
-    def _confirm(self, dataset: Any, count: int, ids: list[Any], step: int) -> None:
-        first, self._first = self._first, (dataset, count, ids, step)
-        if first is None or not _is_same(first[0], dataset) or first[3] != step - 1:
+    def _record_waiting(self) -> None:
+        while self._waiting:
+            seq, at_ns, step, ids = self._waiting.popleft()
+            try:
+                ids = ids.tolist() if getattr(ids, "is_cpu", False) else ids
+                if type(ids) is list or not hasattr(ids, "is_cpu"):  # else it is on a device
+                    self._samples.put_columns(AUTOLOG_CONTEXT, (), (seq, at_ns, step), [ids])
+            except (ProvtrackError, struct.error):  # they are neither integers nor strings
+                self._is_on = False
+
+    def _confirm(self, dataset: Any, count: int, entry: _Entry) -> None:
+        first, self._first = self._first, (dataset, count, entry)
+        if first is None or not _is_same(first[0], dataset) or first[2][2] != entry[2] - 1:
             return
         # A loop that fetches ahead takes one more batch at first. A script's own ids are better.
         self._is_on = first[1] == count and not self._samples.has_logged
         if self._is_on:
             self._dataset, self._first = dataset, None
-            self._samples.log(first[2], None, first[3], AUTOLOG_CONTEXT)
-            self._samples.log(ids, None, step, AUTOLOG_CONTEXT)
+            self._waiting += first[2], entry
 
 
 def _is_same(one: Any, other: Any) -> bool:

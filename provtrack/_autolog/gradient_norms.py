@@ -1,5 +1,6 @@
 """Finds the norm of a step's gradients, where that costs next to nothing."""
 
+import math
 import sys
 from typing import Any
 
@@ -13,30 +14,23 @@ class GradientNorms:
 
     def __init__(self) -> None:
         self.norm: Any = None  # of the step that is under way
-        self._n_clips = self._due = 0
-        self._has_clipped = False
+        self.n_clips = 0
+        self.due: float = 0  # the count of steps at which to measure
 
     def note_clipping(self, norm: Any, norm_type: object) -> None:
-        self._n_clips += 1
-        self._has_clipped = True
+        self.n_clips += 1
+        self.due = math.inf
         # Of several calls, each has only a part of the gradients. So has the shard of a DTensor.
-        is_whole = self._n_clips == 1 and type(norm) is sys.modules["torch"].Tensor
+        is_whole = self.n_clips == 1 and type(norm) is sys.modules["torch"].Tensor
         self.norm = None
         if is_whole and norm_type == 2 and not norm.ndim:
             self.norm = norm.item() if norm.is_cpu else norm.detach()
 
-    def before_step(self, optimiser: Any, n_steps: int) -> None:
-        if n_steps < self._due or self._has_clipped:
-            return
+    def measure(self, optimiser: Any, n_steps: int) -> None:
         weights = [weight for group in optimiser.param_groups for weight in group["params"]]
-        self._due = next_count(n_steps, len(weights))
+        self.due = next_count(n_steps, weights)
         if not any(hasattr(weight, name) for weight in weights for name in _SHARD_ATTRIBUTES):
             self.norm = _norm_of_gradients(weights, getattr(optimiser, "grad_scale", None))
-
-    def take(self) -> Any:
-        """Return the norm of the step that has just been taken, if it is known."""
-        norm, self.norm, self._n_clips = self.norm, None, 0
-        return norm
 
 
 def _norm_of_gradients(weights: list[Any], scale: Any) -> Any:

@@ -61,8 +61,9 @@ class StepLogger:
         self._passes_a_step = 1
         self._has_merged_passes = False
         self.evaluation, self.gradients = Evaluation(), GradientNorms()
-        self.samples = SampleLogger(writer.samples)
+        self.samples = SampleLogger(writer)
         self.fetched_ns, self.is_saving = 0, False
+        self.looks_again_at: float = 0
         self._health = writer.health
         if self._health is not None:
             self._health.watchdog.signs.append(
@@ -71,16 +72,14 @@ class StepLogger:
             self._health.watchdog.inferred_phase = self._inferred_phase
         resolver.before_access = self._before_access
 
-    @property
-    def last_step(self) -> int:
-        """The number of the step that was taken last."""
-        return self._resolver.step - 1
-
     def before_optimiser_step(self, optimiser: Any) -> None:
-        """Look at the weights and the gradients, if it is time to."""
-        self.gradients.before_step(optimiser, self.n_steps)
+        """Look at the weights and the gradients. The caller waits for `looks_again_at` steps."""
+        if self.n_steps >= self.gradients.due:
+            self.gradients.measure(optimiser, self.n_steps)
         if self._health is not None:
             self._health.before_step(optimiser, None, self._resolver.step)
+        if self._health is None or not self._health.wants_steps:
+            self.looks_again_at = self.gradients.due
 
     def log_pause(self, name: str, span_ns: tuple[int, int] | None) -> None:
         """Log an evaluation or a save, unless the script times its own phases."""
@@ -103,8 +102,11 @@ class StepLogger:
 
     def log_optimiser_step(
         self, optimiser: OptimiserRecord, rates: list[Any], began: Timestamp | None
-    ) -> None:
-        """Log a step, whether it was taken or a loss scaler skipped it. `began` is its own time."""
+    ) -> int:
+        """Log a step, even one that a loss scaler skipped, and return its number.
+
+        `began` is the start of the optimiser's own work.
+        """
         ended = self.now() if began else (perf_counter_ns(), None)
         suffix = self._suffixes.get(optimiser)
         if suffix is None:
@@ -117,14 +119,15 @@ class StepLogger:
             self.phases.append(("optimiser" + suffix, began, ended))
         step = self._resolver.step - 1
         self._log_phases(step)
-        norm = self.gradients.take()
+        gradients = self.gradients
+        norm, gradients.norm, gradients.n_clips = gradients.norm, None, 0
         if len(self.losses) == len(rates) == 1 and not suffix:  # the usual step is one record
             self._passes_a_step, self._has_merged_passes = 1, False
             values = {"loss": self.losses.pop(), "lr": rates[0]}
             if norm is not None:
                 values["grad_norm"] = norm
             self._points.log(values, step, CONTEXT)
-            return
+            return step
         if self.losses:
             self._passes_a_step = len(self.losses)
             self._log_loss(f"loss{suffix}", step)
@@ -134,6 +137,7 @@ class StepLogger:
                 self._points.log_one(name, rate, step, CONTEXT)
         if norm is not None:
             self._points.log_one(f"grad_norm{suffix}", norm, step, CONTEXT)
+        return step
 
     def log_pass_as_step(self) -> None:
         """End a step of a loop that has no optimiser."""

@@ -98,7 +98,9 @@ def test_a_plain_loop_is_recorded_whole_and_is_not_changed(how):
     assert rows(view.metrics("loss"), "step", "value") == list(enumerate(losses))
     assert column(view.metrics("lr")) == [0.1, 0.1, 0.05, 0.05]
     names = ("data", "forward", "backward", "optimiser")
-    assert rows(view.phases(), "step", "name") == [(s, name) for s in range(4) for name in names]
+    in_steps = [(step, name) for step in range(4) for name in names]
+    assert rows(view.phases(context="train"), "step", "name") == in_steps
+    assert column(view.phases("checkpoint"), "step")[:1] == [2]
     assert min(column(view.phases("data"), "duration_s")) >= 0.04
     assert [(m["class_name"], m["parameters"]) for m in view.describe()["models"]] == [
         ("Sequential", 49)

@@ -330,7 +330,8 @@ class TorchHooks:
             loop = self.threads.loop
             if loop.n_ignoring or (steps := self.current_steps(loop)) is None:
                 return
-            if self._graphs.capturing is None and loop.stepping is None:
+            is_due = steps.n_steps >= steps.looks_again_at
+            if is_due and self._graphs.capturing is None and loop.stepping is None:
                 steps.before_optimiser_step(optimiser)
             loop.stepping, loop.step_began = self.record_of(optimiser), steps.now()
             loop.weights = None
@@ -366,10 +367,10 @@ class TorchHooks:
             self._graphs.capturing.append(CapturedStep(optimiser, rates))
             return
         n_passes = len(steps.losses) or 1
-        steps.log_optimiser_step(optimiser, rates, began)
+        step = steps.log_optimiser_step(optimiser, rates, began)
         if loop.batches is not None:
             is_exhausted = loop.fetch_began != 0  # the last fetch gave no batch
-            steps.samples.log(loop.batches, n_passes, steps.last_step, is_exhausted=is_exhausted)
+            steps.samples.log(loop.batches, n_passes, step, is_exhausted)
         if self._is_compiled:
             self._await_forward(loop)
 

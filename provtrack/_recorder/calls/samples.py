@@ -120,12 +120,13 @@ class Samples:
                 return
             pools.append(pool)
         if len(self._plans) < _MAX_PACKERS:
-            put = functools.partial(self._put_columns, context, names)
+            put = functools.partial(self.put_columns, context, names)
             self._plans[context, *names, *map(_kind_of, given)] = _DevicePlan(put, pools)
 
-    def _put_columns(
+    def put_columns(
         self, context: Any, names: tuple[Any, ...], key: _Key, columns: list[Any]
     ) -> None:
+        """Record a batch that is on the host, with the key that it was given earlier."""
         ids, *others = columns
         packer = self._packers.get((context, int, len(ids), *names))
         if packer is None:

@@ -30,24 +30,33 @@ class Fingerprints:
         self._progress: dict[int, _Progress] = {}  # by the id of the optimiser
         self._n_optimisers = 0
 
-    def before_step(self, optimiser: Any, first_step: int | None, step: int = 0) -> None:
-        """Count a step. Its number is counted from `first_step` if that is given, else `step`."""
+    def before_step(self, optimiser: Any, first_step: int | None, step: int = 0) -> int:
+        """Count a step, and return how many lie between it and the next fingerprint.
+
+        Its number is counted from `first_step` if that is given, and is `step` otherwise.
+        """
         progress = self._progress.get(id(optimiser))
         if progress is None or progress.optimiser() is not optimiser:
             if self._n_optimisers == _MAX_OPTIMISERS:
-                return
+                return 0
             progress = self._progress[id(optimiser)] = _Progress(self._n_optimisers, optimiser)
             self._n_optimisers += 1
         count = progress.count
         progress.count = count + 1
         if count != progress.due:
-            return
+            return progress.due - progress.count
         weights = _replicated_weights(optimiser)
-        progress.due = next_count(count, len(weights))
+        progress.due = next_count(count, weights)
         if weights and not is_capturing():
             step = step if first_step is None else first_step + count
             place = {"optimiser": progress.number, "count": count, "step": step}
             self._take(weights, place | {"in_ddp": count == 0 and is_in_ddp(optimiser)})
+        return progress.due - progress.count
+
+    def count_steps(self, optimiser_id: int, count: int) -> None:
+        """Count the steps for which `before_step` was not called."""
+        if optimiser_id in self._progress:
+            self._progress[optimiser_id].count += count
 
     def _take(self, weights: list[Any], place: dict[str, Any]) -> None:
         torch = sys.modules["torch"]

@@ -53,16 +53,26 @@ class RankHealth:
         optimisers, torch = sys.modules.get("torch.optim.optimizer"), sys.modules.get("torch")
         if optimisers is None or torch is None or not (self._has_hooks and self._has_peers):
             return
-        is_compiling = torch.compiler.is_compiling
+        is_compiling = torch.compiler.is_dynamo_compiling
+        last_id = n_to_skip = n_skipped = 0
 
-        def hook(optimiser: Any, *_: object) -> None:
-            if not is_compiling():  # a compiled step stays one graph, and has no fingerprints
-                self.before_step(optimiser, first_step())
+        def hook(optimiser: Any, args: object, kwargs: object) -> None:
+            """The usual step only counts, since all else is slow after a step's arithmetic."""
+            nonlocal last_id, n_to_skip, n_skipped
+            if is_compiling():  # a compiled step stays one graph, and has no fingerprints
+                return
+            if n_skipped < n_to_skip and id(optimiser) == last_id:
+                n_skipped += 1
+                return
+            if self._fingerprints is not None:
+                self._fingerprints.count_steps(last_id, n_skipped)
+            n_to_skip = self.before_step(optimiser, first_step())
+            last_id, n_skipped = id(optimiser), 0
 
         self._optimiser_hook = optimisers.register_optimizer_step_pre_hook(hook)
 
-    def before_step(self, optimiser: Any, first_step: int | None, step: int = 0) -> None:
-        """Note that an optimiser is about to step. It never raises."""
+    def before_step(self, optimiser: Any, first_step: int | None, step: int = 0) -> int:
+        """Note an optimiser's step, and return how many more need only be counted. Never raise."""
         try:
             if not self._has_stepped:
                 self._has_stepped = True
@@ -70,11 +80,16 @@ class RankHealth:
                     self._fingerprints = Fingerprints(self._channel, self._devices)
                     self.set_mesh({})
             if self._fingerprints is not None:
-                self._fingerprints.before_step(optimiser, first_step, step)
+                return self._fingerprints.before_step(optimiser, first_step, step)
         except Exception as error:
             self._fingerprints = None
             message = f"The weights of replicas will not be compared: {error!r}"
             self._channel.notice("fingerprints", message)
+        return 0
+
+    @property
+    def wants_steps(self) -> bool:
+        return self._fingerprints is not None or not self._has_stepped
 
     def stop(self) -> None:
         self._thread.stop(1.0)
