@@ -43,9 +43,10 @@ def _finding(attempt: Attempt, replicas: Replicas, index: int) -> RunFinding:
     step, equal_step = parted[ranks[0]].step, equal[ranks[0]].step
     norms = [each.norm for each in last.values() if each.norm is not None]
     difference = (max(norms) - min(norms)) / max(norms) if any(norms) else 0.0
-    # Stages of one shape and seed part at once, and so do trials that share a seed.
+    # Stages of one shape and seed part at their first update, and so do trials that share a seed.
     is_wrapped = any(each.in_ddp for each in replicas.fingerprints[0].values())
-    are_replicas = index > 1 or is_wrapped
+    has_changed = equal[ranks[0]].checksum != replicas.fingerprints[0][ranks[0]].checksum
+    are_replicas = has_changed or is_wrapped
     is_large = difference > _ROUNDING or 0 < len(norms) < len(last)
 
     summary = f"the weights of {ranks_phrase(ranks)} parted from "

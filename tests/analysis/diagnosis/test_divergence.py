@@ -191,3 +191,18 @@ def test_the_errors_of_many_runs_are_kept_until_a_run_changes(cli, store, monkey
     with start(run_id="run0") as run:
         run.log({"loss": 1.0}, 0)
     assert [row["errors"] for row in cli("runs", "--json").json][:2] == [[], ["non_finite"]]
+
+
+@pytest.mark.slow
+def test_ranks_that_only_share_a_seed_get_a_warning_even_after_a_warm_up_from_zero():
+    torch = pytest.importorskip("torch")
+    for rank in range(2):
+        with start(rank, 2):
+            torch.manual_seed(0)
+            model = torch.nn.Linear(4, 1)
+            optimiser = torch.optim.SGD(model.parameters(), lr=0)
+            for step in range(9):
+                optimiser.param_groups[0]["lr"] = step / 100
+                model(torch.ones(4) * rank).backward()
+                optimiser.step()
+    assert found(latest()) == [("warning", "replica_drift", [0, 1])]

@@ -240,3 +240,19 @@ def test_a_first_long_evaluation_that_uses_the_cpu_is_only_a_warning():
     with running(*ranks_of(source)):
         finding = hang_with(1)
     assert (finding.severity, "in the phase 'bleu'" in finding.summary) == ("warning", True)
+
+
+def test_a_secret_in_the_line_that_hangs_is_not_kept(store):
+    source = """
+        def connect(password):
+            pause("connect")
+
+        run = provtrack.start_run()
+        for step in range(5):
+            run.log({"loss": 1.0}, step)
+        connect(password="hunter2hunter2")
+    """
+    with running(*ranks_of(source)):
+        stack = hang_with(1).evidence["stacks"][0]["stack"]
+    assert "connect(password=" in stack[0]
+    assert not any(b"hunter2" in path.read_bytes() for path in store.glob("runs/*/events/*"))
