@@ -149,6 +149,31 @@ def test_every_file_that_strace_sees_is_on_record_or_excluded(kernel, tmp_path, 
         assert sha256 == hashlib.sha256(Path(path).read_bytes()).hexdigest()
 
 
+def test_reads_by_others_in_the_checkout_of_an_imported_package_are_no_gaps(tmp_path_factory):
+    checkout = tmp_path_factory.mktemp("checkout")
+    files_of_it = [checkout / "LICENSE", checkout / "library" / "table.csv"]
+    make(*files_of_it, checkout / "library" / "__init__.py", checkout / "library" / "part.py")
+    for module in checkout.glob("library/*.py"):
+        module.write_text("")
+    write_script("""
+        import os, subprocess, sys
+        sys.path.append(os.environ["CHECKOUT"])
+        import library.part
+        busy = subprocess.Popen(["sh", "-c", "while :; do sleep 0.02; done"])
+        print(flush=True)
+        sys.stdin.readline()
+        busy.terminate()
+        busy.wait()
+    """)
+    command = [*kernels.prefix("user"), *RUN, "--", sys.executable, "train.py"]
+    streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(command, env=os.environ | {"CHECKOUT": checkout}, **streams) as process:
+        process.stdout.readline()
+        subprocess.run(["cat", *files_of_it], check=True)
+        process.communicate(b"\n", timeout=60)
+    assert (process.returncode, only_run().gaps) == (0, [])
+
+
 @pytest.mark.parametrize("kernel", kernels.KERNELS)
 def test_another_programs_files_never_become_the_runs(kernel):
     make("mine.txt", "theirs.txt", "theirs_too.txt")

@@ -268,7 +268,9 @@ class FileWatcher:
         folder = absolute(given)
         if self._observer is None or folder is None or folder in self._observer.folders:
             return
-        if not self.classifier.is_ignored_folder(folder) and not find_caller().is_tracker:
+        if self.classifier.is_ignored_folder(folder) or _is_listed_for_imports(folder):
+            return
+        if not find_caller().is_tracker:
             self._observer.watch_if_room(folder)
 
     def _on_chdir(self, given: object) -> None:
@@ -328,3 +330,16 @@ class FileWatcher:
 def _is_loader_worker() -> bool:
     worker = sys.modules.get("torch.utils.data._utils.worker")
     return getattr(worker, "_worker_info", None) is not None
+
+
+def _is_listed_for_imports(folder: str) -> bool:
+    """Tell a search for code, as in an editable package's checkout, from one for the script's data.
+
+    Other jobs and git read such a folder all the time, and each of those reads would be a gap.
+    """
+    if [folder] == sys.path[:1]:  # the script's own
+        return False
+    frame = sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("provtrack."):
+        frame = frame.f_back
+    return folder in sys.path or frame.f_code.co_filename.startswith("<frozen importlib")

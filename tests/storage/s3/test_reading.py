@@ -113,9 +113,9 @@ def test_a_question_fetches_only_what_it_needs_and_only_once(cli, s3):
         return {"/".join(key.split("/")[1:3]) if key[0] == "r" else "object" for key in keys}
 
     assert fetched_by("metrics", "tune") == {"tune/events", "tune/run.json", "tune/metrics"}
-    assert {each.partition("/")[2] for each in fetched_by("runs")} == {
-        *("events", "run.json", "heartbeats")
-    }
+    listed = fetched_by("runs")
+    points = {each for each in listed if not each.endswith(("events", "run.json", "heartbeats"))}
+    assert points == {"killed/journal"}  # to diagnose the one run that did not finish
     assert fetched_by("sql", "FROM texts WHERE run_id = 'train'") == {"train/texts"}
     assert fetched_by("get", "train", "model.pt", "-o", "-") == {"object"}
     assert fetched_by("runs") == fetched_by("metrics", "tune") == set()
