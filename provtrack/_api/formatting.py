@@ -6,9 +6,17 @@ import re
 from collections.abc import Iterable
 from datetime import UTC, datetime
 
-from provtrack._format.quantities import count, duration, interval, number_ranges, size
+from provtrack._format.quantities import (
+    count,
+    duration,
+    interval,
+    number_ranges,
+    ranks_phrase,
+    size,
+)
 
-__all__ = ["count", "duration", "interval", "number_ranges", "size"]  # besides what is defined here
+# The command line may not import `_format`, so it takes these from here.
+__all__ = ["count", "duration", "interval", "number_ranges", "ranks_phrase", "size"]
 
 # Control characters, line separators, the marks that reorder text, and undecodable bytes.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")

@@ -56,10 +56,12 @@ def checkpoint_before(
     }
 
 
-def how_to_go_back(facts: Facts, checkpoint: dict[str, Any] | None) -> str:
+def remedy(facts: Facts, checkpoint: dict[str, Any] | None) -> str:
+    """Say what to try, and how to go back to before the step."""
+    advice = "Look at that step's samples, clip the gradients, or lower the learning rate."
     if checkpoint is None:
-        return "No checkpoint before it is on record."
+        return f"{advice} No checkpoint before it is on record."
     words = ["provtrack", "get", facts.record.paths.id, unescape(checkpoint["name"])]
     if checkpoint["step"] is not None:
         words += ["--step", str(checkpoint["step"])]
-    return f"`{shlex.join(words)}` gives the last checkpoint before it."
+    return f"{advice} `{shlex.join(words)}` gives the last checkpoint before it."

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from provtrack._analysis.diagnosis.facts import Facts
+from provtrack._analysis.diagnosis.facts import HOST_MEMORY_STATS, Facts
 from provtrack._analysis.diagnosis.findings import RunFinding, capitalised
 from provtrack._analysis.diagnosis.hang import find_hang
 from provtrack._format.derived import RankSummary
@@ -16,10 +16,6 @@ from provtrack._storage.writers import has_lost_a_peer
 _NO_MEMORY = re.compile(r"MemoryError|out of memory|(can't|cannot) allocate memory|bad_alloc", re.I)
 _KILLED_CHILD = re.compile(r"killed by signal|SIGKILL|exited unexpectedly")
 _NEARLY_FULL = 0.9
-_LIMITS = (
-    ("container_memory_used_bytes", "container_memory_limit_bytes"),
-    ("memory_used_bytes", "memory_total_bytes"),
-)
 _DEVICE_MEMORY = ("torch_memory_peak_allocated_bytes", "torch_memory_reserved_bytes")
 _LESS_MEMORY = "Use a smaller batch, or fewer loader workers, or ask for more memory."
 
@@ -56,7 +52,7 @@ def _first_failure(facts: Facts, attempt: Attempt) -> RunFinding | None:
         summary = f"{who} left or was late to a collective, so {ranks_phrase([first.rank])} failed"
     else:
         first, at_fault, summary = commands[0], [], "the command failed"
-    step = _last_step(facts, attempt, at_fault)
+    step = facts.last_step(attempt, at_fault[:1])
     summary += "" if step is None else f" after step {step}"
     evidence: dict[str, Any] = {
         "attempt": attempt.number,
@@ -102,7 +98,7 @@ def _explain(
     if any(counts):
         cause = "the kernel killed a process of its cgroup for want of memory."
         return "out_of_memory", cause, _LESS_MEMORY
-    for names in () if counts else _LIMITS:
+    for names in () if counts else HOST_MEMORY_STATS:
         used, limit = (_last_reading(facts, attempt, name, host=first.host) for name in names)
         if used and limit and used >= _NEARLY_FULL * limit:
             evidence |= {"used_bytes": used, "limit_bytes": limit, "inferred": True}
@@ -124,8 +120,3 @@ def _last_reading(
         if readings.attempt == attempt.number and (readings.rank == rank or readings.host == host)
     ]
     return max((float(readings.value[-1]) for readings in matching), default=None)
-
-
-def _last_step(facts: Facts, attempt: Attempt, ranks: list[int]) -> int | None:
-    time = facts.time_of(attempt, ranks[0]) if ranks else None
-    return None if time is None or time.step is None else int(time.step[-1])

@@ -22,6 +22,12 @@ from provtrack._storage.tables import columns
 from provtrack._storage.tables.columns import Floats, Ints, to_numpy
 from provtrack._storage.tables.segments import segments_by_writer
 
+# The pairs of system stats that give the use of a host's memory and its limit.
+HOST_MEMORY_STATS = (
+    ("container_memory_used_bytes", "container_memory_limit_bytes"),
+    ("memory_used_bytes", "memory_total_bytes"),
+)
+
 
 class Curve(NamedTuple):
     """The points of one series on one rank, in the order in which they were logged."""
@@ -115,6 +121,14 @@ class Facts:
         ranks = sorted({writer.id.rank for writer in attempt.ranks})
         times = {rank: self.time_of(attempt, rank) for rank in ranks}
         return {rank: time for rank, time in times.items() if time is not None}
+
+    def last_step(self, attempt: Attempt, ranks: list[int]) -> int | None:
+        """Return the last step of the first of these ranks whose steps have numbers."""
+        for rank in ranks:
+            time = self.time_of(attempt, rank)
+            if time is not None and time.step is not None:
+                return int(time.step[-1])
+        return None
 
     @cached_property
     def training_s(self) -> float:

@@ -159,7 +159,8 @@ def _odd_ones(attempt: Attempt, stalled: dict[int, Stall], suspects: list[int]) 
 
 
 def _finding(facts: Facts, attempt: Attempt, hang: Hang) -> RunFinding:
-    silent_s, step = _silent_s(attempt, hang), _last_step(facts, attempt, hang)
+    silent_s = _silent_s(attempt, hang)
+    step = facts.last_step(attempt, [*hang.at_fault, *hang.stalled])
     waiting = [n for n in hang.stalled if n not in hang.at_fault]
     who = ranks_phrase(hang.at_fault) if hang.at_fault else "a rank that is not in this run"
     when = f"for {duration(silent_s)}" + ("" if step is None else f" after step {step}")
@@ -225,11 +226,3 @@ def _silent_s(attempt: Attempt, hang: Hang) -> float:
         elif rank in hang.frozen and rank.is_running and rank.last_seen is not None:
             seconds.append((datetime.now(UTC) - rank.last_seen).total_seconds())
     return max(seconds, default=0.0)
-
-
-def _last_step(facts: Facts, attempt: Attempt, hang: Hang) -> int | None:
-    for rank in [*hang.at_fault, *hang.stalled]:
-        time = facts.time_of(attempt, rank)
-        if time is not None and time.step is not None:
-            return int(time.step[-1])
-    return None

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from provtrack._analysis.diagnosis.facts import Facts, Readings
+from provtrack._analysis.diagnosis.facts import HOST_MEMORY_STATS, Facts, Readings
 from provtrack._analysis.diagnosis.findings import NotChecked, RunFinding, capitalised
 from provtrack._analysis.phases.rank_time import RankTime
 from provtrack._format.quantities import ranks_phrase, size
@@ -16,14 +16,7 @@ _MIN_GROWTH_BYTES = 32 << 20
 _MIN_GROWTH_SHARE = 0.05
 # The stat of a rank, what it is called, and the pairs of stats that give the use and the limit.
 _MEMORIES = (
-    (
-        "memory_rss_with_workers_bytes",
-        "memory",
-        (
-            ("container_memory_used_bytes", "container_memory_limit_bytes"),
-            ("memory_used_bytes", "memory_total_bytes"),
-        ),
-    ),
+    ("memory_rss_with_workers_bytes", "memory", HOST_MEMORY_STATS),
     (
         "torch_memory_allocated_bytes",
         "GPU memory",

@@ -107,8 +107,7 @@ def _finding(facts: Facts, onsets: list[_Onset], n_passing: int | None) -> RunFi
         remedy = "Look at that step's samples. A loss scaler or the script skipped the update."
         return RunFinding("non_finite", "warning", ranks, step, summary, evidence, remedy)
     summary += ", and has not recovered." + (f" It began in {layer}." if layer else "")
-    remedy = "Look at that step's samples, clip the gradients, or lower the learning rate. "
-    remedy += bad_step.how_to_go_back(facts, checkpoint)
+    remedy = bad_step.remedy(facts, checkpoint)
     if layer is None and not any(each.name.startswith("weight_norm/") for each in facts.series):
         remedy += " `watch(model, every=1)` would name the first layer."
     return RunFinding("non_finite", "error", ranks, step, summary, evidence, remedy)

@@ -126,8 +126,7 @@ def _finding(
         f"The metric {key} rose from about {first.level:.3g} to {value:.3g} at step {step}, on "
         f"{ranks_phrase(ranks)}. Its highest since is {peak:.3g}, and its last is {last:.3g}."
     )
-    remedy = "Look at that step's samples, clip the gradients, or lower the learning rate. "
-    remedy += bad_step.how_to_go_back(facts, checkpoint)
+    remedy = bad_step.remedy(facts, checkpoint)
     # A loss that went on to NaN is that finding's error.
     is_error = has_blown_up and np.isfinite(series.last)
     return RunFinding(

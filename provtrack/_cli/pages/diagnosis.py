@@ -79,9 +79,8 @@ def _evidence(screen: Screen, evidence: dict[str, Any]) -> None:
     fields = {}
     groups = sorted(evidence.get("stacks", []), key=lambda group: group["is_waiting"])
     for group in groups[:_MAX_GROUPS]:
-        noun = "rank" if len(group["ranks"]) == 1 else "ranks"
         state = "waiting at " if group["is_waiting"] else ""
-        fields[f"{noun} {formatting.number_ranges(group['ranks'])}"] = f"{state}{group['line']}"
+        fields[formatting.ranks_phrase(group["ranks"])] = f"{state}{group['line']}"
     if evidence.get("line") and not any(evidence["line"] in line for line in fields.values()):
         fields["line"] = evidence["line"]
     if samples := evidence.get("samples"):
