@@ -35,7 +35,9 @@ nav:
       - guides/viewer.md
       - guides/export.md
       - guides/verify.md
+      - guides/aliases.md
       - guides/maintain.md
+      - guides/disk.md
   - glossary.md
   - API reference:
       - api/recording.md
@@ -53,6 +55,7 @@ nav:
       - reference/queries.md
       - reference/analyses.md
       - reference/diagnosis.md
+      - reference/saves.md
       - reference/formats.md
       - reference/reproduction.md
       - reference/s3.md

@@ -22,8 +22,10 @@ from provtrack._format import default_store as _default_store  # noqa: F401 (it 
 from provtrack._version import __version__
 
 if TYPE_CHECKING:
+    from provtrack._api.aliases import Alias
     from provtrack._api.command import CommandResult, run_command
     from provtrack._api.diagnosis import Diagnosis, Goodput
+    from provtrack._api.disk_usage import DiskUsage
     from provtrack._api.documents import (
         Document,
         ValidationResult,
@@ -34,8 +36,10 @@ if TYPE_CHECKING:
     from provtrack._api.importing import ImportResult
     from provtrack._api.lineage import Lineage
     from provtrack._api.maintenance import CompactResult, GcResult, SyncResult
+    from provtrack._api.prune import PruneResult
     from provtrack._api.reproduce import ReproduceResult
     from provtrack._api.run_view import RunView
+    from provtrack._api.saves import Save
     from provtrack._api.store import Store, open_store
     from provtrack._api.verify import VerifyResult
     from provtrack._autolog.autolog import autolog
@@ -72,11 +76,13 @@ if TYPE_CHECKING:
     from provtrack._viewer.server import serve
 
 __all__ = [
+    "Alias",
     "BadTypeError",
     "BadValueError",
     "CommandResult",
     "CompactResult",
     "Diagnosis",
+    "DiskUsage",
     "Document",
     "GcResult",
     "Goodput",
@@ -86,11 +92,13 @@ __all__ = [
     "NotFoundError",
     "ProvtrackError",
     "ProvtrackWarning",
+    "PruneResult",
     "Reading",
     "ReproduceResult",
     "Run",
     "RunStateError",
     "RunView",
+    "Save",
     "Store",
     "StoreError",
     "SyncResult",
@@ -134,18 +142,22 @@ __all__ = [
 
 # Where each name is defined. Any other is one of the module functions that log to the active run.
 _MODULES = {
+    "Alias": "_api.aliases",
     "CommandResult": "_api.command",
     "CompactResult": "_api.maintenance",
     "Diagnosis": "_api.diagnosis",
+    "DiskUsage": "_api.disk_usage",
     "Document": "_api.documents",
     "GcResult": "_api.maintenance",
     "Goodput": "_api.diagnosis",
     "ImportResult": "_api.importing",
     "Lineage": "_api.lineage",
+    "PruneResult": "_api.prune",
     "Reading": "_probes.sensors.reading",
     "ReproduceResult": "_api.reproduce",
     "Run": "_recorder.run",
     "RunView": "_api.run_view",
+    "Save": "_api.saves",
     "Store": "_api.store",
     "SyncResult": "_api.maintenance",
     "ValidationResult": "_api.documents",

@@ -49,7 +49,8 @@ def public_members(cls: type) -> Iterator[tuple[str, Any]]:
 
 def nested_results(cls: type) -> Iterator[type]:
     """Yield the classes of a result's fields, which users read although they never import them."""
-    pending = list(typing.get_type_hints(cls).values()) if dataclasses.is_dataclass(cls) else []
+    hints = typing.get_type_hints(cls) if dataclasses.is_dataclass(cls) else {}
+    pending = [hint for name, hint in hints.items() if not name.startswith("_")]
     while pending:
         hint = pending.pop(0)
         pending += typing.get_args(hint)

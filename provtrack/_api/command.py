@@ -47,6 +47,7 @@ def run_command(
     inputs: Iterable[StrPath] = (),
     outputs: Iterable[StrPath] = (),
     copy: bool = True,
+    keep: int | Literal["on-disk"] | None = None,
 ) -> CommandResult:
     """Run a command to its end and record it as a run, as `provtrack run` does.
 
@@ -67,6 +68,7 @@ def run_command(
         inputs: Files or folders that the command reads where provtrack cannot see it.
         outputs: Files or folders that the command writes where provtrack cannot see it.
         copy: Whether outputs are copied into the store. If not, they are kept as references.
+        keep: Which of its checkpoints the store keeps the bytes of, as in `log_artifact`.
 
     Returns:
         The id of the run and the exit status of the command.
@@ -106,6 +108,7 @@ def run_command(
         inputs=_strings(inputs, "inputs"),
         outputs=_strings(outputs, "outputs"),
         copy=copy,
+        keep=None if keep is None else str(keep),
     )
     check_command(options.command)
     for stream in filter(None, (sys.stdout, sys.stderr)):

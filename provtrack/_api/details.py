@@ -18,7 +18,7 @@ from provtrack._analysis.excerpts import (
 )
 from provtrack._analysis.phases.breakdown import Breakdown, break_down
 from provtrack._analysis.progress import ProgressReader, RankHealth, RunProgress
-from provtrack._api import formatting
+from provtrack._api import aliases, formatting
 from provtrack._api.query import Overview, overview_of
 from provtrack._api.run_view import RunView
 from provtrack._api.summary import run_summary
@@ -28,6 +28,7 @@ from provtrack._format.derived import (
     DeviceEnergy,
     Energy,
     GapSummary,
+    Note,
     RankSummary,
     RunSummary,
     Summary,
@@ -43,6 +44,7 @@ __all__ = [
     "Energy",
     "GapSummary",
     "Git",
+    "Note",
     "RankHealth",
     "RankSummary",
     "RunDetails",
@@ -81,6 +83,7 @@ class RunDetails:
     failures: list[RankSummary]  # of the latest attempt, a cause before its effects
     param_changes: dict[str, list[ParamValue]]  # only the params that differ between attempts
     artifacts: list[dict[str, Any]]  # the rows of `RunView.artifacts`, with their metadata parsed
+    aliases: list[aliases.Alias]  # those that name one of its saves
     arrays: list[SeriesCount]
     texts: list[SeriesCount]
     images: list[ImageCount]
@@ -116,6 +119,7 @@ def read_details(view: RunView) -> RunDetails:
         failures=_failed_ranks(summary.attempts[-1]) if summary.attempts else [],
         param_changes=_param_changes(summary),
         artifacts=artifacts,
+        aliases=aliases.of_run(view),
         arrays=count_series(view.arrays()),
         texts=count_series(view.texts()),
         images=images,

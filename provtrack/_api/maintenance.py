@@ -1,23 +1,38 @@
-"""Syncing, compacting, tagging and removing runs, and freeing the space that they took."""
+"""Syncing, compacting, labelling and removing runs, and freeing the space that they took."""
 
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from provtrack._api import arguments
 from provtrack._api.formatting import abbreviated_list
 from provtrack._api.progress import current_listener
 from provtrack._api.run_view import RunView
 from provtrack._api.store import Store
-from provtrack._errors import BadTypeError, BadValueError, StoreError, short_repr
+from provtrack._errors import (
+    BadTypeError,
+    BadValueError,
+    NotFoundError,
+    RunStateError,
+    StoreError,
+    short_repr,
+    warn,
+)
+from provtrack._format.events import AliasMoved
 from provtrack._format.paths import RunPaths, StorePaths, s3_url
+from provtrack._format.text import unescape
 from provtrack._maintenance import edit
 from provtrack._maintenance.destination import Destination, FolderDestination
 from provtrack._maintenance.gc import GcResult, collect_garbage, damaged_runs
 from provtrack._maintenance.sync import Sync
 from provtrack._recorder.calls import checks
+from provtrack._storage import aliases
 from provtrack._storage.catalog.lookup import find_run
+from provtrack._storage.editor import changing
 
 __all__ = ["CompactResult", "GcResult", "SyncResult"]
+
+_MAX_NOTE_CHARACTERS = 100_000
 
 
 @dataclass(frozen=True)
@@ -72,11 +87,12 @@ def sync(store: StorePaths, dest: str | os.PathLike[str], runs: Sequence[str]) -
         raise BadTypeError(
             f"The destination must be a path or an s3:// URL, not {short_repr(dest)}."
         )
-    chosen = _find_runs(store, runs)
+    chosen = find_runs(store, runs)
     destination = _open_destination(store, dest, all_runs=not runs)
     job = Sync(destination)
     for run in current_listener().through(chosen):
         job.copy_run(run)
+    job.copy_aliases(store, {run.id for run in chosen})
     return SyncResult(
         destination=str(destination.paths),
         runs=len(chosen),
@@ -89,8 +105,8 @@ def sync(store: StorePaths, dest: str | os.PathLike[str], runs: Sequence[str]) -
 
 def compact(store: StorePaths, runs: Sequence[str]) -> CompactResult:
     """Write the Parquet and derived files that the killed ones among these runs lack."""
-    _check_changeable(store)
-    chosen = _find_runs(store, runs)
+    check_changeable(store)
+    chosen = find_runs(store, runs)
     total_compacted = total_left = 0
     for run in current_listener().through(chosen):
         try:
@@ -106,22 +122,32 @@ def compact(store: StorePaths, runs: Sequence[str]) -> CompactResult:
 
 def gc(store: StorePaths, *, now: bool, dry_run: bool, force: bool) -> GcResult:
     """Free the space of the objects that no run refers to."""
-    _check_changeable(store)
-    damaged = [] if force else damaged_runs(store)
+    check_changeable(store)
+    if not force:
+        remedy = "Restore or remove those runs, or pass --force (in Python, force=True)."
+        check_undamaged(store, remedy)
+    with changing(store):
+        return collect_garbage(store, now=now, dry_run=dry_run)
+
+
+def check_undamaged(store: StorePaths, remedy: str) -> None:
+    damaged = damaged_runs(store)
     if damaged:
         raise StoreError(
             f"The events of {abbreviated_list(damaged)} are damaged, so artifacts that they refer "
-            "to may look unused. Restore or remove those runs, or pass --force (in Python, "
-            "force=True)."
+            f"to may look unused. {remedy}"
         )
-    return collect_garbage(store, now=now, dry_run=dry_run)
 
 
 def remove(store: StorePaths, runs: Sequence[str], *, force: bool) -> list[str]:
     """Remove these runs and return their ids. If any one is refused, none is removed."""
     chosen = _find_removable(store, runs, force=force)
-    for run in chosen:
-        edit.remove(run)
+    with changing(store):
+        for run in chosen:
+            edit.remove(run)
+    for move in _moves_into(store, chosen):
+        aliases.write_move(store, unescape(move.name), None)
+        warn(f"The alias @{move.name} was removed with its run.")
     return [run.id for run in chosen]
 
 
@@ -132,7 +158,7 @@ def preview_removal(store: Store, runs: Sequence[str], *, force: bool) -> list[R
 
 def tag(run: RunPaths, add: Sequence[str], remove: Iterable[str]) -> list[str]:
     """Add and remove tags, and return those that the run then has. A lone string is one tag."""
-    _check_changeable(run.store)
+    check_changeable(run.store)
     if isinstance(remove, str):
         remove = [remove]
     elif not isinstance(remove, Iterable):
@@ -146,7 +172,33 @@ def tag(run: RunPaths, add: Sequence[str], remove: Iterable[str]) -> list[str]:
     return view.tags
 
 
-def _find_runs(store: StorePaths, refs: Sequence[str]) -> list[RunPaths]:
+def rename(view: RunView, name: str) -> None:
+    check_changeable(view._paths.store)
+    if not checks.name(name, "A run's name").strip():
+        raise BadValueError(f"{short_repr(name)} is blank. Give the run a name that can be seen.")
+    with view._record() as record:
+        edit.rename(record, name)
+
+
+def note(view: RunView, text: str | None, remove: int | None) -> None:
+    check_changeable(view._paths.store)
+    if not isinstance(text, str) and (text is not None or remove is None):
+        raise BadTypeError(f"A note must be a string, not {short_repr(text)}. Pass its text.")
+    if text is not None and not (text.strip() and len(text) <= _MAX_NOTE_CHARACTERS):
+        raise BadValueError(
+            f"A note must have 1 to {_MAX_NOTE_CHARACTERS:,} characters, and {short_repr(text)} "
+            f"has {len(text.strip()):,}. Log a longer text as an artifact."
+        )
+    with view._record() as record:
+        notes, position = record.notes, arguments.number("remove", remove)
+        if position is not None and not 1 <= position <= len(notes):
+            raise NotFoundError(
+                f"Run {view.id} has no note {position}. `provtrack note {view.id}` lists them."
+            )
+        edit.note(record, text or "", removes=notes[position - 1] if position else None)
+
+
+def find_runs(store: StorePaths, refs: Sequence[str]) -> list[RunPaths]:
     """Return the runs that are named, or all. Every reference is checked before any is used."""
     if not refs:
         return [run for run in map(store.run, store.run_ids()) if run.writers()]
@@ -154,16 +206,30 @@ def _find_runs(store: StorePaths, refs: Sequence[str]) -> list[RunPaths]:
 
 
 def _find_removable(store: StorePaths, refs: Sequence[str], *, force: bool) -> list[RunPaths]:
-    _check_changeable(store)
+    check_changeable(store)
     if not refs:
         raise BadValueError("No run was named, so nothing was removed. Give each run's id.")
-    runs = _find_runs(store, refs)
+    runs = find_runs(store, refs)
     for run in runs:
         edit.check_removable(run, force=force)
+    for move in () if force else _moves_into(store, runs):
+        # An alias that a run gave to its own save goes with it, as the W&B drop-in's do.
+        if move.target is not None and move.by_run != move.target.run_id:
+            raise RunStateError(
+                f"The alias @{move.name} names a save of run {move.target.run_id}. Move or remove "
+                "the alias first, or pass --force (in Python, force=True)."
+            )
     return runs
 
 
-def _check_changeable(store: StorePaths) -> None:
+def _moves_into(store: StorePaths, runs: Sequence[RunPaths]) -> list[AliasMoved]:
+    """List the moves that are in force, and name a save of one of these runs."""
+    ids = {run.id for run in runs}
+    logs = aliases.read_aliases(store)
+    return [log.moves[-1] for log in logs if log.target and log.target.run_id in ids]
+
+
+def check_changeable(store: StorePaths) -> None:
     """Refuse a store in S3, and its local mirror, where a change would never reach the bucket."""
     StorePaths.locate(str(store))  # This raises for a URL.
     if store.root.resolve().parent.match("provtrack/s3") and not store.marker.exists():
@@ -190,5 +256,5 @@ def _open_destination(
         )
     if any(os.path.isfile(path) for path in (paths.root, *paths.root.parents)):
         raise StoreError(f"A file is in the way of {paths.root}. Give a directory to sync to.")
-    _check_changeable(paths)
+    check_changeable(paths)
     return FolderDestination(paths, on_bytes)

@@ -6,7 +6,7 @@ import contextlib
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import pyarrow as pa
 
@@ -17,14 +17,14 @@ from provtrack._api import arguments
 from provtrack._api.suggestions import explain_missing_name
 from provtrack._api.summary import run_summary, series_summaries
 from provtrack._errors import NotFoundError, warn
-from provtrack._format.derived import GapSummary, Summary
+from provtrack._format.derived import GapSummary, Note, Summary
 from provtrack._format.events import Status
 from provtrack._format.paths import RunPaths
 from provtrack._format.text import map_text, unescape
 from provtrack._prov.build import current_document
 from provtrack._storage import artifact_lookup
 from provtrack._storage.catalog.listing import Listing
-from provtrack._storage.catalog.lookup import cached_summary, read_listing
+from provtrack._storage.catalog.lookup import cached_summary, read_listing, read_summary
 from provtrack._storage.gaps import read_gaps
 from provtrack._storage.redacted import artifact_path
 from provtrack._storage.run import RunRecord
@@ -38,6 +38,7 @@ if TYPE_CHECKING:
 
     from provtrack._api.diagnosis import Diagnosis, Goodput
     from provtrack._api.reproduce import ReproduceResult
+    from provtrack._api.saves import Direction, Save
     from provtrack._api.verify import VerifyResult
 
 
@@ -111,6 +112,12 @@ class RunView:
     def tags(self) -> list[str]:
         """The run's tags."""
         return [unescape(tag) for tag in self._labels().tags]
+
+    @property
+    def notes(self) -> list[Note]:
+        """The notes on the run, oldest first. Each has a `text`, a `user` and a `time`."""
+        notes = read_summary(self._paths).notes
+        return [note.model_copy(update={"text": unescape(note.text)}) for note in notes]
 
     @property
     def attempts(self) -> int:
@@ -483,7 +490,8 @@ class RunView:
         Returns:
             A row for each use or save, with `name`, `kind`, `role` (`input` or `output`), `sha256`,
             `size_bytes`, `step`, `context`, `identity` (`content` or `description`), `stored`,
-            `n_files`, `missing_ranks`, `path`, `metadata` (JSON), `rank`, `attempt`, `time`, `seq`.
+            `n_files`, `missing_ranks`, `path`, `metadata` (JSON), `rank`, `attempt`, `time`, `seq`
+            and `pruned`.
         """
         arguments.check_history(history)
         with self._record() as record:
@@ -523,6 +531,67 @@ class RunView:
                 arguments.label("sha256", sha256),
             )
             return artifact_path(record, item, in_store=in_store, redacted=redacted)
+
+    def find_save(
+        self, name: str, *, step: int | Literal["last"] | None = None, sha256: str | None = None
+    ) -> Save:
+        """Pick exactly one save, as for `Store.set_alias`.
+
+        Args:
+            name: The artifact's name.
+            step: The step of the save, or `"last"` for the newest.
+            sha256: The digest of the save, or its first digits.
+
+        Returns:
+            The save.
+
+        Raises:
+            NotFoundError: No save fits, or several with different content do.
+        """
+        from provtrack._api.saves import find_save
+
+        with self._record() as record:
+            return find_save(record, name, step, sha256)
+
+    def best_save(
+        self,
+        name: str | None = None,
+        *,
+        metric: str | None = None,
+        direction: Direction | None = None,
+    ) -> Save:
+        """Pick the checkpoint at which a metric was best.
+
+        A save gets the metric's value at its own step. Where the two count steps differently, it
+        gets the value that was logged just before it, and its `score.inferred` is true.
+
+        Args:
+            name: The artifact. The default is any checkpoint or model, or else any output.
+            metric: A metric, as `name` or `context/name`. The default is the one that was given
+                to `define_metric`.
+            direction: `"min"` or `"max"`. The default is that of `define_metric`.
+
+        Returns:
+            The save, with its `score`.
+
+        Raises:
+            NotFoundError: No save has a value, or it is unclear which metric or save is meant.
+
+        Example:
+            >>> from pathlib import Path
+            >>> with provtrack.start_run() as run:
+            ...     run.define_metric("loss", best="min")
+            ...     for step, loss in enumerate([0.9, 0.4, 0.5]):
+            ...         run.log({"loss": loss}, step=step)
+            ...         _ = Path("model.pt").write_text(f"weights {step}")
+            ...         run.log_artifact("model.pt", step=step)
+            >>> provtrack.open_store().run(run.id).best_save().path().read_text()
+            'weights 1'
+        """
+        from provtrack._api.saves import best_save
+
+        with self._record() as record:
+            return best_save(record, name, metric, direction)
 
     def prov(self) -> ProvDocument:
         """Build the run's W3C PROV graph, as a `prov.model.ProvDocument`."""
@@ -637,6 +706,38 @@ class RunView:
 
         arguments.check_separate("tag", add)
         return maintenance.tag(self._paths, add, remove)
+
+    def rename(self, name: str) -> None:
+        """Give the run another name. Its id and its digest stay as they are.
+
+        Args:
+            name: The new name, which need not be unique.
+        """
+        from provtrack._api import maintenance
+
+        maintenance.rename(self, name)
+
+    def note(self, text: str | None = None, *, remove: int | None = None) -> list[Note]:
+        """Add a note, which a word in a filter then finds. The run's digest stays as it is.
+
+        Args:
+            text: The note.
+            remove: The number of a note to remove, from 1.
+
+        Returns:
+            The run's notes afterwards.
+
+        Example:
+            >>> provtrack.start_run().end()
+            >>> store = provtrack.open_store()
+            >>> _ = store.run("latest").note("Warmup was too short.")
+            >>> [view.notes[0].text for view in store.runs("warmup")]
+            ['Warmup was too short.']
+        """
+        from provtrack._api import maintenance
+
+        maintenance.note(self, text, remove)
+        return self.notes
 
     def _labels(self) -> Listing:
         """Return a listing whose name, params and tags are up to date."""

@@ -16,13 +16,19 @@ from provtrack._storage.gc_pause import gc_paused
 
 # Each method imports what it needs: Arrow takes longer to load than 10,000 runs take to list.
 if TYPE_CHECKING:
+    from datetime import timedelta
+
     import pyarrow as pa
     import rdflib
 
+    from provtrack._api.aliases import Alias
+    from provtrack._api.disk_usage import DiskUsage
     from provtrack._api.importing import ImportResult
     from provtrack._api.lineage import Lineage, Target
     from provtrack._api.maintenance import CompactResult, GcResult, SyncResult
+    from provtrack._api.prune import PruneResult
     from provtrack._api.run_view import RunView
+    from provtrack._api.saves import Direction, Save
     from provtrack._api.verify import VerifyResult
     from provtrack._storage.series.history import History
     from provtrack._storage.series.reduce import Reduction
@@ -206,7 +212,7 @@ class Store:
         """Find one run.
 
         Args:
-            ref: An id, a unique start of one, a name, or `"latest"`.
+            ref: An id, a unique start of one, a name, `"latest"`, or the `"@alias"` of a save.
 
         Returns:
             A view of the run.
@@ -225,8 +231,8 @@ class Store:
 
         Args:
             target: A file or directory, which is matched by content; a digest, or 8 or more of
-                its first digits; or a run. A URL, or a path that has gone, is matched by where
-                it was recorded.
+                its first digits; an `"@alias"`; or a run. A URL, or a path that has gone, is
+                matched by where it was recorded.
             depth: Follow at most this many runs.
 
         Returns:
@@ -383,7 +389,8 @@ class Store:
 
         Args:
             *runs: The runs to remove: at least one.
-            force: Remove a run even if a rank on another host has left no end record.
+            force: Remove a run even if a rank on another host has left no end record, or if
+                someone has given one of its saves an alias.
 
         Returns:
             The ids of the removed runs.
@@ -392,6 +399,125 @@ class Store:
 
         arguments.check_flags(force=force)
         return maintenance.remove(self._paths, _references(runs), force=force)
+
+    def aliases(self) -> list[Alias]:
+        """List the aliases that name a save, in the order of their names."""
+        from provtrack._api import aliases
+
+        return aliases.read_all(self._paths)
+
+    def alias(self, name: str) -> Alias:
+        """Find an alias, even one that has been removed.
+
+        Args:
+            name: Its name, with or without `@`.
+
+        Returns:
+            What it names, and its history.
+
+        Raises:
+            NotFoundError: There has never been such an alias.
+        """
+        from provtrack._api import aliases
+
+        return aliases.read(self._paths, name)
+
+    def set_alias(self, name: str, save: Save | str) -> Alias:
+        """Point a store-wide name at one save, whose bytes are then neither pruned nor collected.
+
+        Args:
+            name: The alias, which is made or moved.
+            save: A save from `RunView.find_save` or `RunView.best_save`, or another `"@alias"`.
+
+        Returns:
+            The alias afterwards.
+
+        Example:
+            >>> from pathlib import Path
+            >>> with provtrack.start_run() as run:
+            ...     _ = Path("model.pt").write_bytes(b"weights")
+            ...     run.log_artifact("model.pt")
+            >>> store = provtrack.open_store()
+            >>> _ = store.set_alias("production", store.run(run.id).find_save("model.pt"))
+            >>> store.alias("production").save.path().read_bytes()
+            b'weights'
+        """
+        from provtrack._api import aliases
+
+        return aliases.set_alias(self._paths, name, save)
+
+    def remove_alias(self, name: str) -> Alias:
+        """Make an alias name nothing. Its history stays.
+
+        Args:
+            name: Its name, with or without `@`.
+
+        Returns:
+            The alias afterwards.
+        """
+        from provtrack._api import aliases
+
+        return aliases.remove_alias(self._paths, name)
+
+    def du(self, *runs: str | RunView) -> DiskUsage:
+        """Say where the store's space has gone.
+
+        Args:
+            *runs: The runs to describe. With none, every run is described.
+
+        Returns:
+            The totals of the store, and the space of each run and of each series of its saves.
+        """
+        from provtrack._api.disk_usage import measure
+
+        return measure(self._paths, _references(runs))
+
+    def prune(
+        self,
+        *runs: str | RunView,
+        keep_last: int | None = None,
+        keep_best: int | None = None,
+        older_than: timedelta | str | None = None,
+        only: str | None = None,
+        metric: str | None = None,
+        direction: Direction | None = None,
+        dry_run: bool = False,
+    ) -> PruneResult:
+        """Release the bytes of old saves, for `gc` to free. Their digests and lineage stay.
+
+        Saves are counted in series: those whose names differ only in numbers. A save that an alias
+        names or another run has used is never released, nor is the newest of a live run.
+
+        Args:
+            *runs: The runs to prune. With none, every run is pruned.
+            keep_last: How many of each series' newest saves to keep.
+            keep_best: How many of its best saves to keep. This or `keep_last` is needed.
+            older_than: Keep every save that is newer than this, such as `"30d"`.
+            only: Keep every artifact whose name does not match this pattern, such as `"*.pt"`.
+            metric: The metric for `keep_best`, as for `RunView.best_save`.
+            direction: Which way it is better, as for `RunView.best_save`.
+            dry_run: Only report what would be done.
+
+        Returns:
+            Which saves are released, and why the others are kept.
+
+        Example:
+            >>> from pathlib import Path
+            >>> with provtrack.start_run() as run:
+            ...     for step in (1, 2, 3):
+            ...         _ = Path("model.pt").write_text(f"weights {step}")
+            ...         run.log_artifact("model.pt", step=step)
+            >>> [save.step for save in provtrack.open_store().prune(run.id, keep_last=1).released]
+            [1, 2]
+        """
+        from provtrack._api import prune
+
+        arguments.check_flags(dry_run=dry_run)
+        rule = prune.PruneRule(keep_last, keep_best, older_than, only, metric, direction)
+        result = prune.plan(self._paths, _references(runs), rule)
+        if not dry_run:
+            prune.carry_out(self, result)
+        return result
 
     def gc(self, *, now: bool = False, dry_run: bool = False, force: bool = False) -> GcResult:
         """Move artifacts that no run refers to into the trash, and purge those a day old.

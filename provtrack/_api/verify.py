@@ -22,7 +22,7 @@ class VerifyResult:
 
     Attributes:
         runs: The findings and the digest of each run that was checked.
-        other_objects: The damaged objects that no run refers to. Only `Store.verify` looks.
+        other_objects: The damaged aliases, and objects of no run. Only `Store.verify` looks.
         expected: The digest that was given as `expect`, as 64 hex digits.
     """
 
@@ -82,12 +82,12 @@ def verify_store(store: StorePaths, *, store_only: bool) -> VerifyResult:
     verifier = Verifier(store, Hasher(listener.add_bytes), store_only=store_only)
     runs = [run for run in map(store.run, store.run_ids()) if has_records(run)]
     if not runs:
-        return VerifyResult([], list(verifier.check_other_objects()))
+        return VerifyResult([], [*verifier.check_other_objects(), *verifier.check_aliases()])
     reports, other_objects = [], []
     for run in listener.through(runs):
         reports.append(verifier.check_run(run))
         if run is runs[-1]:  # This is inside the loop, whose end takes the progress line away.
-            other_objects = list(verifier.check_other_objects())
+            other_objects = [*verifier.check_other_objects(), *verifier.check_aliases()]
     return VerifyResult(reports, other_objects)
 
 

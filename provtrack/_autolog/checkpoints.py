@@ -7,7 +7,6 @@ events are apart from it: one is on disk before the first byte of the file is.
 import contextlib
 import hashlib
 import os
-import re
 import stat
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
@@ -16,14 +15,11 @@ from provtrack._autolog.files.paths import is_within
 from provtrack._format.events import Checkpoint
 from provtrack._format.paths import RunPaths, WriterId, names_in, stable_hex
 from provtrack._format.text import unescape
+from provtrack._format.weights import may_hold_weights
 from provtrack._recorder.disk.channel import Channel
 from provtrack._storage.liveness import HEARTBEAT_INTERVAL_S
 from provtrack._storage.writers import WriterLog
 
-_WEIGHTS = re.compile(
-    r"\.(pt|pth|ckpt|safetensors|bin|distcp|pth\.tar)$"
-    r"|(ckpt|checkpoint|weights|model|state)[^/]*\.(pkl|pickle|npz|h5|tar)$"
-)
 _MAX_FILES_A_STEP = 16
 _N_BLOCKS = 8
 _BLOCK_BYTES = 8192
@@ -36,10 +32,6 @@ class Weights(NamedTuple):
     path: str
     fingerprint: str
     modified_s: float
-
-
-def may_hold_weights(path: str) -> bool:
-    return _WEIGHTS.search(path) is not None
 
 
 def inspect_weights(path: str) -> Weights | None:

@@ -7,6 +7,7 @@ from collections.abc import Mapping, MutableMapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from provtrack._probes.launcher import variables as launchers
+from provtrack._recorder.switch import KEEP_VARIABLE
 
 if TYPE_CHECKING:
     from provtrack._recorder.writer import Writer
@@ -31,6 +32,7 @@ class ChildContext(NamedTuple):
     variables: Mapping[str, int | None] = {}  # the launchers', as the sender saw them
     script: str = ""  # the sender's
     outer: Sequence[Any] | None = None  # if the run is a trial's, the context of the run around it
+    keep: str | None = None  # which checkpoints the store keeps
 
     def sent_by(self, writer: "Writer") -> "ChildContext":
         """Return the same settings with this process, which owns `writer`, as the sender."""
@@ -51,6 +53,8 @@ class ChildContext(NamedTuple):
 
         Redactor().share_with_children(environment)
         environment[_VARIABLE] = json.dumps(self)
+        if self.keep:
+            environment[KEEP_VARIABLE] = self.keep
         if self.is_from_supervisor:  # a command of its own, even if a rank started it
             environment.pop(launchers.GROUP_MEMBER, None)
         others = environment.get("PYTHONPATH", "")

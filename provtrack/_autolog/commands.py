@@ -32,6 +32,7 @@ class CommandOptions(NamedTuple):
     inputs: Sequence[str]
     outputs: Sequence[str]
     copy: bool
+    keep: str | None  # as `PROVTRACK_KEEP` takes it
 
 
 def require_posix(what: str) -> None:

@@ -6,7 +6,7 @@ from time import perf_counter_ns
 from typing import Any
 
 from provtrack._autolog.batches import SampleLogger
-from provtrack._autolog.checkpoints import SaveLogger, may_hold_weights
+from provtrack._autolog.checkpoints import SaveLogger
 from provtrack._autolog.evaluations import Evaluation
 from provtrack._autolog.files.access import FileAccess
 from provtrack._autolog.files.resolver import AccessResolver
@@ -16,6 +16,7 @@ from provtrack._autolog.patching import warn_once
 from provtrack._autolog.resume import ResumeFinder
 from provtrack._autolog.script_settings import SettingsLogger
 from provtrack._format.tables import AUTOLOG_CONTEXT
+from provtrack._format.weights import may_hold_weights
 from provtrack._recorder.calls.phases import Timestamp, phase_layout
 from provtrack._recorder.run import Run
 from provtrack._recorder.writer import Writer

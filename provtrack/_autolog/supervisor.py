@@ -30,6 +30,7 @@ from provtrack._probes.redaction import Redactor
 from provtrack._probes.sensors.process import CommandProbe
 from provtrack._probes.tree import FileState, existing_path
 from provtrack._recorder.calls import checks
+from provtrack._recorder.disk.rotation import keep_from_text
 from provtrack._recorder.lifecycle.exits import ExitOutcome
 from provtrack._recorder.lifecycle.join import join
 from provtrack._recorder.start import checked_run_id, parent_id, start_event, writable
@@ -48,9 +49,14 @@ def supervise(options: CommandOptions, *, raise_signals: bool) -> tuple[str, int
     """
     inputs = [existing_path(path) for path in options.inputs]
     outputs = {path: state_at(path) for path in map(os.path.abspath, options.outputs)}
+    keep = keep_from_text(options.keep or "", "--keep")
     writer = _open_run(options)
+    writer.rotation.default = keep or writer.rotation.default
     fixed = [name for name in ("experiment", "name", "group", "parent") if getattr(options, name)]
-    context = ChildContext("", options.copy, is_supervised=True, fixed_labels=fixed).sent_by(writer)
+    context = ChildContext(
+        "", options.copy, is_supervised=True, fixed_labels=fixed, keep=options.keep
+    )
+    context = context.sent_by(writer)
     artifacts, spool = ArtifactLogger(writer, copy=options.copy), Spool(context.spool)
     classifier, scripts = PathClassifier(context.store), _scripts(options.command)
     resolver = AccessResolver(artifacts, classifier, spool)

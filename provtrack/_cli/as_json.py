@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from provtrack._api.text import dumps, from_json_value
 
 if TYPE_CHECKING:
+    from provtrack import Save
     from provtrack._api.query import RunSummary
 
 
@@ -31,9 +32,15 @@ def run_fields(run: "RunSummary") -> dict[str, Any]:
         "attempts": len(run.attempts),
         "ranks": len({rank.rank for attempt in run.attempts[-1:] for rank in attempt.ranks}),
         "tags": run.tags,
+        "notes": run.notes,
         "params": decoded(run.params),
         "metrics": run.series,
     }
+
+
+def save(chosen: "Save | None") -> dict[str, Any] | None:
+    fields = ("run_id", "name", "step", "sha256")
+    return None if chosen is None else {name: getattr(chosen, name) for name in fields}
 
 
 def decoded(values: dict[str, Any]) -> dict[str, Any]:

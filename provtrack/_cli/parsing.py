@@ -46,9 +46,14 @@ COMMANDS = {
     "export": Command("Write a run in another format"),
     "validate": Command("Check a PROV document against W3C PROV-CONSTRAINTS", reports=True),
     "tag": Command("Add, remove or list a run's tags", reports=True),
+    "rename": Command("Give a run another name"),
+    "note": Command("Add, remove or list the notes on a run", reports=True),
+    "alias": Command("Give a save a name, such as @production, or list those", reports=True),
     "compact": Command("Write the Parquet and PROV files of killed runs", reports=True),
     "sync": Command("Copy or merge runs into another store", reports=True),
     "rm": Command("Remove runs"),
+    "du": Command("Say where the store's space has gone", reports=True),
+    "prune": Command("Release the bytes of old saves, and keep their lineage", reports=True),
     "gc": Command("Free the space of artifacts that no run refers to", reports=True),
 }
 

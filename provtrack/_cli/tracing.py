@@ -22,7 +22,7 @@ _TO_ASCII = str.maketrans("│├└─⋮", "||`-:")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("target", metavar="TARGET", help="a file or directory, a digest, or a run")
+    parser.add_argument("target", metavar="TARGET", help="a file, folder, digest, @alias or run")
     parser.add_argument("--depth", metavar="N", type=whole_number(0), help="at most N runs away")
     parser.add_argument(
         "--format",

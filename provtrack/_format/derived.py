@@ -139,6 +139,20 @@ class GapSummary(Record):
     inferred: bool = False
 
 
+class Note(Record):
+    """What someone wrote about a run.
+
+    Attributes:
+        text: The note.
+        user: Who wrote it, if that is known.
+        time: When it was written.
+    """
+
+    text: str
+    user: str | None
+    time: AwareDatetime
+
+
 class Checksum(Record):
     """The digest of a file's first bytes. Records only grow, so it stays true after appends."""
 
@@ -158,6 +172,8 @@ class RunSummary(Record):
     parent: str | None
     status: Status
     tags: list[str]
+    notes: list[Note] = Field(default=[], description="Those not removed, oldest first.")
+    former_names: list[str] = Field(default=[], description="Before `rename`, oldest first.")
     params: Values
     started: AwareDatetime | None
     duration_s: float = Field(description="The sum over attempts of the longest rank's time.")

@@ -397,6 +397,55 @@ class Tags(Event):
     remove: list[str] = []
 
 
+class Renamed(Event):
+    """The run was given a name after its start. The highest `revision` holds."""
+
+    type: Literal["renamed"] = "renamed"
+    revision: int
+    name: str
+    user: str | None = None
+
+
+class Noted(Event):
+    """Someone wrote a note on the run, or took one back. A note is known by its writer."""
+
+    type: Literal["noted"] = "noted"
+    revision: int
+    text: str = ""
+    removes: str | None = None
+    user: str | None = None
+
+
+class Pruned(Event):
+    """The run no longer needs the bytes of these saves. Their digests and lineage stay."""
+
+    type: Literal["pruned"] = "pruned"
+    saves: list[str] = Field(description="Artifact events, each as `<writer>:<seq>`.")
+    user: str | None = None
+
+
+class AliasTarget(Record):
+    """The save that an alias names."""
+
+    run_id: str
+    save: str = Field(description="Its artifact event, as `<writer>:<seq>`.")
+    artifact: str
+    step: int | None = None
+    sha256: Sha256 | None = Field(description="Null if it was still being hashed.")
+
+
+class AliasMoved(Event):
+    """An alias was set, moved or removed. It is a file of its own in aliases/, and in no run."""
+
+    type: Literal["alias"] = "alias"
+    name: str
+    target: AliasTarget | None = Field(description="Null if the alias was removed.")
+    replaces: list[str] = Field(description="The writers of the moves that were in force.")
+    user: str | None = None
+    host: str | None = None
+    by_run: str | None = Field(default=None, description="The run whose script made the move.")
+
+
 class Failure(Record):
     type: str
     message: str
@@ -443,6 +492,10 @@ AnyEvent = Annotated[
     | Loss
     | Compacted
     | Tags
+    | Renamed
+    | Noted
+    | Pruned
+    | AliasMoved
     | End,
     Field(discriminator="type"),
 ]

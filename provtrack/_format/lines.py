@@ -27,7 +27,7 @@ _SIZES = range(2**53)  # shards' sizes are added up
 _NEVER_REDACTED = frozenset(
     {"type", "run_id", "parent", "process", "role", "status", "content", "ticket", "files"}
     | {"segment", "tables", "git", "sha256", "kept", "joining", "writer", "time"}
-    | {"level", "checksum"}
+    | {"level", "checksum", "saves"}
 )
 _KEPT_TEXTS = frozenset({"files", "git", "kept"})  # the fields that name the object of a text
 

@@ -175,6 +175,7 @@ class StorePaths:
     marker = _Child(MARKER_NAME)
     runs = _Child("runs")
     objects = _Child("objects")
+    aliases = _Child("aliases")
     trash = _Child("trash")
     jobs = _Child("jobs")
     cache = _Child("cache")
@@ -205,6 +206,9 @@ class StorePaths:
 
     def refresh_objects(self, sha256: str | None = None) -> None:
         """Bring the name and size of one object, or of all, up to date. Only S3 needs this."""
+
+    def refresh_aliases(self) -> None:
+        """Bring the names of the files in `aliases/` up to date. Only S3 needs this."""
 
     def fetch(self, path: Path) -> Path:
         """Return the path of a listed file, once its content is on this machine."""

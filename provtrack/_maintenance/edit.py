@@ -1,44 +1,26 @@
-"""Changes to one run: compacting it, tagging it and removing it."""
+"""Changes to one run: compacting it, labelling it and removing it."""
 
-import itertools
 import os
 import shutil
 from collections.abc import Sequence
 
 from provtrack._errors import RunStateError
-from provtrack._format.events import Compacted, Event, Meter, Tags
-from provtrack._format.lines import encode_event
-from provtrack._format.paths import RunPaths, SegmentId, WriterId, random_hex
-from provtrack._format.sharing import make_folder, share
+from provtrack._format.events import Compacted, Event, Meter, Noted, Renamed, Tags
+from provtrack._format.paths import RunPaths, SegmentId, random_hex
 from provtrack._format.text import escape
 from provtrack._prov.derived_files import write_derived
 from provtrack._storage import liveness
 from provtrack._storage.catalog.lookup import cached_summary
+from provtrack._storage.editor import LATER_LAUNCH, RELEASED_LAUNCH, Editor, user_name
 from provtrack._storage.run import RunRecord
 from provtrack._storage.tables.compaction import compact_leftovers
 
 REMOVED_PREFIX = ".removed-"
 
 
-class _Editor:
-    """Writes events on behalf of no rank. Like every writer, it appends only to its own file."""
-
-    def __init__(self, paths: RunPaths) -> None:
-        self._id = WriterId.new(0, "0" * 10, "e", 0)
-        self._path = paths.event_file(self._id)
-        self._seq = itertools.count()
-
-    def emit(self, event: Event) -> None:
-        make_folder(self._path.parent)
-        with open(self._path, "ab", buffering=0) as file:
-            share(self._path)
-            file.write(encode_event(event, self._id, next(self._seq), str))
-            os.fsync(file.fileno())
-
-
 def compact(paths: RunPaths) -> tuple[int, int]:
     """Finish a killed run's files. Return how many segments were compacted, and how many stay."""
-    record, editor = RunRecord(paths), _Editor(paths)
+    record, editor = RunRecord(paths), Editor(paths, RELEASED_LAUNCH)
 
     def emit_if_new(event: Compacted) -> None:
         segment = SegmentId.of(event.segment)
@@ -64,11 +46,32 @@ def tag(record: RunRecord, *, add: Sequence[str], remove: Sequence[str]) -> None
     present = set(record.tags)
     if present.issuperset(map(escape, add)) and present.isdisjoint(map(escape, remove)):
         return
-    had_derived_files = cached_summary(record.paths) is not None
-    revision = 1 + max((event.revision for event in record.of(Tags)), default=0)
-    _Editor(record.paths).emit(Tags(revision=revision, add=list(add), remove=list(remove)))
+    change = Tags(revision=_next_revision(record.of(Tags)), add=list(add), remove=list(remove))
+    record_edit(record.paths, change, RELEASED_LAUNCH)
+
+
+def rename(record: RunRecord, name: str) -> None:
+    if escape(name) != record.names[-1]:
+        revision = _next_revision(record.of(Renamed))
+        record_edit(record.paths, Renamed(revision=revision, name=name, user=user_name()))
+
+
+def note(record: RunRecord, text: str = "", *, removes: Noted | None = None) -> None:
+    revision, removed = _next_revision(record.of(Noted)), removes.writer if removes else None
+    event = Noted(revision=revision, text=text, removes=removed, user=user_name())
+    record_edit(record.paths, event)
+
+
+def record_edit(paths: RunPaths, event: Event, launch: str = LATER_LAUNCH) -> None:
+    """Add an event to a run, and keep its derived files current if they were."""
+    had_derived_files = cached_summary(paths) is not None
+    Editor(paths, launch).emit(event)
     if had_derived_files:
-        write_derived(record.paths)
+        write_derived(paths)
+
+
+def _next_revision(earlier: Sequence[Tags | Renamed | Noted]) -> int:
+    return 1 + max((event.revision for event in earlier), default=0)
 
 
 def check_removable(paths: RunPaths, *, force: bool) -> None:

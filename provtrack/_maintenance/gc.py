@@ -1,4 +1,4 @@
-"""Frees the space of objects that no run refers to."""
+"""Frees the space of objects that no run and no alias needs."""
 
 import contextlib
 import os
@@ -8,9 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from provtrack._format.paths import StorePaths, names_in
-from provtrack._format.sharing import make_folder
 from provtrack._maintenance.edit import REMOVED_PREFIX
-from provtrack._storage.objects import read_event_files, referenced_digests
+from provtrack._storage.retention import move_to_trash, needed_by_store, take_back
 from provtrack._storage.run import RunRecord
 
 GRACE_S = 24 * 3600
@@ -47,17 +46,17 @@ def collect_garbage(store: StorePaths, *, now: bool, dry_run: bool) -> GcResult:
     # This comes before the second look, so that a writer that ends in between has by then
     # recorded its references.
     held_by = _run_with_a_writer(store) if now else None
-    referenced = _referenced(store)
+    referenced = needed_by_store(store)
+    if not dry_run:
+        take_back(store, referenced)
     purged, waiting = [], []
     for digest in names_in(store.trash):
         path = store.trashed_object(digest)
         with contextlib.suppress(FileNotFoundError):
             status = path.stat()
             if digest in referenced:
-                if not dry_run:
-                    make_folder(store.object(digest).parent, parents=True)
-                    os.replace(path, store.object(digest))
-            elif _is_old(status) or (now and held_by is None):
+                continue
+            if _is_old(status) or (now and held_by is None):
                 if not dry_run:
                     path.unlink()
                 purged.append(status.st_size)
@@ -83,24 +82,13 @@ def damaged_runs(store: StorePaths) -> list[str]:
 def _trash_unreferenced(store: StorePaths, *, dry_run: bool) -> dict[str, int]:
     """Return the size of each object that was moved, by its digest."""
     objects = list(store.objects.glob("??/[0-9a-f]*"))
-    referenced = _referenced(store)
-    moved = {}
+    referenced = needed_by_store(store)
+    sizes = {}
     for path in objects:
         if path.name not in referenced and path == store.object(path.name):
             with contextlib.suppress(FileNotFoundError):
-                size_bytes = path.stat().st_size
-                if not dry_run:
-                    make_folder(store.trash)
-                    os.replace(path, store.trashed_object(path.name))
-                moved[path.name] = size_bytes
-    return moved
-
-
-def _referenced(store: StorePaths) -> set[str]:
-    digests: set[str] = set()
-    for run_id in names_in(store.runs):
-        digests |= referenced_digests(store, read_event_files(store.run(run_id)).values())
-    return digests
+                sizes[path.name] = path.stat().st_size
+    return sizes if dry_run else {digest: sizes[digest] for digest in move_to_trash(store, sizes)}
 
 
 def _run_with_a_writer(store: StorePaths) -> str | None:
@@ -121,7 +109,7 @@ def _delete_leftovers(store: StorePaths, referenced: set[str]) -> None:
     run_ids = set(names_in(store.runs))
     unused = [path for path in store.jobs.glob("*/*") if path.suffix[1:] not in run_ids]
     # Only these folders are searched, since the user's own files may lie beside them.
-    for folder in (store.runs, store.objects, store.jobs, store.cache):
+    for folder in (store.runs, store.objects, store.aliases, store.jobs, store.cache):
         for pattern in (".*.tmp", "*/.*.tmp", "*/*/.*.tmp"):
             unused += folder.glob(pattern)
     directories = store.cache / "directories"

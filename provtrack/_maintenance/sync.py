@@ -6,14 +6,17 @@ They go in the order in which they were written: objects, each writer's points, 
 
 import contextlib
 import functools
+from collections.abc import Collection
 from pathlib import Path
 
 from provtrack._errors import warn
 from provtrack._format.paths import RunPaths, SegmentId, StorePaths, WriterId
 from provtrack._format.tables import TABLES
 from provtrack._maintenance.destination import Destination, UncopyableFileError, size_of
+from provtrack._storage.aliases import read_aliases
 from provtrack._storage.artifacts import read_artifacts
-from provtrack._storage.objects import read_event_files, referenced_digests
+from provtrack._storage.objects import read_event_files
+from provtrack._storage.retention import aliased_digests, needed_digests
 from provtrack._storage.run import RunRecord
 
 _MAX_PASSES = 3
@@ -39,15 +42,36 @@ class Sync:
                 if self._copy_once(source, target, writers):
                     break
         self._destination.finish(source, target)
-        artifacts = read_artifacts(RunRecord(source))
-        self.references += sum(a.event.role == "output" and not a.stored for a in artifacts)
+        saves = (a for a in read_artifacts(RunRecord(source)) if a.event.role == "output")
+        self.references += sum(not (save.stored or save.pruned) for save in saves)
+
+    def copy_aliases(self, source: StorePaths, run_ids: Collection[str]) -> None:
+        """Copy the whole history of each alias that has ever named a save of one of these runs."""
+        target, run_all = self._destination.paths, self._destination.run_all
+        for log in read_aliases(source):
+            if not any(move.target and move.target.run_id in run_ids for move in log.moves):
+                continue
+            if log.damaged:
+                self._refuse(log.folder, log.damage)
+                continue
+            # An alias keeps the bytes even of a save that has been pruned.
+            named = [
+                (m.name, m.target) for m in log.heads if m.target and m.target.run_id in run_ids
+            ]
+            run_all(functools.partial(self._copy_object, source), aliased_digests(source, named))
+            target.refresh_aliases()
+            for move in log.moves:  # oldest first, so that a stopped sync leaves a past state
+                path = log.folder / f"{move.writer}.jsonl"
+                to = target.aliases / log.folder.name / path.name
+                if size_of(to) != size_of(path):
+                    self._destination.write(to, path.read_bytes())
 
     def _copy_once(self, source: RunPaths, target: RunPaths, writers: set[WriterId]) -> bool:
         """Return False if a segment was compacted, or a writer ended, in the meantime."""
         run_all = self._destination.run_all
         # Events are read first and written last, so none arrives ahead of its points or objects.
         events = {n: d for n, d in read_event_files(source).items() if WriterId.of(n) in writers}
-        digests = sorted(referenced_digests(source.store, events.values()))
+        digests = sorted(needed_digests(source.store, events.values()))
         copy_object = functools.partial(self._copy_object, source.store)
         run_all(copy_object, digests)
 

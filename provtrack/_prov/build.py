@@ -2,6 +2,7 @@
 
 import io
 import shlex
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 
 from prov.identifier import QualifiedName
@@ -12,7 +13,9 @@ from provtrack._format.derived import Energy, RankSummary
 from provtrack._format.events import Host
 from provtrack._format.paths import WriterId
 from provtrack._prov import entities
+from provtrack._prov.aliases import add_aliases
 from provtrack._prov.document import DCTERMS, RunDocument, attributes, run_namespace
+from provtrack._storage.aliases import AliasLog, read_aliases
 from provtrack._storage.artifacts import read_artifacts
 from provtrack._storage.catalog.lookup import cached_summary
 from provtrack._storage.gaps import read_gaps
@@ -31,15 +34,19 @@ def to_prov_json(document: ProvDocument) -> str:
     return f"{text.getvalue()}\n"
 
 
-def current_document(record: RunRecord) -> ProvDocument:
-    """Build a run's whole graph, from all that it has recorded so far."""
+def current_document(record: RunRecord, aliases: Sequence[AliasLog] | None = None) -> ProvDocument:
+    """Build a run's whole graph, from all that it has recorded so far and the store's aliases."""
     cached = cached_summary(record.paths)
     energy = cached.energy if cached and cached.energy else total_energy(record)
-    return build_document(record, summarise(record), energy)
+    aliases = read_aliases(record.paths.store) if aliases is None else aliases
+    return build_document(record, summarise(record), energy, aliases)
 
 
 def build_document(
-    record: RunRecord, series: list[SummarisedSeries], energy: Energy | None = None
+    record: RunRecord,
+    series: list[SummarisedSeries],
+    energy: Energy | None = None,
+    aliases: Sequence[AliasLog] = (),
 ) -> ProvDocument:
     summary = record.summary()
     document = RunDocument(summary.id, run_namespace(record.first("namespace")))
@@ -55,6 +62,7 @@ def build_document(
             experiment=summary.experiment,
             group=summary.group,
             tag=summary.tags,
+            note=[note.text for note in summary.notes],
             status=summary.status,
             lostValues=summary.lost_values or None,
         ),
@@ -69,6 +77,7 @@ def build_document(
         activities |= _add_attempt(document, run, attempt)
     artifacts = read_artifacts(record)
     inputs = entities.add_files(document, record, artifacts, activities)
+    add_aliases(document, summary.id, artifacts, aliases)
     for number, gap in enumerate(read_gaps(record, artifacts), 1):
         entities.add_gap(document, number, gap)
     for metric in series:

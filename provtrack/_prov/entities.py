@@ -230,6 +230,7 @@ def _add_file(document: RunDocument, item: ArtifactEntry) -> QualifiedName:
         context=event.context,
         identity="content" if content else "description",
         stored=item.stored,
+        prunedAt=item.pruned and item.pruned.time,
         files=content and content.n_files,
         shards=len(item.parts) if event.shard else None,
         metadata=json.dumps(event.metadata, ensure_ascii=False) if event.metadata else None,

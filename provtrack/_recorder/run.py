@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from datetime import datetime
 from pathlib import Path
 from types import TracebackType
-from typing import Any, Literal, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar, cast
 
 from provtrack import _display
 from provtrack._errors import RunStateError
@@ -25,6 +25,7 @@ from provtrack._recorder.calls.dynamo import register_dynamo_skips, untraced
 from provtrack._recorder.calls.params import flat_params, plain_metadata
 from provtrack._recorder.calls.phases import Phase, Phases, new_phase
 from provtrack._recorder.calls.watch import Watch
+from provtrack._recorder.disk.rotation import checked_keep
 from provtrack._recorder.lifecycle.active import ACTIVE
 from provtrack._recorder.lifecycle.exits import ExitOutcome, outcome_of
 from provtrack._recorder.lifecycle.handle import Handle, inherited_handle
@@ -33,6 +34,7 @@ from provtrack._recorder.process_gaps import PROCESS_GAPS
 from provtrack._recorder.sampling.sampler import as_sensor
 from provtrack._recorder.switch import hooks_by_default
 from provtrack._recorder.writer import END_TIMEOUT_S, FLUSH_TIMEOUT_S, Writer
+from provtrack._storage.aliased_files import is_alias
 
 StrPath = str | os.PathLike[str]
 P = TypeVar("P", bound=StrPath)
@@ -346,6 +348,7 @@ class Run:
         copy: bool | None = None,
         shard: bool = False,
         metadata: Mapping[str, Any] | None = None,
+        keep: int | Literal["on-disk"] | None = None,
     ) -> None:
         """Record a file or directory that the run wrote.
 
@@ -360,6 +363,10 @@ class Run:
                 1 GiB is copied, and anything larger is a reference, with a warning.
             shard: Whether the files that the ranks log under one name and step are one artifact.
             metadata: Further values to keep with it, as for `log_params` but not flattened.
+            keep: How many saves of this series the store keeps the bytes of: those whose names
+                differ only in numbers. `"on-disk"` keeps those that the script has neither deleted
+                nor written over. One that an alias names, or another run has used, always stays.
+                By default all stay, unless `PROVTRACK_KEEP` is set for checkpoints and models.
 
         Raises:
             MissingFileError: There is nothing at `path`.
@@ -374,6 +381,7 @@ class Run:
         """
         if writer := self._writer or self._open():
             checks.choice(copy, "copy", [None, True, False])
+            keep = checked_keep(keep)
             path = existing_path(path)
             metadata = {} if metadata is None else metadata
             event = files.file_event(
@@ -386,6 +394,8 @@ class Run:
                 shard=bool(shard),
                 metadata=plain_metadata(metadata, writer.channel.redactor),
             )
+            if keep is not None:
+                writer.rotation.set_rule(event, keep)
             for hook in writer.before_save:
                 hook(path)
             writer.artifacts.save(path, event, copy=copy)
@@ -397,17 +407,22 @@ class Run:
         that made it.
 
         Args:
-            path: The file or directory.
+            path: The file or directory, or an alias, such as `"@production"`.
             name: The artifact's name. It defaults to the base name.
             kind: What it is, such as `"checkpoint"`.
 
         Returns:
-            `path` itself, as in `torch.load(run.use_artifact("best.pt"))`.
+            `path` itself, as in `torch.load(run.use_artifact("best.pt"))`. For an alias, it is the
+            path of the save that it names, which may be in the store and must not be changed.
 
         Raises:
             MissingFileError: There is nothing at `path`.
+            NotFoundError: There is no such alias.
         """
-        if writer := self._writer or self._open():
+        writer = self._writer or self._open()
+        if is_alias(path):
+            return cast(P, files.use_alias(writer, str(path), name, kind))
+        if writer:
             existing = existing_path(path)
             writer.artifacts.use(existing, files.file_event("input", existing, name, kind))
         return path
@@ -421,8 +436,9 @@ class Run:
         description. The `identity` column of `RunView.artifacts` says which.
 
         Args:
-            source: A path, a URL, a tensor or array, a torch `Dataset` or `DataLoader`, or a
-                Hugging Face dataset. A path past 1 GiB or 20,000 files is hashed in the background.
+            source: A path, an `"@alias"`, a URL, a tensor or array, a torch `Dataset` or
+                `DataLoader`, or a Hugging Face dataset. A path past 1 GiB or 20,000 files is hashed
+                in the background.
             name: The dataset's name. It defaults to one taken from `source`.
             context: What it is used for, such as `"train"`.
         """

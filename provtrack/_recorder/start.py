@@ -1,11 +1,10 @@
 """`start_run`, which checks its arguments, finds the run, and starts the writer."""
 
 import contextlib
-import getpass
 import os
 import socket
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from provtrack._errors import (
@@ -33,6 +32,7 @@ from provtrack._recorder.lifecycle.rank import Rank
 from provtrack._recorder.run import Run, inert_run, rank_run, worker_run, writer_of
 from provtrack._recorder.switch import hooks_by_default, is_disabled
 from provtrack._recorder.writer import Writer
+from provtrack._storage.editor import user_name
 from provtrack._storage.liveness import this_process
 from provtrack._version import __version__
 
@@ -247,10 +247,10 @@ def start_event(joined: Joined, place: Placement, command: list[str], **labels: 
         local_rank=place.local_rank,
         launcher=place.launcher,
         host=socket.gethostname(),
-        user=_or_none(getpass.getuser),
+        user=user_name(),
         process=this_process(),
         command=command,
-        cwd=_or_none(os.getcwd),
+        cwd=_working_folder(),
         seeds=read_seeds(),
         joining=joined.joining,
         provtrack_version=__version__,
@@ -336,7 +336,7 @@ def parent_id(store: StorePaths, given: object) -> str:
     return ref
 
 
-def _or_none(read: Callable[[], str]) -> str | None:
-    with contextlib.suppress(OSError, KeyError, ImportError):  # getuser may need `pwd`
-        return read()
+def _working_folder() -> str | None:
+    with contextlib.suppress(OSError):  # it has been removed
+        return os.getcwd()
     return None

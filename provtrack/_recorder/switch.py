@@ -2,6 +2,7 @@
 
 import os
 
+KEEP_VARIABLE = "PROVTRACK_KEEP"
 _OFF = ("0", "false", "no", "off")
 
 

@@ -25,6 +25,7 @@ from provtrack._recorder.disk.channel import Channel
 from provtrack._recorder.disk.compactor import IDLE_S, Compactor
 from provtrack._recorder.disk.flusher import STALL_TIMEOUT_S
 from provtrack._recorder.disk.late_secrets import LateSecrets
+from provtrack._recorder.disk.rotation import Rotation
 from provtrack._recorder.health.oom_kills import OomKills
 from provtrack._recorder.health.rank_health import RankHealth
 from provtrack._recorder.lifecycle.exits import ExitOutcome
@@ -83,7 +84,8 @@ class Writer:
         self.before_save: list[Callable[[Path], None]] = []
         self.before_end: list[Callable[[], None]] = []
         self.before_death: list[Callable[[], None]] = []
-        self.artifacts = Artifacts(channel)
+        self.rotation = Rotation(channel, start.world_size)
+        self.artifacts = Artifacts(channel, self.rotation.on_stored)
         channel.flusher.start(start)
         self._late_secrets = LateSecrets(channel, has_peers=start.world_size != 1)
         self._compactor = compactor = Compactor(paths, channel.emit)
@@ -169,6 +171,7 @@ class Writer:
         finally:
             self._is_stopped = True
             self.artifacts.stop()
+            self.rotation.stop()
             if self._heartbeat is not None:
                 self._heartbeat.stop(0.1)
             self._background.stop(0.1)
@@ -181,6 +184,7 @@ class Writer:
         if self._heartbeat is not None:  # a worker has none
             self.capture_code()
         self.artifacts.finish(deadline.left_s * 0.8)
+        self.rotation.finish(deadline.left_s * 0.5)
         if self._heartbeat is not None:
             self._heartbeat.stop(min(deadline.left_s, STALL_TIMEOUT_S))
             self._background.submit(self._leave)

@@ -42,6 +42,7 @@ SCHEMA = pa.schema(
         "attempt": pa.int32(),
         "time": TIME,
         "seq": pa.int64(),
+        "pruned": pa.bool_(),
     }
 )
 
@@ -64,6 +65,7 @@ def as_table(record: RunRecord, history: History) -> pa.Table:
                     "attempt": entry.attempt,
                     "time": event.time,
                     "seq": event.seq,
+                    "pruned": entry.pruned is not None,
                 }
             )
     return pa.Table.from_pylist(rows, SCHEMA)
@@ -191,6 +193,12 @@ def _stored_file(store: StorePaths, sha256: str, entry: ArtifactEntry) -> Path:
     except StoreError:
         if entry.stored:
             raise
+        if entry.pruned is not None:
+            step = "" if entry.event.step is None else f" of step {entry.event.step}"
+            raise StoreError(
+                f"{entry.event.name!r}{step} was pruned on {entry.pruned.time:%Y-%m-%d}, so only "
+                "its digest and lineage are left. Use a save that was kept, or an older backup."
+            ) from None
         raise StoreError(
             f"{entry.event.name!r} was recorded as a reference to {entry.path}, which has changed "
             "or gone. Put it back, and log it with copy=True in future."

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from pathlib import PureWindowsPath
 
-from provtrack._format.events import Artifact, Content, Digest, Member
+from provtrack._format.events import Artifact, Content, Digest, Member, Pruned
 from provtrack._format.manifest import directory_content
 from provtrack._format.paths import WriterId
 from provtrack._format.text import unescape
@@ -32,6 +32,7 @@ class ArtifactEntry:
     content: Content | None
     path: str | None
     current: bool  # false once a later attempt has rewound past it
+    pruned: Pruned | None = None  # the event that released its bytes
 
     @property
     def event(self) -> Artifact:
@@ -43,12 +44,22 @@ class ArtifactEntry:
 
     @property
     def stored(self) -> bool:
-        return all(part.event.stored for part in self.parts)
+        return self.pruned is None and all(part.event.stored for part in self.parts)
+
+    @property
+    def call_ids(self) -> list[str]:
+        return [call_id(part.event) for part in self.parts]
+
+
+def call_id(event: Artifact) -> str:
+    """Return the id by which other events refer to this one."""
+    return f"{event.writer}:{event.seq}"
 
 
 def read_artifacts(record: RunRecord) -> list[ArtifactEntry]:
     """List uses and saves, oldest first. Clocks order only what attempts and `seq` cannot."""
     digests = {event.ticket: event for event in record.of(Digest)}
+    prunings = {save: event for event in record.of(Pruned)[::-1] for save in event.saves}
     entries = []
     for attempt in record.attempts:
         timed: list[tuple[datetime, ArtifactPart]] = []
@@ -66,7 +77,8 @@ def read_artifacts(record: RunRecord) -> list[ArtifactEntry]:
             if first.shard:
                 content, path = _assemble_shards(parts)
             current = cutoff is None or first.step is None or first.step < cutoff
-            entries.append(ArtifactEntry(attempt.number, parts, content, path, current))
+            pruned = next(filter(None, (prunings.get(call_id(p.event)) for p in parts)), None)
+            entries.append(ArtifactEntry(attempt.number, parts, content, path, current, pruned))
     return entries
 
 

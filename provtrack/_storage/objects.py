@@ -58,7 +58,7 @@ def referenced_digests(store: StorePaths, event_files: Iterable[bytes]) -> set[s
     for data in event_files:
         matches = _DIGEST.finditer(data.translate(_HEX_AS_X))
         digests.update(data[match.start() : match.end()].decode() for match in matches)
-        for manifest in _manifests(data):
+        for manifest in manifests_in(data):
             store.fetch_object(manifest)
             for path in store.places_of(manifest):
                 with contextlib.suppress(FileNotFoundError):
@@ -69,13 +69,13 @@ def referenced_digests(store: StorePaths, event_files: Iterable[bytes]) -> set[s
 
 def lacks_a_manifest(store: StorePaths, event_files: Iterable[bytes]) -> bool:
     for data in event_files:
-        for manifest in _manifests(data):
+        for manifest in manifests_in(data):
             store.refresh_objects(manifest)
             if not any(path.exists() for path in store.places_of(manifest)):
                 return True
     return False
 
 
-def _manifests(data: bytes) -> set[str]:
+def manifests_in(data: bytes) -> set[str]:
     """Find the digests of large directories, whose files an object lists and not the event."""
     return {digest.decode() for digest in _MANIFEST_DIGEST.findall(data)}

@@ -8,15 +8,17 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from provtrack._format.derived import AttemptSummary, RunSummary
+from provtrack._format.derived import AttemptSummary, Note, RunSummary
 from provtrack._format.events import (
     Code,
     Compacted,
     Labels,
     Loss,
     Model,
+    Noted,
     Notice,
     Params,
+    Renamed,
     Rewind,
     Start,
     Status,
@@ -24,6 +26,7 @@ from provtrack._format.events import (
 )
 from provtrack._format.paths import RunPaths, SegmentId, WriterId, names_in, stable_hex
 from provtrack._format.tables import TABLES
+from provtrack._storage.editor import LATER_LAUNCH
 from provtrack._storage.launches import find_launches
 from provtrack._storage.ordering import NEVER
 from provtrack._storage.replicas import find_replicas
@@ -188,6 +191,20 @@ class RunRecord:
         return {segment: event for segment, event in by_segment.items() if segment is not None}
 
     @property
+    def names(self) -> list[str]:
+        """The names that the run has had. The last is its name now."""
+        first = self.first("name") or self.first("experiment") or "unknown"
+        changes = sorted(self.of(Renamed), key=lambda e: (e.revision, e.time, e.writer))
+        return [first, *(change.name for change in changes)]
+
+    @property
+    def notes(self) -> list[Noted]:
+        """The notes that have not been removed, oldest first."""
+        events = sorted(self.of(Noted), key=lambda e: (e.revision, e.time, e.writer))
+        removed = {event.removes for event in events}
+        return [event for event in events if event.text and event.writer not in removed]
+
+    @property
     def tags(self) -> list[str]:
         tags = dict.fromkeys(tag for start in self.of(Start) for tag in start.tags)
         for change in sorted(self.of(Tags), key=lambda event: (event.revision, event.time)):
@@ -225,18 +242,20 @@ class RunRecord:
 
     def summary(self) -> RunSummary:
         """Build everything in run.json that needs no points."""
-        experiment = self.first("experiment") or "unknown"
+        *former_names, name = self.names
         models = {
             model.name: model for attempt in self.attempts for model in attempt.of(Model)[::-1]
         }
         return RunSummary(
             id=self.paths.id,
-            name=self.first("name") or experiment,
-            experiment=experiment,
+            name=name,
+            experiment=self.first("experiment") or "unknown",
             group=self.first("group"),
             parent=self.first("parent"),
             status=self.status,
             tags=self.tags,
+            notes=[Note(text=note.text, user=note.user, time=note.time) for note in self.notes],
+            former_names=[former for former in dict.fromkeys(former_names) if former != name],
             params=self.params,
             started=min((start.time for start in self.of(Start)), default=None),
             duration_s=sum(attempt.duration_s for attempt in self.attempts),
@@ -266,8 +285,11 @@ def fingerprint(paths: RunPaths) -> str:
                     sources.append((folder, name, os.stat(path).st_size))
             except FileNotFoundError:
                 sources.append((folder, name, -1))
-    if _may_be_from_several_stores(name for folder, name, _ in sources if folder == "events"):
-        # Release 0.1 ordered such attempts wrongly, so its run.json must not match.
+    event_files = [name for folder, name, _ in sources if folder == "events"]
+    has_later_edits = any(f"-{LATER_LAUNCH}-e" in name for name in event_files)
+    if has_later_edits or _may_be_from_several_stores(event_files):
+        # Release 0.1 skips such edits, and ordered such attempts wrongly. So a run.json that it
+        # wrote must not match.
         return stable_hex(32, sorted(sources), "ordered by evidence")
     return stable_hex(32, sorted(sources))
 

@@ -7,8 +7,11 @@ from provtrack._errors import StoreError
 from provtrack._format.events import Code, KeptText
 from provtrack._format.paths import RunPaths, StorePaths, names_in
 from provtrack._format.tables import TABLES
+from provtrack._storage.aliases import live_targets, read_aliases
+from provtrack._storage.artifacts import read_artifacts
 from provtrack._storage.gaps import read_gaps
-from provtrack._storage.objects import members_of
+from provtrack._storage.objects import members_of, read_event_files
+from provtrack._storage.retention import aliased_digests, has_pruned_saves, needed_digests
 from provtrack._storage.run import RunRecord, fingerprint
 from provtrack._verify.digest import run_digest
 from provtrack._verify.files import Hasher, parts_of
@@ -43,6 +46,7 @@ class Verifier:
         self._checked_objects.update(objects)
         for sha256, description in objects.items():
             findings += _check_object(self._store, sha256, description, self._hasher)
+        findings = self._with_pruning(paths, findings)
         is_damaged = any(finding.is_damage for finding in findings)
         digest = None if is_damaged or record.status == "running" else run_digest(digests)
         checked = {"records": len(digests), "objects": len(objects), "references": 0}
@@ -51,6 +55,34 @@ class Verifier:
             findings += references.findings
             checked["references"] = references.n_checked
         return VerifiedRun(paths.id, record.status, findings, digest, checked, read_gaps(record))
+
+    def _with_pruning(self, paths: RunPaths, findings: list[Finding]) -> list[Finding]:
+        """Add the pruned saves. The run is read again, since it may have been pruned meanwhile."""
+        files = read_event_files(paths).values()
+        if not has_pruned_saves(files):
+            return findings
+        store, pruned = self._store, []
+        needed = needed_digests(store, files)
+        with contextlib.suppress(StoreError):  # `check_aliases` reports a damaged one
+            targets = [each for each in live_targets(store) if each[1].run_id == paths.id]
+            needed |= aliased_digests(store, targets)
+        for save in read_artifacts(RunRecord(paths)):
+            if save.pruned is not None and save.content is not None:
+                step = "" if save.event.step is None else f" of step {save.event.step}"
+                detail = f"output {save.event.name}{step}, on {save.pruned.time:%Y-%m-%d}"
+                pruned.append(Finding("pruned", "object", _place(save.content.sha256), detail))
+        places = set(map(_place, needed))
+        return pruned + [
+            finding
+            for finding in findings
+            if (finding.state, finding.place) != ("missing", "object") or finding.path in places
+        ]
+
+    def check_aliases(self) -> Iterator[Finding]:
+        for log in read_aliases(self._store):
+            for writer in log.damaged:
+                path = f"aliases/{log.folder.name}/{writer}.jsonl"
+                yield Finding("changed", "record", path, f"a move of @{log.name}: set it again")
 
     def check_other_objects(self) -> Iterator[Finding]:
         """Check the objects of no run so far. A run that saves the same bytes will rely on them."""
@@ -118,12 +150,16 @@ def _all_objects(store: StorePaths) -> Iterator[str]:
         yield from (name for name in names if len(name) == 64 and name[:2] == folder)
 
 
+def _place(sha256: str) -> str:
+    return f"objects/{sha256[:2]}/{sha256}"
+
+
 def _check_object(
     store: StorePaths, sha256: str, description: str, hasher: Hasher
 ) -> list[Finding]:
     """Return one finding if the object is damaged or missing, and otherwise none."""
     store.fetch_object(sha256)
-    path = store.object(sha256).relative_to(store.root).as_posix()
+    path = _place(sha256)
     for file in store.places_of(sha256):
         try:
             is_intact = hasher.file(file) == sha256

@@ -11,8 +11,8 @@ from provtrack._format.events import Member
 from provtrack._format.manifest import directory_content
 from provtrack._format.paths import WriterId
 
-# Tagging and compacting a run must not change its digest.
-_MAINTENANCE_EVENTS = ("tags", "compacted")
+# Looking after a run must not change its digest.
+_MAINTENANCE_EVENTS = ("tags", "compacted", "renamed", "noted", "pruned")
 
 
 def run_digest(digests: Mapping[str, str]) -> str:

@@ -15,13 +15,14 @@ class Finding:
 
     Attributes:
         state: `changed` and `missing` are damage. `superseded` means that the run itself replaced
-            the file, or that the store has its bytes.
+            the file, or that the store has its bytes. `pruned` means that a save's bytes were
+            released on purpose.
         place: Whether the file is a record of the run, a stored object, or outside the store.
         path: The path, which is relative to the run for a record and to the store for an object.
         detail: What the file is to the run, and what is wrong with it.
     """
 
-    state: Literal["changed", "missing", "superseded", "unverifiable"]
+    state: Literal["changed", "missing", "superseded", "pruned", "unverifiable"]
     place: Place
     path: str
     detail: str

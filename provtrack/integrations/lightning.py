@@ -21,7 +21,7 @@ import os
 import sys
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, wait
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import torch
 
@@ -55,15 +55,23 @@ class ProvtrackLogger(Logger):
     Args:
         experiment: The experiment of a run that it starts.
         copy_checkpoints: The `copy` of `log_artifact`. False keeps only paths and digests.
+        keep_checkpoints: The `keep` of `log_artifact`: how many the store keeps, or `"on-disk"`.
         **options: Any other keywords of `start_run`.
     """
 
+    _keep: int | Literal["on-disk"] | None = None  # one from an older checkpoint has none
+
     def __init__(
-        self, experiment: str = "default", *, copy_checkpoints: bool | None = None, **options: Any
+        self,
+        experiment: str = "default",
+        *,
+        copy_checkpoints: bool | None = None,
+        keep_checkpoints: int | Literal["on-disk"] | None = None,
+        **options: Any,
     ) -> None:
         super().__init__()
         self._trials = Trials(experiment, options)
-        self._copy = copy_checkpoints
+        self._copy, self._keep = copy_checkpoints, keep_checkpoints
         self._trainer: Any = None  # while one of its loops runs
         self._root = os.getcwd()
         self._fitted = ""  # the stamp of the Trainer that fitted last; another one is a new trial
@@ -203,7 +211,7 @@ class ProvtrackLogger(Logger):
 
     def _log_checkpoint(self, run: provtrack.Run, path: Any, step: int) -> None:
         with warn_on_error("A checkpoint"):
-            run.log_artifact(path, kind="checkpoint", step=step, copy=self._copy)
+            run.log_artifact(path, kind="checkpoint", step=step, copy=self._copy, keep=self._keep)
 
     def __getstate__(self) -> dict[str, Any]:
         state = vars(self) | {"_trainer": None, "_saving": None}

@@ -17,7 +17,7 @@ import os
 import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torchtnt.framework.auto_unit import AutoUnit
@@ -96,8 +96,11 @@ class ProvtrackCallback(Callback):  # type: ignore[misc]
         restored_from: The checkpoint that the unit was restored from. It is needed unless the
             checkpoint is in the directory of a saver among the callbacks.
         copy_checkpoints: The `copy` of `log_artifact`. False keeps only paths and digests.
+        keep_checkpoints: The `keep` of `log_artifact`: how many the store keeps, or `"on-disk"`.
         **options: Any other keywords of `start_run`.
     """
+
+    _keep: int | Literal["on-disk"] | None = None  # one from an older checkpoint has none
 
     def __init__(
         self,
@@ -105,11 +108,12 @@ class ProvtrackCallback(Callback):  # type: ignore[misc]
         *,
         restored_from: str | os.PathLike[str] | None = None,
         copy_checkpoints: bool | None = None,
+        keep_checkpoints: int | Literal["on-disk"] | None = None,
         **options: Any,
     ) -> None:
         self._trials = Trials(experiment, options)
         self._restored_from = restored_from
-        self._copy = copy_checkpoints
+        self._copy, self._keep = copy_checkpoints, keep_checkpoints
         self._loaders = _inputs.DatasetRecorder()
         self._saves: list[_Save] = []
         self._trained_to: int | None = None  # the steps that were seen to be completed
@@ -265,7 +269,9 @@ class ProvtrackCallback(Callback):  # type: ignore[misc]
             with warn_on_error("A checkpoint"):
                 _wait_for(save.writing)  # raises if it failed
                 run = self._trials.run
-                run.log_artifact(save.path, kind="checkpoint", step=save.step, copy=self._copy)
+                run.log_artifact(
+                    save.path, kind="checkpoint", step=save.step, copy=self._copy, keep=self._keep
+                )
         return bool(finished)
 
 

@@ -19,7 +19,7 @@ import functools
 import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from transformers import Trainer, TrainerCallback
 from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR
@@ -43,14 +43,22 @@ class ProvtrackCallback(TrainerCallback):
     Args:
         experiment: The experiment of a run that it starts.
         copy_checkpoints: The `copy` of `log_artifact`. False keeps only paths and digests.
+        keep_checkpoints: The `keep` of `log_artifact`: how many the store keeps, or `"on-disk"`.
         **options: Any other keywords of `start_run`.
     """
 
+    _keep: int | Literal["on-disk"] | None = None  # one from an older checkpoint has none
+
     def __init__(
-        self, experiment: str = "default", *, copy_checkpoints: bool | None = None, **options: Any
+        self,
+        experiment: str = "default",
+        *,
+        copy_checkpoints: bool | None = None,
+        keep_checkpoints: int | Literal["on-disk"] | None = None,
+        **options: Any,
     ) -> None:
         self._trials = Trials(experiment, options)
-        self._copy = copy_checkpoints
+        self._copy, self._keep = copy_checkpoints, keep_checkpoints
         self._loaders = _inputs.DatasetRecorder()
         self._has_trained = self._has_new_trainer = False
 
@@ -103,7 +111,7 @@ class ProvtrackCallback(TrainerCallback):
         root = trainer._get_output_dir(trainer._trial) if is_search else args.output_dir
         folder = Path(root, f"{PREFIX_CHECKPOINT_DIR}-{step}")
         if args.world_size == 1:
-            run.log_artifact(folder, kind="checkpoint", step=step, copy=self._copy)
+            run.log_artifact(folder, kind="checkpoint", step=step, copy=self._copy, keep=self._keep)
         else:
             for path in sorted(folder.glob("*")):
                 if _is_written_by_this_rank(path, args):
@@ -192,14 +200,14 @@ class ProvtrackCallback(TrainerCallback):
             folder = Path(output_dir or trainer.args.output_dir).absolute()
             checkpoints = set(folder.glob(f"{PREFIX_CHECKPOINT_DIR}-*"))
             if not checkpoints:
-                run.log_artifact(folder, kind="model", step=step, copy=self._copy)
+                run.log_artifact(folder, kind="model", step=step, copy=self._copy, keep=self._keep)
                 return
             for path in sorted(set(folder.iterdir()) - checkpoints):
                 self._log_shard(path, folder.name, "model", step)
 
     def _log_shard(self, path: Path, name: str, kind: str, step: int) -> None:
         self._trials.run.log_artifact(
-            path, name=name, kind=kind, step=step, copy=self._copy, shard=True
+            path, name=name, kind=kind, step=step, copy=self._copy, keep=self._keep, shard=True
         )
 
 

@@ -136,15 +136,15 @@ def test_gc_frees_only_what_no_run_refers_to_and_only_later(cli, store, monkeypa
 def test_an_object_that_is_logged_again_during_gc_survives(cli, store, monkeypatch):
     save("old", b"again")
     cli("rm", "old")
-    look = gc._referenced
+    look = gc.needed_by_store
 
     def look_and_then_log(paths):
         wanted = look(paths)
-        monkeypatch.setattr(gc, "_referenced", look)
+        monkeypatch.setattr(gc, "needed_by_store", look)
         save("new", b"again")
         return wanted
 
-    monkeypatch.setattr(gc, "_referenced", look_and_then_log)
+    monkeypatch.setattr(gc, "needed_by_store", look_and_then_log)
     assert cli("gc", "--now", "--json")["purged"] == 0
     assert latest().artifact_path("a.pt").is_relative_to(store / "objects")
 
@@ -239,10 +239,13 @@ def test_a_read_only_store_is_read_in_full_and_refuses_changes_clearly(store):
         assert (view.status, view.summary("x").last) == ("crashed", 1)
         assert (view.artifact_path("out") / "a").read_text() == "a"
         assert [main(a.split()) for a in ("export", "sync copy", "tag latest t")] == [0, 0, 2]
+        edits = ["rename latest x", "note latest x", "alias x latest out", "prune --keep-last 0 -y"]
+        assert [main(edit.split()) for edit in edits] == [2] * 4
+        assert main(["du"]) == 0
         """,
         launcher=[*isolate, "sh", "-c", mount, "sh", sys.executable],
     )
-    assert done.stderr.endswith("Read-only file system.\n")
+    assert done.stderr.count("(Read-only file system). Ask its owner for write access") == 5
 
 
 def _make_out():

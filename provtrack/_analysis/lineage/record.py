@@ -161,7 +161,7 @@ def record_cells(record: RunRecord) -> Cells:
     settings, numbers = _settings(record, saves, launches)
     experiment = record.first("experiment") or "unknown"
     return [
-        record.first("name") or experiment,
+        record.names[-1],
         experiment,
         record.status,
         record.first("parent"),

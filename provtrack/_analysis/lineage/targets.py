@@ -1,5 +1,6 @@
 """Finds what `why` or `impact` was asked about, and starts the walk there."""
 
+import contextlib
 import os
 import re
 from collections.abc import Iterable
@@ -15,6 +16,8 @@ from provtrack._format.manifest import directory_content
 from provtrack._format.paths import StorePaths
 from provtrack._format.text import escape
 from provtrack._probes.tree import existing_path, list_tree
+from provtrack._storage.aliased_files import aliased_save, is_alias
+from provtrack._storage.aliases import read_alias
 from provtrack._storage.catalog.lookup import AmbiguousRunError, find_run
 from provtrack._storage.gc_pause import gc_paused
 from provtrack._storage.objects import file_digest
@@ -41,6 +44,11 @@ def _root(index: ContentIndex, target: object, direction: Direction) -> Node:
     if not isinstance(target, str | os.PathLike):
         raise BadTypeError(f"Cannot trace {short_repr(target)}. Pass a path, a digest or a run.")
     text, file = os.fspath(target), None
+    if is_alias(target):
+        with contextlib.suppress(NotFoundError):  # a run may have such a name, as it always could
+            if not read_alias(index.store, text[1:]).moves:
+                return _run_root(index, text, direction)
+        return _alias_root(index, text, direction)
     if os.path.exists(text):
         path = existing_path(text)
         file = _file_root(index, text, _hash(index.store, path), direction, escape(str(path)))
@@ -74,6 +82,16 @@ def _root(index: ContentIndex, target: object, direction: Direction) -> Node:
     raise NotFoundError(
         f"{short_repr(text)} is no file, nor 8 or more digits of a recorded digest. {no_run}"
     )
+
+
+def _alias_root(index: ContentIndex, name: str, direction: Direction) -> Node:
+    record, save = aliased_save(index.store, name)
+    if save.content is None:
+        raise NotFoundError(f"{name} is still being hashed. Trace its run, {record.paths.id}.")
+    root = _file_root(index, name, content_id_of(index.store, save.content), direction, None)
+    step = "" if save.event.step is None else f" at step {save.event.step}"
+    root.notes.insert(0, f"It names {save.event.name}{step} of run {record.paths.id}.")
+    return root
 
 
 def _run_root(index: ContentIndex, ref: str, direction: Direction) -> Node:

@@ -33,7 +33,7 @@ def searchable_text(row: RunRow) -> str:
     """Return the text in which a word is looked for."""
     run = row.run
     labels = [run.name, run.id, run.experiment, run.group or "", run.status, *run.tags]
-    return "\n".join(labels).lower()
+    return "\n".join([*labels, *run.notes]).lower()
 
 
 def without_quotes(text: str) -> str:

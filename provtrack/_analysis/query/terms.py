@@ -148,7 +148,7 @@ class FilterTerms:
             if _SQL_SYNTAX.search(word) and not word.startswith('"'):
                 return None
             if self._texts:
-                problem = f"no run has {short_repr(needle)} in its name, id, tags or status"
+                problem = f"no run has {short_repr(needle)} in its name, id, tags, notes or status"
                 words = set(re.findall(r"[^\n ]+", " ".join(self._texts)))
                 hint = _suggest(needle, {*words, *_STATUSES, "and", "not"})
                 raise self._error(term, problem, hint + "To compare, write `NAME = VALUE`.")

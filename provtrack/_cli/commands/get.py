@@ -1,30 +1,32 @@
-"""`provtrack get`: copies an artifact out of a run."""
+"""`provtrack get`: copies an artifact out of a run, or the save that an alias names."""
 
 import argparse
 import os
 import re
 import shutil
+import sys
 from pathlib import Path
 
 from provtrack import BadValueError
+from provtrack._api.aliases import save_named
 from provtrack._api.formatting import printable
 from provtrack._api.output import is_stream, writing
 from provtrack._api.store import open_store
-from provtrack._cli.parsing import add_run, label, whole_number
+from provtrack._cli import choosing_saves
+from provtrack._cli.parsing import add_run, label
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_run(parser, optional=False)
-    parser.add_argument("name", metavar="NAME", type=label, help="as `provtrack show` lists it")
+    meaning = "as `provtrack show` lists it; not needed for an @alias or with --best"
+    parser.add_argument("name", metavar="NAME", type=label, nargs="?", help=meaning)
     parser.add_argument(
         "-o",
         "--output",
         metavar="PATH",
         help="where to put it, or - for standard output (default: its base name, here)",
     )
-    parser.add_argument(
-        "--step", metavar="N", type=whole_number(-(2**63)), help="which save (default: the newest)"
-    )
+    choosing_saves.add_arguments(parser, "which save (default: the newest)")
     parser.add_argument(
         "--redacted", action="store_true", help="if it held a secret, get the copy without that"
     )
@@ -32,21 +34,36 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    view = open_store(args.store).run(args.run)
-    source = view.artifact_path(args.name, step=args.step, redacted=args.redacted)
-    target = args.output or _base_name(args.name)
+    name, source = _find(args)
+    target = args.output or _base_name(name)
     if source.is_dir():
         _copy_directory(source, target, force=args.force)
     else:
         if args.output and (os.path.isdir(target) or target.endswith(os.sep)):
             os.makedirs(target, exist_ok=True)
-            target = os.path.join(target, _base_name(args.name))
+            target = os.path.join(target, _base_name(name))
         if os.path.lexists(target) and not (args.force or is_stream(target)):
             raise _exists_error(target)
         _copy_file(source, target)
     if not is_stream(target):
         print(printable(target))
     return 0
+
+
+def _find(args: argparse.Namespace) -> tuple[str, Path]:
+    """Return the name of the artifact that is meant, and its files."""
+    store = open_store(args.store)
+    if args.run.startswith("@") and args.name is None and not choosing_saves.has_options(args):
+        save = save_named(store, args.run)
+    elif args.name is None or any((args.best, args.sha256, args.metric, args.direction)):
+        save = choosing_saves.chosen_save(store.run(args.run), args.name, args)
+    else:
+        step = None if args.step == "last" else args.step
+        view = store.run(args.run)
+        return args.name, view.artifact_path(args.name, step=step, redacted=args.redacted)
+    if save.score is not None:
+        print(printable(choosing_saves.why_chosen(save)), file=sys.stderr)
+    return save.name, save.path(redacted=args.redacted)
 
 
 def _base_name(name: str) -> str:

@@ -28,6 +28,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         add(f"--{noun}", dest=f"{noun}s", metavar="PATH", help=text, **repeatable)
     text = "keep outputs as references, not in the store"
     add("--no-copy", dest="copy", action="store_false", help=text)
+    text = "store only the last N checkpoints, or with `on-disk` those that the command keeps"
+    add("--keep", metavar="N", help=text)
     add("words", metavar="COMMAND", nargs=argparse.REMAINDER, help="the program and its arguments")
 
 

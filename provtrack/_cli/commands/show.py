@@ -62,6 +62,8 @@ def _as_json(details: RunDetails) -> dict[str, Any]:
         "samples": details.samples,
         "phases": _breakdown_as_json(details.breakdown) if details.breakdown else None,
         "artifacts": details.artifacts,
+        "aliases": {alias.name: as_json.save(alias.save) for alias in details.aliases},
+        "former_names": summary.former_names,
         "models": summary.models,
         "system": details.system,
         "energy": summary.energy,

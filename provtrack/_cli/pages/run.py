@@ -17,6 +17,7 @@ from provtrack._api.diagnosis import Health
 from provtrack._cli.as_json import decoded
 from provtrack._cli.pages.diagnosis import print_findings, print_goodput
 from provtrack._cli.pages.gaps import print_gaps
+from provtrack._cli.pages.labels import print_aliases, print_notes
 from provtrack._cli.pages.machines import print_energy, print_system
 from provtrack._cli.pages.runs import print_trials
 from provtrack._cli.pages.training import print_goals, print_metrics, print_phases
@@ -38,6 +39,7 @@ def print_run(screen: Screen, details: RunDetails, health: Health) -> None:
         screen.heading("Last output")
         screen.paragraph(details.last_output, wrap=False)
     _warnings(screen, run)
+    print_notes(screen, run.notes)
     print_trials(screen, details.trials)
     _params(screen, details)
     print_metrics(screen, run.series or [])
@@ -47,6 +49,7 @@ def print_run(screen: Screen, details: RunDetails, health: Health) -> None:
     print_goodput(screen, health.goodput)
     _artifacts(screen, "Inputs", [row for row in details.artifacts if row["role"] == "input"])
     _artifacts(screen, "Outputs", [row for row in details.artifacts if row["role"] == "output"])
+    print_aliases(screen, details.aliases)
     _models(screen, run)
     _ranks(screen, run)
     print_system(screen, details.system)
@@ -58,6 +61,7 @@ def _header(screen: Screen, details: RunDetails) -> None:
     screen.heading(run.name, Styled(f"  {run.id}  "), status(run.status))
     screen.fields(
         {
+            "formerly": ", ".join(run.former_names),
             "experiment": run.experiment if run.experiment != run.name else None,
             "group": run.group if run.group != run.parent else None,
             "parent": None if trial else run.parent,
@@ -196,7 +200,10 @@ def _remarks(rows: list[Row]) -> str:
         remarks.append(f"lacks rank {formatting.number_ranges(newest['missing_ranks'])}")
     if isinstance(newest["metadata"].get("inferred"), str):
         remarks.append("inferred")
-    if is_output and not newest["stored"]:
+    n_pruned = sum(row["pruned"] for row in rows)
+    if n_pruned:
+        remarks.append("pruned" if n_pruned == len(rows) else f"{n_pruned} pruned")
+    if is_output and not (newest["stored"] or newest["pruned"]):
         remarks.append("not copied")
     return ", ".join(remarks)
 

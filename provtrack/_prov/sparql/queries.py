@@ -18,13 +18,15 @@ from provtrack._format.paths import RunPaths, StorePaths, names_in
 from provtrack._prov.build import current_document, to_prov_json
 from provtrack._prov.sparql import rdf
 from provtrack._prov.sparql.query_check import check_query, named_iris
+from provtrack._storage.aliases import AliasLog, read_aliases
 from provtrack._storage.catalog.lookup import cached_summary, is_final
 from provtrack._storage.run import RunRecord
 
 # What a graph may hold, so that a term which this store happens to lack is not taken for a typo.
 TERMS = re.findall(
     r"\w+",
-    """Artifact Attempt Code Content Energy Environment Gap Host Input MetricSeries Model Parameter
+    """Alias Artifact Attempt Code Content Energy Environment Gap Host Input MetricSeries Model
+    Parameter current note prunedAt
     Parameters Rank Run Software User affects architecture attempt best bestStep branch
     carbonIntensityGramsPerKwh cause className co2eGrams codeRole command commit complete context
     count cpu cpuCount datasetRole device diff dirty dtype environmentRole error estimatedJoules
@@ -123,9 +125,13 @@ def _warn_if_unknown(written: str, prefix: str, term: str) -> None:
 
 def _documents(store: StorePaths) -> Iterator[Any]:
     """Yield each run's PROV-JSON. A run that cannot be read is left out, with a warning."""
+    aliases = read_aliases(store)
+    # provenance.json is made of the run's own records, and so has no aliases.
+    aliased = {move.target.run_id for log in aliases for move in log.moves if move.target}
     for run_id in store.run_ids():
         try:
-            yield _saved_document(store.run(run_id)) or _built_document(store.run(run_id))
+            saved = None if run_id in aliased else _saved_document(store.run(run_id))
+            yield saved or _built_document(store.run(run_id), aliases)
         except OSError as error:
             warn(f"Run {run_id} is left out: {error}")
 
@@ -146,11 +152,11 @@ def _saved_document(paths: RunPaths) -> Any:
     return None
 
 
-def _built_document(paths: RunPaths) -> Any:
+def _built_document(paths: RunPaths, aliases: Sequence[AliasLog]) -> Any:
     record = RunRecord(paths)
     if not record.attempts:
         return {}
-    document = current_document(record)
+    document = current_document(record, aliases)
     for damage in record.damage:
         warn(f"Run {paths.id}: {damage}. What is intact was read.")
     return json.loads(to_prov_json(document))

@@ -7,7 +7,9 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from provtrack._format.events import Artifact, Params
+from provtrack._format.events import Artifact, Content, Params
+from provtrack._format.paths import StorePaths
+from provtrack._format.text import map_text, unescape
 from provtrack._probes.program.dataset import describe_dataset
 from provtrack._probes.program.flops import count_flops, count_samples
 from provtrack._probes.program.model import describe_model
@@ -16,6 +18,8 @@ from provtrack._probes.tree import existing_path
 from provtrack._recorder.calls import checks
 from provtrack._recorder.calls.dataset_files import record_sources, record_url
 from provtrack._recorder.calls.params import flat_params, plain_metadata
+from provtrack._storage import aliased_files
+from provtrack._storage.retention import files_of
 
 if TYPE_CHECKING:
     from provtrack._recorder.writer import Writer
@@ -37,10 +41,40 @@ def file_event(
     )
 
 
+def use_alias(
+    writer: Writer | None, alias: str, name: object, kind: object, context: str | None = None
+) -> str:
+    """Record the exact content that an alias names now as an input, and return its path.
+
+    Without a writer nothing is recorded, but the script still needs the file.
+    """
+    name, kind = checks.optional_name(name, "name"), checks.name(kind, "kind")
+    store = writer.channel.paths.store if writer else StorePaths.locate(None)
+    record, save = aliased_files.aliased_save(store, alias)
+    path = aliased_files.fetch(record, save)
+    if writer is not None and save.content is not None:
+        event = Artifact(
+            role="input",
+            name=name or unescape(save.event.name),
+            kind=save.event.kind if kind == "file" else kind,
+            context=context,
+            path=save.path and unescape(save.path),
+            is_directory=save.is_directory,
+            content=Content(**map_text(save.content.model_dump(), unescape)),
+            stored=path.is_relative_to(store.root),
+            metadata={"alias": alias.removeprefix("@")},
+        )
+        writer.artifacts.note(event)
+        writer.channel.emit(event, refers_to=list(files_of(store, save.content)))
+    return str(path)
+
+
 def record_dataset(writer: Writer, source: object, name: str | None, context: str | None) -> None:
     context, name = checks.context(context), checks.optional_name(name, "name")
     if isinstance(source, str) and _URL.match(source):
         record_url(writer, source, name, context)
+    elif aliased_files.is_alias(source):
+        use_alias(writer, str(source), name, "dataset", context)
     elif isinstance(source, str | os.PathLike):
         path = existing_path(source)
         event = file_event("input", path, name, "dataset", context=context)

@@ -49,8 +49,8 @@ class Artifacts:
     the same ticket follows. Nothing here raises because of I/O: at worst a file has no digest.
     """
 
-    def __init__(self, channel: Channel) -> None:
-        self._channel = channel
+    def __init__(self, channel: Channel, on_stored: Callable[[Artifact, int], None]) -> None:
+        self._channel, self._on_stored = channel, on_stored
         self._real_store = os.path.realpath(channel.paths.store.root)
         self._hashing: Tasks | None = None
         self._unhashed: dict[object, Artifact] = {}
@@ -282,6 +282,8 @@ class Artifacts:
             short = self._with_manifest(event, content)
             digest = Digest(ticket=event.ticket, content=short, stored=stored)
             self._channel.emit(digest, refers_to=_digests_in(content))
+            if stored:
+                self._on_stored(event, content.size_bytes)
 
     def _with_manifest(self, event: Artifact, content: Content) -> Content:
         """Move a long list of members out of the event, into a manifest among the objects."""

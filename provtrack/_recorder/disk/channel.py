@@ -1,6 +1,7 @@
 """One writer's way into the store, shared by everything that records on its behalf."""
 
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
 from provtrack._errors import warn
 from provtrack._format.events import Event, Gap, Notice, RecordPart
@@ -99,7 +100,14 @@ class Channel:
         """Return True to the one process of the attempt that asks first. Nobody waits for it."""
         make_folder(self.paths.claims)
         try:
-            (self.paths.claims / f"{self.id.launch}.{task}").touch(exist_ok=False)
+            self._claim_file(task).touch(exist_ok=False)
         except FileExistsError:
             return False
         return True
+
+    def release_claim(self, task: str) -> None:
+        """Let another process of the attempt take over a task that this one has claimed."""
+        self._claim_file(task).unlink(missing_ok=True)
+
+    def _claim_file(self, task: str) -> Path:
+        return self.paths.claims / f"{self.id.launch}.{task}"

@@ -44,6 +44,7 @@ class Listing(NamedTuple):
     parent: str | None
     status: Status
     tags: list[str]
+    notes: list[str]
     started_iso: str | None
     duration_s: float
     ranks: int  # of the latest attempt
@@ -76,6 +77,7 @@ class Listing(NamedTuple):
             parent=run.parent,
             status=run.status,
             tags=run.tags,
+            notes=[note.text for note in run.notes],
             started_iso=None if run.started is None else run.started.astimezone(UTC).isoformat(),
             duration_s=run.duration_s,
             ranks=len({rank.rank for rank in ranks}),

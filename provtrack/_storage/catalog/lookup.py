@@ -9,6 +9,7 @@ from provtrack._format.derived import RunSummary
 from provtrack._format.events import Process
 from provtrack._format.paths import FORMAT, RUN_ID, RunPaths, StorePaths
 from provtrack._format.text import escape
+from provtrack._storage import aliases
 from provtrack._storage.catalog.indexes import RunIndex
 from provtrack._storage.catalog.listing import Listing
 from provtrack._storage.catalog.stamps import Clock, stamp_events, stamp_points
@@ -72,7 +73,7 @@ def _silent_processes(record: RunRecord, sees_heartbeats: bool) -> list[Process]
     return [writer.start.process for writer in unended if writer.start]
 
 
-_INDEX = RunIndex("runs", 4, read_listing, Listing.to_cells, Listing.if_current)
+_INDEX = RunIndex("runs", 6, read_listing, Listing.to_cells, Listing.if_current)
 
 
 def listings(store: StorePaths, report: Callable[[str], None] = warn) -> list[Listing]:
@@ -82,7 +83,7 @@ def listings(store: StorePaths, report: Callable[[str], None] = warn) -> list[Li
 
 
 def find_run(store: StorePaths, ref: str) -> RunPaths:
-    """Find a run by id, `"latest"`, name or unique id prefix, in that order."""
+    """Find a run by id, `"latest"`, name, unique id prefix or `@alias`, in that order."""
     if RUN_ID.fullmatch(ref) and store.run(ref).writers():
         return store.run(ref)
     runs = listings(store)
@@ -102,6 +103,8 @@ def find_run(store: StorePaths, ref: str) -> RunPaths:
             f"{short_repr(ref)} fits {len(matches)} runs in {store}: {listed}. "
             "Use one of their ids."
         )
+    if ref.startswith("@"):
+        return store.run(aliases.resolve(store, ref).run_id)
     raise NotFoundError(f"No run matches {short_repr(ref)} in {store}. {_hint(ref, runs)}")
 
 

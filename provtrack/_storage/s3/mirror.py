@@ -33,6 +33,7 @@ _FOLDERS = "|".join([PENDING, "events", "heartbeats", "journal", *TABLES])
 _KEY = re.compile(
     rf"runs/{RUN_ID.pattern}/(run\.json|provenance\.json|({_FOLDERS})/[a-z0-9][a-z0-9.-]{{0,99}})"
     r"|objects/[0-9a-f]{2}/[0-9a-f]{64}"
+    r"|aliases/[0-9a-f]{16}/[a-z0-9-]{1,99}\.jsonl"
 )
 # Windows has no file modes, so there half a second added to its time marks a placeholder.
 _HAS_FILE_MODES = os.name != "nt"

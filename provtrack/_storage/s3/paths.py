@@ -61,9 +61,9 @@ class ListingCache:
         if self._ttl_s < math.inf:
             self._listed_objects = set()  # the new events may refer to new objects
 
-    def update_objects(self, folder: str) -> None:
-        """List all of `objects`, or one of its folders."""
-        if self._listed_objects.isdisjoint((folder, "objects")):
+    def update_objects(self, folder: str, whole: str = "objects") -> None:
+        """List a folder whose files never change, unless it or the `whole` has been listed."""
+        if self._listed_objects.isdisjoint((folder, whole)):
             self.mirror.update(folder)
             self._listed_objects.add(folder)
 
@@ -84,6 +84,9 @@ class MirrorPaths(StorePaths):
 
     def refresh_objects(self, sha256: str | None = None) -> None:
         self.listings.update_objects("objects" if sha256 is None else f"objects/{sha256[:2]}")
+
+    def refresh_aliases(self) -> None:
+        self.listings.update_objects("aliases", whole="aliases")
 
     def fetch(self, path: Path) -> Path:
         self.listings.mirror.fetch(path)

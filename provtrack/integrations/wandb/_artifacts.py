@@ -10,8 +10,14 @@ from pathlib import Path
 from typing import IO, Any, Self
 
 import provtrack
-from provtrack.integrations._adapter import decorate_methods, store_path, warn_unsupported
+from provtrack.integrations._adapter import (
+    decorate_methods,
+    store_path,
+    warn_on_error,
+    warn_unsupported,
+)
 from provtrack.integrations._calls import UnsupportedName, tolerant
+from provtrack.integrations.wandb._aliases import SavedVersion, save_with_alias
 from provtrack.integrations.wandb._media import table_text
 
 StrPath = str | os.PathLike[str]
@@ -42,6 +48,7 @@ class Artifact:
         self.version: str | None = None
         self._entries: dict[str, Path] = {}  # by their place in the artifact, whose root is "."
         self._scratch: tempfile.TemporaryDirectory[str] | None = None
+        self._saved: SavedVersion | None = None
 
     def add_file(
         self, local_path: StrPath, name: str | None = None, *upload: Any, **upload_options: Any
@@ -148,14 +155,18 @@ class Artifact:
         return str(only)
 
     def save(self, project: str | None = None, settings: Any = None) -> None:
-        """Log the artifact to the current run.
+        """Log the artifact to the current run. If it is in the store already, set its `aliases`.
 
         Args:
             project, settings: Ignored.
         """
         from provtrack.integrations import wandb
 
-        wandb.log_artifact(self)
+        if self._saved is None:
+            wandb.log_artifact(self)
+        else:
+            with warn_on_error(f"The aliases of {self.name!r}"):
+                self._saved.set_aliases(self.aliases)
 
     def wait(self, timeout: float | None = None) -> Self:
         """Return the artifact, since there is no upload to wait for.
@@ -205,7 +216,6 @@ def log(
     artifact.aliases = [aliases] if isinstance(aliases, str) else list(aliases or ())
     with _as_one_path(artifact) as (path, place, is_temporary):
         details = {
-            "aliases": artifact.aliases,
             "tags": list(tags or ()),
             "place": place,
             "description": artifact.description,
@@ -218,6 +228,9 @@ def log(
             copy=True if is_temporary else None,
             metadata=artifact.metadata | {"wandb": {k: v for k, v in details.items() if v}},
         )
+    store = provtrack.open_store(store_path(run))
+    artifact._saved = SavedVersion(store, run.id, name_without_alias(artifact), step)
+    artifact._saved.set_aliases(artifact.aliases)
 
 
 def use(run: provtrack.Run, artifact: Artifact) -> None:
@@ -246,15 +259,23 @@ def find(run: provtrack.Run, reference: str, project: str) -> Artifact:
             break
     saves.sort(key=lambda save: save[1]["time"])
     versions = list(dict.fromkeys(row["sha256"] for _, row in saves))
+    named = save_with_alias(store, saves[-1][0].experiment, name, alias) if saves else None
     for view, row in reversed(saves):
         metadata = json.loads(row["metadata"])
         details = metadata.pop("wandb", {})
         version = f"v{versions.index(row['sha256'])}"
-        if alias in ("", "latest", version, *details.get("aliases", ())):
+        if named is not None:
+            is_meant = (view.id, row["step"]) == (named.run_id, named.step)
+            is_meant = is_meant and named.sha256 in (None, row["sha256"])
+        else:  # Release 0.1 kept aliases in the metadata.
+            is_meant = alias in ("", "latest", version, *details.get("aliases", ()))
+        if is_meant:
             content = view.artifact_path(name, step=row["step"], sha256=row["sha256"])
             description = details.get("description")
             artifact = Artifact(f"{name}:{version}", row["kind"], description, metadata)
-            artifact.aliases, artifact.version = details.get("aliases", []), version
+            saved = SavedVersion(store, view.id, name, row["step"], row["sha256"])
+            artifact._saved, artifact.version = saved, version
+            artifact.aliases = [*details.get("aliases", ()), *saved.read_aliases()]
             default_place = "." if content.is_dir() else Path(row["path"]).name
             artifact._entries[details.get("place", default_place)] = content
             return artifact

@@ -186,7 +186,9 @@ class Run:
         Args:
             artifact_or_path: An `Artifact`, ours or wandb's, or the path of a file or folder.
             name, type: For a path, the output's name and kind.
-            aliases, tags: Kept in its metadata. `use_artifact` finds it by an alias.
+            aliases: Aliases of the store, such as `@best`. If another artifact has that name, it
+                is `@<project>/<artifact>/best`.
+            tags: Kept in its metadata.
         """
         artifact = Artifact(name or "", type or "file")
         label = name or getattr(artifact_or_path, "name", artifact_or_path)
