@@ -31,6 +31,7 @@ if TYPE_CHECKING:
         open_document,
         validate,
     )
+    from provtrack._api.forks import Fork
     from provtrack._api.importing import ImportResult
     from provtrack._api.lineage import Lineage
     from provtrack._api.maintenance import CompactResult, GcResult, SyncResult
@@ -78,6 +79,7 @@ __all__ = [
     "CompactResult",
     "Diagnosis",
     "Document",
+    "Fork",
     "GcResult",
     "Goodput",
     "ImportResult",
@@ -138,6 +140,7 @@ _MODULES = {
     "CompactResult": "_api.maintenance",
     "Diagnosis": "_api.diagnosis",
     "Document": "_api.documents",
+    "Fork": "_api.forks",
     "GcResult": "_api.maintenance",
     "Goodput": "_api.diagnosis",
     "ImportResult": "_api.importing",

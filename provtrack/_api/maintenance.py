@@ -32,6 +32,11 @@ class SyncResult:
         damaged: How many files were not copied because they are damaged, or too large for S3.
             Each one is named in a warning.
         references: How many outputs were logged by reference, so that no store has their bytes.
+        upstream: With `lineage=True`, the ids of the runs that came along, the nearest first.
+            They count among `runs`.
+        untraced_inputs: With `lineage=True`, the names of the inputs at which the lineage ends,
+            since no run in the store made them: raw data, or the files of a run that is elsewhere.
+        missing_parents: With `lineage=True`, the ids of the parents that are not in the store.
     """
 
     destination: str
@@ -40,6 +45,9 @@ class SyncResult:
     size_bytes: int
     damaged: int
     references: int
+    upstream: tuple[str, ...] = ()
+    untraced_inputs: tuple[str, ...] = ()
+    missing_parents: tuple[str, ...] = ()
 
     @property
     def ok(self) -> bool:
@@ -66,13 +74,20 @@ class CompactResult:
     left: int
 
 
-def sync(store: StorePaths, dest: str | os.PathLike[str], runs: Sequence[str]) -> SyncResult:
+def sync(
+    store: StorePaths, dest: str | os.PathLike[str], runs: Sequence[str], *, lineage: bool = False
+) -> SyncResult:
     """Copy these runs, or all of them, into the store at `dest`."""
+    from provtrack._analysis.lineage.upstream import UpstreamRuns, upstream_of
+
     if not isinstance(dest, str | os.PathLike):
         raise BadTypeError(
             f"The destination must be a path or an s3:// URL, not {short_repr(dest)}."
         )
     chosen = _find_runs(store, runs)
+    upstream = upstream_of(store, chosen) if lineage and runs else UpstreamRuns()
+    # The furthest go first, so that a sync which is stopped leaves no run without its sources.
+    chosen = [*map(store.run, reversed(upstream.runs)), *chosen]
     destination = _open_destination(store, dest, all_runs=not runs)
     job = Sync(destination)
     for run in current_listener().through(chosen):
@@ -84,6 +99,9 @@ def sync(store: StorePaths, dest: str | os.PathLike[str], runs: Sequence[str]) -
         size_bytes=destination.size_bytes,
         damaged=job.damaged,
         references=job.references,
+        upstream=upstream.runs,
+        untraced_inputs=upstream.untraced_inputs,
+        missing_parents=upstream.missing_parents,
     )
 
 

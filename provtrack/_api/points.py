@@ -13,7 +13,7 @@ from provtrack._errors import BadValueError, NotFoundError, short_repr, warn
 from provtrack._format.text import escape
 from provtrack._storage.series.history import History, series_of
 from provtrack._storage.series.reduce import COMBINE, Reduction, reduce_ranks
-from provtrack._storage.tables.columns import Ints, from_numpy, run_starts, to_numpy
+from provtrack._storage.tables.columns import Ints, codes, from_numpy, run_starts, to_numpy
 
 REDUCTIONS = tuple(COMBINE)
 _TABLES = ("metrics", "texts", "arrays")
@@ -27,6 +27,7 @@ def read_points(
     rank: int | None,
     reduce: Reduction | None,
     history: History,
+    inherit: bool | str = False,
 ) -> list[pa.Table]:
     """Return the scalars and, if there are `names`, the texts and the arrays of those names.
 
@@ -34,9 +35,18 @@ def read_points(
     """
     # `view.metrics` would warn of a name that is in one of the other tables.
     kinds = _TABLES if names else _TABLES[:1]
-    tables = [view._rows(kind, names, context, rank, history) for kind in kinds]
+    tables = [view._rows(kind, names, context, rank, history) for kind in kinds[1:]]
+    if inherit is False:
+        scalars = view._rows("metrics", names, context, rank, history)
+        tables.insert(0, reduce_ranks(scalars, reduce) if reduce else scalars)
+    else:
+        from provtrack._api.forks import inherited_metrics
+
+        scalars = inherited_metrics(
+            view, names, inherit, context=context, rank=rank, reduce=reduce, history=history
+        )
+        tables.insert(0, scalars)
     if reduce:
-        tables[0] = reduce_ranks(tables[0], reduce)
         others = _distinct(tables[1:], "name")
         if others:
             raise BadValueError(
@@ -99,7 +109,12 @@ def line_up(rows: pa.Table, *, limit: int, by_attempt: bool) -> list[tuple[list[
     rows = rows.combine_chunks()
     series = series_of(rows)
     step, attempt, rank = (to_numpy(rows[key]) for key in ("step", "attempt", "rank"))
-    leading = (attempt, series) if by_attempt else (series,)
+    leading = [attempt, series] if by_attempt else [series]
+    run = np.zeros(rows.num_rows, np.int64)
+    if "run_id" in rows.column_names:  # Inherited rows come first, run by run.
+        run[run_starts(codes(rows["run_id"]))] = 1
+        run = run.cumsum()
+        leading.insert(-1, run)
     if rows["rank"].null_count:  # The ranks were reduced.
         rank = to_numpy(rows["n_ranks"])
         order = np.lexsort((attempt, step, *leading))
@@ -108,7 +123,7 @@ def line_up(rows: pa.Table, *, limit: int, by_attempt: bool) -> list[tuple[list[
     groups: dict[object, list[Ints]] = {}
     for at in sorted(np.split(order, run_starts(series[order])[1:]), key=lambda at: int(at.min())):
         context = rows["context"][int(at[0])].as_py()
-        key = context, step[at].tobytes(), attempt[at].tobytes(), rank[at].tobytes()
+        key = context, *(column[at].tobytes() for column in (run, step, attempt, rank))
         groups.setdefault(key, []).append(at)
     result = []
     for group in groups.values():

@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from prov.model import ProvDocument
 
     from provtrack._api.diagnosis import Diagnosis, Goodput
+    from provtrack._api.forks import Fork
     from provtrack._api.reproduce import ReproduceResult
     from provtrack._api.verify import VerifyResult
 
@@ -190,6 +191,7 @@ class RunView:
         rank: int | None = None,
         reduce: Reduction | None = None,
         history: History = "current",
+        inherit: bool | str | os.PathLike[str] = False,
     ) -> pa.Table:
         """Read the scalar points.
 
@@ -200,6 +202,9 @@ class RunView:
             history: `"all"` includes what a later attempt replaced.
             reduce: `mean`, `sum`, `min` or `max`. It combines each rank's k-th point at a step,
                 and adds the column `n_ranks`. A NaN on any rank gives NaN.
+            inherit: Begin with the points that led up to the checkpoint which the run started
+                from. Pass True, or a `source` as for `fork`. It adds the columns `run_id`, and
+                `aligned_step`, which is negative for a parent if the run's steps begin again.
 
         Returns:
             A row for each point, with `value`, and `int_value` where an integer was logged.
@@ -212,9 +217,34 @@ class RunView:
             [{'step': 10, 'value': 0.5}]
         """
         arguments.choice("reduce", reduce, [None, *COMBINE])
-        rows = self._rows("metrics", names, context, rank, history)
+        if inherit is False:
+            rows = self._rows("metrics", names, context, rank, history)
+            rows = rows if reduce is None else reduce_ranks(rows, reduce)
+        else:
+            from provtrack._api.forks import inherited_metrics
+
+            rows = inherited_metrics(
+                self, names, inherit, context=context, rank=rank, reduce=reduce, history=history
+            )
         self._warn_of_missing("metrics", names, rows, context, rank)
-        return rows if reduce is None else reduce_ranks(rows, reduce)
+        return rows
+
+    def fork(self, source: str | os.PathLike[str] | None = None) -> Fork | None:
+        """Find the checkpoint of another run that this one started training from.
+
+        Args:
+            source: Which one, if that is not certain: the name, path or digest of an input, or
+                the id or name of the run that saved it.
+
+        Returns:
+            The parent, its save and the step. None if no run in the store saved such a checkpoint.
+
+        Raises:
+            NotFoundError: It may be any of several checkpoints, or `source` names none.
+        """
+        from provtrack._api.forks import find_fork
+
+        return find_fork(self, source)
 
     def arrays(
         self,

@@ -338,7 +338,9 @@ class Store:
         arguments.check_separate("path", paths)
         return import_logs(self._paths, paths)
 
-    def sync(self, dest: str | os.PathLike[str], *runs: str | RunView) -> SyncResult:
+    def sync(
+        self, dest: str | os.PathLike[str], *runs: str | RunView, lineage: bool = False
+    ) -> SyncResult:
         """Copy runs, with their artifacts, into another store.
 
         Only what is new is copied, so the call can be repeated during training, or stopped.
@@ -346,6 +348,7 @@ class Store:
         Args:
             dest: A directory, which is created if need be, or an `s3://` URL.
             *runs: The runs to copy. With none, every run is copied.
+            lineage: Also copy every run upstream of those, so that `why` works there.
 
         Returns:
             What was copied. `.ok` is false if a damaged file was left out.
@@ -359,7 +362,8 @@ class Store:
         """
         from provtrack._api import maintenance
 
-        return maintenance.sync(self._paths, dest, _references(runs))
+        arguments.check_flags(lineage=lineage)
+        return maintenance.sync(self._paths, dest, _references(runs), lineage=lineage)
 
     def compact(self, *runs: str | RunView) -> CompactResult:
         """Write the Parquet tables, `run.json` and `provenance.json` that killed runs lack.

@@ -43,7 +43,7 @@ def write_report(path: str | os.PathLike[str], runs: Store | RunView | Iterable[
 
     A report holds up to 40 MB of data, and warns if that leaves a view out. Before you share one,
     know that it holds command lines, host names, paths, code diffs, console output, small
-    artifacts, and the names and params of other runs in the lineage.
+    artifacts, the names and params of other runs in the lineage, and the curves that forks inherit.
 
     Args:
         path: The file to write, or `"-"` for standard output. It appears whole, or stays as it was.
@@ -89,7 +89,8 @@ def _build(source: StoreSource) -> str:
     columns = responses.get("runs")["columns"]
     runs = columns["id"]
     responses.get("textual_params")
-    if not _fill(responses, runs, (_facts, _charts, _other_views, _relations), MAX_BYTES):
+    tiers = _facts, _charts, _inherited, _other_views, _relations
+    if not _fill(responses, runs, tiers, MAX_BYTES):
         warn(
             f"The report is full at {MAX_BYTES // 10**6} MB of data, so some views are left out. "
             "Name fewer runs, or use `provtrack ui`."
@@ -124,12 +125,18 @@ def _fill(
 
 
 def _facts(responses: Responses, run: str) -> Iterator[Request]:
-    yield from (("run", {}), ("metrics", {}), ("artifacts", {}))
+    yield from (("run", {}), ("metrics", {}), ("artifacts", {}), ("fork", {}))
 
 
 def _charts(responses: Responses, run: str) -> Iterator[Request]:
     for metric in responses.metrics_of(run):
         yield "series", {"metric": metric}
+
+
+def _inherited(responses: Responses, run: str) -> Iterator[Request]:
+    if responses.get("fork", run=run):
+        for metric in responses.metrics_of(run):
+            yield "inherited", {"metric": metric}
 
 
 def _other_views(responses: Responses, run: str) -> Iterator[Request]:

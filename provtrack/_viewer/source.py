@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from provtrack import RunView, Store
+from provtrack._api.forks import ForkFinder, fork_finder
 from provtrack._api.series import SeriesReader
 from provtrack._api.store_files import StoreWatcher, run_files
 
@@ -102,6 +103,8 @@ class StoreSource:
         self._cache = Cache()
         self._lock = threading.Lock()  # Without it, a slow thread could put an older snapshot last.
         self._latest: dict[str, Snapshot] = {}
+        self._finder: ForkFinder | None = None
+        self._n_listings = 0
 
     def run(self, run_id: str, *, afresh: bool = False) -> Snapshot:
         """Return the last snapshot that was taken, so that a page's charts share one read."""
@@ -110,7 +113,25 @@ class StoreSource:
                 self._latest[run_id] = Snapshot(self.store.run(run_id), self._cache)
             return self._latest[run_id]
 
+    def of_forks(self, run_id: str, key: Hashable, make: Callable[[RunView, ForkFinder], T]) -> T:
+        """Cache what depends on other runs too, until the store is next listed.
+
+        Runs that have ended share one finder, and so one look at the store's index.
+        """
+        snapshot = self.run(run_id)
+        view = snapshot.view
+        with self._lock:
+            shared = self._finder = self._finder or fork_finder(view)
+            version = f"{snapshot.stamp} {self._n_listings}"
+        return self._cache.get(
+            (view.id, "forks", key),
+            version,
+            lambda: make(view, fork_finder(view) if view.status == "running" else shared),
+        )
+
     def drop_snapshots(self) -> None:
         """What was read of a run stays in the cache, for as long as the run is unchanged."""
         with self._lock:
             self._latest.clear()
+            self._finder = None
+            self._n_listings += 1

@@ -105,6 +105,13 @@ def mean_over_ranks(metric: Sequence[RankSeries]) -> Line:
     return _one_line([_mean_of_attempt(list(ranks)) for _, ranks in attempts])
 
 
+def one_line_of(metric: Sequence[RankSeries]) -> Line:
+    """Give the only rank's line, or the mean of several, or an empty line."""
+    if len({series.rank for series in metric}) > 1:
+        return mean_over_ranks(metric)
+    return next(iter(line_of_each_rank(metric).values()), Line(np.empty(0), np.empty(0)))
+
+
 def first_rank_of_each_attempt(metric: Sequence[RankSeries]) -> list[RankSeries]:
     return [next(ranks) for _, ranks in groupby(metric, lambda series: series.attempt)]
 

@@ -41,6 +41,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="'all' adds what later attempts replayed or rewound",
     )
     parser.add_argument(
+        "--inherit",
+        action="store_true",
+        help="begin with the history of the checkpoint that the run started from",
+    )
+    parser.add_argument(
+        "--inherit-from",
+        metavar="INPUT",
+        type=label,
+        help="the same, through this input or this parent run",
+    )
+    parser.add_argument(
         "--limit",
         metavar="N",
         type=whole_number(0),
@@ -52,7 +63,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     view = open_store(args.store).run(args.run)
     filters = {"context": args.context, "rank": args.rank, "history": args.history}
-    tables = read_points(view, args.names, reduce=args.reduce, **filters)
+    inherit = args.inherit if args.inherit_from is None else args.inherit_from
+    tables = read_points(view, args.names, reduce=args.reduce, inherit=inherit, **filters)
     if args.json:
         batches = (batch for table in tables for batch in table.to_batches(_BATCH_ROWS))
         as_json.print_list(row for batch in batches for row in batch.to_pylist())
@@ -76,6 +88,8 @@ def _print_points(screen: Screen, rows: pa.Table, *, limit: int, by_attempt: boo
             Column(key, list(map(formatting.number, first[key].to_pylist())), right=True)
             for key in keys
         ]
+        if "run_id" in first.column_names:
+            leading.insert(0, Column("run", first["run_id"].to_pylist(), least=12))
         values = [_value_column(series, whole=not limit) for series in group]
         note = f"{screen.ellipsis} {formatting.count(hidden, 'row')} left out; --limit 0 shows all"
         room = screen.room - sum(screen.width(column) + GAP for column in leading)

@@ -8,7 +8,7 @@ from pydantic import ConfigDict, ValidationError, validate_call
 
 from provtrack import BadValueError, NotFoundError
 from provtrack._api.text import short_repr, to_json
-from provtrack._viewer.endpoints import charts, lineage, media, runs, samples
+from provtrack._viewer.endpoints import charts, forks, lineage, media, runs, samples
 from provtrack._viewer.endpoints.filter import filter_runs, textual_params
 from provtrack._viewer.source import StoreSource
 
@@ -24,6 +24,8 @@ ENDPOINTS: dict[str, Callable[..., Any]] = {
     "diff": runs.diff,
     "series": charts.series,
     "group": charts.group,
+    "fork": forks.fork,
+    "inherited": forks.inherited,
     "lineage": lineage.lineage,
     "phases": charts.phases,
     "stragglers": charts.stragglers,

@@ -6,6 +6,7 @@ import { chart } from "./chart.js";
 import { COLOURS, colour, colourOf } from "./colours.js";
 import { parsed, pointsEach, smoothed } from "./curves.js";
 import { count, duration, metricName, number } from "./format.js";
+import { forkRules, inheritedBy, inheritedCurves, inheritedNotes } from "./inherited.js";
 import { request, isReport } from "./source.js";
 import { get, getJson, set } from "./state.js";
 import {
@@ -24,6 +25,7 @@ export const DEFAULT_SETTINGS = {
   smoothing: 0,
   isLog: false,
   group: null,
+  inherit: false,
 };
 
 export function settings() {
@@ -39,6 +41,7 @@ export function settings() {
     smoothing: Math.min(Math.max(Number(get("smooth")) || 0, 0), 0.99),
     isLog: get("log") !== null,
     group: get("group"),
+    inherit: get("inherit") !== null && !get("group"),
   };
 }
 
@@ -59,6 +62,7 @@ export function metricChart(metric, loadRuns, { aside, read = settings } = {}) {
         ...data,
         id: row.id,
         wholeLines: options.span ? whole.lines : undefined,
+        inherited: await inheritedBy(row.id, metric, options),
         label: row.label,
         colour: colourOf(row.id) ?? colour(0),
       };
@@ -132,7 +136,7 @@ function curvesOf(runs, { span, smoothing }) {
 
 export function figureOf({ options, runs, groups }) {
   const { span, isLog, x } = options;
-  const curves = curvesOf(runs, options);
+  const curves = [...curvesOf(runs, options), ...runs.flatMap((r) => inheritedCurves(r, options))];
   const drawn = groups ? groupCurves(groups, options) : curves;
   const isOnePoint = ({ line }) => line.y.length === 1 && Number.isFinite(line.y[0]);
   if (!span && drawn.length > 1 && drawn.every(isOnePoint)) return barsOf(drawn);
@@ -156,6 +160,7 @@ export function figureOf({ options, runs, groups }) {
   const axisName = Array.isArray(x) ? metricName(x) : "step";
   const notes = [
     ...notesOn(runs, groups, options),
+    ...inheritedNotes(runs),
     saves.some(({ all, shown }) => shown.length < all.length) && "zoom for more checkpoints",
     isLog && drawn.some(({ line }) => line.y.some((y) => y <= 0)) && "values ≤ 0 are left out",
   ];
@@ -167,11 +172,12 @@ export function figureOf({ options, runs, groups }) {
       ...curves.flatMap((curve) => nonFiniteTraces(curve.line, curve.label)),
       ...saves.flatMap(({ run, shown }, level) => checkpointTraces(shown, run, level)),
     ],
-    shapes: marked.flatMap((run) =>
-      run.attempts
+    shapes: marked.flatMap((run) => [
+      ...run.attempts
         .filter(isInside)
         .map((attempt) => rule(attempt.x, run.colour, ` attempt ${attempt.number}`)),
-    ),
+      ...forkRules(run, isInside),
+    ]),
     x: {
       ...(span && { range: [...span] }),
       ...(extent[0] === extent[1] && { tickvals: [extent[0]], tickformat: x ? ".4~r" : "" }),

@@ -238,3 +238,17 @@ def test_damaged_and_oversized_files_are_not_uploaded(cli, s3, monkeypatch):
     assert "that pyarrow can upload" in result.err
     assert [key for key, size in s3.sizes().items() if path.name in key or size > 200_000] == []
     assert provtrack.open_store(s3.url).run("r").describe()["damage"] == []
+
+
+def test_with_lineage_the_runs_upstream_reach_the_bucket_too(s3):
+    for run_id, source in (("first", None), ("second", "first"), ("unrelated", None)):
+        with provtrack.start_run(run_id=run_id) as run:
+            if source:
+                run.use_artifact(source)
+            Path(run_id).write_text(run_id)
+            run.log_artifact(run_id)
+    assert provtrack.open_store().sync(s3.url, "second", lineage=True).upstream == ("first",)
+    shared = provtrack.open_store(s3.url)
+    assert shared.why("second").runs == ["second", "first"]
+    assert len(shared.runs()) == 2
+    assert shared.run("second").fork("first").parent == "first"

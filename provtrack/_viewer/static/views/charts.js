@@ -153,6 +153,7 @@ function toolbar() {
       ),
     ]),
     toggle("log", "Log scale"),
+    toggle("inherit", "Inherited"),
     zoomControls(),
   );
 }

@@ -7,6 +7,7 @@ import { bytes, count, duration, exact, metricName, moment, number } from "../fo
 import { live } from "../live.js";
 import { DEFAULT_SETTINGS, metricChart } from "../metric_chart.js";
 import { request } from "../source.js";
+import { link } from "../state.js";
 import { card, empty, facts, pager, status, table, tile } from "../widgets.js";
 import { leadingMetrics } from "./charts.js";
 
@@ -36,6 +37,11 @@ export function overviewView(run) {
       tiles(details),
     ]),
     live(
+      h("div.stack"),
+      () => request("fork", { run }),
+      (found) => found && forkLine(run, found),
+    ),
+    live(
       h("div.grid.few"),
       () => leadingMetrics(run, MAX_CHARTS),
       (leading) =>
@@ -46,6 +52,11 @@ export function overviewView(run) {
       h("div.stack", {}, paramsCard(values, params), models.map(modelCard)),
     ]),
   ];
+}
+
+function forkLine(run, { fork, message }) {
+  const href = link({ view: "charts", runs: run, inherit: "1", x: null, group: null, zoom: null });
+  return h("p", {}, `${message}. `, fork && h("a", { href }, "Show the inherited history"));
 }
 
 function failures({ attempts }) {

@@ -1,0 +1,56 @@
+"""The history that a fork inherits, in the server's charts and in a report's."""
+
+import pytest
+from playwright.sync_api import expect
+
+import provtrack
+from tests.analysis.test_forks import train
+from tests.viewer.driving import serving
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(params=["report", pytest.param("server", marks=pytest.mark.long)])
+def address(request, store, tmp_path):
+    train("base", range(10), saves={3: "early.pt", 4: "base.pt"}, name="<b>base</b>")
+    train("longer", range(5, 12), loads=["base.pt"], saves={8: "longer.pt"}, name="longer")
+    runs = [
+        train("tuned", range(3), loads=["longer.pt"], value=100, name="tuned"),
+        train("unsure", range(3), loads=["early.pt", "longer.pt"], name="unsure"),
+    ]
+    if request.param == "report":
+        provtrack.write_report("report.html", runs)
+        yield (tmp_path / "report.html").as_uri()
+    else:
+        with serving(store) as link:
+            yield link
+
+
+def test_a_chart_shows_each_ancestor_apart_and_marks_the_forks(viewer_of, address):
+    viewer = viewer_of(address)
+    page = viewer.open("overview", run="tuned")
+    expect(page.get_by_text("Forked from longer at step 8 (longer.pt)")).to_be_visible()
+    page.get_by_role("link", name="Show the inherited history").click()
+    own = ([0, 1, 2], [100, 101, 102])
+    assert viewer.lines("loss") == [
+        own,
+        ([-3, -2, -1, 0], [5, 6, 7, 8]),
+        ([-8, -7, -6, -5, -4], [0, 1, 2, 3, 4]),
+    ]
+    dashes = [trace["line"].get("dash") for trace in viewer.line_traces("loss")]
+    assert len(set(dashes)) == 3
+    card = viewer.card("loss")
+    shapes = card.locator("div.plot").evaluate("(plot) => plot.layout.shapes")
+    assert [(s["x0"], s["label"]["text"]) for s in shapes] == [
+        (0, " fork at 8"),
+        (-4, " fork at 4"),
+    ]
+    expect(card).to_contain_text("<b>base</b>, before tuned")
+
+    page.get_by_role("button", name="Inherited").click()
+    assert viewer.lines("loss") == [own]
+    viewer.open("charts", runs="tuned", inherit=1, x="time")
+    expect(viewer.card("loss")).to_contain_text("inherited history needs the step axis")
+    viewer.open("charts", runs="unsure", inherit=1)
+    expect(viewer.card("loss")).to_contain_text("It is not certain which checkpoint")
+    assert len(viewer.lines("loss")) == 1
