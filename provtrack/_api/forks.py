@@ -30,7 +30,7 @@ from provtrack._storage.tables.schemas import with_run_id
 if TYPE_CHECKING:
     from provtrack._api.run_view import RunView
 
-__all__ = ["Ancestry", "Fork", "ForkFinder", "ForkStatus", "fork_status"]
+__all__ = ["Fork", "ForkFinder", "ForkStatus", "ancestry_of", "fork_finder", "fork_status"]
 
 _REMEDY = (
     "Name its input or its parent: `provtrack metrics RUN --inherit-from NAME`, or in Python "
@@ -53,6 +53,16 @@ class Fork:
         attempt: The parent's attempt that made the save.
         rewound: Whether a later attempt of the parent went back past the save.
         input: The name under which the run used the save, or one of its files.
+
+    Example:
+        >>> from pathlib import Path
+        >>> _ = Path("base.pt").write_text("weights")
+        >>> with provtrack.start_run(run_id="base", name="base") as run:
+        ...     run.log_artifact("base.pt", kind="checkpoint", step=100)
+        >>> with provtrack.start_run(run_id="tune", parent="base") as run:
+        ...     _ = run.use_artifact("base.pt")
+        >>> print(provtrack.open_store().run("tune").fork())
+        Forked from base at step 100 (base.pt)
     """
 
     parent: str
@@ -157,7 +167,7 @@ def find_fork(view: RunView, choice: str | os.PathLike[str] | None) -> Fork | No
     _check_certain(view, search)
     if search.lost:
         warn(f"Run {view.id} has no known parent: {search.why_not}.")
-    return search.origin and _fork_with_step(search.origin)
+    return _fork_with_step(search.origin) if search.origin else None
 
 
 def fork_status(view: RunView, finder: ForkFinder | None = None) -> ForkStatus | None:

@@ -279,7 +279,8 @@ def test_a_removed_parent_is_said_to_be_missing_and_no_teacher_takes_its_place(b
 def test_a_run_with_no_checkpoint_among_its_inputs_does_not_read_the_index(base, monkeypatch):
     Path("data.csv").write_text("1,2")
     with provtrack.start_run(run_id="plain") as run:
-        run.log_dataset("data.csv")
+        run.log_dataset("late.pt")
+        run.use_artifact("data.csv")
     child = train("child", range(2), loads=["late.pt"])
     monkeypatch.setattr("provtrack._analysis.lineage.forks.ContentIndex", None)
     assert fork_status(view("plain")) is None

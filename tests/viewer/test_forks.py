@@ -4,20 +4,24 @@ import pytest
 from playwright.sync_api import expect
 
 import provtrack
+from provtrack._viewer.endpoints import call_endpoint
+from provtrack._viewer.source import StoreSource
 from tests.analysis.test_forks import train
 from tests.viewer.driving import serving
 
-pytestmark = pytest.mark.slow
 
-
-@pytest.fixture(params=["report", pytest.param("server", marks=pytest.mark.long)])
-def address(request, store, tmp_path):
+@pytest.fixture
+def runs():
     train("base", range(10), saves={3: "early.pt", 4: "base.pt"}, name="<b>base</b>")
     train("longer", range(5, 12), loads=["base.pt"], saves={8: "longer.pt"}, name="longer")
-    runs = [
+    return [
         train("tuned", range(3), loads=["longer.pt"], value=100, name="tuned"),
         train("unsure", range(3), loads=["early.pt", "longer.pt"], name="unsure"),
     ]
+
+
+@pytest.fixture(params=["report", "server"])
+def address(request, runs, store, tmp_path):
     if request.param == "report":
         provtrack.write_report("report.html", runs)
         yield (tmp_path / "report.html").as_uri()
@@ -26,6 +30,23 @@ def address(request, store, tmp_path):
             yield link
 
 
+def test_the_endpoints_give_each_ancestors_line_on_the_forks_steps(runs):
+    source = StoreSource(provtrack.open_store())
+    asked = {"run": "tuned", "metric": ["loss", None]}
+    parts = call_endpoint(source, "inherited", asked)["parts"]
+    assert [(part["fork"]["parent"], part["x"], part["line"]["x"]) for part in parts] == [
+        ("longer", 0, [-3, -2, -1, 0]),
+        ("base", -4, [-8, -7, -6, -5, -4]),
+    ]
+    assert call_endpoint(source, "fork", {"run": "base"}) is None
+
+    source.store.remove("base")
+    call_endpoint(source, "runs", {})
+    assert len(call_endpoint(source, "inherited", asked)["parts"]) == 1
+
+
+@pytest.mark.slow
+@pytest.mark.long
 def test_a_chart_shows_each_ancestor_apart_and_marks_the_forks(viewer_of, address):
     viewer = viewer_of(address)
     page = viewer.open("overview", run="tuned")
@@ -43,14 +64,12 @@ def test_a_chart_shows_each_ancestor_apart_and_marks_the_forks(viewer_of, addres
     shapes = card.locator("div.plot").evaluate("(plot) => plot.layout.shapes")
     assert [(s["x0"], s["label"]["text"]) for s in shapes] == [
         (0, " fork at 8"),
-        (-4, " fork at 4"),
+        (-4, " fork"),
     ]
     expect(card).to_contain_text("<b>base</b>, before tuned")
 
-    page.get_by_role("button", name="Inherited").click()
+    page.get_by_label("X axis").select_option(label="Step")
     assert viewer.lines("loss") == [own]
-    viewer.open("charts", runs="tuned", inherit=1, x="time")
-    expect(viewer.card("loss")).to_contain_text("inherited history needs the step axis")
-    viewer.open("charts", runs="unsure", inherit=1)
+    viewer.open("charts", runs="unsure", x="inherited")
     expect(viewer.card("loss")).to_contain_text("It is not certain which checkpoint")
     assert len(viewer.lines("loss")) == 1

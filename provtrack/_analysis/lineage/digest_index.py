@@ -67,9 +67,11 @@ class DigestIndex:
             rows = self._rows.items()
             return sorted({run_id for token in tokens for run_id, row in rows if token in row.text})
         if not self._table:
+            table: dict[str, list[str]] = {}  # Another thread must not see a part of it.
             for run_id, row in self._rows.items():
                 for token in row.text.split():
-                    self._table.setdefault(token, []).append(run_id)
+                    table.setdefault(token, []).append(run_id)
+            self._table = table
         return sorted({run_id for token in tokens for run_id in self._table.get(token, ())})
 
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from provtrack._analysis.lineage.digest_index import MIN_DIGITS
-from provtrack._analysis.lineage.first_points import FirstPoints, counts_optimiser_steps
+from provtrack._analysis.lineage.first_points import FirstPoints, Series, counts_optimiser_steps
 from provtrack._analysis.lineage.folding import group_by
 from provtrack._analysis.lineage.record import LineageRecord, Occurrence, record_cells
 from provtrack._analysis.lineage.runs import ContentIndex
@@ -29,6 +29,7 @@ _CHECKPOINT_NAME = re.compile(
     re.IGNORECASE,
 )
 _TENSORS_NAME = re.compile(r"\.(pt|bin|pth\.tar)$")  # Data has such names too.
+_TEXT_NAME = re.compile(r"\.(txt|csv|tsv|json|jsonl|yaml|yml|toml|ini|cfg|py|sh|md)$")
 _EVALUATION = re.compile(r"(?<![a-z])(val|valid|validation|eval|evaluation|test)(?![a-z])", re.I)
 _MAX_LISTED = 5
 
@@ -70,7 +71,7 @@ class ForkFinder:
         run = LineageRecord(self._store, record.paths.id, record_cells(record))
         if choice is not None:
             return self._chosen(run, choice)
-        uses = [use for use in run.uses if use.kind in {"file", *_CHECKPOINT_KINDS}]
+        uses = list(filter(_may_be_checkpoint, run.uses))
         if not uses:
             return Search(why_not="it has no checkpoint among its inputs")
         points = FirstPoints(record)
@@ -159,7 +160,7 @@ class ForkFinder:
         has_tensors = has_tensors or bool(_TENSORS_NAME.search(save.name))
         return has_tensors and (save.step is not None or bool(self._series_before(save)))
 
-    def _series_before(self, save: Occurrence) -> set[tuple[str, str | None]]:
+    def _series_before(self, save: Occurrence) -> set[Series]:
         record = RunRecord(self._store.run(save.run.id))
         attempts = record.attempts[save.attempt - 1 : save.attempt]  # none, if it was just removed
         return {series for each in attempts for series in FirstPoints(record).of_attempt(each)}
@@ -209,6 +210,10 @@ def _is_own_save(run: LineageRecord, use: Occurrence) -> bool:
         and run.may_have_made(save, use)
         for save in run.saves
     )
+
+
+def _may_be_checkpoint(use: Occurrence) -> bool:
+    return use.kind in _CHECKPOINT_KINDS or (use.kind == "file" and not _TEXT_NAME.search(use.name))
 
 
 def _says_weights(item: Occurrence) -> bool:

@@ -14,7 +14,7 @@ const STYLES = [5, 6, 7];
  * @typedef {{fork: Fork, shift: number, x: number, line: Line}} Part
  * @typedef {{parts: Part[], wholeParts: Part[], problem: string}} Inherited
  * @typedef {{label: string, colour: string, inherited: Inherited | null}} Run
- * @typedef {{x: unknown, span: number[] | null, smoothing: number, inherit: boolean}} Options
+ * @typedef {{span: number[] | null, smoothing: number, inherit: boolean}} Options
  */
 
 /**
@@ -23,9 +23,8 @@ const STYLES = [5, 6, 7];
  * @param {Options} options
  * @returns {Promise<Inherited | null>}
  */
-export async function inheritedBy(run, metric, { x, span, smoothing, inherit }) {
+export async function inheritedBy(run, metric, { span, smoothing, inherit }) {
   if (!inherit || !(await request("fork", { run }))) return null;
-  if (x) return { parts: [], wholeParts: [], problem: "inherited history needs the step axis" };
   const data = await request("inherited", { run, metric, span });
   const whole = smoothing ? await request("inherited", { run, metric }) : data;
   return { ...data, wholeParts: whole.parts };
@@ -53,7 +52,10 @@ export function inheritedCurves({ label, colour, inherited }, { span, smoothing 
  */
 export function forkRules({ colour, inherited }, isInside) {
   const parts = inherited?.parts.filter(isInside) ?? [];
-  return parts.map(({ x, fork }) => rule(x, colour, ` fork at ${number(fork.step)}`));
+  // Only the latest has room for its step.
+  return parts.map(({ x, fork }, index) =>
+    rule(x, colour, index ? " fork" : ` fork at ${number(fork.step)}`),
+  );
 }
 
 /** @param {Run[]} runs */

@@ -41,7 +41,7 @@ export function settings() {
     smoothing: Math.min(Math.max(Number(get("smooth")) || 0, 0), 0.99),
     isLog: get("log") !== null,
     group: get("group"),
-    inherit: get("inherit") !== null && !get("group"),
+    inherit: get("x") === "inherited" && !get("group"),
   };
 }
 

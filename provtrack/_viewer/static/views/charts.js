@@ -117,6 +117,7 @@ async function offeredGroupings() {
 function toolbar() {
   const axes = async () => [
     ["", "Step"],
+    ["inherited", "Step, with inherited history"],
     ["time", "Time"],
     ...(await allMetrics())
       .slice(0, MAX_AXES)
@@ -153,7 +154,6 @@ function toolbar() {
       ),
     ]),
     toggle("log", "Log scale"),
-    toggle("inherit", "Inherited"),
     zoomControls(),
   );
 }

@@ -55,8 +55,8 @@ export function overviewView(run) {
 }
 
 function forkLine(run, { fork, message }) {
-  const href = link({ view: "charts", runs: run, inherit: "1", x: null, group: null, zoom: null });
-  return h("p", {}, `${message}. `, fork && h("a", { href }, "Show the inherited history"));
+  const href = link({ view: "charts", runs: run, x: "inherited", group: null, zoom: null });
+  return h("p.fork", {}, `${message}. `, fork && h("a", { href }, "Show the inherited history"));
 }
 
 function failures({ attempts }) {
