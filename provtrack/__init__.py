@@ -33,6 +33,7 @@ if TYPE_CHECKING:
         open_document,
         validate,
     )
+    from provtrack._api.forks import Fork
     from provtrack._api.importing import ImportResult
     from provtrack._api.lineage import Lineage
     from provtrack._api.maintenance import CompactResult, GcResult, SyncResult
@@ -84,6 +85,7 @@ __all__ = [
     "Diagnosis",
     "DiskUsage",
     "Document",
+    "Fork",
     "GcResult",
     "Goodput",
     "ImportResult",
@@ -148,6 +150,7 @@ _MODULES = {
     "Diagnosis": "_api.diagnosis",
     "DiskUsage": "_api.disk_usage",
     "Document": "_api.documents",
+    "Fork": "_api.forks",
     "GcResult": "_api.maintenance",
     "Goodput": "_api.diagnosis",
     "ImportResult": "_api.importing",

@@ -238,3 +238,38 @@ def test_damaged_and_oversized_files_are_not_uploaded(cli, s3, monkeypatch):
     assert "that pyarrow can upload" in result.err
     assert [key for key, size in s3.sizes().items() if path.name in key or size > 200_000] == []
     assert provtrack.open_store(s3.url).run("r").describe()["damage"] == []
+
+
+def test_with_lineage_the_runs_upstream_reach_the_bucket_too(s3):
+    for run_id, source in (("first", None), ("second", "first"), ("unrelated", None)):
+        with provtrack.start_run(run_id=run_id) as run:
+            if source:
+                run.use_artifact(source)
+            Path(run_id).write_text(run_id)
+            run.log_artifact(run_id)
+    assert provtrack.open_store().sync(s3.url, "second", lineage=True).upstream == ("first",)
+    shared = provtrack.open_store(s3.url)
+    assert shared.why("second").runs == ["second", "first"]
+    assert len(shared.runs()) == 2
+    assert shared.run("second").fork("first").parent == "first"
+
+
+def test_notes_aliases_and_pruning_travel_through_a_bucket(cli, s3):
+    with provtrack.start_run(run_id="r") as run:
+        for step in range(3):
+            Path("m.pt").write_text(f"weights {step}")
+            run.log_artifact("m.pt", step=step)
+    store = provtrack.open_store()
+    store.run("r").note("shared")
+    store.set_alias("p", store.run("r").find_save("m.pt", step=0))
+    (released,) = store.prune(keep_last=1).released
+    store.sync(s3.url)
+    assert not any(released.sha256 in key for key in s3.sizes())
+    assert store.sync(s3.url).files == 0
+    provtrack.open_store(s3.url).sync("back")
+    for copy in map(provtrack.open_store, (s3.url, "back")):
+        assert copy.alias("p").save.path().read_text() == "weights 0"
+        assert copy.run("@p").notes[0].text == "shared"
+        assert copy.verify(store_only=True).ok
+        assert copy.du().runs[0].series[0].pruned == 1
+    assert "only `provtrack sync` writes" in cli("alias", "p", "--remove", "--store", s3.url).refusal
