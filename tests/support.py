@@ -62,3 +62,9 @@ def wait_until(condition, timeout_s=60):
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.01)
     return result
+
+
+def members_of(cls):
+    """A class's members, with those that it inherits from a private class of the API."""
+    bases = [b for b in cls.__mro__ if b is cls or b.__module__.startswith("provtrack._api")]
+    return {name: member for base in reversed(bases) for name, member in vars(base).items()}

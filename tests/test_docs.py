@@ -7,7 +7,7 @@ import pytest
 
 import provtrack
 from tests.manual import BLOCK, check_doctest, check_page
-from tests.support import ROOT, run_script
+from tests.support import ROOT, members_of, run_script
 
 README, DOCS = ROOT / "README.md", ROOT / "docs"
 MANUAL = sorted(DOCS.rglob("*.md"))
@@ -32,7 +32,7 @@ def functions_of(module, prefix=""):
         if inspect.isfunction(value):
             yield prefix + name, value
         elif inspect.isclass(value) and value.__module__.startswith("provtrack"):
-            for key, member in vars(value).items():
+            for key, member in members_of(value).items():
                 if inspect.isfunction(member) and not key.startswith("_"):
                     yield f"{prefix}{name}.{key}", member
 

@@ -13,6 +13,7 @@ import provtrack
 from provtrack import integrations
 from provtrack._cli import main
 from provtrack._cli.parsing import COMMANDS
+from tests.support import members_of
 
 pytest.importorskip("torch")  # the snapshot includes the frameworks' adapters
 from tools.reference import nested_results
@@ -44,7 +45,7 @@ def python_lines():
             yield from function_lines(name, value)
             continue
         yield name
-        for member, item in vars(value).items() if inspect.isclass(value) else ():
+        for member, item in members_of(value).items() if inspect.isclass(value) else ():
             if inspect.isfunction(item) and not member.startswith("_"):
                 yield from function_lines(f"{name}.{member}", item)
             elif not member.startswith("_"):

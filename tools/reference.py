@@ -42,7 +42,11 @@ def public_modules() -> Iterator[ModuleType]:
 
 
 def public_members(cls: type) -> Iterator[tuple[str, Any]]:
-    for name, member in vars(cls).items():
+    own = [
+        base for base in cls.__mro__ if base is cls or base.__module__.startswith("provtrack._api")
+    ]
+    members = {name: member for base in reversed(own) for name, member in vars(base).items()}
+    for name, member in members.items():
         if not name.startswith("_") and (inspect.isroutine(member) or isinstance(member, property)):
             yield name, member
 

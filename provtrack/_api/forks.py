@@ -28,7 +28,7 @@ from provtrack._storage.series.reduce import Reduction, reduce_ranks
 from provtrack._storage.tables.schemas import with_run_id
 
 if TYPE_CHECKING:
-    from provtrack._api.run_view import RunView
+    from provtrack._api.run_tables import RunTables
 
 __all__ = ["Fork", "ForkFinder", "ForkStatus", "ancestry_of", "fork_finder", "fork_status"]
 
@@ -160,7 +160,7 @@ class Ancestry:
         return parts
 
 
-def find_fork(view: RunView, choice: str | os.PathLike[str] | None) -> Fork | None:
+def find_fork(view: RunTables, choice: str | os.PathLike[str] | None) -> Fork | None:
     """Do the work of `RunView.fork`."""
     with view._record() as record:
         search = ForkFinder(record.paths.store).search(record, _choice(choice))
@@ -170,7 +170,7 @@ def find_fork(view: RunView, choice: str | os.PathLike[str] | None) -> Fork | No
     return _fork_with_step(search.origin) if search.origin else None
 
 
-def fork_status(view: RunView, finder: ForkFinder | None = None) -> ForkStatus | None:
+def fork_status(view: RunTables, finder: ForkFinder | None = None) -> ForkStatus | None:
     """Say which checkpoint a run started from, or may have. Return None if there is none."""
     with view._record() as record:
         search = (finder or fork_finder(view)).search(record)
@@ -180,18 +180,18 @@ def fork_status(view: RunView, finder: ForkFinder | None = None) -> ForkStatus |
     return ForkStatus(None, _doubt(search)) if search.candidates or search.lost else None
 
 
-def fork_finder(view: RunView) -> ForkFinder:
+def fork_finder(view: RunTables) -> ForkFinder:
     """Make a finder that can serve many runs of this one's store, as the store is now."""
     return ForkFinder(view._paths.store)
 
 
-def ancestry_of(view: RunView, finder: ForkFinder, choice: str | None = None) -> Ancestry:
+def ancestry_of(view: RunTables, finder: ForkFinder, choice: str | None = None) -> Ancestry:
     with view._record() as record:
         return Ancestry(record, finder, choice)
 
 
 def inherited_metrics(
-    view: RunView,
+    view: RunTables,
     names: Sequence[str],
     inherit: bool | str | os.PathLike[str],
     *,
@@ -230,7 +230,7 @@ def _choice(given: object) -> str | None:
     return None if given is None else os.fspath(given)
 
 
-def _check_certain(view: RunView, search: Search) -> None:
+def _check_certain(view: RunTables, search: Search) -> None:
     if search.candidates:
         raise NotFoundError(
             f"It is not certain which checkpoint run {view.id} started from: "

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 import pyarrow as pa
 
@@ -14,24 +13,13 @@ from provtrack import _display
 from provtrack._analysis.outliers import find_outliers
 from provtrack._analysis.phases.stragglers import find_stragglers
 from provtrack._api import arguments
-from provtrack._api.suggestions import explain_missing_name
-from provtrack._api.summary import run_summary, series_summaries
-from provtrack._errors import NotFoundError, warn
-from provtrack._format.derived import GapSummary, Note, Summary
-from provtrack._format.events import Status
-from provtrack._format.paths import RunPaths
-from provtrack._format.text import map_text, unescape
+from provtrack._api.run_tables import RunTables
+from provtrack._errors import warn
+from provtrack._format.derived import Note
 from provtrack._prov.build import current_document
 from provtrack._storage import artifact_lookup
-from provtrack._storage.catalog.listing import Listing
-from provtrack._storage.catalog.lookup import cached_summary, read_listing, read_summary
-from provtrack._storage.gaps import read_gaps
 from provtrack._storage.redacted import artifact_path
-from provtrack._storage.run import RunRecord
-from provtrack._storage.series.history import History, read_rows
-from provtrack._storage.series.reduce import COMBINE, Reduction, reduce_ranks
-from provtrack._storage.series.samples import read_samples
-from provtrack._storage.tables.columns import distinct_names
+from provtrack._storage.series.history import History
 
 if TYPE_CHECKING:
     from prov.model import ProvDocument
@@ -43,7 +31,7 @@ if TYPE_CHECKING:
     from provtrack._api.verify import VerifyResult
 
 
-class RunView:
+class RunView(RunTables):
     """One run in a store. Get one from `Store.run` or `Store.runs`.
 
     Every property and call reads what is on disk at that moment, so a live or killed run reads
@@ -55,186 +43,6 @@ class RunView:
     again or rewound past. Once a run has ended, `metrics`, `phases`, `samples` and `system` warn
     of a name that it lacks, unless you also filter.
     """
-
-    def __init__(self, paths: RunPaths, listing: Listing | None = None) -> None:
-        self._paths, self._listing = paths, listing
-        self._reported: set[str] = set()
-
-    @property
-    def id(self) -> str:
-        """The run's id, which is unique in its store."""
-        return self._paths.id
-
-    @property
-    def path(self) -> Path:
-        """The run's folder in the store."""
-        self._paths.refresh()
-        return self._paths.root
-
-    @property
-    def name(self) -> str:
-        """The run's name, which need not be unique."""
-        return unescape(self._labels().name)
-
-    @property
-    def experiment(self) -> str:
-        """The experiment that the run belongs to."""
-        return unescape(self._labels().experiment)
-
-    @property
-    def group(self) -> str | None:
-        """The label that the run shares with others, such as those of a sweep."""
-        group = self._labels().group
-        return None if group is None else unescape(group)
-
-    @property
-    def parent(self) -> str | None:
-        """The id of the run that this one was forked from, or is a trial of."""
-        return self._labels().parent
-
-    @property
-    def status(self) -> Status:
-        """`running`, `finished`, `failed`, `interrupted` or `crashed`: that of the last attempt."""
-        # Once every process has left its end, neither points nor the passing of time can change it.
-        has_ended = self._listing is not None and self._listing.silent == []
-        return (self._labels() if has_ended else self._state()).status
-
-    @property
-    def params(self) -> dict[str, Any]:
-        """The params, with nested names joined by dots.
-
-        Where a param has several values, this has the latest attempt's, from its lowest rank.
-        """
-        run = self._labels()
-        params = run.params()
-        return dict(map_text(params, unescape)) if "␛" in run.params_json else params
-
-    @property
-    def tags(self) -> list[str]:
-        """The run's tags."""
-        return [unescape(tag) for tag in self._labels().tags]
-
-    @property
-    def notes(self) -> list[Note]:
-        """The notes on the run, oldest first. Each has a `text`, a `user` and a `time`."""
-        notes = read_summary(self._paths).notes
-        return [note.model_copy(update={"text": unescape(note.text)}) for note in notes]
-
-    @property
-    def attempts(self) -> int:
-        """How many times the run was started or resumed."""
-        return self._state().attempts
-
-    @property
-    def ranks(self) -> int:
-        """How many ranks joined the latest attempt."""
-        return self._state().ranks
-
-    @property
-    def gaps(self) -> list[GapSummary]:
-        """What provtrack could not see or keep. It is empty if nothing is known to be missing.
-
-        Each gap has a `kind`, a `message`, the parts of the record that it `affects`, its
-        `attempt`, and a `path` if it is about one file or folder.
-        """
-        with self._record() as record:
-            return read_gaps(record)
-
-    def describe(self, *, check: bool = True) -> dict[str, Any]:
-        """Describe the run: attempts, ranks, failures, models, energy, gaps, warnings, damage.
-
-        Args:
-            check: Read up to 64 MiB of tables, to report any damage in them.
-
-        Returns:
-            Everything that `run.json` holds, up to date, as JSON values.
-            `schemas/run.schema.json` describes them.
-        """
-        summary = run_summary(self._paths, check=check)
-        return summary.model_dump(mode="json", exclude={"fingerprint"})
-
-    def summary(self, name: str, *, context: str | None = None) -> Summary:
-        """Sum up one metric over the current history, with its ranks averaged.
-
-        Args:
-            name: The metric.
-            context: Its context, which is needed only if the name was logged in several.
-
-        Returns:
-            Its count and its last, least, greatest and best values.
-
-        Raises:
-            NotFoundError: The run has no such metric, or has it in several contexts.
-
-        Example:
-            >>> with provtrack.start_run() as run:
-            ...     run.define_metric("loss", best="min")
-            ...     for loss in (0.9, 0.4, 0.5):
-            ...         run.log({"loss": loss})
-            >>> summary = provtrack.open_store().run("latest").summary("loss")
-            >>> summary.last, summary.best, summary.best_step
-            (0.5, 0.4, 1)
-        """
-        names = arguments.names([name])
-        with self._record() as record:
-            summaries = series_summaries(record, cached_summary(self._paths), names)
-            by_context = {summary.context: summary for summary in summaries}
-            wanted = arguments.label("context", context)
-            if wanted in by_context:
-                return by_context[wanted]
-            if context is None and len(summaries) == 1:
-                return summaries[0]
-            if summaries:
-                raise NotFoundError(
-                    f"In run {self.id}, {name!r} has the contexts {list(by_context)}. "
-                    "Pass one of them as context=."
-                )
-            raise NotFoundError(self._explain_missing(record, "metrics", name))
-
-    def metrics(
-        self,
-        *names: str,
-        context: str | None = None,
-        rank: int | None = None,
-        reduce: Reduction | None = None,
-        history: History = "current",
-        inherit: bool | str | os.PathLike[str] = False,
-    ) -> pa.Table:
-        """Read the scalar points.
-
-        Args:
-            *names: The metrics to read. With none, all of them.
-            context: Keep only this context.
-            rank: Keep only this rank.
-            history: `"all"` includes what a later attempt replaced.
-            reduce: `mean`, `sum`, `min` or `max`. It combines each rank's k-th point at a step,
-                and adds the column `n_ranks`. A NaN on any rank gives NaN.
-            inherit: Begin with the points that led up to the checkpoint which the run started
-                from. Pass True, or a `source` as for `fork`. It adds the columns `run_id`, and
-                `aligned_step`, which is negative for a parent if the run's steps begin again.
-
-        Returns:
-            A row for each point, with `value`, and `int_value` where an integer was logged.
-
-        Example:
-            >>> with provtrack.start_run() as run:
-            ...     run.log({"loss": 0.5}, step=10)
-            >>> points = provtrack.open_store().run("latest").metrics("loss")
-            >>> points.select(["step", "value"]).to_pylist()
-            [{'step': 10, 'value': 0.5}]
-        """
-        arguments.choice("reduce", reduce, [None, *COMBINE])
-        if inherit is False:
-            rows = self._rows("metrics", names, context, rank, history)
-            rows = rows if reduce is None else reduce_ranks(rows, reduce)
-        else:
-            from provtrack._api.forks import inherited_metrics
-
-            rows = inherited_metrics(
-                self, names, inherit, context=context, rank=rank, reduce=reduce, history=history
-            )
-        self._warn_of_missing("metrics", names, rows, context, rank)
-        return rows
 
     def fork(self, source: str | os.PathLike[str] | None = None) -> Fork | None:
         """Find the checkpoint of another run that this one started training from.
@@ -252,128 +60,6 @@ class RunView:
         from provtrack._api.forks import find_fork
 
         return find_fork(self, source)
-
-    def arrays(
-        self,
-        *names: str,
-        context: str | None = None,
-        rank: int | None = None,
-        history: History = "current",
-    ) -> pa.Table:
-        """Read the logged lists, arrays and histograms.
-
-        Args:
-            *names: The arrays to read. With none, all of them.
-            context: Keep only this context.
-            rank: Keep only this rank.
-            history: `"all"` includes what a later attempt replaced.
-
-        Returns:
-            A row for each array, with `shape`, `dtype`, and `value` as a flat list of floats in
-            row-major order. Exact integers are in `int_value`, and strings in `text_value`.
-        """
-        return self._rows("arrays", names, context, rank, history)
-
-    def texts(
-        self,
-        *names: str,
-        context: str | None = None,
-        rank: int | None = None,
-        history: History = "current",
-    ) -> pa.Table:
-        """Read the logged strings, which include captured console output.
-
-        Args:
-            *names: The texts to read. With none, all of them.
-            context: Keep only this context.
-            rank: Keep only this rank.
-            history: `"all"` includes what a later attempt replaced.
-
-        Returns:
-            A row for each string, in `value`.
-        """
-        return self._rows("texts", names, context, rank, history)
-
-    def images(
-        self,
-        *names: str,
-        context: str | None = None,
-        rank: int | None = None,
-        history: History = "current",
-    ) -> pa.Table:
-        """Read the logged images.
-
-        Args:
-            *names: The images to read. With none, all of them.
-            context: Keep only this context.
-            rank: Keep only this rank.
-            history: `"all"` includes what a later attempt replaced.
-
-        Returns:
-            A row for each image, with `height`, `width`, and a PNG file in `value`.
-        """
-        return self._rows("images", names, context, rank, history)
-
-    def phases(
-        self,
-        *names: str,
-        context: str | None = None,
-        rank: int | None = None,
-        history: History = "current",
-    ) -> pa.Table:
-        """Read the timed phases, in the order in which they began.
-
-        Args:
-            *names: The phases to read. With none, all of them.
-            context: Keep only this context.
-            rank: Keep only this rank.
-            history: `"all"` includes what a later attempt replaced.
-
-        Returns:
-            A row for each timed block, with `duration_s`, `device_duration_s`, and the enclosing
-            phase in `parent`. `time` is its start.
-        """
-        rows = self._rows("phases", names, context, rank, history)
-        self._warn_of_missing("phases", names, rows, context, rank)
-        return rows
-
-    def samples(
-        self,
-        *names: str,
-        sample: int | str | None = None,
-        step: int | None = None,
-        context: str | None = None,
-        rank: int | None = None,
-        history: History = "current",
-    ) -> pa.Table:
-        """Read which samples each step saw.
-
-        The filters apply as the files are read. With none, the whole table must fit in memory.
-
-        Args:
-            *names: The per-sample values to read. With none, all of them.
-            sample: Keep only the sample with this id.
-            step: Keep only this step.
-            context: Keep only this context.
-            rank: Keep only this rank.
-            history: `"all"` includes what a later attempt replaced.
-
-        Returns:
-            A row for each sample, step and name, with `sample` and `value`.
-        """
-        arguments.check_history(history)
-        with self._record() as record:
-            rows = read_samples(
-                record,
-                arguments.names(names),
-                sample=arguments.sample_id(sample),
-                step=arguments.number("step", step),
-                context=arguments.label("context", context),
-                rank=arguments.number("rank", rank),
-                history=history,
-            )
-        self._warn_of_missing("samples", names, rows, sample, step, context, rank)
-        return rows
 
     def outliers(
         self,
@@ -496,20 +182,6 @@ class RunView:
 
         with self._record() as record:
             return breakdown_table(record, by_rank=by_rank)
-
-    def system(self, *names: str, rank: int | None = None) -> pa.Table:
-        """Read the sampled CPU, memory, disk, network and GPU stats.
-
-        Args:
-            *names: The stats to read. With none, all of them. A name ends in its unit.
-            rank: Keep only what this rank sampled.
-
-        Returns:
-            A row for each reading, with `value`, `host`, `device` and `scope`.
-        """
-        rows = self._rows("system", names, None, rank, "all")
-        self._warn_of_missing("system", names, rows, rank)
-        return rows
 
     def artifacts(self, *, history: History = "current") -> pa.Table:
         """List the inputs that the run used and the outputs that it saved, oldest first.
@@ -768,63 +440,6 @@ class RunView:
 
         maintenance.note(self, text, remove)
         return self.notes
-
-    def _labels(self) -> Listing:
-        """Return a listing whose name, params and tags are up to date."""
-        self._paths.refresh()
-        if self._listing is None or not self._listing.has_current_labels():
-            self._listing = read_listing(self._paths)
-        return self._listing
-
-    def _state(self) -> Listing:
-        """Return a listing whose status and counts are up to date too, which costs more."""
-        self._paths.refresh()
-        if self._listing is None or not self._listing.is_current(self._paths):
-            self._listing = read_listing(self._paths)
-        return self._listing
-
-    def _rows(
-        self, table: str, names: Sequence[str], context: object, rank: object, history: History
-    ) -> pa.Table:
-        arguments.check_history(history)
-        with self._record() as record:
-            return read_rows(
-                record,
-                table,
-                arguments.names(names),
-                context=arguments.label("context", context),
-                rank=arguments.number("rank", rank),
-                history=history,
-            )
-
-    def _warn_of_missing(
-        self, table: str, names: Sequence[str], rows: pa.Table, *filters: object
-    ) -> None:
-        """Warn of names that gave no rows, unless a filter, damage or a live run may be why."""
-        if not names or self._reported or any(each is not None for each in filters):
-            return
-        absent = set(arguments.names(names)).difference(distinct_names(rows))
-        if absent and self.status != "running":
-            for name in sorted(absent):
-                warn(self._explain_missing(RunRecord(self._paths), table, unescape(name)))
-
-    def _explain_missing(self, record: RunRecord, table: str, name: str) -> str:
-        if table != "metrics":
-            return explain_missing_name(record, table, name)
-        series = series_summaries(record, cached_summary(self._paths))
-        return explain_missing_name(record, table, name, (each.name for each in series))
-
-    @contextlib.contextmanager
-    def _record(self) -> Iterator[RunRecord]:
-        """Read the run's events afresh, and warn once of any damage that the block comes across."""
-        if not self.path.is_dir():
-            raise NotFoundError(f"Run {self.id} is no longer at {self.path}. Open the store again.")
-        record = RunRecord(self._paths)
-        yield record
-        for damage in record.damage:
-            if damage not in self._reported:
-                self._reported.add(damage)
-                warn(f"Run {self.id}: {damage}. What is intact was read.")
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, RunView) and other._paths == self._paths

@@ -272,4 +272,6 @@ def test_notes_aliases_and_pruning_travel_through_a_bucket(cli, s3):
         assert copy.run("@p").notes[0].text == "shared"
         assert copy.verify(store_only=True).ok
         assert copy.du().runs[0].series[0].pruned == 1
-    assert "only `provtrack sync` writes" in cli("alias", "p", "--remove", "--store", s3.url).refusal
+    assert (
+        "only `provtrack sync` writes" in cli("alias", "p", "--remove", "--store", s3.url).refusal
+    )
