@@ -32,6 +32,7 @@ from provtrack._reproduce.repository import without_git_variables
 from provtrack._reproduce.scratch import Scratch
 from provtrack._reproduce.trials import TrialFinder, TrialPath
 from provtrack._reproduce.write_guard import WriteGuard
+from provtrack._storage.aliased_files import PINS_VARIABLE, pins_of
 from provtrack._storage.run import RunRecord
 
 _MAKES_FOLDERS = re.compile(rb"mkdir|makedirs")
@@ -157,6 +158,7 @@ def _environment(plan: Plan, launch: Launch, scratch: Scratch) -> dict[str, str]
         "TMPDIR": scratch.temporary,
         "GIT_CEILING_DIRECTORIES": scratch.top,
         "PROVTRACK_STORE": str(plan.original.store.root),
+        PINS_VARIABLE: pins_of(plan.original.record),
         "PYTHONDONTWRITEBYTECODE": "1",
     }
 

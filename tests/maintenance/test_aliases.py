@@ -8,7 +8,7 @@ import pytest
 
 import provtrack
 from provtrack.integrations import wandb
-from tests.support import column, latest, rows
+from tests.support import column, latest, rows, run_script
 
 
 def train(run_id, losses=(0.9, 0.4, 0.5), *, name="model.pt", step_of=lambda i: 10 * i):
@@ -55,6 +55,20 @@ def test_an_alias_of_a_sharded_save_gives_its_folder(monkeypatch):
     assert store.why("b").runs == ["b", "a"]
     monkeypatch.setenv("PROVTRACK_DISABLED", "1")
     assert Path(provtrack.use_artifact("@p"), "x").read_text() == "x"
+
+
+@pytest.mark.slow
+def test_a_reproduction_gets_what_the_alias_named_at_the_time():
+    view, store = train("a"), provtrack.open_store()
+    store.set_alias("p", view.find_save("model.pt", step=10))
+    run_script("""
+        import provtrack
+        with provtrack.start_run() as run:
+            run.log({"version": int(open(run.use_artifact("@p")).read()[-1])})
+    """)
+    store.set_alias("p", view.find_save("model.pt", step=20))
+    assert latest().reproduce(execute=True).ok
+    assert (latest().tags, column(latest().metrics("version"))) == (["reproduction"], [1])
 
 
 def test_a_file_whose_name_starts_with_the_sign_is_still_that_file():

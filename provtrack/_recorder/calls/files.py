@@ -62,7 +62,7 @@ def use_alias(
             is_directory=save.is_directory,
             content=Content(**map_text(save.content.model_dump(), unescape)),
             stored=path.is_relative_to(store.root),
-            metadata={"alias": alias.removeprefix("@")},
+            metadata={aliased_files.ALIAS: alias.removeprefix("@")},
         )
         writer.artifacts.note(event)
         writer.channel.emit(event, refers_to=list(files_of(store, save.content)))
