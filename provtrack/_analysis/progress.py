@@ -17,6 +17,8 @@ from provtrack._storage.writers import WriterLog
 _CURVE_SEGMENTS = 8
 _RATE_POINTS = 200
 _MIN_STALL_S = 30.0
+# A run has stalled after this long with no new step, and this many of its usual gaps between steps.
+_MIN_STILL_S, _MIN_STILL_GAPS = 10.0, 5
 _LATE_HEARTBEAT_S = 20.0
 _TOTAL_STEPS = ("total_steps", "max_steps", "num_steps", "n_steps", "steps", "max_iters")
 _TOTAL_EPOCHS = ("epochs", "max_epochs", "num_epochs", "n_epochs", "num_train_epochs")
@@ -32,6 +34,9 @@ class RecentSeries(NamedTuple):
     logged_at_s: float
     steps_per_s: float | None
     usual_gap_s: float
+    moved_at_s: float  # when its last step was first logged
+    first_step: int | None
+    step_gap_s: float  # the usual time from one logged step to the next
 
 
 @dataclass
@@ -57,6 +62,47 @@ class RunProgress:
     steps_per_s: float | None = None
     done: float | None = None  # a fraction, where the params say how long the run is
     left_s: float | None = None
+    stalled_s: float | None = None  # since the last new step, if that is unusually long
+
+
+@dataclass(frozen=True)
+class LatestValue:
+    """The newest point of one metric of a live run.
+
+    Attributes:
+        name: The metric's name.
+        context: Its context, or None.
+        value: Its newest value.
+        step: The step of that value, or None if it is not known.
+    """
+
+    name: str
+    context: str | None
+    value: float
+    step: int | None
+
+
+@dataclass(frozen=True)
+class LiveStatus:
+    """Where a live run is now, from the newest points of the first rank that logs.
+
+    Attributes:
+        step: The newest step of the metric that is logged most often, or None if it is not known.
+        steps_per_s: The recent pace. None before two steps, and while the run is stalled.
+        done: The part of the run that is done, from 0 to 1, if a param gives the run's length.
+        left_s: The time left at this pace, if both are known.
+        stalled_s: The time since the last new step if that is unusually long, and otherwise None.
+        rank: The rank that these figures are of.
+        metrics: The newest value of each metric, the most often logged first.
+    """
+
+    step: int | None
+    steps_per_s: float | None
+    done: float | None
+    left_s: float | None
+    stalled_s: float | None
+    rank: int
+    metrics: list[LatestValue]
 
 
 class ProgressReader:
@@ -68,7 +114,8 @@ class ProgressReader:
         self._previous: dict[tuple[str, SegmentId], tuple[int, list[RecentSeries]]] = {}
         self._current: dict[tuple[str, SegmentId], tuple[int, list[RecentSeries]]] = {}
 
-    def read(self) -> RunProgress:
+    def read(self, *, every_rank: bool = True) -> RunProgress:
+        """Read the progress. Without `every_rank`, only the first rank that logs is looked at."""
         record = RunRecord(self._paths)
         segments = {table: segments_by_writer(record, table) for table in ("metrics", "system")}
         progress = RunProgress(record.summary(), [], [])
@@ -76,10 +123,15 @@ class ProgressReader:
             metrics, system = (segments[table].get(writer.id, []) for table in segments)
             n_segments = 2 if progress.curves else _CURVE_SEGMENTS
             curves = self._read_series(record, "metrics", metrics[-n_segments:])
+            if len(record.attempts) == 1 and len(metrics) <= n_segments:
+                curves = [_with_counted_step(curve) for curve in curves]
             if curves and not progress.curves:
                 progress.curves, progress.curves_rank = curves, writer.id.rank
-            stats = self._read_series(record, "system", system[-2:])
-            progress.ranks.append(_health(writer, curves, stats))
+            if every_rank:
+                stats = self._read_series(record, "system", system[-2:])
+                progress.ranks.append(_health(writer, curves, stats))
+            elif curves:
+                break
         self._previous, self._current = self._current, {}
         _add_progress(progress)
         return progress
@@ -99,14 +151,43 @@ class ProgressReader:
             self._current[table, segment] = known
             for curve in known[1]:
                 earlier = merged.get((curve.name, curve.context))
-                if earlier is not None:
-                    curve = curve._replace(
-                        values=np.concatenate([earlier.values, curve.values]),
-                        steps_per_s=curve.steps_per_s or earlier.steps_per_s,
-                        usual_gap_s=curve.usual_gap_s or earlier.usual_gap_s,
-                    )
-                merged[curve.name, curve.context] = curve
+                merged[curve.name, curve.context] = _joined(earlier, curve) if earlier else curve
         return list(merged.values())
+
+
+def live_status(paths: RunPaths) -> LiveStatus | None:
+    """Return where the run is now, or None if it is not running."""
+    progress = ProgressReader(paths).read(every_rank=False)
+    if progress.run.status != "running":
+        return None
+    curves = sorted(progress.curves, key=lambda curve: -len(curve.values))
+    return LiveStatus(
+        step=progress.step,
+        steps_per_s=progress.steps_per_s,
+        done=progress.done,
+        left_s=progress.left_s,
+        stalled_s=progress.stalled_s,
+        rank=progress.curves_rank,
+        metrics=[LatestValue(c.name, c.context, float(c.values[-1]), c.step) for c in curves],
+    )
+
+
+def _joined(earlier: RecentSeries, later: RecentSeries) -> RecentSeries:
+    """Join a series' parts of two segments. The later one may be too short to show a pace."""
+    has_moved = later.step is None or not earlier.step == later.first_step == later.step
+    gap_between_s = later.moved_at_s - earlier.moved_at_s if has_moved else 0.0
+    return later._replace(
+        values=np.concatenate([earlier.values, later.values]),
+        steps_per_s=later.steps_per_s or earlier.steps_per_s,
+        usual_gap_s=later.usual_gap_s or earlier.usual_gap_s,
+        moved_at_s=later.moved_at_s if has_moved else earlier.moved_at_s,
+        step_gap_s=later.step_gap_s or earlier.step_gap_s or gap_between_s,
+    )
+
+
+def _with_counted_step(whole: RecentSeries) -> RecentSeries:
+    """Give a series that was read whole, and logged with no step, the step that readers give it."""
+    return whole._replace(step=len(whole.values) - 1) if whole.step is None else whole
 
 
 def _split_by_series(rows: pa.Table) -> list[RecentSeries]:
@@ -123,6 +204,10 @@ def _split_by_series(rows: pa.Table) -> list[RecentSeries]:
         first, last = max(start, end - _RATE_POINTS), end - 1
         seconds = float(times[last] - times[first])
         count = int(steps[last] - steps[first]) if has_step[[first, last]].all() else last - first
+        is_new_step = np.ones(end - start, bool)
+        if has_step[start:end].all():
+            is_new_step[1:] = steps[start + 1 : end] != steps[start:last]
+        moves_s = times[start:end][is_new_step][-_RATE_POINTS:]
         curves.append(
             RecentSeries(
                 rows["name"][start].as_py(),
@@ -132,6 +217,9 @@ def _split_by_series(rows: pa.Table) -> list[RecentSeries]:
                 float(times[last]),
                 count / seconds if count > 0 and seconds > 0 else None,
                 seconds / max(last - first, 1),
+                float(moves_s[-1]),
+                int(steps[start]) if has_step[start] else None,
+                float(moves_s[-1] - moves_s[0]) / max(len(moves_s) - 1, 1),
             )
         )
     return curves
@@ -161,11 +249,20 @@ def _health(
 
 
 def _add_progress(progress: RunProgress) -> None:
-    """Fill in the step, the rate and, if a param gives the run's length, the time left."""
+    """Fill in the step, the rate and, if a param gives the run's length, the time left.
+
+    A run that has stalled has neither a rate nor a time left.
+    """
     busiest = _busiest(progress.curves)
     if busiest is None:
         return
-    progress.step, progress.steps_per_s = busiest.step, busiest.steps_per_s
+    progress.step = busiest.step
+    still_s = datetime.now(UTC).timestamp() - busiest.moved_at_s
+    # Until it has made two steps, a run has no usual gap to be late by.
+    if busiest.step_gap_s and still_s > max(_MIN_STILL_S, _MIN_STILL_GAPS * busiest.step_gap_s):
+        progress.stalled_s = still_s
+    else:
+        progress.steps_per_s = busiest.steps_per_s
     sizes = {
         name.rpartition(".")[2].lower(): value
         for name, value in progress.run.params.items()

@@ -20,6 +20,21 @@ __all__ = ["count", "duration", "interval", "number_ranges", "ranks_phrase", "si
 
 # Control characters, line separators, the marks that reorder text, and undecodable bytes.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+SHORT_DIGEST_DIGITS = 12
+# A git commit or a SHA-256. One that is part of a path or a file's name is not matched.
+_DIGEST = re.compile(r"(?<![\w/.-])(?:[0-9a-f]{40}|[0-9a-f]{64})(?![\w/-]|\.\w)")
+
+
+def short_digests(text: str) -> str:
+    """Cut each digest in the text to its first digits."""
+    return _DIGEST.sub(lambda match: match[0][:SHORT_DIGEST_DIGITS], text)
+
+
+def pace(steps_per_s: float) -> str:
+    """Format as steps a second or, where a step takes longer than that, as the time of one."""
+    if steps_per_s < 1:
+        return f"{duration(1 / steps_per_s)}/step"
+    return f"{steps_per_s:,.0f}/s" if steps_per_s >= 100 else f"{steps_per_s:.3g}/s"
 
 
 def printable(text: str) -> str:

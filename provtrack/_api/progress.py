@@ -1,4 +1,4 @@
-"""How a long call, such as `sync` or `verify`, tells a front end how far it has come."""
+"""How a call, such as `sync` or `verify`, tells a front end where it works and how far it is."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -10,6 +10,9 @@ T = TypeVar("T")
 
 class ProgressListener:
     """Receives progress and shows nothing. The command line has a subclass that prints it."""
+
+    def found_store(self, path: str) -> None:
+        """Note that no store was named, and that one in a folder above is used."""
 
     def through(self, runs: Sequence[T]) -> Iterator[T]:
         """Yield each run when work on it begins."""

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, cast
 
 from provtrack._analysis.query.selection import Selection
 from provtrack._api import arguments
+from provtrack._api.project_store import given_or_found
 from provtrack._errors import BadTypeError, StoreError, short_repr
 from provtrack._format.paths import StorePaths, names_in, s3_url
 from provtrack._storage.catalog.lookup import find_run
@@ -31,12 +32,16 @@ if TYPE_CHECKING:
 _MIRRORS: dict[Path, StorePaths] = {}
 
 
-def open_store(path: str | os.PathLike[str] | None = None, *, create: bool = False) -> Store:
+def open_store(
+    path: str | os.PathLike[str] | None = None, *, create: bool = False, search_parents: bool = True
+) -> Store:
     """Open a store, to read and look after its runs.
 
     Args:
         path: A directory or an `s3://` URL. The default is `PROVTRACK_STORE`, else `./provruns`.
         create: Make the directory a store if it is not one yet, as before a first import.
+        search_parents: With no path and no `./provruns`, use the nearest `provruns` in a folder
+            above, within the project. With False, open only the store that `start_run` records to.
 
     Returns:
         The store.
@@ -51,12 +56,12 @@ def open_store(path: str | os.PathLike[str] | None = None, *, create: bool = Fal
     """
     if create:
         StorePaths.locate(path).create()
-    return Store(path)
+    return Store(given_or_found(path) if search_parents else path)
 
 
 def open_to_change(path: str | os.PathLike[str] | None) -> Store:
     """Open a store that is to be changed. One in S3 is refused before any request is made."""
-    return Store(StorePaths.locate(path).root)
+    return Store(StorePaths.locate(given_or_found(path)).root)
 
 
 class Store:

@@ -10,13 +10,19 @@ from collections.abc import Sequence
 
 from provtrack import ProvtrackError, ProvtrackWarning
 from provtrack._api.formatting import printable
+from provtrack._api.progress import reporting_to
 from provtrack._cli.parsing import parse
+from provtrack._cli.progress import StoreNotice
 
 _SIGPIPE = 13  # Windows has no signal.SIGPIPE.
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status. Bad use and bad input give no traceback."""
+    if argv is None and "_ARGCOMPLETE" in os.environ:  # The user has pressed Tab.
+        from provtrack._cli.completion import answer_shell
+
+        answer_shell()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
@@ -50,7 +56,8 @@ def _run(argv: Sequence[str]) -> int:
         command, args = parse(argv)
     except SystemExit:  # argparse has printed the help or the version
         return 0
-    return command(args)
+    with reporting_to(StoreNotice()):
+        return command(args)
 
 
 def _explain(error: Exception) -> str:

@@ -50,16 +50,19 @@ COMMANDS = {
     "sync": Command("Copy or merge runs into another store", reports=True),
     "rm": Command("Remove runs"),
     "gc": Command("Free the space of artifacts that no run refers to", reports=True),
+    "completion": Command("Print the script that completes commands and runs in a shell"),
 }
+_RECORDING = ("demo", "run", "import")  # These make a store here, and look for none above.
 
 
 class _Parser(argparse.ArgumentParser):
     def __init__(self, prog: str, description: str) -> None:
         # No abbreviations: a script that used one would break when an option is added.
         super().__init__(prog, description=description, allow_abbrev=False)
-        self.add_argument(
-            "--store", metavar="DIR", help="the store (default: $PROVTRACK_STORE, else ./provruns)"
-        )
+        meaning = "the store (default: $PROVTRACK_STORE, else ./provruns, else the project's)"
+        if prog.removeprefix("provtrack ") in _RECORDING:
+            meaning = "the store (default: $PROVTRACK_STORE, else ./provruns)"
+        self.add_argument("--store", metavar="DIR", help=meaning)
 
     def error(self, message: str) -> NoReturn:
         raise BadValueError(f"{message}. See `{self.prog} --help`.")
@@ -112,6 +115,11 @@ def add_run(parser: argparse.ArgumentParser, *, optional: bool = True) -> None:
     if optional:
         options = {"help": f"{meaning} (the default)", "nargs": "?", "default": "latest"}
     parser.add_argument("run", metavar="RUN", type=label, **options)
+
+
+def completes_runs(argument: argparse.Action, *, and_files: bool = False) -> None:
+    """Have the shell offer runs for an argument. One whose metavar is RUN gets them anyway."""
+    vars(argument)["completes"] = "runs and files" if and_files else "runs"
 
 
 def label(argument: str) -> str:

@@ -1,4 +1,4 @@
-"""Prints the progress through a store's runs on standard error."""
+"""Prints on standard error which store was found, and the progress through its runs."""
 
 import contextlib
 import sys
@@ -11,10 +11,18 @@ from provtrack._api.progress import ProgressListener
 
 T = TypeVar("T")
 _CLEAR_LINE = "\r\x1b[K"
+_REDRAW_S = 0.1
 
 
-class Progress(ProgressListener):
-    """Redraws one line on a terminal. In a log, it prints a line every few seconds."""
+class StoreNotice(ProgressListener):
+    """Names a store that the user did not name, and that is not in the working folder."""
+
+    def found_store(self, path: str) -> None:
+        _write(f"provtrack: using the store {formatting.printable(path)}\n")
+
+
+class Progress(StoreNotice):
+    """Redraws one line on a terminal. A pipe or a log gets nothing."""
 
     def __init__(self, verb: str) -> None:
         self._verb = verb
@@ -31,17 +39,17 @@ class Progress(ProgressListener):
                 yield run
         finally:
             if self._is_terminal:
-                self._write(_CLEAR_LINE)
+                _write(_CLEAR_LINE)
 
     def add_bytes(self, size_bytes: int) -> None:
         self._size_bytes += size_bytes
-        if time.monotonic() >= self._next_at:
-            self._next_at = time.monotonic() + (0.1 if self._is_terminal else 5.0)
+        if self._is_terminal and time.monotonic() >= self._next_at:
+            self._next_at = time.monotonic() + _REDRAW_S
             done = f", {formatting.size(self._size_bytes)} so far" if self._size_bytes else ""
             line = f"{self._verb} {self._place}".rstrip() + done
-            self._write(_CLEAR_LINE + line if self._is_terminal else f"{line}\n")
+            _write(_CLEAR_LINE + line)
 
-    @staticmethod
-    def _write(text: str) -> None:
-        with contextlib.suppress(OSError):
-            print(text, end="", file=sys.stderr, flush=True)
+
+def _write(text: str) -> None:
+    with contextlib.suppress(OSError):
+        print(text, end="", file=sys.stderr, flush=True)

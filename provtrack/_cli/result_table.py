@@ -34,7 +34,7 @@ def print_result(table: pa.Table, *, as_json: bool, limit: int) -> None:
         table = pa.concat_tables([table.slice(0, limit - tail), table.slice(total - tail)])
         left_out = formatting.count(total - limit, "more row")
         notes[limit - tail] = f"{screen.ellipsis} {left_out}; `--limit 0` shows all"
-    columns = [_column(name, values) for name, values in zip(names, table.columns, strict=True)]
+    columns = [_column(screen, *column) for column in zip(names, table.columns, strict=True)]
     screen.table(columns, indent=0, notes=notes)
 
 
@@ -92,17 +92,17 @@ def _json_value(value: object) -> object:
     return str(value)
 
 
-def _column(name: str, values: pa.ChunkedArray) -> Column:
+def _column(screen: Screen, name: str, values: pa.ChunkedArray) -> Column:
     kinds = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal)
     is_number = any(is_kind(values.type) for is_kind in kinds)
-    cells = [_cell(value) for value in _values(values)]
+    cells = [_cell(screen, value) for value in _values(values)]
     return Column(name, cells, right=is_number, least=None if is_number else _TEXT_ROOM)
 
 
-def _cell(value: object) -> Cell:
+def _cell(screen: Screen, value: object) -> Cell:
     if value is None:
         return _NULL
-    return Styled('""', "dim") if value == "" else _text(value)
+    return Styled('""', "dim") if value == "" else screen.digests(_text(value))
 
 
 def _text(value: object) -> str:

@@ -12,7 +12,7 @@ from rich.cells import cell_len, set_cell_size
 from rich.console import Console
 from rich.text import Text
 
-from provtrack._api.formatting import printable
+from provtrack._api.formatting import printable, short_digests
 
 GAP = 2
 _ROOM_IN_A_PIPE = 160
@@ -56,6 +56,10 @@ class Screen:
         self._encoding = self._console.encoding
         self.ellipsis = "…" if self._encoding.startswith("utf") else "..."
         self._is_blank = True
+
+    def digests(self, text: str) -> str:
+        """Return the text with its digests short on a terminal, and whole in a pipe."""
+        return short_digests(text) if self.is_terminal else text
 
     def line(self, *parts: Cell) -> None:
         self._write([self._safe(part) for part in parts])

@@ -1,13 +1,15 @@
 """The arguments and output that `provtrack why` and `provtrack impact` share."""
 
 import argparse
+import re
 import sys
 
 from provtrack._api.documents import open_document
+from provtrack._api.formatting import SHORT_DIGEST_DIGITS
 from provtrack._api.lineage import FORMATS, Direction, Lineage, lines_of
 from provtrack._api.store import open_store
 from provtrack._api.text import unescape
-from provtrack._cli.parsing import whole_number
+from provtrack._cli.parsing import completes_runs, whole_number
 from provtrack._cli.screen import Screen, Styled
 
 _STYLES = {
@@ -18,11 +20,14 @@ _STYLES = {
     "entity": "cyan",
     "run": "bold",
 }
+_DIGEST_FACTS = ("sha256", "commit", "diff_sha256")
+_SHORT_DIGEST = re.compile(rf"(?:(?<=  )|(?<=, diff ))[0-9a-f]{{{SHORT_DIGEST_DIGITS}}}(?![^ ,])")
 _TO_ASCII = str.maketrans("│├└─⋮", "||`-:")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("target", metavar="TARGET", help="a file or directory, a digest, or a run")
+    meaning = "a file or directory, a digest, or a run"
+    completes_runs(parser.add_argument("target", metavar="TARGET", help=meaning), and_files=True)
     parser.add_argument("--depth", metavar="N", type=whole_number(0), help="at most N runs away")
     parser.add_argument(
         "--format",
@@ -52,6 +57,14 @@ def run(args: argparse.Namespace, direction: Direction) -> int:
 def _print_tree(lineage: Lineage) -> None:
     screen = Screen()
     is_unicode = (sys.stdout.encoding or "").lower().startswith("utf")
-    for branches, text, kind in lines_of(lineage):
+    whole = {} if screen.is_terminal else _whole_digests(lineage)
+    for branches, line, kind in lines_of(lineage):
+        text = _SHORT_DIGEST.sub(lambda match: whole.get(match[0], match[0]), line)
         drawn = branches if is_unicode else branches.translate(_TO_ASCII)
         screen.line(Styled(drawn, "dim"), Styled(text, _STYLES.get(kind, "")))
+
+
+def _whole_digests(lineage: Lineage) -> dict[str, str]:
+    """Return each digest by its short form, which is what the tree has."""
+    digests = (node.get(fact) for node in lineage.to_dict()["nodes"] for fact in _DIGEST_FACTS)
+    return {digest[:SHORT_DIGEST_DIGITS]: digest for digest in digests if digest}

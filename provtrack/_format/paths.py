@@ -9,13 +9,14 @@ from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 from typing import Literal, NamedTuple, Self, cast
 
-from provtrack._errors import BadTypeError, StoreError, short_repr
+from provtrack._errors import BadTypeError, StoreError, short_repr, warn
 from provtrack._format.atomic import write_atomically
-from provtrack._format.default_store import default_store
+from provtrack._format.default_store import default_store, store_above
 from provtrack._format.sharing import MARKER_NAME, make_folder, make_store_folder, share
 
 FORMAT = 1
 MARKER = b'{"format": %d}\n' % FORMAT
+_GITIGNORE = b"# provtrack keeps its store out of git. Delete this file to commit the store.\n*\n"
 RUN_ID = re.compile(r"[A-Za-z0-9]([A-Za-z0-9._-]{0,126}[A-Za-z0-9_-])?")
 
 Role = Literal["r", "w", "s", "e"]
@@ -238,11 +239,31 @@ class StorePaths:
     def create(self) -> None:
         """Make the store if it is not there; refuse it if it is of a newer format."""
         self.check_format()
+        if not self.root.exists():
+            self._warn_of_store_above()
         make_store_folder(self.root)
         if not self.marker.exists():
+            ignores_itself = self._may_ignore_in_git()
             write_atomically(self.marker, MARKER)
             share(self.marker)
+            if ignores_itself:
+                write_atomically(self.root / ".gitignore", _GITIGNORE)
         make_folder(self.runs)
+
+    def _warn_of_store_above(self) -> None:
+        above = store_above()
+        if above is not None and str(self.root) == os.path.abspath(default_store()):
+            warn(
+                f"A new store is made at {self.root}, so commands in this folder no longer use "
+                f"{above}. To record to that one and read it, set PROVTRACK_STORE to it."
+            )
+
+    def _may_ignore_in_git(self) -> bool:
+        """Return False if the folder holds the user's own files, or is the one they work in."""
+        try:
+            return not os.listdir(self.root) and not self.root.samefile(os.curdir)
+        except OSError:
+            return False
 
     def check_format(self) -> None:
         with contextlib.suppress(FileNotFoundError, NotADirectoryError):

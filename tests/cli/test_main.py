@@ -22,7 +22,7 @@ def modules_after(*commands):
 
 def test_help_and_version_import_no_library():
     loaded = modules_after(["--help"], ["--version"], ["demo", "--help"])
-    assert not loaded & {"pyarrow", "pydantic", "numpy", "rich", "prov", "torch"}
+    assert not loaded & {"pyarrow", "pydantic", "numpy", "rich", "prov", "torch", "argcomplete"}
 
 
 @pytest.mark.slow

@@ -173,4 +173,4 @@ def test_importing_loads_no_other_tracker():
     """
     done = run_script(source, launcher=[sys.executable])
     assert done.stdout.endswith("1 run: 1 added.\n")
-    assert done.stderr == "Importing run 1 of 1\n"
+    assert done.stderr == ""

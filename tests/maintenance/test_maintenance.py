@@ -153,7 +153,7 @@ def test_an_object_that_is_logged_again_during_gc_survives(cli, store, monkeypat
 def test_sync_merges_the_stores_of_two_nodes_and_copies_nothing_twice(cli, store):
     for rank in (0, 1):
         save("r", b"%d" % rank, store=f"node{rank}", rank=rank, world_size=2)
-        assert "Syncing run 1 of 1" in cli("sync", store, "--store", f"node{rank}")
+        assert cli("sync", store, "--store", f"node{rank}", "--json")["files"] > 0
     assert cli("sync", store, "--store", "node1", "--json")["files"] == 0
     shutil.rmtree("node1")
     view = latest()

@@ -370,7 +370,7 @@ def test_a_whole_store_is_checked_with_each_object_read_once(store, cli, verify)
     assert chunks.count(1 << 20) == 3
 
     result = cli("verify")
-    assert (result.rows[-1][-2:], result.err) == (["none", "damaged."], "Verifying run 1 of 3\n")
+    assert (result.rows[-1][-2:], result.err) == (["none", "damaged."], "")
     saved = paths.object(hashlib.sha256(Path("model.pt").read_bytes()).hexdigest())
     replace(saved, flipped(saved.read_bytes(), 2 << 20))
     assert [each["intact"] for each in verify(status=1)["runs"]] == [False] * 3

@@ -3,7 +3,6 @@
 import argparse
 import itertools
 import json
-import re
 import sys
 import textwrap
 from typing import Any
@@ -15,20 +14,20 @@ from provtrack._api.store import open_store
 from provtrack._api.text import escape
 from provtrack._cli import as_json, collapse_series
 from provtrack._cli.pages.gaps import print_gaps
-from provtrack._cli.parsing import label
+from provtrack._cli.parsing import completes_runs, label
 from provtrack._cli.screen import GAP, Cell, Column, Screen, Styled, status
 
 Row = dict[str, Any]
 
 _COMPARED = {"params", "code", "inputs", "metrics"}
 _MAX_LINES = 60
-_DIGEST = re.compile(r"\b([0-9a-f]{12})(?:[0-9a-f]{28}|[0-9a-f]{52})\b")
 _LINE_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("a", metavar="A", type=label, help="an id, the start of one, or a name")
-    parser.add_argument("b", metavar="B", type=label, help="the run to compare it with")
+    add = parser.add_argument
+    completes_runs(add("a", metavar="A", type=label, help="an id, the start of one, or a name"))
+    completes_runs(add("b", metavar="B", type=label, help="the run to compare it with"))
 
 
 def run(args: argparse.Namespace) -> int:
@@ -84,7 +83,7 @@ def _print_section(screen: Screen, section: str, rows: list[Row]) -> None:
         for row in _without_redundant(section, list(same_name))
     ]
     labels = [_label(row) for row in shown]
-    sides = list(zip(*(_values(section, row, screen.is_terminal) for row in shown), strict=True))
+    sides = list(zip(*(_values(screen, section, row) for row in shown), strict=True))
     columns = [Column("", labels), Column("A", sides[0]), Column("B", sides[1])]
     if sum(GAP + screen.width(column) for column in columns) <= screen.room:
         screen.table(columns)
@@ -114,7 +113,7 @@ def _label(row: Row) -> str:
     return name if row["field"] in (None, "sha256") else f"{name} ({row['field']})"
 
 
-def _values(section: str, row: Row, short: bool) -> list[Cell]:
+def _values(screen: Screen, section: str, row: Row) -> list[Cell]:
     """Format both sides as briefly as still tells them apart."""
     cells: list[Cell] = []
     for text in (row["a"], row["b"]):
@@ -128,7 +127,7 @@ def _values(section: str, row: Row, short: bool) -> list[Cell]:
         else:
             is_version = section in ("packages", "environment") and isinstance(value, str)
             whole = value if is_version and value else formatting.param(value)
-            cells.append(_DIGEST.sub(r"\1", whole) if short else whole)
+            cells.append(screen.digests(whole))
     is_alike = cells[0] == cells[1] and not row["detail"]
     return [row["a"], row["b"]] if is_alike else cells
 

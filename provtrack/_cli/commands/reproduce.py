@@ -81,7 +81,7 @@ def _print_plan(screen: Screen, plan: ReproducePlan) -> None:
             "trial": plan.trial,
             "directory": plan.directory,
             "variables": " ".join(f"{name}={value}" for name, value in plan.variables.items()),
-            "commit": plan.git["commit"] if plan.git else None,
+            "commit": screen.digests(plan.git["commit"] or "") if plan.git else None,
             "uncommitted": abbreviated_list(plan.uncommitted, 5),
             "their diff": plan.diff_path,
             "source files": abbreviated_list(plan.source_files, 5),
@@ -92,7 +92,7 @@ def _print_plan(screen: Screen, plan: ReproducePlan) -> None:
     if plan.inputs:
         screen.heading("Inputs")
         rows = [
-            (item.label, (item.sha256 or "")[:12], _ORIGINS.get(item.origin, item.origin))
+            (item.label, screen.digests(item.sha256 or ""), _ORIGINS.get(item.origin, item.origin))
             for item in sorted(plan.inputs, key=lambda item: item.origin == "disk")
         ]
         _print_rows(screen, ("", "", ""), rows)

@@ -2,10 +2,14 @@
 
 import argparse
 import re
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import asdict, replace
+from typing import Any
 
 from provtrack import Store, open_store
 from provtrack._api import formatting, query
+from provtrack._api.live import live_statuses, with_latest_metrics
+from provtrack._api.run_labels import listed_labels
 from provtrack._cli import as_json
 from provtrack._cli.pages.runs import CONTEXT_ORDER, fitting, named_column, run_columns
 from provtrack._cli.parsing import label, whole_number
@@ -62,8 +66,7 @@ def run(args: argparse.Namespace) -> int:
             rows = zip(*chosen.values(), strict=True)
             as_json.print_list(dict(zip(chosen, row, strict=True)) for row in rows)
         else:
-            both = zip(runs.summaries(), runs.errors(), strict=True)
-            as_json.print_list(as_json.run_fields(run) | {"errors": kinds} for run, kinds in both)
+            as_json.print_list(_as_json(runs))
         return 0
 
     screen = Screen()
@@ -75,7 +78,9 @@ def run(args: argparse.Namespace) -> int:
     elif args.columns:
         columns, left_out = [named_column(name, values) for name, values in chosen.items()], 0
     else:
-        columns, left_out = run_columns(runs.overview(), screen, runs.errors())
+        live = live_statuses(runs)
+        overview = with_latest_metrics(runs.overview(), live)
+        columns, left_out = run_columns(overview, screen, runs.errors(), listed_labels(runs), live)
     screen.table(columns, indent=0)
     rest = total - len(columns[0].cells)
     if rest:
@@ -86,6 +91,14 @@ def run(args: argparse.Namespace) -> int:
         note = "left out; choose with --columns, or use --json"
         screen.line(Styled(f"{formatting.count(left_out, 'column')} {note}", "dim"))
     return 0
+
+
+def _as_json(runs: query.RunQuery) -> Iterator[dict[str, Any]]:
+    labels, live = listed_labels(runs), live_statuses(runs)
+    for run, kinds in zip(runs.summaries(), runs.errors(), strict=True):
+        progress = asdict(live[run.id]) if run.id in live else None
+        more = {"errors": kinds, "label": labels.get(run.id, run.name), "progress": progress}
+        yield as_json.run_fields(run) | more
 
 
 def _explain_no_runs(store: Store, experiment: str | None) -> str:

@@ -75,6 +75,8 @@ def _progress_bar(page: Screen, progress: RunProgress) -> None:
         figures.append(f"{rate:,.0f} steps/s" if rate >= 100 else f"{rate:.2f} steps/s")
     if progress.left_s is not None:
         figures.append(f"about {formatting.duration(progress.left_s)} left")
+    if progress.stalled_s is not None:
+        figures.append(f"no new step for {formatting.duration(progress.stalled_s)}")
     bar: list[Styled] = []
     if progress.done is not None:
         full, empty = "━━" if page.ellipsis == "…" and page.is_terminal else "#-"

@@ -23,7 +23,6 @@ from provtrack._cli.pages.training import print_goals, print_metrics, print_phas
 from provtrack._cli.screen import Column, Screen, Styled, status
 
 Row = dict[str, Any]
-_SHORT_DIGEST = 12
 _MAX_UNFOLDED_RANKS = 4
 _MAX_FAILURES = 5
 
@@ -68,14 +67,14 @@ def _header(screen: Screen, details: RunDetails) -> None:
             "duration": formatting.duration(run.duration_s),
             "command": shlex.join(latest.command) if latest else None,
             "exit code": str(latest.exit_code) if latest and latest.exit_code else None,
-            "git": _git(latest.git, short=screen.is_terminal) if latest and latest.git else None,
+            "git": _git(screen, latest.git) if latest and latest.git else None,
             "path": details.path,
         }
     )
 
 
-def _git(git: Git, *, short: bool) -> str:
-    text = git.commit[: _SHORT_DIGEST if short else None] if git.commit else "no commit yet"
+def _git(screen: Screen, git: Git) -> str:
+    text = screen.digests(git.commit) if git.commit else "no commit yet"
     if git.branch:
         text += f" on {git.branch}"
     return f"{text}, with uncommitted changes" if git.dirty else text
@@ -167,7 +166,6 @@ def _artifacts(screen: Screen, title: str, rows: list[Row]) -> None:
     if not folded:
         return
     newest = [group[-1] for group in folded.values()]
-    digits = _SHORT_DIGEST if screen.is_terminal else None
     screen.heading(title)
     screen.table(
         [
@@ -176,7 +174,7 @@ def _artifacts(screen: Screen, title: str, rows: list[Row]) -> None:
             Column("context", [row["context"] or "" for row in newest], least=10),
             Column("step", [formatting.number(row["step"]) for row in newest], right=True),
             Column("size", [formatting.size(row["size_bytes"]) for row in newest], right=True),
-            Column("sha256", [(row["sha256"] or "no digest")[:digits] for row in newest]),
+            Column("sha256", [screen.digests(row["sha256"] or "no digest") for row in newest]),
             Column("", list(map(_remarks, folded.values())), least=10),
         ]
     )

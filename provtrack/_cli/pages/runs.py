@@ -1,21 +1,27 @@
 """The columns of a table of runs, with as many params and metrics as there is room for."""
 
+from __future__ import annotations
+
 import functools
 import itertools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from provtrack._api import formatting, query
 from provtrack._cli.screen import GAP, Cell, Column, Screen, Styled, status
+
+if TYPE_CHECKING:
+    from provtrack._api.live import LiveStatus
 
 _MAX_EXTRAS = 12  # This many params at most are shown, and as many metrics.
 CONTEXT_ORDER = {"test": 0, "validation": 1, "train": 3}  # Any other context is at 2.
 PRUNED = "pruned"  # the tag of a trial that was stopped early on purpose
 _MAX_TRIALS = 50
 _PARAM_ROOM = 20
+_ROOM_FOR_TIME_LEFT = 100
 _ROOM_FOR_DATES = 140
 _DATE = "%Y-%m-%d %H:%M"
 _FIELDS_WITH_A_PLACE = ("id", "name", "status", "started", "duration_s", "ranks", "attempts")
@@ -66,10 +72,22 @@ def _cell(name: str, value: Any) -> Cell:
 
 
 def run_columns(
-    overview: query.Overview, screen: Screen, errors: Sequence[list[str]] = ()
+    overview: query.Overview,
+    screen: Screen,
+    errors: Sequence[list[str]] = (),
+    labels: Mapping[str, str] | None = None,
+    live: Mapping[str, LiveStatus] | None = None,
 ) -> tuple[list[Column], int]:
-    """Return the fields and whatever tells the runs apart, and how many columns did not fit."""
+    """Return the fields and whatever tells the runs apart, and how many columns did not fit.
+
+    `labels` stand in for names, and `live` is the status of each live run. Both are by run id.
+    """
+    statuses = [live.get(run.id) for run in overview.runs] if live else []
     fields = _field_columns(overview, screen)
+    names = fields[1]
+    labelled = replace(names, cells=[(labels or {}).get(run.id, run.name) for run in overview.runs])
+    if labels and screen.is_terminal:  # Other columns leave more room for a label than for a name.
+        fields[1] = replace(labelled, least=screen.room // 3)
     flags = [",".join(kinds) for kinds in errors]
     if any(flags):
         fields.insert(
@@ -89,13 +107,15 @@ def run_columns(
         for name in overview.varying_params[:_MAX_EXTRAS]
     ]
     metrics = []
-    for metric in sorted(overview.metrics, key=_importance)[:_MAX_EXTRAS]:
+    for metric in _by_importance(overview.metrics, statuses)[:_MAX_EXTRAS]:
         values = map(metric.values.get, range(len(overview.runs)))
         cells = list(map(formatting.number, values))
         metrics.append(Column(metric.name, cells, right=True, above=metric.context or ""))
 
     # What the runs are judged by matters more than when they ran.
-    essential = sort_keys or metrics[:1]
+    progress = _live_columns(statuses, screen)
+    # In a pipe, neither labels nor these columns take the place of a param or a metric.
+    essential = (progress if screen.is_terminal else []) + (sort_keys or metrics[:1])
     always = list(fields)
     while len(always) > 3 + any(flags) and fitting(always, essential, screen) != essential:
         always.pop()
@@ -107,11 +127,31 @@ def run_columns(
         shown = fitting(always + essential, counts_over_1 + extras + counts_of_1, screen)
     else:
         shown = counts + fitting(always + essential + counts, extras, screen)
-    shown += essential
+    shown += essential + progress
     n_wanted = len(fields + counts_over_1) + len(overview.varying_params) + len(overview.metrics)
     n_shown = len(always) + sum(column in shown for column in counts_over_1 + params + metrics)
-    in_order = [column for column in counts + params + sort_keys + metrics if column in shown]
-    return always + in_order, n_wanted - n_shown
+    in_order = counts + progress + params + sort_keys + metrics
+    always[1] = labelled
+    return always + [column for column in in_order if column in shown], n_wanted - n_shown
+
+
+def _live_columns(statuses: Sequence[LiveStatus | None], screen: Screen) -> list[Column]:
+    """Return the columns of the step, the pace and the time left, where any run has one."""
+
+    def pace(live: LiveStatus) -> Cell:
+        if live.stalled_s is not None:
+            return Styled(f"stalled {formatting.duration(live.stalled_s)}", "yellow")
+        return formatting.pace(live.steps_per_s) if live.steps_per_s else ""
+
+    def left(live: LiveStatus) -> Cell:
+        return "" if live.left_s is None else formatting.duration(live.left_s)
+
+    def column(header: str, cell: Callable[[LiveStatus], Cell]) -> list[Column]:
+        cells = [cell(live) if live else "" for live in statuses]
+        return [Column(header, cells, right=True)] if any(cells) else []
+
+    columns = column("step", lambda live: formatting.number(live.step)) + column("pace", pace)
+    return columns + column("left", left) if screen.room >= _ROOM_FOR_TIME_LEFT else columns
 
 
 @functools.cache
@@ -158,6 +198,17 @@ def _param_cells(rows: Sequence[dict[str, Any]], name: str) -> list[str]:
     examples = dict(zip(reprs, rows, strict=True))
     texts = {key: formatting.param(row[name]) for key, row in examples.items() if key}
     return [texts.get(key, "") for key in reprs]
+
+
+def _by_importance(
+    metrics: Sequence[query.MetricColumn], statuses: Sequence[LiveStatus | None]
+) -> list[query.MetricColumn]:
+    """Sort the metrics. The first is one that a live run has, so that its row is not blank."""
+    ordered = sorted(metrics, key=_importance)
+    live_rows = [row for row, live in enumerate(statuses) if live]
+    of_live = (metric for metric in ordered if any(row in metric.values for row in live_rows))
+    first = next(of_live, None)
+    return sorted(ordered, key=lambda metric: metric is not first)
 
 
 def _importance(metric: query.MetricColumn) -> tuple[object, ...]:

@@ -50,6 +50,7 @@ class Listing(NamedTuple):
     attempts: int
     may_have_errors: bool  # if not, a diagnosis has no error-level finding
     last_start_s: float  # a run that was just resumed is the latest, however old it is
+    command: list[str]  # of the latest attempt
     params_json: str
     metrics_json: str | None  # None unless run.json has them
     fingerprint: str  # empty unless all this came from a current run.json
@@ -85,6 +86,7 @@ class Listing(NamedTuple):
             or run.series is None
             or any(map(may_have_diverged, run.series)),
             last_start_s=min(starts, default=-math.inf),
+            command=run.attempts[-1].command if run.attempts else [],
             params_json=_to_json(run.params),
             metrics_json=None if run.series is None else _to_json(metric_summaries_of(run.series)),
             fingerprint=run.fingerprint,

@@ -72,7 +72,7 @@ def _silent_processes(record: RunRecord, sees_heartbeats: bool) -> list[Process]
     return [writer.start.process for writer in unended if writer.start]
 
 
-_INDEX = RunIndex("runs", 4, read_listing, Listing.to_cells, Listing.if_current)
+_INDEX = RunIndex("runs", 5, read_listing, Listing.to_cells, Listing.if_current)
 
 
 def listings(store: StorePaths, report: Callable[[str], None] = warn) -> list[Listing]:
