@@ -13,6 +13,14 @@ from provtrack._format.text import series_key
 
 if TYPE_CHECKING:
     from provtrack._analysis.progress import LiveStatus as LiveStatus
+    from provtrack._api.run_view import RunView
+
+
+def status_of(view: RunView) -> LiveStatus | None:
+    """Return where one run is now, or None if it is not running."""
+    from provtrack._analysis.progress import live_status  # Arrow is slow to import
+
+    return live_status(view._paths) if view.status == "running" else None
 
 
 def live_statuses(runs: RunQuery) -> dict[str, LiveStatus]:

@@ -2,7 +2,7 @@
 
 from provtrack._analysis.query.labels import labels_of
 from provtrack._analysis.query.run_row import run_rows
-from provtrack._api.query import RunQuery
+from provtrack._api.query import RunQuery, RunSummary
 from provtrack._api.store import Store
 from provtrack._storage.gc_pause import gc_paused
 
@@ -13,6 +13,14 @@ def run_labels(store: Store) -> dict[str, str]:
     rows = run_rows(store._paths)
     labels = labels_of(rows)
     return {row.run.id: labels.get(row.run.id, row.run.name) for row in rows}
+
+
+@gc_paused()
+def label_of(store: Store, run: RunSummary) -> str:
+    """Return one run's label. The store is listed only if the run has no name of its own."""
+    if run.name != run.experiment:
+        return run.name
+    return labels_of(run_rows(store._paths), [run.name]).get(run.id, run.name)
 
 
 def listed_labels(runs: RunQuery) -> dict[str, str]:

@@ -48,16 +48,17 @@ def run(args: argparse.Namespace, direction: Direction) -> int:
 
     format = "json" if args.json else args.format
     if args.output == "-" and format in (None, "tree"):
-        _print_tree(lineage)
+        _print_tree(lineage, as_exported=format == "tree")
     else:
         lineage.export(args.output, format=format)
     return 0 if lineage.found else 1
 
 
-def _print_tree(lineage: Lineage) -> None:
+def _print_tree(lineage: Lineage, *, as_exported: bool) -> None:
+    """Print the tree. A pipe gets whole digests, unless it is to get what an export would hold."""
     screen = Screen()
     is_unicode = (sys.stdout.encoding or "").lower().startswith("utf")
-    whole = {} if screen.is_terminal else _whole_digests(lineage)
+    whole = {} if screen.is_terminal or as_exported else _whole_digests(lineage)
     for branches, line, kind in lines_of(lineage):
         text = _SHORT_DIGEST.sub(lambda match: whole.get(match[0], match[0]), line)
         drawn = branches if is_unicode else branches.translate(_TO_ASCII)

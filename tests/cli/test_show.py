@@ -140,4 +140,4 @@ def test_a_command_lists_its_trials_and_is_the_default_after_a_sweep(cli):
     trials = cli("show", "--json").json["trials"]
     assert [(t["id"], t["params"]) for t in trials] == [("t0", {"lr": 1}), ("t1", {"lr": 0.5})]
     assert "optuna trial 1 of command" in cli("show", "latest").out
-    assert cli("runs").rows[1][:3] == ["t1", "default", "pruned"]
+    assert cli("runs").rows[1][:3] == ["t1", "default[lr=0.5]", "pruned"]

@@ -7,7 +7,9 @@ from typing import Any
 from provtrack import BadValueError, open_store
 from provtrack._api.details import RunDetails, follow_progress, read_details
 from provtrack._api.diagnosis import read_health
+from provtrack._api.live import status_of
 from provtrack._api.query import Overview
+from provtrack._api.run_labels import label_of
 from provtrack._api.timing import SECTIONS, Breakdown, Timing
 from provtrack._api.trials import Trial, command_of
 from provtrack._cli import as_json
@@ -35,7 +37,13 @@ def run(args: argparse.Namespace) -> int:
     details = read_details(view)
     health = read_health(view, details.summary.series)
     if args.json:
-        as_json.print_object(_as_json(details) | {"errors": health.errors} | health._asdict())
+        live = status_of(view)
+        as_listed = {
+            "errors": health.errors,
+            "label": label_of(store, details.summary),
+            "progress": asdict(live) if live else None,
+        }
+        as_json.print_object(_as_json(details) | as_listed | health._asdict())
     else:
         print_run(Screen(), details, health)
     return 0
