@@ -22,6 +22,7 @@ from provtrack._format import default_store as _default_store  # noqa: F401 (it 
 from provtrack._version import __version__
 
 if TYPE_CHECKING:
+    from provtrack._analysis.progress import LatestValue, LiveStatus
     from provtrack._api.command import CommandResult, run_command
     from provtrack._api.diagnosis import Diagnosis, Goodput
     from provtrack._api.documents import (
@@ -81,7 +82,9 @@ __all__ = [
     "GcResult",
     "Goodput",
     "ImportResult",
+    "LatestValue",
     "Lineage",
+    "LiveStatus",
     "MissingFileError",
     "NotFoundError",
     "ProvtrackError",
@@ -141,7 +144,9 @@ _MODULES = {
     "GcResult": "_api.maintenance",
     "Goodput": "_api.diagnosis",
     "ImportResult": "_api.importing",
+    "LatestValue": "_analysis.progress",
     "Lineage": "_api.lineage",
+    "LiveStatus": "_analysis.progress",
     "Reading": "_probes.sensors.reading",
     "ReproduceResult": "_api.reproduce",
     "Run": "_recorder.run",

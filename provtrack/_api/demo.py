@@ -25,7 +25,7 @@ def plan_demo(
     StorePaths.locate(store)  # a bad store is refused once here, and not by every rank
     values: dict[str, object] = {"store": store, **options}
     if resume is not None:
-        view = provtrack.open_store(store).run(resume)
+        view = provtrack.open_store(store, search_parents=False).run(resume)
         _check_resumable(view)
         ranks = ranks or view.describe(check=False)["attempts"][-1]["world_size"]
         values["resume"] = view.id

@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from prov.model import ProvDocument
 
     from provtrack._api.diagnosis import Diagnosis, Goodput
+    from provtrack._api.live import LiveStatus
     from provtrack._api.reproduce import ReproduceResult
     from provtrack._api.verify import VerifyResult
 
@@ -394,6 +395,23 @@ class RunView:
             warn(report.why_not)
         return report.as_table()
 
+    def progress(self) -> LiveStatus | None:
+        """Say where a live run is now. The cost does not grow with its history.
+
+        Returns:
+            Its step, pace, time left and latest metrics, or None if it is not running.
+
+        Example:
+            >>> with provtrack.start_run() as run:
+            ...     run.log({"loss": 0.5}, step=7)
+            ...     _ = run.flush()
+            ...     provtrack.open_store().run(run.id).progress().step
+            7
+        """
+        from provtrack._api.live import status_of
+
+        return status_of(self)
+
     def diagnose(self) -> Diagnosis:
         """Say why the run hangs, died, diverged or crawls, from its files alone.
 
@@ -503,7 +521,8 @@ class RunView:
         Args:
             name: The artifact's name.
             step: The step of the save. The default is the newest save that lacks no shard.
-            sha256: The digest of the save, for saves that share a step or have none.
+            sha256: The digest of the save, or 8 or more of its first digits, for saves that share
+                a step or have none.
             in_store: Return only a copy inside the store, never the original file.
             redacted: If the artifact held a secret, return the store's copy without it. That copy
                 does not have the artifact's digest.
@@ -557,8 +576,8 @@ class RunView:
         """Check the run's records, artifacts and inputs against their digests.
 
         Args:
-            expect: The digest that the run must have, from an earlier check. Only this finds a
-                change whose checksums were made anew.
+            expect: The digest that the run must have, from an earlier check, or 12 or more of its
+                first digits. Only this finds a change whose checksums were made anew.
             store_only: Leave out the inputs and outputs that lie outside the store.
 
         Returns:

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass, field
 
+from provtrack._api.formatting import SHORT_DIGEST_DIGITS
 from provtrack._api.progress import current_listener
 from provtrack._api.run_view import RunView
 from provtrack._api.store import Store
@@ -23,7 +24,7 @@ class VerifyResult:
     Attributes:
         runs: The findings and the digest of each run that was checked.
         other_objects: The damaged objects that no run refers to. Only `Store.verify` looks.
-        expected: The digest that was given as `expect`, as 64 hex digits.
+        expected: The digest that was given as `expect`, as 12 to 64 hex digits.
     """
 
     runs: list[VerifiedRun]
@@ -53,7 +54,7 @@ class VerifyResult:
     @property
     def matches(self) -> bool | None:
         """Whether the run has the expected digest, or None if none was expected."""
-        return None if self.expected is None else self.digest == self.expected
+        return None if self.expected is None else (self.digest or "").startswith(self.expected)
 
     @property
     def ok(self) -> bool:
@@ -99,10 +100,13 @@ def find_run_to_verify(store: Store, ref: str) -> RunView:
 
 
 def _parse_digest(given: object) -> str:
-    problem = f"{short_repr(given)} is not a digest of 64 hex digits. Give one from `verify`."
+    problem = (
+        f"{short_repr(given)} is not a digest of 64 hex digits, nor its first "
+        f"{SHORT_DIGEST_DIGITS} or more. Give one from `verify`."
+    )
     if not isinstance(given, str):
         raise BadTypeError(problem)
     digest = given.strip().lower().removeprefix("sha256:")
-    if not re.fullmatch("[0-9a-f]{64}", digest):
+    if not re.fullmatch(f"[0-9a-f]{{{SHORT_DIGEST_DIGITS},64}}", digest):
         raise BadValueError(problem)
     return digest

@@ -23,6 +23,7 @@ from provtrack._storage.run import RunRecord
 from provtrack._storage.series.history import History
 from provtrack._storage.tables.schemas import TIME
 
+_MIN_DIGITS = 8
 SCHEMA = pa.schema(
     {
         "name": pa.string(),
@@ -86,16 +87,26 @@ def find(
         remedy = f"Use one of {short_repr(steps)}." if steps else "It has no step: leave that out."
         raise NotFoundError(f"Run {record.paths.id} has no {name!r} at step {step}. {remedy}")
     if sha256 is not None:
-        matches = [entry for entry in matches if entry.content and entry.content.sha256 == sha256]
+        whole = _whole_digest(sha256, matches)
+        matches = [entry for entry in matches if entry.content and entry.content.sha256 == whole]
         if not matches:
             raise NotFoundError(
                 f"Run {record.paths.id} has no {name!r} with the digest {short_repr(sha256)}. "
-                "Use a whole one from `artifacts()`."
+                f"Use one from `artifacts()`, or its first {_MIN_DIGITS} or more digits."
             )
         matches = [entry for entry in matches if entry.stored] or matches
     chosen = _newest_complete(record, named, matches)
     _warn_if_order_is_unknown(record, chosen, matches)
     return chosen
+
+
+def _whole_digest(start: str, entries: list[ArtifactEntry]) -> str:
+    """Return the one digest among the entries that starts so, or `start` if there is none."""
+    digests = {entry.content.sha256 for entry in entries if entry.content}
+    fitting = sorted(d for d in digests if len(start) >= _MIN_DIGITS and d.startswith(start))
+    if len(fitting) > 1:
+        raise NotFoundError(f"{start!r} starts the digests {fitting[:5]}. Give more digits.")
+    return fitting[0] if fitting else start
 
 
 def _warn_if_order_is_unknown(

@@ -149,7 +149,11 @@ def train(
     run.log_param("total_steps", config.epochs * len(loader))  # for `show --follow`
     epochs = range(epochs_done + 1, config.epochs + 1)
     progress = tqdm(
-        epochs, initial=epochs_done, total=config.epochs, unit="epoch", disable=not is_main
+        epochs,
+        initial=epochs_done,
+        total=config.epochs,
+        unit="epoch",
+        disable=None if is_main else True,  # With None, only a terminal gets the bar.
     )
     for epoch in progress:
         sampler.set_epoch(epoch)

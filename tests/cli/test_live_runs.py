@@ -38,6 +38,7 @@ def test_a_live_run_has_its_step_pace_and_latest_values():
         LatestValue("loss", "train", 1, 100),
         LatestValue("loss", "validation", 0.75, 50),
     ]
+    assert provtrack.open_store().run(run.id).progress() == status
     run.end()
     assert status_of(run) is None
 

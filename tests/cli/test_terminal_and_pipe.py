@@ -41,6 +41,23 @@ def test_digests_are_short_on_a_terminal_and_whole_in_a_pipe(cli, terminal, comm
             assert (digest[:12] in whole, digest in whole) == (False, True), argv
 
 
+def test_a_short_digest_is_taken_where_a_whole_one_is(cli, terminal):
+    Path("data.csv").write_text("1,2")
+    with provtrack.start_run(run_id="r", system_interval=None) as run:
+        run.log_artifact("data.csv")
+    view = provtrack.open_store().run("r")
+    digest = view.verify().digest
+    for argv in (["verify"], ["verify", "r"]):
+        assert digest[:12] in terminal(200, *argv).out.split()
+        assert digest in cli(*argv).out.split()
+    assert "starts with the digits" in cli("verify", "r", "--expect", digest[:12]).out
+    assert cli("verify", "r", "--expect", "0" * 12).status == 1
+    assert "first 12 or more" in cli("verify", "r", "--expect", digest[:11]).refusal
+    assert view.artifact_path("data.csv", sha256=DIGEST[:12]).read_text() == "1,2"
+    with pytest.raises(provtrack.NotFoundError, match="8 or more"):
+        view.artifact_path("data.csv", sha256=DIGEST[:7])
+
+
 def test_a_digest_in_a_path_stays_whole():
     for path in (f"objects/ab/{DIGEST}", f"{DIGEST}.pt", f"model-{DIGEST}", f"{DIGEST}/weights"):
         assert short_digests(f"{path} is {DIGEST}.") == f"{path} is {DIGEST[:12]}."

@@ -21,7 +21,7 @@ _MAX_LISTED = 20
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("run", metavar="RUN", type=label, nargs="?", help="the run (default: the whole store)")
-    add("--expect", metavar="DIGEST", help="the digest that the run must have")
+    add("--expect", metavar="DIGEST", help="the digest that the run must have, or its start")
     add("--store-only", action="store_true", help="leave out the files that are not in the store")
 
 
@@ -61,8 +61,13 @@ def _print_run(screen: Screen, result: VerifyResult) -> None:
     screen.heading(f"Run {run.id} is ", *heading)
     counts = [count(n, noun.removesuffix("s")) for noun, n in run.checked.items() if n]
     no_digest = "none yet: the run is live" if run.status == "running" else "none"
-    screen.fields({"checked": ", ".join(counts), "digest": run.digest or no_digest})
-    if result.matches:
+    digest = screen.digests(run.digest or no_digest)
+    screen.fields({"checked": ", ".join(counts), "digest": digest})
+    if run.digest and digest != run.digest and not result.expected:
+        screen.paragraph("To cite it, take the whole digest from a pipe or from --json.", "dim")
+    if result.matches and result.expected != run.digest:
+        screen.paragraph("That digest starts with the digits that were expected.", "green")
+    elif result.matches:
         screen.paragraph("That is the digest that was expected.", "green")
     elif result.expected:
         screen.paragraph(
@@ -80,7 +85,7 @@ def _print_store(screen: Screen, result: VerifyResult) -> None:
     columns = [
         Column("run", [run.id for run in runs]),
         Column("state", [_state(run) for run in runs]),
-        Column("digest", [run.digest or "" for run in runs]),
+        Column("digest", [screen.digests(run.digest or "") for run in runs]),
         Column("findings", [_count_by_state(run.findings) for run in runs]),
         Column("gaps", [str(len(run.gaps) or "") for run in runs], right=True),
     ]

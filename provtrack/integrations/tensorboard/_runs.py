@@ -197,7 +197,7 @@ def _thread_has_run() -> bool:
 def _earlier_run_id(name: str) -> str | None:
     """Return the id of the run that an earlier launch of the script left for this folder."""
     with contextlib.suppress(provtrack.ProvtrackError):  # there is no store yet
-        for view in provtrack.open_store().runs(experiment=script_name()):
+        for view in provtrack.open_store(search_parents=False).runs(experiment=script_name()):
             if view.name == name:
                 begun_by_another_rank = view.status == "running" and view.attempts == 1
                 return None if begun_by_another_rank else view.id
