@@ -19,6 +19,7 @@ from provtrack._analysis.excerpts import (
 from provtrack._analysis.phases.breakdown import Breakdown, break_down
 from provtrack._analysis.progress import ProgressReader, RankHealth, RunProgress
 from provtrack._api import aliases, formatting
+from provtrack._api.forks import ForkStatus, fork_status
 from provtrack._api.query import Overview, overview_of
 from provtrack._api.run_view import RunView
 from provtrack._api.summary import run_summary
@@ -78,6 +79,7 @@ class RunDetails:
 
     summary: RunSummary
     trial: Trial | None  # which trial of its parent it is
+    fork: ForkStatus | None
     trials: Overview  # its own, in the order in which they began
     path: str  # a directory, or an s3:// URL
     failures: list[RankSummary]  # of the latest attempt, a cause before its effects
@@ -114,6 +116,7 @@ def read_details(view: RunView) -> RunDetails:
     return RunDetails(
         summary=summary,
         trial=trial,
+        fork=fork_status(view),
         trials=overview_of([] if trial else trials_of(view)),
         path=f"{view._paths.store}/runs/{view.id}",
         failures=_failed_ranks(summary.attempts[-1]) if summary.attempts else [],

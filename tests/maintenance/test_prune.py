@@ -72,6 +72,7 @@ def test_prune_frees_the_rest_and_keeps_digests_and_lineage(cli, store):
         3,
         5,
     ]
+    assert "Pruned: ckpt-5.pt, ckpt-3.pt, ckpt-0.pt." in cli("show", "a").out
     view.export("a.json")
     assert provtrack.validate("a.json").ok
     view.export("crate", format="ro-crate")

@@ -87,12 +87,12 @@ def _print_alias(screen: Screen, alias: Alias, chosen: str, *, with_history: boo
 
 
 def _columns(screen: Screen, moves: list[AliasMove]) -> list[Column]:
-    saves, digits = [move.save for move in moves], 12 if screen.is_terminal else None
+    saves = [move.save for move in moves]
     return [
         Column("run", [save.run_id if save else "" for save in saves]),
         Column("artifact", [save.name if save else "(removed)" for save in saves], least=16),
         Column("step", [number(save.step) if save else "" for save in saves], right=True),
-        Column("sha256", [(save.sha256 or "")[:digits] if save else "" for save in saves]),
+        Column("sha256", [screen.digests(save.sha256 or "") if save else "" for save in saves]),
         Column("moved", [timestamp(move.time, "%Y-%m-%d %H:%M") for move in moves]),
         Column("by", [f"{move.user or '?'}@{move.host}" for move in moves], least=10),
     ]

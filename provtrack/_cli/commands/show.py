@@ -57,6 +57,7 @@ def _as_json(details: RunDetails) -> dict[str, Any]:
         "command": latest.command if latest else None,
         "git": latest.git if latest else None,
         "trial": _trial_as_json(details.trial) if details.trial else None,
+        "fork": asdict(details.fork) if details.fork else None,
         "trials": [_row_as_json(details.trials, i) for i in range(len(details.trials.runs))],
         "failures": details.failures,
         "lost_values": summary.lost_values,

@@ -15,6 +15,7 @@ from provtrack._cli.parsing import label
 from provtrack._cli.progress import Progress
 from provtrack._cli.screen import Column, Screen, Styled
 
+_MAX_PRUNED_LISTED = 3
 _MAX_LISTED = 20
 
 
@@ -121,8 +122,12 @@ def _count_by_state(findings: Sequence[Finding]) -> str:
 
 
 def _print_findings(screen: Screen, findings: Sequence[Finding]) -> None:
-    ordered = sorted(findings, key=lambda finding: not finding.is_damage)
-    shown, rest = ordered[:_MAX_LISTED], ordered[_MAX_LISTED:]
+    ordered = sorted(
+        findings, key=lambda finding: (not finding.is_damage, finding.state == "pruned")
+    )
+    n_unpruned = sum(finding.state != "pruned" for finding in findings)
+    n_shown = min(n_unpruned + _MAX_PRUNED_LISTED, _MAX_LISTED)
+    shown, rest = ordered[:n_shown], ordered[n_shown:]
     states = [Styled(row.state, "bold red" if row.is_damage else "dim") for row in shown]
     paths, details = [row.path for row in shown], [row.detail for row in shown]
     screen.table([Column("", states), Column("", paths, least=40), Column("", details)])

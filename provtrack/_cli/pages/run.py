@@ -31,6 +31,8 @@ _MAX_FAILURES = 5
 def print_run(screen: Screen, details: RunDetails, health: Health) -> None:
     run = details.summary
     _header(screen, details)
+    if details.fork:
+        screen.paragraph(f"{details.fork.message}.")
     print_findings(screen, run.id, health.findings)
     if details.latest_attempt:
         _failures(screen, failure_groups(details.latest_attempt))
@@ -169,6 +171,10 @@ def _artifacts(screen: Screen, title: str, rows: list[Row]) -> None:
         folded.setdefault((row["name"], row["kind"], detail), []).append(row)
     if not folded:
         return
+    # A name of which nothing is left takes no line, or 200 numbered checkpoints would take 200.
+    gone = [
+        folded.pop(key) for key, group in list(folded.items()) if all(r["pruned"] for r in group)
+    ]
     newest = [group[-1] for group in folded.values()]
     screen.heading(title)
     screen.table(
@@ -182,6 +188,9 @@ def _artifacts(screen: Screen, title: str, rows: list[Row]) -> None:
             Column("", list(map(_remarks, folded.values())), least=10),
         ]
     )
+    if gone:
+        names = formatting.abbreviated_list(group[0]["name"] for group in reversed(gone))
+        screen.paragraph(f"Pruned: {names}.", "dim")
 
 
 def _remarks(rows: list[Row]) -> str:
@@ -200,7 +209,7 @@ def _remarks(rows: list[Row]) -> str:
         remarks.append("inferred")
     n_pruned = sum(row["pruned"] for row in rows)
     if n_pruned:
-        remarks.append("pruned" if n_pruned == len(rows) else f"{n_pruned} pruned")
+        remarks.append(f"{n_pruned} pruned")
     if is_output and not (newest["stored"] or newest["pruned"]):
         remarks.append("not copied")
     return ", ".join(remarks)
