@@ -46,10 +46,11 @@ class Verifier:
         self._checked_objects.update(objects)
         for sha256, description in objects.items():
             findings += _check_object(self._store, sha256, description, self._hasher)
-        findings = self._with_pruning(paths, findings)
+        before, findings = findings, self._with_pruning(paths, findings)
+        n_objects = len(objects) - len(set(before).difference(findings))  # some have been freed
         is_damaged = any(finding.is_damage for finding in findings)
         digest = None if is_damaged or record.status == "running" else run_digest(digests)
-        checked = {"records": len(digests), "objects": len(objects), "references": 0}
+        checked = {"records": len(digests), "objects": n_objects, "references": 0}
         if not self._store_only:
             references = ReferenceCheck(record, self._hasher)
             findings += references.findings
