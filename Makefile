@@ -8,6 +8,7 @@ PYTEST := pytest --numprocesses 2 --dist worksteal
 
 .PHONY: bytecode demo test test-slow test-floors test-newest test-long lint docs reference schemas
 .PHONY: picture gpu bench bench-write bench-step bench-scale bench-viewer bench-diagnosis
+.PHONY: bench-files
 
 demo: $(VENV)/.demo
 	$(BIN)/provtrack demo
@@ -50,7 +51,7 @@ picture: $(VENV)/.dev
 	$(BIN)/python tools/prov_model.py > docs/reference/prov-model.svg
 
 bench:
-	$(MAKE) --keep-going --jobs 1 bench-write bench-step bench-scale bench-viewer
+	$(MAKE) --keep-going --jobs 1 bench-write bench-step bench-files bench-scale bench-viewer
 
 bench-write: $(VENV)/.demo $(PEERS)/.peers
 	$(BIN)/python -m benchmarks --peers $(PEERS)
@@ -64,6 +65,9 @@ bench-step: $(VENV)/.demo
 gpu:
 	$(or $(if $(filter file,$(origin PYTHON)),$(wildcard $(BIN)/python)),$(PYTHON)) -m benchmarks.gpu
 
+bench-files: $(VENV)/.demo
+	$(BIN)/python -m benchmarks.large_files
+
 bench-scale: $(VENV)/.demo
 	$(BIN)/python -m benchmarks.scale
 
@@ -75,7 +79,8 @@ bench-diagnosis: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.diagnosis && exit $$status
 
 # Where PYTHONDONTWRITEBYTECODE is set, each of a thousand child processes would compile the package.
-test test-slow test-long bench-write bench-step bench-scale bench-viewer bench-diagnosis: bytecode
+test test-slow test-long: bytecode
+bench-write bench-step bench-files bench-scale bench-viewer bench-diagnosis: bytecode
 bytecode: | $(BIN)/python
 	$(BIN)/python -m compileall -q provtrack
 

@@ -1,7 +1,9 @@
 """Records files and directories as a run's inputs and outputs."""
 
 import contextlib
+import dataclasses
 import errno
+import functools
 import os
 import time
 from collections.abc import Callable
@@ -12,14 +14,17 @@ from provtrack._format.manifest import encode_manifest
 from provtrack._format.paths import random_hex, stable_hex
 from provtrack._probes.tree import FileTree, list_tree
 from provtrack._recorder.disk.channel import Channel
+from provtrack._recorder.disk.digest_cache import DigestCache
 from provtrack._recorder.disk.hashing import (
     QUICKLY_HASHED_BYTES,
     ChangedError,
     OpenFile,
+    ReadFile,
     digest_file,
     open_binary,
     read_content,
 )
+from provtrack._recorder.disk.objects import BLOCK_BYTES
 from provtrack._recorder.disk.texts import Copier
 from provtrack._recorder.threads import Latch, Tasks, start_thread
 
@@ -117,7 +122,7 @@ class Artifacts:
         With `has_peers`, another rank may give the digest, so a failure is left to readers to see.
         """
         with contextlib.suppress(_AbandonedError):
-            content = self._hash(event, tree, open_file, quiet=has_peers)
+            content = self._hash(event, tree, open_file, quiet=has_peers, verb=None)
             self._record_digest(event, content, stored=False)
 
     def copy(
@@ -134,10 +139,13 @@ class Artifacts:
         With `unchanged`, files that are no longer as they were listed get no digest. A text that
         `is_captured`, and not logged by the script, is stored without its secrets.
         """
-        copier = Copier(self._channel, is_captured=is_captured)
-        outcome = self._copy(tree, open_file, copier, unchanged=unchanged)
+        with DigestCache(self._channel, tree) as cache:
+            copier = Copier(self._channel, cache, is_captured=is_captured)
+            verb = None if is_captured else "copying"
+            outcome = self._copy(tree, open_file, copier.put, unchanged=unchanged, verb=verb)
         if isinstance(outcome, Content):
-            return self._record_digest(event, outcome, stored=copier.is_whole)
+            self._record_digest(event, outcome, stored=copier.is_whole)
+            return self._copy_what_has_gone(tree, open_file, copier)
         if isinstance(outcome, ChangedError):
             return self.no_digest(event, outcome)
         self._channel.notice(
@@ -222,9 +230,14 @@ class Artifacts:
         open_file: OpenFile = open_binary,
         *,
         quiet: bool = False,
+        verb: str | None = "hashing",
     ) -> Content | None:
         try:
-            return read_content(tree, open_file, digest_file, self._check_stopped, unchanged=True)
+            with DigestCache(self._channel, tree) as cache:
+                read, progress = functools.partial(digest_file, cache), self._check_stopped
+                return read_content(
+                    tree, open_file, read, progress, unchanged=True, verb=self._shown(verb)
+                )
         except OSError as error:
             if not quiet:
                 self.no_digest(event, error)
@@ -234,8 +247,29 @@ class Artifacts:
         if self._is_stopped:
             raise _AbandonedError
 
+    def _shown(self, verb: str | None) -> str | None:
+        """Keep progress to one process of the job."""
+        return verb if (self._channel.id.role, self._channel.id.rank) == ("r", 0) else None
+
+    def _copy_what_has_gone(self, tree: FileTree, open_file: OpenFile, copier: Copier) -> None:
+        """Look again for the objects that were there, now that `gc` can see the reference."""
+        if not copier.skipped:
+            return
+        files = {n: state for n, state in tree.files.items() if tree.root / n in copier.skipped}
+        skipped = dataclasses.replace(tree, files=files)
+        outcome = self._copy(skipped, open_file, copier.put_if_gone, unchanged=False, verb=None)
+        if isinstance(outcome, Exception):
+            message = f"Cannot make sure that the store still has {tree.root} ({outcome})."
+            self._channel.notice("gone", f"{message} Check it with `provtrack verify`.")
+
     def _copy(
-        self, tree: FileTree, open_file: OpenFile, copier: Copier, *, unchanged: bool
+        self,
+        tree: FileTree,
+        open_file: OpenFile,
+        put: ReadFile,
+        *,
+        unchanged: bool,
+        verb: str | None,
     ) -> Content | Exception:
         """Copy on another thread, and give up if the store stops taking bytes."""
         outcome: list[Content | Exception] = []
@@ -249,8 +283,16 @@ class Artifacts:
 
         def work() -> None:
             try:
-                put = copier.put
-                outcome.append(read_content(tree, open_file, put, progress, unchanged=unchanged))
+                content = read_content(
+                    tree,
+                    open_file,
+                    put,
+                    progress,
+                    unchanged=unchanged,
+                    verb=self._shown(verb),
+                    min_parallel_bytes=BLOCK_BYTES,  # one text's secrets are taken out of the next
+                )
+                outcome.append(content)
             except Exception as error:
                 outcome.append(error)
             done.open()

@@ -18,16 +18,17 @@ from typing import BinaryIO, cast
 from provtrack._format.events import KeptText
 from provtrack._probes.redaction import Redactor, files
 from provtrack._recorder.disk.channel import Channel
-from provtrack._recorder.disk.objects import Progress
+from provtrack._recorder.disk.digest_cache import DigestCache
+from provtrack._recorder.disk.objects import BLOCK_BYTES, Progress, read_blocks
 
 MAX_INPUT_BYTES = 256 << 10
 _MAX_TOTAL_BYTES = 16 << 20  # past this, a writer keeps only configs
 _MAX_FOLDER_ENTRIES = 200
-_BLOCK_BYTES = 1 << 20
 # Past its first block, a text is searched only for secrets that are known, which is much faster.
 # A log is searched in full up to this size.
 _MAX_SEARCHED_LOG_BYTES = 32 << 20
 _LOG_SUFFIXES = (".log", ".out", ".err")
+_MAX_REMEMBERED_SEARCHES = 100_000
 
 
 @dataclass
@@ -41,6 +42,8 @@ class Kept:
 
 
 _kept: weakref.WeakKeyDictionary[Channel, Kept] = weakref.WeakKeyDictionary()
+# The secrets that each object is known not to hold. The store must keep nothing made from them.
+_absent_secrets: dict[str, frozenset[str]] = {}
 
 
 def kept_by(channel: Channel) -> Kept:
@@ -130,27 +133,75 @@ class Copier:
     logged itself, or a binary one, is stored as it is, and marked so that it is not passed on.
     """
 
-    def __init__(self, channel: Channel, *, is_captured: bool) -> None:
-        self._channel, self._is_captured = channel, is_captured
+    def __init__(self, channel: Channel, cache: DigestCache, *, is_captured: bool) -> None:
+        self._channel, self._cache, self._is_captured = channel, cache, is_captured
         self.is_whole = True  # whether the store has the real bytes of every file so far
+        self.skipped: dict[Path, tuple[str, int]] = {}  # the files that the store had already
 
     def put(self, file: BinaryIO, progress: Progress) -> tuple[str, int]:
         """Store an open file, and return the digest and size of its real bytes."""
-        path, head = Path(file.name), file.read(_BLOCK_BYTES)
+        path, head = Path(file.name), file.read(BLOCK_BYTES)
         encoding = files.encoding_of(head)
-        if encoding is not None and len(head) < _BLOCK_BYTES:
+        if encoding is not None and len(head) < BLOCK_BYTES:
             return self._put_small_text(path, head)
-        redacts = encoding == "utf-8" and self._is_captured
-        blocks = _Blocks(self._channel.redactor, path, head, file, redacts=redacts)
-        kept, _ = self._channel.objects.put(cast(BinaryIO, blocks), progress)
-        sha256 = blocks.digest.hexdigest()
-        if kept != sha256:
-            self.is_whole = False
-            self._channel.emit(KeptText(sha256=sha256, kept=kept), refers_to=[kept])
-        elif blocks.holds_a_secret:
+        if encoding == "utf-8" and self._is_captured:
+            blocks = _RedactedBlocks(self._channel.redactor, path, head, file)
+            kept, _ = self._channel.objects.put(cast(BinaryIO, blocks), progress)
+            sha256 = blocks.digest.hexdigest()
+            if kept != sha256:
+                self.is_whole = False
+                self._channel.emit(KeptText(sha256=sha256, kept=kept), refers_to=[kept])
+            return sha256, blocks.size_bytes
+        search = _SecretSearch(self._channel.redactor)
+        if len(head) < BLOCK_BYTES:
+            search.add(head)
+            sha256, size = self._channel.objects.put_bytes(head), len(head)
+        else:
+            sha256, size = self._put_large(file, progress, search)
+        if search.has_found:
             _record_text(self._channel, sha256, None)
             self._warn(path)
-        return sha256, blocks.size_bytes
+        elif search.secrets and size >= BLOCK_BYTES:
+            if len(_absent_secrets) >= _MAX_REMEMBERED_SEARCHES:
+                _absent_secrets.clear()
+            _absent_secrets[sha256] = search.secrets
+        return sha256, size
+
+    def put_if_gone(self, file: BinaryIO, progress: Progress) -> tuple[str, int]:
+        """Store a file that was skipped after all, if its object has been deleted since."""
+        objects, digest = self._channel.objects, self.skipped[Path(file.name)]
+        if not objects.has(*digest) and objects.put(file, progress) != digest:
+            raise OSError(f"{file.name} has changed")
+        return digest
+
+    def _put_large(
+        self, file: BinaryIO, progress: Progress, search: "_SecretSearch"
+    ) -> tuple[str, int]:
+        cache, objects = self._cache, self._channel.objects
+        stamp = cache.stamp(file)
+        if stamp is None:
+            return objects.put_file(file, progress, search.add, None)
+
+        def is_unchanged() -> bool:
+            return cache.stamp(file) == stamp
+
+        known = cache.get(stamp)
+        if known is not None and objects.has(known, stamp.size_bytes):
+            if not search.secrets <= _absent_secrets.get(known, frozenset()):
+                file.seek(0)
+                for block in read_blocks(file):
+                    search.add(block)
+                    progress()
+            if is_unchanged():
+                self.skipped[Path(file.name)] = known, stamp.size_bytes
+                return known, stamp.size_bytes
+        is_settled = cache.settle(file, stamp)
+        sha256, size = objects.put_file(
+            file, progress, search.add, is_unchanged if is_settled else None
+        )
+        if is_settled and is_unchanged():
+            cache.put(stamp, sha256)
+        return sha256, size
 
     def _put_small_text(self, path: Path, data: bytes) -> tuple[str, int]:
         sha256 = hashlib.sha256(data).hexdigest()
@@ -174,42 +225,43 @@ class Copier:
         )
 
 
-class _Blocks(io.RawIOBase):
-    """Reads a file in blocks that it redacts or only searches, and hashes the real bytes."""
+class _SecretSearch:
+    """Looks for the known secrets in the blocks of a file."""
 
-    def __init__(
-        self, redactor: Redactor, path: Path, head: bytes, rest: BinaryIO, *, redacts: bool
-    ) -> None:
-        self.digest, self.size_bytes, self.holds_a_secret = hashlib.sha256(), 0, False
+    def __init__(self, redactor: Redactor) -> None:
+        self.secrets, self.has_found = frozenset(redactor.known), False
+        self._encoded = [secret.encode(errors="replace") for secret in self.secrets]
+        self._overlap, self._tail = max(map(len, self._encoded), default=0), b""
+
+    def add(self, block: bytes) -> None:
+        if self._encoded and not self.has_found:
+            seam = self._tail + block[: self._overlap]
+            self.has_found = any(secret in block or secret in seam for secret in self._encoded)
+            self._tail = block[-self._overlap :]
+
+
+class _RedactedBlocks(io.RawIOBase):
+    """Reads a text in blocks of whole lines that it redacts, and hashes the real bytes."""
+
+    def __init__(self, redactor: Redactor, path: Path, head: bytes, rest: BinaryIO) -> None:
+        self.digest, self.size_bytes = hashlib.sha256(), 0
         self._redactor, self._name = redactor, path.name
-        blocks = self._hashed(head, rest, whole_lines=redacts)
-        self._blocks = map(self._redact, blocks) if redacts else self._searched(blocks)
+        self._blocks = map(self._redact, self._hashed(head, rest))
 
     def read(self, size: int = -1) -> bytes:
         """Return the next block, whatever its size."""
         return next(self._blocks, b"")
 
-    def _hashed(self, block: bytes, rest: BinaryIO, *, whole_lines: bool) -> Iterator[bytes]:
+    def _hashed(self, block: bytes, rest: BinaryIO) -> Iterator[bytes]:
         while block:
-            if whole_lines:
-                block += rest.readline(16 * _BLOCK_BYTES)
+            block += rest.readline(16 * BLOCK_BYTES)
             self.digest.update(block)
             self.size_bytes += len(block)
             yield block
-            block = rest.read(_BLOCK_BYTES)
+            block = rest.read(BLOCK_BYTES)
 
     def _redact(self, block: bytes) -> bytes:
         is_log = self._name.endswith(_LOG_SUFFIXES) and self.size_bytes <= _MAX_SEARCHED_LOG_BYTES
         if is_log or self.size_bytes == len(block):
             return self._redactor.source(block, self._name, is_data=True)
         return self._redactor.known.redact_bytes(block)
-
-    def _searched(self, blocks: Iterator[bytes]) -> Iterator[bytes]:
-        secrets = [secret.encode(errors="replace") for secret in self._redactor.known]
-        overlap, tail = max(map(len, secrets), default=0), b""
-        for block in blocks:
-            if secrets and not self.holds_a_secret:
-                seam = tail + block[:overlap]
-                self.holds_a_secret = any(secret in block or secret in seam for secret in secrets)
-                tail = block[-overlap:]
-            yield block
