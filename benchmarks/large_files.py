@@ -60,6 +60,7 @@ def one_round(folder: Path, n_files: int, size_bytes: int) -> list[float]:
     path = folder / "data"
     write_files(path, n_files, size_bytes)
     seconds = [timed(lambda: subprocess.run(["cp", "-r", path, folder / "copy"], check=True))]
+    subprocess.run(["rm", "-r", folder / "copy"], check=True)
     command = ["sh", "-c", HASH_A_FOLDER] if n_files > 1 else ["sha256sum"]
     output: list[str] = []
     seconds.append(

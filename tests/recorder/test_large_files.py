@@ -73,7 +73,7 @@ def cached(monkeypatch):
         if filesystems.filesystem_of(file.fileno()) is None:
             pytest.skip("the temporary folder's filesystem keeps no true change times")
     monkeypatch.setattr(digest_cache, "_PATIENCE_BYTES_PER_S", 1e5)
-    monkeypatch.setattr(digest_cache, "_STORE_TIMEOUT_S", 60)
+    monkeypatch.setattr(digest_cache, "_TIMEOUT_S", 60)
     monkeypatch.setattr(texts, "_absent_secrets", {})
 
 
@@ -164,7 +164,7 @@ def test_a_cache_that_hangs_does_not_hold_up_the_call(cached, store, monkeypatch
     (entry,) = entries(store)
     entry.unlink()
     os.mkfifo(entry)
-    monkeypatch.setattr(digest_cache, "_STORE_TIMEOUT_S", 0.05)
+    monkeypatch.setattr(digest_cache, "_TIMEOUT_S", 0.05)
     assert record("use_artifact", "a.pt") == (sha256(DATA), 1)
     entry.write_bytes(b"")  # lets the thread go
 

@@ -15,7 +15,8 @@ from provtrack._format.events import Artifact
 from provtrack._format.paths import random_hex, stable_hex
 from provtrack._probes.tree import FileState, FileTree
 from provtrack._recorder.disk.artifacts import MAX_DATASET_FILES_AT_THE_CALL, is_large
-from provtrack._recorder.disk.hashing import QUICKLY_HASHED_BYTES, open_binary
+from provtrack._recorder.disk.hashing import open_binary
+from provtrack._recorder.disk.objects import QUICKLY_HASHED_BYTES
 from provtrack._recorder.disk.texts import Texts
 from provtrack._recorder.threads import Once
 from provtrack._recorder.writer import Writer

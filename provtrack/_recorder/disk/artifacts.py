@@ -16,7 +16,6 @@ from provtrack._probes.tree import FileTree, list_tree
 from provtrack._recorder.disk.channel import Channel
 from provtrack._recorder.disk.digest_cache import DigestCache
 from provtrack._recorder.disk.hashing import (
-    QUICKLY_HASHED_BYTES,
     ChangedError,
     OpenFile,
     ReadFile,
@@ -24,7 +23,7 @@ from provtrack._recorder.disk.hashing import (
     open_binary,
     read_content,
 )
-from provtrack._recorder.disk.objects import BLOCK_BYTES
+from provtrack._recorder.disk.objects import BLOCK_BYTES, QUICKLY_HASHED_BYTES
 from provtrack._recorder.disk.texts import Copier
 from provtrack._recorder.threads import Latch, Tasks, start_thread
 

@@ -20,19 +20,19 @@ from provtrack._format.sharing import make_folder, share
 from provtrack._probes.filesystems import Filesystem, filesystem_of, inodes_in_shared_maps
 from provtrack._probes.tree import FileState, FileTree, file_state
 from provtrack._recorder.disk.channel import Channel
+from provtrack._recorder.disk.objects import QUICKLY_HASHED_BYTES
 from provtrack._recorder.threads import Latch, Once, start_thread
 
 T = TypeVar("T")
 Rows = dict[str, str]  # digests, by the key of a stamp
 
-QUICKLY_HASHED_BYTES = 8 << 20
 # By this age the filesystem's clock has moved on, even one that lags behind this machine's, and the
 # kernel has written the pages of a memory map, so that the next write to one sets the times.
 _SETTLED_AGE_S = 120.0
 _CLOCK_TICK_S = 0.02
 # A younger file is waited for no longer than its bytes take at this rate: a fraction of hashing.
 _PATIENCE_BYTES_PER_S = 5e9
-_STORE_TIMEOUT_S = 2.0
+_TIMEOUT_S = 2.0
 
 
 class Stamp(NamedTuple):
@@ -138,7 +138,7 @@ class DigestCache:
             return
         time.sleep(_CLOCK_TICK_S)
         with contextlib.suppress(OSError):
-            mapped = _in_time(inodes_in_shared_maps, patience_s)
+            mapped = _in_time(inodes_in_shared_maps, min(patience_s, _TIMEOUT_S))
             states = self._tree.files.values()
             self._settled_states = {state for state in states if state[2] not in mapped}
 
@@ -159,7 +159,7 @@ class DigestCache:
     def _in_store(self, action: Callable[[], T]) -> T | None:
         if self._is_answering:
             try:
-                return _in_time(action, _STORE_TIMEOUT_S)
+                return _in_time(action, _TIMEOUT_S)
             except TimeoutError:
                 self._is_answering = False
             except OSError:

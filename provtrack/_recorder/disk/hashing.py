@@ -12,14 +12,18 @@ from typing import BinaryIO
 from provtrack._format.events import Content, Member
 from provtrack._format.manifest import directory_content
 from provtrack._probes.tree import FileTree, file_state
-from provtrack._recorder.disk import digest_cache
 from provtrack._recorder.disk.digest_cache import DigestCache
 from provtrack._recorder.disk.digester import Digester
-from provtrack._recorder.disk.objects import BLOCK_BYTES, Progress, digest_stream, read_blocks
+from provtrack._recorder.disk.objects import (
+    BLOCK_BYTES,
+    QUICKLY_HASHED_BYTES,
+    Progress,
+    digest_stream,
+    read_blocks,
+)
 from provtrack._recorder.disk.progress_line import ProgressLine
 from provtrack._recorder.threads import start_thread
 
-QUICKLY_HASHED_BYTES = digest_cache.QUICKLY_HASHED_BYTES
 MTIME_RESOLUTION_S = 2.0
 _MAX_REMEMBERED_DIGESTS = 10_000
 _MAX_THREADS = 8

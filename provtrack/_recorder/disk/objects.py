@@ -14,6 +14,7 @@ from provtrack._format.sharing import make_folder, share
 from provtrack._recorder.disk.cloning import clone_range
 from provtrack._recorder.disk.digester import Digester
 
+QUICKLY_HASHED_BYTES = 8 << 20
 BLOCK_BYTES = 1 << 20
 # A clone first writes the range to disk. In steps, that shows progress and overlaps with hashing.
 _CLONE_BYTES = 8 * BLOCK_BYTES
