@@ -70,6 +70,7 @@ class Objects:
     def __init__(self, store: StorePaths, sync_later: Callable[[Path], None]) -> None:
         self._store = store
         self._sync_later = sync_later
+        self._found: dict[str, bytes] = {}  # what `put_bytes` found there, until it is secured
 
     def put(self, source: BinaryIO, progress: Progress) -> tuple[str, int]:
         """Store the stream's bytes, once however often they are put."""
@@ -110,7 +111,9 @@ class Objects:
 
     def put_bytes(self, data: bytes) -> str:
         sha256 = hashlib.sha256(data).hexdigest()
-        if not _has_size(self._store.object(sha256), len(data)):
+        if _has_size(self._store.object(sha256), len(data)):
+            self._found[sha256] = data
+        else:
             self._add(lambda target: (sha256, target.write(data)))
         return sha256
 
@@ -119,11 +122,15 @@ class Objects:
 
         Call it after the event that refers to these objects is on disk.
         """
-        if not self._store.trash.is_dir():
-            return
+        has_trash = self._store.trash.is_dir()
         for sha256 in digests:
-            with contextlib.suppress(FileNotFoundError):
-                os.replace(self._store.trashed_object(sha256), self._store.object(sha256))
+            data = self._found.pop(sha256, None)
+            if has_trash:
+                with contextlib.suppress(FileNotFoundError):
+                    os.replace(self._store.trashed_object(sha256), self._store.object(sha256))
+                # A run with `keep=` may have purged it since. It waits only for saves under way.
+                if data is not None and not self._store.object(sha256).exists():
+                    self.put_bytes(data)
 
     def _add(self, fill: Callable[[BinaryIO], tuple[str, int]]) -> tuple[str, int]:
         """Have a new file filled, and keep it under the digest that `fill` returns."""
