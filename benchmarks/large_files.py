@@ -5,6 +5,7 @@ drift in the machine cancels. Every digest is checked against that of `sha256sum
 """
 
 import argparse
+import itertools
 import os
 import shutil
 import statistics
@@ -41,6 +42,10 @@ def write_files(path: Path, n_files: int, size_bytes: int) -> None:
 
 def timed(action: Callable[[], object]) -> float:
     os.sync()  # so that no trial pays for the writes of the one before
+    # A hypervisor takes back memory that lies free, and the first write to it is then many times
+    # slower. So each trial begins with memory that has just been used.
+    with tempfile.TemporaryFile() as scratch:
+        scratch.writelines(itertools.repeat(bytes(1 << 20), 1200))
     began = time.perf_counter()
     action()
     return time.perf_counter() - began
