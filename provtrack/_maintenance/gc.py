@@ -13,6 +13,7 @@ from provtrack._storage.retention import move_to_trash, needed_by_store, take_ba
 from provtrack._storage.run import RunRecord
 
 GRACE_S = 24 * 3600
+_DIGEST_CACHE_S = 90 * GRACE_S  # after which a file that is still in use is hashed once more
 
 
 @dataclass(frozen=True)
@@ -117,6 +118,10 @@ def _delete_leftovers(store: StorePaths, referenced: set[str]) -> None:
     for path in unused:
         with contextlib.suppress(FileNotFoundError):
             if _is_old(path.stat()):
+                _delete(path)
+    for path in store.cache.glob("digests/*"):
+        with contextlib.suppress(FileNotFoundError):
+            if time.time() - path.stat().st_mtime > _DIGEST_CACHE_S:
                 _delete(path)
     for path in store.runs.glob(f"{REMOVED_PREFIX}*"):
         _delete(path)
