@@ -4,6 +4,7 @@ PEERS ?= .venv-peers
 DEVICE ?= cpu
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+ORACLES := $(patsubst tests/oracles/%.txt,.venv-oracles/%/.ready,$(wildcard tests/oracles/*.txt))
 PYTEST := pytest --numprocesses 2 --dist worksteal
 
 .PHONY: bytecode demo test test-slow test-floors test-newest test-long lint docs reference schemas
@@ -16,7 +17,7 @@ demo: $(VENV)/.demo
 test: $(VENV)/.dev
 	$(BIN)/$(PYTEST)
 
-test-slow: $(VENV)/.dev .venv-crate/.tools
+test-slow: $(VENV)/.dev .venv-crate/.tools $(ORACLES)
 	$(BIN)/$(PYTEST) -m 'slow and not long'
 
 # These environments have no torch, so the tests that need it skip. Of the slow tests, each runs
@@ -28,7 +29,7 @@ test-floors test-newest: test-%: .venv-%/.test
 	.venv-$*/bin/$(PYTEST) -rfE
 	.venv-$*/bin/$(PYTEST) -rfE -m 'slow and not long' $(SLOW)
 
-test-long: $(VENV)/.dev
+test-long: $(VENV)/.dev $(ORACLES)
 	$(BIN)/pytest -m long
 
 lint: $(VENV)/.dev node_modules/.installed
@@ -93,6 +94,9 @@ $(PEERS)/.peers: benchmarks/peers.txt constraints.txt
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet --requirement $<
 	touch $@
+
+.venv-oracles/%/.ready: tests/oracles/%.txt | $(VENV)/.dev
+	tools/oracle_environment.sh $< $(@D) $(VENV)
 
 .venv-floors/.test: pyproject.toml
 	$(PYTHON) -m venv --clear $(@D)
