@@ -43,6 +43,7 @@ nav:
       - api/recording.md
       - api/reading.md
       - api/integrations.md
+      - api/drop-ins.md
       - api/commands.md
   - Rules and limits:
       - reference/recorded.md

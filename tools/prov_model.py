@@ -24,12 +24,14 @@ BOXES = [
     Box("series", "pt:MetricSeries"),
     Box("energy", "pt:Energy"),
     Box("gap", "pt:Gap"),
+    Box("alias", "pt:Alias", ["one move"]),
 ]
 ARROWS = [
     Arrow("save", "earlier", "wasRevisionOf"),
     Arrow("save", "content", "specializationOf"),
     Arrow("save", "use", "wasDerivedFrom"),
     Arrow("save", "rank", "wasGeneratedBy"),
+    Arrow("alias", "save", "wasDerivedFrom"),
     Arrow("use", "content", "specializationOf"),
     Arrow("rank", "use", "used"),
     Arrow("rank", "host", "wasAssociatedWith"),

@@ -10,6 +10,7 @@ import inspect
 import pkgutil
 import re
 import sys
+import tomllib
 import typing
 from collections.abc import Iterator
 from pathlib import Path
@@ -24,6 +25,7 @@ from provtrack._cli.parsing import COMMANDS, build_parser
 from provtrack._format.derived import Summary
 
 FOLDER = Path(__file__).parent.parent / "docs" / "api"
+SUPPORT_LISTS = Path(__file__).parent.parent / "tests" / "integrations" / "support"
 NOTICE = "<!-- `make reference` writes this page. Edit the docstrings or the parsers. -->"
 NO_FORMATTING = "<!-- fmt:off -->"  # or ruff would rewrite the signatures
 MAX_SIGNATURE_CHARACTERS = 90
@@ -253,11 +255,32 @@ def _option(action: argparse.Action) -> str:
     return _item(" ".join(words).strip(), action.help % vars(action))
 
 
+def drop_ins_page() -> Iterator[str]:
+    """Make one table of the lists to which the tests hold each drop-in."""
+    yield "# What the drop-ins support"
+    yield (
+        "The tests run the same programs against each drop-in and against the real library, and "
+        "walk that library's public names. A name that *warns* does so once, and the script goes on."
+    )
+    rows = ["| drop-in | support | names |", "|---|---|---|"]
+    for path in sorted(SUPPORT_LISTS.glob("*.toml")):
+        support = tomllib.loads(path.read_text(encoding="utf-8"))
+        title = f"**{support['title']}**, `{support['module']}`. Judged by {support['judged_by']}."
+        cells = [(title, "Works.", support["works"])]
+        cells += [("", f"Warns. {why}", names) for why, names in support.get("warns", {}).items()]
+        cells += [("", f"Differs. {how}", [n]) for n, how in support.get("differs", {}).items()]
+        for first, status, names in cells:
+            listed = ", ".join(f"`{name}`" for name in names)
+            rows.append(f"| {first} | {' '.join(status.split())} | {listed} |")
+    yield "\n".join(rows)
+
+
 def pages() -> dict[str, str]:
     writers = {
         "recording": recording_page,
         "reading": reading_page,
         "integrations": integrations_page,
+        "drop-ins": drop_ins_page,
         "commands": commands_page,
     }
     texts = {}

@@ -64,7 +64,7 @@ def test_the_store_may_come_before_or_after_the_command(cli):
         (["runs", "--store", "nowhere"], "no provtrack store"),
         (["show", "digts"], "Closest: 'digits'"),
         (["metrics", "--rank", "9" * 30], "at most"),
-        (["get", "latest"], "NAME"),
+        (["get", "latest"], "Name the artifact"),
         (["export", "--format", "doc"], "prov-json"),
         (["demo", "--ranks", "0"], "at least 1"),
     ],
