@@ -260,7 +260,7 @@ def drop_ins_page() -> Iterator[str]:
     yield "# What the drop-ins support"
     yield (
         "The tests run the same programs against each drop-in and against the real library, and "
-        "walk that library's public names. A name that *warns* does so once, and the script goes on."
+        "walk that library's public names. One that *warns* does so once, and the script goes on."
     )
     rows = ["| drop-in | support | names |", "|---|---|---|"]
     for path in sorted(SUPPORT_LISTS.glob("*.toml")):

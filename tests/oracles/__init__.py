@@ -1,4 +1,4 @@
-"""Runs the real tools that judge the drop-ins and importers. Each `*.txt` here is an environment."""
+"""Runs the real tools that judge the drop-ins and importers. Each `*.txt` is an environment."""
 
 import functools
 import os
