@@ -16,6 +16,7 @@ from provtrack._storage.aliases import live_targets
 from provtrack._storage.artifacts import ArtifactEntry, read_artifacts
 from provtrack._storage.objects import read_event_files
 from provtrack._storage.run import RunRecord
+from provtrack._storage.save_series import series_name, shared_name
 
 
 @dataclass(frozen=True)
@@ -111,7 +112,7 @@ def _run_usage(paths: RunPaths, files_bytes: int, shared_bytes: int) -> RunUsage
     by_series: dict[str, list[ArtifactEntry]] = {}
     for entry in read_artifacts(record):
         if entry.event.role == "output" and (entry.stored or entry.pruned):
-            by_series.setdefault(retention.series_name(entry.event), []).append(entry)
+            by_series.setdefault(series_name(entry.event), []).append(entry)
     series = [_series_usage(paths.store, saves) for saves in by_series.values()]
     series.sort(key=lambda each: -each.size_bytes)
     name = unescape(record.names[-1])
@@ -121,7 +122,7 @@ def _run_usage(paths: RunPaths, files_bytes: int, shared_bytes: int) -> RunUsage
 def _series_usage(store: StorePaths, saves: list[ArtifactEntry]) -> SeriesUsage:
     held = [save for save in saves if save.stored]
     sizes = {d: size for s in held for d, size in retention.files_of(store, s.content).items()}
-    name = retention.shared_name(save.event.name for save in saves)
+    name = shared_name(save.event.name for save in saves)
     return SeriesUsage(unescape(name), len(held), len(saves) - len(held), sum(sizes.values()))
 
 

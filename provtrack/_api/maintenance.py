@@ -194,6 +194,11 @@ def rename(view: RunView, name: str) -> None:
     check_changeable(view._paths.store)
     if not checks.name(name, "A run's name").strip():
         raise BadValueError(f"{short_repr(name)} is blank. Give the run a name that can be seen.")
+    if name == "latest" or name.startswith("@"):
+        raise BadValueError(
+            f"{short_repr(name)} would be taken for the newest run or an alias. Choose another "
+            "name, or name a save with `provtrack alias`."
+        )
     with view._record() as record:
         edit.rename(record, name)
 

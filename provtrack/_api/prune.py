@@ -16,13 +16,14 @@ from provtrack._errors import BadTypeError, BadValueError, NotFoundError, short_
 from provtrack._format.events import Pruned
 from provtrack._format.paths import StorePaths
 from provtrack._format.text import unescape
+from provtrack._format.weights import is_checkpoint
 from provtrack._maintenance.edit import record_edit
 from provtrack._recorder.calls import checks
 from provtrack._storage import retention
 from provtrack._storage.artifacts import ArtifactEntry
 from provtrack._storage.editor import check_writable, user_name
-from provtrack._storage.retention import shared_name
 from provtrack._storage.run import RunRecord
+from provtrack._storage.save_series import series_name, shared_name
 
 __all__ = ["PruneResult", "SaveFate", "carry_out", "shared_name"]
 
@@ -167,14 +168,18 @@ def _reasons(
     # A live run may have to resume from its newest save.
     kept["last"] = retention.newest(series, max(rule.keep_last or 0, is_live))
     if scorer is not None:
-        ranked = scorer.ranked(series)
-        steps = list(dict.fromkeys(score.step for _, score in ranked))[: rule.keep_best]
-        kept["best"] = [save for save, score in ranked if score.step in steps]
-        if not ranked:
+        for reason, ranked in zip(("best", "maybe best"), scorer.rankings(series), strict=False):
+            steps = list(dict.fromkeys(score.step for _, score in ranked))[: rule.keep_best]
+            kept[reason] = [save for save, score in ranked if score.step in steps]
+        if not kept["best"]:
             kept[f"no {scorer.metric}"] = series
     if cutoff is not None:
         kept["recent"] = [save for save in series if save.event.time > cutoff]
-    if rule.only is not None:
+    if rule.only is None:
+        # Numbered samples or data files need not replace one another, as checkpoints do.
+        others = {save.event.name: save for save in series if not is_checkpoint(save.event)}
+        kept["no checkpoint"] = list(others.values())
+    else:
         names = [(save, unescape(save.event.name)) for save in series]
         kept["other name"] = [s for s, name in names if not fnmatch.fnmatchcase(name, rule.only)]
     return {id(save): reason for reason, saves in reversed(kept.items()) for save in saves}
@@ -195,7 +200,7 @@ def _protect(
 def _fate(run_id: str, save: ArtifactEntry, kept_as: str) -> SaveFate:
     assert save.content is not None  # it is stored
     event, content = save.event, save.content
-    names = unescape(event.name), unescape(retention.series_name(event))
+    names = unescape(event.name), unescape(series_name(event))
     return SaveFate(run_id, *names, event.step, content.sha256, content.size_bytes, kept_as)
 
 

@@ -8,7 +8,7 @@ from provtrack._analysis.save_scores import Direction, Score, Scorer
 from provtrack._api import arguments
 from provtrack._api.formatting import abbreviated_list
 from provtrack._api.summary import series_summaries
-from provtrack._errors import NotFoundError, short_repr
+from provtrack._errors import NotFoundError, short_repr, warn
 from provtrack._format.events import AliasTarget
 from provtrack._format.paths import StorePaths
 from provtrack._format.text import unescape
@@ -119,13 +119,22 @@ def best_save(
         saves = [save for save in saves if save.event.name == wanted]
     scorer = scorer_of(record, metric, direction)
     lacking = missing_ranks(record, saves)
-    ranked = scorer.ranked([s for s, ranks in zip(saves, lacking, strict=True) if not ranks])
+    ranked, *other_readings = scorer.rankings(
+        [s for s, ranks in zip(saves, lacking, strict=True) if not ranks]
+    )
     if not ranked:
         raise NotFoundError(
             f"Run {record.paths.id} has no save with a value of {scorer.metric!r}. Log a "
             "checkpoint with the step of that metric."
         )
     best, score = ranked[0]
+    for rival, _ in (reading[0] for reading in other_readings if reading):
+        if rival.content != best.content:
+            warn(
+                f"In run {record.paths.id}, each save lies between two values of {scorer.metric}. "
+                f"The one before it was used. If the script saves first and evaluates afterwards, "
+                f"the best is {rival.event.name!r} at step {rival.event.step}."
+            )
     equals = [save for save, other in ranked if other == score and save.attempt == best.attempt]
     if _differ(equals):
         names = abbreviated_list((repr(save.event.name) for save in equals), 5)

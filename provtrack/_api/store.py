@@ -502,7 +502,8 @@ class Store:
             keep_last: How many of each series' newest saves to keep.
             keep_best: How many of its best saves to keep. This or `keep_last` is needed.
             older_than: Keep every save that is newer than this, such as `"30d"`.
-            only: Keep every artifact whose name does not match this pattern, such as `"*.pt"`.
+            only: Prune just the artifacts whose names match a pattern, such as `"*.png"`. Without
+                it, each name that is no checkpoint keeps its newest save.
             metric: The metric for `keep_best`, as for `RunView.best_save`.
             direction: Which way it is better, as for `RunView.best_save`.
             dry_run: Only report what would be done.

@@ -34,9 +34,12 @@ def chosen_save(view: RunView, name: str | None, args: argparse.Namespace) -> Sa
     if args.metric or args.direction:
         raise BadValueError("--metric and --direction say what is best. Add --best.")
     if name is None:
-        raise BadValueError(
-            f"Name the artifact, as `provtrack show {view.id}` lists it, or pass --best."
-        )
+        saved = {row["name"] for row in view.artifacts().to_pylist() if row["role"] == "output"}
+        if len(saved) != 1:
+            raise BadValueError(
+                f"Name the artifact, as `provtrack show {view.id}` lists it, or pass --best."
+            )
+        name = label(saved.pop())
     return view.find_save(name, step=args.step, sha256=args.sha256)
 
 

@@ -15,6 +15,9 @@ _UNSAFE_STARTS = ("-", "#", "~")
 
 def answer_shell() -> None:
     """Write the completions where the shell's script expects them, and end the process."""
+    # bash breaks words at `@`, but then replaces the sign along with what follows it.
+    breaks = "_ARGCOMPLETE_COMP_WORDBREAKS"
+    os.environ[breaks] = os.environ.get(breaks, "").replace("@", "")
     argcomplete.autocomplete(_parser(os.environ["COMP_LINE"]), always_complete_options=False)
 
 

@@ -17,5 +17,6 @@ def may_hold_weights(path: str) -> bool:
 def is_checkpoint(event: Artifact) -> bool:
     """Go by the kind or, where none was given, by the file's name."""
     if event.kind == "file":
-        return may_hold_weights(event.path or "")
+        is_named_so = re.search("ckpt|checkpoint", event.name, re.IGNORECASE) is not None
+        return is_named_so or may_hold_weights(event.path or "")
     return event.kind in ("checkpoint", "model")

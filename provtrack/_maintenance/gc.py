@@ -64,7 +64,7 @@ def collect_garbage(store: StorePaths, *, now: bool, dry_run: bool) -> GcResult:
             else:
                 waiting.append(status.st_size)
     if not dry_run:
-        _delete_leftovers(store, referenced)
+        _delete_leftovers(store, referenced, at_once=now and held_by is None)
     trashed = [size for digest, size in moved.items() if digest not in referenced]
     return GcResult(len(trashed), sum(trashed), len(purged), sum(purged), sum(waiting), held_by)
 
@@ -105,7 +105,7 @@ def _is_old(status: os.stat_result) -> bool:
     return time.time() - status.st_ctime > GRACE_S  # A rename sets ctime.
 
 
-def _delete_leftovers(store: StorePaths, referenced: set[str]) -> None:
+def _delete_leftovers(store: StorePaths, referenced: set[str], *, at_once: bool) -> None:
     """Delete what interrupted work left behind, and what only removed runs needed."""
     run_ids = set(names_in(store.runs))
     unused = [path for path in store.jobs.glob("*/*") if path.suffix[1:] not in run_ids]
@@ -114,10 +114,10 @@ def _delete_leftovers(store: StorePaths, referenced: set[str]) -> None:
         for pattern in (".*.tmp", "*/.*.tmp", "*/*/.*.tmp"):
             unused += folder.glob(pattern)
     directories = store.cache / "directories"
-    unused += [directories / name for name in names_in(directories) if name not in referenced]
-    for path in unused:
+    unneeded = {directories / name for name in names_in(directories) if name not in referenced}
+    for path in [*unused, *unneeded]:
         with contextlib.suppress(FileNotFoundError):
-            if _is_old(path.stat()):
+            if _is_old(path.stat()) or (at_once and path in unneeded):
                 _delete(path)
     for path in store.cache.glob("digests/*"):
         with contextlib.suppress(FileNotFoundError):

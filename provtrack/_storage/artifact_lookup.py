@@ -208,7 +208,8 @@ def _stored_file(store: StorePaths, sha256: str, entry: ArtifactEntry) -> Path:
             step = "" if entry.event.step is None else f" of step {entry.event.step}"
             raise StoreError(
                 f"{entry.event.name!r}{step} was pruned on {entry.pruned.time:%Y-%m-%d}, so only "
-                "its digest and lineage are left. Use a save that was kept, or an older backup."
+                "its digest and lineage are left. If a backup has it, get it from there with "
+                "--store; or set an alias to it there, and sync it back."
             ) from None
         raise StoreError(
             f"{entry.event.name!r} was recorded as a reference to {entry.path}, which has changed "

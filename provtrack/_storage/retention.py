@@ -7,7 +7,6 @@ another save, another run's input, or an alias.
 import contextlib
 import functools
 import os
-import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import PurePath
 
@@ -26,9 +25,8 @@ from provtrack._storage.objects import (
     referenced_digests,
 )
 from provtrack._storage.run import RunRecord
+from provtrack._storage.save_series import series_name
 
-# The files of one model, `model-00001-of-00004`, are not saves that replace one another.
-_NUMBER = re.compile(r"([0-9]+-of-[0-9]+)|(?:(?<==)-)?[0-9]+(?:\.[0-9]+)?(?:e[-+][0-9]+)?")
 Series = list[ArtifactEntry]  # saves that replace one another, oldest first
 
 
@@ -106,28 +104,6 @@ def files_of(store: StorePaths, content: Content | None) -> dict[str, int]:
     with contextlib.suppress(StoreError):
         return {file.sha256: file.size_bytes or 0 for file in members_of(store, content)}
     return {}
-
-
-def series_name(event: Artifact) -> str:
-    """Return what saves that replace one another share: their path or name, with `#` for numbers.
-
-    The path is used where the name is only its end, since `best/model.pt` does not replace
-    `step-9/model.pt`. Digits in a folder with a random name then part two saves, which keeps both.
-    """
-    path = event.path or ""
-    is_named_by_path = path.replace("\\", "/").endswith("/" + event.name.replace("\\", "/"))
-    label = path if is_named_by_path and not event.shard else event.name
-    return _without_numbers(label)
-
-
-def shared_name(names: Iterable[str]) -> str:
-    """Return one name for the saves of a series, for people to read."""
-    *others, last = dict.fromkeys(names)
-    return _without_numbers(last) if others else last
-
-
-def _without_numbers(text: str) -> str:
-    return _NUMBER.sub(lambda match: match[1] or "#", text)
 
 
 def stored_series(record: RunRecord) -> dict[tuple[str, int | None], Series]:

@@ -211,7 +211,10 @@ class ProvtrackLogger(Logger):
 
     def _log_checkpoint(self, run: provtrack.Run, path: Any, step: int) -> None:
         with warn_on_error("A checkpoint"):
-            run.log_artifact(path, kind="checkpoint", step=step, copy=self._copy, keep=self._keep)
+            # Lightning has counted the step by the time that it saves, but not when it logs.
+            options: dict[str, Any] = {"copy": self._copy, "keep": self._keep}
+            metadata = {"metrics_step": step - 1}
+            run.log_artifact(path, kind="checkpoint", step=step, metadata=metadata, **options)
 
     def __getstate__(self) -> dict[str, Any]:
         state = vars(self) | {"_trainer": None, "_saving": None}

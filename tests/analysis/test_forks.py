@@ -346,3 +346,23 @@ def test_a_plain_script_that_tunes_is_a_fork_and_one_that_evaluates_is_not():
     assert history(tuned.id) == part(base.id, range(6), -6) + part(tuned.id, range(3))
     assert fork_status(run_plain("evaluate")) is None
     assert fork_status(run_plain("compare")) is None
+
+
+@pytest.mark.parametrize(("width", "is_fork"), [(9, True), (2, False)])
+def test_a_smaller_model_beside_a_loaded_one_is_not_taken_for_its_fork(width, is_fork):
+    torch = pytest.importorskip("torch")
+    for run_id, size in (("teacher", 10), ("student", width)):
+        with provtrack.start_run(run_id=run_id) as run:
+            if run_id == "student":
+                run.use_artifact("teacher.ckpt")
+            run.log_model(torch.nn.Linear(size, 4))
+            for step in range(3):
+                run.log({"loss": 1.0}, step=step)
+            Path(f"{run_id}.ckpt").write_text(run_id)
+            run.log_artifact(f"{run_id}.ckpt", step=3)
+    student = provtrack.open_store().run("student")
+    if is_fork:
+        assert student.fork().parent == "teacher"
+    else:
+        with pytest.raises(provtrack.NotFoundError, match="a model of another size"):
+            student.fork()

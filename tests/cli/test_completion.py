@@ -39,6 +39,10 @@ def test_tab_completes_commands_flags_and_runs_and_names_stay_text(name, environ
     record(ODD_NAME, run_id="first-id")
     record("there", store="other")
     Path("model.pt").touch()
+    with provtrack.start_run(name="saver") as run:
+        run.log_artifact("model.pt")
+    opened = provtrack.open_store()
+    opened.set_alias("production", opened.run("saver").find_save("model.pt"))
     options, setup = SHELLS[name]
     shell = pexpect.spawn(name, options, env=environment, encoding="utf-8", timeout=60)
 
@@ -55,6 +59,7 @@ def test_tab_completes_commands_flags_and_runs_and_names_stay_text(name, environ
         assert arguments_after("diff latest fir\t") == ["diff", "latest", "first-id"]
         assert arguments_after("--store other rm th\t") == ["--store", "other", "rm", "there"]
         assert arguments_after("why mod\t") == ["why", "model.pt"]
+        assert arguments_after("get @pr\t") == ["get", "@production"]
     finally:
         shell.close(force=True)
     assert not Path("made").exists()

@@ -280,3 +280,15 @@ def test_when_disabled_it_records_nothing(monkeypatch, store):
 def test_a_misspelt_option_is_refused_before_training():
     with pytest.raises(TypeError, match="'tag'"):
         ProvtrackLogger(tag="baseline")
+
+
+def test_the_best_save_is_lightnings_own_where_every_step_has_a_value():
+    class Scripted(Model):
+        def training_step(self, batch):
+            self.log("score", float([9, 5, 1, 7][self.global_step]))
+            return super().training_step(batch)
+
+    saver = ModelCheckpoint(monitor="score", every_n_train_steps=1, save_top_k=-1)
+    trainer(callbacks=[saver]).fit(Scripted(), data())
+    best = only_run().best_save()
+    assert (best.name, best.score.value) == (Path(saver.best_model_path).name, 1)

@@ -166,7 +166,7 @@ def test_a_run_with_an_alias_is_removed_only_by_force(cli):
         (["alias", "x", "a", "model.pt"], "--step (in Python, step=), as one of 20, 10, 0"),
         (["alias", "x", "a", "model.pt", "--step", "5"], "Use one of [20, 10, 0]"),
         (["alias", "x", "a", "modl.pt"], "Use one of ['model.pt']"),
-        (["alias", "x", "a"], "Name the artifact"),
+        (["alias", "x", "a"], "has 3 saves of 'model.pt'"),
         (["alias", " x", "a", "--best"], "cannot be an alias"),
         (["alias", "x", "a", "--best", "--metric", "acc"], "as one of ['loss']"),
         (["alias", "x", "--remove"], "no alias '@x'"),

@@ -79,6 +79,7 @@ def test_a_live_run_can_be_renamed_and_noted():
     ("words", "said"),
     [
         (["rename", "first", " "], "blank"),
+        (["rename", "first", "latest"], "taken for the newest run"),
         (["rename", "frist", "x"], "Closest: 'first'"),
         (["note", "first", ""], "1 to 100,000 characters"),
         (["note", "first", "text", "--remove", "3"], "has no note 3"),

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 import warnings
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -114,6 +115,42 @@ def test_saves_are_counted_in_series_and_by_step():
     assert len(store.prune(keep_last=0, older_than="0s").released) == 9
 
 
+@pytest.mark.parametrize(
+    ("names", "released"),
+    [
+        ("epoch=1-val_loss=0.52.ckpt epoch=2-val_loss=0.4.ckpt", 1),
+        ("ckpt1.pt ckpt2.pt model_1.pth model_2.pth 1/w.pt 2/w.pt", 3),
+        ("fold0/best.pt fold1/best.pt model_fold0.pt model_fold1.pt seed-1.pt seed-2.pt", 0),
+        ("resnet18.pt resnet50.pt net2.pt net3.pt", 0),
+        ("sample_1.png sample_2.png shard0.csv shard1.csv", 0),
+    ],
+)
+def test_only_checkpoints_that_count_progress_replace_one_another(names, released):
+    with provtrack.start_run() as run:
+        for name in names.split():
+            Path(name).parent.mkdir(exist_ok=True)
+            Path(name).write_text(name)
+            run.log_artifact(name)
+    assert len(provtrack.open_store().prune(keep_last=1).released) == released
+
+
+@pytest.mark.parametrize("saved", [(1, 3), (1, 3, 5)])
+def test_a_save_that_counts_finished_steps_never_loses_the_best(saved):
+    with provtrack.start_run(run_id="a") as run:
+        run.define_metric("loss", best="min")
+        for step, loss in enumerate([9, 4, 0, 1, 8, 7]):
+            run.log({"loss": loss}, step=step)
+            if step in saved:
+                Path("m.pt").write_text(str(step))
+                run.log_artifact("m.pt", step=step + 1)
+    is_in_doubt = 5 not in saved  # a save at step 6 shows that it is one ahead
+    with pytest.warns(match="the best is 'm.pt' at step 2") if is_in_doubt else nullcontext():
+        assert latest().best_save().path().read_text() == "3"
+    kept = provtrack.open_store().prune(keep_best=1).kept
+    assert [save.step for save in kept] == ([2, 4] if is_in_doubt else [4])
+
+
+@pytest.mark.slow
 def test_a_large_folder_is_pruned_but_for_what_others_share_and_its_manifest(store):
     Path("ckpt").mkdir()
     for number in range(1001):
@@ -128,9 +165,13 @@ def test_a_large_folder_is_pruned_but_for_what_others_share_and_its_manifest(sto
         run.use_artifact("w1")
     opened = provtrack.open_store()
     assert [save.step for save in opened.prune(keep_last=1).released] == [0]
+    opened.run("a").artifact_path("ckpt", step=2)
     opened.gc(now=True)
     assert held(store) == [1, 2]
     assert opened.why("w0").runs == ["a"]
+    opened.remove("a")
+    opened.gc(now=True)
+    assert held(store) == [1]
     assert opened.verify(store_only=True).ok
 
 

@@ -4,6 +4,7 @@
 """
 
 import functools
+import itertools
 import os
 import re
 from collections.abc import Callable, Iterable
@@ -16,7 +17,7 @@ from provtrack._analysis.lineage.folding import group_by
 from provtrack._analysis.lineage.record import LineageRecord, Occurrence, record_cells
 from provtrack._analysis.lineage.runs import ContentIndex
 from provtrack._errors import NotFoundError, short_repr
-from provtrack._format.events import Fingerprint, Rewind
+from provtrack._format.events import Fingerprint, Model, Rewind
 from provtrack._format.paths import StorePaths
 from provtrack._format.text import escape
 from provtrack._storage.run import Attempt, RunRecord
@@ -32,6 +33,7 @@ _TENSORS_NAME = re.compile(r"\.(pt|bin|pth\.tar)$")  # Data has such names too.
 _TEXT_NAME = re.compile(r"\.(txt|csv|tsv|json|jsonl|yaml|yml|toml|ini|cfg|py|sh|md)$")
 _EVALUATION = re.compile(r"(?<![a-z])(val|valid|validation|eval|evaluation|test)(?![a-z])", re.I)
 _MAX_LISTED = 5
+_MIN_SIZE_RATIO = 0.8
 
 
 @dataclass(frozen=True)
@@ -102,7 +104,16 @@ class ForkFinder:
         ]
         if continued or declared:
             return _one_of(continued or declared, [])
+        if not any(self._may_be_same_model(attempt, origin.save) for origin in origins):
+            return Search(candidates=[f"{origin}, a model of another size" for origin in origins])
         return _one_of(origins, lost)
+
+    def _may_be_same_model(self, attempt: Attempt, save: Occurrence) -> bool:
+        """Tell a fine-tune, whose new head changes little, from a student beside its teacher."""
+        own = [model.parameters for model in attempt.of(Model) if model.trainable_parameters]
+        saved = [m.parameters for m in RunRecord(self._store.run(save.run.id)).of(Model)]
+        pairs = list(itertools.product(own, saved))
+        return not pairs or any(min(pair) >= _MIN_SIZE_RATIO * max(pair) for pair in pairs)
 
     def _chosen(self, run: LineageRecord, choice: str) -> Search:
         def is_chosen(use: Occurrence, save: Occurrence) -> bool:

@@ -8,13 +8,14 @@ from provtrack._api.aliases import AliasMove
 from provtrack._api.formatting import number, timestamp
 from provtrack._api.store import open_to_change
 from provtrack._cli import as_json, choosing_saves
-from provtrack._cli.parsing import label
+from provtrack._cli.parsing import completes_runs, label
 from provtrack._cli.screen import Column, Screen
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("alias", metavar="NAME", type=label, nargs="?", help="the alias (default: list them all)")
+    meaning = "the alias, with or without @ (default: list them all)"
+    completes_runs(add("alias", metavar="NAME", type=label, nargs="?", help=meaning))
     meaning = "the run that saved it, or another @alias (default: show the history of NAME)"
     add("run", metavar="RUN", type=label, nargs="?", help=meaning)
     add("name", metavar="ARTIFACT", type=label, nargs="?", help="as `provtrack show` lists it")

@@ -37,12 +37,13 @@ def run(args: argparse.Namespace) -> int:
 def _print_store(screen: Screen, usage: DiskUsage) -> None:
     screen.heading(f"The store takes {size(usage.total_bytes)}.")
     unneeded = f"{size(usage.unneeded_bytes)}, which `provtrack gc` frees"
+    cache = f"{size(usage.cache_bytes)}, in the store's cache/ folder, which is safe to delete"
     screen.fields(
         {
             "saves and code": size(usage.files_bytes),
             "metrics and events": size(usage.records_bytes),
             "no longer needed": unneeded if usage.unneeded_bytes else None,
-            "cache": f"{size(usage.cache_bytes)}, safe to delete" if usage.cache_bytes else None,
+            "cache": cache if usage.cache_bytes else None,
         }
     )
     runs, rest = usage.runs[:_MAX_RUNS], usage.runs[_MAX_RUNS:]

@@ -24,7 +24,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         meaning = f"keep the {word} N saves of each series, such as ckpt-100.pt, ckpt-200.pt"
         add(f"--keep-{word}", metavar="N", type=whole_number(0), help=meaning)
     add("--older-than", metavar="AGE", help="keep every save that is newer, such as 12h or 30d")
-    add("--only", metavar="PATTERN", type=label, help="keep artifacts whose names do not match")
+    add(
+        "--only",
+        metavar="PATTERN",
+        type=label,
+        help="prune just these names, even if no checkpoints",
+    )
     choosing_saves.add_metric_arguments(parser)
     add("--dry-run", action="store_true", help="only say what would be done")
     add("-y", "--yes", action="store_true", help="do not ask; needed with no terminal")
@@ -87,6 +92,6 @@ def _kept(saves: list[SaveFate]) -> str:
     labels: dict[str, list[str]] = {}
     for save in reversed(saves):
         if save.kept_as:
-            which = save.sha256[:12] if save.step is None else str(save.step)
+            which = save.name if save.step is None else str(save.step)
             labels.setdefault(save.kept_as, []).append(which)
     return "; ".join(f"{why}: {abbreviated_list(each)}" for why, each in labels.items()) or "none"

@@ -22,6 +22,7 @@ from provtrack._recorder.threads import Tasks
 from provtrack._storage import retention
 from provtrack._storage.artifacts import ArtifactEntry
 from provtrack._storage.run import RunRecord
+from provtrack._storage.save_series import series_name
 
 Keep = int | Literal["on-disk"]
 MAX_ROTATED_BYTES = 5 << 30
@@ -193,7 +194,7 @@ class Rotation:
 def _series_of(event: Artifact) -> str:
     """Name the series as a reader will, from text that is escaped as it is on disk."""
     text = map_text({"name": event.name, "path": event.path}, escape)
-    return retention.series_name(event.model_copy(update=text))
+    return series_name(event.model_copy(update=text))
 
 
 def _not_kept(series: retention.Series, keep: Keep) -> list[ArtifactEntry]:
