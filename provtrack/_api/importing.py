@@ -4,7 +4,7 @@ import contextlib
 import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from provtrack._api.formatting import abbreviated_list, count
@@ -18,6 +18,8 @@ from provtrack._probes.tree import existing_path
 
 __all__ = ["ImportResult", "ImportedRun"]
 
+_MAX_LISTED = 20
+
 
 @dataclass(frozen=True)
 class ImportResult:
@@ -25,9 +27,11 @@ class ImportResult:
 
     Attributes:
         runs: An entry for each run that was found, and for each source that could not be read.
+        passed_over: The path of everything that might have been a log and gave no run, with why.
     """
 
     runs: list[ImportedRun]
+    passed_over: dict[str, str] = field(default_factory=dict)
 
     @property
     def failed(self) -> list[ImportedRun]:
@@ -71,22 +75,26 @@ def import_logs(store: StorePaths, paths: Sequence[str | os.PathLike[str]]) -> I
     with contextlib.ExitStack() as stack:
         search = Search(FORMATS, store, stack)
         matches = [match for path in paths for match in search.find(_existing(path))]
-        hints = _grouped(search.unsupported)
-        if search.passed_over:
-            names = abbreviated_list(map(str, search.passed_over))
-            hints.append(f"Passed over, having no step column: {names}. Name one to import it.")
-        if not matches:
-            raise NotFoundError(
-                f"Found no {format_titles()} logs in {abbreviated_list(map(os.fsdecode, paths))}. "
-                f"{' '.join(hints) or 'Check the path.'}"
-            )
-        importer = Importer(store, [format.name for format in FORMATS], listener.add_bytes)
-        for format_name, source in listener.through(matches):
-            runs += importer.import_source(format_name, source)
+        reasons = search.reasons()
+        if matches:
+            importer = Importer(store, [format.name for format in FORMATS], listener.add_bytes)
+            for format_name, source in listener.through(matches):
+                runs += importer.import_source(format_name, source)
+            reasons |= dict.fromkeys(importer.empty_sources, "Passed over, as it holds no values.")
+    hints = _grouped(reasons.items(), _MAX_LISTED)
+    if not runs:
+        if search.other_files:
+            more = search.n_other_files - len(search.other_files)
+            names = ", ".join(map(str, search.other_files)) + (f" and {more:,} more" * bool(more))
+            hints.append(f"{names}: Passed over, as it is in none of those formats.")
+        raise NotFoundError(
+            f"Found no {format_titles()} logs in {abbreviated_list(map(os.fsdecode, paths))}. "
+            f"{' '.join(hints) or 'Check the path.'}"
+        )
     warnings = _grouped((_place(run), message) for run in runs for message in run.warnings)
     for message in hints + warnings + _copies(runs):
         warn(message)
-    return ImportResult(runs)
+    return ImportResult(runs, {str(path): reason for path, reason in reasons.items()})
 
 
 def _existing(given: str | os.PathLike[str]) -> Path:
@@ -115,10 +123,10 @@ def _place(run: ImportedRun) -> str:
     return str(path) if run.name in (*path.parts, path.stem) else f"{path} (run {run.name})"
 
 
-def _grouped(messages: Iterable[tuple[object, str]]) -> list[str]:
+def _grouped(messages: Iterable[tuple[object, str]], most: int = 3) -> list[str]:
     """Give each message once, after its places. The rarest come last, where they are seen."""
     places = defaultdict(list)
     for place, message in messages:
         places[message].append(str(place))
     by_count = sorted(places, key=lambda message: -len(places[message]))
-    return [f"{abbreviated_list(places[message])}: {message}" for message in by_count]
+    return [f"{abbreviated_list(places[message], most)}: {message}" for message in by_count]

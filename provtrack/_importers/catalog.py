@@ -33,7 +33,7 @@ class State(Record):
     marks: list[str]  # These are hashes of `Draft.identity_keys`.
     points: int
     settled_points: int | None  # This is `Draft.complete_points`.
-    params: int
+    params: int  # This counts `Draft.repeated_params`, which the first release kept.
     artifacts: int
     has_ended: bool
 
@@ -45,7 +45,7 @@ class State(Record):
             marks=sorted(stable_hex(12, format, key) for key in draft.identity_keys),
             points=draft.points,
             settled_points=draft.complete_points,
-            params=len(draft.params),
+            params=len(draft.params) + draft.repeated_params,
             artifacts=sum(path is not None for _, _, path in draft.artifacts),
             has_ended=draft.status != "interrupted",
         )
@@ -68,6 +68,8 @@ class EarlierImport:
     paths: RunPaths
     name: str
     source: str
+    source_sha256: str | None
+    folder: str  # This is the folder that the name of `source` as an input starts from.
     generation: int
     writers: frozenset[WriterId]  # These are of the latest import alone.
     state: State
@@ -75,7 +77,8 @@ class EarlierImport:
 
     def has_other_source(self, source: Path) -> bool:
         """Return whether its own source is still there, and so was not moved to `source`."""
-        return os.path.exists(self.source) and not os.path.samefile(self.source, source)
+        own = self.folder if source.is_dir() else self.source
+        return os.path.exists(own) and not os.path.samefile(own, source)
 
 
 def read_earlier_import(paths: RunPaths) -> EarlierImport | None:
@@ -93,6 +96,8 @@ def read_earlier_import(paths: RunPaths) -> EarlierImport | None:
                 paths,
                 unescape(record.first("name") or ""),
                 unescape(event.path or ""),
+                event.content.sha256 if event.content else None,
+                unescape((event.path or "").removesuffix(event.name.removeprefix("imported/"))),
                 max(writer.generation for writer in record.writers),
                 frozenset(w for w in imported if first and w.generation >= first.generation),
                 state,
@@ -118,7 +123,7 @@ class Catalog:
         earlier = read_earlier_import(paths)
         if earlier is not None:
             self._runs[paths.id] = earlier
-            for key in (earlier.state.fingerprint, *earlier.state.marks):
+            for key in (earlier.source, earlier.state.fingerprint, *earlier.state.marks):
                 self._ids_by_key.setdefault(key, {})[paths.id] = None
 
     def _with_any(self, *keys: str) -> list[EarlierImport]:
@@ -129,6 +134,14 @@ class Catalog:
         """Return all the runs of a source that was imported just as it is now, or else none."""
         runs = [run for run in self._with_any(fingerprint) if run.state.fingerprint == fingerprint]
         return runs if runs and len(runs) >= runs[0].state.runs_in_source else []
+
+    def parts(self, format: str, inputs: list[Artifact]) -> tuple[list[EarlierImport], bool]:
+        """Return the runs that other formats made of these files, and whether those are current."""
+        digests = {each.path: each.content.sha256 for each in inputs if each.path and each.content}
+        runs = [run for run in self._with_any(*digests) if not run.paths.id.startswith(format)]
+        current = [run for run in runs if run.source_sha256 == digests.get(run.source)]
+        is_current = {run.source for run in current} == {run.source for run in runs}
+        return (current, True) if is_current else (runs, False)
 
     def match(self, draft: Draft, state: State, source: Path) -> EarlierImport | None:
         """Return the earlier import of the same run. One from the same path is preferred."""
@@ -152,13 +165,17 @@ def _is_same_table(draft: Draft, state: State, earlier: EarlierImport, source: P
     if is_elsewhere and state.points != earlier.state.points:
         return False
     below = FIRST_POINT_SEQ + (shorter.points if is_elsewhere else shorter.settled_points or 0)
-    ours = _checksum(draft.paths, {buffer.id for buffer in draft.buffers.values()}, below)
-    return ours == _checksum(earlier.paths, earlier.writers, below)
+    ours = _checksums(draft.paths, {buffer.id for buffer in draft.buffers.values()}, below)
+    # The first release gave no steps to the rows of a table that has no step column.
+    return _checksums(earlier.paths, earlier.writers, below)[0] in ours
 
 
-def _checksum(paths: RunPaths, writers: Container[WriterId], below_seq: int) -> int:
-    """Hash a run's first metric points, however they are split among files."""
-    total, folder = 0, paths.root / "metrics"
+def _checksums(paths: RunPaths, writers: Container[WriterId], below_seq: int) -> list[int]:
+    """Hash a run's first metric points, however they are split among files.
+
+    The first hash is of the points as they are, and the second as if they had no steps.
+    """
+    totals, folder = [0, 0], paths.root / "metrics"
     for name in names_in(folder):
         if WriterId.of(name) not in writers:
             continue
@@ -169,9 +186,11 @@ def _checksum(paths: RunPaths, writers: Container[WriterId], below_seq: int) -> 
         names = rows["name"].combine_chunks().dictionary_encode()
         codes = np.array([zlib.crc32(text.encode()) for text in names.dictionary.to_pylist()])
         seq = to_numpy(rows["seq"])
-        mixed = codes.astype(np.uint64)[to_numpy(names.indices)]
-        for column in (seq, to_numpy(rows["step"].fill_null(-1)), to_numpy(rows["value"])):
-            mixed = (mixed ^ column.view(np.uint64)) * np.uint64(0x9E3779B97F4A7C15)
-            mixed ^= mixed >> np.uint64(32)
-        total += int(mixed[seq < below_seq].sum())
-    return total % 2**64
+        steps = to_numpy(rows["step"].fill_null(-1))
+        for index, step in enumerate((steps, np.full_like(steps, -1))):
+            mixed = codes.astype(np.uint64)[to_numpy(names.indices)]
+            for column in (seq, step, to_numpy(rows["value"])):
+                mixed = (mixed ^ column.view(np.uint64)) * np.uint64(0x9E3779B97F4A7C15)
+                mixed ^= mixed >> np.uint64(32)
+            totals[index] += int(mixed[seq < below_seq].sum())
+    return [total % 2**64 for total in totals]

@@ -43,12 +43,19 @@ class ImportBatch:
         self.held_bytes = 0
         self.path, self.generation, self.on_write = path, generation, on_write
         self._folder = folder
+        self._draft_class = Draft
 
     def new_draft(self) -> "Draft":
         paths = RunPaths(self._folder / random_hex(16))
         make_folder(paths.root)
-        self.drafts.append(Draft(self, paths))
+        self.drafts.append(self._draft_class(self, paths))
         return self.drafts[-1]
+
+    def scratch(self, draft_class: type["Draft"]) -> "ImportBatch":
+        """Return a batch of another class of drafts, which are never put into the store."""
+        batch = ImportBatch(self._folder, self.path, self.generation, self.on_write)
+        batch._draft_class = draft_class
+        return batch
 
     def flush(self) -> None:
         for draft in self.drafts:
@@ -76,6 +83,7 @@ class Draft:
         self.ended_us: int | None = None
         self.tags: list[str] = []
         self.params: dict[Any, Any] = {}
+        self.repeated_params = 0  # This many were dropped, as other spellings of those above.
         self.rewinds: dict[int, int] = {}  # This has the step at which an attempt (from 0) began.
         # Each artifact is its rank, its event, and the path to copy, if any.
         self.artifacts: list[tuple[int, Artifact, Path | None]] = []
@@ -156,6 +164,11 @@ class Draft:
     def leave_out(self, what: str) -> None:
         """Count one more value of a kind that is not imported, for a single warning."""
         self._left_out[what] += 1
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether it has no content, nor an id or a start to show that there was a run."""
+        return not (self.points or self.params or self.artifacts or self.run_id or self.started_us)
 
     @property
     def warnings(self) -> list[str]:

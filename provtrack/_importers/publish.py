@@ -16,6 +16,7 @@ from provtrack._format.sharing import make_folder, share
 from provtrack._importers.catalog import METADATA_KEY, Catalog, EarlierImport, State
 from provtrack._importers.draft import Draft, ImportBatch
 from provtrack._importers.events import write_events
+from provtrack._importers.sniffing import LFS_POINTER, lfs_pointers
 from provtrack._importers.source import LogSource
 from provtrack._prov.derived_files import write_derived
 from provtrack._recorder.disk.objects import Objects
@@ -59,25 +60,41 @@ class Importer:
         self._store, self._on_write = store, on_write
         _recover(store)
         self._catalog = Catalog(store, formats)
+        self.empty_sources: list[Path] = []  # These were read, and gave no run.
 
     def import_source(self, format: str, source: LogSource) -> list[ImportedRun]:
         """Import a source. One that cannot be read gives a failure, and changes no run."""
         runs, path = [], source.path
+        pointers: list[Path] = []
         try:
             snapshot = source.snapshot()
             unchanged = self._catalog.unchanged(snapshot.fingerprint)
             if unchanged:
                 return [_unchanged(format, path, earlier) for earlier in unchanged]
+            parts, are_current = self._catalog.parts(format, snapshot.inputs)
+            advice = _parts_advice(parts, are_current)
+            if parts and are_current:
+                return [_unchanged(format, path, earlier, *advice) for earlier in parts]
+            pointers = lfs_pointers(snapshot.inputs)
             with workspace(self._store) as folder:
                 batch = ImportBatch(folder, path, self._catalog.next_generation, self._on_write)
                 source.read(batch)
                 batch.flush()
-                for draft in batch.drafts:
-                    state = State.of(draft, format, snapshot.fingerprint, len(batch.drafts))
+                drafts = [draft for draft in batch.drafts if not draft.is_empty]
+                if pointers and not any(draft.points for draft in drafts):
+                    raise BadValueError("It holds no values.")
+                if not drafts:
+                    self.empty_sources.append(path)
+                for draft in drafts:
+                    for message in [*advice, *(f"{p.name}: {LFS_POINTER}" for p in pointers)]:
+                        draft.warn(message)
+                    state = State.of(draft, format, snapshot.fingerprint, len(drafts))
                     runs.append(self._import_draft(format, path, draft, state, snapshot.inputs))
         except Exception as error:  # Whatever a damaged source causes, the others go on.
             is_explained = isinstance(error, ProvtrackError | OSError)
             message = str(error) if is_explained else f"It is not as expected: {short_repr(error)}."
+            if pointers:
+                message += f" {pointers[0].name}: {LFS_POINTER}"
             runs.append(ImportedRun("failed", format, str(path), error=message))
         return runs
 
@@ -171,6 +188,16 @@ def _keep_edits(old: RunPaths, new: RunPaths) -> None:
             shutil.copyfile(old.events / name, new.events / name)
             share(new.events / name)
             sync(new.events / name)
+
+
+def _parts_advice(parts: list[EarlierImport], are_current: bool) -> list[str]:
+    """Say what to do about the runs that were made of a folder's files one by one."""
+    if not parts:
+        return []
+    command = f"`provtrack rm {' '.join(earlier.paths.id for earlier in parts)}`"
+    if are_current:
+        return [f"Its files were imported one by one before. For one run, {command} and import."]
+    return [f"Earlier versions of its files were imported one by one. To drop those, {command}."]
 
 
 def _unchanged(format: str, path: Path, earlier: EarlierImport, *warnings: str) -> ImportedRun:

@@ -1,5 +1,6 @@
 """What a format hands to the importer, and the file readers that several formats share."""
 
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -96,9 +97,26 @@ _Loader.add_multi_constructor("", _untagged)
 _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 
 
-def read_yaml(path: Path) -> dict[Any, Any]:
+class Yaml12Loader(_Loader):
+    """Reads plain values as YAML 1.2 does, in which `1e-05` is a number and `no` is text."""
+
+
+Yaml12Loader.yaml_implicit_resolvers = {}
+for _kind, _pattern in {
+    "null": r"~|null|Null|NULL|",
+    "bool": r"true|True|TRUE|false|False|FALSE",
+    "int": r"[-+]?(0|[1-9][0-9]*)",
+    "float": r"[-+]?((\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?|\.inf)|\.nan",
+    "merge": r"<<",
+}.items():
+    Yaml12Loader.add_implicit_resolver(  # type: ignore[no-untyped-call]
+        f"tag:yaml.org,2002:{_kind}", re.compile(rf"({_pattern})\Z"), None
+    )
+
+
+def read_yaml(path: Path, loader: type[_Loader] = _Loader) -> dict[Any, Any]:
     try:
-        mapping = yaml.load(path.read_bytes(), _Loader) or {}
+        mapping = yaml.load(path.read_bytes(), loader) or {}
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         reason = " ".join(str(error).split())
         raise BadValueError(f"{path} is not valid YAML ({reason}). Mend it.") from None
@@ -116,8 +134,17 @@ def read_yaml(path: Path) -> dict[Any, Any]:
 
 def read_hparams(folder: Path, draft: Draft) -> None:
     path = folder / HPARAMS_FILE
-    if path.is_file():
-        try:
-            draft.params |= read_yaml(path)
-        except BadValueError as error:
-            draft.warn(f"Params are left out: {error}")
+    if not path.is_file():
+        return
+    try:
+        hparams = read_yaml(path)
+    except BadValueError as error:
+        draft.warn(f"Params are left out: {error}")
+        return
+    # In its event files, Lightning writes the nested ones again, as `a/b`.
+    nested = tuple(f"{name}/" for name, value in hparams.items() if isinstance(value, dict | list))
+    repeated = [n for n in draft.params if str(n).startswith(nested) and n not in hparams]
+    for name in repeated:
+        del draft.params[name]
+    draft.repeated_params += len(repeated)
+    draft.params |= hparams

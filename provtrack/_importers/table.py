@@ -7,6 +7,7 @@ import contextlib
 import itertools
 import math
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 from pathlib import Path
@@ -26,7 +27,13 @@ class Row(NamedTuple):
 
 
 SAMPLE_ROWS = 1000
+NO_TIMES = "It has no times, so each point is given that of the file's last change."
 _STEPS = ("step", "global_step", "trainer/global_step", "steps", "iteration", "iter", "epoch")
+# These serve where there is no step column, and stay metrics too. A prefix such as `time/` is free.
+_COUNTERS = re.compile(
+    r"(.*/)?((total|num|global|current|env|train|training)_)?"
+    r"((time_?)?steps?|iterations?|iters?|epochs?)"
+)
 _TIMES = ("timestamp", "wall_time", "walltime", "time", "datetime", "date", "created_at")
 _NAMES = ("name", "metric", "metric_name", "key", "tag")
 _VALUES = ("value", "metric_value")
@@ -51,7 +58,7 @@ def heading(name: str) -> str:
 
 
 def has_steps(names: Iterable[str]) -> bool:
-    return not set(map(heading, names)).isdisjoint(_STEPS)
+    return any(_COUNTERS.fullmatch(heading(name)) for name in names)
 
 
 class LineNumbers:
@@ -73,16 +80,16 @@ class LineNumbers:
         return f"{listed} and {more:,} more" if more else listed
 
 
-class _Columns:
+class Columns:
     """The columns that hold the step, the time and so on, found by heading and first values."""
 
     def __init__(self, sample: list[Row]) -> None:
         self._sample = sample
         self._names = {heading(name): name for row in sample for name in row.cells}
         # Summary rows are known by a word in this column, so it must have some numbers too.
-        self._counter = self._find(_STEPS, object)
-        if self._counter and all(map(_is_word, self._values(self._counter))):
-            self._counter = None
+        self._labelled = self._find(_STEPS, object)
+        if self._labelled and all(map(_is_word, self.values(self._labelled))):
+            self._labelled = None
         self._sample = [row for row in sample if not self.is_summary(row)]
         self._names = {heading(name): name for row in self._sample for name in row.cells}
         self.name = self._find(_NAMES, str)
@@ -90,36 +97,51 @@ class _Columns:
         self.name = self.name if self.value else None
         self.step = self._find(_STEPS[:-1], object) or self._find(_STEPS[-1:], int, float)
         if self.step and heading(self.step) == "epoch":
-            is_fractional = any(epoch % 1 for epoch in self._values(self.step))
+            is_fractional = any(epoch % 1 for epoch in self.values(self.step))
             self.step = None if is_fractional else self.step
+        self.counter = None if self.step else self._find_counter()
         times = (self._names[key] for key in _TIMES if key in self._names)
-        self.time = next((name for name in times if _is_time(self._values(name)[0])), None)
+        self.time = next((name for name in times if _is_time(self.values(name)[0])), None)
         self.context = self._find(_CONTEXTS, str)
         self.run = self._find(_RUNS, str, int)
         # Beside `seq`, `attempt` shows that provtrack wrote the file.
         self.seq = self._find(["seq"], int) if self.name and "attempt" in self._names else None
         self.attempt = self._find(["attempt"], int) if self.seq else None
         self.rank = self._find(["rank", "global_rank"], int)
-        if self.rank and not self.name and 0 not in self._values(self.rank):
+        if self.rank and not self.name and 0 not in self.values(self.rank):
             self.rank = None  # It is some other rank, such as that of a LoRA adapter.
+
+    def _find_counter(self) -> str | None:
+        """Return the column of whole numbers that counts furthest, such as `total_timesteps`."""
+        counts = {}
+        for key, name in self._names.items():
+            values = self.values(name) if _COUNTERS.fullmatch(key) else []
+            is_whole = all(isinstance(v, int | float) and v % 1 == 0 for v in values)
+            if values and is_whole and values == sorted(values):
+                counts[name] = len(set(values)), values[-1]
+        rising = [name for name in counts if counts[name][0] > 1 or len(self._sample) == 1]
+        return max(rising, key=counts.__getitem__, default=None)
 
     def is_summary(self, row: Row) -> bool:
         """Return whether a row sums up the others, as one that is labelled `mean` does."""
-        if self._counter is None:
+        if self._labelled is None:
             return False
-        if self._counter in row.cells:
-            return _is_word(row.cells[self._counter])
+        if self._labelled in row.cells:
+            return _is_word(row.cells[self._labelled])
         name, first = next(iter(row.cells.items()), ("", None))
         is_label = isinstance(first, str) and heading(name) not in _NAMES + _RUNS
         return is_label and bool(_STATISTIC.fullmatch(str(first)))
 
-    def _values(self, name: str) -> list[Any]:
+    def named(self, wanted: str) -> str | None:
+        return self._names.get(wanted)
+
+    def values(self, name: str) -> list[Any]:
         return [row.cells[name] for row in self._sample if name in row.cells]
 
     def _find(self, headings: Iterable[str], *kinds: type) -> str | None:
         """Return the first column with one of these headings whose values are of these types."""
         names = (self._names[key] for key in headings if key in self._names)
-        return next((n for n in names if all(isinstance(v, kinds) for v in self._values(n))), None)
+        return next((n for n in names if all(isinstance(v, kinds) for v in self.values(n))), None)
 
 
 def _is_word(value: object) -> bool:
@@ -132,20 +154,13 @@ def _is_time(value: object) -> bool:
     return isinstance(value, str) and bool(re.search("[0-9]{4}|[0-9]/[0-9]", value))
 
 
-class Table:
-    """Reads one file's rows into drafts. A file is one run, unless it has a `run_id` column."""
+class Notes:
+    """The warnings about one file, which are kept until its drafts are known."""
 
-    def __init__(self, path: Path, batch: ImportBatch) -> None:
-        self._path, self._batch = path, batch
-        self._drafts: dict[object, Draft] = {}
+    def __init__(self, path: Path) -> None:
+        self._path = path
         self._cut_at: int | None = None
         self._warnings: dict[str, None] = {}
-        self._is_numeric: dict[str, bool] = {}
-        self._last_steps: dict[tuple[Draft, int], int] = {}  # by run and rank
-        self._last_cells: dict[str, Any] = {}
-        self._stepless = LineNumbers()
-        self._summaries = LineNumbers()
-        self._nameless = LineNumbers()
 
     def cut_short(self, line: int) -> None:
         self._cut_at = line
@@ -153,9 +168,34 @@ class Table:
     def warn(self, message: str) -> None:
         self._warnings[message] = None
 
+    def report_to(self, draft: Draft) -> None:
+        for message in self._warnings:
+            draft.warn(message)
+        if self._cut_at is not None:
+            draft.cut_short(self._path, f"line {self._cut_at:,}")
+
+
+class Table(Notes):
+    """Reads one file's rows into drafts. A file is one run, unless it has a `run_id` column.
+
+    Given a draft, it reads every row into that one.
+    """
+
+    def __init__(self, path: Path, batch: ImportBatch, draft: Draft | None = None) -> None:
+        super().__init__(path)
+        self._batch, self._only_draft = batch, draft
+        self._drafts: dict[object, Draft] = {}
+        self._is_numeric: dict[str, bool] = {}
+        self._last_steps: dict[tuple[Draft, int], int] = {}  # by run and rank
+        self._row_counts: Counter[tuple[Draft, int, object]] = Counter()  # by context too
+        self._last_cells: dict[str, Any] = {}
+        self._stepless = LineNumbers()
+        self._summaries = LineNumbers()
+        self._nameless = LineNumbers()
+
     def read(self, rows: Iterator[Row]) -> None:
         sample = list(itertools.islice(rows, SAMPLE_ROWS))
-        columns = _Columns(sample)
+        columns = Columns(sample)
         for row in itertools.chain(sample, rows):
             if columns.is_summary(row):
                 self._summaries.add(row.line)
@@ -182,30 +222,34 @@ class Table:
             self.warn(f"Lines with a value and no name are left out: {self._nameless}.")
         if self._stepless:
             self.warn(f"Lines with no step take that of the row before, or 0: {self._stepless}.")
+        if self._row_counts:
+            self.warn("It has no column of whole steps, so its rows are numbered from 0.")
         if columns.time is None:
-            self.warn("It has no times, so each point is given that of the file's last change.")
+            self.warn(NO_TIMES)
         for draft in self._drafts.values():
-            for message in self._warnings:
-                draft.warn(message)
-            if self._cut_at is not None:
-                draft.cut_short(self._path, f"line {self._cut_at:,}")
+            self.report_to(draft)
 
-    def _add_row(self, row: Row, columns: _Columns) -> None:
+    def _add_row(self, row: Row, columns: Columns) -> None:
         cells: dict[Any, Any] = row.cells
         run = cells.pop(columns.run, None)
         draft = self._draft(run)
-        step = _whole_number(cells.pop(columns.step, None), "step")
+        step = whole_number(cells.pop(columns.step, None), "step")
+        if columns.counter:
+            step = whole_number(cells.get(columns.counter), "step")
         time_us = self._parse_time(cells.pop(columns.time)) if columns.time in cells else None
         context = cells.pop(columns.context, None)
-        rank = _whole_number(cells.pop(columns.rank, 0), "rank") or 0
-        attempt = (_whole_number(cells.pop(columns.attempt, 1), "attempt") or 1) - 1
+        rank = whole_number(cells.pop(columns.rank, 0), "rank") or 0
+        attempt = (whole_number(cells.pop(columns.attempt, 1), "attempt") or 1) - 1
         if columns.run is None and columns.name is None:
             self._warn_of_another_run(cells, step, self._last_steps.get((draft, rank)))
         if step is not None:
             self._last_steps[draft, rank] = step
-        elif columns.step is not None and cells:
+        elif (columns.step or columns.counter) and cells:
             step = self._last_steps.get((draft, rank), 0)
             self._stepless.add(row.line)
+        elif cells and columns.name is None:
+            step = self._row_counts[draft, rank, context]
+            self._row_counts[draft, rank, context] += 1
         if columns.name in cells:
             name, value = str(cells.pop(columns.name)), cells.pop(columns.value, None)
             value = cells.pop("int_value", value)
@@ -226,7 +270,9 @@ class Table:
             if self._is_numeric.setdefault(name, is_number) != is_number:
                 self.warn(f"{short_repr(name)} has text among its numbers, which is kept as text.")
             if is_number and not draft.identity_keys:
-                draft.identity_keys.add(ascii((run, name, step, value, time_us, draft.params)))
+                own_step = step if columns.step else None
+                key = (run, name, own_step, value, time_us, draft.params)
+                draft.identity_keys.add(ascii(key))
             draft.add(name, value, step, time_us, context, rank, attempt)
         if row.is_complete:
             draft.complete_points = draft.points
@@ -247,6 +293,8 @@ class Table:
         key = str(run)
         if key in self._drafts:
             return self._drafts[key]
+        if self._only_draft:
+            return self._drafts.setdefault(str(None), self._only_draft)
         if len(self._drafts) == _MAX_RUNS:
             raise BadValueError(f"The file names over {_MAX_RUNS:,} runs. Split it.")
         draft = self._drafts[key] = self._batch.new_draft()
@@ -283,7 +331,7 @@ class Table:
         )
 
 
-def _whole_number(value: object, what: str) -> int | None:
+def whole_number(value: object, what: str) -> int | None:
     if value is None or type(value) is int:
         return value
     if isinstance(value, float) and (value.is_integer() or math.isnan(value)):

@@ -38,10 +38,11 @@ def test_python_gets_each_outcome_and_warning_with_nothing_printed(logs, capfd):
     (logs / "bad.csv").write_text("step,a,a\n1,2,3\n")
     (logs / "data.csv").write_text("width,height\n1,2\n")
     store = provtrack.open_store(create=True)
-    with pytest.warns(provtrack.ProvtrackWarning, match="Passed over.*data.csv"):
+    with pytest.warns(provtrack.ProvtrackWarning, match="data.csv: Passed over"):
         result = store.import_logs(logs)
     assert (result.ok, repr(result)) == (False, "<ImportResult 4 runs: 3 added, 1 failed>")
     assert ["Two columns" in run.error for run in result.failed] == [True]
+    assert list(result.passed_over) == [str((logs / "data.csv").absolute())]
     again = store.import_logs("logs/a.csv", logs / "tb")
     assert (again.ok, [run.outcome for run in again.runs]) == (True, ["unchanged"] * 2)
     assert capfd.readouterr() == ("", "")
@@ -55,7 +56,7 @@ def test_python_refuses_what_is_no_path_of_a_log(logs):
         ([["logs"]], TypeError, "as its own argument"),
         ([3], TypeError, "Expected the path"),
         ([logs, Path("nope")], LookupError, "There is no file or directory 'nope'"),
-        ([Path("empty")], LookupError, "no TensorBoard, MLflow, prov4ml, CSV or JSON Lines logs"),
+        ([Path("empty")], LookupError, "no TensorBoard, MLflow, .* logs in empty"),
     ):
         with pytest.raises(error, match=message):
             store.import_logs(*paths)
@@ -79,17 +80,17 @@ def test_an_event_file_is_read_with_protobuf_alone(logs, imported):
 
 def test_one_row_gives_a_format_its_detection_help_and_messages(monkeypatch, cli, imported):
     def read(path, batch):
-        history = json.loads(path.read_bytes())["log_history"]
+        history = json.loads(path.read_bytes())["rows"]
         Table(path, batch).read(Row(number, cells) for number, cells in enumerate(history, 1))
 
-    row = FileFormat("trainer", "Trainer", ("trainer_state.json",), lambda path: True, read)
+    row = FileFormat("mine", "Mine", ("state.json",), lambda path: True, read)
     monkeypatch.setattr(importing, "FORMATS", (*FORMATS, row))
     Path("out").mkdir()
-    assert "JSON Lines or Trainer logs" in " ".join(cli("import", "--help").out.split())
-    assert "JSON Lines or Trainer logs" in cli("import", "out").refusal
+    assert "or Mine logs" in " ".join(cli("import", "--help").out.split())
+    assert "or Mine logs" in cli("import", "out").refusal
     history = [{"step": 1, "loss": 2}, {"step": 2, "loss": 1}]
     for length in (1, 2):
-        Path("out/trainer_state.json").write_text(json.dumps({"log_history": history[:length]}))
+        Path("out/state.json").write_text(json.dumps({"rows": history[:length]}))
         view = imported("out")
-    assert (view.id.partition("-")[0], points(view)) == ("trainer", [(1, 2), (2, 1)])
+    assert (view.id.partition("-")[0], points(view)) == ("mine", [(1, 2), (2, 1)])
     assert len(provtrack.open_store().runs()) == 1

@@ -141,8 +141,6 @@ def test_a_warning_is_said_once_for_all_its_files_and_before_the_rare_ones(capsy
     [
         ("nope", "nope). Check the path."),
         ("wandb", "W&B's own format is not supported"),
-        ("out", "trainer_state.json is not supported"),
-        ("out/trainer_state.json", "trainer_state.json is not supported"),
         ("log.xlsx", "It is a workbook"),
         ("log.csv.gz", "Unpack it with gunzip"),
     ],
@@ -151,7 +149,6 @@ def test_what_cannot_be_imported_is_told_apart(bring, given, said):
     put(b":W&B", "wandb/offline-run-1/run-1.wandb")
     put(b"PK\3\4", "log.xlsx")
     put(b"\x1f\x8b", "log.csv.gz")
-    put('{\n"epoch": 1,\n"log_history": [{"step": 1, "loss": 2}]}', "out/trainer_state.json")
     assert said in bring(given, status=2)
 
 
@@ -175,7 +172,6 @@ def test_a_row_that_is_cut_short_is_left_out(imported):
 
 def test_a_last_value_that_was_still_being_written_is_put_right(imported):
     view = imported(put("step,loss\n1,0.5\n2,0.1"))
-    assert "no line end" in notices(view)
     assert imported(put("step,loss\n1,0.5\n2,0.125\n")) == view
     assert points(view) == [(1, 0.5), (2, 0.125)]
 

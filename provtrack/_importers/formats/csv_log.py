@@ -16,6 +16,7 @@ from provtrack._importers.table import (
     KNOWN_HEADINGS,
     LABEL_HEADINGS,
     SAMPLE_ROWS,
+    Notes,
     Row,
     Table,
     has_steps,
@@ -49,7 +50,16 @@ def is_log(path: Path) -> bool:
         return has_steps(_find_header(file).names)
 
 
+def sample(path: Path) -> list[Row]:
+    return list(itertools.islice(rows(path, Notes(path)), SAMPLE_ROWS))
+
+
 def read(path: Path, batch: ImportBatch) -> None:
+    table = Table(path, batch)
+    table.read(rows(path, table))
+
+
+def rows(path: Path, notes: Notes) -> Iterator[Row]:
     with open(path, "rb") as binary, as_text(binary) as file:
         header = _find_header(file)
         for name, count in Counter(filter(None, header.names)).items():
@@ -57,8 +67,7 @@ def read(path: Path, batch: ImportBatch) -> None:
                 raise BadValueError(
                     f"Two columns are named {short_repr(name)}. Rename one of them."
                 )
-        table = Table(path, batch)
-        table.read(_rows(file, header, table))
+        yield from _rows(file, header, notes)
 
 
 def _find_header(file: TextIO) -> _Header:
@@ -93,12 +102,12 @@ def _reader(lines: Any, delimiter: str) -> Any:
     return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
 
 
-def _rows(file: TextIO, header: _Header, table: Table) -> Iterator[Row]:
-    records = _records(file, header, table)
-    sample = list(itertools.islice(records, SAMPLE_ROWS))
-    parser = _CellParser([cell for _, cells, _ in sample for cell in cells])
+def _rows(file: TextIO, header: _Header, notes: Notes) -> Iterator[Row]:
+    records = _records(file, header, notes)
+    first = list(itertools.islice(records, SAMPLE_ROWS))
+    parser = _CellParser([cell for _, cells, _ in first for cell in cells])
     labels = {name for name in header.names if heading(name) in LABEL_HEADINGS}
-    for line, cells, is_complete in itertools.chain(sample, records):
+    for line, cells, is_complete in itertools.chain(first, records):
         try:
             values = {
                 name: cell if name in labels else parser.value(cell)
@@ -110,7 +119,7 @@ def _rows(file: TextIO, header: _Header, table: Table) -> Iterator[Row]:
         yield Row(line, {name: v for name, v in values.items() if v is not None}, is_complete)
 
 
-def _records(file: TextIO, header: _Header, table: Table) -> Iterator[tuple[int, list[str], bool]]:
+def _records(file: TextIO, header: _Header, notes: Notes) -> Iterator[tuple[int, list[str], bool]]:
     """Yield each data line's number, its cells, and whether it has a line end."""
     last = ""
 
@@ -124,6 +133,7 @@ def _records(file: TextIO, header: _Header, table: Table) -> Iterator[tuple[int,
     reader, width = _reader(lines(), header.delimiter), len(header.names)
     # An unnamed first column is a data frame's index.
     unnamed = [n for n, name in enumerate(header.names) if n and not name]
+    fewest_cells = width  # Some loggers leave out the empty cells at the end of a row.
     try:
         for record in reader:
             line, cells = header.line + reader.line_num, [cell.strip() for cell in record]
@@ -131,18 +141,19 @@ def _records(file: TextIO, header: _Header, table: Table) -> Iterator[tuple[int,
             is_comment = last.startswith("#") and len(cells) != width
             if not any(cells) or is_comment or cells == header.names:
                 continue
-            if not has_line_end and (len(cells) < width or last.count('"') % 2 or "\0" in last):
-                table.cut_short(line)
+            if not has_line_end and (
+                len(cells) < fewest_cells or last.count('"') % 2 or "\0" in last
+            ):
+                notes.cut_short(line)
             elif any(cells[width:]) or any(cells[n] for n in unnamed if n < len(cells)):
                 raise BadValueError(
                     f"Line {line:,} has a value under no heading. Name every column, and quote "
                     f"values that hold {header.delimiter!r}."
                 )
             elif width > 1 and not any(cells[1:]) and not _NUMBER.fullmatch(cells[0]):
-                table.warn("Lines that hold only a note are left out.")
+                notes.warn("Lines that hold only a note are left out.")
             else:
-                if not has_line_end:
-                    table.warn(f"Line {line:,} has no line end. Check that it is not cut short.")
+                fewest_cells = min(fewest_cells, len(cells))
                 yield line, cells, has_line_end
     except csv.Error as error:
         line = header.line + reader.line_num

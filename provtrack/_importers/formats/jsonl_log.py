@@ -1,6 +1,5 @@
 """Reads JSON Lines metric logs, which have one object on each line."""
 
-import itertools
 import json
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,19 +8,24 @@ from typing import Any, TextIO
 from provtrack._errors import BadValueError
 from provtrack._format.decoding import as_text
 from provtrack._importers.draft import ImportBatch
-from provtrack._importers.table import LineNumbers, Row, Table, has_steps
+from provtrack._importers.table import SAMPLE_ROWS, LineNumbers, Row, Table, has_steps
 from provtrack._importers.values import parse
 from provtrack._recorder.calls import checks
 
 # Strict JSON has to quote these.
 _NOT_FINITE = ("NaN", "Infinity", "-Infinity", "nan", "inf", "-inf")
-_SAMPLE_LINES = 20
+_SAMPLE_CHARACTERS = 1 << 20
+
+
+def sample(path: Path) -> list[Row]:
+    with open(path, "rb") as binary, as_text(binary) as file:
+        lines = file.read(_SAMPLE_CHARACTERS).replace("\r", "\n").split("\n", SAMPLE_ROWS)
+    records = enumerate(map(_parse_object, lines), 1)
+    return [as_row(number, record) for number, record in records if record]
 
 
 def is_log(path: Path) -> bool:
-    with open(path, "rb") as binary, as_text(binary) as file:
-        objects = map(_parse_object, itertools.islice(file, _SAMPLE_LINES))
-        return has_steps(name for record in filter(None, objects) for name in record)
+    return has_steps(name for row in sample(path) for name in row.cells)
 
 
 def read(path: Path, batch: ImportBatch) -> None:
@@ -38,10 +42,7 @@ def _rows(file: TextIO, table: Table) -> Iterator[Row]:
         record = _parse_object(line)
         if record is not None:
             n_good += 1
-            cells = dict(_flatten(record, "", 1))
-            if _quotes_numbers(cells):
-                cells = {name: parse(v) if isinstance(v, str) else v for name, v in cells.items()}
-            yield Row(number, cells)
+            yield as_row(number, record)
         elif not line.endswith(("\n", "\r")) and n_good:
             table.cut_short(number)
         else:
@@ -53,6 +54,13 @@ def _rows(file: TextIO, table: Table) -> Iterator[Row]:
         )
     if bad:
         table.warn(f"Lines that are not JSON objects are left out: {bad}.")
+
+
+def as_row(line: int, record: dict[str, Any]) -> Row:
+    cells = dict(flatten(record))
+    if _quotes_numbers(cells):
+        cells = {name: parse(v) if isinstance(v, str) else v for name, v in cells.items()}
+    return Row(line, cells)
 
 
 def _quotes_numbers(cells: dict[str, Any]) -> bool:
@@ -69,11 +77,12 @@ def _parse_object(line: str) -> dict[str, Any] | None:
     return record if isinstance(record, dict) else None
 
 
-def _flatten(record: dict[str, Any], prefix: str, depth: int) -> Iterator[tuple[str, Any]]:
+def flatten(record: dict[str, Any], prefix: str = "", depth: int = 1) -> Iterator[tuple[str, Any]]:
+    """Yield the values that are not empty, with nested names joined by slashes."""
     checks.nesting(depth, prefix)
     for key, value in record.items():
         if isinstance(value, dict):
-            yield from _flatten(value, f"{prefix}{key}/", depth + 1)
+            yield from flatten(value, f"{prefix}{key}/", depth + 1)
         elif isinstance(value, str) and value in _NOT_FINITE:
             yield prefix + key, float(value)
         elif value is not None and value != "":

@@ -28,7 +28,6 @@ from provtrack._importers.source import (
 )
 from provtrack._probes.tree import file_state
 
-_DATABASE_SUFFIXES = (".db", ".sqlite", ".sqlite3")
 Metric = tuple[str, float, int, int]  # name, value, step, time in milliseconds
 _STATUSES: dict[str, EndStatus] = {"FINISHED": "finished", "FAILED": "failed"}
 _LOCAL_SCHEMES = ("file:", "mlflow-artifacts:")
@@ -44,8 +43,7 @@ _INFINITIES = {sys.float_info.max: math.inf, -sys.float_info.max: -math.inf}
 def find(path: Path, search: Search) -> list[LogSource] | None:
     if path.is_dir():
         return _find_in_folder(path) if _is_run_folder(path) else None
-    may_be_database = path == search.named_path or path.suffix.lower() in _DATABASE_SUFFIXES
-    if may_be_database and _header(path).startswith(_SQLITE_MAGIC):
+    if _header(path).startswith(_SQLITE_MAGIC):
         return _find_in_database(path, search)
     return None
 
@@ -258,6 +256,12 @@ def _datasets(folder: Path) -> Iterator[Dataset]:
             yield Dataset(name, digest, source, context and str(context))
 
 
+def _is_whole(line: bytes, last_step: int) -> bool:
+    """Return whether a line with no line end has its step, and that has lost no digits."""
+    fields = line.split()
+    return len(fields) > 2 and fields[2].isdigit() and int(fields[2]) >= last_step
+
+
 def _read_metric_files(folder: Path, draft: Draft) -> Iterator[Metric]:
     """Yield the points of each metric. A line has the time, the value and, since 1.0, the step.
 
@@ -265,14 +269,16 @@ def _read_metric_files(folder: Path, draft: Draft) -> Iterator[Metric]:
     """
     for name in _keys(folder):
         seen: set[str] = set()
+        last_step = 0
         with open(folder / name, "rb") as file:
             for number, line in enumerate(file, 1):
-                if not line.endswith(b"\n"):
+                if not line.endswith(b"\n") and not _is_whole(line, last_step):
                     draft.cut_short(folder / name, f"line {number:,}")
                     break
                 try:
                     time_ms, value, *rest = line.split()
                     metric = name, float(value), int(rest[0]) if rest else 0, int(time_ms)
+                    last_step = metric[2]
                 except ValueError:
                     draft.leave_out(f"damaged lines of metrics/{name}")
                     continue
