@@ -86,7 +86,7 @@ def import_logs(store: StorePaths, paths: Sequence[str | os.PathLike[str]]) -> I
         if search.other_files:
             more = search.n_other_files - len(search.other_files)
             names = ", ".join(map(str, search.other_files)) + (f" and {more:,} more" * bool(more))
-            hints.append(f"{names}: Passed over, as it is in none of those formats.")
+            hints.append(f"{names}: Passed over, being in none of those formats.")
         raise NotFoundError(
             f"Found no {format_titles()} logs in {abbreviated_list(map(os.fsdecode, paths))}. "
             f"{' '.join(hints) or 'Check the path.'}"

@@ -116,6 +116,8 @@ class Layout:
                 errors.append(error)
         if errors and not run.draft.points:
             raise errors[0]
+        if not run.draft.points:
+            run.draft.warn("It holds no logged values.")
         for failure in errors:
             run.draft.warn(f"A file is left out: {failure}")
 

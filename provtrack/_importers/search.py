@@ -13,7 +13,7 @@ from provtrack._format.decoding import NotTextError
 from provtrack._format.paths import StorePaths
 from provtrack._importers.draft import ImportBatch
 from provtrack._importers.publish import workspace
-from provtrack._importers.sniffing import LFS_POINTER, is_data, is_lfs_pointer, mentions_steps
+from provtrack._importers.sniffing import LFS_POINTER, is_data, is_lfs_pointer, mentions
 from provtrack._importers.source import HPARAMS_FILE, LogSource, entries, snapshot_files
 from provtrack._importers.table import Row
 
@@ -27,6 +27,9 @@ _UNSUPPORTED = {
 _NO_STEPS = "Passed over, having no step column. Name it to import it."
 _DATA = "Passed over, as its rows look like data and not a log. Name it to import it."
 _PACKAGES = "Passed over, as it holds installed packages. Name it to search it."
+_UNKNOWN = "Passed over, as it is in no known format. Convert it to CSV if it is a log."
+_STEP_WORDS = (b"step", b"epoch", b"iter")
+_LIKELY_LOGS = (".log", ".out", ".txt", ".json")
 # Prose and code may quote a table. They are read only if the user names them.
 _NEVER_LOGS = (".md", ".rst", ".tex", ".html", ".ipynb", ".py", ".js", ".sh", ".yaml", ".yml")
 
@@ -173,7 +176,7 @@ class Search:
                 self.unsupported.append((path, remedy))
                 return []
         candidates = list(by_name)
-        if is_named or (not name.endswith(_NEVER_LOGS) and mentions_steps(path)):
+        if is_named or (not name.endswith(_NEVER_LOGS) and mentions(path, *_STEP_WORDS)):
             candidates += [format for format in self._file_formats if format not in by_name]
         for format in candidates:
             try:
@@ -182,6 +185,7 @@ class Search:
             except NotTextError as error:
                 if is_named and not by_name:
                     self.unsupported.append((path, str(error)))
+                    return []
                 break
             except BadValueError:
                 continue  # The file is text, but not of this format.
@@ -191,12 +195,17 @@ class Search:
             return []
         if by_name and is_named:
             return [(by_name[-1].name, by_name[-1].source(path))]
-        if by_name and not any(map(path.match, _TENSORBOARD_EMBEDDINGS)):
+        self._pass_over(path, bool(by_name))
+        return []
+
+    def _pass_over(self, path: Path, is_table: bool) -> None:
+        if is_table and not any(map(path.match, _TENSORBOARD_EMBEDDINGS)):
             self.passed_over.append(path)
-        elif not any(path == listed for listed, _ in self.unsupported[-1:]):
+        elif path.suffix.lower() in _LIKELY_LOGS and mentions(path, b"loss", b"reward"):
+            self.unsupported.append((path, _UNKNOWN))
+        else:
             self.other_files = [*self.other_files, path][:3]
             self.n_other_files += 1
-        return []
 
 
 def _holds_data(path: Path, format: FileFormat, has_usual_name: bool) -> bool:

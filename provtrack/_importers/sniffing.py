@@ -14,7 +14,6 @@ _LFS_SIGNATURE = re.compile(rb"(\xef\xbb\xbf)?version https://git-lfs\.github\.c
 _MAX_LFS_POINTER_BYTES = 1024
 _FIRST_BYTES = 512
 _CONTROL_BYTES = re.compile(rb"[\x01-\x07\x0e-\x19]")
-_STEP_WORDS = (b"step", b"epoch", b"iter")
 _METRIC_WORD = re.compile(r"loss|(?<![a-z])(acc|accuracy|lr|ppl)(?![a-z])|reward|learning", re.I)
 _MIN_ROWS_TO_JUDGE = 8
 
@@ -28,8 +27,8 @@ def head_text(path: Path) -> str:
         return ""
 
 
-def mentions_steps(path: Path) -> bool:
-    """Return whether a file starts as text that has a word for a step.
+def mentions(path: Path, *words: bytes) -> bool:
+    """Return whether a file starts as text that has one of these words, in any case.
 
     This rules out images, checkpoints and most data far sooner than decoding them would.
     """
@@ -38,7 +37,7 @@ def mentions_steps(path: Path) -> bool:
         if len(_CONTROL_BYTES.findall(head)) > 2:
             return False
         head = (head + file.read(HEAD_BYTES)).replace(b"\0", b"").lower()
-    return any(word in head for word in _STEP_WORDS)
+    return any(word in head for word in words)
 
 
 def is_data(rows: list[Row]) -> bool:

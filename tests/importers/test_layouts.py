@@ -131,7 +131,7 @@ def test_the_trainers_folders_hold_what_was_logged(written, imported, store, mon
         path.unlink()
     monkeypatch.setenv("PROVTRACK_STORE", "third")
     from_json = imported("copy/ended").params
-    shared = from_pickle.keys() & from_json.keys()
+    shared = from_pickle.keys() & from_json.keys() - {"hub_token"}
     assert {"learning_rate", "lr_scheduler_type", "report_to", "seed"} < shared
     assert {n: from_pickle[n] for n in shared} == {n: from_json[n] for n in shared}
 

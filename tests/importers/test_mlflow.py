@@ -145,6 +145,15 @@ def test_one_bad_run_does_not_stop_the_others(written, bring, meta):
     assert "cut short at line 4" in notices(run_named("parent"))
 
 
+def test_a_whole_last_line_needs_no_line_end(written, bring):
+    shutil.copytree(written / "files", "copy")
+    (loss,) = Path("copy").rglob("metrics/train/loss")
+    loss.write_bytes(loss.read_bytes().rstrip())
+    bring("copy")
+    assert run_named("parent").metrics("train/loss").num_rows == 4
+    assert "cut short" not in notices(run_named("parent"))
+
+
 def test_points_that_log_model_repeats_are_kept_once(written, bring):
     shutil.copytree(written / "files", "copy")
     (path,) = Path("copy").glob("**/metrics/train/loss")

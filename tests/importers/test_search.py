@@ -54,6 +54,7 @@ def test_data_sets_and_pointers_are_passed_over_and_listed():
         "notes.txt": "First step, then another.\n",
     }
     listed = DATA | {"iris.csv": "a,b\n1,2\n", "big.csv": POINTER, "old.csv.gz": b"\x1f\x8b"}
+    listed["slurm-1.out"] = "step 1: the loss is 2\n"
     for name, content in (others | listed | {"log.csv": LOGS["csv"]}).items():
         put(content, f"logs/{name}")
     put("", "logs/venv/pyvenv.cfg")

@@ -40,7 +40,7 @@ def params(files: list[Path], run: RunFolder) -> None:
 
 
 def table(files: list[Path], run: RunFolder) -> None:
-    """Read a CSV file that has all of the run's values, which its event files only repeat."""
+    """Read a CSV file that has all of the run's values, which any event files only repeat."""
     (path,) = files
     rows = Table(path, run.batch, run.draft)
     rows.read(csv_log.rows(path, rows))

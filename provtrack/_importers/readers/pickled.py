@@ -15,6 +15,7 @@ _MAX_BYTES = 1 << 20
 _MAX_DEPTH = 4
 _MAX_ITEMS = 30
 _OBJECT = object()  # This stands for whatever only running code could build.
+_CLASS = object()
 _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False}
 _LITERALS = ("BININT", "LONG1", "BINFLOAT", "BINUNICODE", "SHORT_BINUNICODE")
 
@@ -73,7 +74,9 @@ def _result(name: str, argument: Any, operands: list[Any]) -> Any:
         pairs = zip(operands[1::2], operands[2::2], strict=True)
         operands[0] |= {key: value for key, value in pairs if isinstance(key, str | int)}
         return operands[0]
-    if name == "REDUCE" and [type(each) for each in operands[1]] == [str]:
+    if name == "GLOBAL" and argument.split()[-1][0].isupper():
+        return _CLASS
+    if name == "REDUCE" and operands[0] is _CLASS and list(map(type, operands[1])) == [str]:
         return operands[1][0]  # An enum's member is saved as a call with its value.
     return _CONSTANTS.get(name, _OBJECT)
 
@@ -81,6 +84,6 @@ def _result(name: str, argument: Any, operands: list[Any]) -> Any:
 def _is_plain(value: Any, depth: int) -> bool:
     """Bound the depth and width too, since references can make a small pickle a vast value."""
     if not isinstance(value, list | dict):
-        return value is not _OBJECT
+        return value is not _OBJECT and value is not _CLASS
     items = value.values() if isinstance(value, dict) else value
     return depth > 0 and len(items) <= _MAX_ITEMS and all(_is_plain(i, depth - 1) for i in items)

@@ -147,7 +147,7 @@ def _agree(history: list[_Point], board: list[_Point]) -> bool:
     places = {(point.name, point.step) for point in history}
     shared = [point for point in board if (point.name, point.step) in places]
     if not shared:
-        return False
+        return not history  # A short training saves its only state before it logs anything.
     first = shared[0].step
     keys = {_key(point) for point in history if point.step == first}
     return all(_key(point) in keys for point in shared if point.step == first)
