@@ -101,7 +101,7 @@ class Columns:
             self.step = None if is_fractional else self.step
         self.counter = None if self.step else self._find_counter()
         times = (self._names[key] for key in _TIMES if key in self._names)
-        self.time = next((name for name in times if _is_time(self.values(name)[0])), None)
+        self.time = next((name for name in times if _are_times(self.values(name))), None)
         self.context = self._find(_CONTEXTS, str)
         self.run = self._find(_RUNS, str, int)
         # Beside `seq`, `attempt` shows that provtrack wrote the file.
@@ -146,6 +146,10 @@ class Columns:
 
 def _is_word(value: object) -> bool:
     return isinstance(value, str) and not re.search("[0-9]", value)
+
+
+def _are_times(values: list[Any]) -> bool:
+    return sum(map(_is_time, values)) >= len(values) / 2
 
 
 def _is_time(value: object) -> bool:

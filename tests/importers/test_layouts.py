@@ -207,6 +207,12 @@ def test_sacreds_info_and_tags_are_read_and_a_damaged_file_costs_only_itself(imp
     assert "metrics.json is not valid JSON" in notices(view)
 
 
+def test_a_time_that_sacred_did_not_write_costs_no_value(imported):
+    put('{"loss": {"steps": [4], "timestamps": ["01/02/2024"], "values": [2]}}', "1/metrics.json")
+    view = imported("1")
+    assert (points(view), "not in ISO 8601 (1)" in notices(view)) == ([(4, 2)], True)
+
+
 def test_a_pointer_in_a_runs_folder_is_named(imported, bring):
     put("step\tloss\n0\t1\n", "live/plots/metrics/loss.tsv")
     put(POINTER, "live/params.yaml")

@@ -76,7 +76,7 @@ def file_per_metric(root: str) -> Reader:
 
 
 def _series(path: Path, run: RunFolder) -> list[tuple[Any, int, int | None]]:
-    """Return the value, step and time of each row. The value is in the last column."""
+    """Return the value, step and time of each row."""
     notes, points = Notes(path), []
     try:
         for row in csv_log.rows(path, notes):
@@ -84,6 +84,8 @@ def _series(path: Path, run: RunFolder) -> list[tuple[Any, int, int | None]]:
             step = whole_number(cells.pop("step", None), "step") or 0
             time_ms = cells.pop("timestamp", None)
             time_us = int(time_ms * 1000) if isinstance(time_ms, int | float) else None
+            if heading(path.stem) in cells:
+                cells = {path.stem: cells[heading(path.stem)]}
             for cell in cells.values():
                 value = as_value(parse(cell) if isinstance(cell, str) else cell)
                 points.append((value, step, time_us))

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from provtrack._errors import BadValueError, short_repr
+from provtrack._errors import short_repr
 from provtrack._format.events import EndStatus
 from provtrack._importers.draft import Draft, microseconds
 from provtrack._importers.formats.jsonl_log import flatten
@@ -21,12 +21,13 @@ def series(files: list[Path], run: RunFolder) -> None:
     for name, lists in read_json(files[0]).items():
         try:
             points = list(zip(lists["values"], lists["steps"], lists["timestamps"], strict=True))
-            timed = [(v, whole_number(step, "step"), _time(time)) for v, step, time in points]
+            stepped = [(value, whole_number(step, "step"), time) for value, step, time in points]
         except (KeyError, TypeError, ValueError):
             run.draft.warn(
                 f"{short_repr(name)} is left out: it needs a whole step and a time for each value."
             )
             continue
+        timed = [(value, step, _time(time, run.draft)) for value, step, time in stepped]
         for point in timed:
             _add(run.draft, name, *point)
         if timed:
@@ -47,12 +48,14 @@ def info(files: list[Path], run: RunFolder) -> None:
 
 def record(files: list[Path], run: RunFolder) -> None:
     """Read `run.json`, which has the run's status, times, host, result and artifacts."""
-    facts, draft = dict(flatten(read_json(files[0]))), run.draft
+    draft = run.draft
+    draft.status = "interrupted"  # This stays if the run was killed as it rewrote the file.
+    facts = dict(flatten(read_json(files[0])))
     draft.experiment = str(facts.get("experiment/name", draft.experiment))
     draft.host = facts.get("host/hostname")
     draft.status = _STATUSES.get(str(facts.get("status")), "interrupted")
-    draft.started_us = _time(facts.get("start_time"))
-    draft.ended_us = _time(facts.get("stop_time") or facts.get("heartbeat"))
+    draft.started_us = _time(facts.get("start_time"), draft)
+    draft.ended_us = _time(facts.get("stop_time") or facts.get("heartbeat"), draft)
     if draft.started_us:
         draft.identity_keys = {ascii((draft.host, draft.started_us))}
     elif not draft.identity_keys:  # The run is only queued.
@@ -74,12 +77,13 @@ def _add(draft: Draft, name: str, parsed: Any, *place: Any) -> None:
         draft.add(name, value, *place)
 
 
-def _time(text: str | None) -> int | None:
+def _time(text: str | None, draft: Draft) -> int | None:
     """Convert a time, which Sacred writes in UTC without saying so."""
     if text is None:
         return None
     try:
         time = datetime.fromisoformat(text)
     except (TypeError, ValueError):
-        raise BadValueError(f"The time {short_repr(text)} is not in ISO 8601. Mend it.") from None
+        draft.leave_out("times that are not in ISO 8601")
+        return None
     return microseconds(time.replace(tzinfo=time.tzinfo or UTC).timestamp())

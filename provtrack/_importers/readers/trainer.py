@@ -15,7 +15,7 @@ import numpy as np
 
 from provtrack._errors import BadValueError
 from provtrack._importers.draft import Draft, ImportBatch
-from provtrack._importers.formats.jsonl_log import flatten
+from provtrack._importers.formats.jsonl_log import as_row, flatten
 from provtrack._importers.layout import RunFolder
 from provtrack._importers.readers import pickled
 from provtrack._importers.readers.common import read_json
@@ -112,7 +112,7 @@ def _progress(state: dict[str, Any]) -> tuple[int, int]:
 def _history(history: list[dict[str, Any]]) -> list[_Point]:
     points, step = [], 0
     for row in history:
-        cells = dict(flatten(row))
+        cells = as_row(0, row).cells
         step = whole_number(cells.pop("step", step), "step") or 0
         values = {name: as_value(cell) for name, cell in cells.items()}
         points += [_Point(name, value, step) for name, value in values.items() if value is not None]
