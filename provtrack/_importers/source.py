@@ -109,7 +109,7 @@ for _kind, _pattern in {
     "float": r"[-+]?((\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?|\.inf)|\.nan",
     "merge": r"<<",
 }.items():
-    Yaml12Loader.add_implicit_resolver(  # type: ignore[no-untyped-call]
+    Yaml12Loader.add_implicit_resolver(
         f"tag:yaml.org,2002:{_kind}", re.compile(rf"({_pattern})\Z"), None
     )
 
