@@ -92,6 +92,7 @@ def test_sacreds_folders_hold_what_was_logged(written, monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_stable_baselines_tables_have_the_steps_that_were_logged(written):
     runs = written("baselines")
     assert list(runs) == ["ended", "killed"]
@@ -100,6 +101,7 @@ def test_stable_baselines_tables_have_the_steps_that_were_logged(written):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_ultralytics_folders_hold_what_was_logged(written):
     runs = written("ultralytics")
     assert list(runs) == ["ended", "killed"]
