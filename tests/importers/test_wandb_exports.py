@@ -118,7 +118,7 @@ TABLE = [
 
 
 def test_a_table_of_runs_gives_a_run_for_each_row(bring):
-    results = bring(export(*TABLE, name="runs.csv"))
+    results = bring(export(*TABLE, ["Total", *[""] * 8, 0.75, 10], name="runs.csv"))
     first, second, third = (provtrack.open_store().run(result["id"]) for result in results)
     assert (first.name, first.tags, first.group) == ("007", ["a", "b"], "g")
     assert first.params == {"wandb.notes": "Two\nlines", "epoch": 9, "opt": "sgd"}

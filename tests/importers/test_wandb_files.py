@@ -310,9 +310,8 @@ def test_damage_costs_only_the_records_that_it_touches(made, imported, damage, m
 
 
 CONFIG = """\
-wandb_version: 1
-_wandb: {desc: null, value: {cli_version: 0.15.8}}
-lr: {desc: null, value: 0.1}
+_wandb: {value: {cli_version: 0.19.1}}
+lr: {value: 1e-05}
 model:
   value: !!python/object/apply:os.mkdir [executed]
 """
@@ -342,7 +341,7 @@ def test_a_folder_without_its_log_gives_config_and_summary(imported, log, said):
     view = imported("repo")
     assert (view.name, view.experiment) == ("abc", "repo")
     assert view.params == {
-        "lr": 0.1,
+        "lr": 1e-5,
         "model": ["executed"],
         "wandb.id": "abc",
         "wandb.commit": "ab" * 20,
@@ -360,8 +359,9 @@ def test_a_folder_without_its_log_gives_config_and_summary(imported, log, said):
 @pytest.mark.parametrize(
     ("data", "said"),
     [
-        (b"", "holds no whole record"),
-        (b":W&B\xe1\xbe\x00", "holds no whole record"),
+        (b"", "no values"),
+        (b":W&B\xe1\xbe\x00", "no values"),
+        (b"\0" * 100, "is damaged"),
         (b":W&B\xe1\xbe\x07", "version 7 of W&B's format"),
         (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
     ],

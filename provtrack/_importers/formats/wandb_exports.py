@@ -17,7 +17,7 @@ from provtrack._errors import BadValueError, short_repr
 from provtrack._format.events import EndStatus
 from provtrack._importers.draft import Draft, ImportBatch, microseconds
 from provtrack._importers.formats import csv_log
-from provtrack._importers.table import Row, Table, heading
+from provtrack._importers.table import Notes, Row, Table, heading
 
 _BOUNDS = ("__MIN", "__MAX")
 _STATUSES: dict[str, EndStatus] = {"finished": "finished", "failed": "failed"}
@@ -74,39 +74,30 @@ def _is_line(name: str, names: list[str]) -> bool:
 
 
 def _is_table_of_runs(path: Path, names: list[str]) -> bool:
-    if "Name" not in names or "value" in map(heading, names):
+    if "value" in map(heading, names):
         return False
-    if (
-        path.name.startswith("wandb_export")
-        or "Sweep" in names
-        or {"Created", "Runtime"} <= {*names}
-    ):
+    if {"Created", "Runtime"} <= set(names):
         return True
-    if "State" not in names:
+    if "Name" in names and path.name.startswith("wandb_export"):
+        return True
+    if not {"Name", "State"} <= set(names):
         return False
     column = names.index("State")
-    records, _ = csv_log.read_cells(path, _Remarks())
+    records, _ = csv_log.read_cells(path, Notes(path))
     return any(_STATES.intersection(cells[column : column + 1]) for _, cells, _ in records)
 
 
-class _Remarks(Table):
-    """Collects what the CSV reader says of a file whose rows are not points."""
-
-    def __init__(self) -> None:
-        self.messages: list[str] = []
-
-    def warn(self, message: str) -> None:
-        self.messages.append(message)
-
+class _NotesOnRuns(Notes):
     def cut_short(self, line: int) -> None:
+        """Warn, and leave the runs of the other lines with their own status."""
         self.warn(f"Line {line:,} is cut short, and is left out.")
 
 
 def _lines(
-    path: Path, names: list[str], table: Table, is_text: Callable[[str], bool] = lambda _: False
+    path: Path, names: list[str], notes: Notes, is_text: Callable[[str], bool] = lambda _: False
 ) -> Iterator[_Line]:
     """Yield each line with a cell for every column. An empty cell has the value None."""
-    records, parse = csv_log.read_cells(path, table)
+    records, parse = csv_log.read_cells(path, notes)
     for number, cells, is_complete in records:
         texts = cells[: len(names)] + [""] * (len(names) - len(cells))
         try:
@@ -206,8 +197,8 @@ def _read_runs(path: Path, names: list[str], batch: ImportBatch) -> None:
     # By default W&B lists its own columns, then the config and the summary in alphabetical order.
     turns = [b for a, b in itertools.pairwise(others) if names[b] <= names[a]]
     summary_start = turns[0] if len(turns) == 1 and names[:2] == ["Name", "State"] else None
-    remarks, seen = _Remarks(), Counter[str]()
-    remarks.warn(
+    notes, seen = _NotesOnRuns(path), Counter[str]()
+    notes.warn(
         "Its rows are runs, without their history. It does not mark config and summary apart, so "
         + (
             "every column is taken as a param, and every number as a summary value too."
@@ -215,10 +206,13 @@ def _read_runs(path: Path, names: list[str], batch: ImportBatch) -> None:
             else f"the columns from {short_repr(names[summary_start])} on are taken as the summary."
         )
     )
-    for line in _lines(path, names, remarks, _OWN_COLUMNS.__contains__):
+    for line in _lines(path, names, notes, _OWN_COLUMNS.__contains__):
         facts = {
             name: line.texts[at] for name, at in own.items() if line.texts[at] not in ("", "-")
         }
+        if "State" in own and "State" not in facts:
+            notes.warn("Lines with no State are not runs, and are left out.")
+            continue
         draft = batch.new_draft()
         draft.experiment = path.stem
         _describe_run(draft, facts)
@@ -235,8 +229,8 @@ def _read_runs(path: Path, names: list[str], batch: ImportBatch) -> None:
                 draft.add(names[column], point, None, draft.ended_us, "summary")
     if not any(draft.params or draft.points for draft in batch.drafts):
         raise BadValueError("It lists no run with a config or a summary. Export more columns.")
-    for draft, message in itertools.product(batch.drafts, remarks.messages):
-        draft.warn(message)
+    for draft in batch.drafts:
+        notes.report_to(draft)
 
 
 def _describe_run(draft: Draft, facts: dict[str, str]) -> None:

@@ -37,13 +37,17 @@ def _source(attempts: list[Attempt], search: Search) -> LogSource:
         for number, attempt in enumerate(attempts):
             AttemptReader(state, attempt, number).read()
         if not (draft.points or state.has_config or draft.artifacts):
-            raise BadValueError(" ".join(["It holds nothing to import.", *draft.warnings]))
+            if state.is_damaged:
+                raise BadValueError(" ".join(draft.warnings))
+            batch.drafts.remove(draft)  # The import then lists it as a source with no values.
 
     return LogSource(attempts[0].path, lambda: _snapshot(attempts), read)
 
 
 def _snapshot(attempts: list[Attempt]) -> Snapshot:
     paths = [attempt.log for attempt in attempts if attempt.log]
+    # A Git LFS pointer is no log, but is reported as one of the source's files.
+    paths += [path for a in attempts if not a.log for path in a.path.glob("*.wandb")]
     paths += [a.files / name for a in attempts if a.files for name in _DESCRIBING_FILES]
     facts = [(sorted(attempt.identity_keys), attempt.file_sizes()) for attempt in attempts]
     snapshot = snapshot_files(paths, facts)

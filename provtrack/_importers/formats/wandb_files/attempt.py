@@ -36,6 +36,7 @@ class RunState:
     draft: Draft
     scratch: Callable[[], Path]  # This makes a folder that lasts until the run is in the store.
     has_config: bool = False
+    is_damaged: bool = False
     last_values: dict[str, Any] = field(default_factory=dict)
     saved_at: dict[str, int] = field(default_factory=dict)  # the step of each artifact's last save
 
@@ -56,7 +57,6 @@ class AttemptReader:
         self._step: int | None = None  # that of the last row of the history
         self._started_us = attempt.started_us or _started_us(self._metadata)
         self._exit_code: int | None = None
-        self._is_log_lost = attempt.log is None  # An empty log is not lost: its run has not ended.
         self._advance_to(self._started_us)
 
     def read(self) -> None:
@@ -80,25 +80,27 @@ class AttemptReader:
 
     def _read_log(self) -> bool:
         """Read the log, and return whether it had any record."""
-        path, has_records, problem = self._attempt.log, False, "The .wandb file is missing."
-        if path is not None:
-            log, problem = records.Log(path), f"{path.name} holds no whole record."
-            try:
-                for kind, message in log:
-                    has_records = True
-                    getattr(self, f"_on_{kind}")(message)
-            except BadValueError as error:
-                problem, self._is_log_lost = f"{path.name} {error}", True
-            if log.damaged_blocks and has_records:
-                self._report_loss(
-                    f"{path.name} is damaged in {len(log.damaged_blocks):,} of its blocks, from "
-                    f"byte {min(log.damaged_blocks):,} on. Its other records are imported."
-                )
-            if log.cut_at is not None and has_records:
-                self._draft.cut_short(path, f"byte {log.cut_at:,}")
+        path, has_records = self._attempt.log, False
+        if path is None:
+            self._report_loss(
+                "Its .wandb file is missing, so there is no history, and no record of how it ended."
+            )
+            return False
+        log = records.Log(path)
+        for kind, message in log:
+            has_records = True
+            getattr(self, f"_on_{kind}")(message)
+        if log.damaged_blocks:
+            self._state.is_damaged = True
+            self._report_loss(
+                f"{path.name} is damaged in {len(log.damaged_blocks):,} of its blocks, from byte "
+                f"{min(log.damaged_blocks):,} on. The records there are lost."
+            )
+        if log.cut_at is not None:
+            self._draft.cut_short(path, f"byte {log.cut_at:,}")
         if not has_records:
-            self._report_loss(f"{problem} So there is no history, and no record of how it ended.")
-        elif self._exit_code is None:
+            self._report_loss(f"{path.name} holds no whole record, so there is no history.")
+        if self._exit_code is None:
             self._draft.warn("Its log records no end: it was killed, or is still going.")
         return has_records
 
@@ -283,7 +285,7 @@ class AttemptReader:
             "user": metadata.get("username"),
         }
         buffer.events += filter(None, [self._files.environment(metadata)])
-        status = "finished" if self._is_log_lost else _STATUS_BY_EXIT_CODE.get(code, "failed")
+        status = _STATUS_BY_EXIT_CODE.get(code, "failed") if self._attempt.log else "finished"
         self._draft.status = status
         buffer.end = {"status": status, "exit_code": code}
 

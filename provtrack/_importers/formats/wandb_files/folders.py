@@ -12,6 +12,7 @@ from provtrack._errors import BadValueError
 from provtrack._format.paths import stable_hex
 from provtrack._importers.formats.wandb_files import records
 from provtrack._importers.search import Search
+from provtrack._importers.sniffing import is_lfs_pointer
 from provtrack._importers.source import entries
 
 CONFIG, SUMMARY, METADATA = "config.yaml", "wandb-summary.json", "wandb-metadata.json"
@@ -116,7 +117,7 @@ def _is_run_folder(path: Path) -> bool:
 
 
 def _attempts_in(folder: Path) -> list[Attempt]:
-    logs = list(filter(records.is_log, entries(folder)))
+    logs = [path for path in entries(folder) if records.is_log(path) and not is_lfs_pointer(path)]
     return [_attempt(folder, log) for log in logs] or [_attempt(folder, None)]
 
 

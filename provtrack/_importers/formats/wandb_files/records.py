@@ -110,7 +110,7 @@ class Log:
         """Yield the offset, kind and data of each chunk. A damaged one has the kind None."""
         with open(self._path, "rb") as file:
             block, base, at = file.read(_BLOCK_BYTES), 0, _FILE_HEADER_BYTES
-            _check_start(block)
+            _check_version(block)
             while at < len(block):
                 body = at + _CHUNK_HEADER.size
                 header = block[at:body].ljust(_CHUNK_HEADER.size, b"\0")
@@ -131,12 +131,10 @@ class Log:
                     block, base, at = file.read(_BLOCK_BYTES), base + _BLOCK_BYTES, 0
 
 
-def _check_start(block: bytes) -> None:
-    if block.startswith(b"version https://git-lfs"):
-        raise BadValueError("is a Git LFS pointer. Fetch it with `git lfs pull`.")
+def _check_version(block: bytes) -> None:
     version = block[len(_SIGNATURE) : _FILE_HEADER_BYTES]
     if block.startswith(_SIGNATURE) and any(version):
-        raise BadValueError(f"has version {version[0]} of W&B's format. Upgrade provtrack.")
+        raise BadValueError(f"Its log has version {version[0]} of W&B's format. Upgrade provtrack.")
 
 
 def time_us(time: Any) -> int | None:

@@ -9,7 +9,7 @@ from provtrack._format.decoding import as_text
 from provtrack._format.events import Environment
 from provtrack._importers.draft import Draft
 from provtrack._importers.formats.wandb_files import folders
-from provtrack._importers.source import read_yaml
+from provtrack._importers.source import Yaml12Loader, read_yaml
 
 
 class SideFiles:
@@ -39,7 +39,9 @@ class SideFiles:
     def config(self) -> dict[str, Any]:
         path = self._path(folders.CONFIG)
         try:
-            entries = read_yaml(path) if path else {}
+            entries = read_yaml(path, Yaml12Loader) if path else {}
+            if path and "wandb_version" in entries:  # Those releases wrote it as YAML 1.1.
+                entries = read_yaml(path)
         except BadValueError as error:
             self._draft.warn(f"{folders.CONFIG} is left out: {error}")
             return {}
