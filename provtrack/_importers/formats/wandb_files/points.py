@@ -8,18 +8,20 @@ import re
 import struct
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from provtrack._autolog.console import Console
 from provtrack._errors import BadValueError
 from provtrack._format.events import Artifact, Gap
 from provtrack._importers.draft import Draft
 from provtrack._importers.formats.wandb_files.artifacts import add_artifact, inside
 from provtrack._importers.values import Array, Image, SystemStat, Value, as_value
 from provtrack._probes.redaction import Redactor
-from provtrack._recorder.writer import Writer
+
+if TYPE_CHECKING:
+    from provtrack._autolog.console import Console
+    from provtrack._recorder.writer import Writer
 
 _BOOKKEEPING = ("_step", "_timestamp", "_runtime", "_wandb")
 _DEVICE = re.compile(r"(gpu|cpu)(\.process)?\.([0-9]+)\.(.+)")
@@ -88,7 +90,9 @@ class Points:
 
     def add_output(self, stream: str, text: str) -> None:
         if stream not in self._consoles:
-            self._consoles[stream] = Console(cast(Writer, self), stream)
+            from provtrack._autolog.console import Console  # It is slow to import.
+
+            self._consoles[stream] = Console(cast("Writer", self), stream)
         self._consoles[stream].add(text)
 
     def close(self) -> None:
