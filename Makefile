@@ -4,7 +4,9 @@ PEERS ?= .venv-peers
 DEVICE ?= cpu
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
-ORACLES := $(patsubst tests/oracles/%.txt,.venv-oracles/%/.ready,$(wildcard tests/oracles/*.txt))
+environments = $(patsubst tests/oracles/%.txt,.venv-oracles/%/.ready,$(wildcard $(1)/*.txt))
+ORACLES := $(call environments,tests/oracles)
+LONG_ORACLES := $(call environments,tests/oracles/long)
 PYTEST := pytest --numprocesses 2 --dist worksteal
 
 .PHONY: bytecode demo test test-slow test-floors test-newest test-long lint docs reference schemas
@@ -29,7 +31,7 @@ test-floors test-newest: test-%: .venv-%/.test
 	.venv-$*/bin/$(PYTEST) -rfE
 	.venv-$*/bin/$(PYTEST) -rfE -m 'slow and not long' $(SLOW)
 
-test-long: $(VENV)/.dev $(ORACLES)
+test-long: $(VENV)/.dev $(ORACLES) $(LONG_ORACLES)
 	$(BIN)/pytest -m long
 
 lint: $(VENV)/.dev node_modules/.installed

@@ -15,8 +15,11 @@ if [[ -n $version ]]; then
 else
     "$borrowed/bin/python" -m venv --clear --without-pip "$venv"
     packages='import sysconfig; print(sysconfig.get_path("purelib"))'
-    "$borrowed/bin/python" -c 'import sys; print(*filter(None, sys.path), sep="\n")' \
-        >"$("$venv/bin/python" -c "$packages")/borrowed.pth"
+    # Without the standard library, or pip would hide it from the packages that it builds.
+    search='import sys; print(*filter(None, sys.path), sep="\n")'
+    "$borrowed/bin/python" -c "$search" | grep -vxFf <("$venv/bin/python" -c "$search") \
+        >"$venv/borrowed.pth"
+    mv "$venv/borrowed.pth" "$("$venv/bin/python" -c "$packages")"
 fi
 options=(--quiet --constraint constraints.txt --requirement "$requirements")
 if grep -q '^# no-deps' "$requirements"; then

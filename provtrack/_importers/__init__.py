@@ -16,6 +16,8 @@ from provtrack._importers.formats import (
     mlflow,
     prov4ml,
     tensorboard,
+    wandb_exports,
+    wandb_files,
 )
 from provtrack._importers.search import FileFormat, FolderFormat, Format
 
@@ -28,7 +30,9 @@ FORMATS: tuple[Format, ...] = (
     layouts.DVCLIVE.as_format(),
     layouts.SACRED.as_format(),
     layouts.ULTRALYTICS.as_format(),
+    FolderFormat("wandb", "W&B", wandb_files.find),
     FileFormat("csv", "CSV", ("*.csv", "*.tsv"), csv_log.is_log, csv_log.read, csv_log.sample),
+    FileFormat("wandb_csv", "W&B's CSV", ("*.csv",), wandb_exports.is_log, wandb_exports.read),
     FileFormat("json", "JSON", (), json_log.is_log, json_log.read, json_log.sample),
     FileFormat(
         "jsonl",

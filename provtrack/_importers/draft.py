@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from provtrack._errors import short_repr
-from provtrack._format.events import Artifact, Compacted, EndStatus
+from provtrack._format.events import Artifact, Compacted, EndStatus, Event
 from provtrack._format.paths import RunPaths, SegmentId, WriterId, random_hex
 from provtrack._format.sharing import make_folder
 from provtrack._importers.values import TABLE_BY_TYPE, Series, Value, size_of, to_table
@@ -33,6 +33,10 @@ class RankBuffer:
     compacted: list[Compacted] = field(default_factory=list)
     first_us: int = _END_OF_TIME_US
     last_us: int = 0
+    # What else the source records of the process: fields of `Start` and `End`, and other events.
+    start: dict[str, Any] = field(default_factory=dict)
+    end: dict[str, Any] = field(default_factory=dict)
+    events: list[Event] = field(default_factory=list)
 
 
 class ImportBatch:
@@ -87,6 +91,7 @@ class Draft:
         self.rewinds: dict[int, int] = {}  # This has the step at which an attempt (from 0) began.
         # Each artifact is its rank, its event, and the path to copy, if any.
         self.artifacts: list[tuple[int, Artifact, Path | None]] = []
+        self.artifact_attempts: dict[int, int] = {}  # by index; the default is the last attempt
         # A later import finds the run by these: facts that no other run shares, and that stay
         # the same when the source grows or moves.
         self.identity_keys: set[str] = set()

@@ -30,10 +30,11 @@ def write_events(draft: Draft, store: StorePaths, run_id: str, sources: list[Art
     params = flat_params(draft.params, redactor)
     last_attempt = max((attempt for attempt, _ in draft.buffers), default=0)
     artifacts: dict[tuple[int, int], list[Artifact]] = {}
-    for rank, artifact, path in draft.artifacts:
-        draft.buffer(last_attempt, rank)
+    for index, (rank, artifact, path) in enumerate(draft.artifacts):
+        attempt = draft.artifact_attempts.get(index, last_attempt)
+        draft.buffer(attempt, rank)
         kept = artifact if path is None else _copy_artifact(draft, artifact, path, store, objects)
-        artifacts.setdefault((last_attempt, rank), []).append(_with_manifest(kept, objects))
+        artifacts.setdefault((attempt, rank), []).append(_with_manifest(kept, objects))
     if not draft.buffers:
         draft.buffer(0, 0)
     first = min(draft.buffers)
@@ -54,7 +55,8 @@ def write_events(draft: Draft, store: StorePaths, run_id: str, sources: list[Art
                 user=draft.user,
                 process=_NO_PROCESS,
                 provtrack_version=__version__,
-            )
+            ).model_copy(update=buffer.start),
+            *buffer.events,
         ]
         if attempt in draft.rewinds:
             before.append(Rewind(step=draft.rewinds[attempt]))
@@ -67,13 +69,16 @@ def write_events(draft: Draft, store: StorePaths, run_id: str, sources: list[Art
         status = draft.status if attempt == last_attempt else "interrupted"
         after = [
             *buffer.compacted,
-            End(status=status, duration_s=(ended - started).total_seconds()),
+            End(status=status, duration_s=(ended - started).total_seconds()).model_copy(
+                update=buffer.end
+            ),
         ]
         lines = []
         for seq, event in [*enumerate(before), *enumerate(after, FIRST_POINT_SEQ + draft.points)]:
             is_output = isinstance(event, Artifact) and event.role == "output"
             time = ended if is_output or seq >= FIRST_POINT_SEQ else started
-            timed = event.model_copy(update={"time": time})
+            is_timed = "time" in event.model_fields_set
+            timed = event if is_timed else event.model_copy(update={"time": time})
             lines.append(encode_event(timed, buffer.id, seq, redactor.text))
         write_atomically(draft.paths.event_file(buffer.id), b"".join(lines))
 

@@ -20,7 +20,6 @@ from provtrack._importers.table import Row
 _MLFLOW_ARTIFACTS = re.compile(r"(m-)?[0-9a-f]{32}/artifacts")
 _TENSORBOARD_EMBEDDINGS = ("[0-9]*/*/tensors.tsv", "[0-9]*/*/metadata.tsv")
 _UNSUPPORTED = {
-    "*.wandb": "W&B's own format is not supported. Import the run's history as CSV instead.",
     "*.[ct]sv.gz": "It is compressed. Unpack it with gunzip.",
     "*.jsonl.gz": "It is compressed. Unpack it with gunzip.",
 }

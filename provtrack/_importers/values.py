@@ -39,7 +39,14 @@ class Image(NamedTuple):
     width: int
 
 
-Value = float | int | str | Array | Image
+class SystemStat(NamedTuple):
+    value: float
+    host: str | None
+    device: str | None
+    scope: str | None
+
+
+Value = float | int | str | Array | Image | SystemStat
 Point = tuple[int, int | None, int, Any]  # seq, step, time in microseconds, value
 Series = dict[tuple[str, str | None], list[Point]]
 TABLE_BY_TYPE: dict[type, str] = {
@@ -49,6 +56,7 @@ TABLE_BY_TYPE: dict[type, str] = {
     str: "texts",
     Array: "arrays",
     Image: "images",
+    SystemStat: "system",
 }
 
 
@@ -69,7 +77,9 @@ def as_array(items: list[Any]) -> Array | None:
     return None
 
 
-def size_of(value: str | Array | Image) -> int:
+def size_of(value: str | Array | Image | SystemStat) -> int:
+    if isinstance(value, SystemStat):
+        return 0
     if isinstance(value, str):
         return len(value)
     return len(value.png) if isinstance(value, Image) else 16 * value.values.size
@@ -102,6 +112,8 @@ def _value_columns(table: str, values: list[Any]) -> dict[str, Any]:
         return {"value": list(map(escape, values))}
     if table == "images":
         return dict(zip(("value", "height", "width"), zip(*values, strict=True), strict=True))
+    if table == "system":
+        return dict(zip(SystemStat._fields, zip(*values, strict=True), strict=True))
     flat = [array.values.ravel() for array in values]
     return {
         "value": [None if a.dtype == object else a.astype(np.float64) for a in flat],

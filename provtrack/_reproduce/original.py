@@ -53,8 +53,8 @@ class OriginalRun:
         cwd = local_path(start.cwd) if start else None
         if start is None or not start.command or cwd is None:
             raise RunStateError(
-                f"Run {record.paths.id} has no command on record, so it cannot be made again. An "
-                "imported run never has one; for any other, see `provtrack verify`."
+                f"Run {record.paths.id} has no command on record, or no folder for it, so it "
+                "cannot be made again. That is so for an imported run; else see `provtrack verify`."
             )
         self.first, self.start, self.cwd = attempts[0], start, cwd
         self.compared = finder.tree(record)

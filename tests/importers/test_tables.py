@@ -140,13 +140,11 @@ def test_a_warning_is_said_once_for_all_its_files_and_before_the_rare_ones(capsy
     ("given", "said"),
     [
         ("nope", "nope). Check the path."),
-        ("wandb", "W&B's own format is not supported"),
         ("log.xlsx", "It is a workbook"),
         ("log.csv.gz", "Unpack it with gunzip"),
     ],
 )
 def test_what_cannot_be_imported_is_told_apart(bring, given, said):
-    put(b":W&B", "wandb/offline-run-1/run-1.wandb")
     put(b"PK\3\4", "log.xlsx")
     put(b"\x1f\x8b", "log.csv.gz")
     assert said in bring(given, status=2)

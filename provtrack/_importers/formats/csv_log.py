@@ -5,7 +5,7 @@ import itertools
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
@@ -68,6 +68,21 @@ def rows(path: Path, notes: Notes) -> Iterator[Row]:
                     f"Two columns are named {short_repr(name)}. Rename one of them."
                 )
         yield from _rows(file, header, notes)
+
+
+def headings(path: Path) -> list[str]:
+    with open(path, "rb") as binary, as_text(binary) as file:
+        return _find_header(file).names
+
+
+def read_cells(
+    path: Path, notes: Notes
+) -> tuple[list[tuple[int, list[str], bool]], Callable[[str], Any]]:
+    """Return all of `_records`, and the parser of a cell, for a format with columns of its own."""
+    with open(path, "rb") as binary, as_text(binary) as file:
+        records = list(_records(file, _find_header(file), notes))
+    first = [cell for _, cells, _ in records[:SAMPLE_ROWS] for cell in cells]
+    return records, _CellParser(first).value
 
 
 def _find_header(file: TextIO) -> _Header:
