@@ -105,6 +105,7 @@ class Tracker:
         self.is_training, self.goal_reached = True, False
         self.start_time: float | None = None
         self.batch_times: list[tuple[str, float]] = []
+        self.validation_times: list[tuple[str, float]] = []
         self.epoch_metrics: defaultdict[str, list[float]] = defaultdict(list)
         self.history: list[tuple[Any, int, str, Any, float]] = []
         self.records: list[Any] = []
@@ -141,11 +142,13 @@ class Tracker:
         """Begin the phase `validation`."""
         self._mark("setup", "validation")
         self._validation_started = time.perf_counter()
+        self.validation_times = [("start", time.time())]
 
     def validation_end(self) -> None:
-        """End the phase `validation`."""
+        """End the phase `validation`. `validation_times` then has its start and its end."""
         started, self._validation_started = self._validation_started, None
         self.cumulative_val_time.append(0.0 if started is None else time.perf_counter() - started)
+        self.validation_times = [*self.validation_times[:1], ("end", time.time())]
         self._mark("validation", "validation")
 
     def batch_start(self) -> None:
@@ -332,7 +335,7 @@ class Tracker:
         return {name: value for name, value in vars(self).items() if name not in _TRANSIENT}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        vars(self).update({"validation_times": []} | state)
         self._reset_transient_state(is_restored=True)
         with warn_on_error("The checkpoint that was loaded"):
             path = _path_of_torch_call()

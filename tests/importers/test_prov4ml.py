@@ -1,4 +1,4 @@
-"""prov4ml is not installed: these files are written to a description of its layout."""
+"""Layouts that the pinned releases of prov4ml do not write. test_prov4ml_real.py has those."""
 
 import json
 import sys
@@ -81,7 +81,7 @@ def test_the_third_generation_takes_its_names_from_the_document(imported):
     text = f"epoch,value,timestep\n\n0,0.5,{T0}\n\n1,tensor([1., 2.,\n   3.]),{T0 + 1500}\n"
     put({"prov_demo_GR0_0.json": {"entity": entities}, path: text})
     view = imported("prov/demo_0/prov_demo_GR0_0.json")
-    assert (view.params, view.describe()["duration_s"]) == ({"lr": "0.1"}, 1.5)
+    assert (view.params, view.describe()["duration_s"]) == ({"lr": 0.1}, 1.5)
     assert points(view, "top_1", context="fine_tuning") == [(0, 0.5)]
     assert column(view.arrays("top_1")) == [[1, 2, 3]]
 

@@ -62,6 +62,15 @@ def test_the_example_reaches_its_goal_after_a_resume_and_validation_leads_back_t
     assert "digits" in names
 
 
+def test_validation_times_has_the_start_and_end_of_the_last_validation():
+    tracker = Tracker([ACCURACY], 1, 0)
+    assert tracker.validation_times == []
+    for _ in range(2):
+        epoch(tracker, 70)
+    (first, started), (last, ended) = pickle.loads(pickle.dumps(tracker)).validation_times
+    assert (first, last, started <= ended) == ("start", "end", True)
+
+
 @pytest.mark.usefixtures("ticking")
 def test_times_belong_to_the_mark_that_ends_them_and_only_batches_count_to_the_goal():
     tracker = Tracker([ACCURACY], 1, 0, goal=goal)

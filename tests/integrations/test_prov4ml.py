@@ -26,6 +26,7 @@ def _ended():
     yield
     prov4ml.end_run()
     _runs._last_start.clear()
+    _runs._latest = None
     if hasattr(Context, "WARMUP"):  # or the snapshot of the public API would find it
         del Context.WARMUP
 
@@ -67,7 +68,7 @@ def test_a_run_starts_with_the_arguments_of_each_generation(args, kwargs):
 def test_use_run_id_continues_a_run():
     for _ in range(2):
         prov4ml.start_run("exp", None, None, False, 100, None, "csv", ",", None, 4)
-    prov4ml.log_provenance_documents()
+    prov4ml.end_run()
     assert (only_run().id, only_run().attempts) == ("exp_4", 2)
 
 
@@ -154,10 +155,49 @@ def test_what_cannot_be_honoured_warns_once_and_the_rest_is_kept():
             prov4ml.log_artifact("missing.txt", TRAINING)
             prov4ml.log_carbon_metrics(TRAINING)
             prov4ml.log_something_new()
-        prov4ml.end_run(create_svg=True)
-    named = ["novelty", "'bad'", "unit", "missing.txt", "carbon", "something_new", "--format` svg"]
+        prov4ml.end_run()
+    named = ["novelty", "'bad'", "unit", "missing.txt", "carbon", "something_new"]
     assert all(name in message for name, message in zip(named, messages, strict=True))
     assert (only_run().status, column(only_run().metrics())) == ("finished", [1, 1])
+
+
+def test_a_snapshot_holds_the_run_so_far_and_the_run_goes_on():
+    prov4ml.start_run(SITE, "exp", "prov")
+    for step in range(3):
+        prov4ml.log_metric("Loss", step, TRAINING, step=step)
+        document, dot, svg = prov4ml.log_provenance_documents(create_graph=True)
+        assert len(prov_getters.get_metric(document, "Loss_Context.TRAINING")) == step + 1
+    assert (Path(dot).read_text().startswith("digraph"), svg) == (True, None)
+    prov4ml.end_run()
+    assert column(only_run("prov").metrics()) == [0, 1, 2]
+
+
+def test_end_run_writes_what_it_is_asked_for_and_records_the_folder_of_artifacts():
+    with warned() as messages:
+        prov4ml.start_run("exp")
+        Path(prov4ml.functs.get_artifacts_dir(), "plot.txt").write_text("plot")
+        paths = prov4ml.end_run(True, True, True, True)
+    assert [Path(path).stat().st_size > 0 for path in paths] == [True] * 4
+    assert Path(prov4ml.functs.get_run_dir(), "card.md").exists()
+    assert (only_run().artifact_path("plot.txt").read_text(), messages) == ("plot", [])
+    assert only_run().verify().ok
+
+
+def test_a_gpus_readings_have_the_keys_of_every_generation_and_one_may_fail(torch, monkeypatch):
+    readings = {"is_initialized": True, "mem_get_info": (2**30, 2**32), "power_draw": 250_000}
+    with warned() as messages, monkeypatch.context() as patch:
+        prov4ml.start_run("exp")
+        for name, reading in (readings | {"utilization": 80, "temperature": None}).items():
+            patch.setattr(torch.cuda, name, lambda reading=reading: reading)
+        prov4ml.log_system_metrics(TRAINING)
+    prov4ml.end_run()
+    values = dict(rows(only_run().metrics(), "name", "value"))
+    assert values.items() >= {
+        *(("gpu_power", 250), ("gpu_power_usage", 250), ("gpu_usage_pct", 80), ("gpu_usage", 80)),
+        *(("gpu_memory_usage_pct", 75), ("gpu_memory_usage", 75), ("gpu_memory_usage_gb", 3)),
+    }
+    assert values["gpu_energy"] > 0
+    assert ["gpu_temperature_c" in message for message in messages] == [True]
 
 
 def test_inside_an_active_run_it_logs_to_that_run_and_leaves_it_open():

@@ -3,13 +3,14 @@
 import os
 from typing import Any
 
-from provtrack.integrations._calls import integer_step, tolerant, warn_ignored
+from provtrack.integrations._calls import UnsupportedName, integer_step, tolerant, warn_ignored
 from provtrack.integrations.prov4ml._names import as_context
 from provtrack.integrations.prov4ml._runs import current_state
 from provtrack.integrations.prov4ml._signatures import signatures
 
 _tolerant = tolerant("prov4ml")
 COPY_ARG = "log_copy_in_prov_directory"
+ENTITY = UnsupportedName("prov4ml.ProvEntity")
 
 
 @_tolerant
@@ -29,7 +30,7 @@ def log_artifact(
     is_model: bool = False,
     is_input: bool = False,
     **about: Any,
-) -> None:
+) -> UnsupportedName:
     """Record a file or folder as an output or, with `is_input`, as an input.
 
     Args:
@@ -37,15 +38,19 @@ def log_artifact(
         log_copy_in_prov_directory: False keeps only its path and digest.
         is_model, is_input: Whether it is a checkpoint, and whether it is an input.
         **about: `source`, `timestamp` and `other_attrs` become an output's metadata.
+
+    Returns:
+        A stand-in for prov4ml's entity, whose methods warn.
     """
     about.pop("log_copy_subdirectory", None)
     kind = "checkpoint" if is_model else "file"
     if is_input:
         record_input(artifact_path, artifact_name, kind, about)
-        return
+        return ENTITY
     copy = None if log_copy_in_prov_directory else False
     run, fields = current_state().run, output_fields(context, step, about)
     run.log_artifact(artifact_path, name=artifact_name, kind=kind, copy=copy, **fields)
+    return ENTITY
 
 
 def record_input(path: Any, name: str | None, kind: str, about: dict[str, Any]) -> None:

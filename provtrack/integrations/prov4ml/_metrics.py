@@ -1,8 +1,6 @@
 """prov4ml's calls for metrics, params and contexts."""
 
 import re
-import shutil
-import sys
 import time
 from collections.abc import Callable
 from typing import Any
@@ -59,48 +57,8 @@ def log_param(
     warn_ignored("prov4ml.log_param", {"source": source})
     state, context = current_state(), as_context(context)
     is_first_context = state.param_contexts.setdefault(key, context) == context
-    state.run.log_param(key if is_first_context else f"{context or 'run'}.{key}", value)
-
-
-@_tolerant
-def log_system_metrics(context: Any = None, step: Any = 0) -> None:
-    """Log the use of the CPU, memory, disk and GPU under prov4ml's keys, in percent, °C and watts.
-
-    With no GPU in use, its usage is 0, and there is no temperature or power.
-
-    Args:
-        context, step: The context and the step.
-    """
-    import psutil
-
-    disk = shutil.disk_usage("/")
-    values = {
-        "cpu_usage": psutil.cpu_percent(),
-        "memory_usage": psutil.virtual_memory().percent,
-        "disk_usage": 100 * disk.used / disk.total,
-    }
-    torch = sys.modules.get("torch")
-    if torch is None or not torch.cuda.is_initialized():
-        values |= {"gpu_usage": 0.0, "gpu_memory_usage": 0.0}
-    else:
-        with warn_on_error("The GPU's share of prov4ml.log_system_metrics"):
-            free, total = torch.cuda.mem_get_info()
-            values["gpu_memory_usage"] = 100 * (1 - free / total)
-            values["gpu_usage"] = torch.cuda.utilization()
-            values["gpu_temperature"] = torch.cuda.temperature()
-            values["gpu_power_usage"] = torch.cuda.power_draw() / 1000
-    current_state().run.log(values, integer_step(step), context=as_context(context))
-
-
-@_tolerant
-def log_carbon_metrics(context: Any = None, step: Any = None) -> None:
-    """Warn that this is not recorded. `provtrack show` gives a run's energy and CO2e.
-
-    Args:
-        context, step: Ignored.
-    """
-    remedy = "The run's energy and CO2e are: see `provtrack show`."
-    warn_unsupported("prov4ml.log_carbon_metrics", remedy)
+    with warn_on_error(f"The param {key!r}"):
+        state.run.log_param(key if is_first_context else f"{context or 'run'}.{key}", value)
 
 
 @_tolerant

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from provtrack.integrations._adapter import warn_unsupported
-from provtrack.integrations._calls import integer_step, tolerant, warn_ignored
-from provtrack.integrations.prov4ml._files import COPY_ARG, output_fields, record_input
+from provtrack.integrations._calls import UnsupportedName, integer_step, tolerant, warn_ignored
+from provtrack.integrations.prov4ml._files import COPY_ARG, ENTITY, output_fields, record_input
 from provtrack.integrations.prov4ml._metrics import log_metric
 from provtrack.integrations.prov4ml._names import as_context
 from provtrack.integrations.prov4ml._runs import current_state
@@ -63,13 +63,16 @@ def save_model_version(
     is_input: bool = False,
     log_copy_in_prov_directory: bool = True,
     **about: Any,
-) -> None:
+) -> UnsupportedName:
     """Store a model's `state_dict` as a checkpoint. Under FSDP2, each rank stores its shard.
 
     Args:
         model, model_name, context, step: The model, and the checkpoint's name, context and step.
         is_input, **about: As for `log_artifact`.
         incremental, log_copy_in_prov_directory: Ignored.
+
+    Returns:
+        A stand-in for prov4ml's entity, whose methods warn.
     """
     import torch
 
@@ -84,6 +87,7 @@ def save_model_version(
             fields = output_fields(context, step, about)
             fields.update(name=model_name, kind="checkpoint", copy=True, shard=is_sharded)
             run.log_artifact(path, **fields)
+    return ENTITY
 
 
 @_tolerant
@@ -145,7 +149,7 @@ def ProvenanceTrackedModel(
     warn_ignored("prov4ml.ProvenanceTrackedModel", more)
     warn_unsupported("What passes between the layers of a prov4ml.ProvenanceTrackedModel")
     log_model_memory_footprint(model, model_label)
-    return model
+    return _with_close(model)
 
 
 def WeightDistributionTrackedModel(
@@ -161,7 +165,18 @@ def WeightDistributionTrackedModel(
     warn_ignored("prov4ml.WeightDistributionTrackedModel", more)
     log_model_memory_footprint(model, model_label)
     vars(model)["log_epoch"] = functools.partial(log_epoch, model, model_label, context)
+    return _with_close(model)
+
+
+def _with_close(model: M) -> M:
+    """Give a model the `close` of prov4ml's wrappers, unless it has one of its own."""
+    if not hasattr(model, "close"):
+        vars(model)["close"] = close
     return model
+
+
+def close() -> None:
+    """Do nothing, since all that a tracked model records is written as it comes."""
 
 
 @_tolerant

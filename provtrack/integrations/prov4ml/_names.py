@@ -3,6 +3,7 @@
 import enum
 import operator
 import types
+from typing import Any
 
 _CONTEXTS = {
     "TRAINING": "train",
@@ -12,6 +13,12 @@ _CONTEXTS = {
     "DATASETS": "datasets",
     "MODELS": "models",
 }
+# Version 3 writes these even with no sensor to read, as None.
+SENSOR_KEYS = (
+    *("cpu_power", "cpu_energy", "ram_power", "ram_energy", "gpu_usage_pct", "gpu_power"),
+    *("gpu_energy", "gpu_memory_usage_gb", "gpu_memory_usage_pct", "gpu_memory_power"),
+    "gpu_temperature_c",
+)
 STORE_PARAM = "provenance_save_dir"
 
 
@@ -24,6 +31,45 @@ class Context(enum.Enum):
     TESTING = "testing"
     DATASETS = "datasets"
     MODELS = "models"
+
+    @staticmethod
+    def get_context_from_string(context: str) -> Any:
+        """Return the member that a text such as `training` or `Context.TRAINING` names.
+
+        Args:
+            context: The text.
+
+        Raises:
+            ValueError: There is no such member.
+        """
+        name = context.removeprefix("Context.")
+        member = getattr(Context, name, None) or getattr(Context, name.upper(), None)
+        if member is None:
+            raise ValueError(f"{context!r} is no context. Use one of {list(Context.__members__)}.")
+        return member
+
+
+class CompressorType(enum.Enum):
+    """prov4ml's compressors. They change nothing, since Parquet is always compressed."""
+
+    NONE = None
+    ZIP = "zip"
+    BLOSC_ZSTD = "blosc_zstd"
+    LZ4 = "l4"
+
+
+class LoggingItemKind(enum.Enum):
+    """What prov4ml calls the source of a metric, and the kind of an item that itwinai logs."""
+
+    METRIC = "metric"
+    FLOPS_PER_BATCH = "flops_pb"
+    FLOPS_PER_EPOCH = "flops_pe"
+    SYSTEM_METRIC = "system"
+    CARBON_METRIC = "carbon"
+    EXECUTION_TIME = "execution_time"
+    MODEL_VERSION = "model_version"
+    FINAL_MODEL_VERSION = "model_version_final"
+    PARAMETER = "param"
 
 
 class MetricsType(enum.Enum):

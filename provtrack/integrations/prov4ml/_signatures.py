@@ -4,7 +4,7 @@ import enum
 import functools
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 R = TypeVar("R")
@@ -43,6 +43,12 @@ def signatures(*texts: str) -> Callable[[Callable[..., R]], Callable[..., R]]:
         return call
 
     return decorate
+
+
+def fits_as_well(text: str, others: Iterable[str], args: Any, kwargs: Any) -> bool:
+    """Return whether no other signature fits a call better than the one in `text`."""
+    score = _Signature(text).score(args, kwargs)
+    return all(_Signature(other).score(args, kwargs) <= score for other in others)
 
 
 def _fits(parameter: str, value: object) -> bool:

@@ -5,6 +5,7 @@ folder. prov4ml's own files can be read only after `provtrack import`. Activitie
 the names of provtrack's graph.
 """
 
+import math
 import os
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ import pandas as pd
 import provtrack
 from provtrack.integrations._calls import warn_ignored
 from provtrack.integrations.prov4ml import _reading
-from provtrack.integrations.prov4ml._names import as_context
+from provtrack.integrations.prov4ml._names import SENSOR_KEYS, as_context
 from provtrack.integrations.prov4ml._reading import Data, Series, as_document, as_view
 
 __all__ = [
@@ -46,6 +47,7 @@ def get_metric(
     Args:
         data, context: The run, and the context to look in.
         name: A metric's key, or a name that `list_metrics` gives. Lists come back as strings.
+            A key of `log_system_metrics` that had no sensor gives NaN.
         source: Ignored, with a warning.
         rank: Whose rows to give. The default is rank 0, else the lowest that logged the series.
 
@@ -57,20 +59,23 @@ def get_metric(
     for entity, series in by_entity.items():
         if name in (None, series.name, entity, *series.labels):
             return _reading.read_series(view, series, rank).rename(columns={"time": "timestep"})
+    if name in SENSOR_KEYS and any(each.name == "cpu_usage_pct" for each in by_entity.values()):
+        return get_metric(view, "cpu_usage_pct", context, rank=rank).assign(value=math.nan)
     raise _reading.NoMetricError(
         f"Run {view.id} has no metric {name!r}. Use one of {list(by_entity)[:20]}."
     )
 
 
 def list_metrics(data: Data, context: Any = None, source: Any = None) -> pd.DataFrame:
-    """Return the `label` and `context` of each series, indexed by its name.
+    """Return the `label`, `context` and `source` (None) of each series, indexed by its name.
 
     Args:
         data, context, source: As for `get_metric`.
     """
     by_entity = _series_by_entity(as_view(data), context, source)
     index = pd.Index(list(by_entity), name="metric_entity")
-    return pd.DataFrame(list(by_entity.values()), index, ["label", "context"])
+    frame = pd.DataFrame(list(by_entity.values()), index, ["label", "context"])
+    return frame.assign(source=None)
 
 
 def list_metric_paths(
