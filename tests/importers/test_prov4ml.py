@@ -11,6 +11,10 @@ from tests.importers.looks import notices, outcomes, points
 from tests.support import column, rows
 
 T0 = 1_700_000_000_000
+RELEASED_MARKS = {
+    "tmp": {"3d5bc6bae57b", "546e46a695bd"},
+    "metrics": {"5defcb00b0ba"},
+}
 
 
 def put(files, root="prov/demo_0"):
@@ -145,3 +149,44 @@ def test_array_files_need_their_library_and_say_so(imported, bring, monkeypatch,
         patch.setitem(sys.modules, package, None)
         assert f"pip install {package}" in bring("prov", status=2)
     assert points(imported("prov"), "loss") == [(0, float(np.float32(0.1))), (1, 2)]
+
+
+def test_a_whole_last_row_needs_no_newline(imported):
+    text = f"loss,Context.TRAINING,None\n0,1.5,{T0}"
+    put({"prov_demo_GR0_0.json": {}, "metrics/loss_Context.TRAINING_GR0.csv": text})
+    view = imported("prov")
+    assert (view.status, points(view)) == ("finished", [(0, 1.5)])
+
+
+def test_a_label_may_hold_the_source_and_context_and_times_their_type(imported):
+    path = "metrics_GR0/cpu_usage_fit_sensor_GR0.csv"
+    metric = {"prov:type": "provml:Metric", "prov:label": "sensor/cpu_usage/fit"}
+    metric |= {"yprov:context": "fit", "yprov:source": "sensor", "dcterms:identifier": f"p/{path}"}
+    times = {
+        "prov:startedAtTime": "2026-05-06T17:30:00.0^^xsd:dateTime",
+        "prov:endedAtTime": "2026-05-06T18:30:00.0^^xsd:dateTime",
+    }
+    document = {"activity": {"demo_GR0_0": times}, "entity": {"sensor/cpu_usage/fit": metric}}
+    put({"prov_demo_GR0_0.json": document, path: f"epoch,value,timestep\n0,1.5,{T0}\n"})
+    view = imported("prov")
+    assert rows(view.metrics(), "name", "context") == [("cpu_usage", "fit")]
+    assert view.describe()["duration_s"] == 3600
+
+
+def test_the_first_releases_of_version_2_keep_params_as_text_with_no_prefix(imported):
+    fields = {"yProv4ML:level": 0, "lr": "0.5", "execution_start_time": "1700000000.5"}
+    fields["execution_end_time"] = "1700000002.5"
+    put({"prov_demo_GR0_0.json": {"activity": {"context:demo_GR0_0": fields}}})
+    view = imported("prov")
+    assert (view.params, view.describe()["duration_s"]) == ({"lr": 0.5}, 2)
+
+
+@pytest.mark.parametrize("folder", ["tmp", "metrics"])
+def test_a_run_has_the_marks_by_which_the_first_release_knew_it(imported, folder):
+    text = f"loss\ttraining\tNone\n0\t3\t{T0}\n"
+    lists = {"entity": {"loss_Context.TRAINING": listed([0], "[3.0]")}} if folder == "tmp" else {}
+    put({"provgraph_demo.json": lists, f"{folder}/loss_training_GR0.csv": text})
+    view = imported("prov")
+    state = json.loads(column(view.artifacts(), "metadata")[0])["import"]
+    assert set(state["marks"]) >= RELEASED_MARKS[folder]
+    assert points(view) == [(0, 3)]

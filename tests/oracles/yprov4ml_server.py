@@ -56,12 +56,13 @@ def run_program(library, program):
 def import_real():
     sys.modules.update({name: mock.MagicMock() for name in MOCKED.split()})
     sys.modules["lightning.pytorch.loggers.logger"].Logger = object
-    sys.modules["GPUtil"].getGPUs.return_value = []
     sys.modules["pynvml"].nvmlInit.side_effect = OSError("no GPU")
     sys.modules["fvcore.nn"].FlopCountAnalysis.return_value.total.return_value = 1
     # Version 3's writer of model cards is the only module that needs Python 3.12.
     sys.modules["yprov4ml.prov2card"] = mock.MagicMock()
     library = importlib.import_module("yprov4ml")
+    sensors = vars(sys.modules["yprov4ml.utils.system_utils"])
+    sensors.update({name: lambda: 0.0 for name in sensors if name.startswith("get_gpu_")})
     # Versions 2 and 3 sleep for a second at the start, and 3 reads all packages' files at the end.
     sys.modules["yprov4ml.datamodel.prov4ml_data"].time = mock.Mock()
     importlib.metadata.packages_distributions, importlib.metadata.distributions = dict, list

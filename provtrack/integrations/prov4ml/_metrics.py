@@ -38,7 +38,7 @@ def log_metric(
         timestamp /= 1000
     run, step, context = current_state().run, integer_step(step), as_context(context)
     with warn_on_error(f"The value {key!r}"):
-        run.log({key: value}, step, context=context, time=timestamp)
+        run.log({key: value}, step, context=context, time=timestamp or None)
         if _SAMPLE_IDS.fullmatch(key) and _are_ids(value):
             run.log_samples(value, step=step, context=context)
 

@@ -1,5 +1,6 @@
 """Adds a run's metrics, from its metric files and from the lists in version 1's documents."""
 
+import itertools
 import math
 import re
 from collections import Counter
@@ -28,19 +29,25 @@ def add_series(documents: dict[int, Document], files: dict[Path, Path], draft: D
         is_shared = label.source and sources[rank, label.key, label.context] > 1
         name = f"{label.source}/{label.key}" if is_shared else label.key
         context, has_key = as_context(label.context), False
-        for given_step, parsed, time in rows:
-            step, time_us = _step(given_step, draft), _microseconds(time)
-            if not has_key and time_us is not None:
-                point = f"{rank} {step} {time_us // 1000} {parsed!r}"
-                # The first release knew a run by points alone. Of the key, only the first word is
-                # the same whether a document gives it or a file's name.
-                draft.identity_keys |= {point, f"{point} {label.key.partition('_')[0]}"}
-                has_key = True
-            value = as_value(parsed)
+        for row in rows:
+            has_key = has_key or _add_identity(rank, label, row, draft)
+            step, time_us = _step(row[0], draft), _microseconds(row[2])
+            value = as_value(row[1])
             if value is None or not name:
                 draft.leave_out("values that are None, or have no name")
             else:
                 draft.add(name, value, step, time_us, context, rank)
+
+
+def _add_identity(rank: int, label: Label, row: Row, draft: Draft) -> bool:
+    """Let a later import know the run by this row. Return False if it has no time to tell by."""
+    time_us = _microseconds(row[2])
+    if time_us is not None:
+        point = f"{rank} {_step(row[0], draft)} {time_us // 1000} {row[1]!r}"
+        # The first release knew a run by points alone. Of the key, only the first word is the same
+        # whether a document gives it or a file's name.
+        draft.identity_keys |= {point, f"{point} {label.key.partition('_')[0]}"}
+    return time_us is not None
 
 
 def _find_series(documents: dict[int, Document], files: dict[Path, Path], draft: Draft) -> _Series:
@@ -58,6 +65,12 @@ def _find_series(documents: dict[int, Document], files: dict[Path, Path], draft:
         label = documented or label_in(path) or _label_of_stem(stem, draft)
         in_documents.pop((rank, label._replace(source=None)), None)
         in_files[rank, label] = rows_in(path, draft)
+    # The context that a script wrote as "training" is `Context.TRAINING` in the document.
+    filed = {(rank, label.key, as_context(label.context)) for rank, label in in_files}
+    for rank, label in list(in_documents):
+        if (rank, label.key, as_context(label.context)) in filed:
+            for row in itertools.islice(in_documents.pop((rank, label)), 1):
+                _add_identity(rank, label, row, draft)  # The first release read both.
     return in_documents | in_files
 
 
