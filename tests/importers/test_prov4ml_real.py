@@ -1,4 +1,4 @@
-"""Imports what the real yprov4ml wrote. tests/integrations/test_prov4ml_programs.py generates more."""
+"""Imports what the real yprov4ml wrote. integrations/test_prov4ml_programs.py generates more."""
 
 import json
 import shutil

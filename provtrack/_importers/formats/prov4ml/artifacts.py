@@ -33,7 +33,7 @@ def _without_originals(files: list[LoggedFile]) -> list[LoggedFile]:
     """Join each copy with its original. Version 2 calls every copy an input, whatever it is."""
     entities = {file.entity for file in files}
     originals: dict[str, list[LoggedFile]] = defaultdict(list)  # by the entity of their copy
-    others = []
+    others: list[LoggedFile] = []
     for file in files:
         prefix = _ORIGINAL.match(file.label)
         copy = prefix and file.entity.replace(file.label, file.label[prefix.end() :], 1)
