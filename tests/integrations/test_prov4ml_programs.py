@@ -75,6 +75,7 @@ EVERYTHING = [
     *(("param", f"p{n}", source, n % 4) for n, source in enumerate(PARAMS)),
     *(("param", key, "3", 3) for key in ("level", "run_id", "experiment_name")),
     ("dataset", "loader"),
+    ("file", False, 3),
     *((kind, flag, 0) for kind in ("file", "model") for flag in (True, False, False)),
     *(("series", "val_top_1", [0.5, 3, *NUMBERS, 1], context) for context in range(4)),
     ("snapshot",),

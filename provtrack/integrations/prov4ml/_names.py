@@ -93,6 +93,11 @@ def as_context(context: object) -> str | None:
     return _CONTEXTS.get(name.upper(), name)
 
 
+def names_a_context(value: object) -> bool:
+    """Return whether the value is the text of a standard context, such as `training`."""
+    return isinstance(value, str) and as_context(value) in _CONTEXTS.values()
+
+
 def context_spellings(context: str | None) -> list[str]:
     """List how prov4ml may write the context in a metric's name, starting with generation 1."""
     if context is None:

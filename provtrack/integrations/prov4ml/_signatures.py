@@ -7,6 +7,8 @@ import re
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
+from provtrack.integrations.prov4ml._names import names_a_context
+
 R = TypeVar("R")
 _NAMESPACE = re.compile(r"[a-z][a-z0-9+.-]*://|urn:|www\.|([\w-]+\.)+[a-z]{2,}(/|$)")
 
@@ -59,6 +61,8 @@ def _fits(parameter: str, value: object) -> bool:
             return _is_namespace(value)
         case "experiment_name":
             return not _is_namespace(value)
+        case "artifact_path" if names_a_context(value):
+            return os.path.exists(str(value))
         case "artifact_name" | "artifact_path" | "model_name" | "label" | "dataset_label":
             return isinstance(value, str | os.PathLike) and not isinstance(value, enum.Enum)
         case "context" | "source":
