@@ -48,7 +48,7 @@ TOUR = """
 2   p.log_source_code("train.py")
 3   p.log_source_code(use_git=True)
 1   p.log_model(model, "m"), p.log_model_memory_footprint(model), p.log_dataset(data, "d")
-1   p.log_artifact("train.py", C) and None, p.save_model_version(model, "s", C) and None
+1   _ = p.log_artifact("train.py", C), p.save_model_version(model, "s", C)
 23  p.log_model("m", model), p.log_dataset("d", loader)
 23  module("wrappers.indexed_dataset").IndexedDatasetWrapper(data)[4]
 23  next(iter(torch.utils.data.DataLoader(module("wrappers.indexed_dataset").IndexedDatasetWrapper(data), 2)))
@@ -136,7 +136,7 @@ def test_a_tour_of_the_names_that_work_returns_the_same(version):
         ours = run_ours(program)
     assert (raised(program, real), raised(program, ours), messages) == ([], [], [])
     for statement, theirs, mine in zip(program, real, ours, strict=True):
-        assert mine == theirs or "save_model_version" in statement, statement
+        assert mine == theirs, statement
     if version < 3:
         assert column(only_run("ours/it").metrics("x")) == [0, 2]
 
