@@ -4,8 +4,10 @@ import enum
 import functools
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
+
+from provtrack.integrations.prov4ml._names import names_a_context
 
 R = TypeVar("R")
 _NAMESPACE = re.compile(r"[a-z][a-z0-9+.-]*://|urn:|www\.|([\w-]+\.)+[a-z]{2,}(/|$)")
@@ -45,6 +47,12 @@ def signatures(*texts: str) -> Callable[[Callable[..., R]], Callable[..., R]]:
     return decorate
 
 
+def fits_as_well(text: str, others: Iterable[str], args: Any, kwargs: Any) -> bool:
+    """Return whether no other signature fits a call better than the one in `text`."""
+    score = _Signature(text).score(args, kwargs)
+    return all(_Signature(other).score(args, kwargs) <= score for other in others)
+
+
 def _fits(parameter: str, value: object) -> bool:
     """Return whether the value looks like what a parameter of this name takes."""
     is_flag = isinstance(value, bool)
@@ -53,6 +61,8 @@ def _fits(parameter: str, value: object) -> bool:
             return _is_namespace(value)
         case "experiment_name":
             return not _is_namespace(value)
+        case "artifact_path" if names_a_context(value):
+            return os.path.exists(str(value))
         case "artifact_name" | "artifact_path" | "model_name" | "label" | "dataset_label":
             return isinstance(value, str | os.PathLike) and not isinstance(value, enum.Enum)
         case "context" | "source":
