@@ -24,7 +24,7 @@ from provtrack._recorder.calls.bests import Bests
 from provtrack._recorder.calls.dynamo import register_dynamo_skips, untraced
 from provtrack._recorder.calls.params import flat_params, plain_metadata
 from provtrack._recorder.calls.phases import Phase, Phases, new_phase
-from provtrack._recorder.calls.watch import Watch
+from provtrack._recorder.calls.watch import set_watch
 from provtrack._recorder.disk.rotation import checked_keep
 from provtrack._recorder.lifecycle.active import ACTIVE
 from provtrack._recorder.lifecycle.exits import ExitOutcome, outcome_of
@@ -291,21 +291,22 @@ class Run:
             title, text = checks.name(title, "title"), checks.message(text, "text")
             writer.channel.emit(Alert(title=title, text=text, level=level))
 
-    def watch(self, model: object, *, every: int = 100) -> None:
+    def watch(self, model: object, *, every: int | None = 100) -> None:
         """Log the norms of a model's weights and gradients, just before an optimiser's step.
 
         They are `weight_norm` and `grad_norm`, in total and as `grad_norm/<parameter>`, in the
-        context `train`. A sharded model's norms are those of this rank's shard.
+        context `train`. A sharded model's norms are those of this rank's shard. A second model's
+        are `grad_norm2` and `grad_norm/model2/<parameter>`, and so on.
 
         Args:
             model: A `torch.nn.Module`. It is not kept alive.
             every: The optimiser steps between points, counted from the `rewind` step if any.
+                None stops watching the model.
         """
         if writer := self._writer or self._open():
-            every = checks.integer(every, "every", range(1, 2**63))
-            if id(model) in writer.watches:
-                writer.watches[id(model)].remove()
-            writer.watches[id(model)] = Watch(model, writer, every)
+            if every is not None:
+                every = checks.integer(every, "every", range(1, 2**63))
+            set_watch(model, writer, every)
             register_dynamo_skips()
 
     def log_params(self, params: object) -> None:

@@ -6,7 +6,7 @@ import inspect
 import re
 import sys
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
@@ -47,7 +47,10 @@ def warn_ignored(call: str, keywords: Mapping[str, object]) -> None:
 
 
 class UnsupportedName:
-    """A name of the other library that has no counterpart. Calling it, or its members, warns."""
+    """A name of the other library that has no counterpart. Using it, or its members, warns once.
+
+    The script goes on whatever it does with it: it is false, empty and zero, and its own result.
+    """
 
     def __init__(self, name: str, *, has_warned: bool = False) -> None:
         self._name, self._has_warned = name, has_warned
@@ -62,8 +65,51 @@ class UnsupportedName:
             warn_unsupported(self._name)
         return UnsupportedName(self._name, has_warned=True)
 
+    __enter__ = __getitem__ = __setitem__ = __delitem__ = __or__ = __ror__ = __call__
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __call__
+    __truediv__ = __rtruediv__ = __lt__ = __le__ = __gt__ = __ge__ = __call__
+
+    def __setattr__(self, member: str, value: object) -> None:
+        if member.startswith("_"):
+            super().__setattr__(member, value)
+        else:
+            self()
+
+    def __len__(self) -> int:
+        self()
+        return 0
+
+    __index__ = __len__
+
+    def __iter__(self) -> Iterator[Any]:
+        self()
+        return iter(())
+
+    def __exit__(self, *exception: object) -> None:
+        return None
+
+    def __instancecheck__(self, instance: object) -> bool:
+        return False
+
+    def __mro_entries__(self, bases: object) -> tuple[type, ...]:
+        self()
+        return (_UnsupportedBase,)
+
+    def __format__(self, specification: str = "") -> str:
+        self()
+        return self._name
+
+    __str__ = __fspath__ = __format__
+
     def __repr__(self) -> str:
         return self._name
+
+
+class _UnsupportedBase:
+    """The base of a script's class that derives from an `UnsupportedName`."""
+
+    def __init__(self, *args: object, **kwargs: object) -> None:
+        pass
 
 
 def script_name() -> str:

@@ -162,7 +162,7 @@ def test_what_cannot_be_honoured_warns_once_and_the_rest_is_kept():
             wandb.log_artifact("missing.pt").wait()
         wandb.finish()
     named = ["novelty", "plot.line", "Video", "'bad'", "wandb.log ", "log_code", "missing"]
-    assert all(name in message for name, message in zip(named, messages, strict=True))
+    assert all(name in message for name, message in zip(named, messages, strict=True)), messages
     assert column(only_run().metrics(), "name") == ["good", "good"]
 
 
@@ -336,11 +336,20 @@ def test_an_open_row_is_on_disk_at_once_so_a_key_that_is_logged_again_gives_two_
     assert run.summary["loss"] == only_run().summary("loss").last == 2
 
 
-def test_labels_that_are_set_later_are_params():
-    with wandb.init(name="first", tags=["a"]) as run:
-        run.name, run.tags = "second", (*run.tags, "b")
+def test_labels_that_are_set_later_are_the_runs_own_and_a_resumed_run_has_them():
+    with wandb.init(id="a", name="first", tags=["a", "b"], notes="early", job_type="fit") as run:
+        assert [note.text for note in only_run().notes] == ["early"]
+        run.name, run.tags, run.notes = "second", (*run.tags[1:], "c"), "late"
+    with wandb.init(id="a", resume="must") as run:
+        assert (run.name, run.tags, run.notes, run.job_type) == (
+            "second",
+            ("b", "c"),
+            "late",
+            "fit",
+        )
     view = only_run()
-    assert (view.name, view.params) == ("first", {"wandb.name": "second", "wandb.tags": ["a", "b"]})
+    assert (view.name, view.tags, [n.text for n in view.notes]) == ("second", ["b", "c"], ["late"])
+    assert view.params == {"wandb.job_type": "fit"}
 
 
 def test_an_exception_in_the_block_fails_the_run():

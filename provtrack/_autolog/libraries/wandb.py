@@ -9,8 +9,9 @@ from provtrack._autolog.patching import Capture, watch
 
 _CALLS = (
     *("log", "define_metric", "save", "log_artifact", "use_artifact", "log_model", "watch"),
-    *("alert", "finish"),
+    *("unwatch", "alert", "finish"),
 )
+_LABELS = ("name", "notes", "tags")
 
 
 def follow(wandb: Any, capture: Capture) -> None:
@@ -29,12 +30,21 @@ def follow(wandb: Any, capture: Capture) -> None:
         if name != "finish":
             getattr(copy_of(run), name)(*args, **kwargs)
         elif run in copies:
+            _copy_config(run.config, copies[run].config)  # for changes within its dicts and lists
             copies.pop(run).finish(*args, **kwargs)
 
-    def update_summary(summary: object, key_or_mapping: Any, *value: object) -> None:
+    def after_run_change(result: object, run: Any, name: str, value: object) -> None:
+        if name in _LABELS and run in copies:
+            call_quietly(capture, setattr, copy_of(run), name, value)
+
+    def update_summary(summary: Any, key_or_mapping: Any, *value: object) -> None:
+        parents: tuple[str, ...] = ()
+        while "_parent" in vars(summary):  # it is a dict within the summary
+            summary, parents = summary._parent, (summary._parent_key, *parents)
         run = next((run for run in copies if run.summary is summary), wandb.run)
         if run is not None:
-            copy_of(run).summary.update({key_or_mapping: value[0]} if value else key_or_mapping)
+            values = {key_or_mapping: value[0]} if value else dict(key_or_mapping)
+            copy_of(run).summary._set(values, parents)
 
     def after_init(run: Any, *_: object, **__: object) -> None:
         # It may begin a trial, so it must not make a helper a rank as `call_quietly` does.
@@ -48,26 +58,32 @@ def follow(wandb: Any, capture: Capture) -> None:
             mirror(capture, run, name, functools.partial(call_copy, run, name))
             if is_exported:
                 setattr(wandb, name, getattr(run, name))
-        summary_class = type(run.summary)  # a disabled run has another
-        if summary_class not in watched:
-            watched.add(summary_class)
-            for name in ("update", "__setitem__", "__setattr__"):
-                mirror(capture, summary_class, name, update_summary)
+        # A disabled run has another class of summary.
+        for summary_class in (type(run.summary), wandb.sdk.wandb_summary.SummarySubDict):
+            if summary_class not in watched:
+                watched.add(summary_class)
+                for name in ("update", "__setitem__", "__setattr__"):
+                    mirror(capture, summary_class, name, update_summary)
+        if type(run) not in watched:
+            watched.add(type(run))
+            watch(type(run), "__setattr__", after=after_run_change)
 
     def after_config_change(result: object, config: Any, *_: object, **__: object) -> None:
         run = next((run for run in copies if run.config is config), None)
         if run is not None:
-            copy = copy_of(run).config
-            changed = {k: v for k, v in dict(config).items() if k not in copy or copy[k] != v}
-            call_quietly(capture, copy.update, changed)
+            call_quietly(capture, _copy_config, config, copy_of(run).config)
 
     watch(wandb, "init", after=after_init)
-    for name in ("update", "setdefaults", "__setitem__", "__setattr__"):
+    for name in ("update", "setdefaults", "persist", "__setitem__", "__setattr__"):
         watch(wandb.Config, name, after=after_config_change)
 
 
+def _copy_config(config: Any, copy: Any) -> None:
+    copy.update({k: v for k, v in dict(config).items() if k not in copy or copy[k] != v})
+
+
 def _start_copy(run: Any, *, is_beside: bool) -> Any:
-    labels = {"name": run.name, "group": run.group, "tags": run.tags}
+    labels = {"name": run.name, "group": run.group, "tags": run.tags, "notes": run.notes}
     if run.disabled:  # its labels are made up
         labels = {}
     reinit = "create_new" if is_beside else "finish_previous"

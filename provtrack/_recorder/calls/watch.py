@@ -20,15 +20,18 @@ class Watch:
     It hooks the optimiser, because by its step the gradients are reduced, unscaled and complete.
     """
 
-    def __init__(self, model: Any, writer: "Writer", every: int) -> None:
+    def __init__(self, model: Any, writer: "Writer", every: int, number: int) -> None:
         torch = sys.modules.get("torch")
         if torch is None or not isinstance(model, torch.nn.Module):
             raise BadTypeError(f"Cannot watch {short_repr(model)}. Pass a torch.nn.Module.")
         self._model = weakref.ref(model)
-        self._writer, self._every = writer, every
+        self._writer, self._every, self.number = writer, every, number
         self._steps: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
         hooks = importlib.import_module("torch.optim.optimizer")
         self._handle = hooks.register_optimizer_step_pre_hook(self.before_step)
+
+    def is_of(self, model: object) -> bool:
+        return self._model() is model
 
     def remove(self) -> None:
         self._handle.remove()
@@ -43,14 +46,26 @@ class Watch:
             try:
                 if is_capturing():  # the norms would become a part of the graph
                     raise RuntimeError("the step is being captured into a CUDA graph")
-                norms = _norms(model, optimiser)
+                norms = _norms(model, optimiser, self.number)
                 if norms:
                     self._writer.points.log(norms, step, "train")
             except Exception as error:
                 self._writer.channel.notice("watch", f"Norms are not logged: {error!r}")
 
 
-def _norms(model: Any, optimiser: Any) -> dict[str, Any]:
+def set_watch(model: object, writer: "Writer", every: int | None) -> None:
+    """Start, change or stop the watch of a model. A model keeps its number, and so its series."""
+    number = max((watch.number + 1 for watch in writer.watches.values()), default=1)
+    earlier = writer.watches.get(id(model))
+    if earlier is not None:
+        earlier.remove()
+        if earlier.is_of(model):  # else it was of a model that is gone, and had the same id
+            number = earlier.number
+    if every is not None:
+        writer.watches[id(model)] = Watch(model, writer, every, number)
+
+
+def _norms(model: Any, optimiser: Any, number: int) -> dict[str, Any]:
     torch = sys.modules["torch"]
     stepped = {id(weight) for group in optimiser.param_groups for weight in group["params"]}
     # A fused optimiser is handed gradients that are still scaled, and the scale.
@@ -66,10 +81,11 @@ def _norms(model: Any, optimiser: Any) -> dict[str, Any]:
                     norm = norm / scale.to(norm.device)
                 norms[kind][name] = norm
     values = {}
+    suffix, prefix = (str(number), f"model{number}/") if number > 1 else ("", "")
     for kind, by_name in norms.items():
         if by_name:
             device = next(iter(by_name.values())).device
             gathered = [norm.to(device, non_blocking=True) for norm in by_name.values()]
-            values[kind] = torch.stack(gathered).norm()
-            values |= {f"{kind}/{name}": norm for name, norm in by_name.items()}
+            values[kind + suffix] = torch.stack(gathered).norm()
+            values |= {f"{kind}/{prefix}{name}": norm for name, norm in by_name.items()}
     return values

@@ -3,27 +3,27 @@
 Under `provtrack run` or `autolog`, each `init` of several is a run within the command's.
 
 Ranks that call `init` share one run, unless each gives its own `id`. `WANDB_PROJECT` and the other
-variables for the arguments of `init` apply. `run`, `Run`, `Artifact`, `Error` and
-`util.generate_id` are there as in wandb; `login` does nothing, and `Settings` only holds values.
+variables for the arguments of `init` apply, and so does `config-defaults.yaml`. `login` does
+nothing, and `Settings` only holds values. A name that needs W&B's server warns once, and the script
+goes on.
 
 - **Steps count as in wandb**, but a value for an earlier step is kept. Each `log` is recorded at
   once, even with `commit=False`, so that a kill loses no open row. A key that is logged twice in
   one row therefore has two points, where wandb keeps the second.
 - **A call before `init` or after `finish`** goes to the active run. With none, it goes to a run of
   its own, with a warning, and the next `init` ends that one.
-- `config` is the params. Setting `summary[key]` logs a point in the context `summary`. Setting
-  `run.name`, `run.tags` or `run.notes` logs the param `wandb.name` and so on; the run keeps the
-  name and tags of `init`.
-- An `Image` is an image, a `Histogram` an array, a `Table` JSON text, and `Html` text.
+- `config` is the params. A change inside one of its dicts or lists is recorded by `finish` or
+  `config.persist()`. Setting `summary[key]` logs a point in the context `summary`. Setting
+  `run.name`, `run.tags` or `run.notes` changes the run's name, tags or note.
+- **A resumed run** gets back its keys as they were. Those that a name in the store does not tell,
+  such as a key with a dot in it, are described in texts of the context `wandb`.
+- An `Image` is an image, a `Histogram` an array, and `Html` text. A `Table`, or a list that
+  is no array of numbers, is JSON text.
 - `log_artifact`, `log_model` and `link_model` record an output; `use_artifact` and `use_model` an
   input that is found in this store. Files given to `save`, and those in `run.dir`, are outputs
   that are recorded again at the end if they have changed. With `PROVTRACK_HOOKS=0`, that needs
-  `finish`.
+  `finish`. `restore` gives them back.
 - An `alert` reaches people through `provtrack monitor`.
-
-Not supported: whatever needs W&B's server (sweeps, whose `agent` runs nothing, `Api`, the
-registry), `Video`, `Audio`, `plot` and the other media, boxes and masks, `unwatch` and
-`sync_tensorboard`. Such a name can still be called: it warns once, and does nothing.
 """
 
 import functools
@@ -32,7 +32,8 @@ import sys
 import types
 import uuid
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from pathlib import Path
+from typing import Any, Concatenate, ParamSpec, TextIO, TypeVar
 
 import provtrack
 from provtrack.integrations._adapter import (
@@ -50,9 +51,14 @@ from provtrack.integrations._calls import (
     warn_ignored,
 )
 from provtrack.integrations.wandb._artifacts import Artifact
+from provtrack.integrations.wandb._convert import as_dict
+from provtrack.integrations.wandb._files import restore_file
+from provtrack.integrations.wandb._labels import as_tags
 from provtrack.integrations.wandb._media import Histogram, Image, Table
+from provtrack.integrations.wandb._media import Html as Html
 from provtrack.integrations.wandb._run import AlertLevel, Run
-from provtrack.integrations.wandb._values import Config, Summary, as_dict
+from provtrack.integrations.wandb._submodules import Submodule, SubmoduleFinder
+from provtrack.integrations.wandb._values import Config, Summary
 
 __all__ = [
     "AlertLevel",
@@ -73,6 +79,7 @@ __all__ = [
     "log_artifact",
     "log_model",
     "login",
+    "restore",
     "run",
     "save",
     "summary",
@@ -82,6 +89,8 @@ __all__ = [
     "util",
     "watch",
 ]
+
+__version__ = "0.32.0"  # of the wandb that the tests compare with
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
@@ -95,7 +104,8 @@ summary = Summary()
 Settings = types.SimpleNamespace
 """Only holds values. `init` reads those that stand for its own arguments."""
 Error = provtrack.ProvtrackError
-util = types.SimpleNamespace(generate_id=lambda length=8: uuid.uuid4().hex[:length])
+AuthenticationError = CommError = UnsupportedError = UsageError = Error
+util = Submodule("wandb.util")
 """Has `generate_id(length=8)`."""
 
 _implicit_run: Run | None = None  # started by a call that came while no run was open
@@ -134,9 +144,10 @@ def init(
 
     Args:
         project: The experiment. The default is the script's name.
-        name, group, tags: The run's name, group and tags.
-        entity, job_type, notes: Kept as the params `wandb.entity` and so on.
-        config: The params: a mapping, Namespace, dataclass or object, or a JSON or YAML file.
+        name, group, tags, notes: The run's name, group, tags and note.
+        entity, job_type: Kept as the params `wandb.entity` and `wandb.job_type`.
+        config: The params: a mapping, Namespace, dataclass, absl's flags or another object, or a
+            JSON or YAML file.
         config_exclude_keys, config_include_keys: The keys of `config` to leave out, or to keep.
         id, resume: The run of that id goes on, with its step, config and summary. `"must"` needs it
             to exist, and `"never"` not to. Without an id, only a restarted job resumes.
@@ -183,12 +194,11 @@ def init(
     labels: dict[str, Any] = {
         "name": _optional_str(name or setting("run_name", "NAME")),
         "group": _optional_str(group or setting("run_group")),
-        "tags": _as_tags(tags or setting("run_tags", "TAGS") or ()),
+        "tags": as_tags(tags or setting("run_tags", "TAGS")),
     }
     extras = {
         "entity": entity or setting("entity"),
         "job_type": job_type or setting("run_job_type", "JOB_TYPE"),
-        "notes": notes or setting("run_notes", "NOTES"),
     }
     id, resume = id or setting("run_id"), resume or setting("resume")
     options = labels | _resume_options(id, resume, resume_from, fork_from)
@@ -200,6 +210,7 @@ def init(
         beside = provtrack.start_run(project, activate=False, **options)
         attachment = Attachment(beside, is_owner=True)
     labels.update(extras, project=project, name=labels["name"] or attachment.run.id or "disabled")
+    labels["notes"] = notes or setting("run_notes", "NOTES")
     started = Run(attachment, labels, dir or setting("root_dir", "DIR") or ".", _forget)
 
     if implicit is not None and implicit._run is attachment.run:
@@ -219,6 +230,8 @@ def init(
         values = as_dict(config)
         kept = set(config_include_keys or values) - set(config_exclude_keys or ())
         started.config.update({key: value for key, value in values.items() if key in kept})
+    if os.path.isfile("config-defaults.yaml"):
+        started.config.setdefaults("config-defaults.yaml")
     return started
 
 
@@ -241,6 +254,42 @@ def login(*credentials: Any, **options: Any) -> bool:
     return True
 
 
+def restore(
+    name: str,
+    run_path: str | None = None,
+    replace: bool = False,
+    root: str | os.PathLike[str] | None = None,
+) -> TextIO | None:
+    """Copy a file that a run saved out of the store, and open it.
+
+    Args:
+        name, run_path, replace, root: As for `Run.restore`. With no run open, `run_path` is
+            needed, and `root` is by default the working directory.
+
+    Raises:
+        ValueError: That run saved no such file, or no run was named.
+    """
+    current = _open_run()
+    if current is not None:
+        return current.restore(name, run_path, replace, root)
+    if run_path is None:
+        raise ValueError("No run is open to restore from. Pass run_path, or call wandb.init first.")
+    target = Path(root or ".", name).absolute()
+    if replace or not target.exists():
+        restore_file(None, run_path, name, target)
+    return target.open()
+
+
+def generate_id(length: int = 8) -> str:
+    """Return a random id for a run."""
+    return uuid.uuid4().hex[:length]
+
+
+def termlog(string: str = "", *args: Any, **options: Any) -> None:
+    """Print a message to standard error."""
+    print(f"wandb: {string}", file=sys.stderr)
+
+
 def _setting(settings: Any, name: str, variable: str = "") -> Any:
     """Return a value of `settings`, else that of wandb's environment variable for it, else None."""
     value = settings.get(name) if isinstance(settings, Mapping) else getattr(settings, name, None)
@@ -251,17 +300,11 @@ def _optional_str(value: object) -> str | None:
     return None if value is None else str(value)
 
 
-def _as_tags(tags: Iterable[object]) -> tuple[str, ...]:
-    if isinstance(tags, str):
-        tags = tags.split(",")
-    return tuple(str(tag) for tag in tags if tag)
-
-
 def _resume_options(
     id: object, resume: object, resume_from: str | None, fork_from: str | None
 ) -> dict[str, Any]:
     """Translate these arguments of `init` to those of `start_run`."""
-    if isinstance(id, UnsupportedName):  # it came from one of wandb's internal generators of ids
+    if isinstance(id, UnsupportedName):  # such as the id of a run from `wandb.Api`
         id = None
     if isinstance(resume, str) and resume not in ("allow", "auto", "must", "never"):
         id = id or resume  # older versions of wandb took the id here
@@ -277,8 +320,8 @@ def _resume_options(
 def _make_current(started: Run) -> None:
     """Point the module's `run`, `config` and `summary` at a run, which inherits their values."""
     global run, config, summary
-    started.config.update(config)
-    started.summary.update(summary)
+    started.config.update(config._items)
+    started.summary.update(summary._items)
     run, config, summary = started, started.config, started.summary
 
 
@@ -344,17 +387,26 @@ use_artifact = _on_open_run(Run.use_artifact)
 use_model = _on_open_run(Run.use_model)
 watch = _on_open_run(Run.watch)
 
-_OTHER_NAMES = {
-    "join": finish,
-    "CommError": Error,
-    "UsageError": Error,
-    "errors": types.SimpleNamespace(Error=Error, CommError=Error, UsageError=Error),
-    "Html": lambda data, *args, **kwargs: data.read() if hasattr(data, "read") else data,
-    **dict.fromkeys(("require", "setup", "teardown"), login),
-}
+join = finish
+require = setup = teardown = login
+termerror = termwarn = termlog
 
 
 def __getattr__(name: str) -> Any:
     if name.startswith("_"):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return _OTHER_NAMES.get(name) or UnsupportedName(f"wandb.{name}")
+    return Submodule(f"wandb.{name}")
+
+
+class _Module(types.ModuleType):
+    """Records `wandb.config = {...}`, which would otherwise replace the config with a dict."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("config", "summary") and not isinstance(value, Config | Summary):
+            getattr(self, name).update(value)
+        else:
+            super().__setattr__(name, value)
+
+
+sys.modules[__name__].__class__ = _Module
+sys.meta_path.append(SubmoduleFinder())

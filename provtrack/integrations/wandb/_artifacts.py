@@ -1,11 +1,9 @@
 """Artifacts: files under a name, found again in the store by that name and an alias."""
 
 import contextlib
-import json
+import filecmp
 import os
-import shutil
-import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any, Self
 
@@ -17,20 +15,27 @@ from provtrack.integrations._adapter import (
     warn_unsupported,
 )
 from provtrack.integrations._calls import UnsupportedName, tolerant
-from provtrack.integrations.wandb._aliases import SavedVersion, save_with_alias
-from provtrack.integrations.wandb._media import table_text
+from provtrack.integrations.wandb._aliases import SavedVersion
+from provtrack.integrations.wandb._contents import Contents
+from provtrack.integrations.wandb._convert import plain
+from provtrack.integrations.wandb._entries import Entry, Manifest, read_object, write_object
+from provtrack.integrations.wandb._versions import Version, find, version_of
 
 StrPath = str | os.PathLike[str]
 
 
-@decorate_methods(tolerant("wandb.Artifact"), "add")
+@decorate_methods(tolerant("wandb.Artifact"), "add", "remove")
 class Artifact:
-    """Files under one name. They are read when the artifact is logged, not when they are added.
+    """Files under one name. They are logged as they were when they were added.
+
+    For that, up to 1 GiB of each file or folder is copied until the artifact is logged. A larger
+    file that changes in between is left out, with a warning.
 
     Args:
         name, type: The name and the kind under which it is recorded.
         description, metadata: Kept in its metadata.
-        *upload, **upload_options: Ignored.
+        *upload, **upload_options: With `incremental=True`, it also has the files of the latest
+            version. The others are ignored.
     """
 
     def __init__(
@@ -43,23 +48,69 @@ class Artifact:
         **upload_options: Any,
     ) -> None:
         self.name, self.type, self.description = name, type, description
-        self.metadata = dict(metadata or {})
+        self.metadata = plain(dict(metadata or {}))
+        self.incremental = bool(upload_options.get("incremental", upload and upload[0]))
         self.aliases: list[str] = []
-        self.version: str | None = None
-        self._entries: dict[str, Path] = {}  # by their place in the artifact, whose root is "."
-        self._scratch: tempfile.TemporaryDirectory[str] | None = None
+        self.tags: list[str] = []
+        self.version: str | None = None  # these three are known after `wait`
+        self.digest: str | None = None
+        self.project: str | None = None
+        self._files: Contents | None = Contents()  # None while only the store has them
         self._saved: SavedVersion | None = None
+        self._as_saved: object = None
+
+    @property
+    def _contents(self) -> Contents:
+        if self._files is None:
+            assert self._saved is not None
+            self._files = version_of(self._saved).contents()
+        return self._files
+
+    @property
+    def manifest(self) -> Manifest:
+        """Has `entries`: each file, by its path in the artifact."""
+        return Manifest(entries={entry.path: entry for entry in self.files()})
+
+    @property
+    def size(self) -> int:
+        """The bytes of all its files."""
+        return sum(entry.size or 0 for entry in self.files())
+
+    @property
+    def file_count(self) -> int:
+        """The number of its files."""
+        return len(self._contents.files)
+
+    @property
+    def state(self) -> str:
+        """`"PENDING"` until it is in the store, and then `"COMMITTED"`."""
+        return "PENDING" if self.is_draft() else "COMMITTED"
+
+    @property
+    def qualified_name(self) -> str:
+        """`<project>/<name>:<version>`, which `use_artifact` takes. It is also the `id`."""
+        self.wait()
+        return f"{self.project}/{self.name}" if self.project else self.name
+
+    id = qualified_name
+
+    def is_draft(self) -> bool:
+        """Return whether it has yet to be logged."""
+        return self._saved is None
 
     def add_file(
         self, local_path: StrPath, name: str | None = None, *upload: Any, **upload_options: Any
-    ) -> None:
-        """Add a file.
+    ) -> Entry:
+        """Add a file, and return its entry.
 
         Args:
             local_path, name: The file, and its path in the artifact, by default its own name.
-            *upload, **upload_options: Ignored.
+            *upload, **upload_options: With `policy="immutable"`, no copy is kept until the
+                artifact is logged. The others are ignored.
         """
-        self._entries[name or Path(local_path).name] = Path(local_path).absolute()
+        place = name or Path(local_path).name
+        self._add_path(local_path, place, upload_options.get("policy") != "immutable")
+        return Entry(self, Path(place).as_posix(), os.path.getsize(local_path))
 
     def add_dir(
         self, local_path: StrPath, name: str | None = None, *upload: Any, **upload_options: Any
@@ -68,13 +119,9 @@ class Artifact:
 
         Args:
             local_path, name: The folder, and its path in the artifact, by default the root.
-            *upload, **upload_options: Ignored.
+            *upload, **upload_options: As for `add_file`.
         """
-        folder, place = Path(local_path).absolute(), name or "."
-        if place in self._entries:
-            self._entries |= {f"{place}/{child.name}": child for child in folder.iterdir()}
-        else:
-            self._entries[place] = folder
+        self._add_path(local_path, name or ".", upload_options.get("policy") != "immutable")
 
     def add_reference(
         self,
@@ -82,8 +129,8 @@ class Artifact:
         name: str | None = None,
         checksum: bool = True,
         max_objects: int | None = None,
-    ) -> None:
-        """Add what a `file://` URL names. Of any other, keep only the URL, with a warning.
+    ) -> list[Entry]:
+        """Add what a `file://` URL names, and return the entries. Of any other, keep only the URL.
 
         Args:
             uri, name: The URL, and its path in the artifact.
@@ -92,20 +139,69 @@ class Artifact:
         if not uri.startswith("file://"):
             warn_unsupported("The content behind wandb.Artifact.add_reference", "Only its URL is.")
             self.metadata.setdefault("references", []).append(uri)
-            return
-        self._add_path(Path(uri.removeprefix("file://")), name)
+            return [Entry(self, name or uri.rpartition("/")[2], ref=uri)]
+        before = set(self._contents.files)
+        self._add_path(uri.removeprefix("file://"), name)
+        return [entry for entry in self.files() if entry.path not in before]
 
-    def add(self, obj: Any, name: str, overwrite: bool = False) -> None:
-        """Add a `Table` as a JSON file. Anything else gives a warning.
+    def add(self, obj: Any, name: str, overwrite: bool = False) -> Entry:
+        """Add a `Table`, `Image` or `Html`, and return its entry. `artifact[name] = obj` does too.
 
         Args:
-            obj, name: The table, which becomes `<name>.table.json`.
+            obj, name: The object, and the name under which `get` gives it back.
             overwrite: Ignored.
         """
-        if not hasattr(obj, "add_data"):
-            raise TypeError("Only a Table can be added. Save anything else, and use add_file.")
-        with self.new_file(f"{name}.table.json", "w", "utf-8") as file:
-            file.write(table_text(obj))
+        return self.get_entry(write_object(self, obj, os.fspath(name)))
+
+    def get(self, name: str) -> Any:
+        """Return an object that was added, or None if there is none. `artifact[name]` does too.
+
+        Args:
+            name: The name that `add` was given.
+        """
+        return read_object(self, name)
+
+    __getitem__ = get
+
+    def __setitem__(self, name: str, obj: Any) -> None:
+        self.add(obj, name)
+
+    def remove(self, item: StrPath | Entry) -> None:
+        """Take a file or folder out again.
+
+        Args:
+            item: Its path in the artifact, or its entry.
+        """
+        self._contents.remove(item.path if isinstance(item, Entry) else Path(item).as_posix())
+
+    def files(self, names: list[str] | None = None, *paging: Any, **options: Any) -> list[Entry]:
+        """Return an entry for each file, with its `name`, `size` and `download()`.
+
+        Args:
+            names: Keep only these paths.
+            *paging, **options: Ignored.
+        """
+        return [self.get_entry(name) for name in self._contents.files if not names or name in names]
+
+    def get_entry(self, name: StrPath) -> Entry:
+        """Return the entry of one file.
+
+        Args:
+            name: Its path in the artifact.
+
+        Raises:
+            KeyError: The artifact has no such file.
+        """
+        place = Path(name).as_posix()
+        return Entry(self, place, self._contents.files[place].stamp[1])
+
+    get_path = get_entry
+
+    def new_draft(self) -> "Artifact":
+        """Return an artifact with the same files, which can be changed and logged."""
+        draft = Artifact(name_without_alias(self), self.type, self.description, self.metadata)
+        draft._contents.files |= self._contents.files
+        return draft
 
     @contextlib.contextmanager
     def new_file(
@@ -118,30 +214,33 @@ class Artifact:
             mode, encoding: As for `open`.
             policy: Ignored.
         """
-        self._scratch = self._scratch or tempfile.TemporaryDirectory()
-        path = Path(tempfile.mkdtemp(dir=self._scratch.name), Path(name).name)
+        path = self._contents.new_folder() / Path(name).name
         with path.open(mode, encoding=encoding) as file:
             yield file
-        self._entries[name] = path
+        with warn_on_error("wandb.Artifact.new_file"):
+            self._add_path(path, name)
 
     def download(self, root: StrPath | None = None, *transfer: Any, **transfer_options: Any) -> str:
         """Copy the files to a folder, and return its path.
 
         Args:
             root: The folder. The default is `artifacts/<name>`.
-            *transfer, **transfer_options: Ignored.
+            *transfer, **transfer_options: `path_prefix=` keeps the files whose paths start so. The
+                others are ignored.
 
         Raises:
             FileNotFoundError: The artifact is not in the store, and the folder has no files.
         """
         folder = Path(root or Path("artifacts", self.name))
-        if not self._entries and not (folder.is_dir() and any(folder.iterdir())):
+        is_unknown = self._saved is None and not self._contents.files
+        if is_unknown and not (folder.is_dir() and any(folder.iterdir())):
             raise FileNotFoundError(
                 f"The artifact {self.name!r} is not in provtrack's store. Download it with the "
                 f"real wandb to {folder}, or pass its local path to use_artifact."
             )
-        _copy_entries(self._entries, folder, shutil.copyfile)
-        if not self._entries and provtrack.active_run():  # the user has put the files there
+        folder.mkdir(parents=True, exist_ok=True)
+        self._contents.copy_to(folder, os.fspath(transfer_options.get("path_prefix") or ""))
+        if is_unknown and provtrack.active_run():  # the user has put the files there
             provtrack.use_artifact(folder, name=self.name, kind=self.type or "file")
         return str(folder)
 
@@ -151,8 +250,36 @@ class Artifact:
         Args:
             root: As for `download`.
         """
-        (only,) = (path for path in Path(self.download(root)).rglob("*") if path.is_file())
+        folder = Path(self.download(root))
+        (only,) = [folder / name for name in self._contents.files] or _files_in(folder)
         return str(only)
+
+    def checkout(self, root: StrPath | None = None) -> str:
+        """Download the artifact, delete the folder's other files, and return its path.
+
+        Args:
+            root: The folder. The default is `artifacts/<name>`, without the version.
+        """
+        folder = Path(self.download(root or Path("artifacts", name_without_alias(self))))
+        for path in _files_in(folder) if self._saved else ():
+            if path.relative_to(folder).as_posix() not in self._contents.files:
+                path.unlink()
+        return str(folder)
+
+    def verify(self, root: StrPath | None = None) -> None:
+        """Check that a folder has the artifact's files and no others.
+
+        Args:
+            root: As for `download`.
+
+        Raises:
+            ValueError: A file differs, is missing or is not the artifact's.
+        """
+        folder = Path(root or Path("artifacts", self.name))
+        wanted = {folder / name: file.as_added() for name, file in self._contents.files.items()}
+        for path in sorted({*wanted, *_files_in(folder)}):
+            if not (path in wanted and path.is_file() and filecmp.cmp(path, wanted[path], False)):
+                raise ValueError(f"{path} is not as in {self.name!r}. Call checkout() to mend it.")
 
     def save(self, project: str | None = None, settings: Any = None) -> None:
         """Log the artifact to the current run. If it is in the store already, set its `aliases`.
@@ -167,20 +294,45 @@ class Artifact:
         else:
             with warn_on_error(f"The aliases of {self.name!r}"):
                 self._saved.set_aliases(self.aliases)
+            if self._as_saved != plain([self.description, self.metadata, self.tags]):
+                warn_unsupported("A change to a logged artifact", "Log its new_draft() instead.")
 
     def wait(self, timeout: float | None = None) -> Self:
-        """Return the artifact, since there is no upload to wait for.
+        """Return the artifact, now with its `version`, which ends its name, and its `digest`.
 
         Args:
             timeout: Ignored.
         """
+        if self._saved is not None and self.version is None:
+            with warn_on_error(f"The version of {self.name!r}"):
+                self._set_version(version_of(self._saved))
         return self
 
-    def _add_path(self, path: Path, name: str | None = None) -> None:
-        if path.is_dir():
-            self.add_dir(path, name)
-        else:
-            self.add_file(path, name)
+    def _set_version(self, version: Version) -> None:
+        assert self._saved is not None
+        self.name, self.version = f"{self._saved.name}:{version.label}", version.label
+        self.digest, self.project = version.row["sha256"], version.view.experiment
+        if version.is_latest and "latest" not in self.aliases:
+            self.aliases.append("latest")
+
+    def _set_saved(self, saved: SavedVersion) -> None:
+        self._saved, self._as_saved = saved, plain([self.description, self.metadata, self.tags])
+
+    def _add_path(self, path: StrPath, place: str | None = None, may_change: bool = False) -> None:
+        place = place or ("." if os.path.isdir(path) else Path(path).name)
+        self._contents.add(Path(path), Path(place).as_posix(), may_change=may_change)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__init__(state["name"], state["type"])  # type: ignore[misc]
+        for place, path in state.pop("_entries", {}).items():  # as saved checkpoints have them
+            with contextlib.suppress(OSError):
+                self._add_path(path, place)
+        vars(self).update(state)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("ttl", "distributed_id") and value is not None:
+            warn_unsupported(f"wandb.Artifact.{name}")
+        super().__setattr__(name, value)
 
     def __getattr__(self, name: str) -> UnsupportedName:
         if name.startswith("_"):
@@ -193,14 +345,16 @@ def as_artifact(source: Any, name: str | None, type: str | None) -> Artifact:
     if isinstance(source, Artifact):
         return source
     if isinstance(source, str | os.PathLike):
-        path = Path(source).absolute()
-        artifact = Artifact(name or path.name, type or "file")
-        artifact._add_path(path)
+        artifact = Artifact(name or Path(source).absolute().name, type or "file")
+        if "://" in str(source):
+            artifact.add_reference(str(source))
+        else:
+            artifact._add_path(source)
         return artifact
     artifact = Artifact(source.name, source.type, source.description, source.metadata)
     for place, entry in source.manifest.entries.items():
         if entry.local_path:
-            artifact.add_file(entry.local_path, place)
+            artifact.add_file(entry.local_path, place, policy="immutable")
         else:
             artifact.add_reference(entry.ref or f"wandb-artifact://{source.name}/{place}", place)
     return artifact
@@ -213,109 +367,52 @@ def log(
     aliases: Iterable[str] | None,
     tags: Iterable[str] | None,
 ) -> None:
+    store, name = provtrack.open_store(store_path(run)), name_without_alias(artifact)
     artifact.aliases = [aliases] if isinstance(aliases, str) else list(aliases or ())
-    with _as_one_path(artifact) as (path, place, is_temporary):
-        details = {
-            "tags": list(tags or ()),
-            "place": place,
-            "description": artifact.description,
-        }
+    artifact.tags = list(dict.fromkeys([*artifact.tags, *(tags or ())]))
+    contents = artifact._contents
+    if artifact.incremental:
+        with contextlib.suppress(LookupError):  # this is the first version
+            latest = find(store, f"{store.run(run.id).experiment}/{name}", "")
+            contents.files = latest.contents().files | contents.files
+    with contents.as_one_path() as (path, place, is_temporary):
+        details = {"tags": artifact.tags, "place": place, "description": artifact.description}
         run.log_artifact(
             path,
-            name=name_without_alias(artifact),
+            name=name,
             kind=artifact.type,
             step=step,
             copy=True if is_temporary else None,
             metadata=artifact.metadata | {"wandb": {k: v for k, v in details.items() if v}},
         )
-    store = provtrack.open_store(store_path(run))
-    artifact._saved = SavedVersion(store, run.id, name_without_alias(artifact), step)
-    artifact._saved.set_aliases(artifact.aliases)
+    saved = SavedVersion(store, run.id, name, step)
+    artifact._set_saved(saved)
+    artifact._files = artifact.version = None
+    saved.set_aliases(artifact.aliases)
 
 
 def use(run: provtrack.Run, artifact: Artifact) -> None:
-    with _as_one_path(artifact) as (path, _, _):
+    with artifact._contents.as_one_path() as (path, _, _):
         run.use_artifact(path, name=name_without_alias(artifact), kind=artifact.type)
+
+
+def fetch(run: provtrack.Run, reference: str, project: str) -> Artifact:
+    """Return the artifact that `[[entity/]project/]name[:alias]` names in the run's store."""
+    store = provtrack.open_store(store_path(run))
+    version = find(store, reference, project)
+    row, details = version.row, version.details
+    saved = SavedVersion(store, version.view.id, row["name"], row["step"], row["sha256"])
+    artifact = Artifact(row["name"], row["kind"], details.get("description"), version.metadata)
+    artifact.aliases = [*details.get("aliases", ()), *saved.read_aliases()]
+    artifact.tags, artifact._files = details.get("tags", []), version.contents()
+    artifact._set_saved(saved)
+    artifact._set_version(version)
+    return artifact
 
 
 def name_without_alias(artifact: Artifact) -> str:
     return artifact.name.partition(":")[0]
 
 
-def find(run: provtrack.Run, reference: str, project: str) -> Artifact:
-    """Look up `[[entity/]project/]name[:alias]`. A name's versions count from v0 in a project."""
-    path, _, alias = reference.partition(":")
-    *owners, name = path.split("/")
-    store = provtrack.open_store(store_path(run))
-    projects: list[str | None] = [owners[-1]] if owners else [project, None]
-    for experiment in projects:
-        saves = [
-            (view, row)
-            for view in store.runs(experiment=experiment)
-            for row in view.artifacts().to_pylist()
-            if (row["name"], row["role"]) == (name, "output")
-        ]
-        if saves:
-            break
-    saves.sort(key=lambda save: save[1]["time"])
-    versions = list(dict.fromkeys(row["sha256"] for _, row in saves))
-    named = save_with_alias(store, saves[-1][0].experiment, name, alias) if saves else None
-    for view, row in reversed(saves):
-        metadata = json.loads(row["metadata"])
-        details = metadata.pop("wandb", {})
-        version = f"v{versions.index(row['sha256'])}"
-        if named is not None:
-            is_meant = (view.id, row["step"]) == (named.run_id, named.step)
-            is_meant = is_meant and named.sha256 in (None, row["sha256"])
-        else:  # Release 0.1 kept aliases in the metadata.
-            is_meant = alias in ("", "latest", version, *details.get("aliases", ()))
-        if is_meant:
-            content = view.artifact_path(name, step=row["step"], sha256=row["sha256"])
-            description = details.get("description")
-            artifact = Artifact(f"{name}:{version}", row["kind"], description, metadata)
-            saved = SavedVersion(store, view.id, name, row["step"], row["sha256"])
-            artifact._saved, artifact.version = saved, version
-            artifact.aliases = [*details.get("aliases", ()), *saved.read_aliases()]
-            default_place = "." if content.is_dir() else Path(row["path"]).name
-            artifact._entries[details.get("place", default_place)] = content
-            return artifact
-    raise LookupError(f"no run in {store.path} has logged {reference!r}.")
-
-
-@contextlib.contextmanager
-def _as_one_path(artifact: Artifact) -> Iterator[tuple[Path, str, bool]]:
-    """Yield a path with all of the artifact's files, its place, and whether it is temporary.
-
-    A lone file or folder stands for itself, so that its own digest is the artifact's.
-    """
-    if len(artifact._entries) == 1:
-        ((place, path),) = artifact._entries.items()
-        yield path, place, artifact._scratch is not None
-    else:
-        with tempfile.TemporaryDirectory() as folder:
-            _copy_entries(artifact._entries, Path(folder), _link_or_copy)
-            yield Path(folder), ".", True
-
-
-def _link_or_copy(source: Path, target: Path) -> None:
-    try:
-        os.symlink(source, target)
-    except (OSError, AttributeError):  # on Windows, a link needs a privilege
-        shutil.copyfile(source, target)
-
-
-def _copy_entries(
-    entries: dict[str, Path], root: Path, copy_file: Callable[[Path, Path], object]
-) -> None:
-    for place, source in entries.items():
-        if Path(place).anchor or ".." in Path(place).parts:
-            raise ValueError(f"{place!r} lies outside the artifact. Use a relative name.")
-        files = [source]
-        if source.is_dir():
-            files = [Path(folder, name) for folder, _, names in os.walk(source) for name in names]
-        for file in files:
-            target = root / place / file.relative_to(source)
-            if target.resolve() != file.resolve():
-                target.parent.mkdir(parents=True, exist_ok=True)
-                target.unlink(missing_ok=True)
-                copy_file(file, target)
+def _files_in(folder: Path) -> list[Path]:
+    return [path for path in folder.rglob("*") if path.is_file()]

@@ -4,10 +4,13 @@ import atexit
 import glob
 import multiprocessing.util
 import os
+import shutil
 from collections.abc import Callable
 from pathlib import Path
 
+import provtrack
 from provtrack.integrations._adapter import warn_on_error
+from provtrack.integrations._calls import as_run_id
 
 _CHECKPOINT_SUFFIXES = (".bin", ".ckpt", ".pt", ".pth", ".safetensors")
 
@@ -18,7 +21,7 @@ class SavedFiles:
     def __init__(self, log: Callable[[Path, str, str], None]) -> None:
         self._log, self._pid = log, os.getpid()
         self._watched: dict[str, Path] = {}  # the folder that each pattern's names start from
-        self._recorded: dict[Path, tuple[int, int]] = {}  # each file's mtime and size
+        self._recorded: dict[str, tuple[Path, int, int]] = {}  # each name's file, mtime and size
 
     def watch(self, pattern: str, base: Path, *, may_hook_exit: bool) -> None:
         """Have `record_watched` record these files: at `finish` or, if allowed, at exit."""
@@ -36,19 +39,40 @@ class SavedFiles:
                     if not pattern.endswith("**"):
                         self.record(os.path.join(glob.escape(str(path)), "**"), base)
                     continue
-                version = path.stat().st_mtime_ns, path.stat().st_size
-                if self._recorded.get(path) != version:
-                    self._recorded[path] = version
-                    name = path.relative_to(base if path.is_relative_to(base) else path.parent)
-                    kind = "checkpoint" if path.suffix in _CHECKPOINT_SUFFIXES else "file"
-                    self._log(path, name.as_posix(), kind)
+                name = path.relative_to(base if path.is_relative_to(base) else path.parent)
+                if self.mark_recorded(path, name.as_posix()):
+                    self._log(path, name.as_posix(), kind_of(path))
         return matches
+
+    def mark_recorded(self, path: Path, name: str) -> bool:
+        """Remember that the store has the file as it is now, and return whether that is new."""
+        version = path, path.stat().st_mtime_ns, path.stat().st_size
+        is_new = self._recorded.get(name) != version
+        self._recorded[name] = version
+        return is_new
 
     def record_watched(self) -> None:
         if os.getpid() == self._pid:  # a forked child inherits the exit hooks
             watched, self._watched = self._watched, {}
             for pattern, base in watched.items():
                 self.record(pattern, base)
+
+
+def kind_of(path: Path) -> str:
+    return "checkpoint" if path.suffix in _CHECKPOINT_SUFFIXES else "file"
+
+
+def restore_file(store: Path | None, run_path: str, name: str, target: Path) -> None:
+    """Copy the newest save of a name, by the run `[[entity/]project/]id`, to `target`."""
+    try:
+        view = provtrack.open_store(store).run(as_run_id(run_path.rpartition("/")[2]))
+        source = view.artifact_path(name)
+    except provtrack.ProvtrackError as error:
+        raise ValueError(f"File {name} not found in {run_path}. {error}") from error
+    if source.resolve() != target.resolve():
+        target.parent.mkdir(parents=True, exist_ok=True)
+        target.unlink(missing_ok=True)
+        shutil.copyfile(source, target)
 
 
 Files = SavedFiles  # as saved checkpoints name it

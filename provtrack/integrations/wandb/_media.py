@@ -1,18 +1,24 @@
 """Images, tables and histograms. wandb's own are recognised too, by their attributes."""
 
-import importlib
-import io
 import json
 import os
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, Self
 
 import provtrack
-from provtrack.integrations import _arrays
 from provtrack.integrations._adapter import log_each, warn_on_error, warn_unsupported
-from provtrack.integrations._arrays import as_flat_array, as_scalar, is_tensor
+from provtrack.integrations._arrays import as_flat_array, as_scalar, histogram_rows, is_tensor
 from provtrack.integrations._calls import UnsupportedName, tolerant, warn_ignored
+from provtrack.integrations.wandb._convert import Leaves, leaves, plain
+from provtrack.integrations.wandb._images import as_pillow, copy_pixels
 
+# Media are told apart by their attributes, so a table must not answer to every name.
+_UNSUPPORTED_IN_TABLE = (
+    *("bind_to_run", "captions", "cast", "file_is_set", "from_json", "get_media_subdir"),
+    *("has_been_logged", "init_from_json", "is_bound", "path_is_reference", "set_fk", "set_pk"),
+    *("to_data_array", "to_json", "type_mapping", "with_suffix"),
+)
 _tolerant = tolerant("wandb.Table")
 
 
@@ -20,9 +26,11 @@ class Image:
     """An image, which is copied when this is made.
 
     Args:
-        data_or_path: An array, tensor, Pillow image, Matplotlib figure or image file.
+        data_or_path: An array, tensor, Pillow image, Matplotlib figure or image file. Numbers
+            are levels from 0 to 255. Floats that are all below 2, which wandb shows as black, run
+            from 0 to 1, and floats that are negative are stretched to fit.
         caption: Logged as the text `<name>/caption`.
-        mode: Ignored.
+        mode: The Pillow mode to convert an array or tensor to, such as `"L"`.
         *args, **more: Boxes, masks and the like are ignored, with a warning.
     """
 
@@ -37,9 +45,42 @@ class Image:
         more |= dict(zip(("grouping", "classes", "boxes", "masks"), args, strict=False))
         more.pop("file_type", None)
         warn_ignored("wandb.Image", more)
-        self.image, self._caption = None, caption
+        self._pixels, self._caption = None, caption
         with warn_on_error("wandb.Image"):
-            self.image = _copy_pixels(data_or_path)
+            is_image = media_kind(data_or_path) == "image"
+            self._pixels = _pixels_of(data_or_path) if is_image else copy_pixels(data_or_path)
+            if mode is not None and hasattr(self._pixels, "shape"):
+                self._pixels = self.image.convert(mode)
+
+    @property
+    def image(self) -> Any:
+        """The picture as a Pillow image, or None if it could not be made."""
+        return as_pillow(self._pixels)
+
+    @image.setter
+    def image(self, picture: Any) -> None:
+        self._pixels = copy_pixels(picture)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._pixels = state.pop("image", None)  # as saved checkpoints name it
+        vars(self).update(state)
+
+
+class Html(str):
+    """HTML, which is logged as text. `data` is the text, an open file, or a path to `*.html`."""
+
+    def __new__(cls, data: Any, inject: bool = True, data_is_not_path: bool = False) -> Self:
+        with warn_on_error("wandb.Html"):
+            if hasattr(data, "read"):
+                data.seek(0)
+                data = data.read()
+            elif not data_is_not_path and str(data).endswith(".html") and os.path.isfile(data):
+                data = Path(data).read_text(encoding="utf-8")
+        return super().__new__(cls, data)
+
+    @property
+    def html(self) -> str:
+        return str(self)
 
 
 class Table:
@@ -50,6 +91,9 @@ class Table:
         data, rows, dataframe: Its rows, or a DataFrame, which brings its own columns.
         *checks, **more_checks: Ignored.
     """
+
+    MAX_ROWS = 10_000
+    MAX_ARTIFACT_ROWS = 200_000
 
     def __init__(
         self,
@@ -93,6 +137,28 @@ class Table:
         self.data = [[*row, cell] for row, cell in zip(rows, data, strict=True)]
         self.columns.append(name)
 
+    def add_computed_columns(self, fn: Callable[[int, dict[Any, Any]], dict[str, Any]]) -> None:
+        """Append columns that are computed from each row.
+
+        Args:
+            fn: Takes a row's index and its cells by column, and returns the new cells by column.
+        """
+        rows = [fn(n, dict(zip(self.columns, row, strict=False))) for n, row in self.iterrows()]
+        for name in dict.fromkeys(name for row in rows for name in row):
+            self.add_column(name, [row.get(name) for row in rows])
+
+    def get_index(self) -> list[int]:
+        """Return the index of each row."""
+        return list(range(len(self.data)))
+
+    def index_ref(self, index: int) -> int:
+        """Return the index, since tables are not joined.
+
+        Args:
+            index: A row's index.
+        """
+        return index
+
     def get_column(self, name: str, convert_to: str | None = None) -> Any:
         """Return a column's cells.
 
@@ -115,7 +181,7 @@ class Table:
         return enumerate(self.data)
 
     def __getattr__(self, name: str) -> UnsupportedName:
-        if name not in ("add_computed_columns", "cast", "set_fk", "set_pk"):
+        if name not in _UNSUPPORTED_IN_TABLE:
             raise AttributeError(f"'Table' object has no attribute {name!r}")
         return UnsupportedName(f"wandb.Table.{name}")
 
@@ -131,56 +197,59 @@ class Histogram:
     def __init__(self, sequence: Any = None, np_histogram: Any = None, num_bins: int = 64) -> None:
         self._values = self.histogram = self.bins = None
         with warn_on_error("wandb.Histogram"):
-            if np_histogram is not None or num_bins != 64:
-                import numpy as np
+            if np_histogram is None and num_bins == 64 and not getattr(sequence, "is_cpu", True):
+                self._values = sequence.detach().clone()  # `log_histogram` counts on the device
+                return
+            import numpy as np
 
-                counts, edges = np_histogram or np.histogram(as_flat_array(sequence), num_bins)
-                self.histogram = as_flat_array(counts).tolist()
-                self.bins = as_flat_array(edges).tolist()
-            elif is_tensor(sequence):  # `log_histogram` counts 64 bins, on the tensor's device
-                self._values = sequence.detach().clone()
-            else:
-                self._values = as_flat_array(sequence).copy()
+            if np_histogram is None:
+                values = as_flat_array(sequence)
+                np_histogram = np.histogram(values[np.isfinite(values)], num_bins)
+            self.histogram, self.bins = (
+                np.asarray(plain(each)).ravel().tolist() for each in np_histogram
+            )
 
 
 def log_row(
-    run: provtrack.Run, row: Mapping[Any, Any], step: int | None, *, context: str | None = None
+    run: provtrack.Run, row: Leaves, step: int | None, *, context: str | None = None
 ) -> None:
     """Log a row. Its plain values go in one call, so that any of them can be another's x-axis."""
-    plain: dict[str, Any] = {}
-    for name, value in _flatten(row, ""):
-        if isinstance(value, float | int | str):
-            plain[name] = value
-            continue
-        if _arrays.is_tensor(value):
-            plain[name] = as_scalar(value)
+    values: dict[str, Any] = {}
+    for path, value in row:
+        name = "/".join(path)
+        if type(value) in (float, int, str):
+            values[name] = value
             continue
         with warn_on_error(f"The value {name!r}"):
-            is_media_list = isinstance(value, list | tuple) and value and _media_kind(value[0])
-            items = value if is_media_list else [value]
-            for item in items:
-                if _media_kind(item):
+            items = value if isinstance(value, list | tuple) else [value]
+            if is_tensor(value) or (hasattr(value, "dtype") and value.dtype.kind in "biuf"):
+                values[name] = as_scalar(value)
+            elif any(map(media_kind, items)):
+                for item in items:
                     _log_media(run, name, item, step, context)
+            else:
+                value = plain(value)
+                if isinstance(value, dict):  # it was a dataclass
+                    log_row(run, leaves(value, path), step, context=context)
                 else:
-                    plain[name] = as_scalar(item)
-    log_each(run, plain, step, context=context)
+                    values[name] = _json_text(value) if is_json(value) else value
+    log_each(run, values, step, context=context)
 
 
-def table_text(table: Any) -> str:
-    content = {"columns": table.columns, "data": table.data}
-    return json.dumps(content, ensure_ascii=False, default=_cell_as_json)
+def is_json(value: object) -> bool:
+    """Tell whether this is a list that is no array of numbers, and so is logged as JSON text."""
+    return isinstance(value, list) and _shape(value) is None and not any(map(media_kind, value))
 
 
-def _flatten(row: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, Any]]:
-    for key, value in row.items():
-        if isinstance(value, Mapping):
-            yield from _flatten(value, f"{prefix}{key}/")
-        else:
-            yield f"{prefix}{key}", value
+def table_text(table: Any, write_image: Callable[[Any], object] | None = None) -> str:
+    """Return a table as JSON. An image in a cell becomes what `write_image` returns for it."""
+    return _json_text({"columns": table.columns, "data": table.data}, write_image)
 
 
-def _media_kind(value: object) -> str | None:
+def media_kind(value: object) -> str | None:
     """Tell media apart by their attributes, so that wandb's own are recognised. None for others."""
+    if isinstance(value, float | int | str):
+        return None
     if isinstance(value, UnsupportedName):
         return "absent"
     if hasattr(value, "savefig") or hasattr(value, "getbands"):
@@ -191,20 +260,31 @@ def _media_kind(value: object) -> str | None:
         return "table"
     if hasattr(value, "histogram") and hasattr(value, "bins"):
         return "histogram"
-    return "image" if hasattr(value, "image") and hasattr(value, "_caption") else None
+    return "image" if hasattr(type(value), "image") and hasattr(value, "_caption") else None
+
+
+def _shape(value: Any) -> tuple[int, ...] | None:
+    """Return the shape of a number or of nested lists of numbers. None if it has none."""
+    if not isinstance(value, list):
+        return () if isinstance(value, int | float) else getattr(value, "shape", None)
+    shapes = set(map(_shape, value)) or {()}
+    inner = shapes.pop()
+    return None if shapes or inner is None else (len(value), *inner)
 
 
 def _log_media(
     run: provtrack.Run, name: str, value: Any, step: int | None, context: str | None
 ) -> None:
     # Media that are unsupported or could not be made match no case. They have warned already.
-    match _media_kind(value):
+    match media_kind(value):
+        case None:
+            log_row(run, [((name,), value)], step, context=context)
         case "picture":
-            run.log_image(name, _copy_pixels(value), step, context=context)
-        case "image" if value.image is not None:
+            run.log_image(name, copy_pixels(value), step, context=context)
+        case "image" if _pixels_of(value) is not None:
             if getattr(value, "_boxes", None) or getattr(value, "_masks", None):
                 warn_unsupported("The boxes and masks of a wandb.Image")
-            run.log_image(name, value.image, step, context=context)
+            run.log_image(name, _pixels_of(value), step, context=context)
             run.log({f"{name}/caption": value._caption}, step, context=context)
         case "frame":
             _log_media(run, name, Table(dataframe=value), step, context)
@@ -212,43 +292,29 @@ def _log_media(
             run.log({name: table_text(value)}, step, context=context)
             for row in value.data:
                 for column, cell in zip(value.columns, row, strict=False):
-                    if _media_kind(cell):
+                    if media_kind(cell):
                         _log_media(run, f"{name}/{column}", cell, step, context)
         case "histogram" if getattr(value, "_values", None) is not None:
             run.log_histogram(name, value._values, step, context=context)
         case "histogram" if value.bins is not None:
-            run.log(
-                {name: _arrays.histogram_rows(value.bins, value.histogram)}, step, context=context
-            )
+            run.log({name: histogram_rows(value.bins, value.histogram)}, step, context=context)
 
 
-def _cell_as_json(value: Any) -> Any:
-    kind = _media_kind(value)
-    if kind:
-        return f"<{kind}>"
-    return value.tolist() if hasattr(value, "tolist") else str(value)
+def _json_text(value: object, write_image: Callable[[Any], object] | None = None) -> str:
+    def convert(part: Any) -> Any:
+        kind = media_kind(part)
+        if kind == "image" and write_image is not None:
+            return write_image(part)
+        if kind:
+            return f"<{kind}>"
+        return part.tolist() if hasattr(part, "tolist") else str(part)
+
+    return json.dumps(value, ensure_ascii=False, default=convert, skipkeys=True)
 
 
 def _is_frame(value: object) -> bool:
     return hasattr(value, "itertuples")
 
 
-def _copy_pixels(data: Any) -> Any:
-    if _media_kind(data) == "image":
-        return data.image
-    if hasattr(data, "get_figure") and not hasattr(data, "savefig"):
-        data = data.get_figure()  # the figure of axes, or of what is drawn on them
-    if hasattr(data, "savefig"):  # a figure, or pyplot itself
-        figure, data = data, io.BytesIO()
-        figure.savefig(data, format="png")
-    if isinstance(data, str | os.PathLike | io.BytesIO):
-        with importlib.import_module("PIL.Image").open(data) as opened:
-            return opened.copy()
-    if is_tensor(data):
-        return _arrays.as_image(data, "NCHW"[-data.ndim :])
-    if hasattr(data, "getbands"):
-        return data.copy()
-    import numpy as np
-
-    array = np.array(data)
-    return array.squeeze() if array.ndim > 3 else array
+def _pixels_of(image: Any) -> Any:
+    return image._pixels if isinstance(image, Image) else image.image

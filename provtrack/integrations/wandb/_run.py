@@ -1,25 +1,28 @@
 """The run object that `wandb.init` returns."""
 
 import enum
-import fnmatch
 import glob as globbing
 import os
 import time
+import weakref
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TextIO
 
 import provtrack
 from provtrack.integrations._adapter import Attachment, store_path, warn_on_error, warn_unsupported
 from provtrack.integrations._calls import UnsupportedName, integer_step, tolerant, warn_ignored
 from provtrack.integrations.wandb import _artifacts
 from provtrack.integrations.wandb._artifacts import Artifact, StrPath
-from provtrack.integrations.wandb._files import SavedFiles
+from provtrack.integrations.wandb._convert import KeyPath, Leaves, leaves
+from provtrack.integrations.wandb._files import SavedFiles, kind_of, restore_file
+from provtrack.integrations.wandb._labels import LABELS, RunSettings, as_tags, change_label
 from provtrack.integrations.wandb._media import log_row
+from provtrack.integrations.wandb._metrics import STATISTICS, Metric, definition_of
+from provtrack.integrations.wandb._resume import read_points
 from provtrack.integrations.wandb._values import Config, Summary
 
 _tolerant = tolerant("wandb")
-_LABELS = ("name", "notes", "tags")
 _ALERT_LEVELS: dict[str, Any] = {"WARN": "warning", "ERROR": "error"}
 
 
@@ -41,6 +44,8 @@ class Run:
     job_type: str | None
     notes: str | None
     tags: tuple[str, ...]
+    config: Config
+    summary: Summary
     starting_step: int
     url = project_url = sweep_id = sweep_url = None
     offline = True
@@ -59,17 +64,44 @@ class Run:
         self._last_step = 0
         self._saved_at: dict[str, int] = {}  # the step of each artifact's last save
         self._n_watched = 0
-        self._quiet_until: dict[str, float] = {}  # by the title of an alert
         self._axes: dict[str, str] = {}  # the `step_metric` of each pattern of `define_metric`
         self._bests: dict[str, Any] = {}  # "min" or "max", for each pattern
-        self._axis_of: dict[str, str | None] = {}  # the `step_metric` of each name seen so far
+        self.__setstate__({})
         self.id = self._run.id or "disabled"
         self.disabled, self.resumed = not self._run.id, self._run.attempt > 1
-        self.config, self.summary = Config(self._run), Summary(self._run)
+        vars(self).update(config=Config(self._run), summary=Summary(self._run))
         self.step, self.start_time = 0, time.time()
         if self.resumed:
             with warn_on_error("What the resumed run had reached"):
-                self._restore()
+                self._resume()
+        with warn_on_error("wandb.run.notes"):
+            change_label(self._run, "notes", None, labels["notes"])
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Set what a saved checkpoint may lack, and then what it has."""
+        self._quiet_until: dict[str, float] = {}  # by the title of an alert
+        self._statistics: dict[str, tuple[str, ...]] = {}  # for each pattern of `define_metric`
+        self._axis_of: dict[KeyPath, str | None] = {}  # the `step_metric` of each key seen so far
+        self._watched: weakref.WeakSet[Any] = weakref.WeakSet()
+        vars(self).update(state)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_watched"}
+
+    @property
+    def config_static(self) -> Config:
+        """A copy of the config, which records nothing."""
+        return self.config.__copy__()
+
+    @property
+    def settings(self) -> RunSettings:
+        """The labels and folders under wandb's names, such as `run_name` and `files_dir`."""
+        return RunSettings(self)
+
+    @property
+    def sync_dir(self) -> str:
+        """The folder that holds `dir`."""
+        return os.path.dirname(self.dir)
 
     @property
     def path(self) -> str:
@@ -95,6 +127,8 @@ class Run:
             step: The step. The default is the run's current one.
             commit: Whether the step advances afterwards. By default it does unless `step` is given.
         """
+        if not hasattr(data, "keys"):
+            raise TypeError(f"it takes a dict, not a {type(data).__name__}.")
         step = integer_step(step)
         if commit is None:
             commit = step is None
@@ -103,13 +137,10 @@ class Run:
         self._last_step = step
         if step >= self.step:
             self.step = step + 1 if commit else step
-        row = dict(data)
-        if self._axes or self._bests:
-            for axis in filter(None, map(self._apply_definitions, data)):
-                if axis not in row and axis in self.summary._items:
-                    row[axis] = self.summary._items[axis]
-        log_row(self._run, row, step)
-        self.summary._remember(data)
+        row = leaves(data if isinstance(data, Mapping) else dict(data))
+        is_defined = self._axes or self._bests or self._statistics
+        log_row(self._run, row + self._apply_definitions(row) if is_defined else row, step)
+        self.summary._remember(row)
         self._update_row_info()
 
     @_tolerant
@@ -122,16 +153,18 @@ class Run:
         summary: str | None = None,
         overwrite: bool | None = None,
         goal: str | None = None,
-    ) -> str:
-        """Give metrics an x-axis or a best value, and return `name`.
+    ) -> Metric:
+        """Give metrics an x-axis or a best value, and return `name`, with these as attributes.
 
         Args:
-            name: A metric's name, or a glob pattern.
+            name: A metric's name, or a glob pattern. Nested keys are joined with `.` or `/`.
             step_metric, step_sync: A metric whose last value is logged with each value, and so
                 shares its `seq`, unless `step_sync` is False.
             summary, goal: `"min"` or `"max"` (`"minimize"` or `"maximize"`) gives a best value.
+                These, `"mean"`, `"first"` and `"last"` are read as `run.summary[name]["max"]`.
             hidden, overwrite: Ignored.
         """
+        step_metric = getattr(step_metric, "name", step_metric)
         if step_metric is not None and step_sync is not False:
             self._axes[name] = step_metric
         summaries = [word.strip().lower() for word in (summary or "").split(",")]
@@ -140,10 +173,17 @@ class Run:
         directions = [word for word in summaries if word in ("min", "max")]
         if directions:
             self._bests[name] = directions[0]
-        for word in set(summaries) - {"", "min", "max", "last", "best", "copy"}:
+        for word in set(summaries) - {"", "best", "copy", *STATISTICS}:
             warn_unsupported(f"wandb.define_metric(summary={word!r})", "Every point is kept.")
+        statistics = tuple(word for word in summaries if word in STATISTICS)
+        if statistics:
+            self._statistics[name] = statistics
         self._axis_of.clear()
-        return name
+        metric = Metric(name)
+        metric.name, metric.step_metric, metric.hidden = name, step_metric, hidden
+        metric.step_sync = step_metric is not None if step_sync is None else step_sync
+        metric.summary = tuple(summaries) if summary else None
+        return metric
 
     @_tolerant
     def save(
@@ -157,19 +197,58 @@ class Run:
 
         Args:
             glob_str, glob: A glob pattern or, if `glob` is False, a path.
-            base_path: The folder that their names are relative to.
+            base_path: The folder that their names are relative to. By default, a relative path is
+                the name, and an absolute one keeps its last folder.
             policy: `"now"`, `"end"`, or `"live"`: now, and again at the end if they have changed.
         """
-        text = os.fspath(glob_str)
+        text = os.fsdecode(glob_str)
         cwd = globbing.escape(os.getcwd())
         pattern = os.path.normpath(os.path.join(cwd, text if glob else globbing.escape(text)))
         base = Path(os.path.abspath(base_path or "."))
+        if base_path is None and os.path.isabs(text):
+            is_in_dir = Path(text).is_relative_to(self._folder / f"run-{self.id}")
+            base = Path(self.dir) if is_in_dir else Path(text).parent.parent
         if policy != "now":
             self._files.watch(pattern, base, may_hook_exit=self._run.has_hooks)
-        paths = [] if policy == "end" else self._files.record(pattern, base)
+        if policy == "end":
+            return sorted(globbing.glob(pattern, recursive=True))
+        paths = self._files.record(pattern, base)
         if policy == "now" and not paths:
             raise FileNotFoundError(f"no file matches {text!r}.")
         return paths
+
+    def restore(
+        self,
+        name: str,
+        run_path: str | None = None,
+        replace: bool = False,
+        root: StrPath | None = None,
+    ) -> TextIO | None:
+        """Copy a file that a run saved out of the store, record it as an input, and open it.
+
+        Args:
+            name: The name that `save` gave it, or its path within `run.dir`.
+            run_path: `[[entity/]project/]id` of that run. The default is this run.
+            replace: Whether a file that is there already is replaced.
+            root: The folder to copy it to. The default is `run.dir`.
+
+        Returns:
+            The file, open for reading as text. In a disabled run, None if it is not there.
+
+        Raises:
+            ValueError: That run saved no such file.
+        """
+        target = Path(root or self.dir, name).absolute()
+        if replace or not target.exists():
+            if self.disabled:
+                return None
+            self._run.flush()
+            restore_file(store_path(self._run), run_path or self.id, name, target)
+            if root is None:  # it is no output of this run, unless it changes
+                self._files.mark_recorded(target, name)
+        with warn_on_error(f"wandb.restore({name!r})"):
+            self._run.use_artifact(target, name=name, kind=kind_of(target))
+        return target.open()
 
     def log_artifact(
         self,
@@ -179,7 +258,7 @@ class Run:
         aliases: list[str] | None = None,
         tags: list[str] | None = None,
     ) -> Artifact:
-        """Record an artifact as an output, and return it. Its files are read now.
+        """Record an artifact as an output, and return it.
 
         A name's second save at one step takes the next step.
 
@@ -192,14 +271,15 @@ class Run:
         """
         artifact = Artifact(name or "", type or "file")
         label = name or getattr(artifact_or_path, "name", artifact_or_path)
+        if self.disabled:
+            return artifact_or_path if isinstance(artifact_or_path, Artifact) else artifact
         with warn_on_error(f"wandb.log_artifact({label!r})"):
             artifact = _artifacts.as_artifact(artifact_or_path, name, type)
             # A save is fetched by its name and step, so two of one name never share a step.
             name = _artifacts.name_without_alias(artifact)
             step = max(self._last_step, self._saved_at.get(name, -1) + 1)
             self._saved_at[name] = step
-            if not self.disabled:
-                _artifacts.log(self._run, artifact, step, aliases, tags)
+            _artifacts.log(self._run, artifact, step, aliases, tags)
         return artifact
 
     def use_artifact(
@@ -224,7 +304,7 @@ class Run:
             if isinstance(artifact_or_name, str) and not os.path.exists(artifact_or_name):
                 if self.disabled:
                     return artifact
-                artifact = _artifacts.find(self._run, artifact_or_name, self.project)
+                artifact = _artifacts.fetch(self._run, artifact_or_name, self.project)
             else:
                 artifact = _artifacts.as_artifact(artifact_or_name, None, type)
             _artifacts.use(self._run, artifact)
@@ -278,27 +358,31 @@ class Run:
         """Record the architecture, and norms of weights and gradients rather than histograms.
 
         Args:
-            models: A module, or a list of them.
+            models: A module, or a list of them. Each has series of its own, as by `Run.watch`.
             log, log_freq: Unless `log` is None, norms are logged every `log_freq` steps.
             criterion, idx, log_graph: Ignored.
         """
         if not isinstance(models, list | tuple):
             models = [models]
         for model in models:
-            name = f"model_{self._n_watched}" if self._n_watched else "model"
             self._n_watched += 1
+            name = f"model{self._n_watched}" if self._n_watched > 1 else "model"
             self._run.log_model(model, name=name)
             if log is not None:
                 self._run.watch(model, every=log_freq)
+                self._watched.add(model)
 
     @_tolerant
     def unwatch(self, models: Any = None) -> None:
-        """Warn that norms go on being logged until the run ends.
+        """Stop logging norms.
 
         Args:
-            models: Ignored.
+            models: A module, or a list of them. The default is all that are watched.
         """
-        warn_unsupported("wandb.unwatch", "The norms go on being logged until the run ends.")
+        if models is None:
+            models = list(self._watched)
+        for model in models if isinstance(models, list | tuple) else [models]:
+            self._run.watch(model, every=None)
 
     @_tolerant
     def alert(self, title: str, text: str, level: Any = None, wait_duration: Any = None) -> None:
@@ -320,12 +404,13 @@ class Run:
 
     @_tolerant
     def finish(self, exit_code: int | None = None, quiet: bool | None = None) -> None:
-        """Record the saved files that have changed, and end the run if `init` started it.
+        """Record changes to the config and saved files, and end the run if `init` started it.
 
         Args:
             exit_code: Any but 0 marks the run as failed.
             quiet: Ignored.
         """
+        self.config.persist()
         self._files.record_watched()
         self._on_finish(self)
         self._attachment.close("failed" if exit_code else None)
@@ -337,9 +422,13 @@ class Run:
         self.finish()
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in _LABELS:  # a provtrack run keeps the labels that it started with
+        if name in ("config", "summary"):
+            getattr(self, name).update(value)
+            return
+        if name in LABELS:
             with warn_on_error(f"wandb.run.{name}"):
-                self._run.log_param(f"wandb.{name}", value)
+                value = as_tags(value) if name == "tags" else value
+                change_label(self._run, name, getattr(self, name), value)
         super().__setattr__(name, value)
 
     def __getattr__(self, name: str) -> UnsupportedName:
@@ -347,14 +436,28 @@ class Run:
             raise AttributeError(name)
         return UnsupportedName(f"wandb.{name}")
 
-    def _apply_definitions(self, name: str) -> str | None:
-        """Apply `define_metric` to a name when it is first seen, and return its `step_metric`."""
-        if name not in self._axis_of:
-            best = _last_match(self._bests, str(name))
-            if best:
-                self._run.define_metric(str(name), best=best)
-            self._axis_of[name] = _last_match(self._axes, str(name))
-        return self._axis_of[name]
+    def _apply_definitions(self, row: Leaves) -> Leaves:
+        """Apply `define_metric` to new keys. Return the last value of each missing x-axis."""
+        paths = [path for path, _ in row]
+        for path in paths:
+            if path not in self._axis_of:
+                best = definition_of(path, self._bests)
+                if best:
+                    with warn_on_error(f"wandb.define_metric({'/'.join(path)!r})"):
+                        self._run.define_metric("/".join(path), best=best)
+                statistics = definition_of(path, self._statistics)
+                if statistics:
+                    self.summary._statistics[path] = statistics
+                self._axis_of[path] = definition_of(path, self._axes)
+        missing: Leaves = []
+        for axis in filter(None, {self._axis_of[path] for path in paths}):
+            axis_path = (axis,) if axis in self.summary._items else tuple(axis.split("."))
+            value: Any = self.summary._items
+            for key in axis_path:
+                value = value.get(key) if isinstance(value, dict) else None
+            if axis_path not in paths and (axis,) not in paths and not isinstance(value, dict):
+                missing.append((axis_path, value))
+        return missing
 
     def _update_row_info(self) -> None:
         now = time.time()
@@ -364,33 +467,19 @@ class Run:
     def _log_file(self, path: Path, name: str, kind: str) -> None:
         self._run.log_artifact(path, name=name, kind=kind, step=self._last_step)
 
-    def _restore(self) -> None:
-        """Read the step, config and summary that the earlier attempts of a resumed run reached."""
-        import pyarrow.compute as pc
-
+    def _resume(self) -> None:
+        """Read the labels, step, config and summary that the earlier attempts reached."""
         view = provtrack.open_store(store_path(self._run)).run(self._run.id)
-        self.config._restore(view.params)
-        # Other ranks may already have logged in this attempt.
-        is_earlier = pc.field("attempt") < self._run.attempt
-        for table in (view.metrics(), view.texts()):
-            table = table.filter(is_earlier)
-            logged = table.filter(pc.field("context").is_null())
-            if logged.num_rows:
-                self.step = max(self.step, pc.max(logged["step"]).as_py() + 1)
-            for rows in (logged, table.filter(pc.field("context") == "summary")):
-                last = rows.group_by("name", use_threads=False).aggregate([("value", "last")])
-                self.summary._remember({row["name"]: row["value_last"] for row in last.to_pylist()})
+        earlier = {name: view.params.get(f"wandb.{name}") for name in ("entity", "job_type")}
+        earlier |= {"group": view.group, "tags": tuple(view.tags)}
+        earlier["notes"] = view.notes[-1].text if view.notes else None
+        vars(self).update({name: getattr(self, name) or value for name, value in earlier.items()})
+        if self.name == self.id and view.name:
+            vars(self)["name"] = view.name
+        self.config._restore(view)
+        self.step, last_values = read_points(view, self._run.attempt)
+        self.summary._restore(view, last_values)
         self._last_step = max(self.step - 1, 0)
         self._update_row_info()
         for row in view.artifacts().to_pylist():
             self._saved_at[row["name"]] = max(row["step"] or 0, self._saved_at.get(row["name"], 0))
-
-
-def _last_match(by_pattern: dict[str, Any], name: str) -> Any:
-    """Return the value for exactly this name, else for the last pattern that matches, else None."""
-    if name in by_pattern:
-        return by_pattern[name]
-    for pattern, value in reversed(by_pattern.items()):
-        if fnmatch.fnmatchcase(name, pattern):
-            return value
-    return None

@@ -1,0 +1,41 @@
+"""Reads what the earlier attempts of a resumed run had reached."""
+
+from typing import Any
+
+import provtrack
+
+
+def read_points(view: provtrack.RunView, attempt: int) -> tuple[int, list[tuple[str, Any]]]:
+    """Return the next step, and the last value of each name, in the order they were logged."""
+    import pyarrow.compute as pc
+
+    # Other ranks may already have logged in this attempt.
+    is_earlier = pc.field("attempt") < attempt
+    is_logged = pc.field("context").is_null()
+    is_summarised = is_earlier & (is_logged | (pc.field("context") == "summary"))
+    tables = view.metrics(), view.texts(), view.arrays()
+    steps = [
+        pc.max(each.filter(is_earlier & is_logged)["step"]) for each in (*tables, view.images())
+    ]
+    next_step = max((step.as_py() + 1 for step in steps if step.is_valid), default=0)
+    rows = [row for table in tables for row in _last_rows(table.filter(is_summarised))]
+    rows.sort(key=lambda row: (row["attempt"], row["seq"]))
+    return next_step, [(row["name"], _value_of(row)) for row in rows]
+
+
+def _last_rows(table: Any) -> Any:
+    import pyarrow as pa
+
+    table = table.sort_by([("attempt", "ascending"), ("seq", "ascending")])
+    numbered = table.select(["name"]).append_column("row", pa.array(range(len(table)), pa.int64()))
+    return table.take(numbered.group_by("name").aggregate([("row", "max")])["row_max"]).to_pylist()
+
+
+def _value_of(row: dict[str, Any]) -> Any:
+    if "shape" in row:
+        import numpy as np
+
+        is_integer = row["dtype"].startswith(("int", "uint"))
+        dtype = int if is_integer else bool if row["dtype"] == "bool" else float
+        return np.array(row["value"], dtype).reshape(row["shape"]).tolist()
+    return row["value"] if row.get("int_value") is None else row["int_value"]
