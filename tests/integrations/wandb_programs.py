@@ -13,11 +13,13 @@ import os
 import struct
 import sys
 import tempfile
+import tomllib
 from pathlib import Path
 
 import numpy as np
 import PIL.Image
 
+SUPPORT = tomllib.loads((Path(__file__).parent / "support" / "wandb.toml").read_text())
 _BLOCK_BYTES = 32768
 _HEADER = struct.Struct("<IHB")  # a checksum, a length, and which part of a record follows
 

@@ -251,8 +251,10 @@ class Artifact:
             root: As for `download`.
         """
         folder = Path(self.download(root))
-        (only,) = [folder / name for name in self._contents.files] or _files_in(folder)
-        return str(only)
+        paths = [folder / name for name in self._contents.files] or _files_in(folder)
+        if len(paths) > 1:
+            raise ValueError(f"{self.name!r} has more than one file. Use download or get_entry.")
+        return str(paths[0])
 
     def checkout(self, root: StrPath | None = None) -> str:
         """Download the artifact, delete the folder's other files, and return its path.

@@ -7,6 +7,7 @@ import os
 import shutil
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import provtrack
 from provtrack.integrations._adapter import warn_on_error
@@ -20,7 +21,7 @@ class SavedFiles:
 
     def __init__(self, log: Callable[[Path, str, str], None]) -> None:
         self._log, self._pid = log, os.getpid()
-        self._watched: dict[str, Path] = {}  # the folder that each pattern's names start from
+        self._watched: list[tuple[str, Path]] = []  # a pattern, and where its names start from
         self._recorded: dict[str, tuple[Path, int, int]] = {}  # each name's file, mtime and size
 
     def watch(self, pattern: str, base: Path, *, may_hook_exit: bool) -> None:
@@ -28,7 +29,8 @@ class SavedFiles:
         if may_hook_exit and not self._watched:  # both run before the hook that ends the run
             atexit.register(self.record_watched)
             multiprocessing.util.Finalize(None, self.record_watched, exitpriority=2000)
-        self._watched[pattern] = base
+        if (pattern, base) not in self._watched:
+            self._watched.append((pattern, base))
 
     def record(self, pattern: str, base: Path) -> list[str]:
         """Record the new and changed files that match, and return every path that matches."""
@@ -53,9 +55,14 @@ class SavedFiles:
 
     def record_watched(self) -> None:
         if os.getpid() == self._pid:  # a forked child inherits the exit hooks
-            watched, self._watched = self._watched, {}
-            for pattern, base in watched.items():
+            watched, self._watched = self._watched, []
+            for pattern, base in watched:
                 self.record(pattern, base)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if isinstance(state["_watched"], dict):  # as saved checkpoints have it
+            self._watched = list(state["_watched"].items())
 
 
 def kind_of(path: Path) -> str:

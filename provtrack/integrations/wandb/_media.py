@@ -222,7 +222,7 @@ def log_row(
             continue
         with warn_on_error(f"The value {name!r}"):
             items = value if isinstance(value, list | tuple) else [value]
-            if is_tensor(value) or (hasattr(value, "dtype") and value.dtype.kind in "biuf"):
+            if is_tensor(value) or hasattr(type(value), "dtype"):
                 values[name] = as_scalar(value)
             elif any(map(media_kind, items)):
                 for item in items:
