@@ -18,8 +18,8 @@ import provtrack
 from provtrack.integrations import wandb
 from tests.integrations.trackers import warned
 from tests.integrations.wandb_programs import SUPPORT, comparable, perform, pixels, set_nested
-from tests.oracles import offline
-from tests.support import ROOT
+from tests.oracles import offline, run_offline
+from tests.support import ROOT, only_run
 
 pytestmark = pytest.mark.slow
 
@@ -166,7 +166,7 @@ CONFIG = program(
     one_of("? run.config.a", "? run.config.as_dict()", "? sorted(run.config.keys())"),
     one_of("? {**run.config}", "? dict(run.config_static)"),
 )
-ROWS = dicts(KEYS, VALUES | one_of("float('nan')", "np.array([2.5])"))
+ROWS = dicts(KEYS, VALUES | one_of("None", "float('nan')", "np.array([2.5])"))
 # wandb loses the other keys of a dict that was set in the summary, once one of them is set again.
 SET_KEYS = one_of("'s'", "'t.u'")
 COMMITTED = "run.log({{}})\n"  # wandb's summary lacks the open row
@@ -290,3 +290,21 @@ def test_every_public_name_of_wandb_is_in_one_list(ask_wandb):
     listed = [*SUPPORT["works"], *(name for names in SUPPORT["warns"].values() for name in names)]
     assert len(listed) == len(set(listed))
     assert set(ask_wandb("names")) - set(listed) == set()
+
+
+def test_provtrack_run_copies_nested_changes_and_labels_from_the_real_wandb(tmp_path):
+    pytest.importorskip("wandb.proto")
+    Path("train.py").write_text(
+        """import wandb
+with wandb.init(config={"a": {"b": 1}}, notes="early") as run:
+    run.config.a["b"] = 2
+    run.log({"val": {"acc": 1}})
+    run.summary["val"]["best"] = 3
+    run.name, run.tags = "renamed", ["t"]
+"""
+    )
+    own = {f"WANDB_{name}_DIR": str(tmp_path / name) for name in ("DATA", "CACHE", "CONFIG")}
+    run_offline(sys.executable, "-m", "provtrack", "run", sys.executable, "train.py", env=os.environ | own)
+    view = only_run()
+    assert (view.name, view.tags, view.notes[0].text) == ("renamed", ["t"], "early")
+    assert (view.params, view.summary("val/best", context="summary").last) == ({"a.b": 2}, 3)

@@ -36,9 +36,9 @@ from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TextIO, TypeVar
 
 import provtrack
+from provtrack.integrations import _adapter
 from provtrack.integrations._adapter import (
     Attachment,
-    attach,
     warn_on_error,
     warn_once,
     warn_unsupported,
@@ -205,7 +205,7 @@ def init(
     if (mode or setting("mode")) == "disabled":
         attachment = Attachment(provtrack.Run(), is_owner=False)
     elif current is None:
-        attachment = attach(project, source=None if is_implicit else "wandb", **options)
+        attachment = _adapter.attach(project, source=None if is_implicit else "wandb", **options)
     else:
         beside = provtrack.start_run(project, activate=False, **options)
         attachment = Attachment(beside, is_owner=True)

@@ -42,6 +42,8 @@ def plain(value: Any) -> Any:
 
     An object that is none of these stays as it is, where wandb would keep its `str`.
     """
+    if type(value) in (float, int, str):
+        return value
     if isinstance(value, enum.Enum):
         return value.name
     if isinstance(value, dict):

@@ -2,7 +2,7 @@
 
 import fnmatch
 import statistics
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, Self
 
 import provtrack
@@ -89,7 +89,7 @@ class SummarisedValue(float):
         return values
 
 
-def definition_of(path: KeyPath, by_pattern: Mapping[str, Any]) -> Any:
+def definition_of(path: KeyPath, by_pattern: dict[str, Any]) -> Any:
     """Return the value for exactly this metric, else for the last pattern that matches, else None.
 
     wandb joins nested keys with dots, and escapes a dot within a key. Slashes match too.

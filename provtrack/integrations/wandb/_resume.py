@@ -1,11 +1,33 @@
 """Reads what the earlier attempts of a resumed run had reached."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import provtrack
+from provtrack.integrations._adapter import store_path
+
+if TYPE_CHECKING:
+    from provtrack.integrations.wandb._run import Run
 
 
-def read_points(view: provtrack.RunView, attempt: int) -> tuple[int, list[tuple[str, Any]]]:
+def resume(run: "Run") -> None:
+    """Give a run the labels, step, config and summary that its earlier attempts reached."""
+    view = provtrack.open_store(store_path(run._run)).run(run._run.id)
+    earlier = {name: view.params.get(f"wandb.{name}") for name in ("entity", "job_type")}
+    earlier |= {"group": view.group, "tags": tuple(view.tags)}
+    earlier["notes"] = view.notes[-1].text if view.notes else None
+    vars(run).update({name: getattr(run, name) or value for name, value in earlier.items()})
+    if run.name == run.id and view.name:
+        vars(run)["name"] = view.name
+    run.config._restore(view)
+    run.step, last_values = _read_points(view, run._run.attempt)
+    run.summary._restore(view, last_values)
+    run._last_step = max(run.step - 1, 0)
+    run._update_row_info()
+    for row in view.artifacts().to_pylist():
+        run._saved_at[row["name"]] = max(row["step"] or 0, run._saved_at.get(row["name"], 0))
+
+
+def _read_points(view: provtrack.RunView, attempt: int) -> tuple[int, list[tuple[str, Any]]]:
     """Return the next step, and the last value of each name, in the order they were logged."""
     import pyarrow.compute as pc
 

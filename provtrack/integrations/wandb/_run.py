@@ -9,17 +9,16 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Self, TextIO
 
-import provtrack
 from provtrack.integrations._adapter import Attachment, store_path, warn_on_error, warn_unsupported
 from provtrack.integrations._calls import UnsupportedName, integer_step, tolerant, warn_ignored
-from provtrack.integrations.wandb import _artifacts
-from provtrack.integrations.wandb._artifacts import Artifact, StrPath
+from provtrack.integrations.wandb import _transfers
+from provtrack.integrations.wandb._artifacts import Artifact, StrPath, name_without_alias
 from provtrack.integrations.wandb._convert import KeyPath, Leaves, leaves
 from provtrack.integrations.wandb._files import SavedFiles, kind_of, restore_file
 from provtrack.integrations.wandb._labels import LABELS, RunSettings, as_tags, change_label
 from provtrack.integrations.wandb._media import log_row
 from provtrack.integrations.wandb._metrics import STATISTICS, Metric, definition_of
-from provtrack.integrations.wandb._resume import read_points
+from provtrack.integrations.wandb._resume import resume
 from provtrack.integrations.wandb._values import Config, Summary
 
 _tolerant = tolerant("wandb")
@@ -73,7 +72,7 @@ class Run:
         self.step, self.start_time = 0, time.time()
         if self.resumed:
             with warn_on_error("What the resumed run had reached"):
-                self._resume()
+                resume(self)
         with warn_on_error("wandb.run.notes"):
             change_label(self._run, "notes", None, labels["notes"])
 
@@ -274,12 +273,12 @@ class Run:
         if self.disabled:
             return artifact_or_path if isinstance(artifact_or_path, Artifact) else artifact
         with warn_on_error(f"wandb.log_artifact({label!r})"):
-            artifact = _artifacts.as_artifact(artifact_or_path, name, type)
+            artifact = _transfers.as_artifact(artifact_or_path, name, type)
             # A save is fetched by its name and step, so two of one name never share a step.
-            name = _artifacts.name_without_alias(artifact)
+            name = name_without_alias(artifact)
             step = max(self._last_step, self._saved_at.get(name, -1) + 1)
             self._saved_at[name] = step
-            _artifacts.log(self._run, artifact, step, aliases, tags)
+            _transfers.log(self._run, artifact, step, aliases, tags)
         return artifact
 
     def use_artifact(
@@ -304,10 +303,10 @@ class Run:
             if isinstance(artifact_or_name, str) and not os.path.exists(artifact_or_name):
                 if self.disabled:
                     return artifact
-                artifact = _artifacts.fetch(self._run, artifact_or_name, self.project)
+                artifact = _transfers.fetch(self._run, artifact_or_name, self.project)
             else:
-                artifact = _artifacts.as_artifact(artifact_or_name, None, type)
-            _artifacts.use(self._run, artifact)
+                artifact = _transfers.as_artifact(artifact_or_name, None, type)
+            _transfers.use(self._run, artifact)
         return artifact
 
     def log_model(
@@ -449,15 +448,9 @@ class Run:
                 if statistics:
                     self.summary._statistics[path] = statistics
                 self._axis_of[path] = definition_of(path, self._axes)
-        missing: Leaves = []
-        for axis in filter(None, {self._axis_of[path] for path in paths}):
-            axis_path = (axis,) if axis in self.summary._items else tuple(axis.split("."))
-            value: Any = self.summary._items
-            for key in axis_path:
-                value = value.get(key) if isinstance(value, dict) else None
-            if axis_path not in paths and (axis,) not in paths and not isinstance(value, dict):
-                missing.append((axis_path, value))
-        return missing
+        axes = [self.summary._last_of(axis) for axis in {self._axis_of[p] for p in paths} if axis]
+        present = {".".join(path) for path in paths}
+        return [(path, value) for path, value in axes if ".".join(path) not in present]
 
     def _update_row_info(self) -> None:
         now = time.time()
@@ -466,20 +459,3 @@ class Run:
 
     def _log_file(self, path: Path, name: str, kind: str) -> None:
         self._run.log_artifact(path, name=name, kind=kind, step=self._last_step)
-
-    def _resume(self) -> None:
-        """Read the labels, step, config and summary that the earlier attempts reached."""
-        view = provtrack.open_store(store_path(self._run)).run(self._run.id)
-        earlier = {name: view.params.get(f"wandb.{name}") for name in ("entity", "job_type")}
-        earlier |= {"group": view.group, "tags": tuple(view.tags)}
-        earlier["notes"] = view.notes[-1].text if view.notes else None
-        vars(self).update({name: getattr(self, name) or value for name, value in earlier.items()})
-        if self.name == self.id and view.name:
-            vars(self)["name"] = view.name
-        self.config._restore(view)
-        self.step, last_values = read_points(view, self._run.attempt)
-        self.summary._restore(view, last_values)
-        self._last_step = max(self.step - 1, 0)
-        self._update_row_info()
-        for row in view.artifacts().to_pylist():
-            self._saved_at[row["name"]] = max(row["step"] or 0, self._saved_at.get(row["name"], 0))

@@ -227,6 +227,14 @@ class Summary(_RecordingDict):
     def __delitem__(self, key: str) -> None:
         self._remove((key,))
 
+    def _last_of(self, name: str) -> tuple[KeyPath, Any]:
+        """Return the keys that a name of `define_metric` stands for, and their value or None."""
+        path = (name,) if name in self._items else tuple(name.split("."))
+        value: Any = self._items
+        for key in path:
+            value = value.get(key) if isinstance(value, dict) else None
+        return path, None if isinstance(value, dict) else value
+
     def _read(self, path: KeyPath, value: Any) -> Any:
         if isinstance(value, dict):
             items = {key: self._read((*path, key), item) for key, item in value.items()}
@@ -271,9 +279,10 @@ class Summary(_RecordingDict):
                     scalars.setdefault((value.device, value.dtype), {})[path] = value
                 else:
                     value = value.clone()
+            elif hasattr(type(value), "__array_interface__") and getattr(value, "ndim", 0):
+                value = value.copy()
             elif type(value) not in (float, int, str):
                 with warn_on_error(f"The value {'/'.join(path)!r}"):
-                    value = value.copy() if hasattr(type(value), "__array_interface__") else value
                     value = plain(value)
                     kind = "bool" if isinstance(value, bool) else "json" if is_json(value) else None
             if value is None:  # it is not logged, and the summary of wandb leaves it out
