@@ -144,7 +144,9 @@ def program(*lines):
 
 NUMBERS = one_of("0", "3", "-7", "0.25", "1e30", "np.float32(0.5)", "np.int64(4)")
 SCALARS = NUMBERS | one_of("True", "'text'", "'é'", "''", "np.bool_(False)")
-LISTS = one_of("[1, 2]", "(0.5, 1.5)", "['a', 'b']", "[[1], [2, 3]]", "np.eye(2)", "[{'k': 1}]")
+LISTS = one_of(
+    "[1, 2]", "(0.5, 1.5)", "['a', 'b']", "[[1], [2, 3]]", "np.eye(2) + 0.5", "[{'k': 1}]"
+)
 KEYS = one_of("'a'", "'b'", "'c.d'", "'e/f'", "'values'")
 VALUES = st.recursive(SCALARS | LISTS, lambda inner: dicts(KEYS, inner), max_leaves=4)
 SETTINGS = VALUES | one_of(
@@ -166,7 +168,7 @@ CONFIG = program(
     one_of("? run.config.a", "? run.config.as_dict()", "? sorted(run.config.keys())"),
     one_of("? {**run.config}", "? dict(run.config_static)"),
 )
-ROWS = dicts(KEYS, VALUES | one_of("None", "float('nan')", "np.array([2.5])"))
+ROWS = dicts(KEYS, VALUES | one_of("float('nan')", "np.array([2.5])"))
 # wandb loses the other keys of a dict that was set in the summary, once one of them is set again.
 SET_KEYS = one_of("'s'", "'t.u'")
 COMMITTED = "run.log({{}})\n"  # wandb's summary lacks the open row
@@ -178,6 +180,7 @@ HISTORY = program(
     filled(COMMITTED + "run.summary[{}] = {}", KEYS, SCALARS | LISTS),
     filled(COMMITTED + "run.summary.update({})", dicts(SET_KEYS, VALUES)),
     filled("run.log({{'n': {{'b': 1}}}})\nrun.summary.n[{}] = {}", KEYS, VALUES),
+    filled(COMMITTED + "run.log({{{}: None}})", KEYS),
     filled(COMMITTED + "del run.summary[{}]", KEYS | SET_KEYS),
     filled(COMMITTED + "? run.summary[{}]", KEYS | SET_KEYS),
     filled(COMMITTED + "? run.summary.get({0}), {0} in run.summary, run.summary['_step']", KEYS),
@@ -304,7 +307,9 @@ with wandb.init(config={"a": {"b": 1}}, notes="early") as run:
 """
     )
     own = {f"WANDB_{name}_DIR": str(tmp_path / name) for name in ("DATA", "CACHE", "CONFIG")}
-    run_offline(sys.executable, "-m", "provtrack", "run", sys.executable, "train.py", env=os.environ | own)
+    run_offline(
+        sys.executable, "-m", "provtrack", "run", sys.executable, "train.py", env=os.environ | own
+    )
     view = only_run()
     assert (view.name, view.tags, view.notes[0].text) == ("renamed", ["t"], "early")
     assert (view.params, view.summary("val/best", context="summary").last) == ({"a.b": 2}, 3)

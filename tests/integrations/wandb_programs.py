@@ -46,7 +46,7 @@ def comparable(value):
     if isinstance(value, list | tuple):
         items = [comparable(item) for item in value]
         return items if isinstance(value, list) else {"tuple": items}
-    if type(value) in (float, int, bool, str, type(None)):
+    if type(value) in (float, int, bool, type(None)) or isinstance(value, str):
         return "nan" if value != value else value
     return f"<{type(value).__name__}>"
 

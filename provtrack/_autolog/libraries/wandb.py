@@ -33,6 +33,9 @@ def follow(wandb: Any, capture: Capture) -> None:
             _copy_config(run.config, copies[run].config)  # for changes within its dicts and lists
             copies.pop(run).finish(*args, **kwargs)
 
+    def finish_copy(run: Any, exit_code: int | None = None, **_: object) -> None:
+        call_copy(run, "finish", exit_code)
+
     def after_run_change(result: object, run: Any, name: str, value: object) -> None:
         if name in _LABELS and run in copies:
             call_quietly(capture, setattr, copy_of(run), name, value)
@@ -58,6 +61,7 @@ def follow(wandb: Any, capture: Capture) -> None:
             mirror(capture, run, name, functools.partial(call_copy, run, name))
             if is_exported:
                 setattr(wandb, name, getattr(run, name))
+        mirror(capture, run, "_finish", functools.partial(finish_copy, run))  # as `with` calls it
         # A disabled run has another class of summary.
         for summary_class in (type(run.summary), wandb.sdk.wandb_summary.SummarySubDict):
             if summary_class not in watched:
