@@ -279,7 +279,7 @@ class Summary(_RecordingDict):
                     scalars.setdefault((value.device, value.dtype), {})[path] = value
                 else:
                     value = value.clone()
-            elif hasattr(type(value), "__array_interface__") and getattr(value, "ndim", 0):
+            elif hasattr(type(value), "__array_interface__") and getattr(value, "ndim", 0) > 0:
                 value = value.copy()
             elif type(value) not in (float, int, str):
                 with warn_on_error(f"The value {'/'.join(path)!r}"):
