@@ -3,7 +3,8 @@
 The logger records `self.log` from every rank, with the stage as context; the hyperparameters, and
 the main settings of the Trainer and the optimiser; the model, the loaders' data and `ckpt_path`;
 each `save_checkpoint`, an asynchronous one when it is whole; the best value of what is monitored;
-and the phases of a step. `self.logger.experiment` is the `Run`.
+and the phases of a step. `self.logger.experiment` is the `Run`. It also has `add_histogram`,
+`add_image` and the other calls of a `SummaryWriter`, as that of Lightning's default logger does.
 
 - `load_from_checkpoint` is not seen. Call `self.logger.experiment.use_artifact(path)` in a hook.
 - When Lightning starts the ranks itself, a run that is opened before `fit` (by `start_run`,
@@ -31,6 +32,8 @@ from provtrack.integrations._adapter import log_each, warn_on_error, warns_on_er
 from provtrack.integrations._callers import callers_local, wrap
 from provtrack.integrations._early_params import ParamsBetweenFits
 from provtrack.integrations._trials import Trials, is_in_users_run
+from provtrack.integrations.tensorboard._experiment import add_writer
+from provtrack.integrations.tensorboard._sink import make_folder
 
 # Lightning has two import names. Prefer the one that the script has imported.
 if TYPE_CHECKING or (
@@ -102,9 +105,26 @@ class ProvtrackLogger(Logger):
         return self._trials.run.id or self._shared.get()[1] or None
 
     @property
+    def log_dir(self) -> str:
+        """The run's folder under `save_dir`, where a module may save files. Asking makes it."""
+        make_folder(self._folder())
+        return self._folder()
+
+    @property
     def experiment(self) -> provtrack.Run:
         """The `Run`. Under DDP, first ask for it in a hook: before that, the ranks do not exist."""
-        # Lightning asks for this on every rank, once they have met and before any hook.
+        run = self._open_run()
+        add_writer(run, self._folder(), self._context)
+        return run
+
+    def _folder(self) -> str:
+        return os.path.join(self.save_dir, self.name, self.version or "version_None")
+
+    def _context(self) -> str | None:
+        return _CONTEXTS.get(self._trainer.state.stage) if self._trainer else None
+
+    def _open_run(self) -> provtrack.Run:
+        # Lightning asks for `experiment` on every rank, once they have met and before any hook.
         if self._trainer is None:
             with warn_on_error("The Trainer"):
                 if not self._trials.run.id:
@@ -125,17 +145,17 @@ class ProvtrackLogger(Logger):
         """Record params. Those that prepare a fit wait for the run that the Trainer starts."""
         has_fitted = bool(self._fitted or self._shared.get()[0])
         if self._trainer:
-            self.experiment.log_params(params)
+            self._open_run().log_params(params)
         elif has_fitted and self._between_fits.prepares_a_fit() and not is_in_users_run():
             self._early_params.append(params)
         elif has_fitted:
-            self.experiment.log_params(params)
+            self._open_run().log_params(params)
             if not is_in_users_run():
                 self._between_fits.note_after_fit(params, self._trials.run)
         else:
             self._between_fits.note_before_first_fit(params)
             if self.version or is_in_users_run():
-                self.experiment.log_params(params)
+                self._open_run().log_params(params)
             else:
                 self._early_params.append(params)
         if isinstance(metrics, Mapping):  # as TensorBoardLogger takes them
@@ -144,8 +164,7 @@ class ProvtrackLogger(Logger):
     @warns_on_error
     def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
         """Record metrics, with the Trainer's stage as their context."""
-        run = self.experiment
-        context = _CONTEXTS.get(self._trainer.state.stage) if self._trainer else None
+        run, context = self._open_run(), self._context()
         for name in self._best.keys() & metrics.keys():
             run.define_metric(name, best=self._best.pop(name), context=context)
         log_each(run, metrics, step, context=context)
@@ -156,7 +175,7 @@ class ProvtrackLogger(Logger):
         trainer = self._trainer
         if trainer is None:
             if status != "failed" and (self._early_params or self._trials.run.id):
-                self.experiment.flush()
+                self._open_run().flush()
             return
         if status == "finished":  # Slurm is about to requeue the job, which goes on until then
             self._trials.run.flush()
@@ -199,7 +218,7 @@ class ProvtrackLogger(Logger):
             if is_from_tuner or not trainer.is_global_zero or self not in trainer.loggers:
                 return
             record = functools.partial(
-                self._log_checkpoint, self.experiment, filepath, trainer.global_step
+                self._log_checkpoint, self._open_run(), filepath, trainer.global_step
             )
             # AsyncCheckpointIO writes on one thread, in order, so this comes after the write.
             checkpoint_io = getattr(trainer.strategy, "_checkpoint_io", None)

@@ -30,8 +30,8 @@ def test_every_method_has_the_parameters_of_the_real_one(real):
     names = [name for name in vars(real.SummaryWriter) if not name.startswith("_")]
     assert len(names) > 20
     for name in ["__init__", *names]:
-        ours, theirs = vars(SummaryWriter)[name], getattr(real.SummaryWriter, name)
-        assert parameters(ours) == parameters(theirs), name
+        ours, theirs = (parameters(vars(cls)[name]) for cls in (SummaryWriter, real.SummaryWriter))
+        assert ours[: len(theirs)] == theirs, name
 
 
 def test_the_adapters_load_no_tracker_and_no_torch():
@@ -119,8 +119,8 @@ def test_what_cannot_be_honoured_warns_once_and_the_rest_is_kept(torch):
             writer.add_scalars("m", {"bad": object(), "good": 1}, step)
             writer.add_scalar("x", 1, step, display_name="X")
             writer.add_image("flat", torch.zeros(5))
-            writer.add_openvino_graph("model.xml")
-    named = ["add_video", "m/bad", "display_name", "add_image", "add_openvino_graph"]
+            writer.add_hologram("later")
+    named = ["add_video", "m/bad", "display_name", "add_image", "add_hologram"]
     assert all(name in message for name, message in zip(named, messages, strict=True))
     assert column(only_run().metrics(), "name") == ["m/good", "x"] * 2
 

@@ -9,6 +9,8 @@ from provtrack._autolog.patching import Capture, watch
 
 
 def follow(module: Any, capture: Capture) -> None:
+    if module.SummaryWriter.__module__.startswith("provtrack."):
+        return  # the adapter stands in for a library that is not installed
     # For each writer, its copy in each run: a writer may outlive a trial, or be made before it.
     copies: weakref.WeakKeyDictionary[Any, weakref.WeakKeyDictionary[Any, Any]]
     copies = weakref.WeakKeyDictionary()
@@ -22,12 +24,15 @@ def follow(module: Any, capture: Capture) -> None:
         return by_run[current]
 
     def after_init(result: None, writer: Any, *_: object, **__: object) -> None:
-        if not NESTING.depth:
+        if not NESTING.depth and getattr(writer, "_write_to_disk", True):
             call_quietly(capture, copy_of, writer, writer.purge_step)
 
     def call_copy(name: str, writer: Any, /, *args: Any, **kwargs: Any) -> None:
         if writer in copies:
-            getattr(copy_of(writer), name)(*args, **kwargs)
+            copy = copy_of(writer)
+            # tensorboardX's `use_metadata` leaves its step and time there.
+            with copy.use_metadata(**getattr(writer.file_writer, "_default_metadata", {})):
+                getattr(copy, name)(*args, **kwargs)
 
     watch(module.SummaryWriter, "__init__", after=after_init)
     for name in dir(module.SummaryWriter):

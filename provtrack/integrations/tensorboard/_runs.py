@@ -6,15 +6,15 @@ import os
 import re
 import threading
 import weakref
-from collections.abc import Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import provtrack
 from provtrack.integrations._adapter import next_trial_id, store_path
-from provtrack.integrations._calls import new_run_id, script_name
+from provtrack.integrations._calls import script_name
 
-# The importer of TensorBoard's files has the same splits. The layers let neither import the other.
+# The importer has the same splits. Neither may import the other, so a test compares them.
 _SPLIT = re.compile(r"train(ing)?|val(id|idation)?|dev|eval(uation)?|test(ing)?", re.IGNORECASE)
 _RANK_SUFFIX = re.compile(r"[-_./]rank[-_]?[0-9]+(?=/|$)", re.IGNORECASE)
 
@@ -37,6 +37,7 @@ class _WriterGroup:
         self.folders: set[Path] = set()  # its root and splits, but not those that lie inside them
         self.contexts: dict[str, str | None] = {}  # by folder
         self.hparams: dict[str, str] = {}  # the repr of each value
+        self.written: set[str] = set()  # the folders that have values in this attempt
 
     def open_run(self) -> provtrack.Run:
         """Start the run, or reopen it as its next attempt. A user's run is not reopened."""
@@ -51,8 +52,16 @@ class _WriterGroup:
             options["run_id"] = next_trial_id()
         self.run = provtrack.start_run(script_name(), activate=_can_activate_run(), **options)
         self.thread = threading.current_thread()
+        self.written.clear()
         _group_of_run[self.run] = self
         return self.run
+
+    def end_attempt(self) -> None:
+        """End the run, so that its writers' next value reopens it. A user's run stays open."""
+        if self.run is not None and not self.is_users_run:
+            for writer in self.open_writers:
+                writer.forget_run()
+            self.run.end()
 
     def context_for(self, folder: str, split: str | None) -> str | None:
         """Return the split, else None for the first folder and the name of any further one."""
@@ -71,7 +80,7 @@ class Destination:
     def __init__(self, log_dir: str, purge_step: int | None, *, is_default_folder: bool) -> None:
         path = Path(_RANK_SUFFIX.sub("", log_dir) or log_dir)
         self._split = path.name if _SPLIT.fullmatch(path.name) else None
-        self._name = str(path.parent if self._split else path)
+        self.name = str(path.parent if self._split else path)
         self._folder, self._purge_step = str(path), purge_step
         self._run: provtrack.Run | None = None  # from its first value until it is closed
         self.context: str | None = None
@@ -80,8 +89,11 @@ class Destination:
             # A default folder is named by the second, so two quick trials may be given the same.
             if group is None and not is_default_folder:
                 group = self._group_of_folder()
-            self._group = group or _WriterGroup(self._name, purge_step)
+            self._group = group or _WriterGroup(self.name, purge_step)
+            self.hparams = self._group.hparams
             self._group.open_writers.add(self)
+            if purge_step is not None and self._folder in self._group.written:
+                self._group.end_attempt()  # only earlier attempts can be rewound
             # With `writer = SummaryWriter(...)` in a loop, the last trial's writer is dropped only
             # after this one is made. The run then starts at the first value, when it can be active.
             if self._group.run is not None or _can_activate_run():
@@ -95,7 +107,11 @@ class Destination:
                 self._group.open_writers.add(self)
                 run = self._run = self._open_run()
                 self.context = self._group.context_for(self._folder, self._split)
+                self._group.written.add(self._folder)
         return run
+
+    def forget_run(self) -> None:
+        self._run = None
 
     def flush(self) -> None:
         if self._group.run is not None:
@@ -111,29 +127,6 @@ class Destination:
             else:
                 self.flush()
 
-    def log_hparams(
-        self, hparams: Mapping[str, Any], name: str | None
-    ) -> contextlib.AbstractContextManager[provtrack.Run]:
-        """Log params to this run or, if it has other values for them, to a child. Return which."""
-        run, logged = self.run(), self._group.hparams
-        reprs = {key: repr(value) for key, value in hparams.items()}
-        if all(logged.get(key, text) == text for key, text in reprs.items()):
-            run.log_params(hparams)
-            logged.update(reprs)
-            return contextlib.nullcontext(run)
-        return provtrack.start_run(
-            script_name(),
-            name=f"{self._name}/{name or 'hparams'}",
-            params=hparams,
-            parent=run.id or None,
-            store=store_path(run),
-            run_id=new_run_id(),
-            rank=0,
-            world_size=1,
-            system_interval=None,
-            activate=False,
-        )
-
     def _open_run(self) -> provtrack.Run:
         run = self._group.open_run()
         if self._purge_step is not None:
@@ -145,11 +138,11 @@ class Destination:
         active = provtrack.active_run(strict=False)
         if active is None:
             return None
-        group = _group_of_run.setdefault(active, _WriterGroup(self._name, None, active))
+        group = _group_of_run.setdefault(active, _WriterGroup(self.name, None, active))
         return group if group.is_users_run else None
 
     def _group_of_folder(self) -> _WriterGroup:
-        root, folder = Path(os.path.abspath(self._name)), Path(os.path.abspath(self._folder))
+        root, folder = Path(os.path.abspath(self.name)), Path(os.path.abspath(self._folder))
         if root not in _group_of_root:
             related = [
                 group
@@ -158,9 +151,31 @@ class Destination:
             ]
             if len(related) == 1:  # a folder that holds several runs is part of none
                 return related[0]
-            _group_of_root[root] = _WriterGroup(self._name, self._purge_step)
+            _group_of_root[root] = _WriterGroup(self.name, self._purge_step)
         _group_of_root[root].folders.add(folder)
         return _group_of_root[root]
+
+
+class FixedDestination:
+    """A run that someone else has chosen, and will end. `name` is the writer's folder."""
+
+    def __init__(
+        self, run: provtrack.Run, name: str, context: Callable[[], str | None] = lambda: None
+    ) -> None:
+        self._run, self.name, self._context = run, name, context
+        self.hparams: dict[str, str] = {}
+
+    @property
+    def context(self) -> str | None:
+        return self._context()
+
+    def run(self) -> provtrack.Run:
+        return self._run
+
+    def flush(self) -> None:
+        self._run.flush()
+
+    close = flush
 
 
 def _are_nested(first: Path, second: Path) -> bool:
