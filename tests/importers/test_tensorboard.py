@@ -174,3 +174,40 @@ def test_importing_loads_no_other_tracker():
     done = run_script(source, launcher=[sys.executable])
     assert done.stdout.endswith("1 run: 1 added.\n")
     assert done.stderr == ""
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float64", "uint8", "int8", "bool"])
+def test_a_tensor_has_its_values_in_every_type(imported, dtype):
+    tensor = torch.tensor([[0, 1.5], [100, 3]]).to(getattr(torch, dtype))
+    with SummaryWriter("logs") as writer:
+        writer.add_tensor("t", tensor)
+    expected = tensor.double().flatten().tolist()
+    assert rows(imported("logs").arrays(), "dtype", "value") == [(dtype, expected)]
+
+
+def test_a_tag_that_cannot_be_a_name_costs_no_other(imported):
+    with SummaryWriter("logs") as writer:
+        for tag in ("", "x" * 5000, "loss"):
+            writer.add_scalar(tag, 1, 0)
+        writer.add_text("", "hello")
+    view = imported("logs")
+    assert (points(view), "empty or too long (3)" in notices(view)) == ([(0, 1)], True)
+
+
+def test_renamed_event_files_are_found_and_each_is_a_run(bring):
+    Path("saved").mkdir()
+    for step, name in enumerate(["first.bin", "second"]):
+        write(name, [step]).rename(f"saved/{name}")
+    bring("saved")
+    found = {view.name: points(view) for view in provtrack.open_store().runs()}
+    assert found == {"first": [(0, 0)], "second": [(1, 0.25)]}
+
+
+def test_trainings_that_begin_with_equal_hparams_stay_apart(bring):
+    write("logs", [0])
+    for seed in range(2):
+        with SummaryWriter(f"logs/seed{seed}") as writer:
+            writer.file_writer.add_summary(hparams_pb({"lr": 1}))
+            for step in range(2):
+                writer.add_scalar("loss", seed, step)
+    assert len(bring("logs")) == 3

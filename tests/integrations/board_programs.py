@@ -93,8 +93,7 @@ def public_names(library):
     with library.SummaryWriter("names") as writer:
         owners |= {"SummaryWriter": writer, "FileWriter": writer.file_writer}
     names |= {f"{owner}.{name}" for owner, value in owners.items() for name in dir(value)}
-    is_imported = {"tensorboard", "torch"}
-    return {name for name in names if not name.startswith("_") and "._" not in name} - is_imported
+    return {name for name in names if not name.startswith("_") and "._" not in name}
 
 
 def evaluate(library, sources, tick=lambda: None):
@@ -104,7 +103,7 @@ def evaluate(library, sources, tick=lambda: None):
         for name, source in sources.items():
             tick()
             scope = {"library": library, "writer": writer, "np": np, "torch": torch}
-            scope |= {"figure": figure, "tag": name}
+            scope |= {"figure": figure, "tag": name, "importlib": importlib}
             exec(source, scope)
             results[name] = scope.get("result")
     return results

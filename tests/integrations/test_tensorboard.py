@@ -1,5 +1,6 @@
 import io
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -12,7 +13,8 @@ import pytest
 from PIL import Image
 
 import provtrack
-from provtrack.integrations.tensorboard import SummaryWriter
+from provtrack._importers.formats import tensorboard_folders
+from provtrack.integrations.tensorboard import SummaryWriter, _runs
 from tests.integrations.trackers import EXAMPLES, parameters, sources_of, warned
 from tests.support import ON_LOOPBACK, TORCHRUN, column, only_run, rows, run_script
 
@@ -302,3 +304,138 @@ def test_after_ctrl_c_the_example_ties_its_test_score_to_the_best_checkpoint():
     assert saves[-1]["step"] == best["step"]
     assert sources_of(view, "test/accuracy") == {"best.pt"}
     assert sources_of(view, "train/loss") == set()
+
+
+def test_the_drop_in_and_the_importer_know_the_same_splits():
+    assert _runs._SPLIT == tensorboard_folders._SPLIT
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("thresholds", [11, 500])
+def test_a_curve_agrees_at_thresholds_and_outside_0_to_1(real, dtype, thresholds):
+    scores, labels = np.arange(-2, 13, dtype=dtype) / 10, np.arange(15) % 2
+    with SummaryWriter() as writer:
+        writer.add_pr_curve("pr", labels, scores, 1, thresholds)
+    expected = real.summary.pr_curve("pr", labels, scores, thresholds).value[0].tensor.float_val
+    np.testing.assert_allclose(np.ravel(column(only_run().arrays())), expected, rtol=1e-6)
+
+
+def test_one_odd_part_of_a_call_costs_no_other(torch):
+    pyplot = pytest.importorskip("matplotlib.pyplot")
+    figures = [pyplot.figure(figsize=(size, 1), dpi=10) for size in (1, 2, 1)]
+    points = torch.ones(1, 2, 3)
+    with warned() as messages, SummaryWriter() as writer:
+        writer.add_scalar("late", 1, 0, walltime=1.7e12)
+        writer.add_hparams({"": 1, 2: 3, "lr": torch.tensor([0.5])}, {"bad": {1}, "score": 2})
+        writer.add_figure("figures", [*figures, "no figure"])
+        writer.add_mesh("mesh", points, colors=object())
+        writer.add_image_with_boxes("seen", torch.zeros(5), torch.ones(1, 4), labels="cat")
+        writer.add_embedding(points[0], [Path("a"), 1], tag="words")
+    view = only_run()
+    assert (view.params, column(view.metrics(), "name")) == ({"2": 3, "lr": 0.5}, ["late", "score"])
+    assert column(view.images(), "width") == [20, 20]
+    assert set(column(view.arrays(), "name")) == {
+        *("mesh/vertices", "seen/boxes", "seen/labels", "words", "words/metadata")
+    }
+    assert len(messages) == 6
+
+
+def test_where_the_drop_in_differs_on_purpose(real):
+    with warned() as messages, SummaryWriter() as writer:
+        for value in (0.1, 0.2):
+            writer.add_scalar("my loss (%)", value)
+        writer.add_histogram("h", np.arange(3), 0, bins=2, walltime=1e9, max_bins=2)
+        writer.add_image("bright", np.array([[1.5]]), 0, 1e9, "HW")
+        boxes = np.array([[0, 0, 2, 2]])
+        writer.add_image_with_boxes("seen", np.zeros((3, 3)), boxes, 0, None, "HW", ["cat"])
+        writer.file_writer.add_summary(real.summary.text("note", "ready-made"))
+    view = only_run()
+    assert rows(view.metrics("my loss (%)"), "step", "value") == [(0, 0.1), (1, 0.2)]
+    assert column(view.arrays("h"), "shape") == [[64, 3]]
+    assert [np.array(Image.open(io.BytesIO(png))).max() for png in column(view.images())] == [
+        255,
+        0,
+    ]
+    assert column(view.arrays("seen/labels"), "text_value") == [["cat"]]
+    named = ["bins", "max_bins", "walltime", "image's walltime", "ready-made"]
+    assert all(name in message for name, message in zip(named, messages, strict=True))
+
+
+def test_a_purge_also_hides_what_add_scalars_wrote():
+    SummaryWriter("logs").add_scalars("loss", {"a": 1}, 5)
+    SummaryWriter("logs", purge_step=5).close()
+    assert (only_run().metrics().num_rows, only_run().metrics(history="all").num_rows) == (0, 1)
+
+
+def test_the_real_librarys_hparams_and_scalars_are_taken_from_ready_made_summaries(real):
+    with warned() as messages, SummaryWriter() as writer:
+        for summary in real.summary.hparams({"depth": 3, "lr": 0.1, "net": "mlp"}, {"score": 0}):
+            writer._get_file_writer().add_summary(summary)
+        writer.file_writer.add_summary(real.summary.scalar("score", 0.5), 7)
+    view = only_run()
+    assert repr(sorted(view.params.items())) == "[('depth', 3), ('lr', 0.1), ('net', 'mlp')]"
+    assert (messages, rows(view.metrics(), "step", "value")) == ([], [(7, 0.5)])
+
+
+def test_tensorboardx_takes_a_list_of_images_and_can_be_told_to_write_nothing(torch):
+    with SummaryWriter(logdir="off", write_to_disk=False) as writer:
+        writer.add_scalars("x", {"a": 1})
+        for lr in (1, 2):
+            writer.add_hparams({"lr": lr}, {})
+    with SummaryWriter(logdir="on", comet_config={"disabled": True}) as writer:
+        writer.add_images("row", [torch.ones(3, 2, 2, requires_grad=True)] * 3, dataformats="CHW")
+    assert (rows(only_run().images(), "height", "width"), os.path.exists("off")) == (
+        [(2, 6)],
+        False,
+    )
+
+
+def test_an_image_on_a_device_is_not_waited_for(torch, monkeypatch):
+    from tests.recorder.simulated_gpu import Gpu
+
+    gpu = Gpu(monkeypatch)
+    with warned() as messages, SummaryWriter() as writer:
+        writer.add_image("grey", gpu.tensor([[0.4, 1.5]]), dataformats="HW")
+        gpu.catch_up()
+    (png,) = column(only_run().images())
+    assert (messages, np.array(Image.open(io.BytesIO(png))).tolist()) == ([], [[102, 255]])
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:::lightning")
+def test_a_module_written_for_lightnings_default_logger_is_recorded(torch):
+    lightning = pytest.importorskip("lightning")
+    from provtrack.integrations.lightning import ProvtrackLogger
+
+    class Model(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.layer = torch.nn.Linear(2, 1)
+
+        def training_step(self, batch):
+            writer = self.logger.experiment
+            writer.add_histogram("weights", self.layer.weight, self.global_step)
+            writer.add_scalars("loss", {"a": 1}, global_step=self.global_step)
+            writer.close()
+            writer.log({"as_a_run": 1})
+            Path(writer.log_dir, "note").write_text("kept")
+            return self.layer(batch).sum()
+
+        def validation_step(self, batch):
+            self.logger.experiment.add_image("sample", torch.ones(3, 2, 2), 0)
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), lr=0.1)
+
+    logger, data = ProvtrackLogger(), [torch.ones(1, 2)]
+    options = {"accelerator": "cpu", "max_epochs": 1, "num_sanity_val_steps": 0}
+    with warned() as messages:
+        lightning.Trainer(logger=logger, **options).fit(Model(), data, data)
+    run = logger.experiment
+    assert run is provtrack.active_run() is pickle.loads(pickle.dumps(run))
+    assert (type(run), Path(logger.log_dir, "note").read_text()) == (provtrack.Run, "kept")
+    provtrack.end_run()
+    view = only_run()
+    assert rows(view.arrays(), "name", "context") == [("weights", "train")]
+    assert rows(view.images(), "name", "context") == [("sample", "validation")]
+    assert (messages, column(view.metrics(), "name")) == ([], ["loss/a", "as_a_run"])

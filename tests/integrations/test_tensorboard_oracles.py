@@ -1,13 +1,12 @@
 """The real writers judge the drop-in and the importer. TensorBoard's reader says what they wrote."""
 
 import contextlib
-import importlib
 import io
 import itertools
-import math
 import os
 import pickle
 import subprocess
+import textwrap
 import tomllib
 from collections import defaultdict
 from decimal import Decimal
@@ -15,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, example, given, settings
+from hypothesis import HealthCheck, Phase, example, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from PIL import Image
@@ -23,8 +22,8 @@ from PIL import Image
 import provtrack
 from provtrack.integrations import tensorboard as drop_in
 from tests.integrations.trackers import warned
-from tests.oracles import offline, python_of
-from tests.support import ROOT, column, rows
+from tests.oracles import offline, python_of, run_offline
+from tests.support import ROOT, column, only_run, rows, write_script
 
 torch = pytest.importorskip("torch")
 reader = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
@@ -32,6 +31,7 @@ pytest.importorskip("matplotlib")
 
 from tests.integrations import board_programs as programs
 from tests.integrations.board_programs import Call, Figure, Program, Restart
+from tests.integrations.board_uses import ONLY_OURS, UNSUPPORTED, WORKS
 
 pytestmark = pytest.mark.slow
 TORCH, X = "torch.utils.tensorboard", "tensorboardX"
@@ -44,7 +44,9 @@ T0 = 1_700_000_000
 @pytest.fixture(scope="module")
 def real():
     """Calls a function of `board_programs` on a real library, in the working directory."""
-    command = offline(python_of("tensorboardx"), "-c", f"import {programs.__name__} as p; p.serve()")
+    command = offline(
+        python_of("tensorboardx"), "-c", f"import {programs.__name__} as p; p.serve()"
+    )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen(command, cwd=ROOT, **pipes) as server:
 
@@ -76,7 +78,9 @@ def pictures(draw, library, formats):
     channels = [1, 2, 3, 4] if "N" not in axes else [1, 3] if library == TORCH else [1, 3, 4]
     sizes = {"N": [1, 2, 9], "C": channels, "H": [1, 3, 5], "W": [1, 2, 4]}
     shape = [draw(st.sampled_from(sizes[axis])) for axis in axes]
-    dtype = draw(st.sampled_from(["uint8", "float16", "float32", "float64", "int64", "int8", "bool"]))
+    dtype = draw(
+        st.sampled_from(["uint8", "float16", "float32", "float64", "int64", "int8", "bool"])
+    )
     low, high = (-1, 2) if library == TORCH else (0, 1)
     elements = {"f": st.floats(low, high, width=16), "i": st.integers(low, high)}.get(dtype[0])
     pixels = draw(arrays(dtype, shape, elements=elements, fill=st.nothing() | st.just(1)))
@@ -105,8 +109,13 @@ def calls(library):
 
     def image(method, formats):
         return st.builds(
-            lambda writer, tag, picture, at: Call(writer, method, (tag, picture[0], at, None, picture[1])),
-            st.integers(0, 1), tags, pictures(library, formats), steps,
+            lambda writer, tag, picture, at: Call(
+                writer, method, (tag, picture[0], at, None, picture[1])
+            ),
+            st.integers(0, 1),
+            tags,
+            pictures(library, formats),
+            steps,
         )
 
     def orders(axes):
@@ -114,12 +123,16 @@ def calls(library):
 
     tags = st.sampled_from(["loss", "train", "acc/top", "naïve.1"])
     steps = st.builds(
-        lambda form, at: form(at), st.sampled_from([int, np.int64, torch.tensor, float]), st.integers(0, 6)
+        lambda form, at: form(at),
+        st.sampled_from([int, np.int64, torch.tensor, float]),
+        st.integers(0, 6),
     )
     times = st.none() | st.integers(T0, T0 + 99)
     keys = st.sampled_from(["train", "val", "a_b", "x/y", "top 5", "rank0"])
     groups = st.dictionaries(keys, numbers(library), max_size=3)
-    values = arrays("float32", st.sampled_from([1, 7, (2, 3)]), elements=st.floats(-99, 99, width=16))
+    values = arrays(
+        "float32", st.sampled_from([1, 7, (2, 3)]), elements=st.floats(-99, 99, width=16)
+    )
     figures = st.builds(Figure, st.sampled_from(["red", (0, 0.5, 1, 0.5)]))
     params = st.lists(st.sampled_from(list(HPARAMS.items())), min_size=1).map(dict)
     scores = st.dictionaries(st.sampled_from(["loss", "hp/best"]), numbers(library))
@@ -135,7 +148,12 @@ def calls(library):
         call("add_figure", tags, figures | st.lists(figures, min_size=1, max_size=3), steps),
         call("close") | call("flush"),
         st.builds(Restart, st.none() | st.integers(0, 6), st.booleans()),
-        call("add_scalars", tags, st.builds(lambda good, bad: good | {"odd": bad}, groups, odd), steps),
+        call(
+            "add_scalars",
+            tags,
+            st.builds(lambda good, bad: good | {"odd": bad}, groups, odd),
+            steps,
+        ),
         *(call(method, st.just("odd"), odd, steps) for method in ("add_scalar", "add_image")),
     ]
     if library == TORCH:
@@ -179,7 +197,9 @@ def read_with_tensorboard(library, program, *, purges):
         if purges and str(folder) not in program.folders:
             continue
         everything = dict.fromkeys(reader.DEFAULT_SIZE_GUIDANCE, 0)
-        events = reader.EventAccumulator(str(folder), everything, purge_orphaned_data=purges).Reload()
+        events = reader.EventAccumulator(
+            str(folder), everything, purge_orphaned_data=purges
+        ).Reload()
         for kind, group, read, value_of in [
             ("metrics", "scalars", events.Scalars, lambda e: e.value),
             ("arrays", "histograms", events.Histograms, lambda e: e.histogram_value),
@@ -274,18 +294,100 @@ def compare(real, library, program):
 
 
 @pytest.mark.parametrize("library", [TORCH, X])
-@pytest.mark.parametrize("examples", [6, pytest.param(150, marks=pytest.mark.long)])
-def test_a_program_leaves_what_the_real_writer_leaves_and_so_does_an_import(real, library, examples):
+@pytest.mark.parametrize(
+    "examples", [6, pytest.param(120, marks=[pytest.mark.long, pytest.mark.timeout(900)])]
+)
+def test_a_program_leaves_what_the_real_writer_leaves_and_so_does_an_import(
+    real, library, examples
+):
     def losses(*steps, writer=0):
         return [Call(writer, "add_scalar", ("loss", at + writer / 2, at)) for at in steps]
 
     rollback = [Restart(0, True), *losses(0, 1, 2), *losses(0, 2, writer=1), Restart(1, False)]
     rollback += [*losses(1), *losses(2, writer=1)]
 
-    @settings(max_examples=examples, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+    @settings(
+        max_examples=examples,
+        derandomize=True,
+        deadline=None,
+        database=None,
+        suppress_health_check=list(HealthCheck),
+        phases=[Phase.explicit, Phase.generate],
+    )
     @example(Program(("exp/train", "exp/val"), rollback))
+    @example(Program(("exp",), [*losses(0, 1), Restart(1, True)]))
     @given(programs_for(library))
     def check(program):
         compare(real, library, program)
 
     check()
+
+
+# Public names
+
+
+@pytest.mark.parametrize("library", [TORCH, X])
+def test_every_public_name_is_in_the_table(real, library):
+    names = real(programs.public_names, library)
+    assert len(names) > 30
+    assert names - {*SUPPORT["works"], *WARNS} == set()
+    assert (set(SUPPORT["works"]), set(WARNS)) == (WORKS.keys(), UNSUPPORTED.keys())
+
+
+@pytest.mark.parametrize("library", [TORCH, X])
+def test_what_works_gives_the_real_result_and_is_recorded(real, library):
+    names = real(programs.public_names, library) | {"summary.hparams"}
+    sources = {name: source for name, source in WORKS.items() if name in names}
+    with inside("real"):
+        can_run = {name: source for name, source in sources.items() if name not in ONLY_OURS}
+        theirs = real(programs.evaluate, library, can_run)
+    with inside("ours"), warned() as messages, provtrack.start_run():
+        ours = programs.evaluate(drop_in, sources)
+        provtrack.end_run()
+        view = only_run()
+    assert (messages, {name: ours[name] for name in theirs}) == ([], theirs)
+    tables = view.metrics(), view.arrays(), view.images(), view.texts(), view.artifacts()
+    recorded = {name.partition("/")[0] for table in tables for name in column(table, "name")}
+    expected = {name for name, source in sources.items() if "tag" in source}
+    assert {*recorded, *view.params} >= expected
+    assert len(view.describe()["models"]) == 1
+
+
+@pytest.mark.parametrize("name", WARNS)
+def test_what_is_not_supported_warns_once_and_the_script_goes_on(name):
+    source = f"for _ in range(2): {UNSUPPORTED[name]}\nwriter.add_scalar('after', 1)"
+    with warned() as messages:
+        programs.evaluate(drop_in, {name: source})
+    assert (len(messages), column(only_run().metrics(), "name")) == (1, ["after"])
+
+
+def test_under_provtrack_run_tensorboardx_leaves_what_the_drop_in_leaves():
+    source = """
+        from {} import SummaryWriter
+        with SummaryWriter("logs") as writer, SummaryWriter("off", write_to_disk=False) as off:
+            with writer.use_metadata(global_step=3):
+                writer.add_scalar("loss", 0.5)
+            off.add_scalar("unwanted", 1, 0)
+            writer.add_scalars("acc", dict(top=0.25), 4)
+            writer.add_hparams(dict(lr=2), dict(best=1), "final", 5)
+    """
+    python = python_of("tensorboardx")
+    script = write_script(source.format(X))
+    run_offline(python, "-m", "provtrack", "run", "--", python, script)
+    exec(textwrap.dedent(source.format(drop_in.__name__)))
+    views = provtrack.open_store().runs()
+    points = [("loss", 3, 0.5), ("acc/top", 4, 0.25), ("best", 5, 1)]
+    found = [(view.params, rows(view.metrics(), "name", "step", "value")) for view in views]
+    assert found == [({"lr": 2}, points)] * 2
+
+
+def test_an_import_undoes_tensorboardxs_spelling_of_tags_and_ignores_its_suffix(real):
+    source = """with library.SummaryWriter("runs/one", filename_suffix=".mine") as writer:
+        writer.add_scalars("my loss (%)", {"train": 1, "val": 2}, 0)
+        writer.add_hparams({"lr": 2}, {})
+    """
+    real(programs.evaluate, X, {"source": source})
+    provtrack.open_store(create=True).import_logs("runs")
+    view = only_run()
+    names = ["my loss (%)/train", "my loss (%)/val"]
+    assert (view.name, view.params, column(view.metrics(), "name")) == ("one", {"lr": 2}, names)

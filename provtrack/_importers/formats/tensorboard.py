@@ -104,7 +104,7 @@ class _RankReader:
         self._draft, self._rank = draft, rank
         self._attempt = 0
         self._plugins: dict[bytes, bytes] = {}  # Only a tag's first value need name its plugin.
-        self._main_files: list[Path] = []  # These are of this attempt. The last is being read.
+        self._main_files: list[Path] = []  # These are of this launch. The last is being read.
 
     def read_writer(self, path: Path, main: LogFolder, sides: list[tuple[Path, LogFolder]]) -> bool:
         """Read a main file and its side files, and return whether any is cut short."""
@@ -120,7 +120,7 @@ class _RankReader:
         events = read_events(path, cut_at=cut.append, damaged_at=damaged.append)
         has_values = False
         for number, event in enumerate(events):
-            if number == 0:
+            if number == 0 and folder.scalars_path is None:
                 draft.identity_keys.add(f"{path.name} {event.wall_time!r}")
             step, time_us = event.step, microseconds(event.wall_time)
             values = event.summary.value
@@ -155,12 +155,13 @@ class _RankReader:
             file.parent == path.parent or origin_of(file).pid != origin_of(path).pid
             for file in earlier
         )
-        if is_restart and (self._attempt, self._rank) in self._draft.buffers:
+        if not is_restart:
+            return
+        self._main_files = [path]
+        if (self._attempt, self._rank) in self._draft.buffers:
             self._attempt += 1
-            self._main_files = [path]
             self._draft.rewinds.setdefault(self._attempt, step)
-        elif is_restart and self._attempt:  # The attempt before this launch logged nothing.
-            self._draft.rewinds[self._attempt] = min(self._draft.rewinds[self._attempt], step)
+            self._draft.buffer(self._attempt, self._rank)  # It counts even if it logs nothing.
 
     def _values(self, name: str, value: Any) -> Iterator[tuple[str, Value]]:
         """Yield the names and values in a summary that is not a plain scalar."""

@@ -113,6 +113,7 @@ def _side_folders(main: LogFolder) -> list[LogFolder]:
             continue
         visited.add(path.resolve())
         files, relative = _event_files(path), path.relative_to(main.path).as_posix()
+        inner = _subfolders(path)
         if files:
             if not any(may_share_process(file, files[0]) for file in main.files):
                 continue
@@ -120,11 +121,12 @@ def _side_folders(main: LogFolder) -> list[LogFolder]:
             params = _params_of_trial(files[0])
             if params is not None:
                 trials.append((LogFolder(path, files, "hparams"), params))
-            elif tags and all(scalars_name(tag, relative) for tag in tags):
+            # A key's folder has no values if the writer was killed, or refused the first one.
+            elif all(scalars_name(tag, relative) for tag in tags) and (tags or not inner):
                 scalars.append(LogFolder(path, files, main.context, scalars_path=relative))
             else:
                 continue  # This is another writer's, and so is all that is in it.
-        pending += _subfolders(path)
+        pending += inner
     settings = {(name, repr(value)) for _, params in trials for name, value in params.items()}
     is_sweep = len(settings) > len(dict(settings))  # Then each trial is a run of its own.
     return scalars if is_sweep else scalars + [folder for folder, _ in trials]
