@@ -98,8 +98,10 @@ _FUNCTIONS = {
 UNSUPPORTED = {
     "SummaryWriter.add_video": "writer.add_video('clip', torch.ones(1, 1, 3, 2, 2))",
     "SummaryWriter.add_custom_scalars": "writer.add_custom_scalars({})",
-    "SummaryWriter.add_custom_scalars_marginchart": "writer.add_custom_scalars_marginchart('abc')",
-    "SummaryWriter.add_custom_scalars_multilinechart": "writer.add_custom_scalars_multilinechart([])",
+    **{
+        f"SummaryWriter.add_custom_scalars_{chart}": f"writer.add_custom_scalars_{chart}([*'abc'])"
+        for chart in ("marginchart", "multilinechart")
+    },
     "FileWriter.add_graph": "writer.file_writer.add_graph(None)",
     "FileWriter.add_onnx_graph": "writer.file_writer.add_onnx_graph(None)",
     "FileWriter.add_openvino_graph": "writer.file_writer.add_openvino_graph(None)",

@@ -427,7 +427,7 @@ def test_a_module_written_for_lightnings_default_logger_is_recorded(torch):
         def configure_optimizers(self):
             return torch.optim.SGD(self.parameters(), lr=0.1)
 
-    logger, data = ProvtrackLogger(), [torch.ones(1, 2)]
+    logger, data = ProvtrackLogger(), torch.utils.data.DataLoader(torch.ones(1, 2))
     options = {"accelerator": "cpu", "max_epochs": 1, "num_sanity_val_steps": 0}
     with warned() as messages:
         lightning.Trainer(logger=logger, **options).fit(Model(), data, data)

@@ -1,4 +1,4 @@
-"""The real writers judge the drop-in and the importer. TensorBoard's reader says what they wrote."""
+"""The real writers judge the drop-in and the importer. TensorBoard reads what they wrote."""
 
 import contextlib
 import io
@@ -25,9 +25,12 @@ from tests.integrations.trackers import warned
 from tests.oracles import offline, python_of, run_offline
 from tests.support import ROOT, column, only_run, rows, write_script
 
-torch = pytest.importorskip("torch")
-reader = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
+pytest.importorskip("torch")
+pytest.importorskip("tensorboard")
 pytest.importorskip("matplotlib")
+
+import torch
+from tensorboard.backend.event_processing import event_accumulator as reader
 
 from tests.integrations import board_programs as programs
 from tests.integrations.board_programs import Call, Figure, Program, Restart

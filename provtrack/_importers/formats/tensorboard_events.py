@@ -56,8 +56,11 @@ _HEADER = struct.Struct("<QI")
 
 def starts_with_events(path: Path) -> bool:
     """Tell an event file by its first record, which gives the version of the format."""
-    with open(path, "rb") as file:
-        start = file.read(64)
+    try:
+        with open(path, "rb") as file:
+            start = file.read(64)
+    except OSError:  # Any file in a folder is asked, and most are no logs.
+        return False
     length, crc = _HEADER.unpack(start[: _HEADER.size].ljust(_HEADER.size, b"\0"))
     return b"brain.Event:" in start and crc == _length_crc(length)
 

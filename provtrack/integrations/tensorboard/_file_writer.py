@@ -31,7 +31,7 @@ class FileWriter:
     event_writer = UnsupportedName("FileWriter.event_writer")
 
     def __init__(self, log_dir: Any = None, *_: Any, logdir: Any = None, **__: Any) -> None:
-        self._folder = os.fspath(log_dir or logdir)
+        self._folder: str = os.fspath(log_dir or logdir)
         make_folder(self._folder)
         self._sink = Sink(Destination(self._folder, None, is_default_folder=False))
 

@@ -95,13 +95,16 @@ class Sink:
         run, context = self._last_run, self._destination.context
         if not run.id or not counts:
             return {}
-        run.flush()
-        view = provtrack.open_store(store_path(run)).run(run.id)
-        table = view.metrics(*counts, rank=run.rank, history="all")
+        import pyarrow.compute as pc
+
         points: dict[str, list[list[Any]]] = {name: [] for name in counts}
-        for row in table.sort_by([("attempt", "ascending"), ("seq", "ascending")]).to_pylist():
-            if row["context"] == context and row["name"] in points:
-                points[row["name"]].append([row["time"].timestamp(), row["step"], row["value"]])
+        with warn_on_error("The export of scalars"):
+            run.flush()
+            view = provtrack.open_store(store_path(run)).run(run.id)
+            table = view.metrics(history="all").filter(pc.field("name").isin([*counts]))
+            for row in sorted(table.to_pylist(), key=lambda row: (row["attempt"], row["seq"])):
+                if (row["context"], row["rank"]) == (context, run.rank):
+                    points[row["name"]].append([row["time"].timestamp(), row["step"], row["value"]])
         return {name: points[name][-count:] for name, count in counts.items()}
 
     def _step(self, step: Any) -> int | None:
