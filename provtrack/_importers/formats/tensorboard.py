@@ -73,12 +73,13 @@ def _read(folder: Path, layout: Layout, draft: Draft) -> None:
     readers = {main.rank: _RankReader(draft, main.rank) for main in layout}
     side_files = {main: _side_files(main, sides) for main, sides in layout.items()}
     main_files = [(path, main) for main in layout for path in main.files]
+    status = draft.status
     is_cut = {}  # A folder's next file takes up where the last one broke off.
     for path, main in sorted(main_files, key=lambda pair: (pair[1].rank, origin_of(pair[0]))):
         draft.host = draft.host or origin_of(path).host or None
         is_cut[main] = readers[main.rank].read_writer(path, main, side_files[main][path])
     if draft.status == "interrupted" and not any(is_cut.values()):
-        draft.status = "finished"
+        draft.status = status
     read_hparams(folder, draft)
 
 

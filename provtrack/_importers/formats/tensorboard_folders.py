@@ -21,7 +21,7 @@ _RANK_FOLDER = re.compile(r"rank[-_]?([0-9]{1,6})")
 # The drop-in has the same splits. Neither may import the other, so a test compares them.
 _SPLIT = re.compile(r"train(ing)?|val(id|idation)?|dev|eval(uation)?|test(ing)?", re.IGNORECASE)
 _NOT_IN_TAGS = re.compile(r"[^-/\w.]")  # tensorboardX puts `_` for these in tags, not in folders.
-_FIRST_EVENTS = 4
+_FIRST_VALUES = 4
 
 
 class Origin(NamedTuple):
@@ -117,7 +117,8 @@ def _side_folders(main: LogFolder) -> list[LogFolder]:
         if files:
             if not any(may_share_process(file, files[0]) for file in main.files):
                 continue
-            tags = [tag for tag, _ in itertools.islice(_values(files[0]), _FIRST_EVENTS)]
+            values = itertools.chain.from_iterable(map(_values, files))
+            tags = [tag for tag, _ in itertools.islice(values, _FIRST_VALUES)]
             params = _params_of_trial(files[0])
             if params is not None:
                 trials.append((LogFolder(path, files, "hparams"), params))
