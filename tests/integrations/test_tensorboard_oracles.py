@@ -256,6 +256,11 @@ def assert_same(theirs, ours):
         assert left == [], key
 
 
+def without_texts(records):
+    """This reader of TensorBoard's purges everything but tensors, which is what texts are."""
+    return {key: points for key, points in records.items() if key[2] != "texts"}
+
+
 def assert_store_has(everything, current, program):
     assert_same(everything, read_store("all"))
     of_main_folders = {
@@ -263,7 +268,7 @@ def assert_store_has(everything, current, program):
         for (run, context, kind, name), points in read_store("current").items()
         if context != "hparams" and name in ("loss", "train", "acc/top", "naïve.1")
     }
-    assert_same(current, of_main_folders)
+    assert_same(without_texts(current), without_texts(of_main_folders))
 
 
 def compare(real, library, program):
