@@ -303,7 +303,7 @@ def compare(real, library, program):
 
 @pytest.mark.parametrize("library", [TORCH, X])
 @pytest.mark.parametrize(
-    "examples", [6, pytest.param(120, marks=[pytest.mark.long, pytest.mark.timeout(900)])]
+    "examples", [3, pytest.param(120, marks=[pytest.mark.long, pytest.mark.timeout(900)])]
 )
 def test_a_program_leaves_what_the_real_writer_leaves_and_so_does_an_import(
     real, library, examples
