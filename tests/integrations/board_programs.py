@@ -79,7 +79,7 @@ def play(library, program, tick=lambda: None):
         with scope:
             try:
                 result = getattr(writer, step.method)(*map(_made, step.args), **step.kwargs)
-                outcomes.append((result, writer.file_writer is None))
+                outcomes.append(result)
             except Exception as error:
                 outcomes.append(type(error).__name__)
     for writer in replaced + writers:

@@ -297,7 +297,7 @@ def compare(real, library, program):
         assert {v.name: v.params for v in views} == {v.name: params[v.name] for v in views}
         assert {view.status for view in views} == {"finished"}
     for theirs, ours in zip(outcomes, our_outcomes, strict=True):
-        assert ours == theirs or (isinstance(theirs, str) and ours[0] is None)
+        assert ours == theirs or (isinstance(theirs, str) and ours is None)
     assert not messages or any(isinstance(outcome, str) for outcome in outcomes)
 
 
