@@ -361,6 +361,16 @@ def test_where_the_drop_in_differs_on_purpose(real):
     assert all(name in message for name, message in zip(named, messages, strict=True))
 
 
+def test_a_step_that_is_logged_again_after_close_replaces_the_earlier_point():
+    for value in (1, 2):
+        with SummaryWriter("logs") as writer:
+            writer.add_scalar("loss", value, 0)
+    assert (column(only_run().metrics()), column(only_run().metrics(history="all"))) == (
+        [2],
+        [1, 2],
+    )
+
+
 def test_a_purge_also_hides_what_add_scalars_wrote():
     SummaryWriter("logs").add_scalars("loss", {"a": 1}, 5)
     SummaryWriter("logs", purge_step=5).close()

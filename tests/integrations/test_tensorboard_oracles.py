@@ -256,9 +256,12 @@ def assert_same(theirs, ours):
         assert left == [], key
 
 
-def without_texts(records):
-    """This reader of TensorBoard's purges everything but tensors, which is what texts are."""
-    return {key: points for key, points in records.items() if key[2] != "texts"}
+def comparable(records, current):
+    """Leave out texts, which this reader never purges, and series that a reopening may replace."""
+    repeating = {
+        key for key, points in current.items() if len({p[0] for p in points}) < len(points)
+    }
+    return {k: points for k, points in records.items() if k[2] != "texts" and k not in repeating}
 
 
 def assert_store_has(everything, current, program):
@@ -268,7 +271,7 @@ def assert_store_has(everything, current, program):
         for (run, context, kind, name), points in read_store("current").items()
         if context != "hparams" and name in ("loss", "train", "acc/top", "naïve.1")
     }
-    assert_same(without_texts(current), without_texts(of_main_folders))
+    assert_same(comparable(current, current), comparable(of_main_folders, current))
 
 
 def compare(real, library, program):
