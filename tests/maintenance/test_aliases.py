@@ -243,3 +243,13 @@ def test_the_aliases_of_the_wandb_drop_in_are_the_stores():
     assert [alias.name for alias in store.aliases()] == ["p/other/best", "production"]
     assert (fetch("model:production"), fetch("model:latest")) == ("0", "1")
     assert column(store.run("@production").artifacts(), "name") == ["model"]
+
+
+def test_a_wandb_version_keeps_its_number_when_an_earlier_run_is_removed():
+    first, *_ = (log_version("model", text, aliases=[f"n{text}"]) for text in "012")
+    assert (fetch("model:v1"), fetch("@n2")) == ("1", "2")
+    with pytest.warns(match="@n0 was removed"):
+        provtrack.open_store().remove(first)
+    assert (fetch("model:v1"), fetch("model:v2")) == ("1", "2")
+    with pytest.warns(match="no version"), pytest.raises(OSError, match=r"are \['v1', 'v2'\]"):
+        fetch("model:v0")

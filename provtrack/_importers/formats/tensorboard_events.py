@@ -10,9 +10,9 @@ from typing import Any
 
 import google_crc32c
 import numpy as np
-from google.protobuf import descriptor_pb2, message_factory
 from google.protobuf.message import DecodeError
 
+from provtrack._importers.messages import message_classes
 from provtrack._importers.values import Array
 from provtrack._recorder.calls.checks import MAX_ARRAY_ELEMENTS
 
@@ -120,16 +120,7 @@ def decode_array(tensor: Any, *, is_by_torch: bool) -> Array | None:
 
 @functools.cache
 def _message_classes() -> dict[str, Any]:
-    """Build the classes, outside the default pool that TensorBoard's and TensorFlow's are in."""
-    file: Any = descriptor_pb2.FileDescriptorProto(name="provtrack_tfevents.proto")
-    for name, fields in _MESSAGES.items():
-        described = file.message_type.add(name=name)
-        for number, kind, field_name in map(str.split, fields.split(",")):
-            label = "LABEL_REPEATED" if kind.startswith("*") else "LABEL_OPTIONAL"
-            kind = kind.removeprefix("*")
-            typed = {"type_name": kind} if kind in _MESSAGES else {"type": f"TYPE_{kind.upper()}"}
-            described.field.add(name=field_name, number=int(number), label=label, **typed)
-    return dict(message_factory.GetMessages([file]))
+    return message_classes("provtrack_tfevents.proto", _MESSAGES)
 
 
 @functools.lru_cache(maxsize=1024)

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from provtrack._importers.formats.tensorboard_events import decode_hparams, decode_text, read_events
+from provtrack._importers.sniffing import is_lfs_pointer
 from provtrack._importers.source import entries
 
 # tensorboardX leaves out the process and the count, and so its host runs into `filename_suffix`.
@@ -77,7 +78,8 @@ def has_event_name(path: Path) -> bool:
 
 
 def is_event_file(path: Path) -> bool:
-    return has_event_name(path) and not path.name.endswith(".profile-empty") and path.is_file()
+    is_named_so = has_event_name(path) and not path.name.endswith(".profile-empty")
+    return is_named_so and path.is_file() and not is_lfs_pointer(path)
 
 
 def origin_of(path: Path) -> Origin:

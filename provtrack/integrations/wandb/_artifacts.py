@@ -57,6 +57,7 @@ class Artifact:
         self._files: Contents | None = Contents()  # None while only the store has them
         self._saved: SavedVersion | None = None
         self._as_saved: object = None
+        self._why_missing = ""
 
     @property
     def _contents(self) -> Contents:
@@ -234,7 +235,8 @@ class Artifact:
         is_unknown = self._saved is None and not self._contents.files
         if is_unknown and not (folder.is_dir() and any(folder.iterdir())):
             raise FileNotFoundError(
-                f"The artifact {self.name!r} is not in provtrack's store. Download it with the "
+                self._why_missing
+                or f"The artifact {self.name!r} is not in provtrack's store. Download it with the "
                 f"real wandb to {folder}, or pass its local path to use_artifact."
             )
         folder.mkdir(parents=True, exist_ok=True)

@@ -277,8 +277,8 @@ class Run:
             # A save is fetched by its name and step, so two of one name never share a step.
             name = name_without_alias(artifact)
             step = max(self._last_step, self._saved_at.get(name, -1) + 1)
-            self._saved_at[name] = step
-            _transfers.log(self._run, artifact, step, aliases, tags)
+            is_first, self._saved_at[name] = name not in self._saved_at, step
+            _transfers.log(self._run, artifact, step, aliases, tags, is_first=is_first)
         return artifact
 
     def use_artifact(
@@ -292,7 +292,8 @@ class Run:
 
         Args:
             artifact_or_name: `"name:alias"`, which is looked up in this store by `latest`, `v3` or
-                your alias; or a path, or an `Artifact`. If it is not found, `download()` raises.
+                your alias; an `"@alias"` of the store; or a path, or an `Artifact`. If it is not
+                found, `download()` raises.
             type: For a path, the input's kind.
             aliases, use_as: Ignored, with a warning.
         """
@@ -303,7 +304,11 @@ class Run:
             if isinstance(artifact_or_name, str) and not os.path.exists(artifact_or_name):
                 if self.disabled:
                     return artifact
-                artifact = _transfers.fetch(self._run, artifact_or_name, self.project)
+                try:
+                    artifact = _transfers.fetch(self._run, artifact_or_name, self.project)
+                except provtrack.ProvtrackError as error:  # such as a pruned version
+                    artifact._why_missing = str(error)
+                    raise
             else:
                 artifact = _transfers.as_artifact(artifact_or_name, None, type)
             _transfers.use(self._run, artifact)

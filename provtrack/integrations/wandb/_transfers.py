@@ -10,7 +10,7 @@ import provtrack
 from provtrack.integrations._adapter import store_path
 from provtrack.integrations.wandb._aliases import SavedVersion
 from provtrack.integrations.wandb._artifacts import Artifact, name_without_alias
-from provtrack.integrations.wandb._versions import find
+from provtrack.integrations.wandb._versions import find, next_number
 
 
 def as_artifact(source: Any, name: str | None, type: str | None) -> Artifact:
@@ -39,6 +39,8 @@ def log(
     step: int,
     aliases: Iterable[str] | None,
     tags: Iterable[str] | None,
+    *,
+    is_first: bool,
 ) -> None:
     store, name = provtrack.open_store(store_path(run)), name_without_alias(artifact)
     artifact.aliases = [aliases] if isinstance(aliases, str) else list(aliases or ())
@@ -49,7 +51,12 @@ def log(
             latest = find(store, f"{store.run(run.id).experiment}/{name}", "")
             contents.files = latest.contents().files | contents.files
     with contents.as_one_path() as (path, place, is_temporary):
-        details = {"tags": artifact.tags, "place": place, "description": artifact.description}
+        details = {
+            "tags": artifact.tags,
+            "place": place,
+            "description": artifact.description,
+            "number": is_first and next_number(store, store.run(run.id).experiment, name),
+        }
         run.log_artifact(
             path,
             name=name,

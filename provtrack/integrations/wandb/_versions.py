@@ -9,6 +9,8 @@ import provtrack
 from provtrack.integrations.wandb._aliases import SavedVersion, save_with_alias
 from provtrack.integrations.wandb._contents import Contents
 
+_MAX_RUNS_FOR_A_NUMBER = 50
+
 
 @dataclass
 class Version:
@@ -38,6 +40,10 @@ class Version:
 
 def find(store: provtrack.Store, reference: str, project: str) -> Version:
     """Look up `[[entity/]project/]name[:alias]`, in any project if `project` has no such name."""
+    if reference.startswith("@"):
+        save = store.alias(reference).save
+        if save is not None:
+            return version_of(SavedVersion(store, save.run_id, save.name, save.step))
     path, _, alias = reference.partition(":")
     *owners, name = path.split("/")
     versions = _versions(store, owners[-1] if owners else project, name)
@@ -52,6 +58,12 @@ def find(store: provtrack.Store, reference: str, project: str) -> Version:
             is_meant = alias in ("", "latest", each.label, *each.details.get("aliases", ()))
         if is_meant:
             return each
+    if versions:
+        labels = list(dict.fromkeys(each.label for each in versions))[-5:]
+        raise provtrack.NotFoundError(
+            f"{name!r} has no version or alias {alias!r}. Its newest versions are {labels}, and "
+            "`provtrack alias` lists the aliases."
+        )
     raise LookupError(f"no run in {store.path} has logged {reference!r}.")
 
 
@@ -63,19 +75,30 @@ def version_of(saved: SavedVersion) -> Version:
     raise LookupError(f"the run {saved.run_id} has no save of {saved.name!r}.")
 
 
-def _versions(store: provtrack.Store, project: str | None, name: str) -> list[Version]:
+def next_number(store: provtrack.Store, project: str, name: str) -> int:
+    """Return the number that a new version should have at least. Only the newest runs are read."""
+    versions = _versions(store, project, name, _MAX_RUNS_FOR_A_NUMBER)
+    return 1 + max((int(each.label[1:]) for each in versions), default=-1)
+
+
+def _versions(
+    store: provtrack.Store, project: str | None, name: str, max_runs: int | None = None
+) -> list[Version]:
     provtrack.flush()
     saves = [
-        (view, row)
-        for view in store.runs(experiment=project)
+        Version(view, row, "", is_latest=False)
+        for view in store.runs(experiment=project)[:max_runs]
         for row in view.artifacts().to_pylist()
         if (row["name"], row["role"]) == (name, "output")
     ]
-    saves.sort(key=lambda save: save[1]["time"])
-    digests = list(dict.fromkeys(row["sha256"] for _, row in saves))
-    return [
-        Version(
-            view, row, f"v{digests.index(row['sha256'])}", row["sha256"] == saves[-1][1]["sha256"]
-        )
-        for view, row in saves
-    ]
+    saves.sort(key=lambda save: save.row["time"])
+    labels: dict[str, str] = {}  # by digest
+    number = -1
+    for save in saves:
+        sha256 = save.row["sha256"]
+        if sha256 not in labels:
+            # A run notes its first number, so that removing an earlier run renumbers nothing.
+            number = max(number + 1, save.details.get("number", 0))
+            labels[sha256] = f"v{number}"
+        save.label, save.is_latest = labels[sha256], sha256 == saves[-1].row["sha256"]
+    return saves
