@@ -306,7 +306,7 @@ class Run:
                     return artifact
                 try:
                     artifact = _transfers.fetch(self._run, artifact_or_name, self.project)
-                except provtrack.ProvtrackError as error:  # such as a pruned version
+                except ProvtrackError as error:  # such as a pruned version
                     artifact._why_missing = str(error)
                     raise
             else:
