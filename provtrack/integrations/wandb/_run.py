@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Self, TextIO
 
+from provtrack import ProvtrackError
 from provtrack.integrations._adapter import Attachment, store_path, warn_on_error, warn_unsupported
 from provtrack.integrations._calls import UnsupportedName, integer_step, tolerant, warn_ignored
 from provtrack.integrations.wandb import _transfers
