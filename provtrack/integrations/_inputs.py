@@ -15,7 +15,7 @@ class DatasetRecorder:
     def __init__(self) -> None:
         self._run: provtrack.Run | None = None
         # The datasets are kept alive here, so that no other object can be given the id of one.
-        self._seen: dict[tuple[str, int], object] = {}
+        self._seen: dict[tuple[str, object], object] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return DatasetRecorder, ()
@@ -26,8 +26,10 @@ class DatasetRecorder:
             self._run, self._seen = run, {}
         for name, loader in _named_loaders(loaders, context):
             dataset = getattr(loader, "dataset", loader)
-            if (name, id(dataset)) not in self._seen:
-                self._seen[name, id(dataset)] = dataset
+            # The Trainer makes a Hugging Face dataset anew for each evaluation.
+            identity = getattr(dataset, "_fingerprint", None) or id(dataset)
+            if (name, identity) not in self._seen:
+                self._seen[name, identity] = dataset
                 with warn_on_error(f"The {context} data"):
                     run.log_dataset(loader, name=name, context=context)
 

@@ -67,6 +67,8 @@ class Trials:
     Only the constructor raises, for a misspelt option. A run that cannot start gives a warning.
     """
 
+    default_experiment: str | None = None  # the framework's, for a user who has given none
+
     def __init__(self, experiment: str, options: dict[str, Any]) -> None:
         inspect.signature(provtrack.start_run).bind(experiment, **options)
         self._given: dict[str, Any] = {"experiment": experiment, **options}  # by the user
@@ -109,6 +111,10 @@ class Trials:
         trial = _trials.get(self.run)
         if trial and trial.belongs_to(trainer):
             trial.end(self.run, status)
+
+    def end_trial(self, trainer: object) -> None:
+        """End the loop's run, unless it is the user's, for a framework that says when to."""
+        self.fail_loop(trainer)  # with no exception being handled, the run has finished
 
     def close(self) -> None:
         """End a run that was started here, unless a trainer has used it and may go on."""
@@ -188,6 +194,8 @@ class Trials:
             return self._arguments | {"run_id": self.run_id, "resume": "allow"}
         defaults = {"name": self.default_name} if self.default_name else {}
         self._arguments = defaults | self._given
+        if self.default_experiment and self._given["experiment"] == "default":
+            self._arguments["experiment"] = self.default_experiment
         return dict(self._arguments)
 
     def _start_run(self) -> None:

@@ -105,17 +105,12 @@ class ProvtrackCallback(TrainerCallback):
         self._log(args, state, metrics, kwargs)
 
     def on_save(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        """Record a checkpoint. No barrier follows a save, so each rank records only its files."""
+        """Record a checkpoint."""
         trainer, run, step = _calling_trainer(), self._trials.open(), state.global_step
         is_search = state.is_hyper_param_search
         root = trainer._get_output_dir(trainer._trial) if is_search else args.output_dir
         folder = Path(root, f"{PREFIX_CHECKPOINT_DIR}-{step}")
-        if args.world_size == 1:
-            run.log_artifact(folder, kind="checkpoint", step=step, copy=self._copy, keep=self._keep)
-        else:
-            for path in sorted(folder.glob("*")):
-                if _is_written_by_this_rank(path, args):
-                    self._log_shard(path, folder.name, "checkpoint", step)
+        log_checkpoint(run, args, folder, step, self._copy, self._keep)
         self._mark("checkpoint", step)
 
     def on_epoch_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
@@ -194,21 +189,17 @@ class ProvtrackCallback(TrainerCallback):
             return
         with warn_on_error("save_model"):
             run, step = self._trials.open(), trainer.state.global_step
-            if not trainer.args.should_save:
+            if not trainer.args.should_save or _saves_no_model(trainer):
                 return
             output_dir = args[0] if args else kwargs.get("output_dir")
             folder = Path(output_dir or trainer.args.output_dir).absolute()
             checkpoints = set(folder.glob(f"{PREFIX_CHECKPOINT_DIR}-*"))
+            options = {"kind": "model", "step": step, "copy": self._copy, "keep": self._keep}
             if not checkpoints:
-                run.log_artifact(folder, kind="model", step=step, copy=self._copy, keep=self._keep)
+                run.log_artifact(folder, **options)
                 return
             for path in sorted(set(folder.iterdir()) - checkpoints):
-                self._log_shard(path, folder.name, "model", step)
-
-    def _log_shard(self, path: Path, name: str, kind: str, step: int) -> None:
-        self._trials.run.log_artifact(
-            path, name=name, kind=kind, step=step, copy=self._copy, keep=self._keep, shard=True
-        )
+                run.log_artifact(path, name=folder.name, shard=True, **options)
 
 
 def log_settings(run: provtrack.Run, args: Any, model: Any) -> None:
@@ -221,6 +212,31 @@ def log_settings(run: provtrack.Run, args: Any, model: Any) -> None:
 def log_values(run: provtrack.Run, logs: Mapping[str, Any], step: int) -> None:
     """Record one row of the Trainer's log, in the context that its names show."""
     log_each(run, logs, step, context=_context(logs))
+
+
+def log_checkpoint(
+    run: provtrack.Run,
+    args: Any,
+    folder: str | Path,
+    step: int,
+    copy: bool | None,
+    keep: int | Literal["on-disk"] | None = None,
+) -> None:
+    """Record a checkpoint. No barrier follows a save, so each rank records only its files."""
+    options: dict[str, Any] = {"kind": "checkpoint", "step": step, "copy": copy, "keep": keep}
+    if args.world_size == 1:
+        run.log_artifact(folder, **options)
+        return
+    for path in sorted(Path(folder).glob("*")):
+        if _is_written_by_this_rank(path, args):
+            run.log_artifact(path, name=Path(folder).name, shard=True, **options)
+
+
+def _saves_no_model(trainer: Any) -> bool:
+    """Return whether `save_model` writes nothing, as under FSDP with a sharded state dict."""
+    if not trainer.is_fsdp_enabled:
+        return False
+    return "FULL_STATE_DICT" not in str(trainer.accelerator.state.fsdp_plugin.state_dict_type)
 
 
 def _is_written_by_this_rank(path: Path, args: Any) -> bool:

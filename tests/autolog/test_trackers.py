@@ -2,13 +2,12 @@
 
 import os
 import sys
-import venv
 from pathlib import Path
 
 import pytest
 
-from tests.autolog.tracked import files, tracked
-from tests.support import ROOT, only_run, rows, write_script
+from tests.autolog.tracked import files, tracked, without
+from tests.support import only_run, rows, write_script
 
 pytestmark = pytest.mark.slow
 
@@ -43,14 +42,7 @@ PROV4ML = """
 
 @pytest.fixture
 def without_trackers():
-    """A Python that has this one's packages, but for TensorBoard and W&B."""
-    venv.create("bare", symlinks=True)
-    packages = next(Path("bare/lib").glob("*/site-packages"))
-    for each in Path(pytest.__file__).parents[1].iterdir():
-        if not each.name.startswith(("tensorboard", "wandb")) and "provtrack" not in each.name:
-            (packages / each.name).symlink_to(each)
-    (packages / "checkout.pth").write_text(str(ROOT))
-    return [os.path.abspath("bare/bin/python")]
+    return without("tensorboard", "wandb")
 
 
 @pytest.mark.parametrize("is_installed", [True, False])

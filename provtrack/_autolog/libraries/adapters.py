@@ -21,6 +21,7 @@ _FALLBACKS = {
     "torch.utils.tensorboard": ("tensorboard", "tensorboard"),
     "tensorboardX": ("tensorboardX", "tensorboard"),
     "wandb": ("wandb", "wandb"),
+    "mlflow": ("mlflow", "mlflow"),
     "prov4ml": ("prov4ml", "prov4ml"),
     "yprov4ml": ("yprov4ml", "prov4ml"),
 }

@@ -26,3 +26,20 @@ def follow_wandb_adapter(module: Any, capture: Capture) -> None:
         return log(run, data, step, commit, **rest)
 
     module.Run.log = log_at_step
+
+
+def follow_mlflow_adapter(module: Any, capture: Capture) -> None:
+    """Put a metric that has no step on the axis of losses and saves, where MLflow has step 0."""
+    log = module.Record.log_metrics
+
+    @functools.wraps(log)
+    def log_at_step(record: Any, metrics: Any, step: Any, time_ms: Any) -> None:
+        try:
+            current = capture.current
+            if step is None and current is not None and current.run.id == record.id:
+                step = current.steps.step_of_value()
+        except Exception as error:
+            warn_once("the step of a value", error)
+        log(record, metrics, step, time_ms)
+
+    module.Record.log_metrics = log_at_step

@@ -14,7 +14,7 @@ def follow(callbacks: Any, capture: Capture) -> None:
         if current is not None and not has_own:
             call_quietly(capture, call, adapter, current.run)
 
-    def before_training(handler: Any, args: Any, *_: object, **__: object) -> None:
+    def after_begin(control: Any, handler: Any, args: Any, *_: object, **__: object) -> None:
         record(handler, lambda adapter, run: adapter.log_settings(run, args, handler.model))
 
     def before_log(
@@ -23,6 +23,7 @@ def follow(callbacks: Any, capture: Capture) -> None:
         values = keywords.get("metrics") if logs is None else logs
         record(handler, lambda adapter, run: adapter.log_values(run, values, state.global_step))
 
-    watch(callbacks.CallbackHandler, "on_train_begin", before=before_training)
+    # A tracker's callback may begin a trial here, and the settings are that trial's.
+    watch(callbacks.CallbackHandler, "on_train_begin", after=after_begin)
     watch(callbacks.CallbackHandler, "on_log", before=before_log)
     watch(callbacks.CallbackHandler, "on_predict", before=before_log)

@@ -2,7 +2,7 @@
 
 A *scope* is a run in which trials can begin: the command's, one that the script started, or
 another trial's. Hydra and Optuna say that they sweep, so each of their trials is a child of the
-scope. A `wandb.init` or an adapter may be the only one there is, and then it joins the scope's run.
+scope. A tracker's run or an adapter may be the only one, and then it joins the scope's run.
 """
 
 from __future__ import annotations
@@ -81,6 +81,7 @@ class OpenTrial:
         self.reads = TrialReads(capture, _outer_frames())
         self.was_cut_short = False
         self.is_joinable = True  # by a `start_run` of the script
+        self.lasts_until_next = event.source == "adapter"  # since nothing says that it is over
         # The script's own run, if it has one, gives way to the trial's until that ends.
         self.displaced_run, ACTIVE.thread_run = ACTIVE.thread_run, None
 
@@ -175,7 +176,8 @@ class Trials:
     def begin_or_join(self, source: str, options: Mapping[str, Any]) -> tuple[Run, bool] | None:
         """Return the run for a trial that may be the only one, and whether it is the trial's own.
 
-        `options` are arguments of `start_run`. The answer is None if there is no scope.
+        `options` are arguments of `start_run`. A trial with a `parent` lies within that run, and
+        never joins it. The answer is None if there is no scope.
         """
         with self._lock:
             process, event = self._process, Trial(source=source, number=0)
@@ -186,13 +188,15 @@ class Trials:
                 process.current_as_rank()  # it does the work of its parent's trial or job
             if process.current is None and process.parent_context is None:
                 return None
-            scope = self._scope_for(event)
+            parent_id = self._parent_to_nest_in(options.get("parent"))
+            scope = self._scope_for(event, parent_id)
             capture = scope.capture
             if capture is not None and options.get("run_id") == capture.run.id:
                 return capture.run, False
             number = claim_number(scope.context, source, scope.next_numbers[source])
             scope.next_numbers[source] = number + 1
-            if capture is not None and number == 0 and not self._may_repeat(scope):
+            may_join = number == 0 and parent_id is None
+            if capture is not None and may_join and not self._may_repeat(scope):
                 capture.resolver.record("inputs")
                 scope.joined_at[source] = datetime.now(UTC)
                 scope.joined_reads = scope.joined_reads or TrialReads(capture, _outer_frames())
@@ -209,6 +213,11 @@ class Trials:
             outer = [trial.run.id for trial in stack if trial.event.source != source]
             numbers = self._sweeps.setdefault(outer[-1] if outer else "", {})
             return numbers.setdefault(name, len(numbers))
+
+    def leave_open(self, run: Run) -> None:
+        """Note that a trial's training is over, and that its run lasts until the next begins."""
+        for trial in self._open:
+            trial.lasts_until_next |= trial.run is run
 
     def move_to_this_thread(self, trial: OpenTrial) -> None:
         """Note that the calling thread works on a trial that another thread has begun."""
@@ -243,7 +252,7 @@ class Trials:
         if trial is not None:
             outer = trial.outer
             # No framework says that a trial is over, but the script is preparing the next one.
-            if trial.event.source == "adapter" and outer.capture and site in outer.shared_reads:
+            if trial.lasts_until_next and outer.capture and site in outer.shared_reads:
                 capture = outer.capture
             else:
                 outer.cached_reads.add_read(trial.reads, site, access.path)
@@ -285,7 +294,16 @@ class Trials:
         own = [trial for trial in self._open if trial.thread is thread]
         return own or [trial for trial in self._open if trial.thread is threading.main_thread()]
 
-    def _scope_for(self, event: Trial) -> Scope:
+    def _parent_to_nest_in(self, parent: str | None) -> str | None:
+        """Return `parent`, unless this thread is in a sweep's trial, which is its child already."""
+        stack = self._stack_of(threading.current_thread())
+        is_in_sweep = stack and stack[-1].event.source in ("hydra", "optuna")
+        return None if is_in_sweep and stack[-1].outer.context.run_id == parent else parent
+
+    def _scope_for(self, event: Trial, parent: str | None = None) -> Scope:
+        for each in (*(trial.capture for trial in self._open), self._process.outside_trials):
+            if each is not None and each.run.id == parent:
+                return self._scope_of(each.context, each)
         stack = self._stack_of(threading.current_thread())
         if stack and stack[-1].is_sibling_of(event):
             return stack[-1].outer

@@ -22,7 +22,7 @@ from provtrack._recorder.start import open_rank, own_command, start_event
 from provtrack._storage.run import RunRecord
 
 # Tasks of one launcher that use these, and have no process group, each work on trials of their own.
-_WORKED_ON_APART = ("optuna", "wandb")
+_WORKED_ON_APART = ("optuna", "wandb", "mlflow", "nested mlflow")
 _NUMBERED = ("hydra", "optuna")  # these give their trials numbers of their own
 
 
