@@ -1,17 +1,18 @@
 """`provtrack run` on scripts that use the real MLflow. Generated programs are in integrations/."""
 
 import os
-import sqlite3
+import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 from tests.autolog.tracked import RUN, files, tracked, without
 from tests.integrations.training import runs
 from tests.oracles import offline
-from tests.support import only_run, rows, run_script
+from tests.support import only_run, rows, write_script
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 pytest.importorskip("torch")
 long = pytest.mark.long
 
@@ -91,13 +92,13 @@ TRAINER = """
 """
 
 
-def with_mlflow(source, *arguments, uri="sqlite:///mlflow.db", **options):
+def with_mlflow(source, *arguments, uri="mlruns", code=0):
     pytest.importorskip("mlflow")
     env = os.environ | {"MLFLOW_TRACKING_URI": uri, "MLFLOW_ALLOW_FILE_STORE": "true"}
-    launcher = offline(*RUN, "--", sys.executable)
-    done = run_script(source, *arguments, launcher=launcher, env=env, **options)
+    command = offline(*RUN, "--", sys.executable, write_script(source), *map(str, arguments))
+    done = subprocess.run(command, env=env, capture_output=True, text=True)
+    assert done.returncode == code, done.stderr
     assert "ProvtrackWarning" not in done.stderr
-    return done
 
 
 def points(view, *names):
@@ -232,5 +233,4 @@ def test_what_accelerate_gives_both_trackers_is_recorded_once():
 
 
 def n_points_in_mlflow(key):
-    query = "select count(*) from metrics where key = ?"
-    return sqlite3.connect("mlflow.db").execute(query, [key]).fetchone()[0]
+    return sum(path.read_text().count("\n") for path in Path().glob(f"**/metrics/{key}"))

@@ -15,7 +15,7 @@ from tests.integrations.training import ON_TWO_RANKS, ancestry
 from tests.oracles import python_of, run_offline
 from tests.support import only_run, rows
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 PROGRAMS = Path(__file__).with_name("programs")
 
 

@@ -172,6 +172,12 @@ def test_the_first_run_inside_one_of_provtracks_joins_it_and_later_ones_are_its_
     ]
 
 
+def test_ctrl_c_is_no_failure():
+    with pytest.raises(KeyboardInterrupt), mlflow.start_run():
+        raise KeyboardInterrupt
+    assert (only_run().status, mlflow.last_active_run().info.status) == ("interrupted", "FAILED")
+
+
 def test_each_thread_has_its_own_run():
     meeting = threading.Barrier(3)
 

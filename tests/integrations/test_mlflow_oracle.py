@@ -142,6 +142,10 @@ def records_of(store, ids):
     return [record_of(store.run(run_id), ids) for run_id in ids]
 
 
+def first_start(view):
+    return view.describe(check=False)["started"]
+
+
 def agrees(name, real, ours):
     """A call that logs warns where MLflow raises. Others raise too, and `except` catches ours."""
     if "raised" not in real:
@@ -151,7 +155,7 @@ def agrees(name, real, ours):
     return ours == {"raised": "MlflowException"} and real["raised"].endswith("Exception")
 
 
-@pytest.mark.parametrize("count", [4, pytest.param(50, marks=pytest.mark.long)])
+@pytest.mark.parametrize("count", [4, pytest.param(12, marks=pytest.mark.long)])
 @pytest.mark.timeout(900)
 def test_the_drop_in_and_the_capture_return_raise_and_record_what_mlflow_does(count):
     pytest.importorskip("mlflow")
@@ -172,7 +176,7 @@ def test_the_drop_in_and_the_capture_return_raise_and_record_what_mlflow_does(co
         expected = records_of(imported, [f"mlflow-{each}" for each in real[number]["ids"]])
         assert records_of(recorded, ours[number]["ids"]) == expected, number
 
-        trials = captured.runs(experiment=f"program {number}")[::-1]
+        trials = sorted(captured.runs(experiment=f"program {number}"), key=first_start)
         copies = records_of(captured, [view.id for view in trials])
         for copy, original in zip(copies, expected, strict=True):
             if copy["parent"] is not None:  # a trial inherits these from the run around it

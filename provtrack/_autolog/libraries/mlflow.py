@@ -87,7 +87,7 @@ class _Copies:
             self.call.left_open = copy
             self._capture.trials.leave_open(copy.attachment.run)
         else:
-            copy.end(status, infer_status=status == "FAILED" and _is_leaving_a_block())
+            copy.end(status)
 
     def update_run(
         self, _: None, client: Any, run_id: str, status: Any = None, name: str | None = None
@@ -273,10 +273,6 @@ def _is_forwarded() -> bool:
     if logging is not None:
         return any(tracker.name == "provtrack" for tracker in logging.f_locals["self"].trackers)
     return any(find_frame(module, function) for module, function in _FORWARDERS)
-
-
-def _is_leaving_a_block() -> bool:
-    return find_frame("mlflow.tracking.fluent", "__exit__") is not None
 
 
 def _without_parent(tags: Mapping[str, str]) -> dict[str, str]:

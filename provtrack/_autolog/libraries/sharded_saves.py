@@ -60,16 +60,24 @@ def follow(distributed: Any, capture: Capture) -> None:
 
         record(log)
 
-    def watch_trainer(module: Any, name: str, after: Callable[..., None]) -> None:
-        watch(module.Trainer, name, after=after, affects=["outputs"])
+    def before_model(trainer: Any, *_: object, **__: object) -> None:
+        if trainer.is_fsdp_enabled:  # even beside whole weights, each rank has a file
+            before_shards()
+
+    def watch_trainer(module: Any) -> None:
+        watch(module.Trainer, "save_model", before=before_model, affects=["outputs"])
+        watch(module.Trainer, "_save_checkpoint", after=after_trainer, affects=["outputs"])
+
+    def watch_lightning(module: Any) -> None:
+        watch(module.Trainer, "save_checkpoint", after=after_lightning, affects=["outputs"])
 
     def watch_saver(module: Any) -> None:
         watch(module, "save", before=before_shards, affects=["outputs"])
 
     after_import("torch.distributed.checkpoint.state_dict_saver", watch_saver)
-    after_import("transformers.trainer", watch_trainer, "_save_checkpoint", after_trainer)
+    after_import("transformers.trainer", watch_trainer)
     for name in _LIGHTNING_TRAINERS:
-        after_import(name, watch_trainer, "save_checkpoint", after_lightning)
+        after_import(name, watch_lightning)
 
 
 def _has_class(objects: list[Any], name: str) -> bool:

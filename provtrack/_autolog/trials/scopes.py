@@ -196,7 +196,9 @@ class Trials:
             number = claim_number(scope.context, source, scope.next_numbers[source])
             scope.next_numbers[source] = number + 1
             may_join = number == 0 and parent_id is None
-            if capture is not None and may_join and not self._may_repeat(scope):
+            # The call that started its parent is written like this one, but is no further trial.
+            only_loops = bool(options.get("parent"))
+            if capture is not None and may_join and not self._may_repeat(scope, only_loops):
                 capture.resolver.record("inputs")
                 scope.joined_at[source] = datetime.now(UTC)
                 scope.joined_reads = scope.joined_reads or TrialReads(capture, _outer_frames())
@@ -319,12 +321,13 @@ class Trials:
         scope = self._scopes.get(context.writer)
         return scope or self._scopes.setdefault(context.writer, Scope(context, capture))
 
-    def _may_repeat(self, scope: Scope) -> bool:
+    def _may_repeat(self, scope: Scope, only_loops: bool) -> bool:
         """Return whether more trials are likely to follow the first one in this scope."""
         threads = (trial.thread for trial in self._open if trial.capture is scope.capture)
         if threading.current_thread() is not next(threads, threading.main_thread()):
             return True  # it is a pool's thread, or an agent's
-        return bool(script_stack.repetitions() - scope.repetitions)
+        repetitions = script_stack.repetitions() - scope.repetitions
+        return any(isinstance(where, int) or not only_loops for _, where in repetitions)
 
     def _begin(
         self,

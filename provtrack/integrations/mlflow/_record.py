@@ -61,7 +61,11 @@ class Record:
             run = attachment.run
             run_id = run.id or new_run_id()
             info = _new_info(run_id, name or experiment, experiment, time.time())
+            around = [each for each in RECORDS.values() if each.is_open and each.id != run.id]
             record = RECORDS[run_id] = cls(attachment, info, store_path(run))
+        # A trial has the tags of the run around it, but an MLflow run has only its own.
+        with warn_on_error("The tags"):
+            record._retag([], [label for each in around for label in _labels(each.tags.copy())])
         if parent:
             record.tags[PARENT_TAG] = parent
         return record
@@ -98,10 +102,11 @@ class Record:
                 self.id = self.attachment.run.id
                 RECORDS[self.id] = self
 
-    def end(self, status: str, *, infer_status: bool = False) -> None:
-        """End the run. With `infer_status`, provtrack takes its own from what it has seen."""
+    def end(self, status: str) -> None:
         self.info.status, self.info.end_time = status, int(time.time() * 1000)
-        self.attachment.close(None if infer_status else STATUSES[status])
+        # MLflow calls a block failed that Ctrl-C or any `sys.exit` leaves. provtrack tells which.
+        is_exit = status == "FAILED" and isinstance(sys.exception(), KeyboardInterrupt | SystemExit)
+        self.attachment.close(None if is_exit else STATUSES[status])
 
     def log_params(self, params: Mapping[Any, Any]) -> None:
         """Record params with their types. As in MLflow, each keeps its first value."""

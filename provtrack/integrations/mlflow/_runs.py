@@ -33,7 +33,7 @@ class ActiveRun(Run):
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         if any(run.info.run_id == self.info.run_id for run in _thread.stack):
-            _end("FAILED" if kind else "FINISHED", infer_status=kind is not None)
+            _end("FAILED" if kind else "FINISHED")
 
 
 class _PerThread(threading.local):
@@ -122,7 +122,7 @@ def end_run(status: str = "FINISHED") -> None:
         MlflowException: MLflow has no such status.
     """
     if _thread.stack:
-        _end(status or "FINISHED", infer_status=False)
+        _end(status or "FINISHED")
 
 
 def active_run() -> ActiveRun | None:
@@ -193,11 +193,11 @@ def find_record(run_id: str) -> Record:
     )
 
 
-def _end(status: str, *, infer_status: bool) -> None:
+def _end(status: str) -> None:
     _thread.last_ended = _thread.stack.pop().info.run_id
     record = RECORDS[_thread.last_ended]
     _log_own_folder(record)
-    record.end(status if status in STATUSES else "KILLED", infer_status=infer_status)
+    record.end(status if status in STATUSES else "KILLED")
     if status not in STATUSES:
         raise MlflowException(f"{status!r} is not a status. Pass FINISHED, FAILED or KILLED.")
 

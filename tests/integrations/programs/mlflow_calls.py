@@ -61,7 +61,8 @@ def call(name, arguments, ids):
         if mlflow.active_run():
             mlflow.active_run().__exit__(error and ValueError, error, None)
         return None
-    if name in ("log_metric", "log_metrics"):  # MLflow orders the points of a step by their times
+    # MLflow orders the points of a step by their times.
+    if name in ("log_metric", "log_metrics") and "timestamp" not in arguments:
         arguments["timestamp"] = next(clock)
     try:
         return getattr(mlflow, name)(**arguments)
