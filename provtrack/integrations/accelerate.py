@@ -15,6 +15,7 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import torch
 from accelerate import Accelerator, PartialState
 from accelerate.tracking import GeneralTracker
 
@@ -25,6 +26,8 @@ from provtrack.integrations._calls import integer_step, warn_ignored
 from provtrack.integrations._trials import Trials
 
 __all__ = ["ProvtrackTracker"]
+
+_PROJECT_KEY = "provtrack/accelerate/project"
 
 
 class ProvtrackTracker(GeneralTracker):  # type: ignore[misc]
@@ -43,7 +46,7 @@ class ProvtrackTracker(GeneralTracker):  # type: ignore[misc]
     def __init__(self, experiment: str = "default", **options: Any) -> None:
         super().__init__()
         self._trials = Trials(experiment, options)
-        self._has_started = False
+        self._has_experiment, self._has_started = experiment != "default", False
         _call_on_every_rank()
 
     @property
@@ -58,7 +61,9 @@ class ProvtrackTracker(GeneralTracker):  # type: ignore[misc]
         """Find or start the run. After `finish`, that is the next trial's."""
         if self._trials.is_working:
             return
-        self._trials.default_experiment = callers_local("project_name", "accelerate", "provtrack")
+        if not self._has_experiment:
+            with warn_on_error("The project's name"):
+                self._trials.default_experiment = _project_name()
         self._trials.begin_loop(self, is_new_trial=self._has_started)
         self._has_started = True
         state = PartialState()
@@ -94,6 +99,27 @@ class ProvtrackTracker(GeneralTracker):  # type: ignore[misc]
     def finish(self) -> None:
         """End the run, if the tracker started it."""
         self._trials.end_trial(self)
+
+
+def _project_name() -> str | None:
+    """Return the name that `init_trackers` got. Ranks are one run only if they know the same one.
+
+    A script may make that call on the main process alone, which therefore leaves the name in the
+    process group's store. No rank waits for it.
+    """
+    name: str | None = callers_local("project_name", "accelerate", "provtrack")
+    if not (torch.distributed.is_available() and torch.distributed.is_initialized()):
+        return name
+    store = torch.distributed.distributed_c10d._get_default_store()
+    if name is not None:
+        store.set(_PROJECT_KEY, name)
+        return name
+    if not store.check([_PROJECT_KEY]):
+        raise LookupError(
+            "this rank came before any had called init_trackers, so it may get a run of its own. "
+            "Call that on every rank, or give ProvtrackTracker an experiment."
+        )
+    return store.get(_PROJECT_KEY).decode()
 
 
 @functools.cache

@@ -106,7 +106,8 @@ def points(view, *names):
 
 
 @pytest.mark.parametrize(
-    "uri", ["mlruns", pytest.param("sqlite:///mlflow.db", marks=long), "not installed"]
+    "uri",
+    [*(pytest.param(uri, marks=long) for uri in ("mlruns", "sqlite:///m.db")), "not installed"],
 )
 def test_a_single_run_is_the_commands_own_and_mlflows_files_are_left_out(uri):
     if uri == "not installed":

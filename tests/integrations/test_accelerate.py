@@ -29,6 +29,7 @@ MAIN_STARTS = """
     accelerator = Accelerator(cpu=True, log_with=[Other(), ProvtrackTracker()])
     if accelerator.is_main_process:
         accelerator.init_trackers("digits", {"depth": 1})
+    accelerator.wait_for_everyone()  # as the first step of training does
     accelerator.log({"score": accelerator.process_index}, 3)
     accelerator.end_training()
 """
