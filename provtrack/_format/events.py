@@ -91,7 +91,9 @@ class Trial(Event):
     """The run is one trial of its parent's command. A writer's later one replaces its earlier."""
 
     type: Literal["trial"] = "trial"
-    source: str = Field(description="What marked the trial: hydra, optuna, wandb or adapter.")
+    source: str = Field(
+        description="What marked it: hydra, optuna, wandb, mlflow, nested mlflow or adapter."
+    )
     number: int = Field(description="Hydra's or Optuna's own number, or else a count from 0.")
     sweep: int = Field(default=0, description="Which of the process's Optuna studies, from 0.")
     overrides: list[str] = Field(default=[], description="Those that give this Hydra job alone.")

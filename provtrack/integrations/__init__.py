@@ -14,13 +14,15 @@ The adapters for Lightning, Hugging Face and TorchTNT share these rules:
 - **A resume is a new run** whose input is the checkpoint, so `provtrack why` leads back to the
   earlier run and its data. With the same `run_id`, or after a requeue, it is the next attempt,
   and the lost steps are hidden.
-- **Each checkpoint of up to 1 GiB is copied** by default, so it outlives the framework's rotation.
-  A checkpoint at a URL, such as `s3://`, is not recorded, and gives a warning.
+- **Each checkpoint of up to 1 GiB is copied** by default, so it outlives the framework's rotation
+  unless you pass `keep_checkpoints`. A checkpoint at a URL, such as `s3://`, is not recorded, and
+  gives a warning.
 - **A base model** from Hugging Face is an input, known by the content of its directory or of its
   snapshot in the default cache. If several revisions are cached and the model does not say which
   it is, `main` is recorded, with a warning.
 
-They are tested on two CPU ranks with DDP; not on a GPU, across nodes, or with FSDP or DeepSpeed.
+They are tested on two CPU ranks with DDP and, but for TorchTNT's, with FSDP; not on a GPU, across
+nodes or with DeepSpeed.
 """
 
 # Users' checkpoints hold pickled adapters, which name private modules, classes, attributes and

@@ -38,8 +38,9 @@ def find_caller(*, is_native: bool = False) -> Caller:
     # With no frame, it is the interpreter that opens the script; past pathlib, it is the caller.
     nearest = next((file for file in files if "pathlib" not in file), None)
     is_provtrack = paths.is_within(first, paths.PROVTRACK_FOLDER) and not is_native
+    is_mlflows_store = any("-packages/mlflow/store/" in file for file in files)
     return Caller(
-        is_tracker=is_provtrack or "-packages/wandb/" in first,
+        is_tracker=is_provtrack or is_mlflows_store or "-packages/wandb/" in first,
         is_script=nearest is not None and not paths.is_library(nearest),
         functions={frame.f_code.co_name for frame in frames},
         files=files,
