@@ -9,7 +9,7 @@ from provtrack._storage.gaps import read_gaps
 from provtrack._storage.gc_pause import gc_paused
 from provtrack._storage.run import RunRecord
 from provtrack._storage.series.energy import total_energy
-from provtrack._storage.series.summaries import summarise
+from provtrack._storage.series.saved_summaries import summaries_of
 from provtrack._storage.tables.segments import check_files
 
 
@@ -32,7 +32,7 @@ def series_summaries(
     record: RunRecord, cached: RunSummary | None, names: Sequence[str] = ()
 ) -> list[Summary]:
     if cached is None or cached.series is None:
-        return [series.summary for series in summarise(record, names)]
+        return summaries_of(record, names)
     return [series for series in cached.series if not names or series.name in names]
 
 

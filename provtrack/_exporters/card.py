@@ -17,7 +17,7 @@ from provtrack._storage.catalog.lookup import cached_summary
 from provtrack._storage.gaps import fold_gaps, read_gaps
 from provtrack._storage.run import RunRecord
 from provtrack._storage.series.energy import total_energy
-from provtrack._storage.series.summaries import summarise
+from provtrack._storage.series.saved_summaries import summaries_of
 from provtrack._storage.tables.segments import check_files
 
 Row = Sequence[object]
@@ -31,7 +31,7 @@ _RUN_COLUMNS = ("name", "id", "status", "inputs")
 def write_card(records: Sequence[RunRecord], file: BinaryIO) -> None:
     record = records[0]
     cached = cached_summary(record.paths)
-    series = cached.series if cached and cached.series else [s.summary for s in summarise(record)]
+    series = cached.series if cached and cached.series else summaries_of(record)
     energy = cached.energy if cached and cached.energy else total_energy(record)
     check_files(record)  # so that the summary lists any damage
     run = record.summary()

@@ -1,7 +1,7 @@
 """What a run's events say of it: attempts, status, params and tags."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
@@ -112,7 +112,7 @@ class Attempt:
             merged |= {key: value for key, value in logged.items() if key not in merged}
         return merged
 
-    @property
+    @cached_property
     def rewind(self) -> int | None:
         return min((event.step for event in self.of(Rewind)), default=None)
 
@@ -232,8 +232,11 @@ class RunRecord:
 
     def cutoff(self, attempt: int) -> int | None:
         """Return the step from which later attempts have rewound this one."""
-        rewinds = (later.rewind for later in self.attempts[attempt:])
-        return min((step for step in rewinds if step is not None), default=None)
+        return self._cutoffs[attempt - 1]
+
+    @cached_property
+    def _cutoffs(self) -> list[int | None]:
+        return lowest_of_later([attempt.rewind for attempt in self.attempts])
 
     def first(self, field: str) -> Any:
         """Return the first value that any launch gave for an argument of `start_run`."""
@@ -270,6 +273,17 @@ class RunRecord:
             notices=list(dict.fromkeys(notice.message for notice in self.of(Notice))),
             damage=self.damage,
         )
+
+
+def lowest_of_later(steps: Sequence[int | None]) -> list[int | None]:
+    """Give, for each position, the lowest of the steps after it, or None if there is none."""
+    result: list[int | None] = []
+    lowest = None
+    for step in reversed(steps):
+        result.append(lowest)
+        if step is not None and (lowest is None or step < lowest):
+            lowest = step
+    return result[::-1]
 
 
 def fingerprint(paths: RunPaths) -> str:

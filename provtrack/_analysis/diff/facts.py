@@ -12,7 +12,7 @@ from provtrack._format.text import from_json_value, series_key
 from provtrack._storage.artifacts import ArtifactEntry, read_artifacts
 from provtrack._storage.catalog.lookup import cached_summary
 from provtrack._storage.run import Attempt, RunRecord
-from provtrack._storage.series.summaries import summarise
+from provtrack._storage.series.saved_summaries import summaries_of
 
 Facts = dict[tuple[str, str | None], Any]
 
@@ -193,7 +193,7 @@ def metrics(record: RunRecord) -> Facts:
     cached = cached_summary(record.paths)
     summaries = cached.series if cached else None
     facts: Facts = {}
-    for summary in summaries or [series.summary for series in summarise(record)]:
+    for summary in summaries or summaries_of(record):
         for field in ("last", "best", "best_step", "min", "max", "count"):
             if getattr(summary, field) is not None:
                 facts[series_key(summary.context, summary.name), field] = getattr(summary, field)

@@ -75,12 +75,12 @@ class RunRow:
         wanted = set(metrics or ()) - self._looked_for
         if metrics is not None and not wanted:
             return
-        from provtrack._storage.series.summaries import summarise  # Arrow is slow to import
+        from provtrack._storage.series.saved_summaries import summaries_of  # it loads Arrow
 
         # Any slash may be the one that ends the context.
         names = {key[at + 1 :] for key in wanted for at, char in enumerate(key) if char == "/"}
         record = RunRecord(self.paths)
-        summaries = [series.summary for series in summarise(record, sorted(names | wanted))]
+        summaries = summaries_of(record, sorted(names | wanted))
         for name, summary in metric_summaries_of(summaries).items():
             if metrics is None or name in wanted:
                 self.known_metrics[name] = summary

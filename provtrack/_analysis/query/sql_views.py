@@ -18,7 +18,7 @@ from provtrack._storage.gaps import read_gaps
 from provtrack._storage.run import RunRecord
 from provtrack._storage.series.history import read_rows
 from provtrack._storage.series.samples import sample_batches
-from provtrack._storage.series.summaries import summarise
+from provtrack._storage.series.saved_summaries import summaries_of
 from provtrack._storage.tables.columns import with_column
 from provtrack._storage.tables.schemas import points_schema, with_run_id
 
@@ -150,7 +150,7 @@ class View:
         summaries = read_summary(paths).series
         if summaries is None:
             record = RunRecord(paths)
-            summaries = [series.summary for series in summarise(record, self._names)]
+            summaries = summaries_of(record, self._names)
             self._note_damage(record)
         return [dict(summary) for summary in summaries]
 

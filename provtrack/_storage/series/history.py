@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from provtrack._format.events import Rewind
 from provtrack._format.paths import SegmentId
-from provtrack._storage.run import Attempt, RunRecord
+from provtrack._storage.run import Attempt, RunRecord, lowest_of_later
 from provtrack._storage.series.lost_steps import first_to_redo
 from provtrack._storage.tables import columns
 from provtrack._storage.tables.columns import (
@@ -117,7 +117,7 @@ def _filled_steps(
     position = columns.positions(attempt_number, series, to_numpy(rows["rank"]))
     length = np.zeros(series.max() + 1, np.int64)
     for attempt, span in _attempt_spans(record, attempt_number):
-        if (rewind := _given_rewind([attempt])) is not None:
+        if (rewind := _given_rewind(attempt)) is not None:
             length = np.minimum(length, max(rewind, 0))
         if redone_by is not None:
             lost = redone_by == attempt.number
@@ -146,16 +146,16 @@ def _hidden(record: RunRecord, rows: pa.Table, has_step: Mask) -> Mask:
         order, starts, sizes = columns.group(series_of(labels), step[contested])
         at = np.flatnonzero(contested)[order]
         hidden[at] = number[at] < np.repeat(np.maximum.reduceat(number[at], starts), sizes)
-    for attempt, span in spans:
-        cutoff = _given_rewind(record.attempts[attempt.number :])
+    cutoffs = lowest_of_later(list(map(_given_rewind, record.attempts)))
+    for (_, span), cutoff in zip(spans, cutoffs, strict=True):
         if cutoff is not None:
             hidden[span] |= step[span] >= cutoff
     return hidden
 
 
-def _given_rewind(attempts: list[Attempt]) -> int | None:
-    """Return the lowest step that these attempts gave to `rewind`, which holds for every series."""
-    events = (event for attempt in attempts for event in attempt.of(Rewind))
+def _given_rewind(attempt: Attempt) -> int | None:
+    """Return the lowest step that the attempt gave to `rewind`, which holds for every series."""
+    events = attempt.of(Rewind)
     return min((event.step for event in events if event.resumed_at is None), default=None)
 
 
@@ -163,9 +163,8 @@ def _overlap(step: Ints, spans: list[slice]) -> Mask:
     """Mark the rows whose step an earlier or a later attempt may also have."""
     lows, highs = [step[span].min() for span in spans], [step[span].max() for span in spans]
     overlap = np.zeros(len(step), bool)
-    for index, span in enumerate(spans):
-        if index > 0:
-            overlap[span] |= step[span] <= max(highs[:index])
-        if index + 1 < len(spans):
-            overlap[span] |= step[span] >= min(lows[index + 1 :])
+    for span, highest in zip(spans[1:], np.maximum.accumulate(highs), strict=False):
+        overlap[span] |= step[span] <= highest
+    for span, lowest in zip(spans[-2::-1], np.minimum.accumulate(lows[::-1]), strict=False):
+        overlap[span] |= step[span] >= lowest
     return overlap

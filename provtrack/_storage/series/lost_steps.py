@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from provtrack._format.events import Rewind
+from provtrack._format.paths import SegmentId, WriterId
 from provtrack._format.tables import AUTOLOG_CONTEXT, CONSOLE_CONTEXT
 from provtrack._storage.run import Attempt, RunRecord
 from provtrack._storage.tables import columns
@@ -29,15 +30,17 @@ def first_to_redo(record: RunRecord, rows: pa.Table) -> Ints | None:
     # What was printed stays, since it tells why the attempt ended.
     may_be_lost = ~to_numpy(columns.is_in(rows["context"], [CONSOLE_CONTEXT]))
     redone_by = np.zeros(rows.num_rows, np.int64)
+    n_ranks, segments = int(rank.max()) + 1, segments_by_writer(record, "metrics")
     for attempt in record.attempts[: later[-1][0] - 1]:
         at = np.flatnonzero((number == attempt.number) & may_be_lost)
         if len(at) == 0:
             continue
-        steps, ranks, times = _steps_taken(record, attempt)
+        steps, ranks, times = _steps_taken(record, attempt, segments)
+        last_step = steps.max(initial=np.iinfo(np.int64).min)
         for later_number, step in reversed(later):
-            if later_number > attempt.number:
+            if later_number > attempt.number and step <= last_step:
                 lost = steps >= step
-                first_times = _first_of_each_rank(ranks[lost], times[lost], int(rank.max()) + 1)
+                first_times = _first_of_each_rank(ranks[lost], times[lost], n_ranks)
                 redone_by[at[time[at] >= first_times[rank[at]]]] = later_number
     return redone_by
 
@@ -47,9 +50,10 @@ def _resumed_at(attempt: Attempt) -> int | None:
     return min((step for step in steps if step is not None), default=None)
 
 
-def _steps_taken(record: RunRecord, attempt: Attempt) -> tuple[Ints, Ints, Ints]:
+def _steps_taken(
+    record: RunRecord, attempt: Attempt, segments: dict[WriterId, list[SegmentId]]
+) -> tuple[Ints, Ints, Ints]:
     """Return the step, rank and time of each loss and learning rate that autolog recorded."""
-    segments = segments_by_writer(record, "metrics")
     parts = [np.empty((3, 0), np.int64)]
     for writer in attempt.writers:
         for segment in segments.get(writer.id, []):
