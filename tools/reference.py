@@ -5,6 +5,7 @@ The pages are committed, so that they can be read without building the site.
 
 import argparse
 import dataclasses
+import functools
 import importlib
 import inspect
 import pkgutil
@@ -49,7 +50,9 @@ def public_members(cls: type) -> Iterator[tuple[str, Any]]:
     ]
     members = {name: member for base in reversed(own) for name, member in vars(base).items()}
     for name, member in members.items():
-        if not name.startswith("_") and (inspect.isroutine(member) or isinstance(member, property)):
+        if not name.startswith("_") and (
+            inspect.isroutine(member) or isinstance(member, property | functools.cached_property)
+        ):
             yield name, member
 
 
@@ -153,7 +156,11 @@ def entry(name: str, value: Any, level: int) -> Iterator[str]:
 
 def _members(name: str, cls: type, level: int) -> Iterator[str]:
     members = dict(public_members(cls))
-    properties = {key: each for key, each in members.items() if isinstance(each, property)}
+    properties = {
+        key: each
+        for key, each in members.items()
+        if isinstance(each, property | functools.cached_property)
+    }
     if properties:
         yield "**Properties**"
         yield "\n".join(_item(key, each.__doc__ or "") for key, each in properties.items())
