@@ -11,7 +11,7 @@ from provtrack._api import arguments
 from provtrack._api.maintenance import check_changeable, check_undamaged, find_runs
 from provtrack._api.progress import current_listener
 from provtrack._api.saves import scorer_of
-from provtrack._api.store import Store
+from provtrack._api.store_upkeep import StoreUpkeep
 from provtrack._errors import BadTypeError, BadValueError, NotFoundError, short_repr
 from provtrack._format.events import Pruned
 from provtrack._format.paths import StorePaths
@@ -121,7 +121,7 @@ def plan(store: StorePaths, runs: Sequence[str], rule: PruneRule) -> PruneResult
     )
 
 
-def carry_out(opened: Store, result: PruneResult) -> None:
+def carry_out(opened: StoreUpkeep, result: PruneResult) -> None:
     """Record a plan. What an alias or a run has come to need since then, `gc` still keeps."""
     store = opened._paths
     for run_id in result._saves:

@@ -16,7 +16,10 @@ def may_hold_weights(path: str) -> bool:
 
 def is_checkpoint(event: Artifact) -> bool:
     """Go by the kind or, where none was given, by the file's name."""
-    if event.kind == "file":
-        is_named_so = re.search("ckpt|checkpoint", event.name, re.IGNORECASE) is not None
-        return is_named_so or may_hold_weights(event.path or "")
-    return event.kind in ("checkpoint", "model")
+    if event.kind != "file":
+        return event.kind in ("checkpoint", "model")
+    name, path = event.name.lower(), event.path or ""
+    if "ckpt" in name or "checkpoint" in name:
+        return True
+    is_data = path.endswith(".bin") and "model" not in name and "weights" not in name
+    return may_hold_weights(path) and not is_data  # tokens are often saved as numbered .bin files

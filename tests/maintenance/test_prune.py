@@ -98,7 +98,7 @@ def test_saves_are_counted_in_series_and_by_step():
     with provtrack.start_run() as run:
         for step in (1, 2):
             names = [f"{folder}/m.pt" for folder in (f"s{step}", *["best"] * (step == 1))]
-            names += [f"fold{k}.pt" for k in (0, 1)] + [f"part-{step}-of-2.bin"]
+            names += [f"fold{k}.pt" for k in (0, 1)] + [f"model-{step}-of-2.bin"]
             for name in names:
                 Path(name).parent.mkdir(exist_ok=True)
                 Path(name).write_bytes(weights(name, step))
@@ -122,7 +122,7 @@ def test_saves_are_counted_in_series_and_by_step():
         ("ckpt1.pt ckpt2.pt model_1.pth model_2.pth 1/w.pt 2/w.pt", 3),
         ("fold0/best.pt fold1/best.pt model_fold0.pt model_fold1.pt seed-1.pt seed-2.pt", 0),
         ("resnet18.pt resnet50.pt net2.pt net3.pt", 0),
-        ("sample_1.png sample_2.png shard0.csv shard1.csv", 0),
+        ("sample_1.png sample_2.png shard0.csv shard1.csv train_1.bin train_2.bin", 0),
     ],
 )
 def test_only_checkpoints_that_count_progress_replace_one_another(names, released):
