@@ -8,6 +8,7 @@ import pytest
 
 import provtrack
 from provtrack._cli import main
+from provtrack.integrations import _adapter
 
 # A shell starts background jobs with SIGINT ignored, and the tests' scripts would inherit that.
 if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
@@ -32,6 +33,12 @@ def _own_store_and_directory(tmp_path, store, monkeypatch):
     monkeypatch.chdir(tmp_path)
     yield
     provtrack.end_run()
+
+
+@pytest.fixture(autouse=True)
+def _adapters_warn_afresh():
+    """They warn once a process, and so one test would use up another's warning."""
+    _adapter._warned.clear()
 
 
 @dataclass
