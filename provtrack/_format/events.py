@@ -268,6 +268,12 @@ class Rewind(Event):
     )
 
 
+class Adding(Event):
+    """This attempt does nothing again, so its points replace none of an earlier attempt."""
+
+    type: Literal["adding"] = "adding"
+
+
 class Checkpoint(Event):
     """The optimiser step of a file of weights, from which a later process learns where it is."""
 
@@ -482,6 +488,7 @@ AnyEvent = Annotated[
     | Model
     | Definition
     | Rewind
+    | Adding
     | Checkpoint
     | Mesh
     | Fingerprint

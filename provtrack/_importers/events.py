@@ -10,6 +10,7 @@ from provtrack._format.manifest import encode_manifest
 from provtrack._format.paths import StorePaths
 from provtrack._format.sharing import make_folder
 from provtrack._importers.draft import FIRST_POINT_SEQ, Draft, RankBuffer
+from provtrack._importers.sniffing import LFS_POINTER, is_lfs_pointer
 from provtrack._importers.source import read_content, sizes_under
 from provtrack._probes.redaction import Redactor
 from provtrack._probes.tree import list_tree
@@ -100,6 +101,9 @@ def _copy_artifact(
     draft: Draft, event: Artifact, path: Path, store: StorePaths, objects: Objects
 ) -> Artifact:
     try:
+        if path.is_file() and is_lfs_pointer(path):
+            draft.warn(f"{event.name} is recorded without its bytes. {LFS_POINTER}")
+            return event.model_copy(update={"content": None})
         sizes = sizes_under(path)
         if sum(sizes.values()) > MAX_COPIED_BYTES:
             draft.warn(f"{path} is over 1 GiB, so it is recorded as a reference and not copied.")

@@ -13,7 +13,7 @@ from typing import Any, Literal, Self, TypeVar, cast
 
 from provtrack import _display
 from provtrack._errors import RunStateError
-from provtrack._format.events import Alert, Definition, EndStatus, Params, Rewind, Severity
+from provtrack._format.events import Adding, Alert, Definition, EndStatus, Params, Rewind, Severity
 from provtrack._format.paths import WriterId
 from provtrack._probes.launcher.placement import announced_rank
 from provtrack._probes.redaction import Redactor
@@ -546,15 +546,19 @@ class Run:
         if writer := self._writer or self._open():
             writer.add_probe(*as_sensor(probe))
 
-    def rewind(self, step: int) -> None:
+    def rewind(self, step: int | None) -> None:
         """Hide what earlier attempts recorded from a step on. Call it after loading a checkpoint.
 
         It applies to every series and to artifacts. Nothing is deleted: `history="all"` shows it.
 
         Args:
-            step: The first step that this attempt will do again.
+            step: The first step that this attempt will do again. None says that it does nothing
+                again, so that its points replace no earlier ones, even of the same step.
         """
-        if writer := self._writer or self._open():
+        writer = self._writer or self._open()
+        if writer and step is None:
+            writer.channel.emit(Adding())
+        elif writer:
             writer.rewound_to = checks.step(step)
             writer.channel.emit(Rewind(step=writer.rewound_to))
             writer.bests.forget_past()

@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import inspect
+import math
 import re
 import sys
 import uuid
@@ -80,6 +81,10 @@ class UnsupportedName:
         return 0
 
     __index__ = __len__
+
+    def __float__(self) -> float:
+        self()
+        return math.nan  # if it is logged, it must not pass for a measurement
 
     def __iter__(self) -> Iterator[Any]:
         self()

@@ -89,6 +89,9 @@ def test_sacreds_folders_hold_what_was_logged(written, monkeypatch):
         written_at = Path(f".logged/sacred-{ending}.jsonl").stat().st_mtime
         assert abs(column(view.metrics(), "time")[0].timestamp() - written_at) < 600
     assert column(runs["ended"].metrics("result")) == [0.25]
+    failure = runs["failed"].describe()["attempts"][0]["ranks"][0]["failure"]
+    assert failure["type"] == "ArithmeticError"
+    assert "raise ArithmeticError" in failure["traceback"]
 
 
 @pytest.mark.slow

@@ -190,3 +190,11 @@ def test_a_run_has_the_marks_by_which_the_first_release_knew_it(imported, folder
     state = json.loads(column(view.artifacts(), "metadata")[0])["import"]
     assert set(state["marks"]) >= RELEASED_MARKS[folder]
     assert points(view) == [(0, 3)]
+
+
+def test_a_git_lfs_pointer_is_not_taken_for_the_file(imported):
+    pointer = "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n"
+    put({"provgraph_demo.json": V1, "artifacts/model.pt": pointer})
+    view = imported("prov")
+    assert ("model.pt", None) in rows(view.artifacts(), "name", "sha256")
+    assert "model.pt is recorded without its bytes. It is a Git LFS pointer" in notices(view)

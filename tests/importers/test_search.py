@@ -124,3 +124,14 @@ def test_lightnings_nested_hparams_come_once_and_update_a_run_that_has_them_twic
     again = imported("logs")
     assert (again.id, points(again, "loss")) == (view.id, [(1, 1)])
     assert again.params == {"opt.lr": 0.5, "opt.betas.a": 1, "x/y": 2}
+
+
+def test_rows_in_a_closed_list_and_a_wandb_folder_with_nothing_in_it_are_no_damage():
+    put('{"rows": [\n{"step": 0, "loss": 2},\n{"step": 1, "loss": 1}\n]}', "logs/boost.json")
+    put("torch\n", "logs/wandb/run-20250115_063427-u6thw6we/files/requirements.txt")
+    store = provtrack.open_store(create=True)
+    with pytest.warns(provtrack.ProvtrackWarning):
+        result = store.import_logs("logs")
+    assert result.ok
+    assert [Path(path).name for path in result.passed_over] == ["run-20250115_063427-u6thw6we"]
+    assert [view.status for view in store.runs()] == ["finished"]

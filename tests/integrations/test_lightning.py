@@ -292,3 +292,10 @@ def test_the_best_save_is_lightnings_own_where_every_step_has_a_value():
     trainer(callbacks=[saver]).fit(Scripted(), data())
     best = only_run().best_save()
     assert (best.name, best.score.value) == (Path(saver.best_model_path).name, 1)
+
+
+def test_a_callback_of_a_later_prov4ml_warns_and_training_goes_on():
+    with pytest.warns(provtrack.ProvtrackWarning, match="yProvMLCallback is not recorded"):
+        callback = prov4ml.yProvMLCallback()
+    trainer(callbacks=[callback]).fit(Model(), data())
+    assert only_run().summary("loss", context="train").count == 4

@@ -40,7 +40,7 @@ def _as_in_a_new_process(monkeypatch):
 def test_each_public_name_of_mlflow_is_listed_and_each_that_works_takes_its_arguments():
     pytest.importorskip("mlflow")
     real = json.loads(run_offline(sys.executable, HERE / "programs" / "mlflow_names.py").stdout)
-    works = [name.partition(".")[0] for name in SUPPORT["works"]]
+    works = {name.partition(".")[0] for name in SUPPORT["works"]}
     assert sorted([*works, *WARNS]) == sorted(real)
     assert sorted(works) == sorted(mlflow.__all__)
     for name in filter(real.get, works):
@@ -202,3 +202,27 @@ def test_nothing_is_recorded_when_provtrack_is_disabled(monkeypatch, store):
         mlflow.log_metric("loss", 1)
     assert mlflow.get_parent_run(child.info.run_id).info.run_name == "off"
     assert not store.exists()
+
+
+def test_a_reopened_run_keeps_every_value_of_a_step():
+    with mlflow.start_run() as first:
+        mlflow.log_metric("accuracy", 0.6)
+    with mlflow.start_run(run_id=first.info.run_id):
+        mlflow.log_metric("accuracy", 0.7)
+    mlflow.log_metric("accuracy", 0.8, run_id=first.info.run_id)
+    assert rows(only_run().metrics(), "step", "value") == [(0, 0.6), (0, 0.7), (0, 0.8)]
+
+
+def test_a_logged_model_loads_again_and_a_stand_in_is_no_measurement(torch):
+    model = torch.nn.Linear(2, 1)
+    with mlflow.start_run() as trained:
+        uri = mlflow.pytorch.log_model(model).model_uri
+    with mlflow.start_run() as served, warned() as messages:
+        assert torch.equal(mlflow.pytorch.load_model(uri).weight, model.weight)
+        mlflow.log_metric("score", mlflow.evaluate().metrics["score"])
+    store = provtrack.open_store()
+    assert store.why(served.info.run_id).runs[1:] == [trained.info.run_id]
+    assert store.run(served.info.run_id).metrics().num_rows == 0
+    assert "'score' was not recorded" in messages[-1]
+    with pytest.raises(mlflow.MlflowException, match="no model"):
+        mlflow.pytorch.load_model(f"{uri}x")

@@ -37,7 +37,7 @@ def read(path: Path, batch: ImportBatch) -> None:
 def _rows(file: TextIO, table: Table) -> Iterator[Row]:
     bad, n_good = LineNumbers(), 0
     for number, line in enumerate(file, 1):
-        if not line.strip(" \t\r\n\x1a"):
+        if not line.strip(" \t\r\n\x1a]}"):  # The rows may be those of a list, which ends here.
             continue
         record = _parse_object(line)
         if record is not None:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from provtrack._errors import short_repr
-from provtrack._format.events import EndStatus
+from provtrack._format.events import EndStatus, Failure
 from provtrack._importers.draft import Draft, microseconds
 from provtrack._importers.formats.jsonl_log import flatten
 from provtrack._importers.layout import RunFolder
@@ -54,6 +54,11 @@ def record(files: list[Path], run: RunFolder) -> None:
     draft.experiment = str(facts.get("experiment/name", draft.experiment))
     draft.host = facts.get("host/hostname")
     draft.status = _STATUSES.get(str(facts.get("status")), "interrupted")
+    trace = facts.get("fail_trace")
+    if isinstance(trace, list) and trace:
+        kind, _, message = str(trace[-1]).strip().partition(": ")
+        failure = Failure(type=kind, message=message, traceback="".join(map(str, trace)))
+        draft.buffer(0, 0).end["failure"] = failure
     draft.started_us = _time(facts.get("start_time"), draft)
     draft.ended_us = _time(facts.get("stop_time") or facts.get("heartbeat"), draft)
     if draft.started_us:
@@ -72,6 +77,9 @@ def record(files: list[Path], run: RunFolder) -> None:
 
 
 def _add(draft: Draft, name: str, parsed: Any, *place: Any) -> None:
+    if "'py/reduce'" in repr(parsed) and not isinstance(parsed, str):
+        draft.leave_out(f"pickled objects in {short_repr(name)}, such as tensors")
+        return
     value = as_value(parsed)
     if value is not None:
         draft.add(name, value, *place)

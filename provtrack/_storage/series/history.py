@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 import pyarrow as pa
 
-from provtrack._format.events import Rewind
+from provtrack._format.events import Adding, Rewind
 from provtrack._format.paths import SegmentId
 from provtrack._storage.run import Attempt, RunRecord, lowest_of_later
 from provtrack._storage.series.lost_steps import first_to_redo
@@ -145,7 +145,9 @@ def _hidden(record: RunRecord, rows: pa.Table, has_step: Mask) -> Mask:
         labels = filter_rows(rows.select(["name", "context"]), contested)
         order, starts, sizes = columns.group(series_of(labels), step[contested])
         at = np.flatnonzero(contested)[order]
-        hidden[at] = number[at] < np.repeat(np.maximum.reduceat(number[at], starts), sizes)
+        adding = [attempt.number for attempt in record.attempts if attempt.of(Adding)]
+        replacing = np.where(np.isin(number[at], adding), 0, number[at])
+        hidden[at] = number[at] < np.repeat(np.maximum.reduceat(replacing, starts), sizes)
     cutoffs = lowest_of_later(list(map(_given_rewind, record.attempts)))
     for (_, span), cutoff in zip(spans, cutoffs, strict=True):
         if cutoff is not None:

@@ -26,7 +26,7 @@ from provtrack.integrations._adapter import (
     warn_once,
     warn_unsupported,
 )
-from provtrack.integrations._calls import integer_step, new_run_id
+from provtrack.integrations._calls import UnsupportedName, integer_step, new_run_id
 from provtrack.integrations.mlflow._entities import Experiment, RunData, RunInfo, experiment_name
 
 NAME_TAG, PARENT_TAG, NOTE_TAG = "mlflow.runName", "mlflow.parentRunId", "mlflow.note.content"
@@ -99,6 +99,7 @@ class Record:
             with _starting:
                 experiment = experiment_name(self.info.experiment_id)
                 self.attachment = _attach(experiment, **self._reopening())
+                self.attachment.run.rewind(None)  # MLflow keeps every value of a step
                 self.id = self.attachment.run.id
                 RECORDS[self.id] = self
 
@@ -237,6 +238,7 @@ class Record:
         experiment = experiment_name(self.info.experiment_id)
         run = provtrack.start_run(experiment, activate=False, **self._reopening())
         try:
+            run.rewind(None)
             yield run
         finally:
             run.end(STATUSES[self.info.status])
@@ -279,6 +281,8 @@ def _labels(tags: Mapping[str, str]) -> list[str]:
 
 def _as_number(value: Any) -> Any:
     """Return what MLflow would make a float of. A tensor stays one, so no GPU is waited for."""
+    if isinstance(value, UnsupportedName):
+        raise TypeError(f"It comes from {value!r}, which provtrack does not have.")
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(value, torch.Tensor):
         return value.reshape(())

@@ -114,4 +114,6 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module(f"{__name__}.getters")
     if name == "ProvMLLogger":
         return importlib.import_module(f"{__name__}._lightning").ProvMLLogger
+    if name.endswith("Callback"):
+        return importlib.import_module(f"{__name__}._lightning").unsupported_callback(name)
     return _submodules.member("", name)

@@ -61,6 +61,8 @@ def record_input(path: Any, name: str | None, kind: str, about: dict[str, Any]) 
 def output_fields(context: Any, step: Any, about: dict[str, Any]) -> dict[str, Any]:
     """Return keywords for `Run.log_artifact`. `about`, such as `source`, becomes the metadata."""
     metadata = dict(about.pop("other_attrs", None) or {})
+    roles = {key: value for key, value in about.items() if key.startswith("is_")}
+    warn_ignored("A prov4ml output", roles)
     metadata |= {key: value for key, value in about.items() if value is not None}
     return {"step": integer_step(step), "context": as_context(context), "metadata": metadata}
 

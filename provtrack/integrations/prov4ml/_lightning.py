@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from provtrack.integrations import lightning
+from provtrack.integrations._adapter import warn_unsupported
 from provtrack.integrations.lightning import ProvtrackLogger
 
 
@@ -28,3 +30,12 @@ class ProvMLLogger(ProvtrackLogger):
     def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
         prefixed = {self._key_prefix + key: value for key, value in metrics.items()}
         super().log_metrics(prefixed, step)
+
+
+def unsupported_callback(name: str) -> type:
+    """Return a callback that warns and does nothing. Lightning would refuse any other stand-in."""
+
+    def warn(self: object, *args: object, **kwargs: object) -> None:
+        warn_unsupported(f"prov4ml.{name}", "Pass ProvMLLogger() to the Trainer as its logger.")
+
+    return type(name, (lightning.Callback,), {"__init__": warn})  # type: ignore[attr-defined]

@@ -50,10 +50,4 @@ def _snapshot(attempts: list[Attempt]) -> Snapshot:
     paths += [path for a in attempts if not a.log for path in a.path.glob("*.wandb")]
     paths += [a.files / name for a in attempts if a.files for name in _DESCRIBING_FILES]
     facts = [(sorted(attempt.identity_keys), attempt.file_sizes()) for attempt in attempts]
-    snapshot = snapshot_files(paths, facts)
-    if not snapshot.inputs:
-        raise BadValueError(
-            f"It has no .wandb file, {folders.CONFIG} or {folders.SUMMARY}, and so nothing to "
-            "import. Copy the whole folder from where the run was made."
-        )
-    return snapshot
+    return snapshot_files(paths, facts)
