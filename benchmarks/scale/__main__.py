@@ -6,6 +6,7 @@ timed cold, with none, and warm. The target is for the warm one. The files are i
 """
 
 import argparse
+import importlib
 import json
 import os
 import resource
@@ -15,49 +16,27 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from typing import NamedTuple
 
 from benchmarks.scale import stores
+from benchmarks.scale.trial import Case
 
 _MAX_OPEN_FILES = 256
 _MAX_GROWTH = 20  # for ten times the work, with room for noise
 _LONG_ENOUGH_S = 2.0  # to be timed only once
 
 
-class Case(NamedTuple):
-    name: str  # a function in `cases`
-    title: str
-    make: stores.Maker
-    size: int
-    target_s: float | None = None
-    target_bytes: float | None = None
-    uses_cache: bool = False
-
-
+# Each has a list, `CASES`.
+_MODULES = ["cases", "long_runs", "many_writers", "joining", "samples", "spark"]
 CASES = [
-    Case("list_runs", "runs listed", stores.sweep, 10_000, 1, uses_cache=True),
-    Case("filter_runs", "runs filtered", stores.sweep, 10_000, 1, uses_cache=True),
-    Case("runs_command", "runs, `provtrack runs`", stores.sweep, 10_000, 1, uses_cache=True),
-    Case("runs_command_filtered", "runs, with `--where`", stores.sweep, 10_000, 1, uses_cache=True),
-    Case("why_short", "runs, why through 5", stores.sweep, 10_000, 1, uses_cache=True),
-    Case("why_command", "runs, `provtrack why`", stores.sweep, 10_000, 1, uses_cache=True),
-    Case("why_long", "runs, why through all", stores.sweep, 10_000, 1, uses_cache=True),
-    Case("reduce_and_export", "ranks reduced, exported", stores.job, 1024, 10),
-    Case("one_series", "values, one series", stores.series, 100_000_000, 1, 1e9),
-    Case("one_series", "values, one series, first", stores.series, 200_000),
-    Case("one_series_again", "values, one series, later", stores.series, 200_000, 0.028),
-    Case("write_names", "names logged 3 times", stores.wide, 100_000),
-    Case("end_names", "names, end_run", stores.wide, 100_000),
-    Case("list_names", "names listed", stores.wide, 100_000),
-    Case("one_name", "names, one read", stores.wide, 100_000),
-    Case("show_names", "names, `provtrack show`", stores.wide, 100_000),
+    case for name in _MODULES for case in importlib.import_module(f"{__package__}.{name}").CASES
 ]
 
 
 def trial(case: Case, folder: Path, size: int, *, is_cold: bool) -> dict[str, float]:
     if is_cold:
         shutil.rmtree(folder / "store" / "cache", ignore_errors=True)
-    command = [sys.executable, "-m", "benchmarks.scale.cases", case.name, folder, str(size)]
+    function = case.run.__module__, case.run.__name__
+    command = [sys.executable, "-m", "benchmarks.scale.trial", *function, folder, str(size)]
     output = subprocess.run(command, cwd=folder, check=True, stdout=subprocess.PIPE).stdout
     return json.loads(output.splitlines()[-1])
 
@@ -92,9 +71,12 @@ def report(case: Case, within: Path, *, is_cold: bool) -> bool:
 def main() -> int:
     parser = argparse.ArgumentParser("python -m benchmarks.scale", description=__doc__)
     parser.add_argument("--keep", metavar="DIR", type=Path, help="keep the stores, and reuse them")
+    parser.add_argument(
+        "--shrink", metavar="N", type=int, default=1, help="divide each size by N, for a quick look"
+    )
     parser.add_argument("names", metavar="CASE", nargs="*", help="(default: all)")
     args = parser.parse_args()
-    if unknown := set(args.names) - (known := {case.name for case in CASES}):
+    if unknown := set(args.names) - (known := {case.run.__name__ for case in CASES}):
         parser.error(f"There is no case {min(unknown)!r}. Choose from {sorted(known)}.")
     resource.setrlimit(resource.RLIMIT_NOFILE, (_MAX_OPEN_FILES, _MAX_OPEN_FILES))
     with tempfile.TemporaryDirectory(prefix="provtrack-scale-") as temporary:
@@ -102,7 +84,8 @@ def main() -> int:
         # With bytecode, as an installed package has.
         os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
         os.environ["PYTHONPATH"] = str(Path(__file__).parents[2])
-        chosen = [case for case in CASES if case.name in (args.names or known)]
+        chosen = [case for case in CASES if case.run.__name__ in (args.names or known)]
+        chosen = [case._replace(size=case.size // args.shrink) for case in chosen]
         wanted = ((case.make, size) for case in chosen for size in (case.size, case.size // 10))
         stores.build_all(dict.fromkeys(wanted), within)
         print(f"{'':<42}  wall s   CPU s     MB  a tenth  growth")

@@ -1,13 +1,8 @@
-"""What is timed. Each case does its work inside `with watch:`, and then checks the answer."""
+"""The cases of many runs, of a job of 1,024 ranks, and of one rank with many values or names."""
 
-import importlib
 import json
 import os
-import resource
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
@@ -15,44 +10,9 @@ import pyarrow.parquet as pq
 
 import provtrack
 from benchmarks.scale import stores
+from benchmarks.scale.trial import Case, Watch, expect
 
 FILTER = 'params.lr < 0.005 and metrics."validation/accuracy" > 0.9'
-
-
-class Watch:
-    """Wall time, and the CPU time and peak memory of this process or of the command it ran."""
-
-    def __init__(self) -> None:
-        self.figures: dict[str, float] = {}
-
-    def __enter__(self) -> None:
-        self._start = time.perf_counter(), time.process_time()
-
-    def __exit__(self, *_: object) -> None:
-        wall_s, cpu_s = time.perf_counter() - self._start[0], time.process_time() - self._start[1]
-        self._note(wall_s, cpu_s, resource.getrusage(resource.RUSAGE_SELF))
-
-    def command(self, folder: Path, *arguments: object) -> str:
-        """From the start of the interpreter to its end."""
-        command = [sys.executable, "-m", "provtrack", "--store", folder / "store", *arguments]
-        with tempfile.TemporaryFile("w+") as output:
-            start = time.perf_counter()
-            subprocess.run(list(map(str, command)), stdout=output, check=True)
-            wall_s, used = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN)
-            self._note(wall_s, used.ru_utime + used.ru_stime, used)
-            output.seek(0)
-            return output.read()
-
-    def _note(self, wall_s: float, cpu_s: float, used: resource.struct_rusage) -> None:
-        peak_bytes = used.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-        self.figures = {"wall_s": wall_s, "cpu_s": cpu_s, "peak_bytes": peak_bytes}
-
-
-def expect(what: str, found: object, expected: object) -> None:
-    if not (
-        np.array_equal(found, expected) if isinstance(found, np.ndarray) else found == expected
-    ):
-        raise SystemExit(f"Wrong {what}: {str(found)[:200]}, and not {str(expected)[:200]}.")
 
 
 def _passing(runs: int) -> list[int]:
@@ -187,15 +147,21 @@ def show_names(watch: Watch, folder: Path, names: int) -> None:
     expect("page", stores.layer(0) in watch.command(folder, "show", "wide"), True)
 
 
-if __name__ == "__main__":
-    case, folder, size = sys.argv[1:]
-    for module in (
-        "_api.store",
-        "_api.run_view",
-        "_analysis.lineage.targets",
-        "_analysis.query.where",
-        "_recorder.start",
-    ):
-        importlib.import_module(f"provtrack.{module}")  # imports are not timed
-    globals()[case](watch := Watch(), Path(folder), int(size))
-    print(json.dumps(watch.figures))
+CASES = [
+    Case(list_runs, "runs listed", stores.sweep, 10_000, 1, uses_cache=True),
+    Case(filter_runs, "runs filtered", stores.sweep, 10_000, 1, uses_cache=True),
+    Case(runs_command, "runs, `provtrack runs`", stores.sweep, 10_000, 1, uses_cache=True),
+    Case(runs_command_filtered, "runs, with `--where`", stores.sweep, 10_000, 1, uses_cache=True),
+    Case(why_short, "runs, why through 5", stores.sweep, 10_000, 1, uses_cache=True),
+    Case(why_command, "runs, `provtrack why`", stores.sweep, 10_000, 1, uses_cache=True),
+    Case(why_long, "runs, why through all", stores.sweep, 10_000, 1, uses_cache=True),
+    Case(reduce_and_export, "ranks reduced, exported", stores.job, 1024, 10),
+    Case(one_series, "values, one series", stores.series, 100_000_000, 1, 1e9),
+    Case(one_series, "values, one series, first", stores.series, 200_000),
+    Case(one_series_again, "values, one series, later", stores.series, 200_000, 0.028),
+    Case(write_names, "names logged 3 times", stores.wide, 100_000),
+    Case(end_names, "names, end_run", stores.wide, 100_000),
+    Case(list_names, "names listed", stores.wide, 100_000),
+    Case(one_name, "names, one read", stores.wide, 100_000),
+    Case(show_names, "names, `provtrack show`", stores.wide, 100_000),
+]

@@ -6,15 +6,15 @@ import multiprocessing
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 
 import provtrack
+from benchmarks.scale.trial import Maker
 
-Maker = Callable[[Path, int], None]
 NAMES = [f"metric_{index}" for index in range(10)]
 SHORT_CHAIN = 5
 RANK_STEPS = 100
@@ -22,10 +22,11 @@ NAME_STEPS = 3
 _BATCH_CALLS = 10_000
 _WORKERS = 4  # a run's end waits for the disk
 _SCRIPT = """\
-import pathlib, sys
+import importlib, pathlib, sys
 from benchmarks.scale import stores
 if __name__ == "__main__":
-    stores.build(getattr(stores, sys.argv[1]), int(sys.argv[2]), pathlib.Path(sys.argv[3]))
+    module, name, size, folder = sys.argv[1:]
+    stores.build(getattr(importlib.import_module(module), name), int(size), pathlib.Path(folder))
 """
 
 
@@ -147,7 +148,7 @@ def build_all(wanted: Iterable[tuple[Maker, int]], within: Path) -> None:
     def run(make: Maker, size: int) -> None:
         if not ((folder := folder_of(make, size, within)) / "done").exists():
             print(f"Making {folder}", file=sys.stderr)
-            command = [sys.executable, script, make.__name__, str(size), folder]
+            command = [sys.executable, script, make.__module__, make.__name__, str(size), folder]
             subprocess.run(command, cwd=within, check=True)
 
     with ThreadPoolExecutor(2) as pool:

@@ -154,9 +154,11 @@ class RunPaths:
         """Return the path of one of the run's files, once its content is on this machine."""
         return path
 
-    def read_bytes(self, path: Path) -> bytes:
-        """Fetch and read one of the run's files, even one that is still growing."""
-        return path.read_bytes()
+    def read_bytes(self, path: Path, start: int = 0) -> bytes:
+        """Fetch one of the run's files, even one that is still growing, and read from `start`."""
+        with open(path, "rb") as file:
+            file.seek(start)
+            return file.read()
 
     def has_lease(self, writer: WriterId) -> bool:
         """Tell whether the store itself says that the writer is running, as a bucket may."""

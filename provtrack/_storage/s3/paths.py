@@ -116,12 +116,13 @@ class MirrorRunPaths(RunPaths):
     def fetch(self, path: Path) -> Path:
         return self.store.fetch(path)
 
-    def read_bytes(self, path: Path) -> bytes:
+    def read_bytes(self, path: Path, start: int = 0) -> bytes:
         # After the fetch, another reader may see the file grow and put a placeholder back.
         while True:
             try:
                 with open(self.fetch(path), "rb") as file:
                     if not is_placeholder(os.fstat(file.fileno())):
+                        file.seek(start)
                         return file.read()
             except PermissionError:
                 if not is_placeholder(path.stat()):

@@ -9,7 +9,7 @@ from provtrack._format.paths import stable_hex
 from provtrack._format.sharing import make_folder
 from provtrack._storage.catalog.indexes import IndexFile
 from provtrack._storage.run import RunRecord
-from provtrack._storage.series.summaries import summarise
+from provtrack._storage.series.summaries import summarise_values
 from provtrack._storage.tables.segments import size_or_zero
 
 MIN_SAVED_WORK_S = 0.1  # of CPU time; anything quicker is not worth a file
@@ -29,7 +29,7 @@ def summaries_of(record: RunRecord, names: Sequence[str] = ()) -> list[Summary]:
         return [Summary.model_construct(**dict(zip(_FIELDS, row, strict=True))) for row in rows]
 
     began_s = time.process_time()
-    summaries = [series.summary for series in summarise(record, names)]
+    summaries = summarise_values(record, names)
     is_worth_saving = time.process_time() - began_s >= MIN_SAVED_WORK_S
     # Damage must be warned of at each read, and a journal may have grown during this one.
     if is_worth_saving and not record.damage and _state(record) == state:

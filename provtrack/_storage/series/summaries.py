@@ -84,6 +84,11 @@ def summarise(
     return result
 
 
+def summarise_values(record: RunRecord, names: Sequence[str] = ()) -> list[Summary]:
+    """Give the summaries of `summarise` alone, which is less work for a large run."""
+    return [series.summary for series in summarise(record, names)]
+
+
 def summarise_ends(record: RunRecord) -> list[Summary]:
     """Sum up only the first and the last segments of a few ranks, at a cost that does not grow.
 
