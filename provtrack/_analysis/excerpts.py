@@ -3,7 +3,6 @@
 import random
 from collections import Counter
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +11,12 @@ import pyarrow as pa
 from provtrack._format.paths import SegmentId
 from provtrack._storage.run import RunRecord
 from provtrack._storage.tables.columns import codes, from_numpy, group, to_numpy
-from provtrack._storage.tables.segments import read_footer, read_segment, segments_by_writer
+from provtrack._storage.tables.segments import (
+    read_footer,
+    read_segment,
+    segments_by_writer,
+    size_or_zero,
+)
 
 _MAX_ROWS = 1_000_000
 _MAX_BYTES = 32 << 20
@@ -78,16 +82,9 @@ def _rows_and_bytes(record: RunRecord, table: str, segment: SegmentId) -> tuple[
     """Until a segment is compacted, its number of rows is a guess."""
     if segment in record.tables[table]:
         path = record.paths.table_file(table, segment)
-        return read_footer(record, table, segment)[0], _size_bytes(path)
-    size_bytes = _size_bytes(record.paths.segment(segment))
+        return read_footer(record, table, segment)[0], size_or_zero(path)
+    size_bytes = size_or_zero(record.paths.segment(segment))
     return size_bytes // _JOURNAL_BYTES_A_ROW, size_bytes
-
-
-def _size_bytes(path: Path) -> int:
-    try:
-        return path.stat().st_size
-    except OSError:
-        return 0
 
 
 def count_series(rows: pa.Table) -> list[SeriesCount]:

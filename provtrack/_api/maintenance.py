@@ -82,11 +82,13 @@ class CompactResult:
         compacted: How many journal segments were turned into Parquet files.
         left: How many segments stay in the journal, because they are damaged or their writer may
             still exist. They remain readable.
+        packed: How many files were moved into packs.
     """
 
     runs: int
     compacted: int
     left: int
+    packed: int = 0
 
 
 def sync(
@@ -121,21 +123,22 @@ def sync(
     )
 
 
-def compact(store: StorePaths, runs: Sequence[str]) -> CompactResult:
+def compact(store: StorePaths, runs: Sequence[str], *, pack: bool, force: bool) -> CompactResult:
     """Write the Parquet and derived files that the killed ones among these runs lack."""
     check_changeable(store)
     chosen = find_runs(store, runs)
-    total_compacted = total_left = 0
+    total_compacted = total_left = total_packed = 0
     for run in current_listener().through(chosen):
         try:
-            compacted, left = edit.compact(run)
+            compacted, left, packed = edit.compact(run, pack=pack, force=force)
         except FileNotFoundError:
             if run.root.exists():
                 raise
             continue  # The run was removed in the meantime.
         total_compacted += compacted
         total_left += left
-    return CompactResult(len(chosen), total_compacted, total_left)
+        total_packed += packed
+    return CompactResult(len(chosen), total_compacted, total_left, total_packed)
 
 
 def gc(store: StorePaths, *, now: bool, dry_run: bool, force: bool) -> GcResult:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from provtrack._api.run_view import RunView
 from provtrack._api.store import Store
+from provtrack._format.packs import pack_names
 
 
 class RunFiles(NamedTuple):
@@ -41,7 +42,8 @@ class StoreWatcher:
             events = f"{run}/events"
             with contextlib.suppress(OSError):
                 changed_ns = os.stat(events).st_mtime_ns
-                runs.append((run.name, changed_ns, self._has_begun(events, changed_ns)))
+                has_begun = self._has_begun(events, changed_ns)
+                runs.append((run.name, changed_ns, has_begun, pack_names(run)))
         return _digest(sorted(runs))
 
     def _has_begun(self, events: str, changed_ns: int) -> bool:

@@ -85,20 +85,28 @@ class StoreUpkeep:
         arguments.check_flags(lineage=lineage)
         return maintenance.sync(self._paths, dest, _references(runs), lineage=lineage)
 
-    def compact(self, *runs: str | RunView) -> CompactResult:
+    def compact(
+        self, *runs: str | RunView, pack: bool = True, force: bool = False
+    ) -> CompactResult:
         """Write the Parquet tables, `run.json` and `provenance.json` that killed runs lack.
 
-        provtrack itself reads a killed run without them, but other tools need them.
+        provtrack itself reads a killed run without them, but other tools need them. A run of 100
+        files or more is then packed into a few zip archives, with the same digest and answers.
 
         Args:
             *runs: The runs to compact. With none, every run is compacted.
+            pack: With False, every file stays loose, where other tools and a provtrack that reads
+                only format 1 can open it.
+            force: Take a rank on another host for dead if it has left no end record and its
+                heartbeat has stopped. If its job was only suspended, it may lose records.
 
         Returns:
-            How many journal segments were compacted, and how many were left as they are.
+            How many journal segments were compacted or left, and how many files were packed.
         """
         from provtrack._api import maintenance
 
-        return maintenance.compact(self._paths, _references(runs))
+        arguments.check_flags(pack=pack, force=force)
+        return maintenance.compact(self._paths, _references(runs), pack=pack, force=force)
 
     def remove(self, *runs: str | RunView, force: bool = False) -> list[str]:
         """Remove runs for good. Call `gc` afterwards to free the space of their artifacts.

@@ -10,11 +10,15 @@ from pathlib import Path, PureWindowsPath
 from typing import Literal, NamedTuple, Self, cast
 
 from provtrack._errors import BadTypeError, StoreError, short_repr, warn
+from provtrack._format import packs
 from provtrack._format.atomic import write_atomically
 from provtrack._format.default_store import default_store, store_above
 from provtrack._format.sharing import MARKER_NAME, make_folder, make_store_folder, share
+from provtrack._format.tables import TABLES
 
-FORMAT = 1
+FORMAT = 1  # of every record, and of a store that has no packs
+PACKED_FORMAT = 2
+RECORD_FOLDERS = ("events", *TABLES)  # of a run: those whose files may lie in its packs
 MARKER = b'{"format": %d}\n' % FORMAT
 _GITIGNORE = b"# provtrack keeps its store out of git. Delete this file to commit the store.\n*\n"
 RUN_ID = re.compile(r"[A-Za-z0-9]([A-Za-z0-9._-]{0,126}[A-Za-z0-9_-])?")
@@ -35,6 +39,18 @@ def stable_hex(digits: int, *parts: object) -> str:
 
 
 def names_in(directory: Path) -> list[str]:
+    """List a directory as `loose_names` does. A run's records are listed even if they are packed.
+
+    So read those with `RunPaths.read_bytes`, or with the functions of `packs`.
+    """
+    names = loose_names(directory)
+    if directory.name not in RECORD_FOLDERS:
+        return names
+    packed = packs.contents(directory.parent).get(directory.name)
+    return list(dict.fromkeys([*packed, *names])) if packed else names
+
+
+def loose_names(directory: Path) -> list[str]:
     """List a directory without its temporary files. One that does not exist is empty."""
     try:
         return [name for name in os.listdir(directory) if not name.startswith(".")]
@@ -116,6 +132,7 @@ class RunPaths:
     heartbeats = _Child("heartbeats")
     claims = _Child("claims")
     spool = _Child("spool")
+    packs = _Child(packs.PACKS)
 
     @property
     def id(self) -> str:
@@ -156,9 +173,7 @@ class RunPaths:
 
     def read_bytes(self, path: Path, start: int = 0) -> bytes:
         """Fetch one of the run's files, even one that is still growing, and read from `start`."""
-        with open(path, "rb") as file:
-            file.seek(start)
-            return file.read()
+        return packs.read_bytes(path, start)
 
     def has_lease(self, writer: WriterId) -> bool:
         """Tell whether the store itself says that the writer is running, as a bucket may."""
@@ -252,9 +267,19 @@ class StorePaths:
             ignores_itself = self._may_ignore_in_git()
             write_atomically(self.marker, MARKER)
             share(self.marker)
+            if any(self.runs.glob(f"*/{packs.PACKS}/*.zip")):  # store.json had been deleted
+                self.mark_as_packed()
             if ignores_itself:
                 write_atomically(self.root / ".gitignore", _GITIGNORE)
         make_folder(self.runs)
+
+    def mark_as_packed(self) -> None:
+        """Have a release that knows no packs refuse the store, where it would miss records."""
+        self.check_format()
+        marker = b'{"format": %d}\n' % PACKED_FORMAT
+        if not self.marker.exists() or self.marker.read_bytes() != marker:
+            write_atomically(self.marker, marker)
+            share(self.marker)
 
     def _warn_of_store_above(self) -> None:
         above = store_above()
@@ -273,7 +298,7 @@ class StorePaths:
 
     def check_format(self) -> None:
         with contextlib.suppress(FileNotFoundError, NotADirectoryError):
-            check_marker(self.marker.read_bytes(), self.root)
+            check_marker(self.marker.read_bytes(), self.root, is_on_disk=True)
 
 
 def s3_url(path: str | os.PathLike[str] | None) -> str | None:
@@ -291,22 +316,27 @@ def _path_or_default(path: str | os.PathLike[str] | None) -> str:
     return os.fspath(path)
 
 
-def check_marker(data: bytes, store: object) -> None:
+def check_marker(data: bytes, store: object, *, is_on_disk: bool = False) -> None:
     """Raise `StoreError` if this content of store.json is damaged, or names a newer format."""
     try:
         version = json.loads(data)["format"]
-        is_newer = version > FORMAT
+        is_newer = version > PACKED_FORMAT
     except (ValueError, LookupError, TypeError, RecursionError):
         raise StoreError(
             f"{store}/store.json is damaged. Restore it, or delete it: each record carries its "
             "format version too."
         ) from None
     if is_newer:
-        raise newer_format(store, version)
+        raise newer_format(store, version, PACKED_FORMAT)
+    if version > FORMAT and not is_on_disk:
+        raise StoreError(
+            f"{store} has packed runs, which are read only from a disk. Copy it to one, or upload "
+            "it to a new prefix with `provtrack sync`, which unpacks them."
+        )
 
 
-def newer_format(place: object, version: object) -> StoreError:
+def newer_format(place: object, version: object, newest: int = FORMAT) -> StoreError:
     return StoreError(
-        f"{place} is in store format {version}, and this provtrack reads up to format {FORMAT}. "
+        f"{place} is in store format {version}, and this provtrack reads up to format {newest}. "
         "Upgrade provtrack."
     )

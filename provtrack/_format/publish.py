@@ -8,7 +8,7 @@ from typing import Any
 from provtrack._format.derived import RunSummary
 from provtrack._format.layouts import Layout
 from provtrack._format.lines import event_adapter
-from provtrack._format.paths import FORMAT
+from provtrack._format.paths import FORMAT, PACKED_FORMAT
 from provtrack._format.tables import TABLES
 
 _DIALECT = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
@@ -34,7 +34,8 @@ def documents() -> dict[str, str]:
         ]
         for name, table in TABLES.items()
     }
-    store = {"type": "object", "properties": {"format": {"const": FORMAT}}, "required": ["format"]}
+    version = {"enum": [FORMAT, PACKED_FORMAT]}
+    store = {"type": "object", "properties": {"format": version}, "required": ["format"]}
     content: dict[str, Any] = {
         "event.schema.json": _DIALECT | event,
         "run.schema.json": _DIALECT | RunSummary.model_json_schema(),

@@ -185,7 +185,7 @@ def _keep_edits(old: RunPaths, new: RunPaths) -> None:
     for name in set(names_in(old.events)).difference(names_in(new.events)):
         writer = WriterId.of(name)
         if writer and writer.role == "e":
-            shutil.copyfile(old.events / name, new.events / name)
+            (new.events / name).write_bytes(old.read_bytes(old.events / name))
             share(new.events / name)
             sync(new.events / name)
 

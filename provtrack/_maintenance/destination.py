@@ -1,15 +1,19 @@
 """What a sync needs of its destination, and the destination that is a folder."""
 
 import contextlib
+import hashlib
+import io
 import shutil
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import Protocol, TypeVar, cast
 
+from provtrack._format import packs
 from provtrack._format.atomic import publishing, write_atomically
 from provtrack._format.paths import RunPaths, StorePaths, WriterId
 from provtrack._format.sharing import make_folder, share
+from provtrack._maintenance import packing
 from provtrack._prov.derived_files import write_derived
 from provtrack._storage import liveness
 from provtrack._storage.catalog.lookup import cached_summary
@@ -45,6 +49,9 @@ class Destination(Protocol):
 
     def copy(self, path: Path, to: Path, sha256: str | None) -> None: ...
 
+    def copy_packs(self, source: RunRecord, target: RunPaths) -> None:
+        """Copy a new run's packs whole, where that is possible. It only saves time and inodes."""
+
     def remove(self, to: Path) -> None: ...
 
     def copy_heartbeat(self, writer: WriterLog, path: Path, to: Path) -> None:
@@ -77,17 +84,26 @@ class FolderDestination:
         self._count(len(data))
 
     def copy(self, path: Path, to: Path, sha256: str | None) -> None:
-        with open(path, "rb"):  # This fails before any folder is made for it.
-            mode = path.stat().st_mode
-        make_folder(to.parent, parents=True)
+        with packs.open_file(path):  # This fails before any folder is made for it.
+            make_folder(to.parent, parents=True)
         with publishing(to) as temporary:
-            shutil.copyfile(path, temporary)
+            is_read_only = _copy_content(path, temporary)
             if sha256 is not None and file_digest(temporary) != sha256:
                 raise UncopyableFileError("does not match its digest")
             share(temporary)
-            if not mode & 0o222:  # A read-only file stays read-only.
+            if is_read_only:
                 temporary.chmod(temporary.stat().st_mode & 0o444)
             self._count(temporary.stat().st_size)
+
+    def copy_packs(self, source: RunRecord, target: RunPaths) -> None:
+        names = packs.pack_names(source.paths.root)
+        if not names or target.writers() or not _is_packed_whole(source):
+            return
+        self.paths.mark_as_packed()
+        make_folder(target.events, parents=True)
+        with contextlib.suppress(FileNotFoundError):  # `compact` has merged it meanwhile
+            for name in names:
+                self.copy(source.paths.packs / name, target.packs / name, None)
 
     def remove(self, to: Path) -> None:
         to.unlink(missing_ok=True)
@@ -103,11 +119,45 @@ class FolderDestination:
         is_stale = cached_summary(target) is None or not target.provenance.exists()
         if is_stale and has_stopped(target):
             write_derived(target)
+        if packs.pack_names(source.root):
+            packing.pack(target)
 
     def _count(self, size_bytes: int) -> None:
         self.files += 1
         self.size_bytes += size_bytes
         self._on_bytes(size_bytes)
+
+
+def _is_packed_whole(record: RunRecord) -> bool:
+    """Tell whether the packed writers' points are intact, and none is left outside the packs."""
+    packed = packs.contents(record.paths.root)
+    events = packed.get("events", {})
+    if any(f"{segment.writer}.jsonl" in events for segment in record.journals):
+        return False
+    for segment, event in record.compacted.items():
+        if f"{segment.writer}.jsonl" not in events and f"{event.writer}.jsonl" not in events:
+            continue
+        for table, sha256 in event.tables.items():
+            path = record.paths.table_file(table, segment)
+            if path.name not in packed.get(table, ()) or not matches_digest(path, sha256):
+                return False
+    return True
+
+
+def _copy_content(path: Path, to: Path) -> bool:
+    """Copy a file, loose or packed. Return whether it is read-only, as its copy should be."""
+    try:
+        shutil.copyfile(path, to)
+        return not path.stat().st_mode & 0o222
+    except FileNotFoundError:
+        with packs.open_file(path) as source, open(to, "wb") as target:
+            shutil.copyfileobj(source, target)
+        return False
+
+
+def matches_digest(path: Path, sha256: str) -> bool:
+    with packs.open_file(path) as file:
+        return hashlib.file_digest(cast(io.BufferedReader, file), "sha256").hexdigest() == sha256
 
 
 def has_stopped(paths: RunPaths) -> bool:
@@ -118,6 +168,6 @@ def has_stopped(paths: RunPaths) -> bool:
 def size_of(path: Path) -> int:
     """Return the file's size, or -1 if it is not there."""
     try:
-        return path.stat().st_size
+        return packs.size(path)
     except FileNotFoundError:
         return -1

@@ -8,6 +8,7 @@ from provtrack._errors import RunStateError
 from provtrack._format.events import Compacted, Event, Meter, Noted, Renamed, Tags
 from provtrack._format.paths import RunPaths, SegmentId, random_hex
 from provtrack._format.text import escape
+from provtrack._maintenance import packing
 from provtrack._prov.derived_files import write_derived
 from provtrack._storage import liveness
 from provtrack._storage.catalog.lookup import cached_summary
@@ -18,8 +19,11 @@ from provtrack._storage.tables.compaction import compact_leftovers
 REMOVED_PREFIX = ".removed-"
 
 
-def compact(paths: RunPaths) -> tuple[int, int]:
-    """Finish a killed run's files. Return how many segments were compacted, and how many stay."""
+def compact(paths: RunPaths, *, pack: bool = True, force: bool = False) -> tuple[int, int, int]:
+    """Finish a killed run's files, and pack them if they are many.
+
+    Return how many segments were compacted, how many stay, and how many files were packed.
+    """
     record, editor = RunRecord(paths), Editor(paths, RELEASED_LAUNCH)
 
     def emit_if_new(event: Compacted) -> None:
@@ -28,10 +32,11 @@ def compact(paths: RunPaths) -> tuple[int, int]:
         if known is None or (known.size_bytes, known.tables) != (event.size_bytes, event.tables):
             editor.emit(event)
 
-    compacted = compact_leftovers(record, emit_if_new)
+    compacted = compact_leftovers(record, emit_if_new, force=force)
     if record.status != "running" and not _has_current_derived_files(record):
         write_derived(paths)
-    return compacted, len(record.journals) - compacted
+    packed = packing.pack(paths, force=force, own=editor.id) if pack else 0
+    return compacted, len(record.journals) - compacted, packed
 
 
 def _has_current_derived_files(record: RunRecord) -> bool:

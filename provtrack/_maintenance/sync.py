@@ -10,6 +10,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from provtrack._errors import warn
+from provtrack._format import packs
 from provtrack._format.paths import RunPaths, SegmentId, StorePaths, WriterId
 from provtrack._format.tables import TABLES
 from provtrack._maintenance.destination import Destination, UncopyableFileError, size_of
@@ -75,7 +76,10 @@ class Sync:
         copy_object = functools.partial(self._copy_object, source.store)
         run_all(copy_object, digests)
 
-        original, copy = RunRecord(source), RunRecord(target)
+        original = RunRecord(source)
+        if original.writers.keys() <= writers:  # a later one lacks its objects so far
+            self._destination.copy_packs(original, target)
+        copy = RunRecord(target)
         # A writer that has joined since the start waits for the next sync, which will announce it.
         late = source.writers() - writers
         included = original.writers.keys() - late
@@ -131,7 +135,7 @@ class Sync:
                 path, to = source.table_file(table, segment), target.table_file(table, segment)
                 # A table that has no digest yet may fill a gap, but not replace anything.
                 may_replace = is_fuller and event is not None and size_of(to) != size_of(path)
-                if path.exists() and (may_replace or not to.exists()):
+                if packs.exists(path) and (may_replace or not packs.exists(to)):
                     sha256 = event.tables.get(table) if event else None
                     self._copy_file(source.fetch(path), to, sha256)
         return is_as_listed
@@ -184,7 +188,9 @@ def _is_redundant(segment: SegmentId, original: RunRecord, merged: RunRecord) ->
     # A whole segment that the source keeps beside its tables is damaged, and stays.
     was_unlinked = segment in original.compacted and segment not in original.journals
     is_covered = size < event.size_bytes or (size == event.size_bytes and was_unlinked)
-    return is_covered and all(merged.paths.table_file(t, segment).exists() for t in event.tables)
+    return is_covered and all(
+        packs.exists(merged.paths.table_file(t, segment)) for t in event.tables
+    )
 
 
 def _compacted_size(record: RunRecord, segment: SegmentId) -> int:

@@ -11,13 +11,18 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import BinaryIO, TypeVar
 
+from provtrack._format import packs
 from provtrack._format.paths import MARKER, RunPaths, WriterId, names_in, stable_hex
-from provtrack._maintenance.destination import UncopyableFileError, has_stopped, size_of
+from provtrack._maintenance.destination import (
+    UncopyableFileError,
+    has_stopped,
+    matches_digest,
+    size_of,
+)
 from provtrack._prov.derived_files import write_derived
 from provtrack._storage import liveness
 from provtrack._storage.catalog.lookup import cached_summary
-from provtrack._storage.objects import file_digest
-from provtrack._storage.run import fingerprint
+from provtrack._storage.run import RunRecord, fingerprint
 from provtrack._storage.s3.address import Address
 from provtrack._storage.s3.bucket import MAX_BYTES, Bucket, KeyVersion, in_parallel
 from provtrack._storage.s3.mirror import PENDING, Mirror
@@ -65,16 +70,19 @@ class BucketDestination:
         self._count_file()
 
     def copy(self, path: Path, to: Path, sha256: str | None) -> None:
-        size_bytes = path.stat().st_size
+        size_bytes = packs.size(path)
         if size_bytes > MAX_BYTES:
             raise UncopyableFileError(f"is over the {MAX_BYTES >> 30} GiB that pyarrow can upload")
         # The digest is checked first, since an upload cannot be taken back unseen.
-        if sha256 is not None and file_digest(path) != sha256:
+        if sha256 is not None and not matches_digest(path, sha256):
             raise UncopyableFileError("does not match its digest")
-        with open(path, "rb") as file:
+        with packs.open_file(path) as file:
             self._send(to, file, self._count_bytes)
         self._mirror.note(to, KeyVersion(size_bytes, int(time.time())), None)
         self._count_file()
+
+    def copy_packs(self, source: RunRecord, target: RunPaths) -> None:
+        """A bucket has no quota of files, and loose ones let a query fetch only what it needs."""
 
     def remove(self, to: Path) -> None:
         self._bucket.delete(self._mirror.key(to))

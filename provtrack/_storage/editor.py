@@ -23,16 +23,21 @@ class Editor:
     """Like every writer, it appends only to its own file."""
 
     def __init__(self, paths: RunPaths, launch: str = LATER_LAUNCH) -> None:
-        self._id = WriterId.new(0, launch, "e", 0)
-        self._paths, self._path = paths, paths.event_file(self._id)
+        self.id = WriterId.new(0, launch, "e", 0)
+        self._paths = paths
         self._seq = itertools.count()
+        self._has_written = False
 
     def emit(self, event: Event) -> None:
         with changing(self._paths.store):
-            make_folder(self._path.parent)
-            with open(self._path, "ab", buffering=0) as file:
-                share(self._path)
-                file.write(encode_event(event, self._id, next(self._seq), str))
+            if self._has_written and not self._paths.event_file(self.id).exists():
+                # It was packed during a long pause, and a new file of that name would hide it.
+                self.id = WriterId.new(0, self.id.launch, "e", 0)
+            path, self._has_written = self._paths.event_file(self.id), True
+            make_folder(path.parent)
+            with open(path, "ab", buffering=0) as file:
+                share(path)
+                file.write(encode_event(event, self.id, next(self._seq), str))
                 os.fsync(file.fileno())
 
 

@@ -12,6 +12,7 @@ import time
 from datetime import UTC, datetime
 from pathlib import Path
 
+from provtrack._format import packs
 from provtrack._format.events import Process
 
 HEARTBEAT_INTERVAL_S = 5.0
@@ -66,7 +67,7 @@ def write_heartbeat(path: Path, *, padding: int = 0) -> None:
 
 def last_heartbeat(path: Path) -> datetime | None:
     try:
-        with open(path, "rb", buffering=0) as file:
+        with packs.open_file(path) as file:
             return datetime.fromtimestamp(int(file.read(12)), UTC)
     except (OSError, ValueError, OverflowError):
         return None

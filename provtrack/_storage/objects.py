@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from provtrack._errors import StoreError
+from provtrack._format import packs
 from provtrack._format.events import Content, Member
 from provtrack._format.manifest import decode_manifest
 from provtrack._format.paths import RunPaths, StorePaths, names_in
@@ -48,7 +49,7 @@ def read_event_files(paths: RunPaths) -> dict[str, bytes]:
     files = {}
     for name in names_in(paths.events):
         with contextlib.suppress(FileNotFoundError):
-            files[name] = (paths.events / name).read_bytes()
+            files[name] = packs.read_bytes(f"{paths.root}/events/{name}")
     return files
 
 

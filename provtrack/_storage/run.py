@@ -1,13 +1,12 @@
 """What a run's events say of it: attempts, status, params and tags."""
 
-import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
+from provtrack._format import packs
 from provtrack._format.derived import AttemptSummary, Note, RunSummary
 from provtrack._format.events import (
     Code,
@@ -24,15 +23,21 @@ from provtrack._format.events import (
     Status,
     Tags,
 )
-from provtrack._format.paths import RunPaths, SegmentId, WriterId, names_in, stable_hex
+from provtrack._format.paths import (
+    RECORD_FOLDERS,
+    RunPaths,
+    SegmentId,
+    WriterId,
+    names_in,
+    stable_hex,
+)
 from provtrack._format.tables import TABLES
 from provtrack._storage.editor import LATER_LAUNCH
+from provtrack._storage.gc_pause import gc_paused
 from provtrack._storage.launches import find_launches
 from provtrack._storage.ordering import NEVER
 from provtrack._storage.replicas import find_replicas
 from provtrack._storage.writers import E, WriterLog, by_first_failure, seconds_in_run
-
-_RECORD_FOLDERS = frozenset({"events", "journal", *TABLES})
 
 
 @dataclass(frozen=True)
@@ -130,6 +135,7 @@ class RunRecord:
     Events are read before points are listed, so a run that shows as ended shows all its points.
     """
 
+    @gc_paused()
     def __init__(self, paths: RunPaths) -> None:
         paths.refresh()
         self.paths = paths
@@ -142,7 +148,7 @@ class RunRecord:
         self.writers = {writer: WriterLog(paths, writer, files) for writer, files in names.items()}
         # Journals first: a segment that is compacted in between is then in at least one listing.
         self.journals = _segments_in(paths, "journal")
-        folders = names_in(paths.root)
+        folders = _record_folders(paths)
         self.tables = {t: _segments_in(paths, t) if t in folders else set() for t in TABLES}
         for segment in self.journals.union(*self.tables.values()):
             if segment.writer not in self.writers:
@@ -290,13 +296,13 @@ def fingerprint(paths: RunPaths) -> str:
     """Hash the names and sizes of a run's files, which change whenever it gains a record."""
     paths.refresh()
     sources, root = [], paths.root
-    for folder in _RECORD_FOLDERS.intersection(names_in(root)):
+    for folder in _record_folders(paths):
         for name in names_in(root / folder):
             path = f"{root}/{folder}/{name}"
             try:
                 # An exit code arrives after the derived files, and is news only if it is not 0.
-                if not name.endswith(".exit") or any(Path(path).read_bytes()):
-                    sources.append((folder, name, os.stat(path).st_size))
+                if not name.endswith(".exit") or any(packs.read_bytes(path)):
+                    sources.append((folder, name, packs.size(path)))
             except FileNotFoundError:
                 sources.append((folder, name, -1))
     event_files = [name for folder, name, _ in sources if folder == "events"]
@@ -336,6 +342,12 @@ def _move_supervisors_last(attempts: list[list[WriterLog]]) -> None:
             if last_attempt is not writers:
                 writers.remove(supervisor)
                 last_attempt.append(supervisor)
+
+
+def _record_folders(paths: RunPaths) -> set[str]:
+    """Name the folders that may have records. A copy of a packed run may lack its empty ones."""
+    folders, present = {"journal", *RECORD_FOLDERS}, names_in(paths.root)
+    return folders if packs.PACKS in present else folders.intersection(present)
 
 
 def _segments_in(paths: RunPaths, folder: str) -> set[SegmentId]:

@@ -2,12 +2,13 @@
 
 import contextlib
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
+from provtrack._format import packs
 from provtrack._format.derived import RankSummary
 from provtrack._format.events import End, Event, Failure, Signal, Start, Status
 from provtrack._format.lines import scan_events
@@ -60,9 +61,9 @@ class WriterLog:
         for name in self._file_names:
             if not name.endswith(".jsonl"):
                 continue
-            path = self._paths.events / name
+            path = f"{self._paths.root}/events/{name}"
             try:
-                data = path.read_bytes()
+                data = packs.read_bytes(path)
                 scan = scan_events(data, source=path)
             except OSError as error:
                 if error.errno is None:  # a newer format
@@ -127,7 +128,7 @@ class WriterLog:
         exit_code = failure = None
         if self.end is not None:
             status, exit_code, failure = self.end.status, self.end.exit_code, self.end.failure
-            exit_bytes = self._read_native_file(self._paths.exit_file(self.id))
+            exit_bytes = self._read_native_file(self._paths.exit_file)
             if exit_bytes:
                 exit_code = exit_bytes[0]
                 if exit_code != 0 and status == "finished":
@@ -152,16 +153,19 @@ class WriterLog:
 
     def _fault(self) -> Failure | None:
         """Describe the segfault or abort that ended the process, if one did."""
-        text = self._read_native_file(self._paths.fault_file(self.id)).decode(errors="replace")
+        text = self._read_native_file(self._paths.fault_file).decode(errors="replace")
         message = text.partition("\n")[0].removeprefix("Fatal Python error: ")
         return Failure(type="fault", message=message, traceback=text) if text else None
 
-    def _read_native_file(self, path: Path) -> bytes:
+    def _read_native_file(self, path_of: Callable[[WriterId], Path]) -> bytes:
         """Read what native code wrote when Python could no longer run."""
+        if all(name.endswith(".jsonl") for name in self._file_names):
+            return b""
+        path = path_of(self.id)
         if path.name not in self._file_names:
             return b""
         try:
-            with open(path, "rb") as file:
+            with packs.open_file(path) as file:
                 return file.read(1 << 16)
         except OSError:
             return b""

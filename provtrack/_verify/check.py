@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from provtrack._errors import StoreError
 from provtrack._format.events import Code, KeptText
+from provtrack._format.packs import PACKS, DamagedPackError, pack_names
 from provtrack._format.paths import RunPaths, StorePaths, names_in
 from provtrack._format.tables import TABLES
 from provtrack._storage.aliases import live_targets, read_aliases
@@ -26,7 +27,9 @@ _FOLDERS = ("events", "journal", *TABLES)
 def has_records(paths: RunPaths) -> bool:
     """Return whether anything is left of a run. Other commands see only one that has events."""
     paths.refresh()
-    return paths.summary.exists() or any(names_in(paths.root / folder) for folder in _FOLDERS)
+    if paths.summary.exists() or pack_names(paths.root):
+        return True
+    return any(names_in(paths.root / folder) for folder in _FOLDERS)
 
 
 class Verifier:
@@ -39,6 +42,10 @@ class Verifier:
     def check_run(self, paths: RunPaths) -> VerifiedRun:
         try:
             record, digests, findings = self._check_records(paths)
+        except DamagedPackError as error:
+            return VerifiedRun(
+                paths.id, None, [Finding("changed", "record", PACKS, str(error))], None, {}
+            )
         except StoreError as error:
             newer_format = Finding("unverifiable", "record", ".", str(error))
             return VerifiedRun(paths.id, None, [newer_format], None, {})

@@ -7,8 +7,10 @@ import posixpath
 import stat
 from collections.abc import Callable
 from pathlib import Path
+from typing import BinaryIO
 
 from provtrack._errors import StoreError
+from provtrack._format import packs
 from provtrack._format.paths import StorePaths
 from provtrack._format.text import unescape
 from provtrack._probes.tree import FileState, file_state
@@ -61,13 +63,24 @@ class Hasher:
             raise OSError(errno.EINVAL, "Not a regular file", os.fspath(path))
         key = os.fspath(path), file_state(status)
         if key not in self._digests:
-            digest = hashlib.sha256()
             with open(path, "rb") as file:
-                while chunk := file.read(1 << 20):
-                    digest.update(chunk)
-                    self.on_bytes(len(chunk))
-            self._digests[key] = digest.hexdigest()
+                self._digests[key] = self._stream(file)
         return self._digests[key]
+
+    def record_file(self, path: Path) -> str:
+        """Return the SHA-256 of one of a run's own files, which may be packed."""
+        try:
+            return self.file(path)
+        except FileNotFoundError:
+            with packs.open_file(path) as file:
+                return self._stream(file)
+
+    def _stream(self, file: BinaryIO) -> str:
+        digest = hashlib.sha256()
+        for chunk in iter(lambda: file.read(1 << 20), b""):
+            digest.update(chunk)
+            self.on_bytes(len(chunk))
+        return digest.hexdigest()
 
     def matches(self, path: str | Path, sha256: str) -> bool:
         try:

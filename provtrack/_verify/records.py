@@ -4,6 +4,7 @@ import hashlib
 import re
 from collections.abc import Iterator
 
+from provtrack._format import packs
 from provtrack._format.derived import Checksum, RunSummary, matches_its_crc
 from provtrack._format.events import Notice
 from provtrack._format.paths import RunPaths, SegmentId, WriterId, names_in
@@ -39,7 +40,7 @@ class RecordCheck:
                 continue
             path = f"events/{name}"
             try:
-                data = (folder / name).read_bytes()
+                data = packs.read_bytes(folder / name)
             except FileNotFoundError:
                 continue  # A rank that ends deletes its empty .fault file.
             except OSError as error:
@@ -77,7 +78,7 @@ class RecordCheck:
         path, writer = f"{table}/{file.name}", record.writers[segment.writer]
         if event is not None and table in event.tables:
             try:
-                if self._hasher.file(record.paths.fetch(file)) != event.tables[table]:
+                if self._hasher.record_file(record.paths.fetch(file)) != event.tables[table]:
                     yield Finding("changed", "record", path, "does not match its digest")
             except OSError as error:
                 yield unreadable("record", path, error)

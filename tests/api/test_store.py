@@ -48,9 +48,9 @@ def test_opening_a_missing_store_makes_nothing(store):
 
 
 def test_a_newer_format_is_refused_by_name(runs, store):
-    (store / "store.json").write_text('{"format": 2}')
+    (store / "store.json").write_text('{"format": 3}')
     for call in (provtrack.open_store, provtrack.start_run):
-        with pytest.raises(OSError, match=r"format 2.*up to format 1.*Upgrade"):
+        with pytest.raises(OSError, match=r"format 3.*up to format 2.*Upgrade"):
             call()
 
 

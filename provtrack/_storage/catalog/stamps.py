@@ -11,6 +11,7 @@ from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
 from provtrack._format.atomic import temporary_in
+from provtrack._format.packs import PACKS
 from provtrack._format.paths import StorePaths
 from provtrack._format.sharing import make_folder
 from provtrack._format.tables import TABLES
@@ -75,6 +76,8 @@ def stamp_events(root: str, clock: Clock | None) -> Stamp | None:
     marks: Marks = {}
     try:
         _add_files(marks, root, "/events", clock)
+        if os.path.exists(f"{root}/{PACKS}"):  # looked for second, as it is made first
+            _add_files(marks, root, f"/{PACKS}", clock)
     except OSError:
         return None
     return _stamp(root, marks)

@@ -68,8 +68,13 @@ def compact_leftovers(
     record: RunRecord,
     note: Callable[[Compacted], object],
     redact: Callable[[str], str] | None = None,
+    *,
+    force: bool = False,
 ) -> int:
-    """Compact what ended and dead writers left behind. Return how many segments that removed."""
+    """Compact what ended and dead writers left behind. Return how many segments that removed.
+
+    With `force`, a writer counts as dead if it shows no sign of life.
+    """
     n_removed = 0
     for segment in sorted(record.journals):
         writer = record.writers[segment.writer]
@@ -82,7 +87,7 @@ def compact_leftovers(
             continue
         if compacted is not None and size_bytes < compacted.size_bytes:
             continue  # a stale copy must not replace the tables of the whole segment
-        done = writer.provably_dead or writer.end is not None
+        done = force or writer.provably_dead or writer.end is not None
         is_cut = functools.partial(has_lost_its_seal, writer, segment=segment)
         n_removed += compact_segment(
             record.paths, segment, writer_is_done=done, note=note, is_cut=is_cut, redact=redact

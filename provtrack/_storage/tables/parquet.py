@@ -21,6 +21,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from provtrack._errors import StoreError
+from provtrack._format import packs
 from provtrack._format.atomic import write_atomically
 from provtrack._format.paths import FORMAT, newer_format
 from provtrack._format.sharing import make_folder
@@ -104,7 +105,7 @@ def read_table(
     parts = []
     try:
         # Opened by Python, which takes any name, and never mapped into memory.
-        with open(path, "rb") as stream:
+        with packs.open_file(path) as stream:
             file, indices = _open_checked(stream, path, names, sha256, report)
         for index in indices:
             try:
@@ -191,7 +192,7 @@ def _may_hold(row_group: pq.RowGroupMetaData, names: Sequence[str]) -> bool:
 def read_footer(path: Path) -> tuple[int, list[SeriesStats] | None]:
     """Return the number of rows and, if the footer has them, the statistics of each series."""
     try:
-        with open(path, "rb") as stream:
+        with packs.open_file(path) as stream:
             footer = _intact_footer(stream, source=path)
     except StoreError:
         raise

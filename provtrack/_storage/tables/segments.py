@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from provtrack._format import packs
 from provtrack._format.events import Notice
 from provtrack._format.paths import SegmentId, WriterId
 from provtrack._format.tables import TABLES
@@ -69,7 +70,7 @@ def _unlisted_segments(record: RunRecord) -> set[SegmentId]:
 
 def size_or_zero(path: Path) -> int:
     try:
-        return path.stat().st_size
+        return packs.size(path)
     except OSError:
         return 0
 
@@ -95,7 +96,7 @@ def read_segment(
 
     path = record.paths.table_file(table, segment)
     if decoded is None:  # it may have been compacted since the listing
-        has_parquet = has_parquet or path.exists()
+        has_parquet = has_parquet or packs.exists(path)
     # A journal that is not whole may be a stale copy, or have been damaged since its compaction.
     if has_parquet and not (decoded is not None and decoded.is_whole):
         rows = parquet.read_table(
