@@ -41,7 +41,11 @@ class Watch:
 
     def command(self, folder: Path, *arguments: object) -> str:
         """From the start of the interpreter to its end."""
-        command = [sys.executable, "-m", "provtrack", "--store", folder / "store", *arguments]
+        return self.python("-m", "provtrack", "--store", folder / "store", *arguments)
+
+    def python(self, *arguments: object) -> str:
+        """Time a new interpreter, and return what it printed."""
+        command = [sys.executable, *arguments]
         with tempfile.TemporaryFile("w+") as output:
             start = time.perf_counter()
             subprocess.run(list(map(str, command)), stdout=output, check=True)
