@@ -31,7 +31,7 @@ def attach_as_rank(context: ChildContext, info: RankInfo) -> Run | None:
         return None
     restarts = context.restarts
     launch = stable_hex(10, writer.launch, restarts) if restarts else writer.launch
-    joined = join_attempt(paths, launch, "r", info.rank)
+    joined = join_attempt(paths, launch, info.rank, info.world_size)
     launcher = next((launcher.name for launcher in LAUNCHERS if launcher.is_present), None)
     placement = Placement(info.rank, info.world_size, read_count(TORCHRUN.local_rank), launcher)
     redactor = Redactor()

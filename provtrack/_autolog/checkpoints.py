@@ -13,10 +13,11 @@ from typing import NamedTuple
 
 from provtrack._autolog.files.paths import is_within
 from provtrack._format.events import Checkpoint
-from provtrack._format.paths import RunPaths, WriterId, names_in, stable_hex
+from provtrack._format.paths import RunPaths, stable_hex
 from provtrack._format.text import unescape
 from provtrack._format.weights import may_hold_weights
 from provtrack._recorder.disk.channel import Channel
+from provtrack._recorder.lifecycle.roster import files_of_ranks
 from provtrack._storage.liveness import HEARTBEAT_INTERVAL_S
 from provtrack._storage.writers import WriterLog
 
@@ -88,12 +89,8 @@ class SaveLogger:
 
 def read_logs(paths: RunPaths, ranks: Collection[int]) -> list[WriterLog]:
     """Read the events of these ranks in every attempt, oldest attempt first."""
-    names: dict[WriterId, list[str]] = {}
-    for name in sorted(names_in(paths.events)):
-        writer = WriterId.of(name)
-        if writer is not None and writer.role == "r" and writer.rank in ranks:
-            names.setdefault(writer, []).append(name)
-    logs = [WriterLog(paths, writer, files) for writer, files in names.items()]
+    files = files_of_ranks(paths, ranks)
+    logs = [WriterLog(paths, w, names) for w, names in files.items() if w.role == "r"]
     return sorted(logs, key=lambda log: (log.id.generation, _started_s(log)))
 
 

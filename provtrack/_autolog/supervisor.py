@@ -33,6 +33,7 @@ from provtrack._recorder.calls import checks
 from provtrack._recorder.disk.rotation import keep_from_text
 from provtrack._recorder.lifecycle.exits import ExitOutcome
 from provtrack._recorder.lifecycle.join import join
+from provtrack._recorder.lifecycle.roster import joined_as
 from provtrack._recorder.start import checked_run_id, parent_id, start_event, writable
 from provtrack._recorder.switch import hooks_by_default
 from provtrack._recorder.threads import Tasks
@@ -200,9 +201,12 @@ def _outcome(status: int, *, was_terminated: bool) -> ExitOutcome:
 
 
 def _has_ranks(writer: Writer) -> bool:
-    generation = writer.channel.id.generation
-    others = writer.channel.paths.writers()
-    return any(other.role == "r" and other.generation >= generation for other in others)
+    paths, me = writer.channel.paths, writer.channel.id
+    with contextlib.suppress(OSError, ValueError):  # a note saves listing every rank
+        noted = joined_as(paths, me.launch, me.rank)
+        if any(other.role == "r" and paths.event_file(other).exists() for other in noted):
+            return True
+    return any(other.role == "r" and other.generation >= me.generation for other in paths.writers())
 
 
 def _report_if_untracked(command: Sequence[str], writer: Writer, *, is_complete: bool) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from provtrack._format.events import End, Signal, Start
-from provtrack._format.paths import RunPaths, SegmentId, WriterId, names_in
+from provtrack._format.paths import RunPaths, SegmentId, WriterId
 from provtrack._format.sharing import make_folder, share
 from provtrack._probes.children import SPAWNER
 from provtrack._probes.redaction import Redactor
@@ -28,8 +28,10 @@ from provtrack._recorder.disk.late_secrets import LateSecrets
 from provtrack._recorder.disk.rotation import Rotation
 from provtrack._recorder.health.oom_kills import OomKills
 from provtrack._recorder.health.rank_health import RankHealth
+from provtrack._recorder.lifecycle import roster
 from provtrack._recorder.lifecycle.exits import ExitOutcome
 from provtrack._recorder.lifecycle.meeting import AbsentRanks
+from provtrack._recorder.lifecycle.peers import has_peers
 from provtrack._recorder.sampling.sampler import Sampler
 from provtrack._recorder.threads import Deadline, Tasks
 from provtrack._storage import liveness
@@ -203,6 +205,8 @@ class Writer:
         # The end event is queued even if the wait runs out, for a disk that comes back in time.
         wait_s = min(deadline.left_s, STALL_TIMEOUT_S if flusher.is_stalled else FLUSH_TIMEOUT_S)
         flusher.run_soon(self._late_secrets.check)
+        if self.start.world_size != 1:
+            flusher.run_soon(lambda: roster.withdraw(self.channel.paths, self.channel.id))
         flusher.close_journal(wait_s, make_room=self._remove_heartbeat)
         duration_s, oom_kills = time.monotonic() - self._started, self._oom_kills.since_start()
         end = End(duration_s=duration_s, oom_kills=oom_kills, **outcome._asdict())
@@ -235,7 +239,11 @@ class Writer:
         self.channel.flusher.run_soon(self._late_secrets.check)
         self.channel.flusher.sync()
         if self._absent_ranks.is_due():
-            self._background.submit(self._absent_ranks.warn)
+            self._background.submit(self._warn_of_absent_ranks)
+
+    def _warn_of_absent_ranks(self) -> None:
+        if self.channel.claim("absent-ranks"):  # it reads every rank's events
+            self._absent_ranks.warn()
 
     def _remove_heartbeat(self) -> None:
         with contextlib.suppress(OSError):
@@ -256,8 +264,7 @@ class Writer:
         flusher.run_soon(self._late_secrets.check)  # for code that was captured after the end
         flusher.write()
         self._remove_heartbeat()
-        others = (WriterId.of(name) for name in names_in(paths.heartbeats))
-        if any(other and other.launch == self.channel.id.launch for other in others):
+        if has_peers(paths, self.channel.id):
             return
         self._absent_ranks.warn()
         try:

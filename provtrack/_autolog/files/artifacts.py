@@ -14,11 +14,11 @@ from provtrack._autolog.files.access import READ_BY_STEP, FileAccess, state_at
 from provtrack._autolog.files.folding import ancestors
 from provtrack._autolog.files.pending import PendingFile
 from provtrack._format.events import Artifact, Digest, Event, KeptText
-from provtrack._format.paths import RunPaths, WriterId, names_in
+from provtrack._format.paths import RunPaths, WriterId
 from provtrack._format.text import unescape
+from provtrack._recorder.lifecycle.roster import read_log
 from provtrack._recorder.threads import Tasks
 from provtrack._recorder.writer import Writer
-from provtrack._storage.writers import WriterLog
 
 MAX_PATHS = 2000  # of inputs, and again of outputs other than checkpoints
 LAST_OUTPUTS = 100  # so many of the newest are recorded at the end, even past that limit
@@ -143,8 +143,7 @@ class ArtifactLogger:
 
         `select` is given each input, and returns the event to log for it, or None to skip it.
         """
-        names = [name for name in sorted(names_in(run.events)) if WriterId.of(name) == writer]
-        log = WriterLog(run, writer, names)
+        log = read_log(run, writer)
         late_digests = {digest.ticket: digest.content for digest in log.of(Digest)}
         texts = {text.sha256: text for text in log.of(KeptText)}
         inputs = (event for event in log.of(Artifact) if event.role == "input")

@@ -11,8 +11,8 @@ from provtrack._autolog.files.folding import MANY_FILES, ancestors
 from provtrack._autolog.run_capture import RunCapture
 from provtrack._autolog.trials.script_stack import Site
 from provtrack._format.events import Artifact, Event, Gap, Params
-from provtrack._format.paths import WriterId, names_in
 from provtrack._format.text import map_text, unescape
+from provtrack._recorder.lifecycle.roster import read_log
 from provtrack._storage.writers import WriterLog
 
 
@@ -150,9 +150,7 @@ def _remember(paths: dict[Site, set[str]], site: Site, path: str) -> bool:
 
 
 def _log_of(context: ChildContext) -> WriterLog:
-    run, writer = sender(context)
-    names = [name for name in sorted(names_in(run.events)) if WriterId.of(name) == writer]
-    return WriterLog(run, writer, names)
+    return read_log(*sender(context))
 
 
 def _is_before(event: Event, until: datetime | None) -> bool:

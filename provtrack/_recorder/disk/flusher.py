@@ -17,6 +17,7 @@ from provtrack._format.paths import RunPaths, SegmentId, WriterId
 from provtrack._format.sharing import make_folder
 from provtrack._recorder.disk.appender import Appender
 from provtrack._recorder.disk.buffer import CAPACITY_BYTES, Buffer, Frame
+from provtrack._recorder.lifecycle import roster
 from provtrack._recorder.threads import Tasks
 from provtrack._unpatched import RLock, unpatched
 
@@ -76,9 +77,13 @@ class Flusher:
         def next_segment() -> Path:
             return paths.segment(SegmentId(writer, next(segment_numbers)))
 
-        self._events = Appender(
-            lambda: paths.event_file(writer, next(event_numbers)), self.sync_later
-        )
+        def next_event_file() -> Path:
+            number = next(event_numbers)
+            if number:
+                roster.withdraw(paths)  # it would not show this file
+            return paths.event_file(writer, number)
+
+        self._events = Appender(next_event_file, self.sync_later)
         self._journal = Appender(next_segment, self._segment_closed, SEGMENT_BYTES, SEAL)
         self._direct = Appender(next_segment, self._segment_closed, SEGMENT_BYTES, SEAL)
         self._direct_lock: RLock | None = None

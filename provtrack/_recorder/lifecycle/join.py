@@ -1,8 +1,9 @@
 """Decides which run and which attempt this process writes to, without waiting for any other."""
 
+import contextlib
 import dataclasses
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -19,7 +20,9 @@ from provtrack._format.paths import (
 )
 from provtrack._format.sharing import make_folder
 from provtrack._probes.launcher.placement import Placement
+from provtrack._recorder.lifecycle import roster
 from provtrack._recorder.lifecycle.meeting import meet, warn_alone
+from provtrack._recorder.partial_record import EventFiles, list_event_files
 from provtrack._storage.launches import counted_launch
 from provtrack._storage.liveness import is_alive, uptime_s
 from provtrack._storage.run import RunRecord
@@ -49,6 +52,14 @@ class _Marker(NamedTuple):
             and self.signature == other.signature
             and (self.path.parent, self.start) == (other.path.parent, other.start)
         )
+
+
+class _Seen(NamedTuple):
+    """What a process has learnt of its run's writers, from a listing or from the roster."""
+
+    writers: set[WriterId]  # ranks and supervisors; a roster gives only those that matter here
+    files: EventFiles
+    attempt: int | None  # the number that the roster gives, or None after a listing
 
 
 class Joined(NamedTuple):
@@ -121,66 +132,116 @@ def _join_by_token(
             if place.agree is not None and place.jobs:  # nodes may each see another store
                 chosen = place.agree(f"run/{launch}", chosen)
         paths = store.run(chosen)
-        writers = _ranks(paths)
         # An earlier process of this launch, such as the first of two scripts, was this rank.
-        if (launch, role, place.rank) not in {(w.launch, w.role, w.rank) for w in writers}:
+        if _has_joined(paths, launch, role, place.rank):
+            continue
+        seen = _look(paths, launch, place.rank)
+        if (launch, role, place.rank) not in {(w.launch, w.role, w.rank) for w in seen.writers}:
             break
-    if not any(writer.launch == launch for writer in writers):
-        _check_resume(paths, resume, exists=bool(writers), is_named=run_id is not None)
+    if not any(writer.launch == launch for writer in seen.writers):
+        _check_resume(paths, seen, resume, is_named=run_id is not None)
     if run_id is None:
         jobs.remember(launch, chosen)
-    return _enter(paths, writers, launch, role, place.rank)
+    is_alone = (role, place.world_size) == ("r", 1)
+    return _enter(paths, seen, launch, role, place.rank, place.world_size, is_alone=is_alone)
 
 
-def join_attempt(paths: RunPaths, launch: str, role: Role, rank: int) -> Joined:
-    """Join a run and a launch that this process has been told of."""
-    return _enter(paths, _ranks(paths), launch, role, rank)
+def join_attempt(paths: RunPaths, launch: str, rank: int, world_size: int | None) -> Joined:
+    """Join, as a rank, a run and a launch that this process has been told of."""
+    return _enter(paths, _look(paths, launch, rank), launch, "r", rank, world_size)
 
 
 def _join_without_token(paths: RunPaths, place: Placement, resume: Resume, role: Role) -> Joined:
     """Join the newest attempt if it is of this size and lacks this rank; else begin the next."""
-    writers = _ranks(paths)
+    found = roster.read_roster(paths, [place.rank])
+    if found is not None:
+        launch, seen = counted_launch(place.world_size, found.author.generation), _from(found)
+        is_present = any((w.launch, w.rank) == (launch, place.rank) for w in seen.writers)
+        # The roster's author is running, which is all that a supervisor asks.
+        if found.author.launch == launch and (role == "s" or not is_present):
+            return _enter(paths, seen, launch, role, place.rank, place.world_size)
+
+    seen = _list(paths)
+    writers = seen.writers
     newest = max((writer.generation for writer in writers), default=0)
     launch = counted_launch(place.world_size, newest)
     present = {writer.rank for writer in writers if writer.launch == launch}
     # The supervisors of a job's nodes have no numbers: they belong together while it runs.
     is_free = RunRecord(paths).status == "running" if role == "s" else place.rank not in present
     if not (present and is_free):
-        _check_resume(paths, resume, exists=bool(writers), is_named=True)
+        _check_resume(paths, seen, resume, is_named=True)
         launch = counted_launch(place.world_size, newest + 1)
     elif not any(WriterLog.of_file(paths, w).is_running for w in writers if w.launch == launch):
         # On a node's own store this may be the next attempt, which must capture its code too.
         for claim in paths.claims.glob(f"{launch}.*"):
-            claim.unlink(missing_ok=True)
-    return _enter(paths, writers, launch, role, place.rank)
+            if not roster.is_note(claim):
+                claim.unlink(missing_ok=True)
+    return _enter(paths, seen, launch, role, place.rank, place.world_size)
 
 
-def _ranks(paths: RunPaths) -> set[WriterId]:
-    """Return the run's ranks and supervisors, without its workers and editors."""
-    return {writer for writer in paths.writers() if writer.role in "rs"}
+def _has_joined(paths: RunPaths, launch: str, role: Role, rank: int) -> bool:
+    """Return True if a note proves that the launch has such a writer. False proves nothing."""
+    with contextlib.suppress(OSError, ValueError):
+        noted = roster.joined_as(paths, launch, rank)
+        return any(writer.role == role and paths.event_file(writer).exists() for writer in noted)
+    return False
 
 
-def _enter(paths: RunPaths, writers: set[WriterId], launch: str, role: Role, rank: int) -> Joined:
+def _look(paths: RunPaths, launch: str, rank: int) -> _Seen:
+    found = roster.read_roster(paths, [rank])
+    return _from(found) if found is not None and found.author.launch == launch else _list(paths)
+
+
+def _from(found: roster.Roster) -> _Seen:
+    return _Seen({found.author, *found.predecessors, *found.files}, found.files, found.attempt)
+
+
+def _list(paths: RunPaths) -> _Seen:
+    files = list_event_files(paths)
+    return _Seen({writer for writer in files if writer.role in "rs"}, files, None)
+
+
+def _enter(
+    paths: RunPaths,
+    seen: _Seen,
+    launch: str,
+    role: Role,
+    rank: int,
+    world_size: int | None,
+    *,
+    is_alone: bool = False,
+) -> Joined:
+    """Name the new writer. `is_alone` says that it begins a launch that no peer will look for."""
     generations: dict[str, int] = {}
-    for writer in writers:
+    for writer in seen.writers:
         generations[writer.launch] = max(writer.generation, generations.get(writer.launch, 0))
     generation = generations.pop(launch, None) or max(generations.values(), default=0) + 1
-    attempt = 1 + sum(other < generation for other in generations.values())
-    writer = WriterId.new(generation, launch, role, rank)
-    joining = Joining(after=_predecessors(writer, writers), uptime_s=uptime_s())
-    return Joined(paths, writer, attempt, joining)
+    attempt = seen.attempt or 1 + sum(other < generation for other in generations.values())
+    me = WriterId.new(generation, launch, role, rank)
+    earlier = [w for w in seen.writers if w.generation < generation or w.launch == launch]
+    one_of_each = _newest({w.launch: w for w in sorted(earlier, reverse=True)}.values())
+    after = _newest({*one_of_each, *(writer for writer in earlier if writer.rank == rank)})
+
+    if not is_alone:
+        roster.note_joined(paths, me)
+    if seen.attempt is None:
+        for other, its_generation in generations.items():
+            if its_generation == generation - 1:
+                roster.note_followed(paths, other)
+        if any(other >= generation for other in generations.values()):
+            roster.withdraw(paths)  # it is another launch's, and would not show this writer
+        elif world_size != 1:
+            files = {writer: seen.files[writer] for writer in seen.writers}
+            roster.publish(paths, roster.Roster(me, attempt, set(one_of_each), files))
+    return Joined(paths, me, attempt, Joining(after=list(map(str, after)), uptime_s=uptime_s()))
 
 
-def _predecessors(me: WriterId, writers: set[WriterId]) -> list[str]:
-    """Name the newest writers that came before: those of this rank, and one of each launch."""
-    earlier = [w for w in writers if w.generation < me.generation or w.launch == me.launch]
-    one_of_each = {writer.launch: writer for writer in sorted(earlier, reverse=True)}.values()
-    chosen = {*one_of_each, *(writer for writer in earlier if writer.rank == me.rank)}
-    return [str(writer) for writer in sorted(chosen)[-_MAX_PREDECESSORS:]]
+def _newest(writers: Iterable[WriterId]) -> list[WriterId]:
+    return sorted(writers)[-_MAX_PREDECESSORS:]
 
 
-def _check_resume(paths: RunPaths, resume: Resume, *, exists: bool, is_named: bool) -> None:
-    store = paths.store.root
+def _check_resume(paths: RunPaths, seen: _Seen, resume: Resume, *, is_named: bool) -> None:
+    store, exists = paths.store.root, bool(seen.writers)
     if resume == "must" and not exists:
         missing = f"run {paths.id!r}" if is_named else "unfinished run of this job"
         raise NotFoundError(

@@ -4,14 +4,17 @@ Later jobs may use the same address, so its launches are numbered. A rank joins 
 lacks this rank and is still alive, and otherwise begins the next. No rank waits for another.
 
     jobs/<address>/<number>/rank<n>          the run and the writer of that rank
+    jobs/<address>/<number>/first            the rank that came first
     jobs/<address>/<number>/<key>/<value>    a value that the ranks have agreed on
 """
 
+import contextlib
 import itertools
 import math
 import os
 import shutil
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -86,20 +89,24 @@ def _claim_rank(store: StorePaths, folder: Path, rank: int) -> Path:
             continue
         share(rank_file)
         break
+    with contextlib.suppress(OSError), open(rank_file.with_name("first"), "xb") as first_rank:
+        share(rank_file.with_name("first"))
+        first_rank.write(b"%d" % rank)
     return rank_file
 
 
 def _is_alive(store: StorePaths, launch: Path) -> bool:
     """Tell whether a rank of this launch is running, or has only just finished."""
-    rank_files = [launch / name for name in names_in(launch) if name.startswith("rank")]
-    if not rank_files:
+    rank_files = _rank_files(launch)
+    first = next(rank_files, None)
+    if first is None:
         return True
     # Times are those of the filesystem, whose clock is the same for every node.
     probe = temporary_in(launch)
     probe.touch()
     now = probe.stat().st_mtime
     probe.unlink()
-    for rank_file in rank_files:
+    for rank_file in itertools.chain([first], rank_files):
         run_id, _, name = rank_file.read_text(encoding="ascii", errors="replace").partition(" ")
         paths, writer, signs = store.run(run_id), WriterId.of(name), [rank_file]
         if writer is not None:
@@ -110,6 +117,15 @@ def _is_alive(store: StorePaths, launch: Path) -> bool:
         if any(now - _modified(path) < HEARTBEAT_TIMEOUT_S for path in signs):
             return True
     return False
+
+
+def _rank_files(launch: Path) -> Iterator[Path]:
+    """Yield the file of the first rank to come, and list the others only if they are asked for."""
+    with contextlib.suppress(OSError, ValueError):
+        first = launch / f"rank{int((launch / 'first').read_bytes())}"
+        if first.exists():
+            yield first
+    yield from (launch / name for name in names_in(launch) if name.startswith("rank"))
 
 
 def _modified(path: Path) -> float:
