@@ -34,11 +34,11 @@ from provtrack._recorder.disk.rotation import keep_from_text
 from provtrack._recorder.lifecycle.exits import ExitOutcome
 from provtrack._recorder.lifecycle.join import join
 from provtrack._recorder.lifecycle.roster import joined_as
+from provtrack._recorder.partial_record import RunListing
 from provtrack._recorder.start import checked_run_id, parent_id, start_event, writable
 from provtrack._recorder.switch import hooks_by_default
 from provtrack._recorder.threads import Tasks
 from provtrack._recorder.writer import Writer
-from provtrack._storage.run import RunRecord
 
 _SCRIPT_SUFFIXES = (".sh", ".bash", ".R", ".jl", ".pl", ".awk", ".sbatch")
 
@@ -231,7 +231,8 @@ def _record_outputs(
     """Record the outputs that have changed from these states, as coming from every input."""
     paths = writer.channel.paths
     if outputs and _has_ranks(writer):
-        for rank in RunRecord(paths).attempts[-1].ranks:
+        attempt = RunListing(paths).newest_attempt()
+        for rank in attempt.ranks if attempt else []:
             artifacts.inherit_inputs(paths, rank.id)
     for path, before in outputs.items():
         state = state_at(path)

@@ -1,34 +1,18 @@
-"""Answers `is_best` and `goal_reached` from memory, reading the past at most once."""
+"""Answers `is_best` and `goal_reached` from memory, and from as much of the past as they need."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from provtrack._errors import BadValueError, short_repr
 from provtrack._format.events import Definition
-from provtrack._format.text import escape, unescape
+from provtrack._recorder.calls.extremes import ByContext, Extremes, merged
 from provtrack._recorder.disk.channel import Channel
-from provtrack._storage.run import RunRecord
 
+if TYPE_CHECKING:
+    from provtrack._recorder.calls.past import Past
 
-@dataclass
-class Extremes:
-    """Holds a series' last value, and the extremes of those before it. NaN never becomes one."""
-
-    last: float | None = None
-    low: float | None = None
-    high: float | None = None
-    last_seq: int = 0
-
-    def add(self, value: float, seq: int = 0) -> None:
-        earlier: float | None = value  # one from a device may arrive after a later one
-        if seq >= self.last_seq:
-            earlier, self.last, self.last_seq = self.last, value, seq
-        if earlier is not None and not math.isnan(earlier):
-            self.low = earlier if self.low is None else min(self.low, earlier)
-            self.high = earlier if self.high is None else max(self.high, earlier)
-
-    def values(self) -> list[float]:
-        return [value for value in (self.low, self.high, self.last) if value is not None]
+Question = Callable[[Definition, Extremes], bool]
 
 
 class Bests:
@@ -41,8 +25,8 @@ class Bests:
         self._channel = channel
         self._definitions: dict[tuple[str, str | None], Definition] = {}
         self._defined_at: dict[str, int] = {}
-        self._current: dict[str, dict[str | None, Extremes]] = {}
-        self._past: dict[str, dict[str | None, Extremes]] = {}
+        self._current: dict[str, ByContext] = {}
+        self._past: dict[str, Past | None] = {}  # None where it could not be read
 
     def define(self, definition: Definition, *, has_past: bool) -> None:
         name = definition.name
@@ -60,25 +44,45 @@ class Bests:
         self._past.clear()
 
     def is_best(self, name: str, context: str | None) -> bool:
-        definition, extremes = self._find(name, context)
-        if extremes.last is None or math.isnan(extremes.last):
-            return False
-        if definition.best == "max":
-            return extremes.high is None or bool(extremes.last > extremes.high)
-        return extremes.low is None or bool(extremes.last < extremes.low)
+        return self._answer(_is_best, name, context)
 
     def goal_reached(self, name: str, context: str | None) -> bool:
-        definition, extremes = self._find(name, context)
-        if definition.goal is None:
-            raise BadValueError(f"{name!r} has no goal. Pass goal= to define_metric.")
-        return any(definition.is_met_by(value) for value in extremes.values())
+        return self._answer(_has_met_goal, name, context)
 
-    def _find(self, name: str, context: str | None) -> tuple[Definition, Extremes]:
-        by_context: dict[str | None, Extremes] = {}
-        for period in (self._past_of(name), self._current.get(name, {})):
-            for logged_context, extremes in period.items():
-                for value in extremes.values():
-                    by_context.setdefault(logged_context, Extremes()).add(value)
+    def _answer(self, question: Question, name: str, context: str | None) -> bool:
+        past, current = self._past_of(name), self._current.get(name, {})
+        by_context = merged([past.known if past else {}, current])
+
+        def matters(older: ByContext) -> bool:
+            """Whether the answer would be another, if these older points were all current."""
+            if not older.keys() <= by_context.keys() and context not in by_context.keys() - {None}:
+                return True  # they bear on which context is meant, or on its last value
+            definition, found = self._find(name, context, by_context)
+            if found not in older:
+                return False
+            with_older = merged([older, by_context])[found]
+            return question(definition, with_older) != question(definition, by_context[found])
+
+        while past is not None and past.possible and matters(past.possible):
+            try:
+                past.read_further(matters)
+            except OSError as error:
+                self._cannot_read(error)
+                past.possible = {}
+            by_context = merged([past.known, current])
+
+        definition, found = self._find(name, context, by_context)
+        if found not in by_context:
+            logged = f" It has the contexts {list(by_context)}." if by_context else ""
+            self._channel.notice(
+                f"best {name} {found}", f"{name!r} has no value in context {found!r} yet.{logged}"
+            )
+        return question(definition, by_context.get(found, Extremes()))
+
+    def _find(
+        self, name: str, context: str | None, by_context: ByContext
+    ) -> tuple[Definition, str | None]:
+        """Return the definition and the context that a question is about."""
         if context is None:
             candidates = [key[1] for key in self._definitions if key[0] == name]
             if None in candidates:  # it is defined for every context
@@ -94,43 +98,36 @@ class Bests:
                 f"It is not known which way {short_repr(name)} is better. Call "
                 f'define_metric({name!r}, best="min") or "max" first.'
             )
-        if context not in by_context:
-            logged = f" It has the contexts {list(by_context)}." if by_context else ""
-            self._channel.notice(
-                f"best {name} {context}",
-                f"{name!r} has no value in context {context!r} yet.{logged}",
-            )
-        return definition, by_context.get(context, Extremes())
+        return definition, context
 
-    def _past_of(self, name: str) -> dict[str | None, Extremes]:
+    def _past_of(self, name: str) -> "Past | None":
         if name in self._defined_at and name not in self._past:
-            by_context: dict[str | None, Extremes] = {}
-            for context, value in _read_past(self._channel, name, self._defined_at[name]):
-                by_context.setdefault(context, Extremes()).add(value)
-            self._past[name] = by_context
-        return self._past.get(name, {})
+            from provtrack._recorder.calls.past import Past  # it imports pyarrow
+
+            channel = self._channel
+            try:
+                if not channel.flusher.write():
+                    raise OSError("the store is not answering")
+                self._past[name] = Past(channel.paths, channel.id, name, self._defined_at[name])
+            except OSError as error:
+                self._cannot_read(error)
+                self._past[name] = None
+        return self._past.get(name)
+
+    def _cannot_read(self, error: OSError) -> None:
+        message = f"is_best and goal_reached cannot see earlier values: {error}."
+        self._channel.notice("past", message)
 
 
-def _read_past(channel: Channel, name: str, seq: int) -> list[tuple[str | None, float]]:
-    """Read this rank's current points of a name: of earlier attempts, and of this before `seq`."""
-    from provtrack._storage.series.history import read_rows
+def _is_best(definition: Definition, extremes: Extremes) -> bool:
+    if extremes.last is None or math.isnan(extremes.last):
+        return False
+    if definition.best == "max":
+        return extremes.high is None or bool(extremes.last > extremes.high)
+    return extremes.low is None or bool(extremes.last < extremes.low)
 
-    try:
-        if not channel.flusher.write():
-            raise OSError("the store is not answering")
-        record = RunRecord(channel.paths)
-        rows = read_rows(record, "metrics", [escape(name)], rank=channel.id.rank)
-    except OSError as error:
-        channel.notice("past", f"is_best and goal_reached cannot see earlier values: {error}.")
-        return []
-    this_attempt = [
-        attempt.number
-        for attempt in record.attempts
-        if any(writer.id == channel.id for writer in attempt.writers)
-    ]
-    columns = (rows[column].to_pylist() for column in ("context", "value", "attempt", "seq"))
-    return [
-        (context and unescape(context), value)
-        for context, value, attempt, point_seq in zip(*columns, strict=True)
-        if attempt not in this_attempt or point_seq < seq
-    ]
+
+def _has_met_goal(definition: Definition, extremes: Extremes) -> bool:
+    if definition.goal is None:
+        raise BadValueError(f"{definition.name!r} has no goal. Pass goal= to define_metric.")
+    return any(definition.is_met_by(value) for value in extremes.values())

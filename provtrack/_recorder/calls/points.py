@@ -11,9 +11,10 @@ from provtrack._format import layouts
 from provtrack._format.layouts import NO_STEP
 from provtrack._format.text import escape
 from provtrack._recorder.calls import checks
-from provtrack._recorder.calls.bests import Bests, Extremes
+from provtrack._recorder.calls.bests import Bests
 from provtrack._recorder.calls.devices import Devices
 from provtrack._recorder.calls.dynamo import register_dynamo_skips, untraced
+from provtrack._recorder.calls.extremes import Extremes
 from provtrack._recorder.calls.tensors import PointKey, Tensors
 from provtrack._recorder.calls.values import (
     Array,

@@ -22,15 +22,15 @@ from provtrack._format.sharing import make_folder
 from provtrack._probes.launcher.placement import Placement
 from provtrack._recorder.lifecycle import roster
 from provtrack._recorder.lifecycle.meeting import meet, warn_alone
-from provtrack._recorder.partial_record import EventFiles, list_event_files
+from provtrack._recorder.partial_record import EventFiles, RunListing, list_event_files
 from provtrack._storage.launches import counted_launch
 from provtrack._storage.liveness import is_alive, uptime_s
-from provtrack._storage.run import RunRecord
 from provtrack._storage.writers import WriterLog
 
 Resume = Literal["auto", "allow", "must", "never"]
 
 _MAX_PREDECESSORS = 16
+_MAX_RANKS_READ = 64
 # How many runs this process has started in each launch, so that the next gets an id of its own.
 _ordinals: dict[tuple[str, str, int], Iterator[int]] = {}
 
@@ -167,8 +167,8 @@ def _join_without_token(paths: RunPaths, place: Placement, resume: Resume, role:
     launch = counted_launch(place.world_size, newest)
     present = {writer.rank for writer in writers if writer.launch == launch}
     # The supervisors of a job's nodes have no numbers: they belong together while it runs.
-    is_free = RunRecord(paths).status == "running" if role == "s" else place.rank not in present
-    if not (present and is_free):
+    is_free = bool(present) and (_is_running(paths) if role == "s" else place.rank not in present)
+    if not is_free:
         _check_resume(paths, seen, resume, is_named=True)
         launch = counted_launch(place.world_size, newest + 1)
     elif not any(WriterLog.of_file(paths, w).is_running for w in writers if w.launch == launch):
@@ -177,6 +177,11 @@ def _join_without_token(paths: RunPaths, place: Placement, resume: Resume, role:
             if not roster.is_note(claim):
                 claim.unlink(missing_ok=True)
     return _enter(paths, seen, launch, role, place.rank, place.world_size)
+
+
+def _is_running(paths: RunPaths) -> bool:
+    attempt = RunListing(paths).newest_attempt()
+    return attempt is not None and attempt.status == "running"
 
 
 def _has_joined(paths: RunPaths, launch: str, role: Role, rank: int) -> bool:
@@ -255,8 +260,8 @@ def _check_resume(paths: RunPaths, seen: _Seen, resume: Resume, *, is_named: boo
         )
     if not (exists and is_named):
         return
-    record = RunRecord(paths)
-    for rank in record.attempts[-1].ranks:
+    ranks, has_finished = _newest_ranks(RunListing(paths, seen.files))
+    for rank in ranks:
         start = rank.start
         if rank.end is None and start is not None and is_alive(start.process):
             warn(
@@ -264,11 +269,29 @@ def _check_resume(paths: RunPaths, seen: _Seen, resume: Resume, *, is_named: boo
                 "a new attempt beside it; if it is other work, give it another run_id."
             )
             break
-    if resume == "auto" and record.status == "finished":
+    if resume == "auto" and has_finished:
         raise RunStateError(
             f'Run {paths.id!r} in {store} has finished. Pass resume="allow" to add an attempt to '
             "it, or use another run_id."
         )
+
+
+def _newest_ranks(listing: RunListing) -> tuple[list[WriterLog], bool]:
+    """Return ranks of the newest attempt, and whether it has finished.
+
+    One rank that has not finished settles that, so a few are enough for a large job that stopped.
+    """
+    newest = listing.chain[-1] if listing.chain else []
+    ranks = sorted(writer for writer in newest if writer.role == "r")
+    if len(ranks) > _MAX_RANKS_READ and all(writer.role != "s" for writer in newest):
+        logs = [listing.log(writer) for writer in ranks[:: len(ranks) // _MAX_RANKS_READ + 1]]
+        is_plain = all(log.start and log.start.started_by is None for log in logs)
+        if is_plain and any(log.summary.status != "finished" for log in logs):
+            return logs, False
+    attempt = listing.newest_attempt()
+    if attempt is None:
+        return [], False
+    return attempt.ranks or attempt.writers, attempt.status == "finished"
 
 
 class JobRuns:
@@ -303,8 +326,8 @@ class JobRuns:
         for marker in earlier:
             if (marker.path.parent, marker.run_id) in taken:
                 continue  # another trial of this start has taken it
-            record = RunRecord(self._store.run(marker.run_id))
-            if record.attempts and record.status != "finished":
+            ranks, has_finished = _newest_ranks(RunListing(self._store.run(marker.run_id)))
+            if ranks and not has_finished:
                 if not any(marker.looks_like(other) for other in earlier):
                     return marker.run_id
                 unclear.add(marker.run_id)
