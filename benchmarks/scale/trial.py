@@ -72,6 +72,7 @@ if __name__ == "__main__":
     for module in (
         "_api.store",
         "_api.run_view",
+        "_api.summary",
         "_analysis.lineage.targets",
         "_analysis.query.where",
         "_recorder.start",

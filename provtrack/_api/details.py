@@ -7,14 +7,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from provtrack._analysis.excerpts import (
+    EstimatedStat,
     ImageCount,
     SampleCount,
     SeriesCount,
     StatSummary,
+    count_current,
     count_images,
     count_samples,
-    count_series,
-    summarise_stats,
+    summarise_system,
 )
 from provtrack._analysis.phases.breakdown import Breakdown, break_down
 from provtrack._analysis.progress import ProgressReader, RankHealth, RunProgress
@@ -36,13 +37,16 @@ from provtrack._format.derived import (
 )
 from provtrack._format.events import Git
 from provtrack._format.text import from_json_value
+from provtrack._storage import artifact_lookup
 from provtrack._storage.gaps import fold_gaps
+from provtrack._storage.gc_pause import gc_paused
 from provtrack._storage.writers import by_first_failure, seconds_in_run
 
 __all__ = [
     "AttemptSummary",
     "DeviceEnergy",
     "Energy",
+    "EstimatedStat",
     "GapSummary",
     "Git",
     "Note",
@@ -56,6 +60,8 @@ __all__ = [
     "failure_groups",
     "fold_gaps",
     "follow_progress",
+    "frozen",
+    "gc_paused",
     "read_details",
     "read_summary",
     "seconds_in_run",
@@ -104,12 +110,20 @@ def read_summary(view: RunView, *, check: bool = True) -> RunSummary:
     return run_summary(view._paths, check=check)
 
 
+def frozen(view: RunView) -> RunView:
+    """Return a view whose answers all come from one reading of the run's events."""
+    return view._frozen()
+
+
 def read_details(view: RunView) -> RunDetails:
-    summary = read_summary(view)
-    artifacts = view.artifacts().to_pylist()
-    for artifact in artifacts:
-        artifact["metadata"] = _decoded(json.loads(artifact["metadata"]))
     with view._record() as record:
+        summary = run_summary(view._paths, check=True, record=record)
+        view._reported.update(summary.damage)  # the page itself lists it
+        artifacts = artifact_lookup.as_rows(record, "current")
+        for artifact in artifacts:
+            artifact["metadata"] = _decoded(json.loads(artifact["metadata"]))
+        arrays, texts = count_current(record, "arrays"), count_current(record, "texts")
+        system = summarise_system(record)
         images, samples = count_images(record), count_samples(record)
         breakdown = break_down(record, samples)
         trial = trial_of(record)
@@ -123,12 +137,12 @@ def read_details(view: RunView) -> RunDetails:
         param_changes=_param_changes(summary),
         artifacts=artifacts,
         aliases=aliases.of_run(view),
-        arrays=count_series(view.arrays()),
-        texts=count_series(view.texts()),
+        arrays=arrays,
+        texts=texts,
         images=images,
         samples=samples,
         breakdown=breakdown,
-        system=summarise_stats(view.system()),
+        system=system,
         last_output=_last_output(view, summary),
     )
 

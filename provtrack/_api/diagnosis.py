@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from provtrack._analysis import diagnosis, goodput
 from provtrack._analysis.diagnosis.facts import Facts
 from provtrack._analysis.diagnosis.findings import Diagnosis, NotChecked, RunFinding
-from provtrack._analysis.excerpts import excerpt
+from provtrack._analysis.excerpts import fits_in_excerpt
 from provtrack._analysis.goodput import Goodput
 from provtrack._analysis.goodput.rates import Given
 from provtrack._api.run_view import RunView
@@ -72,7 +72,7 @@ def read_health(view: RunView, series: list[Summary] | None) -> Health:
     with view._record() as record:
         if not record.attempts:
             return Health([], None)
-        is_short = all(excerpt(record, table).is_whole for table in ("phases", "metrics", "system"))
+        is_short = all(fits_in_excerpt(record, table) for table in ("phases", "metrics", "system"))
         facts = facts_of(record, is_thorough=is_short, series=series)
         findings = diagnosis.diagnose(facts).findings
         return Health(findings, goodput.goodput(facts, Given()) if is_short else None)

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Self
 
-from provtrack._api.summary import run_summary
 from provtrack._errors import NotFoundError, warn
 from provtrack._format.derived import GapSummary, Note
 from provtrack._format.events import Status
@@ -15,11 +15,7 @@ from provtrack._format.paths import RunPaths
 from provtrack._format.text import map_text, unescape
 from provtrack._storage.catalog.listing import Listing
 from provtrack._storage.catalog.lookup import read_listing, read_summary
-from provtrack._storage.gaps import read_gaps
 from provtrack._storage.run import RunRecord
-
-if TYPE_CHECKING:
-    pass
 
 
 class RunFacts:
@@ -28,6 +24,7 @@ class RunFacts:
     def __init__(self, paths: RunPaths, listing: Listing | None = None) -> None:
         self._paths, self._listing = paths, listing
         self._reported: set[str] = set()
+        self._snapshot: RunRecord | None = None  # if set, it serves every read
 
     @property
     def id(self) -> str:
@@ -106,6 +103,8 @@ class RunFacts:
         Each gap has a `kind`, a `message`, the parts of the record that it `affects`, its
         `attempt`, and a `path` if it is about one file or folder.
         """
+        from provtrack._storage.gaps import read_gaps
+
         with self._record() as record:
             return read_gaps(record)
 
@@ -119,6 +118,8 @@ class RunFacts:
             Everything that `run.json` holds, up to date, as JSON values.
             `schemas/run.schema.json` describes them.
         """
+        from provtrack._api.summary import run_summary
+
         summary = run_summary(self._paths, check=check)
         return summary.model_dump(mode="json", exclude={"fingerprint"})
 
@@ -136,12 +137,18 @@ class RunFacts:
             self._listing = read_listing(self._paths)
         return self._listing
 
+    def _frozen(self) -> Self:
+        """Return a view that reads the events only once, for a page that asks many things."""
+        view = copy.copy(self)
+        with self._record() as view._snapshot:
+            return view
+
     @contextlib.contextmanager
     def _record(self) -> Iterator[RunRecord]:
         """Read the run's events afresh, and warn once of any damage that the block comes across."""
         if not self.path.is_dir():
             raise NotFoundError(f"Run {self.id} is no longer at {self.path}. Open the store again.")
-        record = RunRecord(self._paths)
+        record = self._snapshot or RunRecord(self._paths)
         yield record
         for damage in record.damage:
             if damage not in self._reported:

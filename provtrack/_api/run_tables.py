@@ -4,26 +4,20 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
 from provtrack._api import arguments
 from provtrack._api.run_facts import RunFacts
-from provtrack._api.suggestions import explain_missing_name
-from provtrack._api.summary import series_summaries
 from provtrack._errors import NotFoundError, warn
 from provtrack._format.derived import Summary
 from provtrack._format.text import unescape
 from provtrack._storage.catalog.lookup import cached_summary
-from provtrack._storage.run import RunRecord
+from provtrack._storage.gc_pause import gc_paused
+from provtrack._storage.run import RunRecord, fingerprint
 from provtrack._storage.series.history import History, read_rows
 from provtrack._storage.series.reduce import COMBINE, Reduction, reduce_ranks
-from provtrack._storage.series.samples import read_samples
 from provtrack._storage.tables.columns import distinct_names
-
-if TYPE_CHECKING:
-    pass
 
 
 class RunTables(RunFacts):
@@ -51,21 +45,26 @@ class RunTables(RunFacts):
             >>> summary.last, summary.best, summary.best_step
             (0.5, 0.4, 1)
         """
-        names = arguments.names([name])
-        with self._record() as record:
-            summaries = series_summaries(record, cached_summary(self._paths), names)
-            by_context = {summary.context: summary for summary in summaries}
-            wanted = arguments.label("context", context)
-            if wanted in by_context:
-                return by_context[wanted]
-            if context is None and len(summaries) == 1:
-                return summaries[0]
-            if summaries:
-                raise NotFoundError(
-                    f"In run {self.id}, {name!r} has the contexts {list(by_context)}. "
-                    "Pass one of them as context=."
-                )
-            raise NotFoundError(self._explain_missing(record, "metrics", name))
+        from provtrack._api.summary import known_summaries, series_summaries
+
+        names, wanted = arguments.names([name]), arguments.label("context", context)
+        sources = fingerprint(self._paths)
+        cached = cached_summary(self._paths, sources)
+        summaries = known_summaries(self._paths, cached, sources, names)
+        if not summaries:
+            with self._record() as record, gc_paused():
+                summaries = series_summaries(record, cached, names, sources)
+                if not summaries:
+                    raise NotFoundError(self._explain_missing(record, "metrics", name))
+        by_context = {summary.context: summary for summary in summaries}
+        if wanted in by_context:
+            return by_context[wanted]
+        if context is None and len(summaries) == 1:
+            return summaries[0]
+        raise NotFoundError(
+            f"In run {self.id}, {name!r} has the contexts {list(by_context)}. "
+            "Pass one of them as context=."
+        )
 
     def metrics(
         self,
@@ -220,6 +219,8 @@ class RunTables(RunFacts):
         Returns:
             A row for each sample, step and name, with `sample` and `value`.
         """
+        from provtrack._storage.series.samples import read_samples
+
         arguments.check_history(history)
         with self._record() as record:
             rows = read_samples(
@@ -274,6 +275,9 @@ class RunTables(RunFacts):
                 warn(self._explain_missing(RunRecord(self._paths), table, unescape(name)))
 
     def _explain_missing(self, record: RunRecord, table: str, name: str) -> str:
+        from provtrack._api.suggestions import explain_missing_name
+        from provtrack._api.summary import series_summaries
+
         if table != "metrics":
             return explain_missing_name(record, table, name)
         series = series_summaries(record, cached_summary(self._paths))

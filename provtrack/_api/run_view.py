@@ -10,15 +10,10 @@ from typing import TYPE_CHECKING, Literal
 import pyarrow as pa
 
 from provtrack import _display
-from provtrack._analysis.outliers import find_outliers
-from provtrack._analysis.phases.stragglers import find_stragglers
 from provtrack._api import arguments
 from provtrack._api.run_tables import RunTables
 from provtrack._errors import warn
 from provtrack._format.derived import Note
-from provtrack._prov.build import current_document
-from provtrack._storage import artifact_lookup
-from provtrack._storage.redacted import artifact_path
 from provtrack._storage.series.history import History
 
 if TYPE_CHECKING:
@@ -91,6 +86,8 @@ class RunView(RunTables):
             >>> provtrack.open_store().run("latest").outliers(1)["sample"].to_pylist()
             [8]
         """
+        from provtrack._analysis.outliers import find_outliers
+
         count = arguments.number("top", top)
         with self._record() as record:
             return find_outliers(
@@ -112,6 +109,8 @@ class RunView(RunTables):
             this rank's `slow_calls`, out of `calls`. `clock` is `device` if every phase has device
             time, and else `host`. `attempts` lists those in which it lagged.
         """
+        from provtrack._analysis.phases.stragglers import find_stragglers
+
         with self._record() as record:
             report = find_stragglers(record)
         if report.why_not:
@@ -213,6 +212,8 @@ class RunView(RunTables):
             `n_files`, `missing_ranks`, `path`, `metadata` (JSON), `rank`, `attempt`, `time`, `seq`
             and `pruned`.
         """
+        from provtrack._storage import artifact_lookup
+
         arguments.check_history(history)
         with self._record() as record:
             return artifact_lookup.as_table(record, history)
@@ -244,6 +245,9 @@ class RunView(RunTables):
             NotFoundError: The run has no such save.
             StoreError: Its bytes have changed or gone.
         """
+        from provtrack._storage import artifact_lookup
+        from provtrack._storage.redacted import artifact_path
+
         with self._record() as record:
             item = artifact_lookup.find(
                 record,
@@ -316,6 +320,8 @@ class RunView(RunTables):
 
     def prov(self) -> ProvDocument:
         """Build the run's W3C PROV graph, as a `prov.model.ProvDocument`."""
+        from provtrack._prov.build import current_document
+
         with self._record() as record:
             return current_document(record)
 

@@ -3,7 +3,7 @@
 from provtrack._analysis.query.run_row import RunRow
 from provtrack._api.run_view import RunView
 from provtrack._format.events import Trial
-from provtrack._storage.catalog.lookup import listings
+from provtrack._storage.catalog.lookup import children_of
 from provtrack._storage.run import RunRecord
 
 __all__ = ["Trial", "command_of", "trial_of", "trials_of"]
@@ -17,7 +17,7 @@ def trial_of(record: RunRecord) -> Trial | None:
 def trials_of(view: RunView) -> list[RunRow]:
     """List a run's trials in the order in which they began. Its forks are not among them."""
     store = view._paths.store
-    children = [run for run in listings(store, lambda _: None) if run.parent == view.id]
+    children = children_of(view._paths)
     return [
         RunRow(store, run) for run in reversed(children) if trial_of(RunRecord(store.run(run.id)))
     ]

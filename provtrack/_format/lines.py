@@ -6,7 +6,8 @@ import re
 import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from datetime import datetime
+from typing import Any, get_args
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
@@ -19,6 +20,11 @@ from provtrack._format.text import escape, from_json_value, map_text
 _LINE_START = re.compile(rb'\{"format":([0-9]{1,9}),"writer":"')
 _LINE_END = re.compile(rb',"crc":"([0-9a-f]{8})"\}')
 _LINE_END_BYTES = len(b',"crc":"00000000"}')
+_TYPE = re.compile(rb'\{"format":1,"writer":"[^"]*","seq":[0-9]+,"time":"[^"]*","type":"([a-z_]+)"')
+_KINDS: dict[bytes, type[Event]] = {
+    kind.model_fields["type"].default.encode(): kind for kind in get_args(get_args(AnyEvent)[0])
+}
+_WITHOUT_INTEGERS = frozenset({str, type(None), bool, float, datetime, dict})
 _YEARS = range(1900, 9000)
 _MAX_DURATION_S = 1e10
 _INT64 = range(-(2**63), 2**63)
@@ -104,8 +110,7 @@ def scan_events(data: bytes, *, source: object) -> EventScan:
 def _parse_into(line: bytes, events: list[Event], source: object) -> bool:
     """Append the line's event to `events`. Return False if the line is damaged."""
     start = _LINE_START.match(line)
-    end = _LINE_END.fullmatch(line, max(len(line) - _LINE_END_BYTES, 0))
-    if not start or not end or zlib.crc32(line[: end.start()]) != int(end[1], 16):
+    if not start or not line.endswith(b',"crc":"%08x"}' % zlib.crc32(line[:-_LINE_END_BYTES])):
         return False
     if int(start[1]) > FORMAT:
         raise newer_format(source, int(start[1]))
@@ -124,13 +129,14 @@ def _is_plausible(event: Event) -> bool:
     """Tell whether a writer could have made the event. Readers' sums and tables rely on that."""
     if event.time.year not in _YEARS:
         return False
-    if isinstance(event, Start) and event.parent is not None and not RUN_ID.fullmatch(event.parent):
+    # Types are compared, since `isinstance` is slow for a model.
+    if type(event) is Start and event.parent is not None and not RUN_ID.fullmatch(event.parent):
         return False
-    if isinstance(event, End) and not 0 <= event.duration_s < _MAX_DURATION_S:
+    if type(event) is End and not 0 <= event.duration_s < _MAX_DURATION_S:
         return False
-    if isinstance(event, Artifact) and event.shard and not is_absolute(event.path or "/"):
+    if type(event) is Artifact and event.shard and not is_absolute(event.path or "/"):
         return False
-    if isinstance(event, Params | Artifact):
+    if type(event) is Params or type(event) is Artifact:
         values = event.values if isinstance(event, Params) else event.metadata
         try:
             list(map(from_json_value, values.values()))
@@ -141,20 +147,37 @@ def _is_plausible(event: Event) -> bool:
 
 def _numbers_fit(record: BaseModel) -> bool:
     """Check the integers in a record's fields. The user's values, in dicts, may be any size."""
-    for name, value in vars(record).items():
-        if type(value) is int:
+    for name, value in record.__dict__.items():
+        kind = type(value)
+        if kind in _WITHOUT_INTEGERS:
+            continue
+        if kind is int:
             if value not in (_SIZES if name == "size_bytes" else _INT64):
                 return False
-        elif isinstance(value, list) or hasattr(value, "model_dump"):
-            items = value if isinstance(value, list) else [value]
-            if not all(isinstance(item, str) or _numbers_fit(item) for item in items):
-                return False
+        elif kind is list:
+            for item in value:
+                if type(item) is not str and not _numbers_fit(item):
+                    return False
+        elif hasattr(value, "model_dump") and not _numbers_fit(value):
+            return False
     return True
 
 
 @fork_safe
 def _parse(line: bytes) -> Event:
-    return event_adapter().validate_json(line)
+    """Go by the type where a writer puts it, so that only the validators in use are built."""
+    match = _TYPE.match(line)
+    kind = _KINDS.get(match[1]) if match else None
+    if kind is None:
+        return event_adapter().validate_json(line)
+    event: Event = _validator_of(kind)(line)
+    return event
+
+
+@functools.cache
+def _validator_of(kind: type[Event]) -> Callable[[bytes], Any]:
+    kind.model_rebuild()
+    return kind.__pydantic_validator__.validate_json
 
 
 @functools.cache

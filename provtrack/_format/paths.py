@@ -1,6 +1,7 @@
 """Where things are in a store, and what their names say."""
 
 import contextlib
+import functools
 import hashlib
 import json
 import os
@@ -81,14 +82,19 @@ class WriterId(NamedTuple):
         return cls(generation, launch, role, rank, random_hex(8))
 
     @classmethod
-    def of(cls, file_name: str) -> Self | None:
-        match = _WRITER.fullmatch(file_name.partition(".")[0])
-        if match is None:
-            return None
-        return cls(int(match[1]), match[2], cast(Role, match[3]), int(match[4]), match[5])
+    def of(cls, file_name: str) -> "WriterId | None":
+        return _writer_named(file_name.partition(".")[0])
 
     def __str__(self) -> str:
         return f"g{self.generation}-{self.launch}-{self.role}{self.rank}-{self.nonce}"
+
+
+@functools.lru_cache(1 << 15)  # each of a writer's files repeats its name
+def _writer_named(name: str) -> WriterId | None:
+    match = _WRITER.fullmatch(name)
+    if match is None:
+        return None
+    return WriterId(int(match[1]), match[2], cast(Role, match[3]), int(match[4]), match[5])
 
 
 class SegmentId(NamedTuple):
@@ -143,7 +149,8 @@ class RunPaths:
         return StorePaths(self.root.parent.parent)
 
     def event_file(self, writer: WriterId, number: int = 0) -> Path:
-        return self.events / (f"{writer}.{number}.jsonl" if number else f"{writer}.jsonl")
+        name = f"{writer}.{number}.jsonl" if number else f"{writer}.jsonl"
+        return self.root.joinpath("events", name)
 
     def fault_file(self, writer: WriterId) -> Path:
         return self.events / f"{writer}.fault"
@@ -155,10 +162,10 @@ class RunPaths:
         return self.heartbeats / str(writer)
 
     def segment(self, segment: SegmentId) -> Path:
-        return self.journal / str(segment)
+        return self.root.joinpath("journal", str(segment))
 
     def table_file(self, table: str, segment: SegmentId) -> Path:
-        return self.root / table / f"{segment}.parquet"
+        return self.root.joinpath(table, f"{segment}.parquet")
 
     def refresh(self, *, force: bool = False) -> None:
         """Bring the run's folder up to date, before looking into it. Only S3 needs this.

@@ -8,6 +8,7 @@ import os
 import shutil
 import tempfile
 from pathlib import Path, PurePath
+from typing import Any
 
 import pyarrow as pa
 
@@ -49,6 +50,11 @@ SCHEMA = pa.schema(
 
 
 def as_table(record: RunRecord, history: History) -> pa.Table:
+    return pa.Table.from_pylist(as_rows(record, history), SCHEMA)
+
+
+def as_rows(record: RunRecord, history: History) -> list[dict[str, Any]]:
+    """Give the rows of `as_table`, without the import of pandas that a table from rows causes."""
     rows, entries = [], read_artifacts(record)
     for entry, missing in zip(entries, missing_ranks(record, entries), strict=True):
         if entry.current or history == "all":
@@ -69,7 +75,7 @@ def as_table(record: RunRecord, history: History) -> pa.Table:
                     "pruned": entry.pruned is not None,
                 }
             )
-    return pa.Table.from_pylist(rows, SCHEMA)
+    return [{column: row.get(column) for column in SCHEMA.names} for row in rows]
 
 
 def find(

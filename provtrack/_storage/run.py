@@ -1,5 +1,6 @@
 """What a run's events say of it: attempts, status, params and tags."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -95,7 +96,7 @@ class Attempt:
         failures = [code for code in codes if code]
         return next(iter(failures or codes), None)
 
-    @property
+    @cached_property
     def status(self) -> Status:
         """The ranks' status, unless a launcher still runs, or failed after they had finished."""
         if not self.ranks:
@@ -126,7 +127,11 @@ class Attempt:
         return max((seconds_in_run(writer.summary) for writer in self.processes), default=0.0)
 
     def of(self, kind: type[E]) -> list[E]:
-        return [event for writer in self.writers for event in writer.of(kind)]
+        return list(self._events_by_kind.get(kind, ()))
+
+    @cached_property
+    def _events_by_kind(self) -> dict[type, list[Any]]:
+        return _by_kind(self.writers)
 
 
 class RunRecord:
@@ -157,6 +162,12 @@ class RunRecord:
             self.writers[segment.writer].last_segment = segment
 
     @cached_property
+    def memo(self) -> dict[object, Any]:
+        """What `tables/segments.py` has worked out from this snapshot, and will be asked again."""
+        return {}
+
+    @cached_property
+    @gc_paused()
     def attempts(self) -> list[Attempt]:
         """The run's attempts, oldest first."""
         attempts = self._find_attempts()
@@ -232,9 +243,13 @@ class RunRecord:
 
     def of(self, kind: type[E]) -> list[E]:
         """List the events of one kind by attempt and rank, then those of editors."""
+        return list(self._events_by_kind.get(kind, ()))
+
+    @cached_property
+    def _events_by_kind(self) -> dict[type, list[Any]]:
         editors = [writer for writer in self.writers.values() if writer.id.role == "e"]
-        writers = [writer for attempt in self.attempts for writer in attempt.writers] + editors
-        return [event for writer in writers for event in writer.of(kind)]
+        writers = [writer for attempt in self.attempts for writer in attempt.writers]
+        return _by_kind(writers + editors)
 
     def cutoff(self, attempt: int) -> int | None:
         """Return the step from which later attempts have rewound this one."""
@@ -297,8 +312,9 @@ def fingerprint(paths: RunPaths) -> str:
     paths.refresh()
     sources, root = [], paths.root
     for folder in _record_folders(paths):
+        prefix = f"{root}/{folder}/"
         for name in names_in(root / folder):
-            path = f"{root}/{folder}/{name}"
+            path = prefix + name
             try:
                 # An exit code arrives after the derived files, and is news only if it is not 0.
                 if not name.endswith(".exit") or any(packs.read_bytes(path)):
@@ -323,6 +339,14 @@ def _may_be_from_several_stores(event_files: Iterable[str]) -> bool:
     places = {(writer.launch, writer.rank) for writer in writers}
     is_one_chain = len(launches) == len(generations) == len(names)
     return not (is_one_chain and len(writers) == len(places) == len(launches) * len(ranks))
+
+
+def _by_kind(writers: Iterable[WriterLog]) -> dict[type, list[Any]]:
+    events = defaultdict(list)
+    for writer in writers:
+        for event in writer.events:
+            events[type(event)].append(event)
+    return events
 
 
 def _status_of(writers: Iterable[WriterLog]) -> Status:

@@ -81,11 +81,12 @@ class WriterLog:
         self._by_kind: dict[type[Event], list[Any]] = {}
         for event in self.events:
             self._by_kind.setdefault(type(event), []).append(event)
-        self.start = next(iter(self.of(Start)), None)
-        self.end = next(iter(self.of(End)), None)
+        self.start: Start | None = self._by_kind.get(Start, [None])[0]
+        self.end: End | None = self._by_kind.get(End, [None])[0]
 
     def of(self, kind: type[E]) -> list[E]:
-        return list(self._by_kind.get(kind, ()))
+        events = self._by_kind.get(kind)
+        return events.copy() if events else []
 
     @property
     def damage(self) -> list[str]:

@@ -14,13 +14,13 @@ def reductions(monkeypatch):
     """Makes every run count as large, and lists the names of each reduction from then on."""
     monkeypatch.setattr(writer, "_MAX_ROWS_AT_END", 0)
     monkeypatch.setattr(saved_summaries, "MIN_SAVED_WORK_S", 0)
-    calls, summarise = [], saved_summaries.summarise
+    calls, summarise = [], saved_summaries.summarise_values
 
     def counted(record, names):
         calls.append(list(names))
         return summarise(record, names)
 
-    monkeypatch.setattr(saved_summaries, "summarise", counted)
+    monkeypatch.setattr(saved_summaries, "summarise_values", counted)
     return calls
 
 

@@ -5,7 +5,7 @@ from dataclasses import asdict
 from typing import Any
 
 from provtrack import BadValueError, open_store
-from provtrack._api.details import RunDetails, follow_progress, read_details
+from provtrack._api.details import RunDetails, follow_progress, frozen, gc_paused, read_details
 from provtrack._api.diagnosis import read_health
 from provtrack._api.live import status_of
 from provtrack._api.query import Overview
@@ -34,8 +34,10 @@ def run(args: argparse.Namespace) -> int:
         view = command_of(view)
     if args.follow:
         print_progress(follow_progress(view))
-    details = read_details(view)
-    health = read_health(view, details.summary.series)
+    with gc_paused():
+        snapshot = frozen(view)
+        details = read_details(snapshot)
+        health = read_health(snapshot, details.summary.series)
     if args.json:
         live = status_of(view)
         as_listed = {

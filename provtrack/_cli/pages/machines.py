@@ -3,7 +3,7 @@
 import re
 
 from provtrack._api import formatting
-from provtrack._api.details import DeviceEnergy, Energy, StatSummary
+from provtrack._api.details import DeviceEnergy, Energy, EstimatedStat, StatSummary
 from provtrack._cli.screen import Column, Screen
 
 # Each stat that is shown beside its limit.
@@ -55,7 +55,8 @@ def print_system(screen: Screen, stats: list[StatSummary]) -> None:
         return Column(key, cells, right=True)
 
     limits = [formatting.size(highest.get(_LIMITS.get(row.name, ""))) for row in rows]
-    screen.heading("System")
+    is_estimated = isinstance(rows[0], EstimatedStat)
+    screen.heading("System, from a sample of the readings" if is_estimated else "System")
     screen.table(
         [
             Column("scope", [row.scope or "" for row in rows]),

@@ -65,18 +65,24 @@ class RunIndex(IndexFile, Generic[Row]):
     dependent: IndexFile | None = None  # a removed run is taken out of that too
 
     @gc_paused()
-    def rows(self, store: StorePaths, report: Callable[[str], None] = warn) -> dict[str, Row]:
+    def rows(
+        self, store: StorePaths, report: Callable[[str], None] = warn, *, without: str = ""
+    ) -> dict[str, Row]:
         """Return each run's row by its id. A run that cannot be read is reported and left out."""
         store.refresh()
         run_ids, saved, prefix = names_in(store.runs), self.load(store), f"{store.runs}/"
         rows: dict[str, Row] = {}
         to_save: dict[str, Sequence[Any]] = {}
+        if without in run_ids:
+            run_ids.remove(without)
+            if without in saved:
+                to_save[without] = saved.pop(without)
         for run_id in run_ids:
             cells = saved.pop(run_id, None)
             row = None if cells is None else self.if_current(prefix + run_id, cells)
             if cells is not None and row is not None:
                 rows[run_id], to_save[run_id] = row, cells
-        any_removed, n_current = bool(saved), len(rows)
+        any_removed, n_current = bool(saved), len(to_save)
 
         unread = [run_id for run_id in run_ids if run_id not in rows and RUN_ID.fullmatch(run_id)]
         min_new_rows = min_rows_worth_saving(n_current)
@@ -93,5 +99,5 @@ class RunIndex(IndexFile, Generic[Row]):
         if any_removed or len(to_save) - n_current >= min_new_rows:
             self.save(store, to_save)
         if any_removed and self.dependent is not None:
-            self.dependent.keep_only(store, rows)
+            self.dependent.keep_only(store, {*rows, without})
         return rows

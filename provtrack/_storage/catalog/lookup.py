@@ -13,18 +13,25 @@ from provtrack._storage import aliases
 from provtrack._storage.catalog.indexes import RunIndex
 from provtrack._storage.catalog.listing import Listing
 from provtrack._storage.catalog.stamps import Clock, stamp_events, stamp_points
+from provtrack._storage.gc_pause import gc_paused
 from provtrack._storage.run import RunRecord, fingerprint
 
 
-def cached_summary(paths: RunPaths) -> RunSummary | None:
-    """Read run.json. Return None unless it is intact and matches the run's present records."""
+@gc_paused()
+def cached_summary(paths: RunPaths, sources: str | None = None) -> RunSummary | None:
+    """Read run.json. Return None unless it is intact and matches the run's present records.
+
+    `sources` is the run's `fingerprint`, if the caller has just taken it.
+    """
     paths.refresh()
     try:
         summary = RunSummary.model_validate_json(paths.summary.read_bytes())
     except (OSError, ValueError):
         return None
     is_current = summary.format == FORMAT and summary.id == paths.id
-    return summary if is_current and summary.fingerprint == fingerprint(paths) else None
+    return (
+        summary if is_current and summary.fingerprint == (sources or fingerprint(paths)) else None
+    )
 
 
 def is_final(summary: RunSummary) -> bool:
@@ -79,6 +86,13 @@ _INDEX = RunIndex("runs", 6, read_listing, Listing.to_cells, Listing.if_current)
 def listings(store: StorePaths, report: Callable[[str], None] = warn) -> list[Listing]:
     """List the store's runs, newest first."""
     runs = [run for run in _INDEX.rows(store, report).values() if run.attempts]
+    return sorted(runs, key=lambda run: (run.last_start_s, run.id), reverse=True)
+
+
+def children_of(paths: RunPaths) -> list[Listing]:
+    """List the runs whose parent this one is, newest first, without reading this one."""
+    rows = _INDEX.rows(paths.store, lambda _: None, without=paths.id).values()
+    runs = [run for run in rows if run.attempts and run.parent == paths.id]
     return sorted(runs, key=lambda run: (run.last_start_s, run.id), reverse=True)
 
 

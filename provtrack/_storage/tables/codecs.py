@@ -60,6 +60,8 @@ def _read_scalars(layout: Layout, body: memoryview) -> list[Any]:
 
 def _scalar_rows(blocks: Blocks, index: SeriesIndex) -> Rows:
     """Decode all records of one width as one matrix, so that nothing loops over the rows."""
+    if len(blocks) == 1 and "q" not in blocks[0][0].types:
+        return _float_rows(*blocks[0], index)
     by_width: dict[int, list[tuple[list[int], str, bytes]]] = {}
     for layout, records in blocks:
         block = index.numbers_of(layout), layout.types, b"".join(records)
@@ -76,6 +78,17 @@ def _scalar_rows(blocks: Blocks, index: SeriesIndex) -> Rows:
     series, keys, raw, is_int = _concatenate_columns(parts)
     value = np.where(is_int, raw, raw.view(np.float64)) if is_int.any() else raw.view(np.float64)
     return Rows(series, keys, {"value": from_numpy(value), "int_value": from_numpy(raw, is_int)})
+
+
+def _float_rows(layout: Layout, records: list[Any], index: SeriesIndex) -> Rows:
+    """Take the usual case, of one layout of floats, in the fewest steps."""
+    width = len(layout.names)
+    words = np.frombuffer(b"".join(records), "<i8").reshape(-1, KEY_WORDS + width).T
+    series = np.array(index.numbers_of(layout), np.int32).repeat(words.shape[1])
+    keys = words[:KEY_WORDS, None].repeat(width, axis=1).reshape(KEY_WORDS, -1)
+    raw = words[KEY_WORDS:].ravel()
+    no_integers = from_numpy(raw, np.zeros(len(raw), bool))
+    return Rows(series, keys, {"value": from_numpy(raw.view(np.float64)), "int_value": no_integers})
 
 
 def _read_texts(layout: Layout, body: memoryview) -> list[Any]:

@@ -2,14 +2,15 @@
 
 Conversions go by way of buffers: `pyarrow.array` and `to_numpy` import pandas where it is
 installed, which would put half a second and a hundred megabytes into the training process.
+`pyarrow.compute` is imported where it is used, since reading one series seldom needs it.
 """
 
+import functools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 Ints = NDArray[np.int64]
@@ -20,12 +21,19 @@ _MAX_DICTIONARY_ENTRIES = 256
 # In a shorter chunk, looking for one value costs more than it saves.
 _MIN_ROWS_TO_SHRINK = 4096
 _OFTEN_CONSTANT = ("name", "context", "rank", "int_value")
+_NUMPY_TYPES: dict[int, np.dtype[Any]] = {
+    pa.int64().id: np.dtype("i8"),
+    pa.float64().id: np.dtype("f8"),
+}
 
 
 def from_numpy(values: NDArray[Any], valid: Mask | None = None, kind: Any = None) -> pa.Array:
     data = _bits(values) if values.dtype == bool else pa.py_buffer(np.ascontiguousarray(values))
-    kind = kind or pa.from_numpy_dtype(values.dtype)
+    kind = kind or _arrow_type(values.dtype)
     return pa.Array.from_buffers(kind, len(values), [_validity(valid), data])
+
+
+_arrow_type = functools.cache(pa.from_numpy_dtype)
 
 
 def from_strings(strings: Sequence[str | None]) -> pa.Array:
@@ -51,6 +59,24 @@ def from_labels(labels: Sequence[str | None], rows: NDArray[Any]) -> pa.Array:
     return pa.DictionaryArray.from_arrays(from_numpy(indices, indices >= 0), dictionary, safe=False)
 
 
+def label_column(labels: Sequence[str | None], rows: NDArray[Any]) -> pa.Array:
+    """Make a plain column of `labels[row]` for each row, where the rows are sorted."""
+    if len(rows) and (rows[0] == rows[-1] or len(set(labels)) == 1):
+        return repeated_label(labels[rows[0]], len(rows))
+    return from_strings(labels).take(from_numpy(rows))
+
+
+def repeated_label(label: str | None, n_rows: int) -> pa.Array:
+    if label is None:
+        return pa.nulls(n_rows, pa.string())
+    return pa.repeat(_label_scalar(label), n_rows)
+
+
+@functools.lru_cache(256)
+def _label_scalar(label: str) -> pa.Scalar:
+    return from_strings([label])[0]
+
+
 def from_lists(elements: pa.Array, lengths: Sequence[int | None]) -> pa.Array:
     valid = np.array([length is not None for length in lengths], bool)
     buffers = [_validity(valid), _offsets(length or 0 for length in lengths)]
@@ -62,34 +88,43 @@ def from_lists(elements: pa.Array, lengths: Sequence[int | None]) -> pa.Array:
 def to_numpy(column: pa.Array | pa.ChunkedArray) -> NDArray[Any]:
     """View a numeric or time column as a read-only array. A null's value there is arbitrary."""
     array = _as_array(column)
-    if pa.types.is_boolean(array.type):
+    dtype = _NUMPY_TYPES.get(array.type.id)
+    if dtype is None and pa.types.is_boolean(array.type):
         return to_numpy(array.cast(pa.int8())).view(bool)
-    letter = "f" if pa.types.is_floating(array.type) else "i"
-    dtype = np.dtype(f"{letter}{array.type.byte_width}")
+    if dtype is None:
+        letter = "f" if pa.types.is_floating(array.type) else "i"
+        dtype = np.dtype(f"{letter}{array.type.byte_width}")
     if len(array) == 0:
         return np.empty(0, dtype)
     return np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
 
 
 def validity(column: pa.Array | pa.ChunkedArray) -> Mask:
-    return to_numpy(pc.is_valid(column))
+    if column.null_count == 0:
+        return np.ones(len(column), bool)
+    return to_numpy(column.is_valid())
 
 
 def is_in(column: pa.ChunkedArray, strings: Sequence[str | None]) -> pa.ChunkedArray:
+    import pyarrow.compute as pc
+
     return pc.is_in(column, value_set=from_strings(strings))
 
 
 def codes(*columns: pa.ChunkedArray) -> Ints:
     """Number the rows, so that two get one number if they are equal in all these columns."""
     combined = np.zeros(len(columns[0]), np.int64)
-    for column in columns:
+    varying = [column for column in columns if column.null_count < len(column)]
+    if not varying:
+        return combined
+    for column in varying:
         is_encoded = pa.types.is_dictionary(column.type)
-        encoded = _as_array(column if is_encoded else pc.dictionary_encode(column))
+        encoded = _as_array(column if is_encoded else column.dictionary_encode())
         combined *= len(encoded.dictionary) + 1
         combined += np.where(validity(encoded), to_numpy(encoded.indices) + 1, 0)
     # Numbered in the order of first appearance, looking only at where the value changes.
     starts = run_starts(combined)
-    numbers = to_numpy(pc.dictionary_encode(from_numpy(combined[starts])).indices)
+    numbers = to_numpy(from_numpy(combined[starts]).dictionary_encode().indices)
     return np.repeat(numbers.astype(np.int64), np.diff(starts, append=len(combined)))
 
 
@@ -138,7 +173,7 @@ def _bits(mask: Mask) -> pa.Buffer:
 
 
 def _validity(valid: Mask | None) -> pa.Buffer | None:
-    return None if valid is None or valid.all() else _bits(valid)
+    return None if valid is None or np.count_nonzero(valid) == len(valid) else _bits(valid)
 
 
 def _offsets(lengths: Iterable[int]) -> pa.Buffer:
@@ -193,6 +228,8 @@ def with_label(rows: pa.Table, label: str, wanted: Sequence[str]) -> pa.Table:
     column = rows[label]
     if rows.num_rows and is_constant(column):
         return rows if column[0].as_py() in wanted else rows.slice(0, 0)
+    import pyarrow.compute as pc
+
     mask = is_in(column, wanted)
     return rows if pc.all(mask).as_py() else rows.filter(mask)
 

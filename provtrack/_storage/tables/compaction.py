@@ -4,13 +4,14 @@ import functools
 from collections.abc import Callable
 
 import pyarrow as pa
+import pyarrow.compute  # now, since the recorder keeps forks away while it imports this module
 
 from provtrack._format.events import Compacted
 from provtrack._format.paths import RunPaths, SegmentId
 from provtrack._format.tables import TABLES
 from provtrack._storage.run import RunRecord
 from provtrack._storage.tables.decode import DecodedSegment, decode_segment
-from provtrack._storage.tables.parquet import read_footer, write_table
+from provtrack._storage.tables.parquet import count_rows, write_table
 from provtrack._storage.tables.segments import has_lost_its_seal
 
 
@@ -61,7 +62,7 @@ def _redacted(texts: pa.Table, redact: Callable[[str], str]) -> pa.Table:
 def _tables_hold_more(paths: RunPaths, segment: SegmentId, decoded: DecodedSegment) -> bool:
     """Tell whether Parquet has more rows than the segment, which is then stale or damaged."""
     rows = {name: table.num_rows for name, table in decoded.tables.items()}
-    return any(read_footer(paths.table_file(t, segment))[0] > rows.get(t, 0) for t in TABLES)
+    return any(count_rows(paths.table_file(t, segment)) > rows.get(t, 0) for t in TABLES)
 
 
 def compact_leftovers(

@@ -5,6 +5,8 @@ into wrong values with no error. So one footer key holds further CRCs, as eight 
 first the footer's, taken with those digits as zeros, and then one for each row group.
 """
 
+import contextlib
+import functools
 import hashlib
 import io
 import itertools
@@ -25,7 +27,7 @@ from provtrack._format import packs
 from provtrack._format.atomic import write_atomically
 from provtrack._format.paths import FORMAT, newer_format
 from provtrack._format.sharing import make_folder
-from provtrack._storage.tables.columns import codes, empty_table, from_strings, run_starts
+from provtrack._storage.tables.columns import codes, empty_table, repeated_label, run_starts
 from provtrack._storage.tables.schemas import SCHEMAS
 from provtrack._storage.tables.stats import SeriesStats, decode_stats, encode_stats, series_stats
 
@@ -101,15 +103,18 @@ def read_table(
     report: Callable[[str], None],
 ) -> pa.Table:
     """Read each intact row group that may hold one of `names`. Damage is reported, not raised."""
-    schema = pa.schema([SCHEMAS[name].field(column) for column in columns])
+    schema = _schema_of(name, tuple(columns))
     parts = []
     try:
         # Opened by Python, which takes any name, and never mapped into memory.
         with packs.open_file(path) as stream:
             file, indices = _open_checked(stream, path, names, sha256, report)
+        if indices and not names:
+            with contextlib.suppress(*_UNREADABLE):  # or else the damage is looked for below
+                return _as(schema, file.read_row_groups(indices, columns, use_threads=False))
         for index in indices:
             try:
-                parts.append(_read_row_group(file, index, columns).cast(schema))
+                parts.append(_as(schema, _read_row_group(file, index, columns)))
             except _UNREADABLE:
                 report(f"is damaged in row group {index}")
     except StoreError:
@@ -121,6 +126,18 @@ def read_table(
     return pa.concat_tables(parts) if parts else empty_table(schema)
 
 
+@functools.cache
+def _schema_of(name: str, columns: tuple[str, ...]) -> pa.Schema:
+    return pa.schema([SCHEMAS[name].field(column) for column in columns])
+
+
+def _as(schema: pa.Schema, rows: pa.Table) -> pa.Table:
+    """Cast only if a type differs, since a cast takes as long as reading a short file."""
+    if rows.schema.types == schema.types:
+        return pa.Table.from_arrays(rows.columns, schema=schema)
+    return rows.cast(schema)
+
+
 def _read_row_group(file: pq.ParquetFile, index: int, columns: list[str]) -> pa.Table:
     """Read a row group. If all its rows have one name, repeating that is faster than decoding."""
     group = file.metadata.row_group(index)
@@ -129,8 +146,9 @@ def _read_row_group(file: pq.ParquetFile, index: int, columns: list[str]) -> pa.
     has_one_name = has_range and names.min_raw == names.max_raw
     if not has_one_name or columns[0] != "name" or len(columns) == 1:
         return file.read_row_group(index, columns, use_threads=False)
-    name = pa.repeat(from_strings([names.min_raw.decode()])[0], group.num_rows)
-    return file.read_row_group(index, columns[1:], use_threads=False).add_column(0, "name", name)
+    name = repeated_label(names.min_raw.decode(), group.num_rows)
+    rows = file.read_row_group(index, columns[1:], use_threads=False)
+    return rows.add_column(0, "name", name)
 
 
 def _open_checked(
@@ -141,19 +159,23 @@ def _open_checked(
     report: Callable[[str], None],
 ) -> tuple[pq.ParquetFile, list[int]]:
     """Load the file into memory, and list the wanted row groups that match a checksum."""
-    footer = _intact_footer(stream, source=path)
-    size_bytes = stream.seek(0, os.SEEK_END)
-    if sha256 is not None and (footer is None or not names or size_bytes <= _ALWAYS_CHECKED_BYTES):
+    is_read_whole = not names or stream.seek(0, os.SEEK_END) <= _ALWAYS_CHECKED_BYTES
+    footer = None if is_read_whole else _intact_footer(stream, source=path)
+    if sha256 is not None and footer is None:
         stream.seek(0)
         data = stream.read()
         if hashlib.sha256(data).hexdigest() == sha256:
             file = pq.ParquetFile(pa.BufferReader(data), pre_buffer=False)
-            version = int((file.metadata.metadata or {}).get(FORMAT_KEY, FORMAT))
+            metadata = file.metadata
+            version = int((metadata.metadata or {}).get(FORMAT_KEY, FORMAT))
             if version > FORMAT:
                 raise newer_format(path, version)
-            return file, _wanted_row_groups(file.metadata, names)
-        report("does not match its digest")
+            return file, _wanted_row_groups(metadata, names)
         stream = io.BytesIO(data)
+        footer = _intact_footer(stream, source=path)  # first, since a newer format is no damage
+        report("does not match its digest")
+    elif is_read_whole:
+        footer = _intact_footer(stream, source=path)
     if footer is None:
         raise ValueError("the footer is damaged")
 
@@ -191,16 +213,25 @@ def _may_hold(row_group: pq.RowGroupMetaData, names: Sequence[str]) -> bool:
 
 def read_footer(path: Path) -> tuple[int, list[SeriesStats] | None]:
     """Return the number of rows and, if the footer has them, the statistics of each series."""
-    try:
-        with packs.open_file(path) as stream:
-            footer = _intact_footer(stream, source=path)
-    except StoreError:
-        raise
-    except _UNREADABLE:
-        footer = None
+    footer = _footer_of(path)
     if footer is None:
         return 0, None
     return footer.metadata.num_rows, decode_stats(footer.metadata.metadata.get(STATS_KEY))
+
+
+def count_rows(path: Path) -> int:
+    footer = _footer_of(path)
+    return 0 if footer is None else int(footer.metadata.num_rows)
+
+
+def _footer_of(path: Path) -> "_Footer | None":
+    try:
+        with packs.open_file(path) as stream:
+            return _intact_footer(stream, source=path)
+    except StoreError:
+        raise
+    except _UNREADABLE:
+        return None
 
 
 def _blank_crcs(row_groups: int) -> bytes:

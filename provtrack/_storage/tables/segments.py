@@ -23,7 +23,7 @@ from provtrack._storage.tables.columns import (
     to_numpy,
     with_label,
 )
-from provtrack._storage.tables.decode import DecodedSegment, decode_segment
+from provtrack._storage.tables.decode import DecodedSegment, decode_segment, decode_stored
 from provtrack._storage.tables.schemas import stored_schema
 from provtrack._storage.tables.stats import SeriesStats
 from provtrack._storage.writers import WriterLog
@@ -31,14 +31,25 @@ from provtrack._storage.writers import WriterLog
 _MAX_CHECKED_BYTES = 64 << 20
 # How many of a live writer's newest segments are looked for by name.
 _RECENT_SEGMENTS = 64
+_SMALL_JOURNAL_BYTES = 4096
+_MAX_KEPT_JOURNALS = 10_000
 
 
 def segments_by_writer(record: RunRecord, table: str) -> dict[WriterId, list[SegmentId]]:
     """List the segments that may have rows of a table. Missing files are added to the damage."""
+    key = "segments", table
+    if key not in record.memo:
+        record.memo[key] = _list_segments(record, table)
+    return {writer: segments.copy() for writer, segments in record.memo[key].items()}
+
+
+def _list_segments(record: RunRecord, table: str) -> dict[WriterId, list[SegmentId]]:
+    if "unlisted" not in record.memo:
+        record.memo["unlisted"] = _unlisted_segments(record)
     in_events = {segment for segment, event in record.compacted.items() if table in event.tables}
     result: dict[WriterId, list[SegmentId]] = {}
     listed = record.journals | record.tables[table]
-    for segment in sorted(listed | in_events | _unlisted_segments(record)):
+    for segment in sorted(listed | in_events | record.memo["unlisted"]):
         if segment.writer in record.writers:
             result.setdefault(segment.writer, []).append(segment)
     return result
@@ -55,9 +66,8 @@ def _unlisted_segments(record: RunRecord) -> set[SegmentId]:
         if writer is None:
             record.add_damage(f"every file of the writer {writer_id} is missing")
             continue
-        event_file = record.paths.event_file(writer_id)
-        if writer.start is None and size_or_zero(event_file) == 0:
-            record.add_damage(f"events/{event_file.name} is missing or empty")
+        if writer.start is None and size_or_zero(record.paths.event_file(writer_id)) == 0:
+            record.add_damage(f"events/{writer_id}.jsonl is missing or empty")
         if writer.is_running:
             recent = range(max(last - _RECENT_SEGMENTS, 0), last)
             unlisted.update(SegmentId(writer_id, number) for number in recent)
@@ -68,7 +78,7 @@ def _unlisted_segments(record: RunRecord) -> set[SegmentId]:
     return unlisted
 
 
-def size_or_zero(path: Path) -> int:
+def size_or_zero(path: str | Path) -> int:
     try:
         return packs.size(path)
     except OSError:
@@ -90,15 +100,15 @@ def read_segment(
     has_parquet = sha256 is not None or segment in record.tables[table]
     parts, decoded = [], None
     if segment in record.journals or not has_parquet:
-        decoded = _read_journal(record, table, segment)
+        decoded = _read_journal(record, table, segment, names)
     if decoded is not None and table in decoded.tables:
-        parts.append(decoded.tables[table].select(schema.names).cast(schema))
+        parts.append(decoded.tables[table])
 
-    path = record.paths.table_file(table, segment)
     if decoded is None:  # it may have been compacted since the listing
-        has_parquet = has_parquet or packs.exists(path)
+        has_parquet = has_parquet or packs.exists(record.paths.table_file(table, segment))
     # A journal that is not whole may be a stale copy, or have been damaged since its compaction.
     if has_parquet and not (decoded is not None and decoded.is_whole):
+        path = record.paths.table_file(table, segment)
         rows = parquet.read_table(
             record.paths.fetch(path),
             table,
@@ -107,9 +117,7 @@ def read_segment(
             sha256=sha256,
             report=lambda what: record.add_damage(f"{table}/{path.name} {what}"),
         )
-        parts.append(rows)
-    if names:
-        parts = [with_label(part, "name", names) for part in parts]
+        parts.append(with_label(rows, "name", names) if names else rows)
     if len(parts) < 2:
         return parts[0] if parts else empty_table(schema)
     rows = in_logging_order(parts)
@@ -119,14 +127,30 @@ def read_segment(
     return rows.take(from_numpy(np.argsort(series, kind="stable")))
 
 
-def _read_journal(record: RunRecord, table: str, segment: SegmentId) -> DecodedSegment | None:
+def _read_journal(
+    record: RunRecord, table: str, segment: SegmentId, names: Sequence[str]
+) -> DecodedSegment | None:
+    """Decode a journal. A small one that is complete is kept, since a summary reads it twice."""
+    key = "journal", table, segment, tuple(names)
+    decoded: DecodedSegment | None = record.memo.get(key)
+    if decoded is None:
+        decoded = _decode_journal(record, table, segment, names)
+        has_room = len(record.memo) < _MAX_KEPT_JOURNALS
+        if has_room and decoded and decoded.is_whole and decoded.size_bytes <= _SMALL_JOURNAL_BYTES:
+            record.memo[key] = decoded
+    return decoded
+
+
+def _decode_journal(
+    record: RunRecord, table: str, segment: SegmentId, names: Sequence[str]
+) -> DecodedSegment | None:
     try:
         data = record.paths.read_bytes(record.paths.segment(segment))
     except OSError as error:
         if error.errno not in (errno.ENOENT, errno.ESTALE):
             record.add_damage(f"journal/{segment} cannot be read: {error.strerror}")
         return None
-    decoded = decode_segment(data, segment, [table])
+    decoded = decode_stored(data, segment, table, names)
     record.add_damage(*decoded.damage)
     writer, compacted = record.writers[segment.writer], record.compacted.get(segment)
     # A copy that was made while the segment was still growing ends anywhere, and loses nothing.
@@ -154,6 +178,8 @@ def in_logging_order(parts: list[pa.Table]) -> pa.Table:
     """Join one writer's segments, without the records that a retried write repeated."""
     parts = [part for part in parts if part.num_rows] or parts[:1]
     seqs = [to_numpy(part["seq"]) for part in parts]
+    if len(parts) == 1:
+        return _by_seq(parts[0], seqs[0])
     if all(earlier.max() < later.min() for earlier, later in itertools.pairwise(seqs)):
         return pa.concat_tables(map(_by_seq, parts, seqs))
     rows, seq = pa.concat_tables(parts), np.concatenate(seqs)
@@ -180,7 +206,12 @@ def estimate_rows(record: RunRecord, table: str, segment: SegmentId) -> int:
     """Count a compacted segment's rows of a table. For a journal, give an upper bound."""
     if segment in record.journals:
         return size_or_zero(record.paths.segment(segment)) // 8
-    return read_footer(record, table, segment)[0]
+    return count_rows(record, table, segment)
+
+
+def count_rows(record: RunRecord, table: str, segment: SegmentId) -> int:
+    """Return the row count of a segment's Parquet file, or 0 if its footer is lost."""
+    return parquet.count_rows(record.paths.fetch(record.paths.table_file(table, segment)))
 
 
 def check_files(record: RunRecord) -> None:

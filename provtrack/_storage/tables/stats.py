@@ -8,7 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from provtrack._storage.tables.columns import Ints, codes, from_numpy, run_starts, to_numpy
+from provtrack._storage.tables.columns import (
+    Ints,
+    codes,
+    from_numpy,
+    is_constant,
+    run_starts,
+    to_numpy,
+)
 
 
 class Point(NamedTuple):
@@ -52,7 +59,10 @@ def series_stats(table: pa.Table) -> list[SeriesStats]:
     """Sum up each series of a table whose rows are grouped by series, and in order within each."""
     if table.num_rows == 0:
         return []
-    starts = run_starts(codes(table["name"], table["context"]))
+    name, context = table["name"], table["context"]
+    if is_constant(context) and is_constant(name):
+        return [_of_one_series(table, name[0].as_py(), context[0].as_py())]
+    starts = run_starts(codes(name, context))
     sizes = np.diff(starts, append=table.num_rows)
     value, rows = to_numpy(table["value"]), np.arange(table.num_rows)
 
@@ -71,6 +81,16 @@ def series_stats(table: pa.Table) -> list[SeriesStats]:
     labels = cells("name", starts), cells("context", starts), sizes.tolist()
     seqs = cells("seq", starts), cells("seq", lasts)
     return list(map(SeriesStats, *labels, *seqs, points(lasts), extreme(np.fmin), extreme(np.fmax)))
+
+
+def _of_one_series(table: pa.Table, name: str, context: str | None) -> SeriesStats:
+    """A job that was often requeued has thousands of short ones, so this takes few steps."""
+    value, seq, step = to_numpy(table["value"]), to_numpy(table["seq"]), table["step"]
+    low, high, last = int(value.argmin()), int(value.argmax()), len(value) - 1
+    if math.isnan(value[low]):  # these stop at the first NaN
+        low, high = (int((value == pick.reduce(value)).argmax()) for pick in (np.fmin, np.fmax))
+    points = [Point(float(value[at]), step[at].as_py(), at) for at in (last, low, high)]
+    return SeriesStats(name, context, len(value), int(seq[0]), int(seq[last]), *points)
 
 
 def encode_stats(stats: list[SeriesStats]) -> bytes:
