@@ -1,25 +1,15 @@
 """The cases of a run with many writers, and of a new process's first read."""
 
-import json
-import os
 import shutil
-import signal
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 
 import provtrack
-from benchmarks.scale import stores
+from benchmarks.scale import joining, stores
 from benchmarks.scale.trial import Case, Watch, expect
-from provtrack._format.derived import Summary
 
-RANKS = 32
-_KEPT_STEPS = 20  # of each attempt, which logs a few more that the next one does again
-_LOST_STEPS = 5
 _MAX_FILES = 100
 _READ_ONE_SERIES = """\
 import sys, provtrack
@@ -27,50 +17,18 @@ print(provtrack.open_store(sys.argv[1]).run("series").metrics(sys.argv[2]).num_r
 """
 
 
-def _loss(attempt: int, rank: float, step: int) -> float:
-    return 1 / (step + 1) + rank / 1024 + attempt % 3
-
-
-def _attempt(folder: Path, attempt: int) -> None:
-    """Run all the ranks of an attempt in this process, until SIGTERM ends it."""
-    options = {"store": folder / "store", "run_id": "job", "resume": "allow", "world_size": RANKS}
-    first = attempt * _KEPT_STEPS
-    for rank in range(RANKS):
-        run = provtrack.start_run(
-            **options, rank=rank, system_interval=None, activate=False, hooks=True
-        )
-        run.rewind(first)
-        for step in range(first, first + _KEPT_STEPS + _LOST_STEPS):
-            run.log({"loss": _loss(attempt, rank, step), "lr": 0.1}, step=step)
-    os.kill(os.getpid(), signal.SIGTERM)
-    time.sleep(60)
-
-
-def requeued(folder: Path, attempts: int) -> None:
-    """A job that waits for its next turn. No attempt had time to compact its journals."""
-    provtrack.start_run  # noqa: B018 (imported once, and not in each child)
-    for attempt in range(attempts):
-        child = os.fork()
-        if child == 0:
-            try:
-                _attempt(folder, attempt)
-            finally:
-                os._exit(1)
-        expect("end", os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), -signal.SIGTERM)
-
-
-def _expect_requeued(summary: Summary, attempts: int) -> None:
-    steps = range(attempts * _KEPT_STEPS + _LOST_STEPS)
-    means = [_loss(min(s // _KEPT_STEPS, attempts - 1), (RANKS - 1) / 2, s) for s in steps]
-    expect("steps", (summary.count, summary.last_step), (len(steps), steps[-1]))
-    found, wanted = [summary.last, summary.min, summary.max], [means[-1], min(means), max(means)]
-    expect("values", np.allclose(found, wanted, rtol=1e-12), True)
-
-
 def requeued_summary(watch: Watch, folder: Path, attempts: int) -> None:
     with watch:
         summary = provtrack.open_store(folder / "store").run("job").summary("loss")
-    _expect_requeued(summary, attempts)
+    steps = range(attempts * joining._KEPT_STEPS + joining._LOST_STEPS)
+    means = [stores.rank_loss((joining._RANKS - 1) / 2, step) for step in steps]
+    expect("steps", (summary.count, summary.last_step), (len(steps), steps[-1]))
+    _expect_extremes(summary.model_dump(), means)
+
+
+def _expect_extremes(summary: dict[str, float], means: list[float]) -> None:
+    found = [summary[field] for field in ("last", "min", "max")]
+    expect("values", np.allclose(found, [means[-1], min(means), max(means)], rtol=1e-12), True)
 
 
 def _pack(watch: Watch, folder: Path) -> None:
@@ -103,9 +61,10 @@ def show_ranks(watch: Watch, folder: Path, ranks: int) -> None:
     page = watch.command(folder, "show", "job")
     rows = [line.split() for line in page.splitlines()]
     expect("ranks", [f"0-{ranks - 1}", "finished"] in [row[:2] for row in rows], True)
-    command = [sys.executable, "-m", "provtrack", "--store", folder / "store", "show", "--json"]
-    metrics = json.loads(subprocess.run(command, check=True, capture_output=True).stdout)["metrics"]
-    expect("loss", metrics, None)
+    loss = next(row for row in rows if row[:1] == ["loss"])
+    means = [stores.rank_loss((ranks - 1) / 2, step) for step in range(stores.RANK_STEPS)]
+    printed, wanted = list(map(float, loss[1:])), [len(means), means[-1], min(means), max(means)]
+    expect("loss", np.allclose(printed, wanted, rtol=1e-5), True)
 
 
 def first_series(watch: Watch, folder: Path, values: int) -> None:
@@ -115,8 +74,8 @@ def first_series(watch: Watch, folder: Path, values: int) -> None:
 
 
 CASES = [
-    Case(requeued_summary, "attempts x 32, a summary", requeued, 200, 1, uses_cache=True),
-    Case(pack_attempts, "attempts x 32, packed", requeued, 200),
+    Case(requeued_summary, "attempts x 32, a summary", joining.preempted, 200, 1, uses_cache=True),
+    Case(pack_attempts, "attempts x 32, packed", joining.preempted, 200),
     Case(pack_ranks, "ranks packed", stores.job, 1024),
     Case(show_ranks, "ranks, `provtrack show`", stores.job, 16_384, 10, uses_cache=True),
     Case(first_series, "values, in a new process", stores.series, 200_000, 0.2),

@@ -87,7 +87,7 @@ def _float_rows(layout: Layout, records: list[Any], index: SeriesIndex) -> Rows:
     series = np.array(index.numbers_of(layout), np.int32).repeat(words.shape[1])
     keys = words[:KEY_WORDS, None].repeat(width, axis=1).reshape(KEY_WORDS, -1)
     raw = words[KEY_WORDS:].ravel()
-    no_integers = from_numpy(raw, np.zeros(len(raw), bool))
+    no_integers = pa.nulls(len(raw), pa.int64())
     return Rows(series, keys, {"value": from_numpy(raw.view(np.float64)), "int_value": no_integers})
 
 

@@ -20,6 +20,7 @@ Mask = NDArray[np.bool_]
 _MAX_DICTIONARY_ENTRIES = 256
 # In a shorter chunk, looking for one value costs more than it saves.
 _MIN_ROWS_TO_SHRINK = 4096
+_MIN_ROWS_IN_A_CHUNK = 256
 _OFTEN_CONSTANT = ("name", "context", "rank", "int_value")
 _NUMPY_TYPES: dict[int, np.dtype[Any]] = {
     pa.int64().id: np.dtype("i8"),
@@ -236,6 +237,9 @@ def with_label(rows: pa.Table, label: str, wanted: Sequence[str]) -> pa.Table:
 
 def filter_rows(rows: pa.Table, mask: Mask) -> pa.Table:
     """Filter as `rows.filter` does, but without copying a chunk that loses no row."""
+    n_chunks = rows.column(0).num_chunks
+    if n_chunks > 1 and rows.num_rows < n_chunks * _MIN_ROWS_IN_A_CHUNK:
+        return rows.combine_chunks().filter(from_numpy(mask))  # faster than so many filters
     batches, start = [], 0
     for batch in rows.to_batches():
         batch_mask = mask[start : start + batch.num_rows]

@@ -205,7 +205,7 @@ def read_footer(
 def estimate_rows(record: RunRecord, table: str, segment: SegmentId) -> int:
     """Count a compacted segment's rows of a table. For a journal, give an upper bound."""
     if segment in record.journals:
-        return size_or_zero(record.paths.segment(segment)) // 8
+        return size_or_zero(f"{record.paths.root}/journal/{segment}") // 8
     return count_rows(record, table, segment)
 
 
