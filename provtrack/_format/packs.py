@@ -12,6 +12,7 @@ import io
 import os
 import re
 import struct
+import time
 import zlib
 from collections.abc import Iterable
 from pathlib import Path
@@ -114,6 +115,20 @@ def size(path: str | Path) -> int:
         if member is None:
             raise
         return member.size_bytes
+
+
+def written_s(path: str | Path) -> float:
+    """Return a time at or after the file's last change: its own, or that of its pack."""
+    try:
+        return os.stat(path).st_mtime
+    except FileNotFoundError:
+        member = _member(path, afresh=False)
+        if member is None:
+            raise
+    try:
+        return os.stat(member.pack).st_mtime
+    except FileNotFoundError:  # it has just been merged into a new one
+        return time.time()
 
 
 def exists(path: str | Path) -> bool:

@@ -75,7 +75,7 @@ def holds(store, data):
 def test_compact_gives_a_killed_run_its_files_and_changes_no_answer(cli):
     run_script(KILLED, code=-9)
     view, before = latest(), latest().metrics()
-    assert cli("compact", "--json") == {"runs": 1, "compacted": 1, "left": 0}
+    assert cli("compact", "--json") == {"runs": 1, "compacted": 1, "left": 0, "packed": 0}
     assert (view.status, view.metrics()) == ("crashed", before)
     assert json.loads((view.path / "run.json").read_bytes())["status"] == "crashed"
     assert (view.path / "provenance.json").exists()
@@ -89,7 +89,7 @@ def test_a_missed_heartbeat_permits_no_deletion(cli, monkeypatch):
     monkeypatch.setattr(liveness, "_pid_space", lambda: "another host")
     monkeypatch.setattr(liveness, "HEARTBEAT_TIMEOUT_S", 0)
     assert latest().status == "crashed"
-    assert cli("compact", "--json") == {"runs": 1, "compacted": 0, "left": 1}
+    assert cli("compact", "--json") == {"runs": 1, "compacted": 0, "left": 1, "packed": 0}
     assert "suspended. If you know that it is over, pass --force" in cli("rm", "killed", status=2)
     assert column(latest().metrics()) == [1]
     cli("rm", "killed", "--force")

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from provtrack._format.events import KeptText
 from provtrack._format.lines import redact_again
+from provtrack._format.packs import written_s
 from provtrack._format.paths import names_in, stable_hex
 from provtrack._recorder.disk.channel import Channel
 from provtrack._recorder.disk.texts import kept_by
@@ -96,7 +97,7 @@ class LateSecrets:
         for run in map(store.run, names_in(store.runs)):
             for file in (run.events / name for name in names_in(run.events)):
                 with contextlib.suppress(FileNotFoundError):
-                    if file.stat().st_mtime >= since and self._needs(file.read_bytes(), sha256):
+                    if written_s(file) >= since and self._needs(run.read_bytes(file), sha256):
                         return True
             if not deadline.left_s:
                 return True
