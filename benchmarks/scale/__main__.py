@@ -45,7 +45,7 @@ def measure(case: Case, size: int, within: Path, *, is_cold: bool) -> dict[str, 
     """The median of three trials, unless they are long."""
     folder = stores.folder_of(case.make, size, within)
     trials = [trial(case, folder, size, is_cold=is_cold)]
-    if not is_cold and trials[0]["wall_s"] < _LONG_ENOUGH_S:
+    if not is_cold and case.is_repeated and trials[0]["wall_s"] < _LONG_ENOUGH_S:
         trials += [trial(case, folder, size, is_cold=False) for _ in range(2)]
     return {key: statistics.median(each[key] for each in trials) for key in trials[0]}
 

@@ -24,6 +24,7 @@ class Case(NamedTuple):
     target_s: float | None = None
     target_bytes: float | None = None
     uses_cache: bool = False  # it is also timed with no cache/
+    is_repeated: bool = True  # false if the case takes a median itself
 
 
 class Watch:

@@ -23,9 +23,16 @@ from provtrack._analysis.curves.lines import (
 )
 from provtrack._analysis.curves.means import mean_of_lines, pooled_mean
 from provtrack._analysis.curves.ranks import RankSeries, RowGroups
+from provtrack._analysis.curves.rolled_up import RolledUpLine, rolled_up_line
 from provtrack._api.run_view import RunView
-from provtrack._api.summary import run_summary
+from provtrack._api.summary import series_summaries
+from provtrack._errors import BadValueError
 from provtrack._format.derived import Summary
+from provtrack._format.events import Start
+from provtrack._storage.catalog.lookup import cached_summary
+from provtrack._storage.gc_pause import gc_paused
+from provtrack._storage.rollups.access import is_rolled_up
+from provtrack._storage.run import RunRecord
 
 __all__ = [
     "Axis",
@@ -46,6 +53,7 @@ Axis = Literal["step", "time"] | Metric  # Time is in seconds since the run's st
 
 # A run with fewer points is read in one pass, rather than once for each of its metrics.
 _MAX_POINTS_AT_ONCE = 2_000_000
+_MAX_POINTS_OF_RANKS = 100_000_000  # They take about 5 GB.
 _MAX_CHECKPOINTS = 200
 _MAX_STAT_LINES = 16
 
@@ -85,7 +93,12 @@ class Spikes:
 class _Contents(NamedTuple):
     series: dict[Metric, Summary]
     started: datetime | None
-    max_points: int  # over all series and ranks
+    n_ranks: int  # of its largest attempt
+    rolled_up: RunRecord | None  # if the run is read through a rollup
+
+    @property
+    def max_points(self) -> int:
+        return self.n_ranks * sum(row.count for row in self.series.values())
 
 
 class SeriesReader:
@@ -101,7 +114,16 @@ class SeriesReader:
         self, metric: Metric, axis: Axis = "step", *, apart: bool = False, span: Span | None = None
     ) -> MetricChart:
         """Give a line for each rank if `apart`, and else their mean with a band."""
-        series, lines = self._placed(metric, axis), self.lines(metric, axis, apart=apart)
+        rolled = self._rolled_up(metric, axis, span, apart=apart)
+        if rolled is not None:
+            rank = rolled.ranks[0] if len(rolled.ranks) == 1 else None
+            return MetricChart(
+                ranks=len(rolled.ranks),
+                lines={rank: thin(rolled.line, span)},
+                attempts={number: x for number, x in rolled.attempts.items() if number > 1},
+                checkpoints=self._checkpoints_on(sorted_by_x(rolled.steps), axis),
+            )
+        series, lines = self._placed(metric, axis), self._whole_lines(metric, axis, apart=apart)
         buckets = BUCKETS if len(lines) <= 4 else BUCKETS // 3
         firsts = ranks.first_rank_of_each_attempt(series)
         return MetricChart(
@@ -111,9 +133,34 @@ class SeriesReader:
             checkpoints=self._checkpoints(metric, axis),
         )
 
-    def lines(self, metric: Metric, axis: Axis, *, apart: bool) -> dict[int | None, Line]:
-        """Give the lines of `metric` with every point."""
+    def lines(
+        self, metric: Metric, axis: Axis, *, apart: bool, span: Span | None = None
+    ) -> list[Line]:
+        """Give the lines of `metric`, with at least what a chart of `span` needs."""
+        rolled = self._rolled_up(metric, axis, span, apart=apart)
+        if rolled is not None:
+            return [rolled.line]
+        return list(self._whole_lines(metric, axis, apart=apart).values())
 
+    def _rolled_up(
+        self, metric: Metric, axis: Axis, span: Span | None, *, apart: bool
+    ) -> RolledUpLine | None:
+        """Read the rollup, if the run has one and it can answer: it has means, by step and time."""
+        contents = self._contents()
+        record, started = contents.rolled_up, contents.started
+        if record is None or metric not in contents.series or axis not in ("step", "time"):
+            return None
+        if axis == "time" and started is None:
+            return None
+        start_us = started.timestamp() * 1e6 if started and axis == "time" else None
+        if span is None:
+            key = "rolled up", metric, axis
+            rolled = self._memo(key, lambda: rolled_up_line(record, metric, start_us, None))
+        else:
+            rolled = rolled_up_line(record, metric, start_us, span)
+        return None if rolled is None or (apart and len(rolled.ranks) > 1) else rolled
+
+    def _whole_lines(self, metric: Metric, axis: Axis, *, apart: bool) -> dict[int | None, Line]:
         def make() -> dict[int | None, Line]:
             series = self._placed(metric, axis)
             if apart or len({part.rank for part in series}) < 2:
@@ -127,7 +174,7 @@ class SeriesReader:
         if loss is None:
             return Spikes(None, [])
         metric = loss.name, loss.context
-        lines = self.lines(metric, "step", apart=False).values()
+        lines = self.lines(metric, "step", apart=False)
         return Spikes(metric, [step for line in lines for step in spike_steps(thin(line))])
 
     def stat_names(self) -> list[str]:
@@ -156,17 +203,18 @@ class SeriesReader:
 
     def _contents(self) -> _Contents:
         def read() -> _Contents:
-            summary = run_summary(self._view._paths, check=False)
-            series = {(row.name, row.context): row for row in summary.series or ()}
-            n_ranks = max((len(attempt.ranks) for attempt in summary.attempts), default=1)
-            n_points = n_ranks * sum(row.count for row in series.values())
-            return _Contents(series, summary.started, n_points)
+            with gc_paused(), self._view._record() as record:
+                summaries = series_summaries(record, cached_summary(record.paths))
+                series = {(row.name, row.context): row for row in summaries}
+                started = min((start.time for start in record.of(Start)), default=None)
+                n_ranks = max((len(attempt.ranks) for attempt in record.attempts), default=1)
+                return _Contents(series, started, n_ranks, record if is_rolled_up(record) else None)
 
         return self._memo("contents", read)
 
     def _by_rank(self, metric: Metric) -> list[RankSeries]:
         contents, (name, context) = self._contents(), metric
-        if contents.max_points <= _MAX_POINTS_AT_ONCE:
+        if self._memo("is small", lambda: contents.max_points <= _MAX_POINTS_AT_ONCE):
             groups = self._memo(
                 "metrics", lambda: RowGroups(self._view.metrics(), "name", "context")
             )
@@ -175,6 +223,12 @@ class SeriesReader:
             return self._memo(("by rank", metric), lambda: ranks.split_by_rank(groups[metric]))
 
         def read() -> list[RankSeries]:
+            n_points = contents.series[metric].count * self._n_ranks_of(metric)
+            if n_points > _MAX_POINTS_OF_RANKS and self._n_ranks_of(metric) > 1:
+                raise BadValueError(
+                    f"{name!r} has about {n_points:,} points over its ranks. Past "
+                    f"{_MAX_POINTS_OF_RANKS:,}, only their mean can be drawn, by step or by time."
+                )
             is_shared = sum(other == name for other, _ in contents.series) > 1
             rows = self._view.metrics(name, context=context if is_shared else None)
             if context is None and rows["context"].null_count < len(rows):
@@ -182,6 +236,11 @@ class SeriesReader:
             return ranks.split_by_rank(rows)
 
         return self._memo(("by rank", metric), read) if metric in contents.series else []
+
+    def _n_ranks_of(self, metric: Metric) -> int:
+        """Count the ranks that logged a metric, or give 1 if no rollup tells."""
+        rolled = self._rolled_up(metric, "step", None, apart=False)
+        return 1 if rolled is None else len(rolled.ranks)
 
     def _placed(self, metric: Metric, axis: Axis) -> list[RankSeries]:
         """Give each rank's series its `x` on this axis."""
@@ -203,16 +262,29 @@ class SeriesReader:
         return np.asarray((time_us - start_us) / 1e6)
 
     def _checkpoints(self, metric: Metric, axis: Axis) -> dict[int, float]:
-        def read_steps() -> list[int]:
+        def place() -> dict[int, float]:
+            series = self._placed(metric, axis)
+            if not series or axis == "step" or not self._checkpoint_steps():
+                return {step: step for step in self._checkpoint_steps()}
+            return self._checkpoints_on(ranks.x_by_step(series), axis)
+
+        return self._memo(("checkpoints", metric, axis), place)
+
+    def _checkpoints_on(self, x_by_step: Line, axis: Axis) -> dict[int, float]:
+        """Interpolate where the checkpoints are. One outside the metric's range is left out."""
+        steps = self._checkpoint_steps()
+        if axis == "step" or not steps:
+            return {step: step for step in steps}
+        places = np.interp(steps, x_by_step.x, x_by_step.y, left=np.nan, right=np.nan)
+        return {step: x for step, x in zip(steps, places, strict=True) if np.isfinite(x)}
+
+    def _checkpoint_steps(self) -> list[int]:
+        def read() -> list[int]:
             saves = (row for row in self._view.artifacts().to_pylist() if row["role"] == "output")
             steps = sorted({row["step"] for row in saves if row["kind"] == "checkpoint"} - {None})
             return [steps[index] for index in evenly_spaced(len(steps), _MAX_CHECKPOINTS)]
 
-        steps, series = self._memo("checkpoint steps", read_steps), self._placed(metric, axis)
-        if not steps or not series or axis == "step":
-            return {step: step for step in steps}
-        places = self._memo(("checkpoints", metric, axis), lambda: ranks.x_of_steps(series, steps))
-        return {step: x for step, x in zip(steps, places, strict=True) if np.isfinite(x)}
+        return self._memo("checkpoint steps", read)
 
     def _system(self) -> RowGroups:
         return self._memo("system", lambda: RowGroups(self._view.system(), "name"))
@@ -222,7 +294,7 @@ def group_mean(
     runs: Sequence[SeriesReader], metric: Metric, axis: Axis, *, apart: bool, span: Span | None
 ) -> ThinnedLine:
     """Average the lines that these runs have of a metric, in a band that spans their points."""
-    lines = [line for run in runs for line in run.lines(metric, axis, apart=apart).values()]
+    lines = [line for run in runs for line in run.lines(metric, axis, apart=apart, span=span)]
     return mean_of_lines(lines, span)
 
 

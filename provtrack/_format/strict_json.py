@@ -43,12 +43,19 @@ def to_json(value: Any, *, for_javascript: bool = False) -> Any:
     elif dataclasses.is_dataclass(value):
         value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     elif hasattr(value, "tolist"):  # NumPy's arrays and scalars, without importing NumPy
+        is_numbers = getattr(getattr(value, "dtype", None), "kind", None) in ("f", "i")
+        if is_numbers and value.itemsize == 8 and _are_safe(value):
+            return value.tolist()  # A chart has thousands of numbers, and none needs a change.
         return to_json(value.tolist(), for_javascript=for_javascript)
     if isinstance(value, Mapping):
         return {key: to_json(item, for_javascript=for_javascript) for key, item in value.items()}
     if isinstance(value, Iterable) and not isinstance(value, bytes):
         return [to_json(item, for_javascript=for_javascript) for item in value]
     return value
+
+
+def _are_safe(numbers: Any) -> bool:
+    return bool(((numbers >= -_MAX_SAFE_INTEGER) & (numbers <= _MAX_SAFE_INTEGER)).all())
 
 
 def dumps(value: Any, *, for_javascript: bool = False, **options: Any) -> str:

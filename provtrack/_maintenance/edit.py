@@ -101,3 +101,4 @@ def remove(paths: RunPaths) -> None:
     hidden = paths.root.with_name(REMOVED_PREFIX + random_hex(16))
     os.rename(paths.root, hidden)
     shutil.rmtree(hidden, ignore_errors=True)
+    shutil.rmtree(paths.store.cache / "rollups" / paths.id, ignore_errors=True)

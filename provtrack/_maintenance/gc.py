@@ -114,7 +114,8 @@ def _delete_leftovers(store: StorePaths, referenced: set[str], *, at_once: bool)
         for pattern in (".*.tmp", "*/.*.tmp", "*/*/.*.tmp"):
             unused += folder.glob(pattern)
     directories = store.cache / "directories"
-    unneeded = {path for path in store.cache.glob("summaries/*") if path.name not in run_ids}
+    of_runs = [*store.cache.glob("summaries/*"), *store.cache.glob("rollups/*")]
+    unneeded = {path for path in of_runs if path.name not in run_ids}
     unneeded |= {directories / name for name in names_in(directories) if name not in referenced}
     for path in [*unused, *unneeded]:
         with contextlib.suppress(FileNotFoundError):

@@ -33,6 +33,7 @@ from provtrack._recorder.lifecycle.meeting import AbsentRanks
 from provtrack._recorder.sampling.sampler import Sampler
 from provtrack._recorder.threads import Deadline, Tasks
 from provtrack._storage import liveness
+from provtrack._storage.rollups import MAX_NARROW_SERIES
 from provtrack._unpatched import new_lock
 
 FLUSH_TIMEOUT_S = 10.0
@@ -41,6 +42,7 @@ END_TIMEOUT_S = 30.0
 _RESERVE_BYTES = 32 << 10
 # Past this many points to read, end_run leaves the summaries to readers and `provtrack compact`.
 _MAX_ROWS_AT_END = 2_000_000
+_MAX_RANKS_ROLLED_UP = 1024
 
 
 class Writer:
@@ -247,8 +249,17 @@ class Writer:
     def _compact(self, segment: SegmentId) -> None:
         try:
             self._compactor.compact(segment)
+            if self._keeps_rollup():
+                self._compactor.roll_up()
         except OSError as error:
             self.channel.notice("compact", f"Points stay in the journal for now: {error}.")
+
+    def _keeps_rollup(self) -> bool:
+        """Rank 0 does, unless the run will have none, or has too many ranks for one process."""
+        writer, n_ranks = self.channel.id, self.start.world_size or 1
+        has_use = n_ranks > 1 or writer.generation > 1 or self.points.n_series > MAX_NARROW_SERIES
+        is_first = (writer.role, writer.rank) == ("r", 0)
+        return is_first and has_use and n_ranks <= _MAX_RANKS_ROLLED_UP and not self._has_queued_end
 
     def _leave(self) -> None:
         """Remove the heartbeat and, if no other of this attempt is left, write derived files."""

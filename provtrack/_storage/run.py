@@ -130,6 +130,8 @@ class RunRecord:
     Events are read before points are listed, so a run that shows as ended shows all its points.
     """
 
+    n_damage_reports = 0  # Repeats count too, so that a read can tell whether it met any damage.
+
     def __init__(self, paths: RunPaths) -> None:
         paths.refresh()
         self.paths = paths
@@ -223,6 +225,7 @@ class RunRecord:
     def add_damage(self, *descriptions: str) -> None:
         """Remember damage that was found while points were read."""
         self._point_damage.update(dict.fromkeys(descriptions))
+        self.n_damage_reports += len(descriptions)
 
     def of(self, kind: type[E]) -> list[E]:
         """List the events of one kind by attempt and rank, then those of editors."""

@@ -62,10 +62,17 @@ class Line(NamedTuple):
     y: Array
     low: Array | None = None
     high: Array | None = None
+    # If the line has only the extremes of a longer one, a row for each point about those that it
+    # stands for: how many they are, how many of them are finite, and the sum of the finite ones.
+    sums: Array | None = None
 
     def take(self, index: Array | slice) -> "Line":
-        low, high = (None if band is None else band[index] for band in (self.low, self.high))
-        return Line(self.x[index], self.y[index], low, high)
+        optional = (None if field is None else field[index] for field in self[2:])
+        return Line(self.x[index], self.y[index], *optional)
+
+    @property
+    def n_points(self) -> int:
+        return len(self.x) if self.sums is None else int(self.sums[:, 0].sum())
 
     def within(self, span: Span | None) -> "Line":
         """Keep the points in `span`, and one to either side so that the line runs off its edges."""
@@ -107,7 +114,7 @@ def thin(line: Line, span: Span | None = None, buckets: int = BUCKETS) -> Thinne
     line = line.within(span)
     count = len(line.x)
     if count <= 2 * buckets:
-        return ThinnedLine(count, *line)
+        return ThinnedLine(line.n_points, line.x, line.y, line.low, line.high)
 
     # The two outer points are buckets of their own: they may lie far off, or hide an extreme.
     edges = np.linspace(float(line.x[1]), float(line.x[-2]), buckets + 1)[1:-1]
@@ -116,12 +123,15 @@ def thin(line: Line, span: Span | None = None, buckets: int = BUCKETS) -> Thinne
     kept, middles, means = {1, count - 2}, [], []
     for start, end in pairwise(bounds):
         extremes, mean = _extremes_and_mean(np.asarray(line.y[start:end]))
+        if line.sums is not None:
+            _, n_finite, total = line.sums[start:end].sum(axis=0)
+            mean = total / n_finite if n_finite else mean
         kept.update(start + index for index in extremes)
         middles.append(line.x[(start + end) // 2])
         means.append(mean)
     rows = np.array(sorted(kept))
     return ThinnedLine(
-        count,
+        line.n_points,
         line.x[rows],
         line.y[rows],
         low=None if line.low is None else np.fmin.reduceat(line.low, rows),

@@ -20,7 +20,7 @@ def mean_of_lines(lines: Sequence[Line], span: Span | None = None) -> ThinnedLin
     lines = [line.within(span) for line in lines if len(line.x)]
     if not lines:
         return ThinnedLine(0, np.empty(0), np.empty(0))
-    lines = [Line(np.asarray(line.x, float), np.asarray(line.y)) for line in lines]
+    lines = [Line(np.asarray(line.x, float), np.asarray(line.y), sums=line.sums) for line in lines]
     edges = _bucket_edges(lines, span)
     members = [_by_bucket(line, edges) for line in lines]
 
@@ -43,7 +43,7 @@ def mean_of_lines(lines: Sequence[Line], span: Span | None = None) -> ThinnedLin
                 y[buckets] = extremes
                 band[covered] = outer(band[covered], y[covered])
         mean = Line(x, total / n_lines, low, high).take(np.isfinite(x))
-    return ThinnedLine(max(len(line.x) for line in lines), *mean)
+    return ThinnedLine(max(line.n_points for line in lines), mean.x, mean.y, mean.low, mean.high)
 
 
 def pooled_mean(line: Line, n_buckets: int) -> Line:
@@ -81,6 +81,9 @@ def _by_bucket(line: Line, edges: Array) -> tuple[Array, Line]:
             finite = np.where(is_finite, line.y, np.nan)
             n_finite = np.add.reduceat(is_finite, starts, dtype=np.int64)
             total = np.add.reduceat(np.where(is_finite, line.y, 0), starts)
+            mean = np.where(n_finite > 0, total / n_finite, mean)
+        if line.sums is not None:
+            _, n_finite, total = np.add.reduceat(line.sums, starts).T
             mean = np.where(n_finite > 0, total / n_finite, mean)
     x = line.x[starts] / 2 + line.x[ends - 1] / 2
     low, high = np.fmin.reduceat(finite, starts), np.fmax.reduceat(finite, starts)

@@ -116,10 +116,9 @@ def first_rank_of_each_attempt(metric: Sequence[RankSeries]) -> list[RankSeries]
     return [next(ranks) for _, ranks in groupby(metric, lambda series: series.attempt)]
 
 
-def x_of_steps(metric: Sequence[RankSeries], steps: Sequence[int]) -> Array:
-    """Interpolate where these steps are on the axis. One outside the metric's range gives NaN."""
-    known = _one_line([(series.step, series.x) for series in first_rank_of_each_attempt(metric)])
-    return np.asarray(np.interp(steps, known.x, known.y, left=np.nan, right=np.nan))
+def x_by_step(metric: Sequence[RankSeries]) -> Line:
+    """Give a line whose `y` is the place of each step on the axis."""
+    return _one_line([(series.step, series.x) for series in first_rank_of_each_attempt(metric)])
 
 
 def _mean_of_attempt(ranks: Sequence[RankSeries]) -> tuple[Array, ...]:

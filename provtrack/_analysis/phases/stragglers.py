@@ -34,7 +34,7 @@ from provtrack._analysis.phases.timeline import Label, Timeline, read_timeline
 from provtrack._errors import NotFoundError
 from provtrack._storage.replicas import stages_of
 from provtrack._storage.run import RunRecord
-from provtrack._storage.series.summaries import phase_rows
+from provtrack._storage.series.goals import phase_rows
 from provtrack._storage.tables.columns import Floats, Ints
 from provtrack._storage.tables.segments import segments_by_writer
 from provtrack._storage.writers import WriterLog

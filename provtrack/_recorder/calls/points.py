@@ -128,6 +128,10 @@ class Points:
     def has_logged(self, name: str) -> bool:
         return any(logged == name for _, logged in self._series.copy())
 
+    @property
+    def n_series(self) -> int:
+        return len(self._series)
+
     def forget_packers(self) -> None:
         self._packers, self._cached_names = {}, 0
 

@@ -11,6 +11,7 @@ import os
 import socket
 import subprocess
 import sys
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,7 @@ from provtrack._storage.run import RunRecord
 OnCompacted = Callable[[Compacted], object]
 
 IDLE_S = 20.0
+_MAX_ROLLUP_S = 5.0  # at a time, since the next segment and the end of the run wait for it
 # A smaller segment takes less time than starting a process does.
 _MIN_BYTES_FOR_A_PROCESS = 1 << 20
 _MAIN = (
@@ -46,6 +48,7 @@ class Compactor:
     def __init__(self, paths: RunPaths, on_compacted: OnCompacted) -> None:
         self._paths, self._on_compacted = paths, on_compacted
         self._child: _ChildProcess | None = None
+        self._next_rollup_s = 0.0
         self.may_start_process = os.name == "posix" and not getattr(sys, "frozen", False)
 
     def compact(self, segment: SegmentId) -> None:
@@ -54,6 +57,16 @@ class Compactor:
                 if self._paths.segment(segment).stat().st_size >= _MIN_BYTES_FOR_A_PROCESS:
                     self._child = _ChildProcess()
         self._run("segment", str(segment))
+
+    def roll_up(self) -> None:
+        """Add to the run's rollup what all ranks have logged since the last time.
+
+        Only the process does that, and for at most a third of the time. Readers do the rest.
+        """
+        began_s = time.monotonic()
+        if self._child is not None and began_s >= self._next_rollup_s:
+            self._run("roll up", None)
+            self._next_rollup_s = began_s + 3 * (time.monotonic() - began_s)
 
     def finish(self, max_rows: int) -> None:
         """Compact what other writers left, and write the derived files."""
@@ -70,12 +83,14 @@ class Compactor:
         if child is not None:
             try:
                 request = [task, str(self._paths.root), argument, secrets]
-                return child.request(request, self._on_compacted)
+                child.request(request, self._on_compacted)
+                return
             except _ChildGoneError:
                 if not child.has_answered:  # Python cannot be started here
                     self.may_start_process = False
                 self.close()
-        return _perform(task, self._paths, argument, secrets, self._on_compacted)
+        if task != "roll up":
+            _perform(task, self._paths, argument, secrets, self._on_compacted)
 
 
 class _ChildProcess:
@@ -146,12 +161,18 @@ def _perform(
 ) -> None:
     """Do a task here. pyarrow and prov are imported late, to keep them out of `start_run`."""
     with no_fork():
+        from provtrack._storage.rollups.access import advance_rollup
         from provtrack._storage.tables import compaction
     redact = KnownSecrets(secrets).redact if secrets else None
-    if task == "finish":
+    if task == "roll up":
+        advance_rollup(RunRecord(paths), _MAX_ROLLUP_S)
+    elif task == "finish":
         with no_fork():
             from provtrack._prov.derived_files import write_derived
-        compaction.compact_leftovers(RunRecord(paths), on_compacted, redact)
+        record = RunRecord(paths)
+        # Journals are rolled up faster than tables, so those that were left are read first.
+        advance_rollup(record, _MAX_ROLLUP_S)
+        compaction.compact_leftovers(record, on_compacted, redact)
         write_derived(paths, max_rows=argument)
     else:
         segment = SegmentId.of(argument)

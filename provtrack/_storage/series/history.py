@@ -86,8 +86,14 @@ def apply_history(record: RunRecord, rows: pa.Table, history: History) -> pa.Tab
     """Fill in steps and drop what is hidden, for rows that are in the order of `read_rows`."""
     if rows.num_rows == 0:
         return rows
+    return apply_redone(record, rows, history, first_to_redo(record, rows))
+
+
+def apply_redone(
+    record: RunRecord, rows: pa.Table, history: History, redone_by: Ints | None
+) -> pa.Table:
+    """Do what `apply_history` does, given what `first_to_redo` says of the rows."""
     has_step = columns.validity(rows["step"])
-    redone_by = first_to_redo(record, rows)
     if not has_step.all():
         steps = _filled_steps(record, rows, has_step, redone_by)
         rows = columns.with_column(rows, "step", from_numpy(steps))

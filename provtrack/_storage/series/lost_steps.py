@@ -5,6 +5,8 @@ series may count epochs, samples or nothing. So a point is lost if it was logged
 taken the first of the steps that are done again.
 """
 
+from functools import cached_property
+
 import numpy as np
 import pyarrow as pa
 
@@ -13,7 +15,7 @@ from provtrack._format.paths import SegmentId, WriterId
 from provtrack._format.tables import AUTOLOG_CONTEXT, CONSOLE_CONTEXT
 from provtrack._storage.run import Attempt, RunRecord
 from provtrack._storage.tables import columns
-from provtrack._storage.tables.columns import Ints, to_numpy
+from provtrack._storage.tables.columns import Ints, Mask, to_numpy
 from provtrack._storage.tables.segments import read_segment, segments_by_writer
 
 
@@ -22,27 +24,58 @@ def first_to_redo(record: RunRecord, rows: pa.Table) -> Ints | None:
 
     Return None if the run has no inferred rewind.
     """
-    resumes = {attempt.number: _resumed_at(attempt) for attempt in record.attempts[1:]}
-    later = [(number, step) for number, step in resumes.items() if step is not None]
-    if not later:
+    lost = LostSteps(record)
+    if not lost.resumes:
         return None
     number, rank, time = (to_numpy(rows[name]) for name in ("attempt", "rank", "time"))
     # What was printed stays, since it tells why the attempt ended.
     may_be_lost = ~to_numpy(columns.is_in(rows["context"], [CONSOLE_CONTEXT]))
-    redone_by = np.zeros(rows.num_rows, np.int64)
-    n_ranks, segments = int(rank.max()) + 1, segments_by_writer(record, "metrics")
-    for attempt in record.attempts[: later[-1][0] - 1]:
-        at = np.flatnonzero((number == attempt.number) & may_be_lost)
-        if len(at) == 0:
-            continue
-        steps, ranks, times = _steps_taken(record, attempt, segments)
-        last_step = steps.max(initial=np.iinfo(np.int64).min)
-        for later_number, step in reversed(later):
-            if later_number > attempt.number and step <= last_step:
-                lost = steps >= step
-                first_times = _first_of_each_rank(ranks[lost], times[lost], n_ranks)
+    return lost.first_to_redo(number, rank, time, may_be_lost)
+
+
+class LostSteps:
+    """Reads an attempt's steps once. It takes over from `earlier` what cannot have changed."""
+
+    def __init__(self, record: RunRecord, earlier: "LostSteps | None" = None) -> None:
+        self.record = record
+        resumes = ((attempt.number, _resumed_at(attempt)) for attempt in record.attempts[1:])
+        self.resumes = [(number, step) for number, step in resumes if step is not None]
+        self._cuts: dict[int, list[tuple[int, Ints]]] = {}
+        self._sources: object = None
+        before = record.attempts[:-1] if self.resumes else []
+        if not any(writer.is_running for attempt in before for writer in attempt.writers):
+            writers = [[(w.id, len(w.events)) for w in attempt.writers] for attempt in before]
+            self._sources = self.resumes, writers
+        if earlier is not None and self._sources is not None and earlier._sources == self._sources:
+            self._cuts = earlier._cuts
+
+    def first_to_redo(self, number: Ints, rank: Ints, time: Ints, may_be_lost: Mask) -> Ints | None:
+        """Do what the function does, for points that are given by attempt, rank and time."""
+        if not self.resumes:
+            return None
+        redone_by = np.zeros(len(number), np.int64)
+        for attempt in self.record.attempts[: self.resumes[-1][0] - 1]:
+            at = np.flatnonzero((number == attempt.number) & may_be_lost)
+            for later_number, first_times in self._cuts_of(attempt) if len(at) else ():
                 redone_by[at[time[at] >= first_times[rank[at]]]] = later_number
-    return redone_by
+        return redone_by
+
+    @cached_property
+    def _segments(self) -> dict[WriterId, list[SegmentId]]:
+        return segments_by_writer(self.record, "metrics")
+
+    def _cuts_of(self, attempt: Attempt) -> list[tuple[int, Ints]]:
+        """List the attempts that redid steps of this one, last first, and each rank's time then."""
+        if attempt.number not in self._cuts:
+            steps, ranks, times = _steps_taken(self.record, attempt, self._segments)
+            last_step = steps.max(initial=np.iinfo(np.int64).min)
+            n_ranks = max(writer.id.rank for writer in attempt.writers) + 1
+            self._cuts[attempt.number] = [
+                (later, _first_of_each_rank(ranks[steps >= step], times[steps >= step], n_ranks))
+                for later, step in reversed(self.resumes)
+                if later > attempt.number and step <= last_step
+            ]
+        return self._cuts[attempt.number]
 
 
 def _resumed_at(attempt: Attempt) -> int | None:

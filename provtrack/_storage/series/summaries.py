@@ -1,4 +1,4 @@
-"""Sums up a run's metric series, reading points only where the files' footers cannot tell."""
+"""Sums up a run's metric series: from the files' footers, a rollup, or else the points."""
 
 import functools
 import itertools
@@ -7,16 +7,15 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from provtrack._format.derived import Summary
 from provtrack._format.events import Definition
 from provtrack._format.paths import WriterId
+from provtrack._storage.rollups import access, saving
+from provtrack._storage.rollups.summaries import summarise_rollup
 from provtrack._storage.run import RunRecord
+from provtrack._storage.series.goals import phase_rows, with_time_to_goal
 from provtrack._storage.series.history import read_rows
-from provtrack._storage.series.phases import is_step_time
 from provtrack._storage.series.reduce import reduce_ranks
-from provtrack._storage.tables.columns import from_numpy, is_in, to_numpy
 from provtrack._storage.tables.segments import (
     estimate_rows,
     read_footer,
@@ -27,6 +26,7 @@ from provtrack._storage.tables.stats import SeriesStats, series_stats
 
 _WRITERS_AT_A_GLANCE = 4
 _BATCH_ROWS = 4_000_000
+_MAX_NAMES_TO_SELECT = 100  # More are not worth telling apart while a segment is read.
 # Summing up a series and giving it a node in the graph take as long as reading this many points.
 _ROWS_PER_SERIES = 400
 Key = tuple[str, str | None]  # a series' name and context
@@ -68,25 +68,67 @@ def summarise(
     budget = RowBudget(max_rows)
     segment_stats = _segment_stats(record, names, budget)
     budget.spend(len(segment_stats) * _ROWS_PER_SERIES)
+    summaries = None
+    if max_rows == math.inf and _is_worth_a_rollup(record, segment_stats):
+        summaries = _from_rollup(record, names)
+    if summaries is None:
+        summaries = _from_records(record, segment_stats, budget)
+    result = []
+    for summary in summaries:
+        by_writer = segment_stats.get((summary.name, summary.context))
+        if by_writer is not None:  # A live run may have logged a new series meanwhile.
+            last_seq = {w: max(part.last_seq for part in parts) for w, parts in by_writer.items()}
+            result.append(SummarisedSeries(summary, last_seq))
+    return result
+
+
+def summarise_values(record: RunRecord, names: Sequence[str] = ()) -> list[Summary]:
+    """Give the summaries of `summarise` alone, which for a large run takes no footer."""
+    # A rollup reads every series, so it is not begun for the sake of a few.
+    if (not names or saving.is_saved(record.paths)) and access.is_rolled_up(record):
+        summaries = _from_rollup(record, names)
+        if summaries is not None:
+            return summaries
+    return [series.summary for series in summarise(record, names)]
+
+
+def _is_worth_a_rollup(record: RunRecord, segment_stats: _SegmentStats) -> bool:
+    shared = (by_writer for by_writer in segment_stats.values() if len(by_writer) > 1)
+    n_rows = sum(part.size for each in shared for parts in each.values() for part in parts)
+    return n_rows > _BATCH_ROWS and access.is_rolled_up(record)
+
+
+def _from_rollup(record: RunRecord, names: Sequence[str]) -> list[Summary] | None:
+    """The series that a rollup cannot hold are read from the records."""
+    by_key = access.read_rollup(record, lambda view: summarise_rollup(view, names))
+    if by_key is None:
+        return None
+    irregular = {key for key, summary in by_key.items() if summary is None}
+    if irregular:
+        budget, their_names = RowBudget(math.inf), {name for name, _ in irregular}
+        wanted = sorted(their_names) if len(their_names) <= _MAX_NAMES_TO_SELECT else []
+        stats = _segment_stats(record, wanted, budget)
+        plain = _from_records(record, {k: stats[k] for k in stats if k in irregular}, budget)
+        by_key.update(((summary.name, summary.context), summary) for summary in plain)
+    return [summary for summary in by_key.values() if summary is not None]
+
+
+def _from_records(
+    record: RunRecord, segment_stats: _SegmentStats, budget: RowBudget
+) -> list[Summary]:
     merged = _merge(record, segment_stats, budget)
     definitions = {(event.name, event.context): event for event in record.of(Definition)}
     result = []
-    for key, by_writer in segment_stats.items():
+    for key in segment_stats:
         if key not in merged:  # all its points were rewound
             continue
         definition = definitions.get(key) or definitions.get((key[0], None))
         summary = _summary(merged[key], definition)
         if definition is not None and definition.is_met_by(summary.best):
             budget.spend(summary.count + phase_rows(record))
-            summary = _with_time_to_goal(record, summary, definition)
-        last_seq = {w: max(part.last_seq for part in parts) for w, parts in by_writer.items()}
-        result.append(SummarisedSeries(summary, last_seq))
+            summary = with_time_to_goal(record, summary, definition)
+        result.append(summary)
     return result
-
-
-def summarise_values(record: RunRecord, names: Sequence[str] = ()) -> list[Summary]:
-    """Give the summaries of `summarise` alone, which is less work for a large run."""
-    return [series.summary for series in summarise(record, names)]
 
 
 def summarise_ends(record: RunRecord) -> list[Summary]:
@@ -190,44 +232,3 @@ def _summary(stats: SeriesStats, definition: Definition | None) -> Summary:
         best_step=best.step_or_position if best else None,
         goal=definition.goal if definition else None,
     )
-
-
-def phase_rows(record: RunRecord) -> int:
-    return sum(read_footer(record, "phases", segment)[0] for segment in record.tables["phases"])
-
-
-def _with_time_to_goal(record: RunRecord, summary: Summary, definition: Definition) -> Summary:
-    """Add the step and the time at which the goal was reached to a summary.
-
-    Earlier attempts count in full, replayed work included. The gaps between them do not count.
-    """
-    rows = read_rows(record, "metrics", [summary.name])
-    rows = reduce_ranks(rows.filter(is_in(rows["context"], [summary.context])), "mean")
-    met = (i for i, value in enumerate(to_numpy(rows["value"])) if definition.is_met_by(value))
-    index = next(met, None)
-    if index is None:
-        return summary
-    step, number, time_us = (int(to_numpy(rows[c])[index]) for c in ("step", "attempt", "time"))
-
-    starts = [rank.start.time for rank in record.attempts[number - 1].ranks if rank.start]
-    wall_s = None
-    if starts:
-        wall_s = max(time_us / 1e6 - min(starts).timestamp(), 0.0)
-        wall_s += sum(attempt.duration_s for attempt in record.attempts[: number - 1])
-    train_s = _train_time_s(record, number, time_us)
-    update = {"goal_step": step, "time_to_goal_s": wall_s, "train_time_to_goal_s": train_s}
-    return summary.model_copy(update=update)
-
-
-def _train_time_s(record: RunRecord, number: int, time_us: int) -> float | None:
-    """Add up each attempt's time inside training steps until then, averaged over its ranks."""
-    phases = read_rows(record, "phases", history="all")
-    phases = phases.filter(from_numpy(is_step_time(phases)))
-    if phases.num_rows == 0:
-        return None
-    attempt, rank, start, seconds = (
-        to_numpy(phases[column]) for column in ("attempt", "rank", "time", "duration_s")
-    )
-    before = (attempt < number) | ((attempt == number) & (start <= time_us))
-    masks = (attempt == value for value in np.unique(attempt))
-    return sum(float(seconds[before & mask].sum()) / len(np.unique(rank[mask])) for mask in masks)
