@@ -171,7 +171,7 @@ def zoom_long_series(watch: Watch, folder: Path, points: int) -> None:
     _chart_loss(watch, folder, steps, (steps // 5, steps * 2 // 3))
 
 
-_JOB, _BILLION = "steps of 64 × 200", 1_000_000_000
+_JOB, _BILLION = "steps of 64 x 200", 1_000_000_000
 CASES = [
     Case(show_job_as_left, f"{_JOB}, first `show`", stores.ended_job, 15_000, 1.5),
     Case(show_job, f"{_JOB}, `show`", stores.ended_job, 15_000, 1.5, uses_cache=True),

@@ -90,15 +90,10 @@ class Spikes:
     steps: list[int]
 
 
-class _Contents(NamedTuple):
-    series: dict[Metric, Summary]
+class _Outline(NamedTuple):
+    record: RunRecord
     started: datetime | None
-    n_ranks: int  # of its largest attempt
-    rolled_up: RunRecord | None  # if the run is read through a rollup
-
-    @property
-    def max_points(self) -> int:
-        return self.n_ranks * sum(row.count for row in self.series.values())
+    is_rolled_up: bool
 
 
 class SeriesReader:
@@ -108,7 +103,7 @@ class SeriesReader:
         self._view, self._memo = view, memo
 
     def summaries(self) -> list[Summary]:
-        return list(self._contents().series.values())
+        return list(self._summaries().values())
 
     def metric(
         self, metric: Metric, axis: Axis = "step", *, apart: bool = False, span: Span | None = None
@@ -146,11 +141,8 @@ class SeriesReader:
         self, metric: Metric, axis: Axis, span: Span | None, *, apart: bool
     ) -> RolledUpLine | None:
         """Read the rollup, if the run has one and it can answer: it has means, by step and time."""
-        contents = self._contents()
-        record, started = contents.rolled_up, contents.started
-        if record is None or metric not in contents.series or axis not in ("step", "time"):
-            return None
-        if axis == "time" and started is None:
+        record, started, is_rolled = self._outline()
+        if not is_rolled or not (axis == "step" or (axis == "time" and started)):
             return None
         start_us = started.timestamp() * 1e6 if started and axis == "time" else None
         if span is None:
@@ -201,20 +193,32 @@ class SeriesReader:
             lines.append((label, thin(line_of(readings), buckets=BUCKETS // 3)))
         return StatChart(len(sources), sorted(lines, key=lambda line: line[0]))
 
-    def _contents(self) -> _Contents:
-        def read() -> _Contents:
+    def _outline(self) -> _Outline:
+        def read() -> _Outline:
             with gc_paused(), self._view._record() as record:
-                summaries = series_summaries(record, cached_summary(record.paths))
-                series = {(row.name, row.context): row for row in summaries}
                 started = min((start.time for start in record.of(Start)), default=None)
-                n_ranks = max((len(attempt.ranks) for attempt in record.attempts), default=1)
-                return _Contents(series, started, n_ranks, record if is_rolled_up(record) else None)
+                return _Outline(record, started, is_rolled_up(record))
 
-        return self._memo("contents", read)
+        return self._memo("outline", read)
+
+    def _summaries(self) -> dict[Metric, Summary]:
+        def read() -> dict[Metric, Summary]:
+            record = self._outline().record
+            with gc_paused():
+                summaries = series_summaries(record, cached_summary(record.paths))
+            return {(row.name, row.context): row for row in summaries}
+
+        return self._memo("summaries", read)
+
+    def _is_small(self) -> bool:
+        n_ranks = max((len(each.ranks) for each in self._outline().record.attempts), default=1)
+        return n_ranks * sum(row.count for row in self.summaries()) <= _MAX_POINTS_AT_ONCE
 
     def _by_rank(self, metric: Metric) -> list[RankSeries]:
-        contents, (name, context) = self._contents(), metric
-        if self._memo("is small", lambda: contents.max_points <= _MAX_POINTS_AT_ONCE):
+        summaries, (name, context) = self._summaries(), metric
+        if metric not in summaries:
+            return []
+        if self._memo("is small", self._is_small):
             groups = self._memo(
                 "metrics", lambda: RowGroups(self._view.metrics(), "name", "context")
             )
@@ -223,24 +227,23 @@ class SeriesReader:
             return self._memo(("by rank", metric), lambda: ranks.split_by_rank(groups[metric]))
 
         def read() -> list[RankSeries]:
-            n_points = contents.series[metric].count * self._n_ranks_of(metric)
-            if n_points > _MAX_POINTS_OF_RANKS and self._n_ranks_of(metric) > 1:
-                raise BadValueError(
-                    f"{name!r} has about {n_points:,} points over its ranks. Past "
-                    f"{_MAX_POINTS_OF_RANKS:,}, only their mean can be drawn, by step or by time."
-                )
-            is_shared = sum(other == name for other, _ in contents.series) > 1
+            self._refuse_if_too_long(metric)
+            is_shared = sum(other == name for other, _ in summaries) > 1
             rows = self._view.metrics(name, context=context if is_shared else None)
             if context is None and rows["context"].null_count < len(rows):
                 rows = rows.filter(rows["context"].is_null())
             return ranks.split_by_rank(rows)
 
-        return self._memo(("by rank", metric), read) if metric in contents.series else []
+        return self._memo(("by rank", metric), read)
 
-    def _n_ranks_of(self, metric: Metric) -> int:
-        """Count the ranks that logged a metric, or give 1 if no rollup tells."""
+    def _refuse_if_too_long(self, metric: Metric) -> None:
         rolled = self._rolled_up(metric, "step", None, apart=False)
-        return 1 if rolled is None else len(rolled.ranks)
+        n_points = 0 if rolled is None else rolled.line.n_points * len(rolled.ranks)
+        if n_points > _MAX_POINTS_OF_RANKS:
+            raise BadValueError(
+                f"{metric[0]!r} has about {n_points:,} points over its ranks. Past "
+                f"{_MAX_POINTS_OF_RANKS:,}, choose the mean over ranks, by step or by time."
+            )
 
     def _placed(self, metric: Metric, axis: Axis) -> list[RankSeries]:
         """Give each rank's series its `x` on this axis."""
@@ -257,7 +260,7 @@ class SeriesReader:
         return self._memo(("placed", metric, axis), place)
 
     def _seconds(self, time: pa.ChunkedArray) -> Array:
-        time_us, started = time.cast(pa.int64()).to_numpy(), self._contents().started
+        time_us, started = time.cast(pa.int64()).to_numpy(), self._outline().started
         start_us = started.timestamp() * 1e6 if started else time_us.min()
         return np.asarray((time_us - start_us) / 1e6)
 
