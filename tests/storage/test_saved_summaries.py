@@ -6,6 +6,7 @@ import pytest
 import provtrack
 from provtrack._recorder import writer
 from provtrack._storage.series import saved_summaries
+from provtrack._storage.writers import WriterLog
 from tests.support import latest
 
 
@@ -67,3 +68,11 @@ def test_a_damaged_file_of_summaries_is_ignored_and_a_removed_runs_is_deleted(re
     opened.remove("a")
     opened.gc(now=True)
     assert not path.exists()
+
+
+def test_a_stopped_runs_summary_is_repeated_without_reading_an_event(reductions, monkeypatch):
+    train({0: 3.0})
+    view = latest()
+    first = view.summary("loss"), view.summary("nan").count
+    monkeypatch.delattr(WriterLog, "_read")
+    assert (view.summary("loss"), view.summary("nan").count) == first

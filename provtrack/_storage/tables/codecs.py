@@ -84,7 +84,7 @@ def _float_rows(layout: Layout, records: list[Any], index: SeriesIndex) -> Rows:
     """Take the usual case, of one layout of floats, in the fewest steps."""
     width = len(layout.names)
     words = np.frombuffer(b"".join(records), "<i8").reshape(-1, KEY_WORDS + width).T
-    series = np.array(index.numbers_of(layout), np.int32).repeat(words.shape[1])
+    series: Any = np.array(index.numbers_of(layout), np.int32).repeat(words.shape[1])
     keys = words[:KEY_WORDS, None].repeat(width, axis=1).reshape(KEY_WORDS, -1)
     raw = words[KEY_WORDS:].ravel()
     no_integers = pa.nulls(len(raw), pa.int64())
