@@ -7,10 +7,12 @@ from typing import NamedTuple
 
 from provtrack._autolog.checkpoints import Weights, inspect_weights, read_logs, step_of
 from provtrack._autolog.files.paths import is_within
-from provtrack._format.events import Artifact, Checkpoint, Rewind
+from provtrack._format.events import Artifact, Checkpoint, Gap, Rewind
+from provtrack._format.paths import WriterId
 from provtrack._format.tables import AUTOLOG_CONTEXT
 from provtrack._format.text import unescape
 from provtrack._probes.launcher.variables import restarts_since
+from provtrack._recorder.partial_record import RunListing
 from provtrack._recorder.writer import Writer
 from provtrack._storage.objects import file_digest
 from provtrack._storage.run import RunRecord
@@ -178,14 +180,41 @@ class ResumeFinder:
         """Return the step after the last one of earlier attempts, so that this replaces none."""
         if self._attempt == 1:
             return 0
-        from provtrack._storage.series.history import read_rows
+        listing, me = RunListing(self._channel.paths), self._channel.id
+        if listing.chain and len(listing.chain) > 2 and me in listing.chain[-1]:
+            record = listing.record_from(len(listing.chain) - 2)
+            if record is not None and not record.of(Rewind):
+                ends = _ends_by_rank(record, me)
+                if _counted_on(record).intersection(ends):
+                    return max(ends.values())
+        return max(_ends_by_rank(RunRecord(self._channel.paths), me).values(), default=0)
 
-        record, me = RunRecord(self._channel.paths), self._channel.id
-        rows = read_rows(record, "metrics", ["loss", "lr"], context=AUTOLOG_CONTEXT)
-        # Other ranks may already have logged in this attempt.
-        own = {a.number for a in record.attempts if any(log.id == me for log in a.writers)}
-        points = zip(rows["step"].to_pylist(), rows["attempt"].to_pylist(), strict=True)
-        return max((step + 1 for step, attempt in points if attempt not in own), default=0)
+
+def _ends_by_rank(record: RunRecord, me: WriterId) -> dict[int, int]:
+    """Return the step after the last that each rank took, in the attempts before this writer's."""
+    from provtrack._storage.series.history import read_rows
+
+    rows = read_rows(record, "metrics", ["loss", "lr"], context=AUTOLOG_CONTEXT)
+    # Other ranks may already have logged in this attempt.
+    own = {a.number for a in record.attempts if any(log.id == me for log in a.writers)}
+    ends: dict[int, int] = {}
+    columns = (rows[name].to_pylist() for name in ("step", "attempt", "rank"))
+    for step, attempt, rank in zip(*columns, strict=True):
+        if attempt not in own:
+            ends[rank] = max(step + 1, ends.get(rank, step + 1))
+    return ends
+
+
+def _counted_on(record: RunRecord) -> set[int]:
+    """Name the ranks of the first attempt whose steps all follow those of every older attempt."""
+    with_points = {segment.writer for segment in record.journals | record.tables["metrics"]}
+    logs = [w for w in record.attempts[0].writers if w.id.role == "r" and w.id in with_points]
+
+    def has_counted_on(log: WriterLog) -> bool:
+        has_loaded = any(event.action == "loaded" for event in log.of(Checkpoint))
+        return not has_loaded and any(gap.kind == "unknown_step" for gap in log.of(Gap))
+
+    return {log.id.rank for log in logs} - {log.id.rank for log in logs if not has_counted_on(log)}
 
 
 def _is_starting_point(read: Weights, earlier: list[WriterLog]) -> bool:

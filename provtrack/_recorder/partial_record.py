@@ -27,14 +27,14 @@ def by_writer(names: Iterable[str]) -> EventFiles:
 
 
 class RunListing:
-    """The names of a run's files. A writer's events are read when they are first asked for."""
+    """The names of a run's events and metrics. A writer is read when it is first asked for."""
 
     def __init__(self, paths: RunPaths, files: EventFiles | None = None) -> None:
         self.paths = paths
         self._files = dict(list_event_files(paths) if files is None else files)
         self._logs: dict[WriterId, WriterLog] = {}
         # Journals first: a segment that is compacted in between is then in at least one listing.
-        self._segments = {name: _by_stem(paths, name) for name in ("journal", *TABLES)}
+        self._segments = {name: _by_stem(paths, name) for name in ("journal", "metrics")}
         stems = {names[0].partition(".")[0] for names in self._files.values()}
         for stem in set().union(*self._segments.values()) - stems:
             writer = WriterId.of(stem)
@@ -122,14 +122,15 @@ class RunListing:
 
 
 class PartialRecord(RunRecord):
-    """A snapshot of a run that has only these writers, and numbers their attempts from 1."""
+    """A snapshot of these writers' events and metrics. It numbers their attempts from 1."""
 
     def __init__(self, listing: RunListing, writers: list[WriterId]) -> None:
         self.paths = listing.paths
         self._point_damage = {}
         self.writers = {writer: listing.log(writer) for writer in writers}
         self.journals = listing.segments("journal", writers)
-        self.tables = {table: listing.segments(table, writers) for table in TABLES}
+        self.tables = {table: set() for table in TABLES}
+        self.tables["metrics"] = listing.segments("metrics", writers)
 
 
 def _places(launch: list[WriterId]) -> Counter[tuple[str, int]]:

@@ -71,9 +71,10 @@ def quick():
 @pytest.mark.parametrize("way", ["run_id", "slurm", "address"])
 def test_only_a_few_ranks_list_a_folder_that_grows_with_the_ranks(way):
     starts, ends = json.loads(run_script(COUNTING, way).stdout)
-    # At an address, a rank lists the launches and the values that were agreed: one of each.
-    assert set(starts[1:]) == {starts[1]} and starts[1] <= (3 if way == "address" else 0)
-    assert sum(ends[:-1]) < 2 * len(ends) and ends[-1] > 0
+    # At an address, a rank lists the one launch, and reads the agreed token from a folder.
+    assert set(starts[1:]) == {5 if way == "address" else 0}
+    assert sum(ends[:-1]) < 2 * len(ends)
+    assert ends[-1] > 0
     view = only_run()
     assert (view.status, view.attempts, view.ranks) == ("finished", 1, 24)
 
@@ -107,6 +108,7 @@ def play(seed, store, is_with_roster):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*still being written")
 @pytest.mark.parametrize("seed", range(3))
 def test_the_roster_gives_each_rank_the_place_that_a_listing_does(tmp_path, quick, seed):
     with_roster, listed = (play(seed, tmp_path / str(way), way) for way in (True, False))

@@ -7,6 +7,7 @@ from unittest import mock
 import pytest
 
 import provtrack
+from provtrack._autolog.resume import OptimiserLoad, ResumeFinder
 from provtrack._format.events import Rewind
 from provtrack._format.paths import RunPaths
 from provtrack._format.tables import AUTOLOG_CONTEXT
@@ -18,6 +19,7 @@ from provtrack._storage.series.history import read_rows
 from provtrack._storage.writers import WriterLog
 from tests.launch.requeues import play, random_job
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*has no value in context")
 CONTEXTS = ["train", "validation"]
 
 
@@ -96,13 +98,13 @@ def check_histories(seeds):
 
 @pytest.mark.slow
 def test_is_best_agrees_with_the_whole_record_on_random_histories():
-    check_histories(range(6))
+    check_histories(range(4))
 
 
 @pytest.mark.long
 @pytest.mark.timeout(1800)
 def test_is_best_agrees_with_the_whole_record_on_many_random_histories():
-    check_histories(range(6, 100))
+    check_histories(range(4, 100))
 
 
 def test_a_start_and_a_new_best_read_no_other_rank_of_the_older_attempts():
@@ -111,11 +113,11 @@ def test_a_start_and_a_new_best_read_no_other_rank_of_the_older_attempts():
             run.log({"loss": 10.0 - attempt}, step=attempt)
             run.end("interrupted")
 
-    with mock.patch.object(WriterLog, "_read", autospec=True, side_effect=WriterLog._read) as read:
-        with start(0, 2) as run:
-            run.define_metric("loss", best="min")
-            run.log({"loss": 1.0}, step=4)
-            assert run.is_best("loss")
+    spy = mock.patch.object(WriterLog, "_read", autospec=True, side_effect=WriterLog._read)
+    with spy as read, start(0, 2) as run:
+        run.define_metric("loss", best="min")
+        run.log({"loss": 1.0}, step=4)
+        assert run.is_best("loss")
     writers = {call.args[0].id for call in read.call_args_list}
     assert {writer.generation for writer in writers if writer.rank == 1} == {4}
 
@@ -133,6 +135,20 @@ def test_a_context_that_only_an_old_attempt_has_counts_unless_another_rank_rewou
         peer.rewind(0)
         run.rewind(9)
         assert run.is_best("loss")
+
+
+@pytest.mark.filterwarnings("ignore:Training went on")
+def test_steps_that_cannot_be_known_are_counted_on_from_the_furthest_attempt():
+    firsts = []
+    # The fourth attempt knows its steps, and does early ones again. The sixth takes no step.
+    for number, n_steps in enumerate([5, 2, 2, 1, 2, 0, 1, 1], 1):
+        with start(0, 1, resume="allow") as run:
+            finder = ResumeFinder(writer_of(run), run.attempt)
+            finder.note_optimiser_load(OptimiserLoad(None, may_be_off=False))
+            firsts.append(1 if number == 4 else finder.settle())
+            for step in range(firsts[-1], firsts[-1] + n_steps):
+                run.log({"lr": 0.1}, step=step, context=AUTOLOG_CONTEXT)
+    assert firsts == [0, 5, 7, 1, 9, 11, 11, 12]
 
 
 @pytest.mark.parametrize("stopped", [None, 0, 1, 5])
