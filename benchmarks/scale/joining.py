@@ -175,7 +175,8 @@ def next_attempt(watch: Watch, folder: Path, attempts: int) -> None:
 
 def _ask(watch: Watch, folder: Path, attempts: int, name: str, value: float, is_best: bool) -> None:
     def ask(store: Path) -> None:
-        *_, run = [_start(store, rank, _RANKS) for rank in reversed(range(_RANKS))]
+        _in_a_child(lambda: [_start(store, rank, _RANKS) for rank in range(1, _RANKS)])
+        run = _start(store, 0, _RANKS)
         run.rewind(attempts * _KEPT_STEPS)
         run.define_metric(name, best="min")
         run.log({name: value}, step=attempts * _KEPT_STEPS)

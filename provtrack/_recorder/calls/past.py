@@ -13,6 +13,7 @@ from provtrack._format.paths import RunPaths, WriterId
 from provtrack._format.text import escape, unescape
 from provtrack._recorder.calls.extremes import ByContext, extremes_of, merged
 from provtrack._recorder.partial_record import PartialRecord, RunListing
+from provtrack._storage.gc_pause import gc_paused
 from provtrack._storage.run import RunRecord
 from provtrack._storage.series.history import read_rows
 from provtrack._storage.tables.segments import read_segment, segments_by_writer
@@ -24,6 +25,7 @@ class Past:
     The constructor and `read_further` raise OSError if the store fails.
     """
 
+    @gc_paused()
     def __init__(self, paths: RunPaths, me: WriterId, name: str, seq: int) -> None:
         self._me, self._name, self._seq = me, escape(name), seq
         self._listing = RunListing(paths)
@@ -39,6 +41,7 @@ class Past:
         self._read_own(own[:-1])
         self._settle(PartialRecord(self._listing, own[-1]), len(chain) - 1)
 
+    @gc_paused()
     def read_further(self, matters: Callable[[ByContext], bool]) -> None:
         """Settle the points back to the newest launch that `matters`, or further."""
         n_launches, n_unsettled = len(self._listing.chain or ()), len(self._unsettled)
