@@ -80,9 +80,17 @@ def _may_have_failed_writes(writer: WriterLog) -> bool:
 
 
 def read_segment(
-    record: RunRecord, table: str, segment: SegmentId, names: Sequence[str] = ()
+    record: RunRecord,
+    table: str,
+    segment: SegmentId,
+    names: Sequence[str] = (),
+    *,
+    columns: Sequence[str] = (),
 ) -> pa.Table:
-    """Read the segment's rows of one table, grouped by series. Damage is added to the record."""
+    """Read the segment's rows of one table, grouped by series. Damage is added to the record.
+
+    With `columns`, the result has at least those, and the others are decoded only if need be.
+    """
     schema = stored_schema(table)
     compacted = record.compacted.get(segment)
     sha256 = compacted.tables.get(table) if compacted else None
@@ -92,6 +100,9 @@ def read_segment(
         decoded = _read_journal(record, table, segment)
     if decoded is not None and table in decoded.tables:
         parts.append(decoded.tables[table].select(schema.names).cast(schema))
+    elif columns:
+        wanted = {"name", *columns} if names else set(columns)
+        schema = pa.schema([field for field in schema if field.name in wanted])
 
     path = record.paths.table_file(table, segment)
     if decoded is None:  # it may have been compacted since the listing
