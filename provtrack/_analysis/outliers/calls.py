@@ -16,7 +16,7 @@ from provtrack._storage.tables import columns
 from provtrack._storage.tables.columns import Floats, Ints, from_numpy, to_numpy
 
 Numbers = NDArray[np.int32]
-_CHUNK_ROWS = 1 << 20
+_CHUNK_ROWS = 1 << 22
 
 
 class Keys(NamedTuple):
@@ -93,9 +93,13 @@ class Calls:
     def _from_samples(self) -> Iterator[_Part]:
         source = self._source
         names = [source.loss] if source.is_per_sample else []
-        for rows in self._in_context(sample_batches(self._record, names)):
+        needed = ["context", "sample", "sample_text", "value" if names else "name"]
+        for rows in self._in_context(sample_batches(self._record, names, columns=needed)):
             seq = to_numpy(rows["seq"])
-            starts = columns.run_starts(seq, *([] if names else [columns.codes(rows["name"])]))
+            has_one_name = bool(names) or columns.is_constant(rows["name"])
+            starts = columns.run_starts(
+                seq, *([] if has_one_name else [columns.codes(rows["name"])])
+            )
             sizes = np.diff(starts, append=len(seq))
             keys = Keys.of(rows.select(Keys._fields).take(from_numpy(starts)))
             # A call with several values repeats its ids for each.
@@ -121,6 +125,10 @@ class Calls:
 
     def _in_context(self, tables: Iterator[pa.Table]) -> Iterator[pa.Table]:
         for rows in tables:
+            if rows.num_rows and columns.is_constant(rows["context"]):
+                if rows["context"][0].as_py() == self._source.context:
+                    yield rows
+                continue
             is_wanted = columns.is_in(rows["context"], [self._source.context])
             count = is_wanted.combine_chunks().true_count
             if count > 0:

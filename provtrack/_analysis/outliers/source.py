@@ -7,7 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from provtrack._errors import NotFoundError, short_repr
+from provtrack._format.paths import SegmentId
 from provtrack._storage.run import RunRecord
+from provtrack._storage.series.read_ahead import read_ahead
 from provtrack._storage.tables import columns
 from provtrack._storage.tables.columns import from_numpy
 from provtrack._storage.tables.segments import read_segment, segments_by_writer
@@ -121,18 +123,21 @@ def _no_ids(record: RunRecord, ids: str | None) -> str:
 
 
 def _series(record: RunRecord, table: str, names: Sequence[str] = ()) -> Series:
-    result: Series = {}
-    for segment in chain(*segments_by_writer(record, table).values()):
-        rows = read_segment(record, table, segment, names)
+    def read(segment: SegmentId) -> list[tuple[dict[str, str | None], bool]]:
+        rows = read_segment(record, table, segment, names, columns=["name", "context", "step"])
         if rows.num_rows == 0:
-            continue
-        series = columns.codes(rows["name"], rows["context"])
-        starts = columns.run_starts(series)
+            return []
+        varying = [rows[n] for n in ("name", "context") if not columns.is_constant(rows[n])]
+        starts = columns.run_starts(columns.codes(*varying)) if varying else np.zeros(1, np.int64)
         has_steps = np.logical_and.reduceat(columns.validity(rows["step"]), starts)
         labels = rows.select(["name", "context"]).take(from_numpy(starts))
-        for row, stepped in zip(labels.to_pylist(), has_steps.tolist(), strict=True):
-            key = row["name"], row["context"]
-            result[key] = result.get(key, True) and stepped
+        return list(zip(labels.to_pylist(), has_steps.tolist(), strict=True))
+
+    result: Series = {}
+    segments = list(chain(*segments_by_writer(record, table).values()))
+    for labels, stepped in chain.from_iterable(read_ahead(read, segments)):
+        key = labels["name"], labels["context"]
+        result[key] = result.get(key, True) and stepped
     return result
 
 

@@ -70,7 +70,7 @@ class View:
         if self._name == "samples":
             for paths in self._runs():
                 try:
-                    batches = sample_batches(RunRecord(paths), self._names)
+                    batches = sample_batches(RunRecord(paths), self._names, columns=["sample_text"])
                     if any(rows["sample_text"].null_count < rows.num_rows for rows in batches):
                         return
                 except OSError:  # The scan warns of it.
