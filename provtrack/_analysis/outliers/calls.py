@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from provtrack._analysis.outliers.source import LossSource
 from provtrack._errors import BadValueError, NotFoundError
 from provtrack._storage.run import RunRecord
+from provtrack._storage.series.read_ahead import read_ahead
 from provtrack._storage.series.samples import array_batches, sample_batches, sample_ids
 from provtrack._storage.tables import columns
 from provtrack._storage.tables.columns import Floats, Ints, from_numpy, to_numpy
@@ -56,37 +57,45 @@ class Calls:
     def __init__(self, record: RunRecord, source: LossSource) -> None:
         self._record, self._source = record, source
         self.ids = from_numpy(np.empty(0, np.int64))
+        self._known = self.ids  # It runs ahead of `ids`, on the thread that hashes.
 
     def __iter__(self) -> Iterator[Chunk]:
-        pending: list[_Part] = []
-        size = 0
-        for part in self._from_samples() if self._source.array is None else self._from_arrays():
-            pending.append(part)
-            size += len(part.ids)
-            # Each chunk hashes the known ids again, so it must not be much smaller than they are.
-            if size >= max(_CHUNK_ROWS, len(self.ids) // 2):
-                yield self._numbered(pending)
-                pending, size = [], 0
-        if pending:
-            yield self._numbered(pending)
+        # One thread hashes while the caller sums. More cannot, since a chunk needs the last's ids.
+        for ids, chunk in read_ahead(self._numbered, self._groups(), threads=1, ahead=1):
+            self.ids = ids
+            yield chunk
         if len(self.ids) == 0:
             raise NotFoundError(
                 f"Run {self._record.paths.id} has no sample ids in its current history: they are "
                 'empty, or were rewound. Add run.log_samples(ids, {"loss": losses}, step=step).'
             )
 
-    def _numbered(self, parts: list[_Part]) -> Chunk:
-        pieces = [self.ids, *(piece for part in parts for piece in part.ids.chunks)]
+    def _groups(self) -> Iterator[list[_Part]]:
+        pending: list[_Part] = []
+        size = 0
+        for part in self._from_samples() if self._source.array is None else self._from_arrays():
+            pending.append(part)
+            size += len(part.ids)
+            # Each chunk hashes the known ids again, so it must not be much smaller than they are.
+            if size >= max(_CHUNK_ROWS, len(self._known) // 2):
+                yield pending
+                pending, size = [], 0
+        if pending:
+            yield pending
+
+    def _numbered(self, parts: list[_Part]) -> tuple[pa.Array, Chunk]:
+        """Return the ids that are known after these parts, and the parts as one chunk."""
+        pieces = [self._known, *(piece for part in parts for piece in part.ids.chunks)]
         if any(piece.type != pa.int64() for piece in pieces):
             pieces = [piece.cast(pa.string()) for piece in pieces]
         # Numbers go by first appearance, so with the known ids in front, those keep theirs.
         encoded = pc.dictionary_encode(pa.chunked_array(pieces))
-        samples = np.concatenate([to_numpy(piece.indices) for piece in encoded.chunks])
-        known, self.ids = len(self.ids), encoded.chunks[-1].dictionary
-        return Chunk(
+        numbers = [to_numpy(piece.indices) for piece in encoded.slice(len(self._known)).chunks]
+        self._known = encoded.chunks[-1].dictionary
+        return self._known, Chunk(
             Keys.joined([part.keys for part in parts]),
             np.concatenate([part.sizes for part in parts]),
-            samples[known:].copy(),
+            np.concatenate(numbers),
             np.concatenate([part.values for part in parts]),
         )
 

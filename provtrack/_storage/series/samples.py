@@ -163,11 +163,11 @@ def _plan(
     if not may_be_hidden and query.sample is None and query.step is None:
         return of_rank, []
     columns = ["step"] if query.sample is None else ["step", query.id_column]
+    names = query.series if may_be_hidden else query.names
 
     def survey(segment: Segment) -> tuple[StepRange, StepRange | None]:
         """Return the segment's steps, and those of its wanted rows if it has any."""
-        rows = read_segment(record, query.table, segment.id, query.series, columns=columns)
-        rows = rows.select(columns)
+        rows = read_segment(record, query.table, segment.id, names, columns=columns).select(columns)
         steps = StepRange.of(rows["step"])
         if query.rank not in (None, segment.id.writer.rank):
             return steps, None
