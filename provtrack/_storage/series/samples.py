@@ -208,9 +208,9 @@ class _SeenCalls:
 
 def _equals(column: pa.ChunkedArray, value: int | str) -> Mask:
     if isinstance(value, str):
-        is_text = pc.equal(column, from_strings([value])[0])
-        return to_numpy(is_text) & validity(is_text)
-    is_equal: Mask = to_numpy(column) == value
+        is_equal: Mask = to_numpy(pc.equal(column, from_strings([value])[0]))
+    else:
+        is_equal = to_numpy(column) == value
     return is_equal & validity(column) if column.null_count else is_equal
 
 
