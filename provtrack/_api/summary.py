@@ -10,7 +10,7 @@ from provtrack._storage.gc_pause import gc_paused
 from provtrack._storage.run import RunRecord
 from provtrack._storage.series.energy import total_energy
 from provtrack._storage.series.saved_summaries import saved_for, summaries_of
-from provtrack._storage.tables.segments import check_files
+from provtrack._storage.tables.checking import check_files
 
 
 def run_summary(paths: RunPaths, *, check: bool, record: RunRecord | None = None) -> RunSummary:

@@ -18,7 +18,7 @@ from provtrack._storage.gaps import fold_gaps, read_gaps
 from provtrack._storage.run import RunRecord
 from provtrack._storage.series.energy import total_energy
 from provtrack._storage.series.saved_summaries import summaries_of
-from provtrack._storage.tables.segments import check_files
+from provtrack._storage.tables.checking import check_files
 
 Row = Sequence[object]
 _MAX_GAPS_OF_A_KIND = 5

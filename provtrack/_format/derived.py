@@ -1,14 +1,17 @@
 """run.json: a summary that can be deleted and rebuilt from the records."""
 
+import functools
 import json
 import zlib
-from typing import Annotated, Literal
+from collections.abc import Iterable
+from typing import Annotated, Any, Literal
 
-from pydantic import AwareDatetime, Field, PlainSerializer, WithJsonSchema
+from pydantic import AwareDatetime, Field, PlainSerializer, TypeAdapter, WithJsonSchema
 
+from provtrack._forks import no_fork_in_pydantic
 from provtrack._format.events import Failure, Git, Model, Sha256, Status, Values
 from provtrack._format.paths import FORMAT
-from provtrack._format.record import Record
+from provtrack._format.record import Record, fork_safe
 from provtrack._format.strict_json import json_number
 
 Number = Annotated[
@@ -54,6 +57,18 @@ class Summary(Record):
     train_time_to_goal_s: float | None = Field(
         default=None, description="The part of it inside training steps; null without phases."
     )
+
+
+@fork_safe
+def summaries_from(rows: Iterable[dict[str, Any]]) -> list[Summary]:
+    """Make many summaries from their fields, several times as fast as one by one."""
+    return _summary_list().validate_python(rows)
+
+
+@functools.cache
+def _summary_list() -> TypeAdapter[list[Summary]]:
+    with no_fork_in_pydantic():
+        return TypeAdapter(list[Summary])
 
 
 class RankSummary(Record):

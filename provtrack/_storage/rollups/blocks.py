@@ -23,6 +23,7 @@ from provtrack._storage.tables.columns import (
 )
 
 Key = tuple[str, str | None]  # a series' name and context
+COLUMNS = ("name", "context", "seq", "time", "step", "value")  # that blocks are made of
 
 
 class Block(NamedTuple):

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from provtrack._format import frames
 from provtrack._format.paths import SegmentId
-from provtrack._storage.rollups.blocks import Block, blocks_of_journal, blocks_of_table
+from provtrack._storage.rollups.blocks import COLUMNS, Block, blocks_of_journal, blocks_of_table
 from provtrack._storage.rollups.chunk import Chunk
 from provtrack._storage.rollups.chunk_files import ChunkFiles
 from provtrack._storage.rollups.group import IrregularError, OutdatedError
@@ -135,7 +135,7 @@ class Rollup:
         return True
 
     def _add_whole(self, record: RunRecord, attempt: int, segment: SegmentId) -> None:
-        blocks = blocks_of_table(read_segment(record, "metrics", segment))
+        blocks = blocks_of_table(read_segment(record, "metrics", segment, columns=COLUMNS))
         self._add(blocks, attempt, segment, is_whole=True)
         compacted = record.compacted.get(segment)
         self.read_bytes[str(segment)] = WHOLE if compacted is None else compacted.size_bytes

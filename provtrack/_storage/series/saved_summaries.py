@@ -5,10 +5,11 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from provtrack._format.derived import Summary
+from provtrack._format.derived import Summary, summaries_from
 from provtrack._format.paths import RunPaths, stable_hex
 from provtrack._format.sharing import make_folder
 from provtrack._storage.catalog.indexes import IndexFile
+from provtrack._storage.rollups.access import is_rolled_up
 from provtrack._storage.run import RunRecord
 from provtrack._storage.series.summaries import summarise_values
 from provtrack._storage.tables.segments import size_or_zero
@@ -31,6 +32,8 @@ def summaries_of(
 
     `sources` is the run's `fingerprint` from before the record was read, for `saved_for`.
     """
+    if record.status == "running" and is_rolled_up(record):  # The rollup has all that would last.
+        return summarise_values(record, names)
     paths, state = record.paths, _state(record)
     # The torn end of a running writer's file becomes damage with no change to any file.
     has_stopped = not any(
@@ -69,7 +72,7 @@ def _chosen(saved: dict[str, list[Any]], names: Sequence[str]) -> list[Summary] 
     if covered is None or (covered and not (names and set(names) <= set(covered))):
         return None
     rows = (row for row in saved["series"] if not names or row[0] in names)
-    return [Summary.model_construct(**dict(zip(_FIELDS, row, strict=True))) for row in rows]
+    return summaries_from(dict(zip(_FIELDS, row, strict=True)) for row in rows)
 
 
 def _save(paths: RunPaths, cells: Mapping[str, Sequence[Any]]) -> None:

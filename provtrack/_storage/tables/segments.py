@@ -11,7 +11,6 @@ import pyarrow as pa
 from provtrack._format import packs
 from provtrack._format.events import Notice
 from provtrack._format.paths import SegmentId, WriterId
-from provtrack._format.tables import TABLES
 from provtrack._storage.run import RunRecord
 from provtrack._storage.tables import parquet
 from provtrack._storage.tables.columns import (
@@ -28,7 +27,6 @@ from provtrack._storage.tables.schemas import stored_schema
 from provtrack._storage.tables.stats import SeriesStats
 from provtrack._storage.writers import WriterLog
 
-_MAX_CHECKED_BYTES = 64 << 20
 # How many of a live writer's newest segments are looked for by name.
 _RECENT_SEGMENTS = 64
 _SMALL_JOURNAL_BYTES = 4096
@@ -223,14 +221,3 @@ def estimate_rows(record: RunRecord, table: str, segment: SegmentId) -> int:
 def count_rows(record: RunRecord, table: str, segment: SegmentId) -> int:
     """Return the row count of a segment's Parquet file, or 0 if its footer is lost."""
     return parquet.count_rows(record.paths.fetch(record.paths.table_file(table, segment)))
-
-
-def check_files(record: RunRecord) -> None:
-    """Look for damage in the run's tables, at a bounded cost: a long run is not read whole."""
-    budget_bytes = _MAX_CHECKED_BYTES
-    for table in TABLES:
-        for segment in itertools.chain(*segments_by_writer(record, table).values()):
-            size_bytes = size_or_zero(record.paths.table_file(table, segment))
-            budget_bytes -= size_bytes
-            if budget_bytes >= 0 or size_bytes == 0:  # a journal has no table, and is always read
-                read_segment(record, table, segment)
