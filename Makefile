@@ -11,7 +11,7 @@ PYTEST := pytest --numprocesses 2 --dist worksteal
 
 .PHONY: bytecode demo test test-slow test-floors test-newest test-long lint docs reference schemas
 .PHONY: picture gpu bench bench-write bench-step bench-scale bench-viewer bench-diagnosis
-.PHONY: bench-files
+.PHONY: bench-files bench-spark
 
 demo: $(VENV)/.demo
 	$(BIN)/provtrack demo
@@ -57,7 +57,7 @@ bench:
 	$(MAKE) --keep-going --jobs 1 bench-write bench-step bench-files bench-scale bench-viewer
 
 bench-write: $(VENV)/.demo $(PEERS)/.peers
-	$(BIN)/python -m benchmarks --peers $(PEERS)
+	$(BIN)/python -m benchmarks --peers $(PEERS) $(if $(ONLY),--only $(ONLY))
 
 bench-step: $(VENV)/.demo
 	$(BIN)/python -m benchmarks.step --device $(DEVICE); status=$$?; \
@@ -74,6 +74,9 @@ bench-files: $(VENV)/.demo
 bench-scale: $(VENV)/.demo
 	$(BIN)/python -m benchmarks.scale
 
+bench-spark: $(VENV)/.dev
+	$(BIN)/python -m benchmarks.scale.spark
+
 bench-viewer: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.viewer
 
@@ -83,7 +86,7 @@ bench-diagnosis: $(VENV)/.dev
 
 # Where PYTHONDONTWRITEBYTECODE is set, each of a thousand child processes would compile the package.
 test test-slow test-long: bytecode
-bench-write bench-step bench-files bench-scale bench-viewer bench-diagnosis: bytecode
+bench-write bench-step bench-files bench-scale bench-spark bench-viewer bench-diagnosis: bytecode
 bytecode: | $(BIN)/python
 	$(BIN)/python -m compileall -q provtrack
 

@@ -11,6 +11,13 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--peers", required=True, help="the virtual environment of the peers")
     parser.add_argument("--rounds", type=int, default=3, help="repeats of each timing (default 3)")
+    parser.add_argument(
+        "--only",
+        nargs="+",
+        metavar="TRACKER",
+        choices=list(dict.fromkeys(column.tracker for column in plan.COLUMNS)),
+        help="run only the columns of these: %(choices)s",
+    )
     args = parser.parse_args()
     peers_python = os.path.abspath(os.path.join(args.peers, "bin", "python"))
     if not os.path.exists(peers_python):
@@ -20,7 +27,8 @@ def main() -> int:
 
     results: report.Results = {}
     versions: dict[str, str] = {}
-    trials = plan.trials(args.rounds)
+    columns = [column for column in plan.COLUMNS if not args.only or column.tracker in args.only]
+    trials = plan.trials(args.rounds, columns)
     try:
         network.require_namespaces()
         for number, (cell, each) in enumerate(trials, 1):

@@ -7,6 +7,7 @@ from benchmarks.trial import Trial
 from benchmarks.workload import Workload
 
 SUBJECT, WRITE_THROUGH = "provtrack", "`flush_interval=0`"
+QUEUE_ONLY = "trailer-sdk"  # its calls are timed before it has written any but a few of them
 CALLS = 200_000
 READ_POINTS = 20_000
 
@@ -31,6 +32,7 @@ class Target:
     limit: float
     of_best_peer: bool = False
     column: str = SUBJECT
+    but: str | None = None  # a peer that is shown, and left out of this target
 
 
 @dataclass(frozen=True)
@@ -50,17 +52,20 @@ COLUMNS = [
     Column("W&B", "wandb", calls=5000, has_reader=False),
     Column("MLflow", "mlflow", calls=2000),
     Column("Aim", "aim", calls=2000),
+    Column("SwanLab", "swanlab", calls=5000, has_reader=False),
+    # Its queue holds this many calls, and drops the oldest beyond that.
+    Column(QUEUE_ONLY, "trailer", calls=100_000, has_reader=False),
 ]
 _TENTH = Target(1 / 10, of_best_peer=True)
+_TENTH_AT_CALL = replace(_TENTH, but=QUEUE_ONLY)
+_QUARTER_AT_CALL = replace(_TENTH_AT_CALL, limit=1 / 4, column=WRITE_THROUGH)
 ROWS = [
     Row("Values logged", "float64", "values"),
-    Row(
-        "Call time a value (µs)", "float64", "mean_us", (_TENTH, Target(1 / 4, True, WRITE_THROUGH))
-    ),
+    Row("Call time a value (µs)", "float64", "mean_us", (_TENTH_AT_CALL, _QUARTER_AT_CALL)),
     Row("99.9th percentile call (µs)", "float64", "p999_us"),
     Row("Worst call (ms)", "float64", "worst_ms"),
     Row("Total time a value, with the finish (µs)", "float64", "total_us", (_TENTH,)),
-    Row("A call with one value (µs)", "single", "mean_us", (_TENTH,)),
+    Row("A call with one value (µs)", "single", "mean_us", (_TENTH_AT_CALL,)),
     Row("Bytes a float64", "float64", "bytes", (Target(10),)),
     Row("Bytes a float64, calls 100 ± 5 ms apart", "spaced", "bytes", (Target(10),)),
     Row("Bytes a float32", "float32", "bytes", (Target(6),)),
@@ -74,11 +79,11 @@ ROWS = [
 Cell = tuple[str, str]  # a scenario and a column's title
 
 
-def trials(rounds: int) -> list[tuple[Cell, Trial]]:
+def trials(rounds: int, columns: list[Column]) -> list[tuple[Cell, Trial]]:
     """Trackers take turns, so that a busy spell on the machine does not fall on one of them."""
     plan = []
     for scenario in ["float64", "single"] * rounds + ["read"]:
-        for column in COLUMNS:
+        for column in columns:
             trial = Trial(column.tracker, Workload(column.calls), options=column.options)
             if scenario == "single":
                 workload = Workload(column.calls, width=1)
@@ -87,6 +92,8 @@ def trials(rounds: int) -> list[tuple[Cell, Trial]]:
                 trial = replace(trial, workload=Workload(READ_POINTS), measure="reading")
             if scenario != "read" or column.has_reader:
                 plan.append(((scenario, column.title), trial))
+    if all(column.title != SUBJECT for column in columns):
+        return plan
     clock = {"calls": CALLS, "step_s": 0.1, "jitter_s": 0.005}
     own = {
         "float32": Trial("provtrack", Workload(CALLS, "float32")),

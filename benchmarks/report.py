@@ -14,18 +14,17 @@ Results = dict[Cell, list[Figures]]
 
 
 def table(results: Results) -> str:
-    lines = [
-        ["Measure", *(column.title for column in COLUMNS), "Target"],
-        ["---", *["---:"] * len(COLUMNS), "---"],
-    ]
+    titles = [c.title for c in COLUMNS if any(title == c.title for _, title in results)]
+    lines = [["Measure", *titles, "Target"], ["---", *["---:"] * len(titles), "---"]]
     for row in ROWS:
-        cells = [_number(_figure(results, row, column.title)) for column in COLUMNS]
-        lines.append([row.title, *cells, "; ".join(_verdict(results, row, t) for t in row.targets)])
+        cells = [_number(_figure(results, row, title)) for title in titles]
+        verdicts = (_verdict(results, row, target) for target in _judged(results, row))
+        lines.append([row.title, *cells, "; ".join(verdicts)])
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
 def misses(results: Results) -> list[Row]:
-    return [row for row in ROWS if not all(_is_met(results, row, t) for t in row.targets)]
+    return [row for row in ROWS if not all(_is_met(results, row, t) for t in _judged(results, row))]
 
 
 def setting(versions: dict[str, str], rounds: int) -> str:
@@ -42,9 +41,23 @@ def _figure(results: Results, row: Row, column: str) -> float | None:
     return median(figures[row.figure] for figures in repeats) if repeats else None
 
 
+def _peers(results: Results, row: Row, target: Target) -> list[float]:
+    titles = (column.title for column in COLUMNS if column.is_peer and column.title != target.but)
+    return list(filter(None, (_figure(results, row, title) for title in titles)))
+
+
+def _judged(results: Results, row: Row) -> list[Target]:
+    """The row's targets, less those for which the chosen columns lack a figure."""
+    return [
+        target
+        for target in row.targets
+        if _figure(results, row, target.column) is not None
+        and (_peers(results, row, target) or not target.of_best_peer)
+    ]
+
+
 def _limit(results: Results, row: Row, target: Target) -> float:
-    peers = (_figure(results, row, column.title) for column in COLUMNS if column.is_peer)
-    return target.limit * (min(filter(None, peers)) if target.of_best_peer else 1)
+    return target.limit * (min(_peers(results, row, target)) if target.of_best_peer else 1)
 
 
 def _is_met(results: Results, row: Row, target: Target) -> bool:
@@ -57,6 +70,7 @@ def _verdict(results: Results, row: Row, target: Target) -> str:
     if target.of_best_peer:
         share = Fraction(target.limit).limit_denominator(100)
         of_whom = f"{share} of " * (share != 1) + "the best peer"
+        of_whom += f" but {target.but}" if target.but else ""
         limit = f"{_number(_limit(results, row, target))} ({of_whom})"
     return f"≤ {limit}: {'met' if _is_met(results, row, target) else '**missed**'}"
 

@@ -16,7 +16,7 @@ from benchmarks import measures, network, trackers
 from benchmarks.workload import Workload
 
 _TIMEOUT_S = 900
-_DISTRIBUTIONS = {"mlflow": "mlflow-skinny"}
+_DISTRIBUTIONS = {"mlflow": "mlflow-skinny", "trailer": "trailer-sdk"}
 
 
 class TrialError(Exception):

@@ -26,7 +26,7 @@ _LONG_ENOUGH_S = 2.0  # to be timed only once
 
 
 # Each has a list, `CASES`.
-_MODULES = ["cases", "long_runs", "many_writers", "joining", "samples", "spark"]
+_MODULES = ["cases", "long_runs", "many_writers", "joining", "samples"]
 CASES = [
     case for name in _MODULES for case in importlib.import_module(f"{__package__}.{name}").CASES
 ]

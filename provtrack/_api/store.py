@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -201,6 +201,45 @@ class Store(StoreUpkeep):
         from provtrack._analysis.query.sql import run_query  # DuckDB is slow to import
 
         return run_query(self._paths, query)
+
+    def split(
+        self,
+        table: str,
+        *names: str,
+        run_ids: Sequence[str] | None = None,
+        min_step: int | None = None,
+        max_step: int | None = None,
+        max_rows: int = 2_000_000,
+    ) -> list[Callable[[], pa.Table]]:
+        """Split a table of points into reads that other processes or machines can carry out.
+
+        A run is cut between ranks, steps and names. Only events, footers and journals are read for
+        that. Points that have no step are cut less finely: a series stays whole on each rank, and
+        over all ranks if the run was resumed.
+
+        Args:
+            table: The name of a `RunView` method that reads points, such as `"metrics"`.
+            *names: The series to read. With none, all of them.
+            run_ids: Read only the runs that have exactly these ids.
+            min_step: Keep only this step and later ones.
+            max_step: Keep only this step and earlier ones.
+            max_rows: Cut a read that would hold more rows than this, where that is possible.
+
+        Returns:
+            Functions that can be pickled, and take no argument. Each returns `run_id`, then the
+            columns of that method. Together they give each current row once, in no promised order.
+
+        Example:
+            >>> with provtrack.start_run() as run:
+            ...     for step in range(5):
+            ...         run.log({"loss": 0.5}, step=step)
+            >>> reads = provtrack.open_store().split("metrics", run_ids=[run.id], min_step=3)
+            >>> [read()["step"].to_pylist() for read in reads]
+            [[3, 4]]
+        """
+        from provtrack._api.splitting import split_table
+
+        return split_table(self._paths, table, names, run_ids, min_step, max_step, max_rows)
 
     def run(self, ref: str) -> RunView:
         """Find one run.

@@ -160,6 +160,10 @@ class RunPaths:
             file.seek(start)
             return file.read()
 
+    def fetch_footer(self, path: Path) -> Path:
+        """Return a file that has a table's Parquet footer: the table, or a copy of its end."""
+        return path
+
     def has_lease(self, writer: WriterId) -> bool:
         """Tell whether the store itself says that the writer is running, as a bucket may."""
         return False

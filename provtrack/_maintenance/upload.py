@@ -20,8 +20,9 @@ from provtrack._storage.objects import file_digest
 from provtrack._storage.run import fingerprint
 from provtrack._storage.s3.address import Address
 from provtrack._storage.s3.bucket import MAX_BYTES, Bucket, KeyVersion, in_parallel
-from provtrack._storage.s3.mirror import PENDING, Mirror
+from provtrack._storage.s3.mirror import Mirror
 from provtrack._storage.s3.paths import MirrorPaths, has_store
+from provtrack._storage.s3.placeholders import PENDING
 from provtrack._storage.writers import WriterLog
 
 T = TypeVar("T")

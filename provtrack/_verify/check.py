@@ -159,7 +159,8 @@ def _check_object(
     store: StorePaths, sha256: str, description: str, hasher: Hasher
 ) -> list[Finding]:
     """Return one finding if the object is damaged or missing, and otherwise none."""
-    store.fetch_object(sha256)
+    store.refresh_objects(sha256)
+    store.fetch(store.object(sha256))  # unlike `fetch_object`, this lets a mirror drop it at once
     path = _place(sha256)
     for file in store.places_of(sha256):
         try:

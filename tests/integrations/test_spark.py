@@ -3,10 +3,12 @@ import shutil
 import sys
 from collections import Counter
 
+import pyarrow.compute as pc
 import pytest
 
 import provtrack
 from provtrack._analysis.query.sql_views import VIEWS
+from tests.api.test_split import as_counts, record_history
 from tests.storage.s3.runs import live_run, record_all_kinds
 from tests.support import wait_until
 
@@ -36,10 +38,10 @@ def session(tmp_path_factory):
     started.stop()
 
 
-def register(*arguments):
+def register(*arguments, **options):
     from provtrack.integrations import spark
 
-    spark.register(*arguments)
+    spark.register(*arguments, **options)
 
 
 def assert_same(session, store, query):
@@ -99,3 +101,49 @@ def test_the_views_follow_the_store_and_the_type_of_its_sample_ids(session, stor
         session.sql(query).collect()
     register(session, opened)
     assert assert_same(session, opened, query) == 3
+
+
+def test_a_large_run_is_shared_and_a_narrow_query_opens_few_files(session, monkeypatch):
+    view = record_history(monkeypatch, "inferred rewind", seed=0)
+    provtrack.start_run(run_id="other", system_interval=None).log({"a": 1.0}, step=5)
+    provtrack.end_run()
+    store = provtrack.open_store()
+    register(session, store, rows_per_task=700)
+    files = list(store.path.glob("runs/*/metrics/*.parquet"))
+
+    def run(where):
+        """Return the rows, the number of tasks, and the number of files that executors read."""
+        frame = session.sql(f"SELECT * FROM metrics WHERE run_id = 'run' {where}")
+        tasks = frame._jdf.queryExecution().toRdd().getNumPartitions()
+        for file in files:
+            os.utime(file, (0, file.stat().st_mtime))
+        rows = frame.toArrow().drop_columns("run_id")
+        return rows, tasks, sum(file.stat().st_atime > 0 for file in files)
+
+    rows, tasks, files_read = run("AND name IN ('a', 'b') AND step > 9 AND step <= 12")
+    wanted = view.metrics("a", "b").filter(pc.field("step").isin([10, 11, 12]))
+    assert as_counts(rows.cast(wanted.schema)) == as_counts(wanted)
+    assert (wanted.num_rows > 0, tasks) == (True, 1)
+    rows, all_tasks, all_files_read = run("")
+    assert as_counts(rows.cast(wanted.schema)) == as_counts(view.metrics())
+    assert all_tasks > 2
+    if all_files_read:  # a filesystem may keep no access times
+        assert 0 < files_read <= len(files) / 4 < all_files_read == len(files) - 1
+
+    # Neither an earlier query's filters nor the other side's may narrow a scan.
+    assert_same(session, store, "SELECT run_id, count(*) AS n FROM metrics GROUP BY run_id")
+    both = """SELECT a.step, b.value FROM metrics a JOIN metrics b ON a.step + 20 = b.step
+        WHERE a.name = 'a' AND a.step < 3 AND b.name = 'unstepped' AND b.step BETWEEN 21 AND 30"""
+    assert assert_same(session, store, both) > 0
+
+
+def test_a_spark_with_no_pushdown_warns_and_gives_the_same_rows(session, monkeypatch):
+    from provtrack.integrations import spark
+
+    record_history(monkeypatch, "resume", seed=1)
+    monkeypatch.setitem(sys.modules, "provtrack.integrations._spark_source", None)
+    monkeypatch.setattr(spark, "_TASKS_WITHOUT_PUSHDOWN", 2)
+    store = provtrack.open_store()
+    with pytest.warns(provtrack.ProvtrackWarning, match="reads all of its view"):
+        register(session, store, rows_per_task=700)
+    assert assert_same(session, store, "SELECT * FROM metrics WHERE step > 9") > 0

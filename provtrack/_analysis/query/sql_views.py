@@ -13,7 +13,7 @@ from provtrack._format.paths import RunPaths, StorePaths
 from provtrack._format.tables import TABLES
 from provtrack._storage import artifact_lookup
 from provtrack._storage.catalog.listing import Listing
-from provtrack._storage.catalog.lookup import listings, read_listing, read_summary
+from provtrack._storage.catalog.lookup import existing_run_ids, listings, read_listing, read_summary
 from provtrack._storage.gaps import read_gaps
 from provtrack._storage.run import RunRecord
 from provtrack._storage.series.history import read_rows
@@ -92,9 +92,8 @@ class View:
         self.schema = self.schema.set(at, pa.field("sample", kind))
 
     def _runs(self) -> Iterator[RunPaths]:
-        wanted = self._scope.run_ids
-        for run_id in self._store.run_ids():
-            if not self.is_closed and (wanted is None or run_id in wanted):
+        for run_id in existing_run_ids(self._store, self._scope.run_ids):
+            if not self.is_closed:
                 yield self._store.run(run_id)
 
     def _batches(self) -> Iterator[pa.RecordBatch]:

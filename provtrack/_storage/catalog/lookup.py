@@ -2,12 +2,12 @@
 
 import difflib
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from provtrack._errors import NotFoundError, short_repr, warn
 from provtrack._format.derived import RunSummary
 from provtrack._format.events import Process
-from provtrack._format.paths import FORMAT, RUN_ID, RunPaths, StorePaths
+from provtrack._format.paths import FORMAT, RUN_ID, RunPaths, StorePaths, names_in
 from provtrack._format.text import escape
 from provtrack._storage import aliases
 from provtrack._storage.catalog.indexes import RunIndex
@@ -80,6 +80,17 @@ def listings(store: StorePaths, report: Callable[[str], None] = warn) -> list[Li
     """List the store's runs, newest first."""
     runs = [run for run in _INDEX.rows(store, report).values() if run.attempts]
     return sorted(runs, key=lambda run: (run.last_start_s, run.id), reverse=True)
+
+
+def existing_run_ids(store: StorePaths, wanted: Iterable[str] | None) -> list[str]:
+    """List the ids of all runs, or of those wanted, for which a bucket need not list the others."""
+    if wanted is None:
+        return store.run_ids()
+    run_ids = sorted(filter(RUN_ID.fullmatch, set(wanted)))
+    for run_id in run_ids:
+        store.run(run_id).refresh()
+    present = set(names_in(store.runs))
+    return [run_id for run_id in run_ids if run_id in present]
 
 
 def find_run(store: StorePaths, ref: str) -> RunPaths:

@@ -18,6 +18,7 @@ T = TypeVar("T")
 
 MAX_BYTES = 10_000 * (10 << 20)  # S3 takes 10,000 parts, and pyarrow's are 10 MiB
 _CHUNK_BYTES = 40 << 20
+_FOOTER_GUESS_BYTES = 64 << 10
 _THREADS = 8
 _POLL_S = 0.05
 _NO_METADATA = "AWS_EC2_METADATA_DISABLED"
@@ -96,6 +97,22 @@ class Bucket:
 
     def read_bytes(self, key: str) -> bytes:
         return b"".join(self.read(key))
+
+    def read_parquet_footer(self, key: str) -> bytes | None:
+        """Read the end of a Parquet file, from its footer on. None if it ends like no such file."""
+        with (
+            self._translate_errors("read", key),
+            self._files.open_input_file(self._path(key)) as file,
+        ):
+            size_bytes = file.size()
+            start = max(size_bytes - _FOOTER_GUESS_BYTES, 0)
+            tail: bytes = file.read_at(size_bytes - start, start)
+            length = int.from_bytes(tail[-8:-4], "little") + 8
+            if not tail.endswith(b"PAR1") or length > size_bytes:
+                return None
+            if length > len(tail):
+                tail = file.read_at(length - len(tail), size_bytes - length) + tail
+            return tail[-length:]
 
     def write(self, key: str, source: BinaryIO, on_bytes: Callable[[int], None]) -> None:
         """Upload a key, which appears whole or not at all. `on_bytes` may raise to give up."""

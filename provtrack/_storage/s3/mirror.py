@@ -1,15 +1,15 @@
 """A private directory with the shape of a store in S3, which the ordinary readers can read.
 
 Events, heartbeats and run.json are copied when a run is listed. Every other file is a placeholder
-of the right name and size, with no blocks and no permissions, until it is fetched.
+of the right name and size, with no blocks and no permissions, until it is fetched, and again
+once the size limit has taken its content away.
 """
 
 import contextlib
 import os
 import re
 import shutil
-import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -24,9 +24,17 @@ from provtrack._storage.s3.bucket import (
     MissingKeyError,
     in_parallel,
 )
-
-# Holds lists of the writers whose first upload is not complete. It sorts before their files.
-PENDING = "_pending"
+from provtrack._storage.s3.placeholders import (
+    COPIED,
+    PENDING,
+    is_placeholder,
+    locked,
+    protect,
+    save,
+    status_of,
+    version_of,
+)
+from provtrack._storage.s3.size_limit import SizeLimit, pin, unpin
 
 # Keys are somebody else's data, so only those of a store ever become paths.
 _FOLDERS = "|".join([PENDING, "events", "heartbeats", "journal", *TABLES])
@@ -35,10 +43,9 @@ _KEY = re.compile(
     r"|objects/[0-9a-f]{2}/[0-9a-f]{64}"
     r"|aliases/[0-9a-f]{16}/[a-z0-9-]{1,99}\.jsonl"
 )
-# Windows has no file modes, so there half a second added to its time marks a placeholder.
-_HAS_FILE_MODES = os.name != "nt"
 _MAX_LISTINGS = 10
-_COPIED = (PENDING, "heartbeats", "events", "run.json")  # in the order in which they appear
+# A smaller table is fetched whole when its footer is wanted, since that is one request too.
+_MIN_BYTES_FOR_FOOTER = 256 << 10
 
 
 class Mirror:
@@ -54,6 +61,7 @@ class Mirror:
         digest = stable_hex(12, address.endpoint, address.base, for_upload)
         self.root = _private_cache() / f"{name}-{digest}"
         (self.root / "runs").mkdir(parents=True, exist_ok=True)
+        self._limit = SizeLimit(self.root.parent)
 
     def key(self, path: Path) -> str:
         return path.relative_to(self.root).as_posix()
@@ -70,32 +78,75 @@ class Mirror:
                     return self._update(folder, Path(scratch))
         raise self._inconsistent()
 
-    def fetch(self, path: Path) -> None:
-        """Replace a placeholder with its content. If the key has gone, so has the path."""
-        status = _stat(path)
-        if status is None or not is_placeholder(status):
-            return
+    def fetch(self, path: Path, keep_s: float = 0.0) -> None:
+        """Replace a placeholder with its content. If the key has gone, so has the path.
+
+        The content stays until this thread's next fetch, and for at least `keep_s` seconds.
+        """
+        for _ in range(_MAX_LISTINGS):
+            if pin(path, keep_s):
+                return
+            status = status_of(path)
+            if status is None:
+                return
+            if is_placeholder(status):
+                self._download(path, version_of(status), keep_s)
+
+    def fetch_footer(self, path: Path) -> Path | None:
+        """Return a copy of the end of a large Parquet file that is not fetched, or else None."""
+        status = status_of(path)
+        if status is None or not is_placeholder(status) or status.st_size < _MIN_BYTES_FOR_FOOTER:
+            return None
+        key, stamp = self.key(path), version_of(status)
+        copy = self.root / "cache" / "footers" / stable_hex(32, key, *stamp)
+        if pin(copy):
+            return copy
+        try:
+            footer = self.bucket.read_parquet_footer(key)
+        except MissingKeyError:
+            return None
+        if footer is None:
+            return None
+        unpin()
+        self._limit.make_room(len(footer))
+        with self._scratch() as scratch:
+            file = Path(scratch, "file")
+            save(file, [footer], stamp)
+            with self._limit.changing():
+                if not copy.exists():
+                    _move(file, copy)
+                return copy if pin(copy) else None
+
+    def _download(self, path: Path, stamp: KeyVersion, keep_s: float) -> None:
         key = self.key(path)
+        unpin()
+        self._limit.make_room(stamp.size_bytes)
         with self._scratch() as scratch:
             file = Path(scratch, "file")
             try:
-                _save(file, self.bucket.read(key), _stamp(status))
+                save(file, self.bucket.read(key), stamp)
             except MissingKeyError:
                 # A journal has become tables, which the reader will now look for by name.
                 self.update(_parent(key))
                 if os.path.exists(path):
                     raise self._inconsistent() from None
                 return
-            if key.startswith("objects/") and _HAS_FILE_MODES:
-                file.chmod(0o400)
-            with contextlib.suppress(FileNotFoundError):
-                os.replace(file, path)
+            if key.startswith("objects/"):
+                protect(file)
+            with self._limit.changing():
+                # Another reader's copy is left in place, since that reader has pinned it.
+                status = status_of(path)
+                if status is not None and is_placeholder(status):
+                    with contextlib.suppress(FileNotFoundError):
+                        os.replace(file, path)
+                pin(path, keep_s)
 
     def note(self, path: Path, stamp: KeyVersion, data: bytes | None) -> None:
         """Record what has just been uploaded, so that it is not fetched back."""
+        self._limit.make_room(len(data or b""))
         with self._scratch() as scratch:
             file = Path(scratch, "file")
-            _save(file, None if data is None else [data], stamp)
+            save(file, None if data is None else [data], stamp)
             _move(file, path)
 
     def _update(self, folder: str, scratch: Path) -> int:
@@ -105,15 +156,19 @@ class Mirror:
 
         def download(key: str) -> None:
             kind, stamp = _kind(key), listed[key]
-            data = self.bucket.read_bytes(key) if kind in _COPIED else None
+            data = self.bucket.read_bytes(key) if kind in COPIED else None
             if data is not None and kind == "events":
                 data = data[: stamp.size_bytes]  # later events may speak of unlisted points
             downloaded[key] = temporary_in(scratch)
-            _save(downloaded[key], None if data is None else [data], stamp)
+            save(downloaded[key], None if data is None else [data], stamp)
 
         if not self._for_upload:
             listed = self._without_pending(listed)
-        in_parallel(download, [key for key in listed if local.get(key) != listed[key]])
+        changed = [key for key in listed if local.get(key) != listed[key]]
+        self._limit.make_room(
+            sum(listed[key].size_bytes for key in changed if _kind(key) in COPIED)
+        )
+        in_parallel(download, changed)
         for key in sorted(downloaded, key=_arrival_order):
             _move(downloaded[key], self.root / key)
         gone = local.keys() - listed.keys()
@@ -143,28 +198,19 @@ class Mirror:
         start = len(str(self.root)) + 1
         for top, _, names in os.walk(self.root / folder):
             for path in (f"{top}/{name}" for name in names if not name.startswith(".")):
-                status = _stat(path)
+                status = status_of(path)
                 if status is not None:
-                    yield path[start:].replace(os.sep, "/"), _stamp(status)
+                    yield path[start:].replace(os.sep, "/"), version_of(status)
 
     @contextlib.contextmanager
     def _locked(self) -> Iterator[None]:
         """Lock the mirror, so that an older listing is never laid over a newer one."""
         (self.root / "runs").mkdir(parents=True, exist_ok=True)  # the user may clear the cache
-        with open(self.root / ".lock", "wb") as file:
-            # Windows has no fcntl, and Lustre may be mounted without locks.
-            with contextlib.suppress(ImportError, OSError):
-                import fcntl
-
-                fcntl.flock(file, fcntl.LOCK_EX)
+        with locked(self.root / ".lock"):
             yield
 
     def _scratch(self) -> TemporaryDirectory[str]:
         return TemporaryDirectory(prefix=".", dir=self.root, ignore_cleanup_errors=True)
-
-
-def is_placeholder(status: os.stat_result) -> bool:
-    return not stat.S_IMODE(status.st_mode) if _HAS_FILE_MODES else status.st_mtime % 1 != 0
 
 
 def _private_cache() -> Path:
@@ -198,31 +244,7 @@ def _parent(key: str) -> str:
 def _arrival_order(key: str) -> int:
     """Points come before the events that tell of them, as they do when they are written."""
     kind = _kind(key)
-    return _COPIED.index(kind) if kind in _COPIED else -1
-
-
-def _stat(path: str | Path) -> os.stat_result | None:
-    try:
-        return os.stat(path)
-    except FileNotFoundError:
-        return None
-
-
-def _stamp(status: os.stat_result) -> KeyVersion:
-    return KeyVersion(status.st_size, int(status.st_mtime))
-
-
-def _save(path: Path, chunks: Iterable[bytes | bytearray] | None, stamp: KeyVersion) -> None:
-    """Write a file of the mirror, or a placeholder if there are no chunks."""
-    with open(path, "wb") as file:
-        if chunks is None:
-            file.truncate(stamp.size_bytes)
-        else:
-            file.writelines(chunks)
-    modified_s = stamp.modified_s + (0.5 if chunks is None and not _HAS_FILE_MODES else 0)
-    os.utime(path, (modified_s, modified_s))
-    if _HAS_FILE_MODES:
-        path.chmod(0 if chunks is None else 0o600)
+    return COPIED.index(kind) if kind in COPIED else -1
 
 
 def _move(file: Path, to: Path) -> None:

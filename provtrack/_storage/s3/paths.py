@@ -1,7 +1,7 @@
 """The paths of a store in S3, which lead into its local mirror.
 
-Readers use them as they use a local store's. Only `refresh`, `refresh_objects`, `fetch` and
-`read_bytes` reach the bucket: naming a path never does.
+Readers use them as they use a local store's. Only `refresh`, `refresh_objects`, `read_bytes` and
+the methods that fetch reach the bucket: naming a path never does.
 """
 
 import math
@@ -16,7 +16,9 @@ from provtrack._format.paths import RunPaths, StorePaths, WriterId, check_marker
 from provtrack._storage import liveness
 from provtrack._storage.s3.address import Address
 from provtrack._storage.s3.bucket import Bucket
-from provtrack._storage.s3.mirror import Mirror, is_placeholder
+from provtrack._storage.s3.mirror import Mirror
+from provtrack._storage.s3.placeholders import is_placeholder
+from provtrack._storage.s3.size_limit import KEEP_ARTIFACTS_S
 
 _LISTING_TTL_S = 1.0
 # Going through many files takes a while, and should not be spent listing them again.
@@ -92,6 +94,10 @@ class MirrorPaths(StorePaths):
         self.listings.mirror.fetch(path)
         return path
 
+    def fetch_object(self, sha256: str) -> None:
+        self.refresh_objects(sha256)
+        self.listings.mirror.fetch(self.object(sha256), KEEP_ARTIFACTS_S)
+
     def run(self, run_id: str) -> "MirrorRunPaths":
         return MirrorRunPaths(self.runs / run_id, self.listings)
 
@@ -127,6 +133,9 @@ class MirrorRunPaths(RunPaths):
             except PermissionError:
                 if not is_placeholder(path.stat()):
                     raise
+
+    def fetch_footer(self, path: Path) -> Path:
+        return self.listings.mirror.fetch_footer(path) or self.fetch(path)
 
     def has_lease(self, writer: WriterId) -> bool:
         return liveness.has_lease(self.heartbeat(writer))

@@ -190,6 +190,14 @@ def _may_hold(row_group: pq.RowGroupMetaData, names: Sequence[str]) -> bool:
 
 def read_footer(path: Path) -> tuple[int, list[SeriesStats] | None]:
     """Return the number of rows and, if the footer has them, the statistics of each series."""
+    metadata = read_metadata(path)
+    if metadata is None:
+        return 0, None
+    return metadata.num_rows, decode_stats(metadata.metadata.get(STATS_KEY))
+
+
+def read_metadata(path: Path) -> pq.FileMetaData | None:
+    """Return the footer, or None if the file is missing or the footer is damaged."""
     try:
         with open(path, "rb") as stream:
             footer = _intact_footer(stream, source=path)
@@ -197,9 +205,7 @@ def read_footer(path: Path) -> tuple[int, list[SeriesStats] | None]:
         raise
     except _UNREADABLE:
         footer = None
-    if footer is None:
-        return 0, None
-    return footer.metadata.num_rows, decode_stats(footer.metadata.metadata.get(STATS_KEY))
+    return None if footer is None else footer.metadata
 
 
 def _blank_crcs(row_groups: int) -> bytes:

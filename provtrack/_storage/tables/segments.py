@@ -23,6 +23,7 @@ from provtrack._storage.tables.columns import (
     with_label,
 )
 from provtrack._storage.tables.decode import DecodedSegment, decode_segment
+from provtrack._storage.tables.footers import need_not_fetch
 from provtrack._storage.tables.schemas import stored_schema
 from provtrack._storage.tables.stats import SeriesStats
 from provtrack._storage.writers import WriterLog
@@ -97,7 +98,8 @@ def read_segment(
     if decoded is None:  # it may have been compacted since the listing
         has_parquet = has_parquet or path.exists()
     # A journal that is not whole may be a stale copy, or have been damaged since its compaction.
-    if has_parquet and not (decoded is not None and decoded.is_whole):
+    needs_parquet = has_parquet and not (decoded is not None and decoded.is_whole)
+    if needs_parquet and not need_not_fetch(record.paths, path, names):
         rows = parquet.read_table(
             record.paths.fetch(path),
             table,
@@ -172,7 +174,7 @@ def read_footer(
     record: RunRecord, table: str, segment: SegmentId
 ) -> tuple[int, list[SeriesStats] | None]:
     """Return the row count of a segment's Parquet file and, if it has them, its series' stats."""
-    return parquet.read_footer(record.paths.fetch(record.paths.table_file(table, segment)))
+    return parquet.read_footer(record.paths.fetch_footer(record.paths.table_file(table, segment)))
 
 
 def estimate_rows(record: RunRecord, table: str, segment: SegmentId) -> int:

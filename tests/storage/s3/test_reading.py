@@ -213,7 +213,7 @@ def test_only_refresh_and_fetch_reach_the_bucket(cli, s3):
 def test_a_bucket_is_read_without_locks_user_ids_or_file_modes(cli, s3, monkeypatch):
     monkeypatch.setitem(sys.modules, "fcntl", None)
     monkeypatch.delattr(os, "geteuid")
-    monkeypatch.setattr("provtrack._storage.s3.mirror._HAS_FILE_MODES", False)
+    monkeypatch.setattr("provtrack._storage.s3.placeholders.HAS_FILE_MODES", False)
     save("first")
     cli("sync", s3.url)
     view = provtrack.open_store(s3.url).run("first")
