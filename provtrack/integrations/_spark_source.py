@@ -73,8 +73,9 @@ def pushdown_frame(session: SparkSession, view: View, schema: StructType) -> Dat
 
     jvm: Any = session._jvm
     compiler = jvm.org.codehaus.janino.SimpleCompiler()
-    compiler.cook(_TABLE_CLASS)
-    table = compiler.getClassLoader().loadClass("ProvtrackTable").newInstance()
+    # Py4J remembers methods by the name of their class, so no two classes may share one.
+    compiler.cook(_TABLE_CLASS.replace("ProvtrackTable", source_name))
+    table = compiler.getClassLoader().loadClass(source_name).newInstance()
     table.describe(source_name, schema.json())
     sql, nothing = jvm.org.apache.spark.sql, jvm.scala.Option.empty()
     relation = sql.execution.datasources.v2.DataSourceV2Relation.create(table, nothing, nothing)

@@ -35,7 +35,6 @@ __all__ = ["register"]
 
 _RUNS_PER_TASK = 100
 _MIN_TASKS, _MAX_TASKS = 2, 2000
-_TASKS_WITHOUT_PUSHDOWN = 200
 
 
 def register(
@@ -83,9 +82,10 @@ def register(
 
 
 def _plain_frame(session: SparkSession, view: View, schema: StructType) -> DataFrame:
-    """Have one task split the view, and share the parts among a fixed number of tasks."""
+    """Have one task split the view, and share the parts among as many tasks as it needs today."""
+    n_tasks = min(max(len(view.tasks(Scope())), _MIN_TASKS), _MAX_TASKS)
     parts = session.range(1, numPartitions=1).mapInArrow(partial(_split, view), "reads binary")
-    return parts.repartition(_TASKS_WITHOUT_PUSHDOWN).mapInArrow(partial(_read, view), schema)
+    return parts.repartition(n_tasks).mapInArrow(partial(_read, view), schema)
 
 
 def _split(view: View, _: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

@@ -8,12 +8,17 @@ import pytest
 
 import provtrack
 from provtrack._analysis.query.sql_views import VIEWS
+from provtrack._api.run_facts import RunFacts
 from tests.api.test_split import as_counts, record_history
 from tests.storage.s3.runs import live_run, record_all_kinds
 from tests.support import wait_until
 
 pyspark = pytest.importorskip("pyspark.sql")
-pytestmark = [pytest.mark.slow, pytest.mark.skipif(not shutil.which("java"), reason="needs Java")]
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not shutil.which("java"), reason="needs Java"),
+    pytest.mark.filterwarnings("error:Filters cannot be pushed"),
+]
 
 
 @pytest.fixture(scope="module")
@@ -64,7 +69,7 @@ def test_every_view_has_the_rows_that_sql_gives_and_executors_read_them(session,
     with live_run() as process:
         process.log(100)
         with monkeypatch.context() as patch:
-            patch.delattr(provtrack.RunView, "_record")  # so the driver can read no point
+            patch.delattr(RunFacts, "_record")  # so the driver can read no point
             register(session, store)
             tasks = "SELECT DISTINCT run_id, spark_partition_id() FROM metrics"
             task_of = dict(session.sql(tasks).collect())
@@ -137,12 +142,10 @@ def test_a_large_run_is_shared_and_a_narrow_query_opens_few_files(session, monke
     assert assert_same(session, store, both) > 0
 
 
+@pytest.mark.long
 def test_a_spark_with_no_pushdown_warns_and_gives_the_same_rows(session, monkeypatch):
-    from provtrack.integrations import spark
-
     record_history(monkeypatch, "resume", seed=1)
     monkeypatch.setitem(sys.modules, "provtrack.integrations._spark_source", None)
-    monkeypatch.setattr(spark, "_TASKS_WITHOUT_PUSHDOWN", 2)
     store = provtrack.open_store()
     with pytest.warns(provtrack.ProvtrackWarning, match="reads all of its view"):
         register(session, store, rows_per_task=700)
