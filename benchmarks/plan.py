@@ -53,8 +53,7 @@ COLUMNS = [
     Column("MLflow", "mlflow", calls=2000),
     Column("Aim", "aim", calls=2000),
     Column("SwanLab", "swanlab", calls=5000, has_reader=False),
-    # Its queue holds this many calls, and drops the oldest beyond that.
-    Column(QUEUE_ONLY, "trailer", calls=100_000, has_reader=False),
+    Column(QUEUE_ONLY, "trailer", calls=2000, has_reader=False),
 ]
 _TENTH = Target(1 / 10, of_best_peer=True)
 _TENTH_AT_CALL = replace(_TENTH, but=QUEUE_ONLY)

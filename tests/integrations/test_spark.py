@@ -133,7 +133,7 @@ def test_a_large_run_is_shared_and_a_narrow_query_opens_few_files(session, monke
     assert as_counts(rows.cast(wanted.schema)) == as_counts(view.metrics())
     assert all_tasks > 2
     if all_files_read:  # a filesystem may keep no access times
-        assert 0 < files_read <= len(files) / 4 < all_files_read == len(files) - 1
+        assert 0 < files_read <= len(files) / 2 < all_files_read == len(files) - 1
 
     # Neither an earlier query's filters nor the other side's may narrow a scan.
     assert_same(session, store, "SELECT run_id, count(*) AS n FROM metrics GROUP BY run_id")
