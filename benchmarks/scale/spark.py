@@ -89,7 +89,7 @@ def main() -> None:
 
     parser = argparse.ArgumentParser("python -m benchmarks.scale.spark", description=__doc__)
     parser.add_argument("--keep", metavar="DIR", type=Path, help="keep the store, and reuse it")
-    parser.add_argument("--points", type=int, default=32_000_000, help="(default: %(default)s)")
+    parser.add_argument("--points", type=int, default=16_000_000, help="(default: %(default)s)")
     args = parser.parse_args()
     points, steps = args.points, steps_of(args.points)
     if steps < 10 * _NARROW_STEPS:

@@ -213,9 +213,9 @@ class Store(StoreUpkeep):
     ) -> list[Callable[[], pa.Table]]:
         """Split a table of points into reads that other processes or machines can carry out.
 
-        A run is cut between ranks, steps and names. Only events, footers and journals are read for
-        that. Points that have no step are cut less finely: a series stays whole on each rank, and
-        over all ranks if the run was resumed.
+        A run is cut between ranks, steps and names. Events, footers and journals are read for that,
+        and few other points. A series that lacks steps is cut less finely, and is read whatever
+        steps are asked for: it stays whole on each rank, and over all ranks if the run was resumed.
 
         Args:
             table: The name of a `RunView` method that reads points, such as `"metrics"`.

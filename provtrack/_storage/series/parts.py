@@ -125,15 +125,32 @@ def _describe(
         path = record.paths.fetch_footer(record.paths.table_file(table, segment))
         metadata = parquet.read_metadata(path)
         if metadata is not None:
-            return row_groups(metadata, names)
-    rows = read_segment(record, table, segment, names)
-    if rows.num_rows == 0:
-        return []
-    steps = None
-    if "step" in rows.column_names and not rows["step"].null_count:
-        step = to_numpy(rows["step"])
+            groups = row_groups(metadata, names)
+            # Only the rows tell which of a group's series lack steps. One would hold up the others.
+            mixed = [each for each in groups if each.is_mixed and each.names and table != "samples"]
+            if not mixed:
+                return groups
+            mixed_names = sorted({name for each in mixed for name in each.names or ()})
+            rows = read_segment(record, table, segment, mixed_names)
+            return [each for each in groups if each not in mixed] + _describe_rows(rows)
+    return _describe_rows(read_segment(record, table, segment, names))
+
+
+def _describe_rows(rows: pa.Table) -> list[RowGroup]:
+    """Describe apart the series that lack a step somewhere, and those that do not."""
+    lacking, whole = rows, rows.slice(0, 0)
+    if "step" in rows.column_names and rows.num_rows:
+        names = rows["name"].filter(rows["step"].is_null()).unique().to_pylist()
+        lacks_steps = to_numpy(columns.is_in(rows["name"], names))
+        lacking, whole = (rows.filter(from_numpy(mask)) for mask in (lacks_steps, ~lacks_steps))
+    groups = []
+    if lacking.num_rows:
+        groups.append(RowGroup(lacking.num_rows, frozenset(columns.distinct_names(lacking)), None))
+    if whole.num_rows:
+        step = to_numpy(whole["step"])
         steps = int(step.min()), int(step.max())
-    return [RowGroup(rows.num_rows, frozenset(columns.distinct_names(rows)), steps)]
+        groups.append(RowGroup(whole.num_rows, frozenset(columns.distinct_names(whole)), steps))
+    return groups
 
 
 def _apart_from_missing_steps(cell: _Cell) -> list[_Cell]:

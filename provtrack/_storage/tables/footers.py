@@ -17,6 +17,7 @@ class RowGroup(NamedTuple):
     rows: int
     names: frozenset[str] | None  # None if they are not known
     steps: tuple[int, int] | None  # the lowest and highest; None if some row has no step
+    is_mixed: bool = False  # whether some rows have a step, and others have none
 
 
 def row_groups(metadata: pq.FileMetaData, names: Sequence[str]) -> list[RowGroup]:
@@ -39,8 +40,12 @@ def row_groups(metadata: pq.FileMetaData, names: Sequence[str]) -> list[RowGroup
                 series_end += each.size
             held = frozenset(listed.intersection(names) if names else listed)
         if held is None or held:
-            steps = _step_range(group.column(columns.index("step"))) if "step" in columns else None
-            groups.append(RowGroup(group.num_rows, held, steps))
+            steps = group.column(columns.index("step")).statistics if "step" in columns else None
+            has_steps = steps is not None and steps.has_min_max
+            if steps is not None and has_steps and not steps.null_count:
+                groups.append(RowGroup(group.num_rows, held, (steps.min, steps.max)))
+            else:
+                groups.append(RowGroup(group.num_rows, held, None, is_mixed=has_steps))
     return groups
 
 
@@ -52,13 +57,6 @@ def _names_in_range(group: pq.RowGroupMetaData, names: Sequence[str]) -> frozens
     if names:
         return frozenset(name for name in names if low <= name.encode() <= high)
     return frozenset([low.decode()]) if low == high and not statistics.null_count else None
-
-
-def _step_range(column: pq.ColumnChunkMetaData) -> tuple[int, int] | None:
-    statistics = column.statistics
-    if statistics is None or not statistics.has_min_max or statistics.null_count:
-        return None
-    return statistics.min, statistics.max
 
 
 def need_not_fetch(paths: RunPaths, path: Path, names: Sequence[str]) -> bool:
