@@ -7,7 +7,6 @@ A part is cut only where no row's step or visibility depends on a row across the
 - between steps, if every row has one, since a missing step is a position in the whole series.
 """
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -20,7 +19,7 @@ from provtrack._format.paths import SegmentId, WriterId
 from provtrack._storage.run import RunRecord
 from provtrack._storage.series.history import apply_history
 from provtrack._storage.tables import columns, parquet
-from provtrack._storage.tables.columns import from_numpy, to_numpy
+from provtrack._storage.tables.columns import Ints, from_numpy, to_numpy
 from provtrack._storage.tables.footers import RowGroup, row_groups
 from provtrack._storage.tables.schemas import stored_schema, with_attempt
 from provtrack._storage.tables.segments import in_logging_order, read_segment, segments_by_writer
@@ -189,14 +188,26 @@ def _cut_steps(cell: _Cell) -> list[_Cell]:
     if not cell.has_all_steps:
         return []
     low, high = cell.steps
-    ends = sorted(piece.group.steps[1] for piece in cell.pieces if piece.group.steps)
-    middle = ends[math.ceil(len(ends) / 2) - 1]
-    if middle >= high:
+    ranges = (piece.group.steps for piece in cell.pieces if piece.group.steps)
+    firsts, lasts = np.array(list(ranges), np.int64).T
+    rows = np.array([piece.group.rows for piece in cell.pieces])
+    # The cut is at the end of a row group, where it makes the larger half smallest.
+    ends = np.unique(lasts[lasts < high])
+    if len(ends) == 0:
         return []
+    larger = np.maximum(_rows_up_to(ends, firsts, rows), cell.rows - _rows_up_to(ends, lasts, rows))
+    middle = int(ends[larger.argmin()])
     halves = [cell.with_steps(low, middle), cell.with_steps(middle + 1, high)]
     # With one name, or none that is known, there is no better cut to be had.
     share = _MAX_SHARE_OF_A_HALF if len(cell.known_names()) > 1 else _MAX_SHARE_AT_LAST_RESORT
     return halves if all(half.rows <= share * cell.rows for half in halves) else []
+
+
+def _rows_up_to(limits: Ints, steps: Ints, rows: Ints) -> Ints:
+    """For each limit, add up the rows of the groups whose step is at most that."""
+    order = np.argsort(steps)
+    totals = np.concatenate([[0], np.cumsum(rows[order])])
+    return totals[np.searchsorted(steps[order], limits, side="right")]
 
 
 def _cut_names(cell: _Cell) -> list[_Cell]:
