@@ -25,8 +25,9 @@ from provtrack._storage.catalog.lookup import cached_summary
 from provtrack._storage.run import RunRecord, fingerprint
 from provtrack._storage.s3.address import Address
 from provtrack._storage.s3.bucket import MAX_BYTES, Bucket, KeyVersion, in_parallel
-from provtrack._storage.s3.mirror import PENDING, Mirror
+from provtrack._storage.s3.mirror import Mirror
 from provtrack._storage.s3.paths import MirrorPaths, has_store
+from provtrack._storage.s3.placeholders import PENDING
 from provtrack._storage.writers import WriterLog
 
 T = TypeVar("T")

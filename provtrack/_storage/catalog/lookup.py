@@ -2,12 +2,12 @@
 
 import difflib
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from provtrack._errors import NotFoundError, short_repr, warn
 from provtrack._format.derived import RunSummary
 from provtrack._format.events import Process
-from provtrack._format.paths import FORMAT, RUN_ID, RunPaths, StorePaths
+from provtrack._format.paths import FORMAT, RUN_ID, RunPaths, StorePaths, names_in
 from provtrack._format.text import escape
 from provtrack._storage import aliases
 from provtrack._storage.catalog.indexes import RunIndex
@@ -94,6 +94,17 @@ def children_of(paths: RunPaths) -> list[Listing]:
     rows = _INDEX.rows(paths.store, lambda _: None, without=paths.id).values()
     runs = [run for run in rows if run.attempts and run.parent == paths.id]
     return sorted(runs, key=lambda run: (run.last_start_s, run.id), reverse=True)
+
+
+def existing_run_ids(store: StorePaths, wanted: Iterable[str] | None) -> list[str]:
+    """List the ids of all runs, or of those wanted, for which a bucket need not list the others."""
+    if wanted is None:
+        return store.run_ids()
+    run_ids = sorted(filter(RUN_ID.fullmatch, set(wanted)))
+    for run_id in run_ids:
+        store.run(run_id).refresh()
+    present = set(names_in(store.runs))
+    return [run_id for run_id in run_ids if run_id in present]
 
 
 def find_run(store: StorePaths, ref: str) -> RunPaths:

@@ -213,25 +213,22 @@ def _may_hold(row_group: pq.RowGroupMetaData, names: Sequence[str]) -> bool:
 
 def read_footer(path: Path) -> tuple[int, list[SeriesStats] | None]:
     """Return the number of rows and, if the footer has them, the statistics of each series."""
-    footer = _footer_of(path)
-    if footer is None:
+    metadata = read_metadata(path)
+    if metadata is None:
         return 0, None
-    return footer.metadata.num_rows, decode_stats(footer.metadata.metadata.get(STATS_KEY))
+    return metadata.num_rows, decode_stats(metadata.metadata.get(STATS_KEY))
 
 
-def count_rows(path: Path) -> int:
-    footer = _footer_of(path)
-    return 0 if footer is None else int(footer.metadata.num_rows)
-
-
-def _footer_of(path: Path) -> "_Footer | None":
+def read_metadata(path: Path) -> pq.FileMetaData | None:
+    """Return the footer, or None if the file is missing or the footer is damaged."""
     try:
         with packs.open_file(path) as stream:
-            return _intact_footer(stream, source=path)
+            footer = _intact_footer(stream, source=path)
     except StoreError:
         raise
     except _UNREADABLE:
-        return None
+        footer = None
+    return None if footer is None else footer.metadata
 
 
 def _blank_crcs(row_groups: int) -> bytes:

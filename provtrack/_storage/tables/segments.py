@@ -23,6 +23,7 @@ from provtrack._storage.tables.columns import (
     with_label,
 )
 from provtrack._storage.tables.decode import DecodedSegment, decode_segment, decode_stored
+from provtrack._storage.tables.footers import need_not_fetch
 from provtrack._storage.tables.schemas import stored_schema
 from provtrack._storage.tables.stats import SeriesStats
 from provtrack._storage.writers import WriterLog
@@ -116,8 +117,9 @@ def read_segment(
     if decoded is None:  # it may have been compacted since the listing
         has_parquet = has_parquet or packs.exists(record.paths.table_file(table, segment))
     # A journal that is not whole may be a stale copy, or have been damaged since its compaction.
-    if has_parquet and not (decoded is not None and decoded.is_whole):
-        path = record.paths.table_file(table, segment)
+    needs_parquet = has_parquet and not (decoded is not None and decoded.is_whole)
+    path = record.paths.table_file(table, segment) if needs_parquet else None
+    if path is not None and not need_not_fetch(record.paths, path, names):
         rows = parquet.read_table(
             record.paths.fetch(path),
             table,
@@ -208,7 +210,7 @@ def read_footer(
     record: RunRecord, table: str, segment: SegmentId
 ) -> tuple[int, list[SeriesStats] | None]:
     """Return the row count of a segment's Parquet file and, if it has them, its series' stats."""
-    return parquet.read_footer(record.paths.fetch(record.paths.table_file(table, segment)))
+    return parquet.read_footer(record.paths.fetch_footer(record.paths.table_file(table, segment)))
 
 
 def estimate_rows(record: RunRecord, table: str, segment: SegmentId) -> int:
@@ -220,4 +222,6 @@ def estimate_rows(record: RunRecord, table: str, segment: SegmentId) -> int:
 
 def count_rows(record: RunRecord, table: str, segment: SegmentId) -> int:
     """Return the row count of a segment's Parquet file, or 0 if its footer is lost."""
-    return parquet.count_rows(record.paths.fetch(record.paths.table_file(table, segment)))
+    path = record.paths.fetch_footer(record.paths.table_file(table, segment))
+    metadata = parquet.read_metadata(path)
+    return 0 if metadata is None else int(metadata.num_rows)
