@@ -81,9 +81,9 @@ class _OpenRollup:
 
     def read(self, record: RunRecord, use: Callable[[RollupView], T]) -> T:
         """Try the rollup in memory, then the saved one, and then a new one."""
-        for make in (lambda: self._rollup or self._saved(), self._saved):
+        for rollup in (self._rollup, None):
             with contextlib.suppress(OutdatedError, UnreadableChunkError):
-                return self._read(make(), record, use)
+                return self._read(rollup or self._saved(), record, use)
         return self._read(Rollup(self._files()), record, use)
 
     def _read(self, rollup: Rollup, record: RunRecord, use: Callable[[RollupView], T]) -> T:
@@ -130,7 +130,8 @@ def read_rollup(record: RunRecord, use: Callable[[RollupView], T]) -> T | None:
     """
     root = record.paths.root
     with _OPEN_LOCK:
-        opened = _OPEN[root] = _OPEN.pop(root, None) or _OpenRollup(record.paths)
+        opened = _OPEN.setdefault(root, _OpenRollup(record.paths))
+        _OPEN.move_to_end(root)
         if len(_OPEN) > _MAX_OPEN:
             _OPEN.popitem(last=False)
     with opened.lock:

@@ -82,7 +82,7 @@ class CurrentGroup:
         parts = [group.calls(index, self.files) for index in range(len(group.chunks))]
         calls = Calls(*np.concatenate(parts, axis=1))
         lengths = np.diff([*group.attempt_starts.values(), size])
-        attempt = np.repeat(np.array([*group.attempt_starts], np.int32), lengths)
+        attempt = np.repeat(np.array([*group.attempt_starts], np.int64), lengths)
         label = pa.repeat(from_strings([""])[0], size)
         columns = {
             "name": label,

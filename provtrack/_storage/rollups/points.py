@@ -42,7 +42,8 @@ def coarse(points: Points) -> Points:
     picks = [(starts + mark.argmax(axis=1))[mark.any(axis=1)] for mark in marks]
     rows = np.unique(np.concatenate(picks))
 
-    kept, bucket = points[rows], rows // BUCKET
+    kept: Points = points[rows]
+    bucket = rows // BUCKET
     kept["low"] = np.fmin.reduceat(points["low"], starts)[bucket]
     kept["high"] = np.fmax.reduceat(points["high"], starts)[bucket]
     is_first = np.diff(bucket, prepend=-1) > 0

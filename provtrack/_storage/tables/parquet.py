@@ -219,6 +219,11 @@ def read_footer(path: Path) -> tuple[int, list[SeriesStats] | None]:
     return metadata.num_rows, decode_stats(metadata.metadata.get(STATS_KEY))
 
 
+def count_rows(path: Path) -> int:
+    metadata = read_metadata(path)
+    return 0 if metadata is None else int(metadata.num_rows)
+
+
 def read_metadata(path: Path) -> pq.FileMetaData | None:
     """Return the footer, or None if the file is missing or the footer is damaged."""
     try:

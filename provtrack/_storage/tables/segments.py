@@ -222,6 +222,4 @@ def estimate_rows(record: RunRecord, table: str, segment: SegmentId) -> int:
 
 def count_rows(record: RunRecord, table: str, segment: SegmentId) -> int:
     """Return the row count of a segment's Parquet file, or 0 if its footer is lost."""
-    path = record.paths.fetch_footer(record.paths.table_file(table, segment))
-    metadata = parquet.read_metadata(path)
-    return 0 if metadata is None else int(metadata.num_rows)
+    return parquet.count_rows(record.paths.fetch_footer(record.paths.table_file(table, segment)))
