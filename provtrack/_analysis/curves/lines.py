@@ -119,41 +119,53 @@ def thin(line: Line, span: Span | None = None, buckets: int = BUCKETS) -> Thinne
     # The two outer points are buckets of their own: they may lie far off, or hide an extreme.
     edges = np.linspace(float(line.x[1]), float(line.x[-2]), buckets + 1)[1:-1]
     inner = np.clip(np.searchsorted(line.x, edges.astype(line.x.dtype)), 1, count - 1)
-    bounds = np.unique([0, 1, *inner, count - 1, count]).tolist()
-    kept, middles, means = {1, count - 2}, [], []
-    for start, end in pairwise(bounds):
-        extremes, mean = _extremes_and_mean(np.asarray(line.y[start:end]))
-        if line.sums is not None:
-            _, n_finite, total = line.sums[start:end].sum(axis=0)
-            mean = total / n_finite if n_finite else mean
-        kept.update(start + index for index in extremes)
-        middles.append(line.x[(start + end) // 2])
-        means.append(mean)
-    rows = np.array(sorted(kept))
+    bounds = np.unique([0, 1, *inner, count - 1, count])
+    # Buckets are taken some at a time, so that a very long line is never copied whole.
+    firsts = np.unique(bounds[:-1] // MAX_JOINED, return_index=True)[1].tolist()
+    batches = (bounds[first : end + 1] for first, end in pairwise([*firsts, len(bounds) - 1]))
+    kept, means = zip(*(_extremes_and_means(line, batch) for batch in batches), strict=True)
+    rows = np.unique(np.concatenate([[1, count - 2], *kept]))
     return ThinnedLine(
         line.n_points,
         line.x[rows],
         line.y[rows],
         low=None if line.low is None else np.fmin.reduceat(line.low, rows),
         high=None if line.high is None else np.fmax.reduceat(line.high, rows),
-        trend={"x": np.array(middles), "y": np.array(means)},
+        trend={"x": line.x[(bounds[:-1] + bounds[1:]) // 2], "y": np.concatenate(means)},
     )
 
 
-def _extremes_and_mean(values: Array) -> tuple[list[int], float]:
-    """Return the indices to keep, and the mean, which is of the finite values if there are any."""
+def _extremes_and_means(line: Line, bounds: Array) -> tuple[Array, Array]:
+    """Return the rows to keep of the buckets between these bounds, and the mean of each."""
+    span, starts, sizes = slice(bounds[0], bounds[-1]), bounds[:-1] - bounds[0], np.diff(bounds)
+    values = finite = np.asarray(line.y[span])
+    marks = []
+    if not np.isfinite(values).all():
+        marks = [np.isnan(values), values == np.inf, values == -np.inf]
+        finite = np.where(np.isfinite(values), values, np.nan)
+    for pick in (np.fmin, np.fmax):
+        marks.append(finite == np.repeat(pick.reduceat(finite, starts), sizes))
+    kept = []
+    for marked in map(np.flatnonzero, marks):
+        firsts = np.searchsorted(marked, starts)
+        kept.append(marked[firsts[firsts < len(marked)]])
+    sums = None if line.sums is None else line.sums[span]
+    return bounds[0] + np.concatenate(kept), bucket_means(values, sums, starts)
+
+
+def bucket_means(values: Array, sums: Array | None, starts: Array) -> Array:
+    """Average each bucket's finite values, or all if it has none. `sums` are those of a `Line`."""
     with np.errstate(all="ignore"):
-        mean = values.mean()
-        if np.isfinite(mean):
-            return [int(values.argmin()), int(values.argmax())], mean
-        masks = (np.isnan(values), values == np.inf, values == -np.inf)
-        extremes = [int(mask.argmax()) for mask in masks if mask.any()]
-        rows = np.flatnonzero(np.isfinite(values))
-        if len(rows):
-            finite = values[rows]
-            extremes += [int(rows[finite.argmin()]), int(rows[finite.argmax()])]
-            mean = finite.mean()
-        return extremes, mean
+        means = np.add.reduceat(values, starts) / np.diff(starts, append=len(values))
+        if sums is not None:
+            _, n_finite, total = np.add.reduceat(sums, starts).T
+        elif np.isfinite(means).all():
+            return np.asarray(means)
+        else:
+            is_finite = np.isfinite(values)
+            n_finite = np.add.reduceat(is_finite, starts, dtype=np.int64)
+            total = np.add.reduceat(np.where(is_finite, values, 0), starts)
+        return np.where(n_finite > 0, total / n_finite, means)
 
 
 def evenly_spaced(count: int, max_count: int) -> list[int]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from provtrack._analysis.curves.lines import BUCKETS, Array, Line, Span, ThinnedLine
+from provtrack._analysis.curves.lines import BUCKETS, Array, Line, Span, ThinnedLine, bucket_means
 from provtrack._storage.tables.columns import run_starts
 
 _MAX_EXACT_POINTS = 2 * BUCKETS
@@ -73,18 +73,8 @@ def _by_bucket(line: Line, edges: Array) -> tuple[Array, Line]:
     bounds = np.append(np.searchsorted(line.x, edges), len(line.x))
     buckets = np.flatnonzero(np.diff(bounds))
     starts, ends = bounds[buckets], bounds[buckets + 1]
-    finite = line.y
-    with np.errstate(all="ignore"):
-        mean = np.add.reduceat(line.y, starts) / (ends - starts)
-        if not np.isfinite(mean).all():
-            is_finite = np.isfinite(line.y)
-            finite = np.where(is_finite, line.y, np.nan)
-            n_finite = np.add.reduceat(is_finite, starts, dtype=np.int64)
-            total = np.add.reduceat(np.where(is_finite, line.y, 0), starts)
-            mean = np.where(n_finite > 0, total / n_finite, mean)
-        if line.sums is not None:
-            _, n_finite, total = np.add.reduceat(line.sums, starts).T
-            mean = np.where(n_finite > 0, total / n_finite, mean)
+    mean, is_finite = bucket_means(line.y, line.sums, starts), np.isfinite(line.y)
+    finite = line.y if is_finite.all() else np.where(is_finite, line.y, np.nan)
     x = line.x[starts] / 2 + line.x[ends - 1] / 2
     low, high = np.fmin.reduceat(finite, starts), np.fmax.reduceat(finite, starts)
     return buckets, Line(x, mean, low, high)

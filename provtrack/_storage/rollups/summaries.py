@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from provtrack._format.derived import Summary
+from provtrack._format.derived import Summary, summaries_from
 from provtrack._format.events import Definition
 from provtrack._storage.rollups.access import RollupView
 from provtrack._storage.rollups.blocks import Key
@@ -11,6 +11,8 @@ from provtrack._storage.rollups.current import CurrentGroup
 from provtrack._storage.rollups.extremes import current_extremes
 from provtrack._storage.rollups.lines import first_position
 from provtrack._storage.series.goals import with_goal_at
+
+_NOT_DEFINED = {"direction": None, "best": None, "best_step": None}
 
 
 def summarise_rollup(view: RollupView, names: Sequence[str]) -> dict[Key, Summary | None]:
@@ -32,21 +34,15 @@ def summarise_rollup(view: RollupView, names: Sequence[str]) -> dict[Key, Summar
             continue
         low, high, last, low_at, high_at = (each.tolist() for each in current_extremes(current))
         last_step = current.call_at(current.last_position()).step
-        for row in rows:
-            name, context = key = keys[series[row]]
-            summary = Summary(
-                name=name,
-                context=context,
-                count=current.size,
-                last=last[row],
-                last_step=last_step,
-                min=low[row],
-                max=high[row],
-                direction=None,
-                best=None,
-                best_step=None,
-            )
-            definition = definitions.get(key) or definitions.get((name, None))
+        own_keys = [keys[series[row]] for row in rows]
+        shared = {"count": current.size, "last_step": last_step, **_NOT_DEFINED}
+        fields = (
+            {"name": name, "context": context, "last": last[row], "min": low[row], "max": high[row]}
+            for row, (name, context) in zip(rows, own_keys, strict=True)
+        )
+        summaries = summaries_from(each | shared for each in fields)
+        for row, key, summary in zip(rows, own_keys, summaries, strict=True):
+            definition = definitions.get(key) or definitions.get((key[0], None))
             if definition is not None:
                 best_at = low_at[row] if definition.best == "min" else high_at[row]
                 summary = _with_best(view, summary, definition, current, series[row], best_at)
