@@ -228,7 +228,9 @@ def test_a_read_only_store_is_read_in_full_and_refuses_changes_clearly(store):
     if not shutil.which("unshare") or subprocess.run([*isolate, "true"]).returncode:
         pytest.skip("cannot make a mount namespace")
     run_script(
-        KILLED.replace("run.flush()", "run.log_artifact('out')"), code=-9, preexec_fn=_make_out
+        KILLED.replace("run.flush()", "run.log_artifact('out', kind='checkpoint')"),
+        code=-9,
+        preexec_fn=_make_out,
     )
     mount = 'mount --bind store store && mount -o remount,ro,bind store && exec "$@"'
     done = run_script(
