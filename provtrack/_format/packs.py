@@ -94,8 +94,8 @@ def read_index(pack: str) -> Contents:
         members, comment = [], b""
     if comment != index_checksum(members):
         raise DamagedPackError(
-            f"{pack} is damaged. Restore it from a copy, or unzip what is intact of it into the "
-            "run's folder and delete it."
+            f"{pack} is damaged. Restore it from a copy, or move it out of the store. The rest of "
+            "the run then reads, and `provtrack sync` from an intact store brings the records back."
         )
     found: Contents = {}
     for member in members:

@@ -73,9 +73,9 @@ def damaged_runs(store: StorePaths) -> list[str]:
     """Return the runs that have lost events, and so perhaps the only reference to an object."""
     damaged = []
     for run_id in sorted(names_in(store.runs)):
-        writers = RunRecord(store.run(run_id)).writers.values()
+        record = RunRecord(store.run(run_id))
         # Every writer but an editor begins with a start event.
-        if any(writer.damage or (writer.id.role != "e" and not writer.start) for writer in writers):
+        if record.damage or any(w.id.role != "e" and not w.start for w in record.writers.values()):
             damaged.append(run_id)
     return damaged
 

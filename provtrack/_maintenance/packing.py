@@ -16,6 +16,7 @@ from typing import NamedTuple
 from provtrack._errors import StoreError
 from provtrack._format import packs
 from provtrack._format.atomic import publishing
+from provtrack._format.pack_list import update_pack_list
 from provtrack._format.paths import RECORD_FOLDERS, RunPaths, WriterId, loose_names, random_hex
 from provtrack._format.sharing import make_folder, share
 from provtrack._storage import liveness
@@ -49,6 +50,7 @@ def pack(paths: RunPaths, *, force: bool = False, own: WriterId | None = None) -
     """
     if packs.pack_names(paths.root):
         paths.store.mark_as_packed()  # the run's folder may have been copied into this store
+        update_pack_list(paths.root)
     if sum(len(folders) + len(files) for _, folders, files in os.walk(paths.root)) < MIN_FILES:
         return 0
     record = RunRecord(paths)
@@ -138,6 +140,7 @@ def _pack_batch(paths: RunPaths, files: list[_File], max_bytes: int) -> None:
     with publishing(paths.packs / f"{number:08d}-{random_hex(16)}.zip") as temporary:
         packed_sizes = _write_archive(paths, sorted(names), temporary)
         share(temporary)
+    update_pack_list(paths.root)
     for file in files:
         with contextlib.suppress(FileNotFoundError):
             path = f"{paths.root}/{file.name}"

@@ -43,7 +43,10 @@ class Sync:
                 if self._copy_once(source, target, writers):
                     break
         self._destination.finish(source, target)
-        saves = (a for a in read_artifacts(RunRecord(source)) if a.event.role == "output")
+        record = RunRecord(source)
+        for loss in record.lost_packs:
+            self._refuse(source.packs, f"Run {source.id}: {loss}. The rest was copied.")
+        saves = (a for a in read_artifacts(record) if a.event.role == "output")
         self.references += sum(not (save.stored or save.pruned) for save in saves)
 
     def copy_aliases(self, source: StorePaths, run_ids: Collection[str]) -> None:

@@ -24,6 +24,7 @@ from provtrack._format.events import (
     Status,
     Tags,
 )
+from provtrack._format.pack_list import lost_packs, read_pack_list
 from provtrack._format.paths import (
     RECORD_FOLDERS,
     RunPaths,
@@ -148,7 +149,9 @@ class RunRecord:
         self.paths = paths
         self._point_damage: dict[str, None] = {}  # an ordered set
         names: dict[WriterId, list[str]] = {}
-        for name in sorted(names_in(paths.events)):
+        packed, event_files = read_pack_list(paths.root), names_in(paths.events)
+        self.lost_packs = lost_packs(packed, event_files)
+        for name in sorted(event_files):
             writer = WriterId.of(name)
             if writer is not None:
                 names.setdefault(writer, []).append(name)
@@ -237,7 +240,7 @@ class RunRecord:
     @property
     def damage(self) -> list[str]:
         in_events = [line for writer in self.writers.values() for line in writer.damage]
-        return [*in_events, *self._point_damage]
+        return [*self.lost_packs, *in_events, *self._point_damage]
 
     def add_damage(self, *descriptions: str) -> None:
         """Remember damage that was found while points were read."""

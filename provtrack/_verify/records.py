@@ -17,7 +17,7 @@ from provtrack._verify.files import Hasher
 from provtrack._verify.findings import Finding, unreadable
 
 # How readers describe damage, such as "journal/NAME is cut short at byte 12".
-_PATH_AND_DAMAGE = re.compile(r"(\w+/\S+) (?:is )?(.*)")
+_PATH_AND_DAMAGE = re.compile(r"(\w+/\S+|packed\.json) (?:is )?(.*)")
 _REMEDY = "delete run.json and provenance.json, and `provtrack compact` writes them again"
 _NO_CHECKSUM = "has no checksum, and is not what the records give now"
 

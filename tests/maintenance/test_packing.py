@@ -89,8 +89,8 @@ def format_of(store):
     return json.loads((store / "store.json").read_bytes())["format"]
 
 
-def test_a_packed_run_has_three_files_and_the_same_digest_and_answers(packed, template, store):
-    assert sorted(path.suffix for path in files_of(store)) == [".json", ".json", ".zip"]
+def test_a_packed_run_has_four_files_and_the_same_digest_and_answers(packed, template, store):
+    assert sorted(path.suffix for path in files_of(store)) == [".json"] * 3 + [".zip"]
     assert answers(store) == answers(template)
     assert (format_of(store), format_of(template)) == (2, 1)
     query = "select count(*) as n, sum(value) as total from metrics"
@@ -135,7 +135,7 @@ def test_a_packed_run_is_resumed_edited_and_packed_again_into_one(packed, store,
     view.tag("kept")
     before = answers(store)
     packed.compact()
-    assert (len(files_of(store)), answers(store)) == (3, before)
+    assert (len(files_of(store)), answers(store)) == (4, before)
     assert [(each.attempts, each.tags) for each in (view, *packed.runs())] == [(3, ["kept"])] * 2
     assert view.metrics("loss", rank=0)["step"].to_pylist() == list(range(11))
 
@@ -178,13 +178,13 @@ def test_an_editor_that_was_packed_during_a_pause_hides_no_event(loose, store, m
 def test_sync_carries_a_packed_run_both_ways(packed, template, store, tmp_path):
     copy = tmp_path / "copy"
     assert packed.sync(copy).ok
-    assert (format_of(copy), len(files_of(copy)), answers(copy)) == (2, 3, answers(template))
+    assert (format_of(copy), len(files_of(copy)), answers(copy)) == (2, 4, answers(template))
     assert packed.sync(copy).files == provtrack.open_store(template).sync(copy).files == 0
 
     train(copy, 6)
     provtrack.open_store(copy).compact()
     assert provtrack.open_store(copy).sync(store).ok
-    assert (len(files_of(store)), answers(store)) == (3, answers(copy))
+    assert (len(files_of(store)), answers(store)) == (4, answers(copy))
 
 
 def test_damage_to_a_packed_table_is_named_and_not_synced(packed, store, tmp_path):
@@ -207,6 +207,40 @@ def test_a_pack_with_a_damaged_index_never_passes_for_empty(packed, store, harm)
         with pytest.raises(provtrack.StoreError, match=f"{pack.name} is damaged. Restore"):
             call()
     assert not packed.verify().ok
+
+
+@pytest.mark.parametrize("lost", ["first", "last", "all"])
+def test_a_lost_pack_stays_damage_until_a_sync_brings_it_back(
+    loose, store, tmp_path, monkeypatch, lost
+):
+    monkeypatch.setattr(packing, "_MIN_PACK_BYTES", 20_000)
+    monkeypatch.setattr(packing, "_MAX_FULL_PACKS", 1000)
+    loose.compact()
+    expected, intact = answers(store), shutil.copytree(store, tmp_path / "intact")
+    found = sorted((store / "runs/job/packs").iterdir())
+    assert len(found) > 2
+    gone = {"first": found[:1], "last": found[-1:], "all": found}[lost]
+    for pack in gone:
+        pack.unlink()
+    if lost != "all":
+        with pytest.warns(provtrack.ProvtrackWarning, match=f"{gone[0].name} is missing"):
+            provtrack.open_store(store).run("job").summary("loss")
+        with pytest.warns(provtrack.ProvtrackWarning, match=f"{gone[0].name} is missing"):
+            assert not loose.sync(tmp_path / "copy").ok
+    loose.compact()
+    assert f"packs/{gone[0].name}" in [each.path for each in loose.verify().runs[0].findings]
+    with pytest.raises(provtrack.StoreError, match="The events of job are damaged"):
+        loose.gc(now=True)
+    assert provtrack.open_store(intact).sync(store).ok
+    assert answers(store) == expected
+
+
+def test_a_damaged_list_of_packs_is_named_and_can_be_deleted(packed, template, store):
+    (store / "runs/job/packed.json").write_text("[1")
+    assert [each.path for each in packed.verify().runs[0].findings] == ["packed.json"]
+    (store / "runs/job/packed.json").unlink()
+    packed.compact()
+    assert (len(files_of(store)), answers(store)) == (4, answers(template))
 
 
 def test_a_large_run_gets_several_packs_whose_long_tables_are_read_in_part(store, monkeypatch):
@@ -239,7 +273,7 @@ def test_a_rank_killed_on_another_host_is_packed_only_by_force(store, monkeypatc
     assert (opened.compact().packed, opened.compact().left) == (0, 1)
     assert opened.compact(force=True).left == 0
     view = opened.run("job")
-    assert (len(files_of(store)), view.status, view.summary("loss").last) == (3, "crashed", 1.5)
+    assert (len(files_of(store)), view.status, view.summary("loss").last) == (4, "crashed", 1.5)
 
 
 @pytest.mark.slow
@@ -301,6 +335,6 @@ def test_packing_may_be_killed_at_any_point_beside_a_reader(packed, store, tmp_p
             statuses.append(int(status.read_text()))
             assert answers(copy) == expected
             provtrack.open_store(copy).compact()
-            assert (len(files_of(copy)), answers(copy)) == (3, expected)
+            assert (len(files_of(copy)), answers(copy)) == (4, expected)
     assert -signal.SIGKILL in statuses
     assert set(statuses) <= {0, -signal.SIGKILL}
