@@ -26,7 +26,8 @@ def label(what: str, value: object) -> str | None:
 
 def number(what: str, value: Any) -> int | None:
     if value is not None and not hasattr(value, "__index__"):
-        raise BadTypeError(f"{what} must be an integer, not {short_repr(value)}. Pass int({what}).")
+        remedy = f"Pass int({what})." if hasattr(value, "__int__") else "Pass one whole number."
+        raise BadTypeError(f"{what} must be an integer, not {short_repr(value)}. {remedy}")
     return None if value is None else int(value)
 
 

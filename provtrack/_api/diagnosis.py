@@ -25,6 +25,7 @@ class Health(NamedTuple):
 
     findings: list[RunFinding]
     goodput: Goodput | None
+    only_errors: bool = False
 
     @property
     def errors(self) -> list[str]:
@@ -75,4 +76,4 @@ def read_health(view: RunView, series: list[Summary] | None) -> Health:
         is_short = all(fits_in_excerpt(record, table) for table in ("phases", "metrics", "system"))
         facts = facts_of(record, is_thorough=is_short, series=series)
         findings = diagnosis.diagnose(facts).findings
-        return Health(findings, goodput.goodput(facts, Given()) if is_short else None)
+        return Health(findings, goodput.goodput(facts, Given()) if is_short else None, not is_short)

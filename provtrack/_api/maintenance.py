@@ -130,7 +130,8 @@ def compact(store: StorePaths, runs: Sequence[str], *, pack: bool, force: bool) 
     total_compacted = total_left = total_packed = 0
     for run in current_listener().through(chosen):
         try:
-            compacted, left, packed = edit.compact(run, pack=pack, force=force)
+            with changing(store):
+                compacted, left, packed = edit.compact(run, pack=pack, force=force)
         except FileNotFoundError:
             if run.root.exists():
                 raise

@@ -68,8 +68,10 @@ def _warn_if_filtered_out(view: RunView, kinds: Sequence[str], names: Sequence[s
     ranks = _distinct(tables, "rank")
     if ranks:
         subject = f"No point of {names[0]!r}" if names else "No point"
+        is_current = any(view._rows(kind, names, None, None, "current") for kind in kinds)
+        there = "There" if is_current else "With --history all there"
         warn(
-            f"{subject} fits. With --history all there are some in context "
+            f"{subject} fits. {there} are some in context "
             f"{_listed(_distinct(tables, 'context'))}, from rank {number_ranges(map(int, ranks))}."
         )
     return bool(ranks)

@@ -81,6 +81,11 @@ class RunQuery:
         """Return the kinds of each run's error-level findings."""
         return error_kinds(self._paths, [row.run for row in self._rows])
 
+    def count_unsummarised(self) -> int:
+        """Count the runs that have stopped, and whose metrics are known only from their points."""
+        runs = (row.run for row in self._rows)
+        return sum(run.metrics_json is None and run.status != "running" for run in runs)
+
     def overview(self) -> Overview:
         return overview_of(self._rows, [order.key for order in self._orders])
 

@@ -49,7 +49,7 @@ COMMANDS = {
     "rename": Command("Give a run another name"),
     "note": Command("Add, remove or list the notes on a run", reports=True),
     "alias": Command("Give a save a name, such as @production, or list those", reports=True),
-    "compact": Command("Write the Parquet and PROV files of killed runs", reports=True),
+    "compact": Command("Finish the files of killed or large runs, and pack them", reports=True),
     "sync": Command("Copy or merge runs into another store", reports=True),
     "rm": Command("Remove runs"),
     "du": Command("Say where the store's space has gone", reports=True),

@@ -36,6 +36,7 @@ _MAX_RUNS_GROUPED = 100  # as many as a chart draws
 _GROUPING_FIELDS = ("experiment", "group", "name", "status")
 _MAX_AXES = 12
 _FRAMES = 12
+_FIRST_CHARTS = 100  # of each run; the charts of a thousand layers must leave room for its log
 
 
 def write_report(path: str | os.PathLike[str], runs: Store | RunView | Iterable[RunView]) -> None:
@@ -89,11 +90,12 @@ def _build(source: StoreSource) -> str:
     columns = responses.get("runs")["columns"]
     runs = columns["id"]
     responses.get("textual_params")
-    tiers = _facts, _charts, _inherited, _other_views, _relations
+    tiers = _facts, _first_charts, _inherited, _other_views, _relations, _charts
     if not _fill(responses, runs, tiers, MAX_BYTES):
+        remedy = "Name fewer runs, or use" if len(runs) > 1 else "To see them all, use"
         warn(
             f"The report is full at {MAX_BYTES // 10**6} MB of data, so some views are left out. "
-            "Name fewer runs, or use `provtrack ui`."
+            f"{remedy} `provtrack ui`."
         )
     _fill(responses, runs, (_files, _other_axes, _every_step), _MAX_BYTES_OF_DETAIL)
     groupings = _add_group_means(responses, columns)
@@ -131,6 +133,12 @@ def _facts(responses: Responses, run: str) -> Iterator[Request]:
 def _charts(responses: Responses, run: str) -> Iterator[Request]:
     for metric in responses.metrics_of(run):
         yield "series", {"metric": metric}
+
+
+def _first_charts(responses: Responses, run: str) -> Iterator[Request]:
+    """Short names come first, since `loss` matters more than one layer's norm."""
+    metrics = sorted(responses.metrics_of(run), key=lambda metric: len(metric[0]))
+    yield from (("series", {"metric": metric}) for metric in metrics[:_FIRST_CHARTS])
 
 
 def _inherited(responses: Responses, run: str) -> Iterator[Request]:

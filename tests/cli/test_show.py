@@ -6,7 +6,9 @@ from pathlib import Path
 import pytest
 
 import provtrack
+from provtrack._analysis import excerpts
 from provtrack._format.events import Trial
+from provtrack._recorder import writer
 from provtrack._recorder.run import writer_of
 from tests.support import column, latest, wait_until
 
@@ -29,6 +31,26 @@ def test_json_is_a_row_of_runs_and_more(cli):
     assert shown["texts"] == [{"name": "note", "context": None, "count": 1}]
     assert shown["arrays"] == [{"name": "weights", "context": None, "count": 1}]
     assert "memory_rss_bytes" in {stat["name"] for stat in shown["system"]}
+
+
+def test_a_long_run_says_what_was_not_looked_for_or_listed(cli, monkeypatch):
+    monkeypatch.setattr(writer, "_MAX_ROWS_AT_END", 0)
+    for first in (0, 5):
+        with provtrack.start_run(run_id="job", resume="allow", system_interval=None) as run:
+            for step in range(first, 10):
+                run.log({"loss": float("nan") if step == 2 else 0.5}, step)
+    assert "1 killed or long run need --columns" in cli("runs").err
+    cli("compact")
+    assert cli("runs").err == ""
+    assert "There are some in" in cli("metrics", "job", "loss", "--rank", "7").err
+
+    assert ("non_finite" in cli("show").out, cli("show", "--json").json["only_errors"]) == (
+        True,
+        False,
+    )
+    monkeypatch.setattr(excerpts, "_MAX_ROWS", 1)
+    assert "only errors were looked for" in cli("show").out
+    assert cli("show", "--json").json["only_errors"]
 
 
 def test_the_cause_of_a_failure_comes_before_its_effects(cli):

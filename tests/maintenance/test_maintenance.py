@@ -242,12 +242,12 @@ def test_a_read_only_store_is_read_in_full_and_refuses_changes_clearly(store):
         assert (view.artifact_path("out") / "a").read_text() == "a"
         assert [main(a.split()) for a in ("export", "sync copy", "tag latest t")] == [0, 0, 2]
         edits = ["rename latest x", "note latest x", "alias x latest out", "prune --keep-last 0 -y"]
-        assert [main(edit.split()) for edit in edits] == [2] * 4
+        assert [main(edit.split()) for edit in [*edits, "compact"]] == [2] * 5
         assert main(["du"]) == 0
         """,
         launcher=[*isolate, "sh", "-c", mount, "sh", sys.executable],
     )
-    assert done.stderr.count("(Read-only file system). Ask its owner for write access") == 5
+    assert done.stderr.count("(Read-only file system). Ask its owner for write access") == 6
 
 
 def _make_out():

@@ -124,6 +124,22 @@ def test_a_full_report_says_what_it_left_out(full_store, viewer_of, monkeypatch,
     expect(page.get_by_role("alert")).to_contain_text("not in the report")
 
 
+@pytest.mark.slow
+def test_the_charts_of_many_layers_leave_room_for_the_loss_and_the_lineage(viewer_of, monkeypatch):
+    monkeypatch.setattr(report, "MAX_BYTES", 100_000)
+    monkeypatch.setattr(report, "_FIRST_CHARTS", 3)
+    with provtrack.start_run(system_interval=None) as run:
+        for step in range(200):
+            run.log({f"a{layer}_norm": step / 7 for layer in range(40)} | {"loss": step}, step)
+    with pytest.warns(provtrack.ProvtrackWarning, match="To see them all, use"):
+        report.write_report("report.html", provtrack.open_store())
+    viewer = viewer_of(Path("report.html").absolute().as_uri())
+    expect(viewer.open("lineage").locator("main h2")).to_have_text("No files")
+    viewer.open("charts")
+    viewer.card("loss").scroll_into_view_if_needed()
+    assert max(viewer.lines("loss")[0][1]) == 199
+
+
 def test_an_unknown_run_leaves_the_old_report(full_store, capsys):
     Path("report.html").write_text("old")
     assert main(["report", "--store", str(full_store), "gone"]) == 2

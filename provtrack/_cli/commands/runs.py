@@ -2,6 +2,7 @@
 
 import argparse
 import re
+import sys
 from collections.abc import Iterator
 from dataclasses import asdict, replace
 from typing import Any
@@ -90,6 +91,10 @@ def run(args: argparse.Namespace) -> int:
     if left_out:
         note = "left out; choose with --columns, or use --json"
         screen.line(Styled(f"{formatting.count(left_out, 'column')} {note}", "dim"))
+    if not (args.group_by or args.columns) and (n_runs := runs.count_unsummarised()):
+        subject = f"Metrics of {formatting.count(n_runs, 'killed or long run')}"
+        sys.stdout.flush()
+        print(f"{subject} need --columns, or `provtrack compact`.", file=sys.stderr)
     return 0
 
 

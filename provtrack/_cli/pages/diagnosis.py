@@ -38,7 +38,9 @@ def print_diagnosis(screen: Screen, diagnosis: Diagnosis) -> None:
         screen.paragraph(f"{', '.join(each.kinds)}: {each.reason} {each.remedy}", "dim")
 
 
-def print_findings(screen: Screen, run_id: str, findings: list[RunFinding]) -> None:
+def print_findings(
+    screen: Screen, run_id: str, findings: list[RunFinding], *, only_errors: bool
+) -> None:
     """Print the findings that the rest of `show` does not: it has a crash's traceback already."""
     shown = [each for each in findings if each.severity != "info" and each.kind != "crash"]
     if shown:
@@ -46,6 +48,14 @@ def print_findings(screen: Screen, run_id: str, findings: list[RunFinding]) -> N
         for finding in shown[:_MAX_GROUPS]:
             screen.paragraph(f"{_title(finding)}: {finding.summary}")
         screen.paragraph(f"`provtrack diagnose {run_id}` has the evidence.", "dim")
+    if only_errors:
+        if not shown:
+            screen.heading("Findings")
+        screen.paragraph(
+            f"This run is long, so only errors were looked for. `provtrack diagnose {run_id}` also "
+            "finds spikes, NaNs that passed, and what slows it.",
+            "dim",
+        )
 
 
 def print_goodput(screen: Screen, goodput: Goodput | None) -> None:

@@ -33,7 +33,7 @@ def print_run(screen: Screen, details: RunDetails, health: Health) -> None:
     _header(screen, details)
     if details.fork:
         screen.paragraph(f"{details.fork.message}.")
-    print_findings(screen, run.id, health.findings)
+    print_findings(screen, run.id, health.findings, only_errors=health.only_errors)
     if details.latest_attempt:
         _failures(screen, failure_groups(details.latest_attempt))
     if details.last_output:
