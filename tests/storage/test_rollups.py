@@ -15,7 +15,7 @@ from provtrack._recorder.disk import flusher
 from provtrack._recorder.run import writer_of
 from provtrack._storage.rollups import access, chunk_files, group, lines, points, rollup, saving
 from provtrack._storage.run import RunRecord
-from provtrack._storage.series import summaries
+from provtrack._storage.series import history, summaries
 
 
 @pytest.fixture(autouse=True)
@@ -157,6 +157,38 @@ def test_series_whose_ranks_log_other_steps_are_read_from_the_records():
     view = two_ranks(log)
     assert irregular(view) == {("turns", None)}
     assert_as_the_records(view)
+
+
+def test_a_read_by_name_skips_only_what_the_rollup_knows_to_lack_it(monkeypatch):
+    def log(run, rank, step):
+        run.log({f"own{rank}": 1.0 * step, "shared": 1.0 * rank}, step=step)
+        run.log({"turns": 1.0 * step}, step=2 * step + rank)
+
+    def read_by_name():
+        view, by_name = view_of(), {}
+        everything = view.metrics().to_pylist()
+        for name in ("own1", "shared", "turns"):
+            ranks_read.clear()
+            assert view.metrics(name).to_pylist() == [r for r in everything if r["name"] == name]
+            by_name[name] = set(ranks_read)
+        return by_name
+
+    def spy(record, table, segment, names, real=history.read_segment):
+        ranks_read.append(segment.writer.rank)
+        return real(record, table, segment, names)
+
+    ranks_read = []
+    monkeypatch.setattr(history, "_MIN_SEGMENTS_TO_SKIP_SOME", 0)
+    monkeypatch.setattr(history, "read_segment", spy)
+    irregular(two_ranks(log))  # This saves the rollup.
+    assert read_by_name() == {"own1": {1}, "shared": {0, 1}, "turns": {0, 1}}
+
+    # The saved rollup does not know that the series has moved to another rank.
+    saved = shutil.copytree(saving.folder_of(view_of()._paths), "saved")
+    two_ranks(lambda run, rank, step: log(run, 1 - rank, 30 + step))
+    shutil.rmtree(saving.folder_of(view_of()._paths))
+    shutil.copytree(saved, saving.folder_of(view_of()._paths))
+    assert read_by_name()["own1"] == {0, 1}
 
 
 def test_a_live_read_takes_only_the_new_bytes(monkeypatch):

@@ -8,6 +8,7 @@ A rollup is derived, so any of its files may be deleted at any time. Its parts, 
 - A `rollup` has a run's groups, and how far each segment has been read.
 - `current` leaves out what later attempts replaced, and `lines` and `summaries` answer from that.
 - `access` says which runs have a rollup, and hands one out up to date.
+- `owners` tells a reader of the records which segments it can skip.
 """
 
 MAX_NARROW_SERIES = 256  # With up to this many, one writer's segments are read fast as they are.

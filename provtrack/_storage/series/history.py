@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from provtrack._format.events import Adding, Rewind
-from provtrack._format.paths import SegmentId
+from provtrack._format.paths import SegmentId, WriterId
 from provtrack._storage.run import Attempt, RunRecord, lowest_of_later
 from provtrack._storage.series.lost_steps import first_to_redo
 from provtrack._storage.tables import columns
@@ -28,6 +28,7 @@ from provtrack._storage.tables.segments import in_logging_order, read_segment, s
 
 History = Literal["current", "all"]
 _MIN_SEGMENTS_FOR_THREADS = 8
+_MIN_SEGMENTS_TO_SKIP_SOME = 256  # fewer are read sooner than a rollup is loaded
 _MAX_THREADS = 4  # more would only wait for the interpreter
 
 
@@ -42,6 +43,8 @@ def read_rows(
 ) -> pa.Table:
     """Read a table's rows, ordered by attempt, then by rank, then as they were logged."""
     segments = segments_by_writer(record, table)
+    if table == "metrics" and names:
+        segments = _that_may_hold(record, segments, names)
     # What one rank replays hides the others' points too, so with attempts all ranks are read.
     only_rank = rank if len(record.attempts) == 1 else None
     constants = ConstantColumns()
@@ -65,6 +68,18 @@ def read_rows(
     if rank is not None and only_rank is None:
         rows = rows.filter(from_numpy(to_numpy(rows["rank"]) == rank))
     return rows
+
+
+def _that_may_hold(
+    record: RunRecord, segments: dict[WriterId, list[SegmentId]], names: Sequence[str]
+) -> dict[WriterId, list[SegmentId]]:
+    if len(segments) < 2 or sum(map(len, segments.values())) < _MIN_SEGMENTS_TO_SKIP_SOME:
+        return segments
+    from provtrack._storage.rollups.owners import segments_without
+
+    skipped = segments_without(record, names)
+    left = {writer: [s for s in own if s not in skipped] for writer, own in segments.items()}
+    return {writer: own for writer, own in left.items() if own}
 
 
 def _read_all(read: Callable[[SegmentId], pa.Table], segments: list[SegmentId]) -> list[pa.Table]:
