@@ -21,7 +21,7 @@ from provtrack._storage.series.losses import is_gradient_norm, may_have_diverged
 
 _MIN_BAD_NORMS = 5
 _MAX_CALIBRATION_STEPS = 50  # a scaler begins high, and halves its scale until the steps fit
-_MAX_LOSSES = 32
+_MAX_LOSSES, _MAX_NORMS = 32, 8  # Each takes a pass over the run.
 
 
 class _Onset(NamedTuple):
@@ -42,10 +42,11 @@ def detect(facts: Facts) -> Iterator[RunFinding | NotChecked]:
         reason = "No metric has `loss` in its name."
         yield NotChecked(["non_finite", "spike"], reason, 'Call `log({"loss": loss}, step=step)`.')
         return
-    diverged = list(filter(may_have_diverged, facts.losses + norms))
-    if not (diverged or facts.is_thorough):
+    if not (facts.is_thorough or any(map(may_have_diverged, facts.losses + norms))):
         return
-    losses = [s for s in facts.losses if s in diverged][:_MAX_LOSSES] or facts.losses[:_MAX_LOSSES]
+    losses = (list(filter(may_have_diverged, facts.losses)) or facts.losses)[:_MAX_LOSSES]
+    # The norm of the whole model has the shortest name.
+    norms = sorted(norms, key=lambda s: (not may_have_diverged(s), len(s.name)))[:_MAX_NORMS]
     of_losses, of_norms = (list(_lasting(facts, each)) for each in (losses, norms))
     lasting = of_losses or [onset for onset in of_norms if _is_beyond_a_scaler(onset)]
     if lasting:

@@ -4,6 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from provtrack._analysis.diagnosis import facts
 from tests.analysis.diagnosis.replay import found, log_curves, start
 from tests.support import latest, wait_until
 
@@ -17,6 +18,15 @@ def falling(seed=0, steps=200, noise=0.1):
 
 def with_values(values, at, *new):
     return [*values[:at], *new, *values[at + len(new) :]]
+
+
+def test_one_bad_norm_among_many_layers_is_found_without_reading_them_all(monkeypatch):
+    norms = {f"layers.{number}/grad_norm": [1.0] * 8 for number in range(200)}
+    view = log_curves([1.0] * 8, **norms | {"layers.199/grad_norm": [1, 1, *[NAN] * 6]})
+    reads, read_rows = [], facts.read_rows
+    monkeypatch.setattr(facts, "read_rows", lambda *a, **k: reads.append(a) or read_rows(*a, **k))
+    found = [(each.step, each.evidence["metric"]) for each in view.diagnose()]
+    assert (found, len(reads) < 50) == ([(2, "layers.199/grad_norm")], True)
 
 
 def test_a_nan_is_traced_to_its_first_step_rank_samples_and_the_save_before_it(cli):
