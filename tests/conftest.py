@@ -8,6 +8,7 @@ import pytest
 
 import provtrack
 from provtrack._cli import main
+from provtrack._probes.redaction import known, redactor
 from provtrack.integrations import _adapter
 
 # A shell starts background jobs with SIGINT ignored, and the tests' scripts would inherit that.
@@ -39,6 +40,12 @@ def _own_store_and_directory(tmp_path, store, monkeypatch):
 def _adapters_warn_afresh():
     """They warn once a process, and so one test would use up another's warning."""
     _adapter._warned.clear()
+
+
+@pytest.fixture(autouse=True)
+def _secrets_are_forgotten():
+    """A process remembers them, and so one test's secret would be cut from another's text."""
+    redactor._PROCESS_MEMORY.known, redactor._PROCESS_MEMORY.variables = known.KnownSecrets(), {}
 
 
 @dataclass
