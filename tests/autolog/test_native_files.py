@@ -217,6 +217,7 @@ def test_two_jobs_in_one_folder_each_have_their_own_files_and_no_gap():
         read(f"{me}.txt")
         write(f"{me}.out")
         meet("ended")
+        time.sleep(1)  # what starts or ends with a job may have caused the events just before
     """)
     jobs = [
         subprocess.Popen(
