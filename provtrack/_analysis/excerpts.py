@@ -46,7 +46,7 @@ class SeriesCount:
 
 
 @dataclass(frozen=True)
-class ImageCount(SeriesCount):
+class ExcerptCount(SeriesCount):
     """A count that may come from an excerpt."""
 
     estimated: bool
@@ -117,7 +117,7 @@ def count_series(rows: pa.Table) -> list[SeriesCount]:
     return [SeriesCount(name, context, count) for (name, context), count in counts.items()]
 
 
-def count_images(record: RunRecord) -> list[ImageCount]:
+def count_images(record: RunRecord) -> list[ExcerptCount]:
     """Count the images of each name and context, over all ranks and attempts."""
     return _count_in_excerpt(record, "images")
 
@@ -129,14 +129,14 @@ def count_current(record: RunRecord, table: str) -> list[SeriesCount]:
     return count_series(read_rows(record, table))
 
 
-def _count_in_excerpt(record: RunRecord, table: str) -> list[ImageCount]:
+def _count_in_excerpt(record: RunRecord, table: str) -> list[ExcerptCount]:
     part = excerpt(record, table)
     counts: Counter[tuple[str, str | None]] = Counter()
     for segment in part.segments:
         for series in count_series(read_segment(record, table, segment)):
             counts[series.name, series.context] += series.count
     return [
-        ImageCount(name, context, round(count * part.scale), estimated=not part.is_whole)
+        ExcerptCount(name, context, round(count * part.scale), estimated=not part.is_whole)
         for (name, context), count in counts.items()
     ]
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from provtrack._analysis.excerpts import (
     EstimatedStat,
-    ImageCount,
+    ExcerptCount,
     SampleCount,
     SeriesCount,
     StatSummary,
@@ -94,7 +94,7 @@ class RunDetails:
     aliases: list[aliases.Alias]  # those that name one of its saves
     arrays: list[SeriesCount]
     texts: list[SeriesCount]
-    images: list[ImageCount]
+    images: list[ExcerptCount]
     samples: list[SampleCount]
     breakdown: Breakdown | None
     system: list[StatSummary]

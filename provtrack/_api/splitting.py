@@ -14,8 +14,8 @@ from provtrack._format.paths import StorePaths
 from provtrack._format.tables import TABLES
 from provtrack._storage.catalog.lookup import existing_run_ids
 from provtrack._storage.series.parts import ALL_STEPS, Part, Steps, read_part, split_run
-from provtrack._storage.series.samples import sample_ids
-from provtrack._storage.tables.columns import empty_table, with_column
+from provtrack._storage.series.samples import with_one_id_column
+from provtrack._storage.tables.columns import empty_table
 from provtrack._storage.tables.schemas import points_schema, stored_schema, with_run_id
 
 # A run with fewer bytes than this for each row of a part is taken to fit in one, unopened.
@@ -72,5 +72,5 @@ def _read_whole(view: RunView, table: str, names: Sequence[str], steps: Steps) -
 def _as_shown(view: RunView, tables: list[pa.Table]) -> pa.Table:
     rows = pa.concat_tables(tables)
     if "sample_text" in rows.column_names:
-        rows = with_column(rows, "sample", sample_ids(rows)).drop_columns("sample_text")
+        rows = with_one_id_column(rows)
     return with_run_id(rows, view.id)

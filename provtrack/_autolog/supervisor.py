@@ -33,7 +33,7 @@ from provtrack._recorder.calls import checks
 from provtrack._recorder.disk.rotation import keep_from_text
 from provtrack._recorder.lifecycle.exits import ExitOutcome
 from provtrack._recorder.lifecycle.join import join
-from provtrack._recorder.lifecycle.roster import joined_as
+from provtrack._recorder.lifecycle.roster import has_joined
 from provtrack._recorder.partial_record import RunListing
 from provtrack._recorder.start import checked_run_id, parent_id, start_event, writable
 from provtrack._recorder.switch import hooks_by_default
@@ -202,10 +202,8 @@ def _outcome(status: int, *, was_terminated: bool) -> ExitOutcome:
 
 def _has_ranks(writer: Writer) -> bool:
     paths, me = writer.channel.paths, writer.channel.id
-    with contextlib.suppress(OSError, ValueError):  # a note saves listing every rank
-        noted = joined_as(paths, me.launch, me.rank)
-        if any(other.role == "r" and paths.event_file(other).exists() for other in noted):
-            return True
+    if has_joined(paths, me.launch, "r", me.rank):  # a note saves listing every rank
+        return True
     return any(other.role == "r" and other.generation >= me.generation for other in paths.writers())
 
 

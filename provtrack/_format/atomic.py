@@ -35,6 +35,17 @@ def write_atomically(path: Path, data: bytes | bytearray) -> None:
         share(temporary)
 
 
+def write_unsynced(path: Path, data: bytes) -> None:
+    """Publish a file of a store that a power cut may take, without waiting for the disk."""
+    temporary = temporary_in(path.parent)
+    try:
+        temporary.write_bytes(data)
+        share(temporary)
+        os.replace(temporary, path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
 def sync(path: Path) -> None:
     """Return once the file's content is on disk."""
     # Windows syncs only a file that is open for writing.

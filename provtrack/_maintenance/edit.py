@@ -13,6 +13,7 @@ from provtrack._prov.derived_files import write_derived
 from provtrack._storage import liveness
 from provtrack._storage.catalog.lookup import cached_summary
 from provtrack._storage.editor import LATER_LAUNCH, RELEASED_LAUNCH, Editor, user_name
+from provtrack._storage.rollups import saving
 from provtrack._storage.run import RunRecord
 from provtrack._storage.tables.compaction import compact_leftovers
 
@@ -106,4 +107,4 @@ def remove(paths: RunPaths) -> None:
     hidden = paths.root.with_name(REMOVED_PREFIX + random_hex(16))
     os.rename(paths.root, hidden)
     shutil.rmtree(hidden, ignore_errors=True)
-    shutil.rmtree(paths.store.cache / "rollups" / paths.id, ignore_errors=True)
+    shutil.rmtree(saving.folder_of(paths), ignore_errors=True)

@@ -8,22 +8,11 @@ from provtrack._format.paths import RunPaths, SegmentId, WriterId, names_in
 from provtrack._format.tables import TABLES
 from provtrack._storage.launches import counted_launch
 from provtrack._storage.run import Attempt, RunRecord
-from provtrack._storage.writers import WriterLog
-
-EventFiles = dict[WriterId, list[str]]  # the names of each writer's files in events/
+from provtrack._storage.writers import EventFiles, WriterLog, by_writer
 
 
 def list_event_files(paths: RunPaths) -> EventFiles:
     return by_writer(names_in(paths.events))
-
-
-def by_writer(names: Iterable[str]) -> EventFiles:
-    files: EventFiles = {}
-    for name in sorted(names):
-        writer = WriterId.of(name)
-        if writer is not None:
-            files.setdefault(writer, []).append(name)
-    return files
 
 
 class RunListing:
@@ -126,7 +115,7 @@ class PartialRecord(RunRecord):
 
     def __init__(self, listing: RunListing, writers: list[WriterId]) -> None:
         self.paths = listing.paths
-        self._point_damage = {}
+        self._point_damage, self.lost_packs = {}, []
         self.writers = {writer: listing.log(writer) for writer in writers}
         self.journals = listing.segments("journal", writers)
         self.tables = {table: set() for table in TABLES}

@@ -39,7 +39,7 @@ from provtrack._storage.gc_pause import gc_paused
 from provtrack._storage.launches import find_launches
 from provtrack._storage.ordering import NEVER
 from provtrack._storage.replicas import find_replicas
-from provtrack._storage.writers import E, WriterLog, by_first_failure, seconds_in_run
+from provtrack._storage.writers import E, WriterLog, by_first_failure, by_writer, seconds_in_run
 
 
 @dataclass(frozen=True)
@@ -148,13 +148,9 @@ class RunRecord:
         paths.refresh()
         self.paths = paths
         self._point_damage: dict[str, None] = {}  # an ordered set
-        names: dict[WriterId, list[str]] = {}
         packed, event_files = read_pack_list(paths.root), names_in(paths.events)
         self.lost_packs = lost_packs(packed, event_files)
-        for name in sorted(event_files):
-            writer = WriterId.of(name)
-            if writer is not None:
-                names.setdefault(writer, []).append(name)
+        names = by_writer(event_files)
         self.writers = {writer: WriterLog(paths, writer, files) for writer, files in names.items()}
         # Journals first: a segment that is compacted in between is then in at least one listing.
         self.journals = _segments_in(paths, "journal")

@@ -16,6 +16,7 @@ from provtrack._format.paths import RunPaths, SegmentId, WriterId
 from provtrack._storage import liveness
 
 E = TypeVar("E", bound=Event)
+EventFiles = dict[WriterId, list[str]]  # the names of each writer's files in events/
 
 # What a rank raises because a peer has gone. It is an effect, and must not hide the cause.
 _LOST_PEER = re.compile(
@@ -25,6 +26,15 @@ _LOST_PEER = re.compile(
 _TIMED_OUT = re.compile(
     r"gloo/transport.*Timed out waiting|collective operation timeout|NCCL communicator was aborted"
 )
+
+
+def by_writer(names: Iterable[str]) -> EventFiles:
+    files: EventFiles = {}
+    for name in sorted(names):
+        writer = WriterId.of(name)
+        if writer is not None:
+            files.setdefault(writer, []).append(name)
+    return files
 
 
 class WriterLog:

@@ -14,9 +14,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, Self, TypeVar
 
-from provtrack._format.atomic import temporary_in
+from provtrack._format.atomic import write_unsynced
 from provtrack._format.paths import stable_hex
-from provtrack._format.sharing import make_folder, share
+from provtrack._format.sharing import make_folder
 from provtrack._probes.filesystems import Filesystem, filesystem_of, inodes_in_shared_maps
 from provtrack._probes.tree import FileState, FileTree, file_state
 from provtrack._recorder.disk.channel import Channel
@@ -175,13 +175,7 @@ def _write(entry: Path, data: bytes) -> None:
     """Write by rename. A sync could wait for a checkpoint's bytes, and the checksum needs none."""
     make_folder(entry.parent.parent)
     make_folder(entry.parent)
-    temporary = temporary_in(entry.parent)
-    try:
-        temporary.write_bytes(data)
-        share(temporary)
-        os.replace(temporary, entry)
-    finally:
-        temporary.unlink(missing_ok=True)
+    write_unsynced(entry, data)
 
 
 def _in_time(action: Callable[[], T], timeout_s: float) -> T:

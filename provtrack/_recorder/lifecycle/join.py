@@ -1,6 +1,5 @@
 """Decides which run and which attempt this process writes to, without waiting for any other."""
 
-import contextlib
 import dataclasses
 import itertools
 from collections.abc import Iterable, Iterator
@@ -22,10 +21,10 @@ from provtrack._format.sharing import make_folder
 from provtrack._probes.launcher.placement import Placement
 from provtrack._recorder.lifecycle import roster
 from provtrack._recorder.lifecycle.meeting import meet, warn_alone
-from provtrack._recorder.partial_record import EventFiles, RunListing, list_event_files
+from provtrack._recorder.partial_record import RunListing, list_event_files
 from provtrack._storage.launches import counted_launch
 from provtrack._storage.liveness import is_alive, uptime_s
-from provtrack._storage.writers import WriterLog
+from provtrack._storage.writers import EventFiles, WriterLog
 
 Resume = Literal["auto", "allow", "must", "never"]
 
@@ -133,7 +132,7 @@ def _join_by_token(
                 chosen = place.agree(f"run/{launch}", chosen)
         paths = store.run(chosen)
         # An earlier process of this launch, such as the first of two scripts, was this rank.
-        if _has_joined(paths, launch, role, place.rank):
+        if roster.has_joined(paths, launch, role, place.rank):
             continue
         seen = _look(paths, launch, place.rank)
         if (launch, role, place.rank) not in {(w.launch, w.role, w.rank) for w in seen.writers}:
@@ -182,14 +181,6 @@ def _join_without_token(paths: RunPaths, place: Placement, resume: Resume, role:
 def _is_running(paths: RunPaths) -> bool:
     attempt = RunListing(paths).newest_attempt()
     return attempt is not None and attempt.status == "running"
-
-
-def _has_joined(paths: RunPaths, launch: str, role: Role, rank: int) -> bool:
-    """Return True if a note proves that the launch has such a writer. False proves nothing."""
-    with contextlib.suppress(OSError, ValueError):
-        noted = roster.joined_as(paths, launch, rank)
-        return any(writer.role == role and paths.event_file(writer).exists() for writer in noted)
-    return False
 
 
 def _look(paths: RunPaths, launch: str, rank: int) -> _Seen:

@@ -10,8 +10,9 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from provtrack._format.atomic import write_unsynced
 from provtrack._format.paths import RunPaths, WriterId
-from provtrack._recorder.lifecycle.roster import joined_as, replace_note
+from provtrack._recorder.lifecycle.roster import joined_as
 
 _MAX_LISTED = 64
 _MIN_WORTH_NOTING = 8
@@ -25,7 +26,7 @@ def has_peers(paths: RunPaths, me: WriterId) -> bool:
     peers = _list_some_peers(paths, me)
     if len(peers) >= _MIN_WORTH_NOTING:
         with contextlib.suppress(OSError):
-            replace_note(note, " ".join(map(str, peers)).encode())
+            write_unsynced(note, " ".join(map(str, peers)).encode())
     return bool(peers)
 
 

@@ -21,13 +21,13 @@ from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
-from provtrack._format.atomic import temporary_in
+from provtrack._format.atomic import write_unsynced
 from provtrack._format.events import Process
-from provtrack._format.paths import RunPaths, WriterId
+from provtrack._format.paths import Role, RunPaths, WriterId
 from provtrack._format.sharing import make_folder, share
-from provtrack._recorder.partial_record import EventFiles, by_writer, list_event_files
+from provtrack._recorder.partial_record import list_event_files
 from provtrack._storage import liveness
-from provtrack._storage.writers import WriterLog
+from provtrack._storage.writers import EventFiles, WriterLog, by_writer
 
 # All lines after the first have this length, so that a rank finds its own by bisection.
 _LINE_BYTES = 64
@@ -88,6 +88,14 @@ def joined_as(paths: RunPaths, launch: str, rank: int) -> Iterator[WriterId]:
         yield _writer(name)
 
 
+def has_joined(paths: RunPaths, launch: str, role: Role, rank: int) -> bool:
+    """Return True if a note proves that the launch has such a writer. False proves nothing."""
+    with contextlib.suppress(OSError, ValueError):
+        noted = joined_as(paths, launch, rank)
+        return any(writer.role == role and paths.event_file(writer).exists() for writer in noted)
+    return False
+
+
 def note_joined(paths: RunPaths, writer: WriterId) -> None:
     """Leave the note of a writer, before it has any other file."""
     make_folder(paths.claims, parents=True)
@@ -119,7 +127,7 @@ def publish(paths: RunPaths, roster: Roster) -> None:
     with contextlib.suppress(OSError):
         claim.touch(exist_ok=False)
         try:
-            replace_note(_roster_file(paths), _encode(paths, roster))
+            write_unsynced(_roster_file(paths), _encode(paths, roster))
         finally:
             claim.unlink()
 
@@ -132,17 +140,6 @@ def withdraw(paths: RunPaths, author: WriterId | None = None) -> None:
                 if json.loads(file.readline())["author"] != str(author):
                     return
         _roster_file(paths).unlink()
-
-
-def replace_note(path: Path, data: bytes) -> None:
-    """Publish a file by rename. It is not synced, since it is of no use after a power cut."""
-    temporary = temporary_in(path.parent)
-    try:
-        temporary.write_bytes(data)
-        share(temporary)
-        os.replace(temporary, path)
-    finally:
-        temporary.unlink(missing_ok=True)
 
 
 def _encode(paths: RunPaths, roster: Roster) -> bytes:

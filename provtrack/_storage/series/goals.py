@@ -9,11 +9,11 @@ from provtrack._storage.series.history import read_rows
 from provtrack._storage.series.phases import is_step_time
 from provtrack._storage.series.reduce import reduce_ranks
 from provtrack._storage.tables.columns import from_numpy, is_in, to_numpy
-from provtrack._storage.tables.segments import read_footer
+from provtrack._storage.tables.segments import count_rows
 
 
 def phase_rows(record: RunRecord) -> int:
-    return sum(read_footer(record, "phases", segment)[0] for segment in record.tables["phases"])
+    return sum(count_rows(record, "phases", segment) for segment in record.tables["phases"])
 
 
 def with_time_to_goal(record: RunRecord, summary: Summary, definition: Definition) -> Summary:

@@ -1,7 +1,5 @@
 """A table's rows as a reader sees them: by attempt, with steps filled in and replays hidden."""
 
-import contextlib
-import os
 from collections.abc import Callable, Sequence
 from typing import Literal
 
@@ -12,6 +10,7 @@ from provtrack._format.events import Adding, Rewind
 from provtrack._format.paths import SegmentId, WriterId
 from provtrack._storage.run import Attempt, RunRecord, lowest_of_later
 from provtrack._storage.series.lost_steps import first_to_redo
+from provtrack._storage.series.read_ahead import read_ahead
 from provtrack._storage.tables import columns
 from provtrack._storage.tables.columns import (
     ConstantColumns,
@@ -29,7 +28,6 @@ from provtrack._storage.tables.segments import in_logging_order, read_segment, s
 History = Literal["current", "all"]
 _MIN_SEGMENTS_FOR_THREADS = 8
 _MIN_SEGMENTS_TO_SKIP_SOME = 256  # fewer are read sooner than a rollup is loaded
-_MAX_THREADS = 4  # more would only wait for the interpreter
 
 
 def read_rows(
@@ -85,16 +83,7 @@ def _that_may_hold(
 def _read_all(read: Callable[[SegmentId], pa.Table], segments: list[SegmentId]) -> list[pa.Table]:
     if len(segments) < _MIN_SEGMENTS_FOR_THREADS:
         return list(map(read, segments))
-    # Once the interpreter is exiting, the pool can be neither imported nor started.
-    with contextlib.suppress(RuntimeError):
-        from concurrent.futures import ThreadPoolExecutor
-
-        pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS))
-        try:
-            return list(pool.map(read, segments))
-        finally:
-            pool.shutdown(cancel_futures=True)
-    return list(map(read, segments))
+    return list(read_ahead(read, segments, ahead=len(segments)))
 
 
 def apply_history(record: RunRecord, rows: pa.Table, history: History) -> pa.Table:

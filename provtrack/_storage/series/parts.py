@@ -18,10 +18,11 @@ import pyarrow as pa
 from provtrack._format.paths import SegmentId, WriterId
 from provtrack._storage.run import RunRecord
 from provtrack._storage.series.history import apply_history
+from provtrack._storage.series.sample_history import in_attempt
 from provtrack._storage.tables import columns, parquet
 from provtrack._storage.tables.columns import Ints, from_numpy, to_numpy
 from provtrack._storage.tables.footers import RowGroup, row_groups
-from provtrack._storage.tables.schemas import stored_schema, with_attempt
+from provtrack._storage.tables.schemas import stored_schema
 from provtrack._storage.tables.segments import in_logging_order, read_segment, segments_by_writer
 
 Steps = tuple[int, int]  # the lowest and the highest, both included
@@ -227,12 +228,12 @@ def read_part(record: RunRecord, part: Part) -> pa.Table:
             rows = _with_steps(rows, part.steps)
         by_writer.setdefault(segment.writer, []).append(rows)
 
-    tables = [_in_attempt(columns.empty_table(stored_schema(part.table)), 0)]
+    tables = [in_attempt(columns.empty_table(stored_schema(part.table)), 0)]
     for attempt in record.attempts:
         for writer in attempt.writers:
             if writer.id in by_writer:
                 rows = in_logging_order(by_writer.pop(writer.id))
-                tables.append(_in_attempt(rows, attempt.number))
+                tables.append(in_attempt(rows, attempt.number))
     if is_samples:
         rows = _current_samples(record, tables)
         rows = columns.with_label(rows, "name", part.names) if part.names else rows
@@ -242,10 +243,6 @@ def read_part(record: RunRecord, part: Part) -> pa.Table:
             return rows
         rows = apply_history(record, rows, "current")
     return rows if part.has_all_steps else _with_steps(rows, part.steps)
-
-
-def _in_attempt(rows: pa.Table, number: int) -> pa.Table:
-    return with_attempt(rows, from_numpy(np.full(rows.num_rows, number, np.int32)))
 
 
 def _with_steps(rows: pa.Table, steps: Steps) -> pa.Table:

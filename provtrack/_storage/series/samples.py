@@ -94,6 +94,10 @@ def sample_ids(rows: pa.Table) -> pa.ChunkedArray:
     return pc.coalesce(rows["sample_text"], rows["sample"].cast(pa.string()))
 
 
+def with_one_id_column(rows: pa.Table) -> pa.Table:
+    return with_column(rows, "sample", sample_ids(rows)).drop_columns("sample_text")
+
+
 def read_samples(
     record: RunRecord,
     names: Sequence[str],
@@ -109,8 +113,7 @@ def read_samples(
     parts = [in_attempt(empty_table(stored_schema("samples")), 0)]
     for rows in _batches(record, query):
         parts.append(rows.take(from_numpy(np.argsort(to_numpy(rows["seq"]), kind="stable"))))
-    rows = pa.concat_tables(parts)
-    return with_column(rows, "sample", sample_ids(rows)).drop_columns("sample_text")
+    return with_one_id_column(pa.concat_tables(parts))
 
 
 def _batches(record: RunRecord, query: _Query) -> Iterator[pa.Table]:
