@@ -45,6 +45,12 @@ def detect(facts: Facts) -> Iterator[RunFinding | NotChecked]:
     if not (facts.is_thorough or any(map(may_have_diverged, facts.losses + norms))):
         return
     losses = (list(filter(may_have_diverged, facts.losses)) or facts.losses)[:_MAX_LOSSES]
+    if len(norms) > _MAX_NORMS or len(facts.losses) > _MAX_LOSSES:
+        reason = (
+            f"At most {_MAX_LOSSES} losses and {_MAX_NORMS} gradient norms are read, and the run "
+            f"has {len(facts.losses):,} and {len(norms):,}. Another may have gone bad first."
+        )
+        yield NotChecked(["non_finite"], reason, "The charts of `provtrack ui` mark every NaN.")
     # The norm of the whole model has the shortest name.
     norms = sorted(norms, key=lambda s: (not may_have_diverged(s), len(s.name)))[:_MAX_NORMS]
     of_losses, of_norms = (list(_lasting(facts, each)) for each in (losses, norms))

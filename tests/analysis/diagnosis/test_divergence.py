@@ -27,6 +27,7 @@ def test_one_bad_norm_among_many_layers_is_found_without_reading_them_all(monkey
     monkeypatch.setattr(facts, "read_rows", lambda *a, **k: reads.append(a) or read_rows(*a, **k))
     found = [(each.step, each.evidence["metric"]) for each in view.diagnose()]
     assert (found, len(reads) < 50) == ([(2, "layers.199/grad_norm")], True)
+    assert any("has 1 and 200" in each.reason for each in view.diagnose().not_checked)
 
 
 def test_a_nan_is_traced_to_its_first_step_rank_samples_and_the_save_before_it(cli):
