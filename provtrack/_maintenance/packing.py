@@ -51,6 +51,7 @@ def pack(paths: RunPaths, *, force: bool = False, own: WriterId | None = None) -
     if packs.pack_names(paths.root):
         paths.store.mark_as_packed()  # the run's folder may have been copied into this store
         update_pack_list(paths.root)
+        _delete_merged_packs(paths)
     if sum(len(folders) + len(files) for _, folders, files in os.walk(paths.root)) < MIN_FILES:
         return 0
     record = RunRecord(paths)
@@ -195,6 +196,14 @@ def _pack_sizes(paths: RunPaths) -> dict[str, int]:
     return sizes
 
 
+def _delete_merged_packs(paths: RunPaths) -> None:
+    """Delete the packs whose files are all in later ones, as after a kill during a merge."""
+    names, contents = packs.pack_names(paths.root), packs.contents(paths.root)
+    in_use = {member.pack for members in contents.values() for member in members.values()}
+    for name in set(names).difference(map(os.path.basename, in_use)):
+        (paths.packs / name).unlink(missing_ok=True)
+
+
 def _delete_leftovers(record: RunRecord, over: set[WriterId]) -> None:
     """Delete what only running writers need, and the temporary files of stopped ones."""
     paths = record.paths
@@ -203,7 +212,8 @@ def _delete_leftovers(record: RunRecord, over: set[WriterId]) -> None:
     launches = {writer.launch for writer in over} - live
     unneeded = [paths.claims / n for n in loose_names(paths.claims) if n[:10] in launches]
     unneeded += [paths.spool / n for n in loose_names(paths.spool) if WriterId.of(n) in over]
-    unneeded += [path for path in paths.root.glob("*/.*.tmp") if _age_s(path) > _QUIET_S]
+    temporary = [*paths.root.glob(".*.tmp"), *paths.root.glob("*/.*.tmp")]
+    unneeded += [path for path in temporary if _age_s(path) > _QUIET_S]
     for path in unneeded:
         if path.is_dir():
             shutil.rmtree(path, ignore_errors=True)

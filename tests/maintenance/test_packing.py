@@ -140,6 +140,17 @@ def test_a_packed_run_is_resumed_edited_and_packed_again_into_one(packed, store,
     assert view.metrics("loss", rank=0)["step"].to_pylist() == list(range(11))
 
 
+def test_a_pack_that_a_killed_merge_left_behind_is_deleted(packed, store):
+    (first,) = (store / "runs/job/packs").iterdir()
+    data = first.read_bytes()
+    train(store, 6)
+    packed.compact()
+    expected = answers(store)
+    first.write_bytes(data)
+    packed.compact()
+    assert (first.exists(), answers(store)) == (False, expected)
+
+
 def test_gc_keeps_what_packed_events_need_and_prune_frees_the_rest(packed):
     assert packed.gc(now=True).trashed == 0
     packed.prune("job", keep_last=1)
