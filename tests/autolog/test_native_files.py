@@ -217,15 +217,24 @@ def test_two_jobs_in_one_folder_each_have_their_own_files_and_no_gap():
         read(f"{me}.txt")
         write(f"{me}.out")
         meet("ended")
-        time.sleep(1)  # what starts or ends with a job may have caused the events just before
     """)
-    jobs = [
-        subprocess.Popen(
-            [*kernels.prefix("user"), *RUN, "--name", name, "--", sys.executable, "train.py", name]
-        )
+    commands = [
+        [*kernels.prefix("user"), *RUN, "--name", name, "--", sys.executable, "train.py", name]
         for name in "01"
     ]
-    assert [job.wait(120) for job in jobs] == [0, 0]
+    start_both = f"""
+        import subprocess
+        jobs = [subprocess.Popen(command) for command in {commands!r}]
+        assert [job.wait(120) for job in jobs] == [0, 0]
+    """
+    # The jobs see only each other, since another test's orphan could have opened any file.
+    isolate = ["unshare", "--map-root-user", "--pid", "--fork", "--mount-proc"]
+    if not shutil.which("unshare") or subprocess.run([*isolate, "true"]).returncode:
+        pytest.skip("cannot make a PID namespace")
+    under_init = ["sh", "-c", '"$@"; exit $?', "sh"]  # a child of process 1 counts as an orphan
+    subprocess.run(
+        [*isolate, *under_init, sys.executable, write_script(start_both, "both.py")], check=True
+    )
     for view in provtrack.open_store().runs():
         assert files(view) == [("input", f"{view.name}.txt"), ("output", f"{view.name}.out")]
         assert view.gaps == []
