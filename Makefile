@@ -78,7 +78,7 @@ bench-spark: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.scale.spark
 
 bench-viewer: $(VENV)/.dev
-	$(BIN)/python -m benchmarks.viewer
+	$(BIN)/python -m benchmarks.viewer $(KEEP)
 
 bench-diagnosis: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.diagnosis.cost; status=$$?; \

@@ -1,11 +1,13 @@
 """How fast the viewer draws, and how large a report is: `python -m benchmarks.viewer [FOLDER]`.
 
 Each time runs from opening the link of a new server, in a new browser profile, until the view is
-drawn. The stores are made by the real writer, which takes minutes: name a FOLDER to keep them.
+drawn. The stores are made by the real writer, which takes 25 minutes and 30 GB: name a FOLDER to
+keep them. It may be the one that `python -m benchmarks.scale --keep` has.
 """
 
 import contextlib
 import math
+import os
 import shutil
 import statistics
 import subprocess
@@ -18,6 +20,8 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import provtrack
+from benchmarks.scale import long_stores
+from benchmarks.scale import stores as scale_stores
 from tests.viewer.driving import PROVTRACK, chromium, serving, settle
 
 REPEATS = 3
@@ -80,6 +84,18 @@ CASES = [
     ("chart of 1,024 ranks", many_ranks, "charts", ".plot .js-line", None),
     ("phases of 1,024 ranks", many_ranks, "ranks", ".plot .bars", None),
 ]
+# The stores of the scale benchmark, each with its size.
+LONG_RUNS = [
+    ("64 ranks x 200 x 15,000", long_stores.ended_job, 15_000),
+    ("1e9 points, 100,000 series", long_stores.many_series, 1_000_000_000),
+    ("1e9 points, one series", long_stores.one_long_series, 1_000_000_000),
+]
+# The overview is there when its findings and a chart are.
+VIEWS_OF_A_LONG_RUN = [
+    ("runs", ".runs tbody tr"),
+    ("charts", ".plot .js-line"),
+    ("overview", ".view:has(.findings .verdict) .plot .js-line"),
+]
 
 
 def store_of(make: Callable[[Path], None], folder: Path) -> Path:
@@ -109,18 +125,30 @@ def time_view(browser, store: Path, view: str, element: str) -> tuple[float, str
 def say(what: str, figure: float, unit: str, target: float | None, note: str = "") -> bool:
     is_met = target is None or figure < target
     goal = "" if target is None else f"under {target:g} {unit}: {'met' if is_met else 'MISSED'}"
-    print(f"{what:<28} {figure:6.2f} {unit:<2}  {goal:<18}  {note}", flush=True)
+    print(f"{what:<38} {figure:6.2f} {unit:<2}  {goal:<18}  {note}", flush=True)
     return is_met
 
 
 def main(kept: str | None = None) -> int:
     with tempfile.TemporaryDirectory() as temporary, chromium() as browser:
-        folder, met = Path(kept or temporary), []
+        folder, met = Path(kept or temporary).absolute(), []
+        os.environ["PYTHONPATH"] = str(
+            Path(__file__).parents[1]
+        )  # for the scale benchmark's stores
         for what, make, view, element, target_s in CASES:
             store = store_of(make, folder)
             trials = [time_view(browser, store, view, element) for _ in range(REPEATS)]
             seconds, requests = statistics.median_low(trials)
             met.append(say(what, seconds, "s", target_s, requests))
+        scale_stores.build_all([(make, size) for _, make, size in LONG_RUNS], folder)
+        for what, make, size in LONG_RUNS:
+            store = scale_stores.folder_of(make, size, folder) / "store"
+            # Ranks that took turns leave the rollup to the first reader, which is not timed here.
+            provtrack.open_store(store).run("job").describe(check=False)
+            for view, element in VIEWS_OF_A_LONG_RUN:
+                trials = [time_view(browser, store, view, element) for _ in range(REPEATS)]
+                seconds, requests = statistics.median_low(trials)
+                met.append(say(f"{what}: {view}", seconds, "s", 2.0, requests))
         command = [*PROVTRACK, "report", "--store", store_of(demo, folder), "-o", "-"]
         met.append(say("report of the demo", len(subprocess.check_output(command)) / 1e6, "MB", 6))
     return 0 if all(met) else 1

@@ -23,7 +23,7 @@ from provtrack._api import aliases, formatting
 from provtrack._api.forks import ForkStatus, fork_status
 from provtrack._api.query import Overview, overview_of
 from provtrack._api.run_view import RunView
-from provtrack._api.summary import run_summary
+from provtrack._api.summary import run_summary, summary_without_series
 from provtrack._api.trials import Trial, trial_of, trials_of
 from provtrack._format.derived import (
     AttemptSummary,
@@ -36,10 +36,12 @@ from provtrack._format.derived import (
     Summary,
 )
 from provtrack._format.events import Git
+from provtrack._format.tables import CONSOLE_CONTEXT, CONSOLE_STREAMS
 from provtrack._format.text import from_json_value
 from provtrack._storage import artifact_lookup
 from provtrack._storage.gaps import fold_gaps
 from provtrack._storage.gc_pause import gc_paused
+from provtrack._storage.run import RunRecord
 from provtrack._storage.writers import by_first_failure, seconds_in_run
 
 __all__ = [
@@ -105,9 +107,11 @@ class RunDetails:
         return self.summary.attempts[-1] if self.summary.attempts else None
 
 
-def read_summary(view: RunView, *, check: bool = True) -> RunSummary:
-    """Return what `RunView.describe` does, as a model."""
-    return run_summary(view._paths, check=check)
+def read_summary(view: RunView, *, check: bool = True, series: bool = True) -> RunSummary:
+    """Return what `RunView.describe` does, as a model, with or without its `series`."""
+    if series:
+        return run_summary(view._paths, check=check)
+    return summary_without_series(RunRecord(view._paths))
 
 
 def frozen(view: RunView) -> RunView:
@@ -196,6 +200,6 @@ def _last_output(view: RunView, summary: RunSummary) -> str:
     is_explained = cause.failure and cause.failure.traceback and cause.exit_code is None
     if cause.status == "running" or is_explained:
         return ""
-    rows = view.texts(context="console")
+    rows = view.texts(*CONSOLE_STREAMS, context=CONSOLE_CONTEXT)
     texts = rows.slice(max(rows.num_rows - _LAST_LINES, 0))["value"].to_pylist()
     return "\n".join("\n".join(texts).split("\n")[-_LAST_LINES:])

@@ -1,6 +1,7 @@
 """A run's diagnosis and its goodput, in full or as far as a page about the run can afford."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from provtrack._analysis import diagnosis, goodput
@@ -26,6 +27,7 @@ class Health(NamedTuple):
     findings: list[RunFinding]
     goodput: Goodput | None
     only_errors: bool = False
+    not_checked: Sequence[NotChecked] = ()
 
     @property
     def errors(self) -> list[str]:
@@ -68,12 +70,16 @@ def goodput_of(record: RunRecord, **given: Any) -> Goodput:
     return goodput.goodput(facts_of(record, is_thorough=True), Given(**given))
 
 
-def read_health(view: RunView, series: list[Summary] | None) -> Health:
+def read_health(
+    view: RunView, series: list[Summary] | None, *, however_long: bool = False
+) -> Health:
     """`series` are the run's summaries, if the caller has them already."""
     with view._record() as record:
         if not record.attempts:
             return Health([], None)
-        is_short = all(fits_in_excerpt(record, table) for table in ("phases", "metrics", "system"))
-        facts = facts_of(record, is_thorough=is_short, series=series)
-        findings = diagnosis.diagnose(facts).findings
-        return Health(findings, goodput.goodput(facts, Given()) if is_short else None, not is_short)
+        tables = "phases", "metrics", "system"
+        is_thorough = however_long or all(fits_in_excerpt(record, table) for table in tables)
+        facts = facts_of(record, is_thorough=is_thorough, series=series)
+        found = diagnosis.diagnose(facts)
+        time = goodput.goodput(facts, Given()) if is_thorough else None
+        return Health(found.findings, time, not is_thorough, found.not_checked)

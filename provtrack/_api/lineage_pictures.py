@@ -1,19 +1,23 @@
 """Folds a lineage and lays it out: as SVG or DOT, or as a diagram for the viewer to draw."""
 
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from provtrack._analysis.lineage.folding import Stack, fold
 from provtrack._analysis.lineage.graph import Edge, FileNode, Graph, RunNode
-from provtrack._analysis.lineage.targets import walk_store
+from provtrack._analysis.lineage.targets import Recorded, Walker
 from provtrack._analysis.lineage.walk import Direction, Walk
 from provtrack._api.formatting import count, param
+from provtrack._api.run_view import RunView
 from provtrack._api.store import Store
 from provtrack._exporters.pictures.dot import draw_dot
 from provtrack._exporters.pictures.layout import lay_out
 from provtrack._exporters.pictures.svg import Arrow, Box, draw_svg, first_lines
 from provtrack._storage.gc_pause import gc_paused
 from provtrack._storage.params import differences
+
+__all__ = ["Diagram", "Direction", "Recorded", "Tracer", "draw"]
 
 _MAX_LINES = 5  # of params, or of the names in a stack
 
@@ -50,16 +54,48 @@ class Diagram:
     arrows: list[PlacedArrow]
 
 
-@gc_paused()
-def diagram(store: Store, run_ids: Sequence[str], box_size: tuple[float, float]) -> Diagram:
-    """Merge all that lies upstream and downstream of these runs, and place it."""
-    directions: tuple[Direction, ...] = ("why", "impact")
-    questions = [(view, way) for view in map(store.run, run_ids) for way in directions]
-    graph = Graph()
-    reached: dict[str, list[str]] = {}
-    for (view, _), walk in zip(questions, walk_store(store._paths, questions), strict=True):
-        reached.setdefault(view.id, []).extend(graph.add(walk))
+@dataclass(frozen=True)
+class Trace:
+    """What `why` or `impact` finds from one target."""
 
+    diagram: Diagram
+    root: str  # the id of the target's node
+    notes: list[str]  # on the target, such as that no run made it
+    cautions: list[str]  # why the answer may be incomplete
+
+
+class Tracer:
+    """Draws the lineage of a store as it is now, for any thread."""
+
+    def __init__(self, store: Store, box_size: tuple[float, float]) -> None:
+        self._store, self._box_size = store, box_size
+        self._walker, self._lock = Walker(store._paths), threading.Lock()
+
+    @gc_paused()
+    def around(self, run_ids: Sequence[str]) -> Diagram:
+        """Merge all that lies upstream and downstream of these runs."""
+        directions: tuple[Direction, ...] = ("why", "impact")
+        questions = [(view, way) for view in map(self._store.run, run_ids) for way in directions]
+        with self._lock:
+            walks = self._walker.walk(questions)
+        graph = Graph()
+        reached: dict[str, list[str]] = {}
+        for (view, _), walk in zip(questions, walks, strict=True):
+            reached.setdefault(view.id, []).extend(graph.add(walk))
+        return _placed(graph, reached, self._box_size)
+
+    @gc_paused()
+    def trace(self, target: RunView | Recorded, direction: Direction) -> Trace:
+        with self._lock:
+            (walk,) = self._walker.walk([(target, direction)])
+        graph = Graph()
+        root = graph.add(walk)[0]
+        notes = walk.nodes[0].notes if isinstance(target, Recorded) else []
+        cautions = list(dict.fromkeys(line for node in walk.nodes for line in node.cautions))
+        return Trace(_placed(graph, {}, self._box_size), root, notes, cautions)
+
+
+def _placed(graph: Graph, reached: dict[str, list[str]], box_size: tuple[float, float]) -> Diagram:
     stacks, edges = fold(graph)
     number = {key: position for position, key in enumerate(stacks)}
     ends = [(number[source], number[result]) for source, result in edges]

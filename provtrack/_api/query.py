@@ -1,16 +1,13 @@
 """Lists and filters runs for the front ends. A plain listing loads neither Arrow nor DuckDB."""
 
 import itertools
-import threading
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from provtrack._analysis.query.names import Names
-from provtrack._analysis.query.run_row import Key, RunRow, run_rows
+from provtrack._analysis.query.run_row import Key, RunRow
 from provtrack._analysis.query.selection import STATISTICS, Columns, Selection
-from provtrack._api.formatting import is_json
 from provtrack._api.run_errors import error_kinds
 from provtrack._api.store import Store
 from provtrack._format.derived import RunSummary
@@ -135,32 +132,3 @@ def experiments(store: Store) -> tuple[str, list[str]]:
     """Return the store's path or URL, and the experiment of each of its runs."""
     paths = store._paths
     return str(paths), [run.experiment for run in listings(paths)]
-
-
-class RunFilter:
-    """A store's runs at one moment, to which any thread may apply filters."""
-
-    def __init__(self, store: Store) -> None:
-        with gc_paused():
-            self._names = Names(run_rows(store._paths))
-        self._lock = threading.Lock()  # Rows load their metrics when they are first asked.
-
-    def matching_ids(self, where: str) -> list[str]:
-        from provtrack._analysis.query.where import matching  # DuckDB is slow to import.
-
-        with self._lock:
-            return [row.run.id for row in matching(self._names.rows, where, self._names)]
-
-
-def textual_params(store: Store, run_ids: Collection[str] | None) -> dict[str, list[str]]:
-    """Return, by column, the runs whose param is text that looks like JSON, such as `"32"`.
-
-    A column of mixed types is all text in `Store.runs_table`, and this tells the two apart.
-    """
-    textual: dict[str, list[str]] = {}
-    for run in listings(store._paths):
-        if run_ids is None or run.id in run_ids:
-            for name, value in run.params().items():
-                if isinstance(value, str) and is_json(value):
-                    textual.setdefault(f"params.{name}", []).append(run.id)
-    return textual

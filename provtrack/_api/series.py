@@ -9,6 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from provtrack._analysis.curves import ranks
+from provtrack._analysis.curves.families import Family, families_of, matching_names
+from provtrack._analysis.curves.heat_maps import LayerMap, layer_map
 from provtrack._analysis.curves.lines import (
     BUCKETS,
     Array,
@@ -17,25 +19,32 @@ from provtrack._analysis.curves.lines import (
     ThinnedLine,
     evenly_spaced,
     sorted_by_x,
-    spike_steps,
     thin,
-    training_loss,
 )
-from provtrack._analysis.curves.means import mean_of_lines, pooled_mean
+from provtrack._analysis.curves.means import GroupLine, mean_of_lines, pooled_mean
 from provtrack._analysis.curves.ranks import RankSeries, RowGroups
 from provtrack._analysis.curves.rolled_up import RolledUpLine, rolled_up_line
+from provtrack._analysis.diagnosis.facts import Curve
+from provtrack._analysis.diagnosis.spike import spike_steps
 from provtrack._api.run_view import RunView
 from provtrack._api.summary import series_summaries
 from provtrack._errors import BadValueError
-from provtrack._format.derived import Summary
+from provtrack._format.derived import GapSummary, Summary
 from provtrack._format.events import Start
+from provtrack._format.text import series_key
 from provtrack._storage.catalog.lookup import cached_summary
+from provtrack._storage.gaps import read_gaps
 from provtrack._storage.gc_pause import gc_paused
 from provtrack._storage.rollups.access import is_rolled_up
 from provtrack._storage.run import RunRecord
+from provtrack._storage.series.losses import is_loss, training_losses
 
 __all__ = [
     "Axis",
+    "Family",
+    "GroupLine",
+    "LayerMap",
+    "Memo",
     "Metric",
     "RowGroups",
     "SeriesReader",
@@ -43,8 +52,11 @@ __all__ = [
     "Spikes",
     "ThinnedLine",
     "evenly_spaced",
+    "families_of",
     "group_mean",
+    "is_loss",
     "line_by_step",
+    "matching_names",
 ]
 
 T = TypeVar("T")
@@ -54,6 +66,9 @@ Axis = Literal["step", "time"] | Metric  # Time is in seconds since the run's st
 # A run with fewer points is read in one pass, rather than once for each of its metrics.
 _MAX_POINTS_AT_ONCE = 2_000_000
 _MAX_POINTS_OF_RANKS = 100_000_000  # They take about 5 GB.
+_MAX_POINTS_FOR_SPIKES = 20_000_000
+_BUCKETS_IN_FULL = 500_000
+_MAX_ROWS_OF_A_MAP = 512
 _MAX_CHECKPOINTS = 200
 _MAX_STAT_LINES = 16
 
@@ -84,10 +99,11 @@ class StatChart:
 
 @dataclass(frozen=True)
 class Spikes:
-    """The training loss, if there is one, and the steps of its spikes, worst first."""
+    """A metric, if there is one to look at, and the steps of its spikes, worst first."""
 
     metric: Metric | None
     steps: list[int]
+    why_not: str | None = None  # if no spike could be looked for
 
 
 class _Outline(NamedTuple):
@@ -106,20 +122,31 @@ class SeriesReader:
         return list(self._summaries().values())
 
     def metric(
-        self, metric: Metric, axis: Axis = "step", *, apart: bool = False, span: Span | None = None
+        self,
+        metric: Metric,
+        axis: Axis = "step",
+        *,
+        apart: bool = False,
+        span: Span | None = None,
+        in_full: bool = False,
     ) -> MetricChart:
-        """Give a line for each rank if `apart`, and else their mean with a band."""
+        """Give a line for each rank if `apart`, and else their mean with a band.
+
+        With `in_full`, only a line of over a million points is thinned.
+        """
+        buckets = _BUCKETS_IN_FULL if in_full else BUCKETS
         rolled = self._rolled_up(metric, axis, span, apart=apart)
         if rolled is not None:
             rank = rolled.ranks[0] if len(rolled.ranks) == 1 else None
             return MetricChart(
                 ranks=len(rolled.ranks),
-                lines={rank: thin(rolled.line, span)},
+                lines={rank: thin(rolled.line, span, buckets)},
                 attempts={number: x for number, x in rolled.attempts.items() if number > 1},
                 checkpoints=self._checkpoints_on(sorted_by_x(rolled.steps), axis),
             )
         series, lines = self._placed(metric, axis), self._whole_lines(metric, axis, apart=apart)
-        buckets = BUCKETS if len(lines) <= 4 else BUCKETS // 3
+        if len(lines) > 4 and not in_full:
+            buckets //= 3
         firsts = ranks.first_rank_of_each_attempt(series)
         return MetricChart(
             ranks=len({part.rank for part in series}),
@@ -161,13 +188,57 @@ class SeriesReader:
 
         return self._memo(("lines", metric, axis, apart), make)
 
-    def loss_spikes(self) -> Spikes:
-        loss = training_loss(self.summaries())
-        if loss is None:
-            return Spikes(None, [])
-        metric = loss.name, loss.context
-        lines = self.lines(metric, "step", apart=False)
-        return Spikes(metric, [step for line in lines for step in spike_steps(thin(line))])
+    def spikes(self, metric: Metric | None = None) -> Spikes:
+        """Find what `RunView.diagnose` calls spikes, in a metric or else in the training loss."""
+        if metric is None:
+            losses = training_losses(self.summaries())
+            if not losses:
+                return Spikes(None, [], "No metric has `loss` in its name.")
+            metric = losses[0].name, losses[0].context
+        if self.count_points(metric) > _MAX_POINTS_FOR_SPIKES:
+            return Spikes(metric, [], f"It has over {_MAX_POINTS_FOR_SPIKES:,} points.")
+        steps = self._memo(("spikes", metric), lambda: spike_steps(self._curves(metric)))
+        if steps is None:
+            return Spikes(metric, [], "It has too few points to tell a spike from its usual level.")
+        return Spikes(metric, steps)
+
+    def _curves(self, metric: Metric) -> list[Curve]:
+        by_rank: dict[int, list[tuple[Array, ...]]] = {}
+        for part in self._by_rank(metric):
+            attempt = np.full(len(part.step), part.attempt)
+            fields = attempt, part.step, self._seconds(part.time), part.value
+            by_rank.setdefault(part.rank, []).append(fields)
+        return [
+            Curve(rank, *map(np.concatenate, zip(*parts, strict=True)))
+            for rank, parts in by_rank.items()
+        ]
+
+    def count_points(self, metric: Metric) -> int:
+        """Count the points over all ranks, if the run has a rollup, and else those of one rank."""
+        rolled = self._rolled_up(metric, "step", None, apart=False)
+        if rolled is not None:
+            return rolled.line.n_points * len(rolled.ranks)
+        summary = self._summaries().get(metric)
+        return summary.count if summary else 0
+
+    def heat_map(self, pattern: str, span: Span | None = None) -> LayerMap:
+        """Map the metrics whose names fit the pattern over steps, each as its mean over ranks."""
+        names = {series_key(context, name): (name, context) for name, context in self._summaries()}
+        matching = matching_names(pattern, names)
+        chosen = [matching[index] for index in evenly_spaced(len(matching), _MAX_ROWS_OF_A_MAP)]
+        lines = {name: self.lines(names[name], "step", apart=False) for name in chosen}
+        return layer_map({name: each[0] for name, each in lines.items() if each}, matching, span)
+
+    def gaps(self) -> list[GapSummary]:
+        """Give `RunView.gaps`. The events are not read again, unless the run may have died."""
+        record = self._outline().record
+        return self._view.gaps if record.status == "running" else read_gaps(record)
+
+    def damage(self) -> list[str]:
+        """List the damage that reading has come across so far."""
+        found: set[str] = self._memo("damage", set)
+        found.update(self._view._reported, self._outline().record.damage)
+        return sorted(found)
 
     def stat_names(self) -> list[str]:
         return [name for (name,) in self._system()]
@@ -187,11 +258,14 @@ class SeriesReader:
             mean = pooled_mean(line_of(rows), min(rows.num_rows // len(sources), BUCKETS))
             return StatChart(len(sources), [(f"mean of {len(sources):,}", thin(mean))])
         lines = []
-        for (owner, device), readings in sources.items():
+        for owner, device in sorted(
+            sources, key=lambda source: [(key is None, key) for key in source]
+        ):
+            readings = sources[owner, device]
             words = [f"rank {owner}" if is_of_rank else owner, (device or "")[:16]]
             label = " · ".join(filter(None, words))
             lines.append((label, thin(line_of(readings), buckets=BUCKETS // 3)))
-        return StatChart(len(sources), sorted(lines, key=lambda line: line[0]))
+        return StatChart(len(sources), lines)
 
     def _outline(self) -> _Outline:
         def read() -> _Outline:
@@ -237,8 +311,7 @@ class SeriesReader:
         return self._memo(("by rank", metric), read)
 
     def _refuse_if_too_long(self, metric: Metric) -> None:
-        rolled = self._rolled_up(metric, "step", None, apart=False)
-        n_points = 0 if rolled is None else rolled.line.n_points * len(rolled.ranks)
+        n_points = self.count_points(metric) if self._outline().is_rolled_up else 0
         if n_points > _MAX_POINTS_OF_RANKS:
             raise BadValueError(
                 f"{metric[0]!r} has about {n_points:,} points over its ranks. Past "
@@ -294,10 +367,10 @@ class SeriesReader:
 
 
 def group_mean(
-    runs: Sequence[SeriesReader], metric: Metric, axis: Axis, *, apart: bool, span: Span | None
-) -> ThinnedLine:
+    runs: Sequence[SeriesReader], metric: Metric, axis: Axis, span: Span | None
+) -> GroupLine:
     """Average the lines that these runs have of a metric, in a band that spans their points."""
-    lines = [line for run in runs for line in run.lines(metric, axis, apart=apart, span=span)]
+    lines = [line for run in runs for line in run.lines(metric, axis, apart=False, span=span)]
     return mean_of_lines(lines, span)
 
 

@@ -8,7 +8,10 @@ from typing import NamedTuple
 
 from provtrack._api.run_view import RunView
 from provtrack._api.store import Store
+from provtrack._format.events import Member
 from provtrack._format.packs import pack_names
+from provtrack._storage import artifact_lookup
+from provtrack._storage.objects import members_of
 
 
 class RunFiles(NamedTuple):
@@ -29,8 +32,15 @@ def has_object(store: Store, sha256: str) -> bool:
     return paths.object(sha256).is_file()
 
 
+def directory_files(view: RunView, name: str, sha256: str) -> list[Member]:
+    """List the files of a directory that the run saved or used."""
+    with view._record() as record:
+        content = artifact_lookup.find(record, name, None, sha256).content
+        return [] if content is None else list(members_of(record.paths.store, content))
+
+
 class StoreWatcher:
-    """Gives a stamp that differs when a run is started, resumed, tagged or removed."""
+    """Gives a stamp that differs when a run is started, resumed, tagged, aliased or removed."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -44,7 +54,7 @@ class StoreWatcher:
                 changed_ns = os.stat(events).st_mtime_ns
                 has_begun = self._has_begun(events, changed_ns)
                 runs.append((run.name, changed_ns, has_begun, pack_names(run)))
-        return _digest(sorted(runs))
+        return _digest([sorted(runs), sorted(_sizes(str(self._store._paths.aliases)))])
 
     def _has_begun(self, events: str, changed_ns: int) -> bool:
         """Tell whether each file there has bytes. A folder's time moves before they are written."""

@@ -31,6 +31,14 @@ def run_summary(paths: RunPaths, *, check: bool, record: RunRecord | None = None
         return record.summary().model_copy(update=derived)
 
 
+def summary_without_series(record: RunRecord) -> RunSummary:
+    """Return all else that `run_summary` does with `check`. A run may have 100,000 series."""
+    with gc_paused():
+        energy = run_energy(record, cached_summary(record.paths))
+        check_files(record)
+        return record.summary().model_copy(update={"energy": energy, "gaps": read_gaps(record)})
+
+
 def known_summaries(
     paths: RunPaths, cached: RunSummary | None, sources: str, names: Sequence[str]
 ) -> list[Summary] | None:

@@ -1,5 +1,6 @@
 """Where a run's time went: the breakdown of a step, and the ranks that hold the others up."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -14,6 +15,7 @@ from provtrack._analysis.phases.breakdown import (
     break_down,
 )
 from provtrack._analysis.phases.stragglers import MIN_SHARE, StragglerReport, find_stragglers
+from provtrack._analysis.phases.window import Window, window_around
 from provtrack._api.run_view import RunView
 from provtrack._storage.run import RunRecord
 
@@ -24,9 +26,11 @@ __all__ = [
     "PhaseTiming",
     "StragglerReport",
     "Timing",
+    "Window",
     "breakdown_table",
     "breakdown_with_ranks",
     "straggler_report",
+    "timeline_window",
 ]
 
 _DURATIONS = ("mean_s", "p50_s", "p95_s", "p99_s")
@@ -86,3 +90,11 @@ def straggler_report(view: RunView) -> StragglerReport:
     """Return the rows of `RunView.stragglers`, and how many ranks could be compared."""
     with view._record() as record:
         return find_stragglers(record)
+
+
+def timeline_window(
+    view: RunView, attempt: int | None, step: int | None, ranks: Sequence[int], *, pauses: bool
+) -> Window:
+    """Return the phases of a few steps on some ranks, as `window_around` chooses them."""
+    with view._record() as record:
+        return window_around(record, attempt, step, ranks, pauses=pauses)

@@ -142,6 +142,8 @@ class ProcessCapture:
             self.parent_context = current.context
             self.become_rank(info)
             current.run.end("finished")
+        else:
+            self._label_output(current, info.world_size)
 
     def enclosing(self, options: RunOptions) -> Run | None:
         """Answer a `start_run` with the run that was begun for this process, if that is free."""
@@ -229,6 +231,7 @@ class ProcessCapture:
         # The list is replaced and never changed, since other threads read it without a lock.
         self._captures = [*self._captures, capture] if is_active else [capture, *self._captures]
         self._publish_current()
+        self._label_output(capture, capture.writer.start.world_size)
         return capture
 
     def add_trial_run(self, run: Run, outer: ChildContext) -> RunCapture:
@@ -264,14 +267,24 @@ class ProcessCapture:
         def on_text(stream: str, text: str) -> None:
             try:
                 current = self.current
-                if current is not None and not (only_trials and self._current_trial() is None):
+                if current is None:
+                    return
+                if not only_trials or self._current_trial() is not None:
                     current.consoles[stream].add(text)
+                elif current.own_consoles:
+                    current.own_consoles[stream].add(text)
             except Exception as error:
                 warn_once(stream, error, ["console"])
 
         if not self._has_console:
             self._has_console = True
             watch_streams(on_text)
+
+    def _label_output(self, capture: RunCapture, world_size: int | None) -> None:
+        """A supervisor of several ranks cannot tell their lines apart, so each keeps its own."""
+        if capture.context.is_supervised and (world_size or 1) > (self.context.world_size or 1):
+            capture.keep_own_output()
+            self.watch_console(only_trials=True)
 
     def _current_trial(self) -> OpenTrial | None:
         return self._trials.current if self._trials else None

@@ -12,6 +12,7 @@ from provtrack._autolog.files.resolver import AccessResolver
 from provtrack._autolog.files.watcher import FileWatcher
 from provtrack._autolog.steps import StepLogger
 from provtrack._format.events import Notice
+from provtrack._format.tables import CONSOLE_STREAMS, RANK_STREAMS
 from provtrack._probes.program.sources import entry_script
 from provtrack._recorder.run import Run, writer_of
 from provtrack._recorder.threads import Tasks
@@ -39,7 +40,8 @@ class RunCapture:
             artifacts, watcher.classifier, self.spool, watcher.being_written
         )
         self.steps = StepLogger(run, writer, self.resolver)
-        self.consoles = {name: Console(writer, name) for name in ("stdout", "stderr")}
+        self.consoles = {name: Console(writer, name) for name in CONSOLE_STREAMS}
+        self.own_consoles: dict[str, Console] = {}  # by stream, in a rank that shares its streams
         self._n_modules = 0
         self._timer = Tasks(
             "files", writer.channel.failed_on_files, tick=self._tick, interval_s=_TICK_S
@@ -51,12 +53,17 @@ class RunCapture:
         """Record a notice without printing it."""
         self.writer.channel.flusher.add_event(Notice(message=message))
 
+    def keep_own_output(self) -> None:
+        names = zip(CONSOLE_STREAMS, RANK_STREAMS, strict=True)
+        own = {stream: Console(self.writer, name) for stream, name in names}
+        self.own_consoles = self.own_consoles or own
+
     def close(self) -> None:
         self._timer.stop(0)
         try:
             self.steps.log_step_without_optimiser()
             self.resolver.record("all", flush=True)
-            for console in self.consoles.values():
+            for console in (*self.consoles.values(), *self.own_consoles.values()):
                 console.close()
         except Exception as error:
             self.writer.channel.failed_on_files(error)

@@ -18,6 +18,9 @@ TIMESTAMP = "timestamp[us, tz=UTC]"
 # series apart from any of the same name that the script logs.
 AUTOLOG_CONTEXT = "autolog"
 CONSOLE_CONTEXT = "console"
+CONSOLE_STREAMS = ("stdout", "stderr")
+# Where several ranks print to one stream, each also keeps its own lines, under these names.
+RANK_STREAMS = ("rank_stdout", "rank_stderr")
 
 # `layouts.py` describes the bytes of each, and `_storage/tables/codecs.py` decodes them.
 Encoding = Literal["scalars", "text", "array", "image", "phase", "samples"]

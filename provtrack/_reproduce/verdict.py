@@ -14,6 +14,7 @@ from provtrack._autolog import console
 from provtrack._autolog.files.paths import is_within
 from provtrack._autolog.libraries.datasets import CACHE
 from provtrack._format.derived import GapSummary
+from provtrack._format.tables import CONSOLE_STREAMS
 from provtrack._reproduce.causes import likely_causes
 from provtrack._reproduce.execute import Replay
 from provtrack._reproduce.original import OriginalRun, gaps_in
@@ -145,7 +146,7 @@ def _first_changed_line(original: OriginalRun, replay: Replay) -> tuple[str, str
     """
 
     def lines(record: RunRecord) -> Counter[str]:
-        texts = read_rows(record, "texts", context=console.CONTEXT)["value"]
+        texts = read_rows(record, "texts", CONSOLE_STREAMS, context=console.CONTEXT)["value"]
         text = "\n".join(texts.to_pylist()).replace(replay.scratch.root, "")
         return Counter(mask_times(text).splitlines())
 

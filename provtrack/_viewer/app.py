@@ -21,9 +21,11 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from provtrack import BadValueError, NotFoundError, ProvtrackError
 from provtrack._api.text import short_repr
-from provtrack._viewer.downloads import file_name, stored_copy, zipped
+from provtrack._viewer.downloads import copy_to_download, file_name, zipped
 from provtrack._viewer.endpoints import as_json, call_endpoint
+from provtrack._viewer.layout import Layout
 from provtrack._viewer.page import live_page, plotly_js
+from provtrack._viewer.report import report_of_layout
 from provtrack._viewer.source import StoreSource
 
 _OCTETS = "application/octet-stream"
@@ -62,11 +64,16 @@ def application(source: StoreSource, token: str) -> ASGIApp:
 
     def artifact(request: Request) -> Response:
         run, name, sha256 = (request.query_params.get(key, "") for key in ("run", "name", "sha256"))
-        copy = stored_copy(source, run, name, sha256)
+        copy = copy_to_download(source, run, name, sha256)
         if not isinstance(copy, dict):
             return FileResponse(copy, media_type=_OCTETS, filename=file_name(name))
         disposition = f"attachment; filename*=utf-8''{quote(file_name(name))}.zip"
         return StreamingResponse(zipped(copy), 200, {"Content-Disposition": disposition}, _OCTETS)
+
+    def report(request: Request) -> Response:
+        layout = Layout(f"#{request.query_params.get('layout', '')}")
+        disposition = {"Content-Disposition": 'attachment; filename="report.html"'}
+        return Response(report_of_layout(source.store, layout), 200, disposition, _OCTETS)
 
     def error_response(_: Request, error: Exception) -> Response:
         return _json({"error": str(error)}, 404 if isinstance(error, NotFoundError) else 400)
@@ -77,6 +84,7 @@ def application(source: StoreSource, token: str) -> ASGIApp:
         Route("/token", lambda _: _json(token)),
         Route("/api/{endpoint}", endpoint),
         Route("/artifact", artifact),
+        Route("/report", report),
     ]
     handlers = {ProvtrackError: error_response, OSError: error_response}
     return Guard(Starlette(routes=routes, exception_handlers=handlers), token)

@@ -2,6 +2,7 @@
 
 import io
 import re
+import time
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,6 +13,7 @@ from provtrack._viewer.source import StoreSource
 
 Files = dict[str, Path]  # the files of a directory, by their names in it
 _CHUNK_BYTES = 1 << 20
+_HOLDS_S = 5.0  # a check, until its download begins
 
 
 def stored_copy(source: StoreSource, run: str, name: str, sha256: str) -> Path | Files:
@@ -37,6 +39,22 @@ def stored_copy(source: StoreSource, run: str, name: str, sha256: str) -> Path |
         f"The store holds no copy of {short_repr(name)} from run {run}, and nothing outside it is "
         "served. Fetch it with `provtrack get`."
     )
+
+
+def keep_for_download(source: StoreSource, run: str, name: str, sha256: str) -> None:
+    """Check a copy now, so that the download which follows need not hash it again."""
+    source.last_checked = (
+        (run, name, sha256),
+        stored_copy(source, run, name, sha256),
+        time.monotonic(),
+    )
+
+
+def copy_to_download(source: StoreSource, run: str, name: str, sha256: str) -> Path | Files:
+    checked, source.last_checked = source.last_checked, None
+    if checked and checked[0] == (run, name, sha256) and time.monotonic() - checked[2] < _HOLDS_S:
+        return checked[1]
+    return stored_copy(source, run, name, sha256)
 
 
 def file_name(name: str) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 import provtrack
 from provtrack import ProvtrackError
 from provtrack._api.text import series_key
+from provtrack._viewer.endpoints import call_endpoint
 from provtrack._viewer.page import Responses, require
 from provtrack._viewer.source import StoreSource
 
@@ -46,12 +47,10 @@ def _charts(responses: Responses, run: str, name: str) -> str:
     except ProvtrackError as error:
         return f"<p>{escape(str(error))}</p>"
     metrics = responses.metrics_of(run)[:_MAX_CHARTS]
-    responses.add(
-        "runs", {}, {"columns": {"id": [run], "name": [name]}}
-    )  # with no scan of the store
+    responses.add("gaps", {}, call_endpoint(responses.source, "gaps", {"runs": [run]}))
     for metric in metrics:
         responses.get("series", run=run, metric=metric)
-    page = responses.as_page("Charts", only_charts_of=metrics)
+    page = responses.as_page("Charts", notebook={"run": run, "label": name, "metrics": metrics})
     height_px = math.ceil(len(metrics) / 3) * _CHART_HEIGHT_PX
     return (
         f'<iframe title="Charts" sandbox="allow-scripts" width="100%" height="{height_px}" '

@@ -114,11 +114,12 @@ class Responses:
         self.source = source
         self._known: dict[bytes, Any] = {}
         self._rows: list[bytes] = []
-        self.requests: list[Request] = []
+        self._metrics: dict[str, list[Metric]] = {}
         self.size_bytes = 0
 
     def get(self, endpoint: str, **arguments: Any) -> Any:
         """Return an endpoint's response. The first time, it is computed and added to the page."""
+        arguments = {name: value for name, value in sorted(arguments.items()) if value is not None}
         key = as_json([endpoint, arguments])
         if key not in self._known:
             self._known[key] = call_endpoint(self.source, endpoint, arguments)
@@ -126,12 +127,18 @@ class Responses:
         return self._known[key]
 
     def add(self, endpoint: str, arguments: dict[str, Any], response: Any) -> None:
-        self.requests.append((endpoint, arguments))
         self._rows.append(as_json([endpoint, arguments, response]))
         self.size_bytes += len(self._rows[-1])
 
     def metrics_of(self, run: str) -> list[Metric]:
-        return [(row["name"], row["context"]) for row in self.get("metrics", run=run)]
+        """List the run's metrics: the losses first, and those of layers last."""
+        if run not in self._metrics:
+            names = self.get("metric_names", run=run)
+            others = sorted(names["others"], key=lambda each: (each[2], len(each[0])))
+            self._metrics[run] = [(name, context) for name, context, _ in others]
+            for family in names["families"]:
+                self._metrics[run] += [(name, family["context"]) for name in family["names"]]
+        return self._metrics[run]
 
     def as_page(self, title: str, **about: Any) -> str:
         """Make a page with the responses and plotly.js inside it. It can open no connection."""

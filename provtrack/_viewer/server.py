@@ -15,6 +15,7 @@ from provtrack._viewer.page import require
 from provtrack._viewer.source import StoreSource
 
 _USUAL_PORT = 7768
+_MAX_REQUEST_BYTES = 2 << 20  # A request names each run of a group.
 
 
 def require_server() -> None:
@@ -55,6 +56,8 @@ def serve(store: Store, *, port: int | None = None) -> None:
         loop="asyncio",
         lifespan="off",
         ws="none",
+        http="h11",
+        h11_max_incomplete_event_size=_MAX_REQUEST_BYTES,
         proxy_headers=False,
         server_header=False,
         timeout_graceful_shutdown=1,

@@ -1,19 +1,26 @@
 """A store and its runs as the endpoints see them: read once for each change on disk."""
 
 import threading
+import time
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, TypeVar
 
 from provtrack import RunView, Store
 from provtrack._api.forks import ForkFinder, fork_finder
+from provtrack._api.run_catalog import RunCatalog
+from provtrack._api.samples import SampleReader
 from provtrack._api.series import SeriesReader
 from provtrack._api.store_files import StoreWatcher, run_files
 
 T = TypeVar("T")
 _MAX_BYTES = 1 << 30
-_MIN_BYTES_EACH = 100_000
+_MIN_BYTES_EACH = 20_000
+_MAX_BYTES_OF_A_SMALL_RUN = 4 << 20
+_LIFETIME_S = 4
+_MAX_ITEMS_MEASURED, _BYTES_OF_AN_OBJECT = 20_000, 1_000
 
 
 @dataclass
@@ -59,6 +66,8 @@ def _size_bytes(value: object) -> int:
     """Add up the arrays and tables in the value."""
     if isinstance(value, dict):
         value = list(value.values())
+    if isinstance(value, list | tuple) and len(value) > _MAX_ITEMS_MEASURED:
+        return len(value) * max(_size_bytes(value[0]), _BYTES_OF_AN_OBJECT)
     if isinstance(value, list | tuple):
         distinct = {id(item): item for item in value}
         return sum(map(_size_bytes, distinct.values()))
@@ -74,6 +83,20 @@ class Snapshot:
 
     def cached(self, key: Hashable, make: Callable[[], T]) -> T:
         return self._cache.get((self.view.id, key), self.stamp, make)
+
+    def cached_for_now(self, key: Hashable, make: Callable[[], T]) -> T:
+        """Cache what may change with time alone: neither a death nor a freeze changes a file."""
+        status = self.view.status
+        moment = time.monotonic() // _LIFETIME_S if status == "running" else status
+        return self._cache.get((self.view.id, key), f"{self.stamp} {moment}", make)
+
+    @property
+    def samples(self) -> SampleReader:
+        return SampleReader(self.view, self.cached, is_small=self.is_small)
+
+    @property
+    def is_small(self) -> bool:
+        return self.size_bytes <= _MAX_BYTES_OF_A_SMALL_RUN
 
     @property
     def series(self) -> SeriesReader:
@@ -103,8 +126,9 @@ class StoreSource:
         self._cache = Cache()
         self._lock = threading.Lock()  # Without it, a slow thread could put an older snapshot last.
         self._latest: dict[str, Snapshot] = {}
-        self._finder: ForkFinder | None = None
         self._n_listings = 0
+        # A download that was just checked: its run, name and digest; its files; and when.
+        self.last_checked: tuple[tuple[str, str, str], Path | dict[str, Path], float] | None = None
 
     def run(self, run_id: str, *, afresh: bool = False) -> Snapshot:
         """Return the last snapshot that was taken, so that a page's charts share one read."""
@@ -113,19 +137,22 @@ class StoreSource:
                 self._latest[run_id] = Snapshot(self.store.run(run_id), self._cache)
             return self._latest[run_id]
 
-    def of_forks(self, run_id: str, key: Hashable, make: Callable[[RunView, ForkFinder], T]) -> T:
-        """Cache what depends on other runs too, until the store is next listed.
+    @property
+    def catalog(self) -> RunCatalog:
+        return self.of_store("catalog", lambda: RunCatalog(self.store, self.only))
 
-        Runs that have ended share one finder, and so one look at the store's index.
-        """
+    def of_store(self, key: Hashable, make: Callable[[], T]) -> T:
+        """Cache what depends on many runs, until the store is next listed."""
+        return self._cache.get(key, str(self._n_listings), make)
+
+    def of_forks(self, run_id: str, key: Hashable, make: Callable[[RunView, ForkFinder], T]) -> T:
+        """Runs that have ended share one finder, and so one look at the store's index."""
         snapshot = self.run(run_id)
         view = snapshot.view
-        with self._lock:
-            shared = self._finder = self._finder or fork_finder(view)
-            version = f"{snapshot.stamp} {self._n_listings}"
+        shared = self.of_store("fork finder", lambda: fork_finder(view))
         return self._cache.get(
             (view.id, "forks", key),
-            version,
+            f"{snapshot.stamp} {self._n_listings}",
             lambda: make(view, fork_finder(view) if view.status == "running" else shared),
         )
 
@@ -133,5 +160,4 @@ class StoreSource:
         """What was read of a run stays in the cache, for as long as the run is unchanged."""
         with self._lock:
             self._latest.clear()
-            self._finder = None
             self._n_listings += 1

@@ -1,1 +1,1 @@
-"""Series as lines: their means over ranks and over runs, their spikes, and their thinning."""
+"""Series as lines: their means over ranks and over runs, their thinning, and heat maps."""

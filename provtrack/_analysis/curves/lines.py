@@ -1,6 +1,5 @@
-"""Lines of points: how they are thinned to what a chart can show, and where their spikes are."""
+"""Lines of points, and how they are thinned to what a chart can show."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, Literal, NamedTuple, cast
@@ -8,16 +7,11 @@ from typing import Any, Literal, NamedTuple, cast
 import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
-from numpy.lib.stride_tricks import sliding_window_view
-
-from provtrack._format.derived import Summary
 
 Array = npt.NDArray[Any]
 MAX_JOINED = 1 << 16
 BUCKETS = 600
 Span = tuple[float, float]  # a range of x
-_MAX_SPIKES = 5
-_NEIGHBOURS = 15  # on each side
 
 
 def as_array(column: pa.ChunkedArray) -> Array:
@@ -172,33 +166,3 @@ def evenly_spaced(count: int, max_count: int) -> list[int]:
     """Choose at most `max_count` of `count` indices, the first and last among them."""
     indices = np.linspace(0, count - 1, min(count, max_count)).round().astype(int)
     return list(dict.fromkeys(indices.tolist()))
-
-
-def training_loss(summaries: Iterable[Summary]) -> Summary | None:
-    """Choose the longest series that has "loss" in its name."""
-    losses = [series for series in summaries if "loss" in series.name.lower()]
-    return max(losses, key=lambda series: (series.count, series.name == "loss"), default=None)
-
-
-def spike_steps(loss: ThinnedLine) -> list[int]:
-    """Return the first step that is not finite, and then the highest peaks.
-
-    Thinning keeps every extreme, so a thinned line has the spikes of the whole one.
-    """
-    is_finite = np.isfinite(loss.y)
-    steps = loss.x[~is_finite][:1].tolist()
-    if is_finite.any():
-        steps += loss.x[is_finite][_peaks(loss.y[is_finite])].tolist()
-    return list(dict.fromkeys(steps))[:_MAX_SPIKES]
-
-
-def _peaks(y: Array) -> Array:
-    """Rank local maxima by their height above the median around them, in units of its spread."""
-    around = sliding_window_view(np.pad(y, _NEIGHBOURS, "reflect"), 2 * _NEIGHBOURS + 1)
-    with np.errstate(all="ignore"):
-        median = np.median(around, axis=1)
-        spread = np.median(abs(around - median[:, None]), axis=1)
-        score = (y - median) / (spread + np.median(spread) + 1e-12)
-    is_peak = (y > around[:, _NEIGHBOURS - 1]) & (y >= around[:, _NEIGHBOURS + 1]) & (score > 0)
-    is_peak[0] = False  # A falling curve begins at its highest.
-    return np.flatnonzero(is_peak)[np.argsort(-score[is_peak], kind="stable")][:_MAX_SPIKES]

@@ -17,7 +17,7 @@ from provtrack._format.events import Severity
 from provtrack._storage.replicas import stages_of
 from provtrack._storage.run import Attempt, RunRecord
 from provtrack._storage.series.history import History, read_rows
-from provtrack._storage.series.losses import is_loss, is_of_training
+from provtrack._storage.series.losses import is_loss, is_of_training, training_losses
 from provtrack._storage.tables import columns
 from provtrack._storage.tables.columns import Floats, Ints, to_numpy
 from provtrack._storage.tables.segments import segments_by_writer
@@ -67,9 +67,7 @@ class Facts:
 
     @cached_property
     def losses(self) -> list[Summary]:
-        """The losses of training, longest first. With none, the others stand in for them."""
-        losses = sorted((s for s in self.series if is_loss(s.name)), key=lambda s: -s.count)
-        return list(filter(is_of_training, losses)) or losses
+        return training_losses(self.series)
 
     def severity_in(self, attempt: Attempt) -> Severity:
         """Return the severity of what has ended an attempt."""

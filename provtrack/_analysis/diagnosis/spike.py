@@ -38,15 +38,35 @@ class _Spike(NamedTuple):
 def detect(facts: Facts) -> Iterator[RunFinding]:
     for series in facts.losses[:1]:
         if facts.is_thorough or may_have_diverged(series):
-            curves = [_finite_part(curve) for curve in facts.curves(series)]
-            curves = [curve for curve in curves if len(curve.value) > _MIN_POINTS_BEFORE]
-            blow_ups = list(filter(None, map(_blow_up, curves)))
-            spikes = blow_ups or [spike for curve in curves for spike in _spikes(curve)]
-            climbs = list(filter(None, map(_climb, curves)))
-            if not blow_ups and all(climb.step < s.step for climb in climbs for s in spikes):
-                spikes = climbs or spikes
+            spikes, has_blown_up = _find(_long_enough(facts.curves(series)))
             if spikes:
-                yield _finding(facts, series, spikes, has_blown_up=bool(blow_ups))
+                yield _finding(facts, series, spikes, has_blown_up=has_blown_up)
+
+
+def spike_steps(curves: list[Curve]) -> list[int] | None:
+    """List the first step that is not finite, and then those of the spikes, highest first.
+
+    Return None if there is no such step, and the curves are too short to tell a spike.
+    """
+    first_bad = [curve.step[~np.isfinite(curve.value)][:1].tolist() for curve in curves]
+    steps: list[int] = min(filter(None, first_bad), default=[])
+    judged = _long_enough(curves)
+    steps += [spike.step for spike in sorted(_find(judged)[0], key=lambda spike: -spike.height)]
+    return list(dict.fromkeys(steps)) if steps or judged else None
+
+
+def _long_enough(curves: list[Curve]) -> list[Curve]:
+    return [curve for curve in map(_finite_part, curves) if len(curve.value) > _MIN_POINTS_BEFORE]
+
+
+def _find(curves: list[Curve]) -> tuple[list[_Spike], bool]:
+    """Return the spikes, and whether the loss has blown up."""
+    blow_ups = list(filter(None, map(_blow_up, curves)))
+    spikes = blow_ups or [spike for curve in curves for spike in _spikes(curve)]
+    climbs = list(filter(None, map(_climb, curves)))
+    if not blow_ups and all(climb.step < s.step for climb in climbs for s in spikes):
+        spikes = climbs or spikes
+    return spikes, bool(blow_ups)
 
 
 def _finite_part(curve: Curve) -> Curve:

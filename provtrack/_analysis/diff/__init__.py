@@ -21,6 +21,7 @@ from provtrack._storage.run import Attempt, RunRecord
 ABSENT: Any = object()
 EARLIER = "earlier attempts"
 _COLUMNS = ("section", "name", "field", "change", "a", "b", "detail")
+_SAME_FILES = "Every source file that both runs captured is the same.\n"
 _Reader = Callable[[Attempt], Facts | None]
 
 
@@ -115,6 +116,8 @@ def _code(a: RunRecord, b: RunRecord) -> Iterator[Difference]:
     changes = list(_over_attempts("code", facts.code, a, b))
     in_a, in_b = (_history(record, facts.code, persists=False) or {} for record in (a, b))
     edited = {c.name for c in changes if c.field == "sha256" and c.change == "changed"}
+    in_both = {name for name, field in in_a.keys() & in_b.keys() if field == "sha256"}
+    same_base = in_a.get(("commit", None)) == in_b.get(("commit", None))
     texts = Texts(a), Texts(b)
     for change in changes:
         name = change.name
@@ -125,6 +128,9 @@ def _code(a: RunRecord, b: RunRecord) -> Iterator[Difference]:
             if "not captured" in digests:
                 yield change
                 continue
+        elif (name, change.field) == ("commit", None) and in_both and not edited:
+            yield replace(change, detail=_SAME_FILES)
+            continue
         elif change.field != "sha256" or name not in edited:
             yield change
             continue
@@ -139,8 +145,11 @@ def _code(a: RunRecord, b: RunRecord) -> Iterator[Difference]:
         elif old == new and not is_known:
             continue  # the digests are those of two redactions of what may well be one file
         elif change.field is None:
-            same_base = in_a.get(("commit", None)) == in_b.get(("commit", None))
-            detail = patches.between_patches(old, new, same_base=same_base, without=edited)
+            # A file that both runs captured is compared itself, whatever was committed of it.
+            without = edited if same_base else in_both
+            detail = patches.between_patches(old, new, same_base=same_base, without=without)
+            if not (detail or same_base):
+                continue
         else:
             detail = patches.unified(name, old, name, new) or ONLY_SECRETS.format(name)
         yield replace(change, detail=detail or None)

@@ -6,6 +6,10 @@ from collections.abc import Collection, Iterator
 
 _HUNK = re.compile(r"@@ -(\d+)(?:,(\d+))? ")
 _UNSEEN = "\0"  # It starts the placeholder for a line that neither patch shows.
+_OWN_CHANGES = (
+    "Uncommitted in {side}: {name}. Whether the commit of {other} has this change is not on "
+    "record.\n"
+)
 
 
 def unified(name_a: str, a: str, name_b: str, b: str) -> str:
@@ -15,8 +19,8 @@ def unified(name_a: str, a: str, name_b: str, b: str) -> str:
 def between_patches(a: str, b: str, *, same_base: bool, without: Collection[str]) -> str:
     """Show how two outputs of `git diff` differ, leaving out the files named in `without`.
 
-    Patches to one commit give the diff from A's working tree to B's. Others can only be compared
-    as texts.
+    Patches to one commit give the diff from A's working tree to B's. Of patches to two commits,
+    that diff is not known, so each is shown as it is.
     """
     files_a, files_b, result = _by_file(a), _by_file(b), []
     for name in sorted({*files_a, *files_b}.difference(without)):
@@ -29,8 +33,11 @@ def between_patches(a: str, b: str, *, same_base: bool, without: Collection[str]
             lines = _unified(name, _applied(base, patch_a), name, _applied(base, patch_b))
             shown = [line for line in lines if not line.startswith(_UNSEEN, 1)]
             result += shown or [f"{name} differs in its mode or in binary content\n"]
-        else:
-            result += _unified(f"{name}.patch", patch_a, f"{name}.patch", patch_b)
+            continue
+        for side, other, patch in (("A", "B", patch_a), ("B", "A", patch_b)):
+            if patch:
+                result.append(_OWN_CHANGES.format(side=side, other=other, name=name))
+                result += patch
     return "".join(result)
 
 

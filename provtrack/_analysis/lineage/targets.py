@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
+from typing import NamedTuple
 
 from provtrack._analysis.lineage.digest_index import MIN_DIGITS
 from provtrack._analysis.lineage.record import ContentId, Occurrence, content_id_of
@@ -25,19 +26,45 @@ from provtrack._storage.objects import file_digest
 _DIGEST = re.compile(rf"(?:sha256[:-])?([0-9a-f]{{{MIN_DIGITS},64}})")
 
 
+class Recorded(NamedTuple):
+    """A file as the record knows it. Tracing it reads nothing outside the store."""
+
+    name: str
+    sha256: str | None
+    location: str | None
+
+
+class Walker:
+    """Walks a store as it is now. The walks share what they read of it."""
+
+    def __init__(self, store: StorePaths) -> None:
+        self._index = ContentIndex(store)
+
+    @gc_paused()
+    def walk(
+        self, questions: Iterable[tuple[object, Direction]], depth: int | None = None
+    ) -> list[Walk]:
+        """Walk from each target in its direction."""
+        walks = [Walk(_root(self._index, target, way), way, depth) for target, way in questions]
+        self._index.records.save()
+        return walks
+
+
 @gc_paused()
 def walk_store(
     store: StorePaths, questions: Iterable[tuple[object, Direction]], depth: int | None = None
 ) -> list[Walk]:
-    """Walk from each target in its direction. The walks share what they read of the store."""
-    index = ContentIndex(store)
-    walks = [Walk(_root(index, target, way), way, depth) for target, way in questions]
-    index.records.save()
-    return walks
+    return Walker(store).walk(questions, depth)
 
 
 def _root(index: ContentIndex, target: object, direction: Direction) -> Node:
     """Take the target as a run object, a path, a run's reference, a digest or a past location."""
+    if isinstance(target, Recorded):
+        name, sha256, location = target
+        if sha256 is not None:
+            return _file_root(index, name, _recorded_content(index, sha256), direction, location)
+        location = location or name
+        return _location_root(index, name, location, index.at_path(location), direction)
     run_id = getattr(target, "id", None)
     if isinstance(run_id, str):
         return _run_root(index, run_id, direction)

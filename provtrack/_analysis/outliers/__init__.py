@@ -5,7 +5,7 @@ import pyarrow as pa
 
 from provtrack._analysis.outliers.batch_loss import from_batch_loss
 from provtrack._analysis.outliers.scores import from_sample_loss
-from provtrack._analysis.outliers.source import choose_source
+from provtrack._analysis.outliers.source import LossSource, choose_source
 from provtrack._errors import BadValueError, warn
 from provtrack._storage.run import RunRecord
 from provtrack._storage.tables.columns import from_numpy, from_strings
@@ -18,6 +18,14 @@ def find_outliers(
     if top < 1:
         raise BadValueError(f"top={top} asks for no samples. Pass 1 or more.")
     source = choose_source(record, loss=loss, ids=ids, context=context)
+    rows, cautions = rank_samples(record, source, top)
+    for caution in cautions:
+        warn(caution)
+    return rows
+
+
+def rank_samples(record: RunRecord, source: LossSource, top: int) -> tuple[pa.Table, list[str]]:
+    """Return the rows of `find_outliers`, and what their reader should know of them."""
     method = from_sample_loss if source.is_per_sample else from_batch_loss
     scores = method(record, source)
 
@@ -29,15 +37,16 @@ def find_outliers(
     order = np.lexsort((-scores.score, -scores.non_finite * is_blamed, -score))
     order = order[scores.visits[order] > 0][:top]
 
+    cautions = []
     if failures.first is not None:
-        warn(
+        cautions.append(
             f"{source.loss!r} was NaN or infinite for the whole of {failures.count:,} of "
             f"{failures.total:,} batches, first at step {failures.first[0]} on rank "
             f"{failures.first[1]}. The scores leave those out, and non_finite counts them."
         )
     twins = np.zeros(len(order), np.int64) if scores.twins is None else scores.twins[order]
     if twins.any():
-        warn(
+        cautions.append(
             f"Batch losses cannot tell {np.count_nonzero(twins)} of these {len(order)} samples "
             "from others that were always in the same batches. Shuffle and train for more epochs, "
             'or add log_samples(ids, {"loss": losses}, step=step).'
@@ -58,4 +67,4 @@ def find_outliers(
         "name": repeated(source.loss),
         "context": repeated(source.context),
     }
-    return pa.Table.from_arrays(list(columns.values()), names=list(columns))
+    return pa.Table.from_arrays(list(columns.values()), names=list(columns)), cautions

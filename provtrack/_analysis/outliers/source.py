@@ -74,6 +74,11 @@ def choose_source(
     )
 
 
+def sample_series(record: RunRecord) -> list[tuple[str | None, str | None]]:
+    """List each name and context of `log_samples`. Ids that came with no value have no name."""
+    return list(_series(record, "samples"))
+
+
 def _default_context(record: RunRecord, contexts: Collection[str | None]) -> str | None:
     if len(contexts) == 1:
         return next(iter(contexts))

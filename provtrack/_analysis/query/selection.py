@@ -80,20 +80,16 @@ class Selection:
         measured += [order.key for order in orders if order.key != _COUNT]
         measured = [key for key in dict.fromkeys(measured) if key not in keys]
         self._load([*keys, *measured])
-        members: dict[Hashable, list[RunRow]] = {}
-        for row in self.entries:
-            members.setdefault(tuple(_sort_key(row.value(key)) for key in keys), []).append(row)
 
         def value_of(group: list[RunRow], key: Key) -> Any:
             if key == _COUNT:
                 return len(group)
-            return group[0].value(key) if key in keys else _statistics(group, key)["mean"]
+            return group[0].value(key) if key in keys else statistics_of(group, key)["mean"]
 
-        orders += [Order(key, is_descending=False) for key in keys]
-        groups = _sorted(list(members.values()), orders, value_of)
+        groups = _sorted(group_rows(self.entries, keys), orders, value_of)
         columns = {str(key): [value_of(group, key) for group in groups] for key in (*keys, _COUNT)}
         for key in measured:
-            by_group = [_statistics(group, key) for group in groups]
+            by_group = [statistics_of(group, key) for group in groups]
             has_values = any(row.value(key) is not None for row in self.entries)
             if has_values and not any(statistics["count"] for statistics in by_group):
                 raise BadValueError(f"{key} is not a number, so it has no mean. Group by it.")
@@ -107,7 +103,16 @@ class Selection:
             row.load(metrics)
 
 
-def _statistics(group: Sequence[RunRow], key: Key) -> dict[str, Any]:
+def group_rows(rows: Sequence[RunRow], keys: Sequence[Key]) -> list[list[RunRow]]:
+    """Group the runs that have equal values for these keys, in the order of those values."""
+    members: dict[Hashable, list[RunRow]] = {}
+    for row in rows:
+        members.setdefault(tuple(_sort_key(row.value(key)) for key in keys), []).append(row)
+    orders = [Order(key, is_descending=False) for key in keys]
+    return _sorted(list(members.values()), orders, lambda group, key: group[0].value(key))
+
+
+def statistics_of(group: Sequence[RunRow], key: Key) -> dict[str, Any]:
     """Sum up the runs that have a number. One that diverged to NaN makes every statistic NaN."""
     import numpy as np  # It is slow to import, and a plain listing needs none of it
 

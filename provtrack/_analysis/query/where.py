@@ -63,6 +63,8 @@ def matching(rows: Sequence[RunRow], where: str, names: Names) -> list[RunRow]:
     if not sql.text.strip():
         raise BadValueError("The filter is empty. Leave it out for all runs.")
     columns = _replace_terms(sql, names)
+    if sql.text.strip() == '"#term0"' and columns:  # A lone term has been evaluated already.
+        return list(itertools.compress(rows, columns["#term0"][0]))
     references = References(tokenize(sql.text), names)
     _check_names(sql, references.resolved, rows, names)
     _warn_of_numbers_in_text(references.resolved, rows)

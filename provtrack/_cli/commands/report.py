@@ -24,12 +24,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default="report.html",
         help="the file to write, or - for standard output (default: report.html)",
     )
+    parser.add_argument(
+        "--layout",
+        metavar="LINK",
+        help="a link from the viewer, in quotes; the report opens as it does, and without RUN has "
+        "the runs that it shows",
+    )
 
 
 def run(args: argparse.Namespace) -> int:
     require_report()
     store = open_store(args.store)
-    write_report(args.output, [store.run(ref) for ref in args.runs] or store)
+    write_report(args.output, [store.run(ref) for ref in args.runs] or store, layout=args.layout)
     if not is_stream(args.output):
         print(printable(args.output))
     return 0

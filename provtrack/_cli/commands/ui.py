@@ -1,6 +1,8 @@
 """`provtrack ui` serves the viewer."""
 
 import argparse
+import signal
+import sys
 
 from provtrack import open_store
 from provtrack._cli.parsing import whole_number
@@ -18,5 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     require_server()
+    # As an exit, so that the temporary folders of a read-only store are removed.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     serve(open_store(args.store), port=args.port)
     return 0

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterable
 
 from provtrack._format.derived import Summary
 
@@ -22,8 +23,18 @@ def is_gradient_norm(name: str) -> bool:
     return _GRADIENT_NORM.search(name) is not None
 
 
+def names_evaluation(text: str) -> bool:
+    return _EVALUATION.search(text) is not None
+
+
 def is_of_training(series: Summary) -> bool:
-    return not _EVALUATION.search(f"{series.context or ''} {series.name}")
+    return not names_evaluation(f"{series.context or ''} {series.name}")
+
+
+def training_losses(summaries: Iterable[Summary]) -> list[Summary]:
+    """List the losses of training, longest first. With none, the others stand in for them."""
+    losses = sorted((s for s in summaries if is_loss(s.name)), key=lambda s: -s.count)
+    return list(filter(is_of_training, losses)) or losses
 
 
 def may_have_diverged(series: Summary) -> bool:

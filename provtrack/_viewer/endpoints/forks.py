@@ -9,9 +9,16 @@ from provtrack._viewer.source import StoreSource
 
 
 def fork(source: StoreSource, run: str) -> dict[str, Any] | None:
-    """Give a `message`, and the `fork` if that is certain. Most runs have neither."""
-    status = source.of_forks(run, "status", fork_status)
-    return None if status is None else asdict(status)
+    """Give a `message`, the `fork` if that is certain, and the same of `earlier` ancestors."""
+    statuses: dict[str, dict[str, Any]] = {}
+    child: str | None = run
+    while child is not None and child not in statuses:
+        status = source.of_forks(child, "status", fork_status)
+        if status is None:
+            break
+        statuses[child] = asdict(status)
+        child = status.fork.parent if status.fork else None
+    return statuses.pop(run) | {"earlier": list(statuses.values())} if statuses else None
 
 
 def inherited(

@@ -1,45 +1,20 @@
-"""The table of runs, one run's facts and files, and two runs' differences."""
+"""One run's facts, gaps and figures, and two runs' differences."""
 
 from collections import Counter
 from typing import Any
 
-from provtrack import NotFoundError
-from provtrack._api.details import AttemptSummary, failure_groups, read_summary
-from provtrack._api.store_files import has_object
+from provtrack._api.details import AttemptSummary, GapSummary, Summary, failure_groups, read_summary
 from provtrack._viewer.source import StoreSource
 
 _MAX_FAILURES = 8
 
 
-def runs(source: StoreSource) -> dict[str, Any]:
-    """Give the table of runs column by column, with the newest run first."""
-    stamp = source.stamp()  # first, so that a change during the read is seen by the next poll
-    # An id holds no quote.
-    where = None if source.only is None else f"id in ({', '.join(map(repr, source.only))})"
-    columns = source.store.runs_table(where=where).to_pydict()
-    # A page follows only the runs that are running now. Others may have ended while none was open.
-    source.drop_snapshots()
-    return {"store": source.store.url or source.root.name, "stamp": stamp, "columns": columns}
-
-
-def poll(source: StoreSource, runs: list[str]) -> dict[str, Any]:
-    """Give stamps that say, at little cost, whether the store or these runs have changed."""
-    stamps = {}
-    for run_id in runs:
-        try:
-            snapshot = source.run(run_id, afresh=True)
-            stamps[run_id] = f"{snapshot.stamp} {snapshot.view.status}"  # a death changes no file
-        except NotFoundError:
-            stamps[run_id] = "gone"
-    return {"store": source.stamp(), "runs": stamps}
-
-
-def run(source: StoreSource, run: str) -> dict[str, Any]:
+def run(source: StoreSource, run: str, series: bool = True) -> dict[str, Any]:
     """Give what `RunView.describe` does, with the ranks of each attempt summed up."""
     snapshot = source.run(run, afresh=True)
-    summary = snapshot.cached("summary", lambda: read_summary(snapshot.view))
-    if summary.status == "running" and snapshot.view.status != "running":
-        summary = snapshot.cached("summary after a death", lambda: read_summary(snapshot.view))
+    summary = snapshot.cached_for_now(
+        ("summary", series), lambda: read_summary(snapshot.view, series=series)
+    )
     return summary.model_dump(mode="json", exclude={"fingerprint", "attempts"}) | {
         "params": snapshot.view.params,
         "attempts": [_attempt(attempt) for attempt in summary.attempts],
@@ -60,31 +35,16 @@ def _attempt(attempt: AttemptSummary) -> dict[str, Any]:
     }
 
 
-def metrics(source: StoreSource, run: str) -> list[dict[str, Any]]:
-    """Give all that a page must know before it requests the series."""
-    summaries = source.run(run, afresh=True).series.summaries()
-    return [row.model_dump(include={"name", "context", "count", "direction"}) for row in summaries]
+def gaps(source: StoreSource, runs: list[str]) -> dict[str, list[GapSummary]]:
+    snapshots = {run: source.run(run) for run in runs}
+    return {run: each.cached_for_now("gaps", each.series.gaps) for run, each in snapshots.items()}
 
 
-def artifacts(source: StoreSource, run: str) -> list[dict[str, Any]]:
-    """`stored` is also true of a single file whose bytes another save has put in the store."""
-
-    def is_stored(row: dict[str, Any]) -> bool:
-        is_file = row["n_files"] is None and row["sha256"] is not None
-        return bool(row["stored"]) or (is_file and has_object(source.store, row["sha256"]))
-
-    return [row | {"stored": is_stored(row)} for row in source.run(run).artifacts]
-
-
-def stored_inputs(source: StoreSource, run: str) -> list[str]:
-    """Give the digests of the inputs that a run upstream has stored.
-
-    This is slower than `artifacts`, but also knows of directories.
-    """
-    snapshot = source.run(run)
-    makers = map(source.run, source.store.why(snapshot.view, depth=1).runs)
-    stored = {row["sha256"] for maker in makers for row in maker.artifacts if row["stored"]}
-    return sorted(stored & {row["sha256"] for row in snapshot.artifacts if row["role"] == "input"})
+def summaries(source: StoreSource, run: str) -> dict[str, list[Any]]:
+    """Give the run's metrics column by column. A column that none of them has is left out."""
+    rows = source.run(run).series.summaries()
+    columns = {name: [getattr(row, name) for row in rows] for name in Summary.model_fields}
+    return {name: cells for name, cells in columns.items() if cells.count(None) < len(cells)}
 
 
 def diff(source: StoreSource, run: str, other: str) -> list[dict[str, Any]]:

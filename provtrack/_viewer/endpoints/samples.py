@@ -1,73 +1,56 @@
-"""The samples that hurt, the spikes of the loss, and the way from one to the other."""
+"""The samples that hurt, the spikes of the loss, and the way from one to the other.
 
-import re
+`series` is the name and context of a per-sample value. By default it is the one that
+`provtrack outliers` would rank.
+"""
+
 from typing import Any
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
-
-from provtrack import ProvtrackError
-from provtrack._api.series import Spikes, line_by_step
+from provtrack._api.samples import Ranking, SampleSeries, losses_beside
+from provtrack._api.series import Metric, Spikes, line_by_step
 from provtrack._viewer.source import Snapshot, StoreSource
 
 _TOP = 20
-_MAX_SHOWN = 200
-_MAX_BYTES_AT_ONCE = 4 << 20
-_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")  # as Python writes it: "007" is another id than 7
+_MAX_SHOWN = 2_000
+_MAX_LOSSES = 50
 
 
-def outliers(source: StoreSource, run: str) -> dict[str, Any]:
+def sample_series(source: StoreSource, run: str) -> list[dict[str, Any]]:
+    """List the per-sample values, each with the losses whose steps may be its own."""
     snapshot = source.run(run)
-
-    def read() -> dict[str, Any]:
-        try:
-            return {"rows": snapshot.view.outliers(_TOP).to_pylist()}
-        except ProvtrackError as error:
-            return {"rows": [], "why_not": str(error)}
-
-    return snapshot.cached("outliers", read)
+    return [
+        {"series": each, "losses": losses_beside(each, snapshot.series.summaries())[:_MAX_LOSSES]}
+        for each in snapshot.samples.series()
+    ]
 
 
-def spikes(source: StoreSource, run: str) -> Spikes:
-    return source.run(run).series.loss_spikes()
+def outliers(source: StoreSource, run: str, series: SampleSeries | None = None) -> Ranking:
+    return source.run(run).samples.outliers(series, _TOP)
 
 
-def batch(source: StoreSource, run: str, step: int) -> dict[str, Any]:
+def spikes(source: StoreSource, run: str, metric: Metric | None = None) -> Spikes:
+    return source.run(run).series.spikes(metric)
+
+
+def batch(
+    source: StoreSource, run: str, step: int, series: SampleSeries | None = None
+) -> dict[str, Any]:
     """Give a step's samples, worst first."""
-    rows, name = _of_one_value(_samples(source.run(run), "step", step))
-    # NaN is the worst, and a sample that has no value sorts last.
-    value = pc.fill_null(rows["value"], -np.inf).to_numpy()
-    order = np.argsort(-np.nan_to_num(value, nan=np.inf), kind="stable")[:_MAX_SHOWN]
-    shown = rows.select(["sample", "value", "rank", "context"]).take(order)
-    return {"name": name, "count": rows.num_rows, "rows": shown.to_pydict()}
-
-
-def visits(source: StoreSource, run: str, sample: str) -> dict[str, Any]:
-    """Give a sample's value at each step. An integer id comes as text, to stay exact."""
     snapshot = source.run(run)
-    is_integer = _INTEGER.fullmatch(sample) and -(2**63) <= int(sample) < 2**63
-    rows = _samples(snapshot, "sample", int(sample)) if is_integer else None
-    if rows is None or rows.num_rows == 0:
-        rows = _samples(snapshot, "sample", sample)
-    rows, name = _of_one_value(rows)
-    return {"name": name, **vars(line_by_step(rows))}
+    series = series or _default(snapshot)
+    rows = snapshot.samples.batch(series, step)
+    shown = rows.select(["sample", "value", "rank", "context"]).slice(0, _MAX_SHOWN)
+    return {"name": series[0], "count": rows.num_rows, "rows": shown.to_pydict()}
 
 
-def is_small(run: Snapshot) -> bool:
-    """Tell whether the run's samples are read once and held, and not filtered from disk."""
-    return run.size_bytes <= _MAX_BYTES_AT_ONCE
+def visits(
+    source: StoreSource, run: str, sample: str, series: SampleSeries | None = None
+) -> dict[str, Any]:
+    """Give a sample's value at each step."""
+    snapshot = source.run(run)
+    series = series or _default(snapshot)
+    return {"name": series[0], **vars(line_by_step(snapshot.samples.visits(series, sample)))}
 
 
-def _samples(run: Snapshot, column: str, value: Any) -> pa.Table:
-    if not is_small(run):
-        return run.view.samples(**{column: value})
-    rows = run.cached("samples", run.view.samples)
-    return rows.filter(pc.equal(rows[column].cast(pa.string()), str(value)))
-
-
-def _of_one_value(rows: pa.Table) -> tuple[pa.Table, str | None]:
-    """Keep the rows of the loss, else of the first value, else of the bare ids."""
-    names = rows["name"].unique().drop_null().to_pylist()
-    name = min(names, key=lambda n: (n.lower() != "loss", "loss" not in n.lower()), default=None)
-    return (rows if name is None else rows.filter(pc.equal(rows["name"], name))), name
+def _default(run: Snapshot) -> SampleSeries:
+    return next(iter(run.samples.series()), (None, None))

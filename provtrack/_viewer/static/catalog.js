@@ -1,89 +1,104 @@
-// @ts-nocheck
-// The runs, which of them are selected, and how they can be grouped.
+// The table of runs as the server gives it.
 
-import { assignColours } from "./colours.js";
-import { exact, shortId } from "./format.js";
-import { request } from "./source.js";
-import { get, set } from "./state.js";
+import { shortId } from "./format.js";
+import { perResponse, request } from "./source.js";
 
-const SELECTED_AT_FIRST = 6;
-const tables = new WeakMap();
-const metricTables = new WeakMap();
-const TITLES = { duration_s: "duration" };
+const GROUPING_FIELDS = ["experiment", "group", "name", "status"];
 
-/** The table of runs: its `rows`, newest first, and those that are `selected`. */
+/** The fields and the params. Rows are newest first. */
 export async function catalog() {
-  const response = await request("runs");
-  if (!tables.has(response)) tables.set(response, asRows(response));
-  const table = tables.get(response);
-  const ids = get("runs")?.split(",") ?? table.rows.slice(0, SELECTED_AT_FIRST).map((r) => r.id);
-  const selected = [...new Set(ids)].map((id) => table.byId.get(id)).filter(Boolean);
-  const group = get("view") === "charts" && get("group");
-  assignColours(table.rows, selected, (row) => (group ? groupOf(row, group, table.keys) : row.id));
-  return { ...table, selected };
+  return asCatalog(await request("runs", { metrics: false }));
 }
 
-function asRows({ store, stamp, columns }) {
-  const keys = Object.keys(columns).filter((key) => columns[key].some((value) => value != null));
-  const rows = columns.id.map(() => ({}));
-  for (const key of keys) {
-    columns[key].forEach((value, index) => {
-      if (value != null) rows[index][key] = value;
-    });
-  }
-  const names = Map.groupBy(rows, (row) => row.name);
-  for (const row of rows) {
-    row.label = names.get(row.name).length > 1 ? `${row.name} ${shortId(row.id)}` : row.name;
-  }
-  const varies = (key) => rows.some((r) => JSON.stringify(r[key]) !== JSON.stringify(rows[0][key]));
-  return { store, stamp, keys, rows, varies, byId: new Map(rows.map((row) => [row.id, row])) };
+/** @type {(response: Api["runs"]) => Catalog} */
+const asCatalog = perResponse(({ store, stamp, columns, about }) => {
+  const namesakes = Map.groupBy(about.label, (label) => label);
+  const rows = columns.id.map((id, index) => {
+    const label = about.label[index];
+    const [name, status] = [columns.name[index], columns.status[index]];
+    const [notes, text, age] = [about.notes[index], about.text[index], about.age[index]];
+    const isShared = namesakes.get(label)?.length !== 1;
+    const unique = isShared ? `${label} ${shortId(id)}` : label;
+    return { id, name, label: unique, status, notes, text, age, index };
+  });
+  return {
+    store,
+    stamp,
+    rows,
+    keys: Object.keys(columns).filter((key) => columns[key].some((value) => value != null)),
+    byId: new Map(rows.map((row) => [row.id, row])),
+    cell: (row, key) => (Object.hasOwn(columns, key) ? columns[key][row.index] : null),
+  };
+});
+
+/** @type {(response: Api["figures"]) => {places: Map<string, number>, keys: string[]}} */
+const indexOf = perResponse(({ ids, columns }) => ({
+  places: new Map(ids.map((id, index) => [id, index])),
+  keys: Object.keys(columns),
+}));
+
+/**
+ * The metrics too, which may take long to read.
+ * @returns {Promise<FullCatalog>}
+ */
+export async function fullCatalog() {
+  const table = await catalog();
+  const figures = await request("figures");
+  const { places, keys } = indexOf(figures);
+  /** @type {(columns: Record<string, any[]>, row: RunRow, key: string) => any} */
+  const cell = (columns, row, key) => columns[key]?.[places.get(row.id) ?? -1] ?? null;
+  return {
+    ...table,
+    metricKeys: keys,
+    leading: figures.leading,
+    cell: (row, key) => (isMetric(key) ? cell(figures.columns, row, key) : table.cell(row, key)),
+    direction: (row, key) => cell(figures.best, row, key),
+  };
 }
 
-export async function select(ids, isOn) {
-  const selected = new Set((await catalog()).selected.map((row) => row.id));
-  for (const id of ids) {
-    if (isOn) selected.add(id);
-    else selected.delete(id);
-  }
-  set({ runs: [...selected].join(","), a: null, b: null }); // the diff follows the selection
+/** @param {string} key */
+export const isMetric = (key) => key.startsWith("metrics.");
+
+/** @param {string} key */
+export const isParam = (key) => key.startsWith("params.");
+
+/** @param {Catalog} table */
+export const groupingKeys = ({ keys }) =>
+  keys.filter((key) => GROUPING_FIELDS.includes(key) || isParam(key));
+
+/**
+ * A column's short name, unless a field has that name, as with a param called `name`.
+ * @type {(table: Catalog, key: string) => string}
+ */
+export function titleOf({ keys }, key) {
+  const short = key === "duration_s" ? "duration" : key.replace(/^(params|metrics)\./, "");
+  return keys.includes(short) ? key : short;
 }
 
-/** What runs can be grouped by, as the choices of a menu. */
-export function groupings({ keys }) {
-  const fields = ["experiment", "group", "name", "status"];
-  const groupable = keys.filter((key) => fields.includes(key) || key.startsWith("params."));
-  return [["", "None"], ...groupable.map((key) => [key, nameOf(key, keys)])];
+/**
+ * The params that differ between these runs, those that most of them have first, and paths last.
+ * @type {(table: Catalog, rows: RunRow[]) => string[]}
+ */
+export function varyingParams({ keys, cell }, rows) {
+  return keys
+    .filter(isParam)
+    .map((key) => ({ key, values: rows.map((row) => JSON.stringify(cell(row, key))) }))
+    .filter(({ values }) => values.some((value) => value !== values[0]))
+    .map(({ key, values }) => ({
+      key,
+      n: values.filter((value) => value !== "null").length,
+      isPath: values.some((value) => /^"[/~].*\//.test(value)),
+    }))
+    .sort((a, b) => Number(a.isPath) - Number(b.isPath) || b.n - a.n)
+    .map(({ key }) => key);
 }
 
-/** The name of the run's group, when runs are grouped by `key`. */
-export function groupOf(row, key, keys) {
-  return `${nameOf(key, keys)}: ${exact(row[key]) ?? "none"}`;
-}
-
-/** A column's short name, unless a field has that name, as with a param called `name`. */
-function nameOf(key, keys) {
-  return keys.includes(shortKey(key)) ? key : shortKey(key);
-}
-
-export function shortKey(key) {
-  return Object.hasOwn(TITLES, key) ? TITLES[key] : key.replace(/^(params|metrics)\./, "");
-}
-
-/** The run's metrics by their JSON, each with its precedence. */
-export async function metricsOf(id) {
-  const series = await request("metrics", { run: id });
-  if (!metricTables.has(series)) {
-    metricTables.set(
-      series,
-      new Map(series.map((s) => [JSON.stringify([s.name, s.context]), precedence(s)])),
-    );
-  }
-  return metricTables.get(series);
-}
-
-/** Curves come before lone points; and of either, the loss, and then those that have a best. */
-function precedence({ name, count: points, direction }) {
-  const first = points === 1 ? 3 : 0;
-  if (/^loss$/i.test(name)) return first;
-  return first + (direction ? 1 : 2);
+/**
+ * Says whether a metric's figures are the runs' best, their last, or some of each.
+ * @type {(table: FullCatalog, rows: RunRow[], key: string) => string}
+ */
+export function kindOfFigures({ cell, direction }, rows, key) {
+  const having = rows.filter((row) => cell(row, key) !== null);
+  const kinds = new Set(having.map((row) => direction(row, key)));
+  return kinds.size > 1 ? "mixed" : kinds.has(null) || !kinds.size ? "last" : "best";
 }

@@ -1,48 +1,32 @@
-// @ts-nocheck
 // The palette, and which run has which of its colours.
 
+import { asJson, getJson, isRecord, set } from "./state.js";
+
 const PALETTE = [
-  "#5f6cf0",
-  "#f0883a",
-  "#17a98f",
-  "#e5538f",
-  "#a066e8",
-  "#27a5de",
-  "#86b52a",
-  "#d9a80f",
-  "#b9764f",
-  "#7f8ca8",
+  ...["#5f6cf0", "#f0883a", "#17a98f", "#e5538f", "#a066e8", "#27a5de", "#86b52a", "#d9a80f"],
+  ...["#b9764f", "#7f8ca8", "#c93838", "#2c7a45", "#d94fd9", "#1f6f9e", "#8a7a12", "#f29bb2"],
+  ...["#4fd0d6", "#8c3f7c", "#a5a0f5", "#5fd17a"],
 ];
 export const COLOURS = PALETTE.length;
-const slots = new Map();
-let shown = new Set();
-let colours = new Map();
 
+/** @param {number} index */
 export function colour(index) {
   return PALETTE[index % COLOURS];
 }
 
-/** A selected run's colour, which is its group's while the charts draw groups. */
-export function colourOf(id) {
-  return colours.get(id) ?? null;
+/** @returns {Record<string, string>} */
+const chosenColours = () => getJson("colours", isRecord) ?? {};
+
+/**
+ * A run's or a group's colour goes by its age in the store, so no choice of runs changes it.
+ * @param {{id: string, age: number}} owner
+ */
+export function colourOf({ id, age }) {
+  const chosen = chosenColours()[id];
+  return /^#[0-9a-f]{6}$/.test(chosen) ? chosen : colour(age);
 }
 
-/** `ownerOf(row)` is the run or its group. Those selected differ, while there are colours left. */
-export function assignColours(rows, selected, ownerOf) {
-  const wanted = new Set(selected.map(ownerOf));
-  // A colour goes by age, so that it outlasts a reload. It gives way only to one that is shown.
-  if ([...wanted].some((owner) => !slots.has(owner))) {
-    [...new Set(rows.map(ownerOf).reverse())].forEach((owner, age) => {
-      if (wanted.has(owner) && !slots.has(owner)) slots.set(owner, age % COLOURS);
-    });
-  }
-  const free = new Set(PALETTE.keys());
-  const displaced = [];
-  for (const owner of [...wanted].sort((a, b) => shown.has(b) - shown.has(a))) {
-    const wasFree = free.delete(slots.get(owner));
-    if (!wasFree) displaced.push(owner);
-  }
-  [...free].slice(0, displaced.length).forEach((slot, index) => slots.set(displaced[index], slot));
-  shown = wanted;
-  colours = new Map(selected.map((row) => [row.id, colour(slots.get(ownerOf(row)))]));
+/** @type {(id: string, chosen: string) => void} */
+export function chooseColour(id, chosen) {
+  set({ colours: asJson({ ...chosenColours(), [id]: chosen }) });
 }

@@ -1,54 +1,98 @@
-// @ts-nocheck
 // Requests data from the server, or from the report that this page is.
 
 export const isReport = document.getElementById("answers") !== null;
+export const NOT_IN_REPORT = "The report had no room for this. `provtrack ui` has it.";
 
-const MAX_CACHED = 2000;
+/** @typedef {Record<string, any>} Parameters */
+
+const MAX_CACHED = 5000;
+/** @type {Map<string, {endpoint: string, parameters: Parameters, response: Promise<any>}>} */
 const cache = new Map();
-let embedded;
+/** @type {Map<string, any>} */
+const embedded = new Map();
+/** @type {WeakMap<object, number>} */
+const serials = new WeakMap();
+let lastSerial = 0;
 
+/** @param {Parameters} parameters */
+const given = (parameters) => Object.entries(parameters).filter(([, value]) => value != null);
+
+/** @type {(endpoint: string, parameters: Parameters) => string} */
 function keyOf(endpoint, parameters) {
-  const pairs = Object.entries(parameters).filter(([, value]) => value != null);
-  return JSON.stringify([endpoint, pairs.sort(([a], [b]) => (a < b ? -1 : 1))]);
+  return JSON.stringify([endpoint, given(parameters).sort(([a], [b]) => (a < b ? -1 : 1))]);
 }
 
-export async function unpack(id) {
-  const text = atob(document.getElementById(id).textContent);
+/** @param {string} base64 */
+export function decoded(base64) {
+  const text = atob(base64);
   const data = new Uint8Array(text.length);
   for (let index = 0; index < text.length; index++) data[index] = text.charCodeAt(index);
-  const stream = new Blob([data]).stream().pipeThrough(new DecompressionStream("gzip"));
-  return new Response(stream).text();
+  return new Blob([data]);
 }
 
-async function fromReport(endpoint, parameters) {
-  embedded ??= unpack("answers").then(
-    (text) =>
-      new Map(JSON.parse(text).map(([name, args, response]) => [keyOf(name, args), response])),
-  );
-  // A report holds each line once, so a zoom shows the same points larger.
-  const response = (await embedded).get(keyOf(endpoint, { ...parameters, span: null }));
-  if (response === undefined) throw new Error("This is not in the report. `provtrack ui` has it.");
-  return response;
+/** @param {string} id */
+export function unpack(id) {
+  const packed = decoded(document.getElementById(id)?.textContent ?? "");
+  return new Response(packed.stream().pipeThrough(new DecompressionStream("gzip"))).text();
 }
 
+export async function openReport() {
+  for (const [endpoint, parameters, response] of JSON.parse(await unpack("answers"))) {
+    embedded.set(keyOf(endpoint, parameters), response);
+  }
+}
+
+/**
+ * A report has few zoomed lines, so a zoom mostly shows the same points larger.
+ * @type {(endpoint: string, parameters: Parameters) => any}
+ */
+function inReport(endpoint, parameters) {
+  const exact = embedded.get(keyOf(endpoint, parameters));
+  if (exact !== undefined) return exact;
+  return embedded.get(keyOf(endpoint, { ...parameters, span: null, in_full: null }));
+}
+
+/**
+ * Tells whether a request can be answered. The page offers only the choices that can.
+ * @type {(endpoint: keyof Api, parameters?: Parameters) => boolean}
+ */
+export function holds(endpoint, parameters = {}) {
+  return !isReport || inReport(endpoint, parameters) !== undefined;
+}
+
+/** @param {string} path */
 export async function fromServer(path) {
   const response = await fetch(path).catch(() => {
     throw new Error("The server does not answer. Is `provtrack ui` still running?");
   });
-  if (response.ok) return response.json();
+  if (response.ok) return response;
   const isJson = response.headers.get("content-type") === "application/json";
   throw new Error(isJson ? (await response.json()).error : await response.text());
 }
 
-export function requestAfresh(endpoint, parameters = {}) {
-  if (isReport) return fromReport(endpoint, parameters);
-  const text = JSON.stringify(parameters, (key, value) =>
-    key in parameters ? (value ?? undefined) : value,
-  );
-  return fromServer(`api/${endpoint}?with=${encodeURIComponent(text)}`);
+/**
+ * @template {keyof Api} E
+ * @param {E} endpoint
+ * @param {Parameters} parameters
+ * @returns {Promise<Api[E]>}
+ */
+export async function requestAfresh(endpoint, parameters = {}) {
+  if (!holds(endpoint, parameters)) throw new Error(NOT_IN_REPORT);
+  const text = encodeURIComponent(JSON.stringify(Object.fromEntries(given(parameters))));
+  const response = isReport
+    ? inReport(endpoint, parameters)
+    : await (await fromServer(`api/${endpoint}?with=${text}`)).json();
+  if (response instanceof Object && !serials.has(response)) serials.set(response, ++lastSerial);
+  return response;
 }
 
-/** An endpoint's response. It is the same object each time, until it is forgotten. */
+/**
+ * An endpoint's response. It is the same object each time, until it is forgotten.
+ * @template {keyof Api} E
+ * @param {E} endpoint
+ * @param {Parameters} parameters
+ * @returns {Promise<Api[E]>}
+ */
 export function request(endpoint, parameters = {}) {
   const key = keyOf(endpoint, parameters);
   const entry = cache.get(key) ?? {
@@ -58,30 +102,39 @@ export function request(endpoint, parameters = {}) {
   };
   cache.delete(key);
   cache.set(key, entry);
-  if (cache.size > MAX_CACHED) cache.delete(cache.keys().next().value);
+  if (cache.size > MAX_CACHED) cache.delete(cache.keys().next().value ?? "");
   entry.response.catch(() => {
     if (cache.get(key) === entry) cache.delete(key);
   });
   return entry.response;
 }
 
+/** @param {(endpoint: string, parameters: Parameters) => boolean} isStale */
 export function forget(isStale) {
-  for (const [key, { endpoint, parameters }] of cache)
+  for (const [key, { endpoint, parameters }] of cache) {
     if (isStale(endpoint, parameters)) cache.delete(key);
+  }
 }
 
-/** The attributes of a link that saves an artifact, or null if its bytes are not to be had. */
-export async function download(run, { name, sha256, stored, role }) {
-  const mayBeUpstream = !isReport && role === "input" && sha256 !== null;
-  if (!stored && !(mayBeUpstream && (await request("stored_inputs", { run })).includes(sha256)))
-    return null;
-  const parameters = { run, name, sha256 };
-  if (!isReport) return { href: `artifact?${new URLSearchParams(parameters)}`, download: true };
-  return fromReport("file", parameters).then(
-    (file) => ({
-      href: `data:application/octet-stream;base64,${file.base64}`,
-      download: file.name,
-    }),
-    () => null,
-  );
+/**
+ * A text that changes when the value does. A response in it counts by its identity, which is quick.
+ * @param {unknown} value
+ */
+export function signatureOf(value) {
+  return JSON.stringify(value, (_, part) => (part instanceof Object && serials.get(part)) || part);
+}
+
+/**
+ * Makes a function that derives something from a response only once.
+ * @template {object} R
+ * @template T
+ * @param {(response: R) => T} derive
+ * @returns {(response: R) => T}
+ */
+export function perResponse(derive) {
+  const results = new WeakMap();
+  return (response) => {
+    if (!results.has(response)) results.set(response, derive(response));
+    return results.get(response);
+  };
 }

@@ -1,48 +1,76 @@
-// @ts-nocheck
 // The pieces that views share.
 
-import { select } from "./catalog.js";
-import { colourOf } from "./colours.js";
-import { h, svg } from "./dom.js";
+import { h, icon, svg } from "./dom.js";
 import { number } from "./format.js";
-import { live, withCode, updateAll } from "./live.js";
-import { get, link, set } from "./state.js";
+import { updateAll, withCode } from "./live.js";
+import { get, linkTo, set } from "./state.js";
 
-export function card(title, aside, ...body) {
-  const head = h("header", {}, h("h2", { title }, title), aside && h("div.aside", {}, aside));
-  return h("section.card", { "aria-label": title }, head, body);
+/** @typedef {[value: string, text: string][]} Choices */
+/** @typedef {{target: HTMLInputElement}} InputEvent */
+
+/** @type {(title: string, aside: Child, ...body: Child[]) => HTMLElement} */
+export const card = (title, aside, ...body) =>
+  h("section.card", { "aria-label": title, "data-key": title }, cardHeader(title, aside), body);
+
+/** @type {(title: string, aside: Child, shown?: string) => HTMLElement} */
+export function cardHeader(title, aside, shown = title) {
+  return h("header", {}, h("h2", { title }, breakable(shown)), aside && h("div.aside", {}, aside));
 }
 
-/** Says what is missing, and the call that would supply it. */
+/**
+ * Lets a long name wrap after its separators, rather than inside a word.
+ * @type {(name: string, minLength?: number) => Child}
+ */
+export function breakable(name, minLength = 24) {
+  if (name.length < minLength) return name;
+  const parts = name
+    .split(/(?<=[/.,])(?=\D)/)
+    .flatMap((part) => (part.length > 18 ? part.split(/(?<=_)/) : part));
+  return parts.map((part, index) => [index > 0 && h("wbr"), part]);
+}
+
+/**
+ * Says what is missing, and the call that would supply it.
+ * @type {(title: string, text: string, call?: string) => HTMLElement}
+ */
 export function empty(title, text, call) {
   const code = call && h("pre", {}, call);
   return h("div.empty", {}, h("h2", {}, title), h("p", {}, withCode(text)), code);
 }
 
+/** @param {string} name */
 export function status(name) {
   return h("span.status", { class: name }, name);
 }
 
+/** @type {(colour: string, dash?: number[]) => Element} */
 export function swatch(colour, dash) {
   if (!dash) return h("span.swatch", { style: { "--colour": colour } });
   const line = svg("path", { d: "M0 4.5h20", stroke: colour, "stroke-dasharray": dash.join(" ") });
   return svg("svg.swatch", { "aria-hidden": "true" }, line);
 }
 
+/** @type {(label: string, value: string, note?: string) => HTMLElement} */
 export function tile(label, value, note) {
-  const head = h("span", { title: label }, label);
+  const head = h("span", {}, breakable(label));
   return h("div.tile", {}, head, h("strong", {}, value), note && h("small", {}, note));
 }
 
-/** A bar of this share of its cell. */
+/**
+ * A bar of this share of its cell.
+ * @param {number} share
+ */
 export function meter(share, colour = "var(--accent)") {
   const width = `${100 * Math.min(Math.max(Number.isNaN(share) ? 1 : share, 0), 1)}%`;
   return h("span.meter", { style: { "--share": width, "--colour": colour } });
 }
 
-/** Pairs of a name and a value; those with no value are left out. */
+/**
+ * Pairs of a name and a value; those with no value are left out.
+ * @param {[string, Child][]} pairs
+ */
 export function facts(pairs) {
-  const known = pairs.filter(([, value]) => value != null && value !== "");
+  const known = pairs.filter(([, value]) => value != null && value !== "" && value !== false);
   return h(
     "dl.facts",
     {},
@@ -50,85 +78,136 @@ export function facts(pairs) {
   );
 }
 
-/** Each column is [heading, cell(row), class]. */
-export function table(columns, rows, attributes = () => ({})) {
-  const head = columns.map(([name, , kind]) => h("th", { class: kind, scope: "col" }, name));
-  const cells = (row) => columns.map(([, cell, kind]) => h("td", { class: kind }, cell(row)));
-  const body = rows.map((row) => h("tr", attributes(row), cells(row)));
-  const whole = h("table", {}, h("thead", {}, h("tr", {}, head)), h("tbody", {}, body));
-  return h("div.scroll", { tabindex: 0 }, whole);
-}
+/** @type {Map<string, number>} */
+const limits = new Map();
 
-/** Shows a long list a page at a time. */
-export function pager(size) {
-  let limit = size;
+/**
+ * Cuts a long list to the pages that were asked for, and gives the button that asks for one more.
+ * @template T
+ * @param {string} name
+ * @param {T[]} items
+ * @param {number} size
+ * @returns {[T[], Child]}
+ */
+export function paged(name, items, size) {
+  const limit = limits.get(name) ?? size;
   const onclick = () => {
-    limit += size;
+    limits.set(name, limit + size);
     updateAll();
   };
-  return {
-    cut: (items) => ({ items: items.slice(0, limit), left: Math.max(items.length - limit, 0) }),
-    button: (left) =>
-      left > 0 &&
-      h("button.more", { onclick, "data-key": "more" }, `Show more (${number(left)} left)`),
-  };
+  const left = items.length - limit;
+  const more = left > 0 && h("button.more", { onclick }, `Show more (${number(left)} left)`);
+  return [items.slice(0, limit), more];
 }
 
-export function runLink(row, view = "overview") {
-  const href = link({ view, run: row.id, step: null, sample: null });
+export function forgetPages() {
+  limits.clear();
+}
+
+/** @type {(row: {id: string, label: string}, view?: string, text?: string) => HTMLElement} */
+export function runLink({ id, label }, view = "overview", text = label) {
   return h(
     "a.run",
-    { href, title: `${row.name} (${row.id})`, "data-key": `open ${row.id}` },
-    row.name,
+    { href: linkTo(view, { run: id }), title: `${label} (${id})` },
+    breakable(text),
   );
 }
 
-/** Selects these runs, or deselects them. */
-export function checkbox(ids, label) {
-  const isOn = ids.length > 0 && ids.every(colourOf);
+/** @type {(run: string, save: {name: string, sha256?: string | null, step?: number | null}) => string} */
+export function linkToSave(run, { name, sha256, step }) {
+  return linkTo("save", { run, name, sha256, step });
+}
+
+/** @type {(label: string, isOn: boolean, onToggle: (isOn: boolean) => void, colour?: string) => HTMLElement} */
+export function checkbox(label, isOn, onToggle, colour = "var(--accent)") {
   return h("input", {
     type: "checkbox",
     checked: isOn,
     "aria-label": label,
-    "data-key": `${label} ${ids.length === 1 ? ids[0] : ""}`,
-    style: { "--colour": (ids.length === 1 && colourOf(ids[0])) || "var(--accent)" },
-    onchange: () => select(ids, !isOn),
+    style: { "--colour": colour },
+    onchange: (/** @type {InputEvent} */ { target }) => onToggle(target.checked),
   });
 }
 
+/** @type {(label: string, control: Child) => HTMLElement} */
 export function field(label, control) {
-  return h("label.field", {}, h("span", {}, label), control);
+  return h("label.field", { "data-key": label }, h("span", {}, label), control);
 }
 
-export function search(name, label, placeholder = label) {
-  const oninput = (event) => set({ [name]: event.target.value || null });
+/**
+ * A text box for one name in the link.
+ * @type {(name: string, label: string, attributes?: Attributes) => HTMLElement}
+ */
+export function search(name, label, attributes = {}) {
   return h("input.search", {
     type: "search",
     "aria-label": label,
-    placeholder,
+    placeholder: label,
     value: get(name),
-    oninput,
+    spellcheck: "false",
+    oninput: (/** @type {InputEvent} */ { target }) => set({ [name]: target.value || null }),
+    ...attributes,
   });
 }
 
-/** A menu for one name in the URL. `load` gives its [value, text] choices, the default first. */
-export function menu(name, label, load) {
-  const onchange = (event) => set({ [name]: event.target.value || null });
-  const control = live(
-    h("select", { onchange, "aria-label": label }),
-    async () => [await load(), get(name)],
-    ([choices, chosen]) =>
-      choices.map(([value, text]) => h("option", { value, selected: value === chosen }, text)),
+/** @type {(label: string, choices: Choices, chosen: string, onChoose: (value: string) => void) => HTMLElement} */
+export function select(label, choices, chosen, onChoose) {
+  const onchange = (/** @type {InputEvent} */ { target }) => onChoose(target.value);
+  const title = choices.find(([value]) => value === chosen)?.[1];
+  const options = choices.map(([value, text]) =>
+    h("option", { value, selected: value === chosen, "data-key": value }, text),
   );
-  return field(label, control);
+  return h("select", { onchange, "aria-label": label, title, "data-key": label }, options);
 }
 
-/** A button that switches one name in the URL on and off. */
+/**
+ * A menu for one name in the link. Its default has the value "".
+ * @type {(name: string, label: string, choices: Choices, chosen?: string) => HTMLElement}
+ */
+export function menu(name, label, choices, chosen = get(name) ?? "") {
+  return field(
+    label,
+    select(label, choices, chosen, (value) => set({ [name]: value || null })),
+  );
+}
+
+/** @type {(label: string, isOn: boolean, onclick: () => void) => HTMLElement} */
+export function pressable(label, isOn, onclick) {
+  return h("button", { "aria-pressed": String(isOn), "data-key": label, onclick }, label);
+}
+
+/**
+ * A button that switches one name in the link on and off.
+ * @type {(name: string, label: string) => HTMLElement}
+ */
 export function toggle(name, label) {
-  const button = h("button", { "aria-pressed": String(get(name) !== null) }, label);
-  button.addEventListener("click", () => {
-    set({ [name]: get(name) === null ? "1" : null });
-    button.setAttribute("aria-pressed", String(get(name) !== null));
-  });
-  return button;
+  const isOn = get(name) !== null;
+  return pressable(label, isOn, () => set({ [name]: isOn ? null : 1 }));
+}
+
+/** @type {(name: string, label: string, onclick: (event: any) => void, attributes?: Attributes) => HTMLElement} */
+export function iconButton(name, label, onclick, attributes = {}) {
+  const all = { onclick, "aria-label": label, title: label, "data-key": name, ...attributes };
+  return h("button.quiet", all, icon(name));
+}
+
+/**
+ * A box for a number, which is given to `onChange` once it is entered, or null if it is cleared.
+ * @type {(label: string, value: number | null | undefined, onChange: (value: number | null) => void, placeholder?: string) => HTMLElement}
+ */
+export function numberBox(label, value, onChange, placeholder = label.toLowerCase()) {
+  const onchange = (/** @type {InputEvent} */ { target }) =>
+    onChange(Number.isFinite(target.valueAsNumber) ? target.valueAsNumber : null);
+  const style = { "--digits": Math.max(String(value ?? "").length, 7) };
+  const attributes = { type: "number", step: "any", value, placeholder, style, onchange };
+  return h("input.edge", { ...attributes, "aria-label": label, "data-key": label });
+}
+
+/**
+ * Something that was chosen, with a button that takes it back.
+ * @type {(text: string, onRemove: () => void) => HTMLElement}
+ */
+export function chip(text, onRemove) {
+  const remove = iconButton("close", `Remove ${text}`, onRemove);
+  return h("span.chip", { "data-key": text }, h("span", {}, breakable(text)), remove);
 }

@@ -1,191 +1,149 @@
-// @ts-nocheck
-// A chart for each metric of the selected runs.
+// The workspace: the charts that the reader has added, and one for each metric of the ticked runs.
 
-import { catalog, groupings, metricsOf } from "../catalog.js";
+import { axisMenus, smoothingSlider } from "../charts/editor.js";
+import { openEditor, runChart, workspaceChart } from "../charts/metric_chart.js";
+import { drawnMetrics, matcher } from "../charts/metrics.js";
+import {
+  axisText,
+  change,
+  isAdded,
+  newSpec,
+  savedSpecs,
+  specOfMetric,
+  workspace,
+} from "../charts/settings.js";
+import { colour } from "../colours.js";
 import { h, icon } from "../dom.js";
-import { byName, count, metricName, number } from "../format.js";
+import { count, metricName, number } from "../format.js";
 import { live } from "../live.js";
-import { metricChart, seriesOf, settings } from "../metric_chart.js";
-import { request, isReport } from "../source.js";
-import { get, set } from "../state.js";
-import { empty, field, menu, pager, search, toggle } from "../widgets.js";
+import { MOST_DRAWN, drawnOwners, mostDrawn, scene } from "../scene.js";
+import { holds } from "../source.js";
+import { get, push, set } from "../state.js";
+import { chip, empty, menu, paged, search, toggle } from "../widgets.js";
 
-const MAX_RUNS = 100;
-const MAX_AXES = 300;
-
-async function shownRuns() {
-  const rows = (await catalog()).selected.slice(0, MAX_RUNS);
-  return Promise.all(rows.map(async (row) => ({ row, metrics: await metricsOf(row.id) })));
-}
-
-function inOrder(metrics) {
-  return [...metrics]
-    .map(([key, precedence]) => [JSON.parse(key), precedence])
-    .sort(([a, p], [b, q]) => p - q || byName(metricName(a), metricName(b)))
-    .map(([metric]) => metric);
-}
-
-export async function leadingMetrics(id, most) {
-  return inOrder(await metricsOf(id)).slice(0, most);
-}
-
-async function allMetrics() {
-  const all = new Map();
-  for (const { metrics } of await shownRuns()) {
-    for (const [key, precedence] of metrics)
-      all.set(key, Math.min(precedence, all.get(key) ?? precedence));
-  }
-  return inOrder(all);
-}
-
-function runsWith(metric) {
-  const key = JSON.stringify(metric);
-  return async () =>
-    (await shownRuns()).filter((run) => run.metrics.has(key)).map((run) => run.row);
-}
+const PAGE = 24;
+const MAX_HEAT_MAPS = 8;
 
 export function chartsView() {
-  const page = pager(24);
-  const cards = new Map();
-  const cardOf = (metric) => {
-    const key = JSON.stringify(metric);
-    const onclick = () => set({ wide: get("wide") === key ? null : key });
-    const label = `Enlarge ${metricName(metric)}`;
-    const aside = h(
-      "button.quiet",
-      { onclick, "aria-label": label, "data-key": label },
-      icon("expand"),
-    );
-    if (!cards.get(key)?.isConnected)
-      cards.set(key, metricChart(metric, runsWith(metric), { aside }));
-    cards.get(key).classList.toggle("wide", get("wide") === key);
-    return cards.get(key);
-  };
-  const load = async () => {
-    const wanted = get("metric", "").toLowerCase().split(/\s+/);
-    const all = await allMetrics();
-    const matching = all.filter((metric) =>
-      wanted.every((word) => metricName(metric).toLowerCase().includes(word)),
-    );
-    // A chart sends its request once it is laid out, and by then plotly.js has the only thread.
-    // So the first one's is sent here. If it fails, the chart will show the error.
-    const first = matching.length ? await runsWith(matching[0])() : [];
-    for (const row of first) seriesOf(row.id, matching[0], settings()).catch(() => {});
-    return {
-      ...page.cut(matching),
-      hasAny: all.length > 0,
-      runs: (await catalog()).selected.length,
-      wide: get("wide"),
-    };
-  };
-  const grid = live(h("div"), load, ({ items, left, hasAny, runs }) => {
-    if (!runs)
-      return empty("No run is selected", "Tick the runs to compare, in the list or the table.");
-    if (!hasAny)
-      return empty(
-        "No metrics",
-        "These runs have logged no numbers.",
-        'run.log({"loss": loss}, step=step, context="train")',
-      );
-    if (!items.length) return empty("No metric matches", "Clear the filter to see them all.");
-    return [
-      runs > MAX_RUNS &&
-        h("p.hint", {}, `These are the first ${MAX_RUNS} of the ${count(runs, "selected run")}.`),
-      h("div.grid", {}, items.map(cardOf)),
-      page.button(left),
-    ];
-  });
-  return [toolbar(), grid];
+  return [live(h("div.toolbar"), toolbar), live(h("div.stack"), charts)];
 }
 
-export function compactCharts(metrics) {
+/** @param {NonNullable<Api["about"]["notebook"]>} notebook */
+export function notebookCharts({ run, label, metrics }) {
+  const owner = { id: run, label, colour: colour(0), runs: [run], isGroup: false };
   return h(
     "div.grid.compact",
     {},
-    metrics.map((metric) => metricChart(metric, runsWith(metric))),
+    metrics.map((metric) => runChart(run, metric, { owner })),
   );
 }
 
-/** A report offers the groupings whose means it holds. */
-async function offeredGroupings() {
-  const choices = groupings(await catalog());
-  if (!isReport) return choices;
-  const held = (await request("about")).groupings;
-  return choices.filter(([key]) => !key || Object.hasOwn(held, key));
+/** The metrics and the families that every word of the search fits. */
+async function found() {
+  const { others, layers, patterns } = await drawnMetrics();
+  const words = (get("metric") ?? "").split(/\s+/).filter(Boolean).map(matcher);
+  /** @param {string} name */
+  const fits = (name) => words.every((word) => word(name));
+  /** @param {Metric[]} metrics */
+  const fitting = (metrics) =>
+    words.length ? metrics.filter((each) => fits(metricName(each))) : metrics;
+  return { others: fitting(others), layers: fitting(layers), patterns: patterns.filter(fits) };
 }
 
-function toolbar() {
-  const axes = async () => [
-    ["", "Step"],
-    ["inherited", "Step, with inherited history"],
-    ["time", "Time"],
-    ...(await allMetrics())
-      .slice(0, MAX_AXES)
-      .map((metric) => [JSON.stringify(metric), metricName(metric)]),
-  ];
-  const xAxis = menu("x", "X axis", axes);
-  xAxis.addEventListener("change", () => set({ zoom: null }), { capture: true });
-  const oninput = (event) => set({ smooth: Number(event.target.value) || null });
-  const slider = h("input", {
-    type: "range",
-    min: 0,
-    max: 0.99,
-    step: 0.01,
-    value: settings().smoothing,
-    "aria-label": "Smoothing",
-    oninput,
-  });
-  return h(
-    "div.toolbar",
-    {},
-    search("metric", "Filter metrics"),
-    xAxis,
-    menu("ranks", "Ranks", () => [
-      ["", "Mean"],
-      ["apart", "Each"],
-    ]),
-    menu("group", "Group by", offeredGroupings),
-    field("Smoothing", [
-      slider,
-      live(
-        h("output"),
-        () => settings().smoothing,
-        (weight) => number(weight),
-      ),
-    ]),
-    toggle("log", "Log scale"),
-    zoomControls(),
-  );
-}
-
-/** What a drag does, for the keyboard. */
-function zoomControls() {
-  const edge = (label) =>
-    h("input.edge", {
-      type: "number",
-      step: "any",
-      placeholder: label.toLowerCase(),
-      "aria-label": label,
-    });
-  const edges = [edge("From"), edge("To")];
-  const onclick = () => set({ zoom: null });
-  // It is always there, so that a zoom cannot wrap the toolbar and move the charts.
-  const reset = h("button", { onclick, "aria-label": "Reset zoom" }, "Reset");
-  const problem = h("span.objection", { role: "alert", hidden: true }, "From must be below To.");
-  const onchange = () => {
-    const span = edges.map((input) => input.valueAsNumber);
-    problem.hidden = !(span[0] >= span[1]);
-    if (span[0] < span[1]) set({ zoom: JSON.stringify(span) });
-    else if (span.every(Number.isNaN)) set({ zoom: null });
+async function toolbar() {
+  const shared = workspace();
+  const { others, layers } = await found().catch(() => ({ others: [], layers: [] }));
+  const metrics = [...others.slice(0, PAGE), ...layers.slice(0, PAGE)];
+  /** @param {{x?: Axis, apart?: boolean}} changes */
+  const onChange = ({ x, apart }) =>
+    set(
+      x
+        ? { x: x === "step" ? null : axisText(x), zoom: null, charts: withoutZooms() }
+        : { ranks: apart ? "apart" : null },
+    );
+  /** @param {Event} event */
+  const add = (event) => {
+    const spec = newSpec();
+    change(spec, { pattern: get("metric")?.trim() || undefined });
+    document.querySelector(".view")?.scrollTo(0, 0);
+    openEditor(event, spec);
   };
-  const controls = h("span.field.zoom", { onchange }, edges, reset, problem);
-  return live(
-    controls,
-    () => settings().span,
-    (span) => {
-      for (const [index, input] of edges.entries()) input.value = span ? span[index] : "";
-      reset.disabled = !span;
-      problem.hidden = true;
-    },
+  return [
+    search("metric", "Filter metrics"),
+    await axisMenus(metrics, shared, onChange),
+    smoothingSlider(shared.smooth, (smooth) => set({ smooth: smooth || null })),
+    toggle("log", "Log scale"),
+    h("button.push", { onclick: add }, icon("plus"), "Add chart"),
+  ];
+}
+
+/** A range means nothing on another axis, so the charts that follow the workspace's lose theirs. */
+function withoutZooms() {
+  const specs = savedSpecs().map((spec) =>
+    spec.x || spec.heat ? spec : { ...spec, span: undefined },
   );
+  return specs.length ? JSON.stringify(specs) : null;
+}
+
+async function charts() {
+  const [{ by, error, passing }, { owners, all }] = await Promise.all([scene(), drawnOwners()]);
+  if (error) return empty("The filter cannot be used", "The list of runs says why.");
+  if (!passing.length)
+    return empty("No run passes the filter", "Change it, above the list of runs.");
+  if (!all) return empty("No run is ticked", "Tick the runs to compare, in the list or the table.");
+  const added = savedSpecs().filter(isAdded);
+  if (!(await drawnMetrics()).all.length && !added.length) {
+    const call = 'run.log({"loss": loss}, step=step, context="train")';
+    return empty("No metrics", "These runs have logged no numbers.", call);
+  }
+  const { others, layers, patterns } = await found();
+  const { ticked } = await scene();
+  const maps = patterns
+    .filter((pattern) => ticked.some((row) => holds("layer_map", { run: row.id, pattern })))
+    .map((pattern) => ({ id: `heat ${pattern}`, pattern, heat: true }));
+  const hasSections = [added, others, maps, layers].filter((some) => some.length).length > 1;
+  /**
+   * @template T
+   * @param {string} title
+   * @param {T[]} items
+   * @param {(item: T) => ChartSpec} specOf
+   */
+  const section = (title, items, specOf, pageSize = PAGE) => {
+    const [shown, more] = paged(title, items, pageSize);
+    const heading =
+      hasSections &&
+      h("div.section", {}, h("h2", {}, title, h("small", {}, ` ${number(items.length)}`)));
+    const grid = h(
+      "div.grid",
+      {},
+      shown.map((item) => workspaceChart(specOf(item))),
+    );
+    return items.length > 0 && h("div.stack", { "data-key": title }, heading, grid, more);
+  };
+  const { span } = workspace();
+  const noun = by.length ? "group" : "run";
+  const limits = MOST_DRAWN.map((n) => /** @type {[string, string]} */ ([String(n), String(n)]));
+  const remarks = [
+    span &&
+      chip(`Range of all charts: ${number(span[0], 9)} to ${number(span[1], 9)}`, () =>
+        push({ zoom: null }),
+      ),
+    (all > owners.length || get("most")) && [
+      h("span.dim", {}, `The first ${owners.length} of ${count(all, `ticked ${noun}`)} are drawn.`),
+      menu("most", "At most", limits, String(mostDrawn())),
+    ],
+  ];
+  return [
+    remarks.some(Boolean) && h("div.toolbar.inline", {}, remarks),
+    section("Your charts", added, (spec) => ({ id: spec.id })),
+    section("Metrics", others, specOfMetric),
+    // A map reads hundreds of series, so where there is nothing else, some lines come first.
+    !others.length && section("Each layer", layers, specOfMetric, maps.length ? 6 : PAGE),
+    section("Layers over steps", maps, (spec) => spec, MAX_HEAT_MAPS),
+    others.length > 0 && section("Each layer", layers, specOfMetric),
+    !others.length &&
+      !layers.length &&
+      !maps.length &&
+      empty("No metric matches", "Clear the filter to see them all."),
+  ];
 }

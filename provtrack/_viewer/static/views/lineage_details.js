@@ -1,155 +1,208 @@
-// @ts-nocheck
-// Draws the panel beside the lineage graph: what a node is, and what lies up and down from it.
+// The panel beside the lineage graph: what a node is, and what lies upstream and downstream of it.
 
-import { select } from "../catalog.js";
-import { colourOf } from "../colours.js";
+import { catalog } from "../catalog.js";
 import { h } from "../dom.js";
-import { bytes, count, exact, number } from "../format.js";
-import { get, link, set } from "../state.js";
-import { card, facts, status } from "../widgets.js";
+import { bytes, count, exact, number, ranksPhrase } from "../format.js";
+import { abbreviator } from "../names.js";
+import { cautionNotice, couldNotTell, nothingFound } from "../notices.js";
+import { get, linkTo, push } from "../state.js";
+import { dataTable, longText } from "../table.js";
+import { breakable, card, facts, linkToSave, pressable, status } from "../widgets.js";
+import { DIRECTIONS, labelled, whyNoTrace } from "./lineage_traces.js";
 
-const MAX_LISTED = 1000;
 const MAX_PARAMS = 40;
-const MAX_GAPS = 10;
+const WORDS = { why: "Upstream", impact: "Downstream" };
 
-export function details({ nodes, chosen, near, known, leftOut }) {
-  if (!chosen.length) {
-    const runs = [...nodes.values()].filter((node) => node.type === "run").length;
-    return card(
-      "Lineage",
-      null,
-      h(
-        "div.panel",
-        {},
+/**
+ * @typedef {object} Choice
+ * @property {Map<string, LineageNode>} nodes Those in the picture.
+ * @property {LineageNode[]} chosen One node, or those of a stack.
+ * @property {(Trace | null)[]} traces Of the one node, upstream and downstream.
+ * @property {number} leftOut Ticked runs that are not in the picture.
+ * @property {string | null} root The node from which the picture was walked, if it was.
+ */
+
+/**
+ * What the link keeps of the node that a walk starts from.
+ * @param {LineageNode} node
+ */
+export const asStart = (node) => JSON.stringify({ ...node, params: undefined, gaps: [] });
+
+/** @param {Choice} choice */
+export async function details({ nodes, chosen, traces, leftOut, root }) {
+  /** @param {LineageNode} node */
+  const choose = (node) => push({ node: node.id, box: null });
+  const back =
+    root &&
+    h(
+      "button",
+      { onclick: () => push({ walk: null, from: null, node: null, box: null }) },
+      "Back to the ticked runs",
+    );
+  if (chosen.length !== 1) {
+    const listed = chosen.length ? chosen : [...nodes.values()];
+    const runs = listed.filter((node) => node.type === "run").length;
+    const withGaps = listed.filter((node) => node.gaps.length).map((node) => node.name);
+    const body = [
+      back,
+      !chosen.length &&
         h(
           "p",
           {},
-          `${count(runs, "run")} and ${count(nodes.size - runs, "file")}, linked by content: an input of one run has the bytes that another saved.`,
+          `${count(runs, "run")} and ${count(listed.length - runs, "file")}, linked by content. Click a box to trace it. A dashed arrow is a fork, or one of several saves of the same bytes.`,
         ),
-        h(
-          "p.dim",
-          {},
-          "Click a box for its details, and to trace what made it and what came of it. A stack is many saves or runs. A dashed arrow is a fork, or one of several saves of the same bytes.",
-        ),
-        gapCount(nodes),
-        leftOut > 0 && h("p.dim", {}, `It leaves out ${count(leftOut, "selected run")}.`),
+      leftOut > 0 && h("p.dim", {}, `It leaves out ${count(leftOut, "ticked run")}.`),
+      cautionNotice(
+        withGaps.length
+          ? [
+              `It may be incomplete. See the gaps of: ${[...new Set(withGaps)].slice(0, 10).join(", ")}.`,
+            ]
+          : [],
       ),
-    );
+      nodeList(chosen.length ? "In this stack" : "Runs and files", listed, choose),
+    ];
+    const title = chosen.length
+      ? count(chosen.length, runs ? "run" : (chosen[0].kind ?? "file"))
+      : "Lineage";
+    return card(title, null, h("div.panel.scroll", {}, body));
   }
+
   const [node] = chosen;
-  const isOne = chosen.length === 1;
-  const neighbours = (direction) =>
-    [...new Set(chosen.flatMap((member) => member[direction]))].map((id) => nodes.get(id));
-  const walk = (direction, label) => {
-    const isOn = get("walk") === direction;
-    const onclick = () => set({ walk: isOn ? null : direction });
-    return h(
-      "button",
-      {
-        "aria-pressed": String(isOn),
-        "data-key": direction,
-        disabled: !isOn && near[direction].size === chosen.length,
-        onclick,
-      },
-      label,
+  /** @type {(direction: Direction, id: string | null) => void} */
+  const walk = (direction, id) =>
+    push({ walk: direction, from: asStart(node), node: id, box: null });
+  const buttons = DIRECTIONS.map((direction, index) => {
+    const isOn = root === node.id && get("walk") === direction;
+    const toggle = () =>
+      isOn
+        ? push({ walk: null, from: null, node: JSON.parse(get("from") ?? "{}").id })
+        : walk(direction, null);
+    return (
+      (isOn || (traces[index]?.nodes.length ?? 0) > 1) &&
+      pressable(`Only ${WORDS[direction].toLowerCase()}`, isOn, toggle)
     );
-  };
-  const title = isOne ? node.name : count(chosen.length, node.type === "run" ? "run" : node.kind);
-  const factsOf = node.type === "run" ? runFacts : fileFacts;
-  const runId = node.type === "run" ? node.id : node.run;
+  });
+  const lists = DIRECTIONS.map(async (direction, index) => {
+    const trace = traces[index];
+    const heading = h("h3", {}, WORDS[direction]);
+    if (!trace) return [heading, couldNotTell(whyNoTrace(node))];
+    const reached = [...(await labelled(trace.nodes)).values()].filter(
+      (each) => each.id !== trace.root,
+    );
+    if (!reached.length) return [heading, nothingReached(trace, direction)];
+    return nodeList(WORDS[direction], reached, (each) =>
+      nodes.has(each.id) ? choose(each) : walk(direction, each.id),
+    );
+  });
+  const { byId } = await catalog();
+  const cautions = [
+    ...new Set([...node.gaps, ...traces.flatMap((trace) => trace?.cautions ?? [])]),
+  ];
   return card(
-    title,
-    isOne && (node.type === "run" ? status(node.status) : h("span.tag", {}, node.kind)),
+    node.name,
+    node.type === "run" ? status(node.status ?? "") : h("span.tag", {}, node.kind),
     h(
       "div.panel.scroll",
       {},
-      h("div.toolbar.inline", {}, walk("up", "Only upstream"), walk("down", "Only downstream")),
-      gapList(chosen),
-      isOne ? factsOf(node) : nodeList("In this stack", chosen),
-      nodeList("Upstream", neighbours("up")),
-      nodeList("Downstream", neighbours("down")),
-      isOne &&
-        known.has(runId) &&
-        h(
-          "div.toolbar.inline",
-          {},
-          h(
-            "a.button",
-            { href: link({ view: node.run ? "artifacts" : "overview", run: runId }) },
-            node.run ? "Open its artifacts" : "Open the run",
-          ),
-          !colourOf(runId) &&
-            h("button", { onclick: () => select([runId], true) }, "Follow this run too"),
-        ),
+      h(
+        "div.toolbar.inline",
+        {},
+        buttons,
+        node.type === "run" &&
+          byId.has(node.id) &&
+          h("a.button", { href: linkTo("overview", { run: node.id }) }, "Open the run"),
+        node.run &&
+          byId.has(node.run) &&
+          h("a.button", { href: linkToSave(node.run, node) }, "Open the save"),
+        root !== node.id && back,
+      ),
+      cautionNotice(cautions),
+      facts(node.type === "run" ? runFacts(node) : fileFacts(node)),
+      await Promise.all(lists),
+      Object.keys(node.params ?? {}).length > 0 && [
+        h("h3", {}, "Params"),
+        facts(paramFacts(node.params)),
+      ],
     ),
   );
 }
 
-function gapCount(nodes) {
-  const names = [...nodes.values()].filter((node) => node.gaps.length).map((node) => node.name);
-  const listed = [...new Set(names)].slice(0, MAX_GAPS).join(", ");
-  const text = `It may be incomplete. See the gaps of: ${listed}.`;
-  return names.length > 0 && h("p.callout.warn", {}, text);
+/** @type {(trace: Trace, direction: Direction) => Child} */
+export function nothingReached({ notes, cautions }, direction) {
+  const text = notes.join(" ") || `The record has nothing ${WORDS[direction].toLowerCase()} of it.`;
+  return cautions.length ? couldNotTell(text) : nothingFound(text);
 }
 
-function gapList(chosen) {
-  const lines = [...new Set(chosen.flatMap((node) => node.gaps))].slice(0, MAX_GAPS);
-  return (
-    lines.length > 0 &&
-    h(
-      "section.callout.warn",
-      { "aria-label": "Gaps" },
-      lines.map((text) => h("p", {}, text)),
-    )
-  );
-}
-
+/** @type {(params: LineageNode["params"]) => [string, Child][]} */
 function paramFacts(params) {
-  return Object.entries(params ?? {})
-    .slice(0, MAX_PARAMS)
-    .map(([name, value]) => [name, h("code", {}, exact(value).slice(0, 200))]);
+  const pairs = Object.entries(params ?? {});
+  const left = pairs.length - MAX_PARAMS;
+  return [
+    ...pairs
+      .slice(0, MAX_PARAMS)
+      .map(
+        ([name, value]) =>
+          /** @type {[string, Child]} */ ([name, h("code", {}, longText(exact(value), 200))]),
+      ),
+    ["…", left > 0 && `and ${number(left)} more`],
+  ];
 }
 
-function runFacts({ id, commit, dirty, params }) {
-  return facts([
+/** @type {(node: LineageNode) => [string, Child][]} */
+function runFacts({ id, commit, dirty }) {
+  return [
     ["Id", h("code", {}, id)],
     ["Commit", commit && [h("code", {}, commit.slice(0, 12)), dirty && " with changes"]],
-    ...paramFacts(params),
-  ]);
+  ];
 }
 
-function fileFacts({ sha256, size_bytes: size, step, attempt, ranks, path, run, params }) {
-  return facts([
+/** @type {(node: LineageNode) => [string, Child][]} */
+function fileFacts({ sha256, size_bytes: size, step, attempt, ranks, path }) {
+  return [
     ["SHA-256", sha256 ? h("code", { title: sha256 }, sha256.slice(0, 16)) : "described only"],
     ["Size", bytes(size)],
     ["Step", number(step)],
-    ["Saved by", run ? savers(ranks) : "no run here"],
-    ["Attempt", attempt > 1 ? String(attempt) : null],
-    ["Path", path && h("code", {}, path)],
-    ...paramFacts(params),
-  ]);
+    ["Saved by", ranks && ranksPhrase(ranks)],
+    ["Attempt", attempt && attempt > 1 ? String(attempt) : null],
+    ["Path", path && h("code", {}, breakable(path))],
+  ];
 }
 
-function savers(ranks) {
-  return ranks.length > 1 ? count(ranks.length, "rank") : `rank ${ranks[0]}`;
-}
-
-function nodeList(title, nodes) {
-  const item = ({ id, name, step, type, kind }) =>
-    h(
-      "li",
-      {},
-      h(
-        "button",
-        { "data-key": `to ${id}`, onclick: () => set({ node: id, box: null }) },
-        h("span.name", {}, name),
-        h("small", {}, type === "run" ? "run" : step == null ? kind : `step ${number(step)}`),
-      ),
-    );
-  return (
-    nodes.length > 0 && [
-      h("h3", {}, title, h("small", {}, ` ${number(nodes.length)}`)),
-      h("ul.neighbours", { "aria-label": title }, nodes.slice(0, MAX_LISTED).map(item)),
-    ]
+/** @type {(title: string, nodes: LineageNode[], onChoose: (node: LineageNode) => void) => Child} */
+function nodeList(title, nodes, onChoose) {
+  const runs = new Map(
+    nodes.filter((node) => node.type === "run").map(({ id, name }) => [id, name]),
   );
+  const makers = new Set(nodes.flatMap((node) => node.run ?? []));
+  const short = abbreviator([...runs.values()], 44);
+  /** @type {Column<LineageNode>[]} */
+  const columns = [
+    {
+      title: "name",
+      value: (node) => node.name,
+      cell: (node) => [
+        h(
+          "button.link",
+          { onclick: () => onChoose(node) },
+          longText(node.type === "run" ? short(node.name) : node.name),
+        ),
+        makers.size > 1 &&
+          node.run &&
+          h("small", {}, `of ${short(runs.get(node.run) ?? node.run)}`),
+      ],
+    },
+    {
+      title: "kind",
+      value: (node) => (node.type === "run" ? "run" : node.kind),
+      class: "dim short",
+    },
+    { title: "step", value: (node) => node.step, kind: "number" },
+  ];
+  const options = {
+    keyOf: (/** @type {LineageNode} */ node) => node.id,
+    placeholder: "Name or step",
+  };
+  const { counted, box, body } = dataTable(title, title, columns, nodes, options);
+  const head = h("header", {}, h("h3", {}, title, h("small", {}, ` ${counted}`)), box);
+  return h("section.nodes", { "aria-label": title, "data-key": title }, head, body);
 }

@@ -1,69 +1,93 @@
-// @ts-nocheck
 // Where each rank's time went, who holds the others up, and what the machines were doing.
 
-import { chart } from "../chart.js";
-import { colour } from "../colours.js";
+import { chartCard } from "../charts/card.js";
+import { ALARM } from "../charts/traces.js";
 import { h } from "../dom.js";
 import { count, duration, number, percent } from "../format.js";
-import { live, updateAll } from "../live.js";
-import { request } from "../source.js";
-import { ALARM } from "../traces.js";
-import { card, empty, meter, swatch, table } from "../widgets.js";
+import { isNearScreen, live, updateAll } from "../live.js";
+import { couldNotTell, nothingFound } from "../notices.js";
+import { holds, request } from "../source.js";
+import { getInteger, set } from "../state.js";
+import { longText, tableCard } from "../table.js";
+import { empty, field, iconButton, meter, numberBox, swatch } from "../widgets.js";
 import { machines } from "./ranks_machines.js";
+import { phaseColours, timelineCard } from "./timeline.js";
 
 const MAX_HORIZONTAL_BARS = 12;
 const MAX_PHASES = 20;
 const MAX_STRAGGLERS = 5;
 
+/** @typedef {Phase & {title: string, label: string, colour: string}} ShownPhase */
+
+/** @param {string} run */
 export function ranksView(run) {
   const load = () => request("phases", { run });
-  const hasPhases = async () => (await load()).phases.length > 0;
   // Each endpoint reads a file of every rank. Requested at once, all would come late.
-  const after = (earlier, endpoint) => () => {
-    const next = () => request(endpoint, { run });
-    return earlier().then(next, next);
-  };
-  const loadStatNames = after(load, "stats");
-  const slowRanks = after(loadStatNames, "stragglers");
-  const loadRun = after(slowRanks, "run");
+  const slowRanks = () => load().then(() => request("slow_ranks", { run }));
+  /** @type {Record<string, any>[]} */
   let stragglers = [];
-  const loadBars = async () => ({ ...(await load()), stragglers });
-  const loadStragglers = async () => ({
-    stragglers: await slowRanks(),
-    ranks: (await load()).ranks,
+  const verdict = live(h("div.stack.looking"), async () => {
+    if (!(await load()).phases.length) return null;
+    const report = await slowRanks();
+    if (JSON.stringify(report.rows) !== JSON.stringify(stragglers)) {
+      stragglers = report.rows;
+      setTimeout(updateAll, 0, true); // for the marks on the bars
+    }
+    return stragglerNotice(report);
   });
-  return [
-    live(h("div.stack.verdict"), loadStragglers, (report) => {
-      stragglers = report.stragglers;
-      if (stragglers.length) updateAll();
-      return stragglerCallout(report);
-    }),
-    live(h("div"), hasPhases, (has) => {
-      if (!has)
-        return empty(
-          "No phases",
-          "Time the parts of a step on every rank.",
-          'with run.phase("forward", step=step):\n    ...',
-        );
-      return h(
-        "div.columns.level",
-        {},
-        chart("Time by rank and phase", null, loadBars, byRank),
-        live(h("div"), load, phaseTable),
+  const loadBars = async () => ({ timing: await load(), stragglers });
+  const phases = live(h("div.stack", { "data-key": "phases" }), async () => {
+    const timing = await load();
+    if (!timing.phases.length) {
+      const call = 'with run.phase("forward", step=step):\n    ...';
+      return empty(
+        "No phases",
+        "Time the parts of a step on every rank, to find a slow one.",
+        call,
       );
-    }),
-    machines(run, loadStatNames, loadRun),
-  ];
+    }
+    return [
+      chartCard("bars", () => ({ title: "Time by rank and phase" }), loadBars, byRank),
+      phaseTable(timing),
+      live(h("div.stack.later"), async (element) => {
+        if (!(await isNearScreen(element))) return () => {};
+        return timeline(
+          run,
+          (await slowRanks()).rows.map((row) => row.rank),
+        );
+      }),
+    ];
+  });
+  return [verdict, phases, machines(run, load)];
 }
 
-function stragglerCallout({ stragglers, ranks }) {
-  if (!stragglers.length) {
-    return (
-      ranks.length > 1 &&
-      h("p.hint", {}, `None of the ${count(ranks.length, "rank")} was found to hold the others up.`)
-    );
-  }
-  const left = stragglers.length - MAX_STRAGGLERS;
+/** @type {(run: string, slow: number[]) => Promise<Child>} */
+function timeline(run, slow) {
+  const isFree = holds("timeline");
+  const asked = {
+    step: getInteger("step"),
+    ranks: isFree && slow.length ? [...new Set(slow)].slice(0, 8) : undefined,
+  };
+  /** @param {number | null} step */
+  const controls = (step) =>
+    isFree && [
+      iconButton("previous", "Earlier steps", () => set({ step: (step ?? 0) - 2 })),
+      field(
+        "Step",
+        numberBox("Step", step, (next) => set({ step: next && Math.round(next) })),
+      ),
+      iconButton("next", "Later steps", () => set({ step: (step ?? 0) + 2 })),
+    ];
+  return timelineCard(run, holds("timeline", { run, ...asked }) ? asked : {}, slow, controls);
+}
+
+/** @param {Api["slow_ranks"]} report */
+function stragglerNotice({ rows, ranks, why_not: whyNot }) {
+  if (whyNot) return couldNotTell(whyNot);
+  if (!rows.length)
+    return nothingFound(`${count(ranks, "rank")} were compared, and none holds the others up.`);
+  const left = rows.length - MAX_STRAGGLERS;
+  /** @param {Record<string, any>} row */
   const describe = (row) => [
     h("h2", {}, `Rank ${row.rank}${row.host ? ` on ${row.host}` : ""} is slow in ${row.phase}`),
     h(
@@ -76,112 +100,145 @@ function stragglerCallout({ stragglers, ranks }) {
   return h(
     "section.callout.warn",
     { "aria-label": "Stragglers" },
-    stragglers.slice(0, MAX_STRAGGLERS).map(describe),
+    rows.slice(0, MAX_STRAGGLERS).map(describe),
     left > 0 && h("p", {}, `And ${number(left)} more, which are marked below.`),
   );
 }
 
+/** @param {number[]} values */
 const total = (values) => values.reduce((a, b) => a + b, 0);
 
-/** The phases that took longest, in their own order, each with its colour. */
-function longest(phases) {
-  const kept = new Set(
-    phases.toSorted((a, b) => total(b.own_s) - total(a.own_s)).slice(0, MAX_PHASES),
-  );
-  return phases
-    .filter((phase) => kept.has(phase))
-    .map((phase, index) => {
-      const title = titleOf(phase, phases);
-      const label = phase.encloses ? `rest of ${title}` : title;
-      return { ...phase, title, label, colour: colour(phase.encloses ? 9 : index) };
-    });
+/** @type {(phases: Phase[]) => ShownPhase[]} */
+function named(phases) {
+  const colourOf = phaseColours(phases);
+  const namesakes = Map.groupBy(phases, (phase) => phase.name);
+  return phases.map((phase) => {
+    const title = titleOf(phase, namesakes.get(phase.name) ?? []);
+    return {
+      ...phase,
+      title,
+      label: phase.encloses ? `rest of ${title}` : title,
+      colour: colourOf(phase.name),
+    };
+  });
 }
 
-/** The phase's name, with whatever tells it from the other phases of that name. */
-function titleOf(phase, phases) {
-  const namesakes = phases.filter((other) => other.name === phase.name);
-  const differs = (key) => namesakes.some((other) => other[key] !== phase[key]);
-  const details = ["context", "parent"].filter(differs).map((key) => phase[key]);
-  const detail = details.filter(Boolean).join(", ") || (differs("section") && phase.section);
+/**
+ * The phase's name, with whatever tells it from the other phases of that name.
+ * @type {(phase: Phase, namesakes: Phase[]) => string}
+ */
+function titleOf(phase, namesakes) {
+  /** @param {"context" | "parent" | "section"} key */
+  const ifItDiffers = (key) => namesakes.some((other) => other[key] !== phase[key]) && phase[key];
+  const detail =
+    [ifItDiffers("context"), ifItDiffers("parent")].filter(Boolean).join(", ") ||
+    ifItDiffers("section");
   return detail ? `${phase.name} (${detail})` : phase.name;
 }
 
-function byRank({ ranks, phases, stragglers, clock }) {
+/** @type {(data: {timing: Api["phases"], stragglers: Record<string, any>[]}) => Figure} */
+function byRank({ timing: { ranks, phases, clock, estimated }, stragglers }) {
   const isHorizontal = ranks.length <= MAX_HORIZONTAL_BARS;
   const [across, along] = isHorizontal ? ["y", "x"] : ["x", "y"];
-  const shown = longest(phases);
-  const slow = new Set(stragglers.map((row) => row.rank));
-  const isBlamed = (rank, name, section) =>
-    section !== "evaluation" && stragglers.some((row) => row.rank === rank && row.phase === name);
-  const bars = shown.map(({ name, section, label, colour: color, own_s }) => ({
-    type: "bar",
-    orientation: isHorizontal ? "h" : "v",
-    [across]: ranks,
-    [along]: own_s,
-    marker: {
-      color,
-      line: { width: 0 },
-      pattern: hatching(
-        ranks.map((rank) => isBlamed(rank, name, section)),
-        color,
-      ),
-    },
-    tip: { label, colour: color, text: (point) => duration(point[along]) },
-  }));
-  const ends = [...slow].map((rank) =>
-    total(shown.map((phase) => phase.own_s[ranks.indexOf(rank)])),
+  const all = named(phases);
+  const longest = new Set(
+    all.toSorted((a, b) => total(b.own_s) - total(a.own_s)).slice(0, MAX_PHASES),
   );
+  const shown = all.filter((phase) => longest.has(phase));
+  const slow = [...new Set(stragglers.map((row) => row.rank))];
+  const bars = shown.map(({ name, section, colour: color, own_s: seconds }) => {
+    const shape = ranks.map((rank) =>
+      section !== "evaluation" && stragglers.some((row) => row.rank === rank && row.phase === name)
+        ? "/"
+        : "",
+    );
+    const pattern = shape.includes("/")
+      ? { shape, bgcolor: color, fgcolor: "#fff", size: 8, solidity: 0.22 }
+      : {};
+    const marker = { color, line: { width: 0 }, pattern };
+    return {
+      type: "bar",
+      orientation: isHorizontal ? "h" : "v",
+      [across]: ranks,
+      [along]: seconds,
+      marker,
+    };
+  });
   const flags = {
-    x: [...slow],
-    y: ends,
+    x: slow,
+    y: slow.map((rank) => total(shown.map((phase) => phase.own_s[ranks.indexOf(rank)]))),
     mode: "markers",
     cliponaxis: false,
     marker: { symbol: "triangle-down", size: 11, color: ALARM },
   };
-  const ticktext = ranks.map((rank) => (slow.has(rank) ? `slow · rank ${rank}` : `rank ${rank}`));
+  const ticktext = ranks.map((rank) =>
+    slow.includes(rank) ? `slow · rank ${rank}` : `rank ${rank}`,
+  );
   return {
     traces: isHorizontal ? bars : [...bars, flags],
     [across]: isHorizontal
       ? { tickvals: ranks, ticktext, autorange: "reversed", showgrid: false }
       : { tickprefix: "rank " },
     [along]: { ticksuffix: " s", showgrid: true, fixedrange: true },
-    layout: {
-      barmode: "stack",
-      bargap: isHorizontal ? 0.45 : 0,
-      hovermode: across,
-      uirevision: "kept",
-    },
-    heading: (point) => `rank ${point[across]}`,
+    layout: { barmode: "stack", bargap: isHorizontal ? 0.45 : 0, uirevision: "kept" },
+    heightPx: isHorizontal ? Math.max(60 + 30 * ranks.length, 120) : undefined,
     legend: [
       ...shown,
-      ...(slow.size && !isHorizontal ? [{ label: "slow rank", colour: ALARM }] : []),
+      ...(slow.length && !isHorizontal ? [{ label: "slow rank", colour: ALARM }] : []),
     ],
-    note: clock === "device" && "device time",
+    notes: [
+      clock === "device" && "device time",
+      estimated && "estimated from part of the run",
+      shown.length < all.length && `the ${MAX_PHASES} longest of ${all.length} phases`,
+    ],
+    hover(pointer) {
+      const at = ranks.indexOf(Math.round(isHorizontal ? pointer.y : pointer.x) || 0);
+      if (at < 0) return null;
+      const rows = shown
+        .toSorted((a, b) => b.own_s[at] - a.own_s[at])
+        .map((phase) => ({ ...phase, text: duration(phase.own_s[at]) }));
+      return { heading: `rank ${ranks[at]}`, rows };
+    },
+    table: () => [
+      ["rank", "phase", "own_s"],
+      ...ranks.flatMap((rank, at) => all.map((phase) => [rank, phase.label, phase.own_s[at]])),
+    ],
   };
 }
 
-function hatching(isHatched, bgcolor) {
-  const shape = isHatched.map((is) => (is ? "/" : ""));
-  return isHatched.includes(true)
-    ? { shape, bgcolor, fgcolor: "#fff", size: 8, solidity: 0.22 }
-    : {};
-}
-
-/** The figures of `provtrack show`: for each step in training, and for each call elsewhere. */
+/**
+ * The figures of `provtrack show`: for each step in training, and for each call elsewhere.
+ * @param {Api["phases"]} timing
+ */
 function phaseTable({ phases, estimated }) {
-  const time = (name) => [name, (row) => duration(row[`${name}_s`]), "number"];
-  const share = (row) => row.share !== null && [meter(row.share, row.colour), percent(row.share)];
-  return card(
-    "Phases",
-    `for each step, or for each call if it has no share${estimated ? " (estimated)" : ""}`,
-    table(
-      [
-        ["phase", (row) => [swatch(row.colour), row.title]],
-        ["share of a step", share],
-        ["calls", (row) => number(row.calls), "number"],
-        ...["mean", "p50", "p95"].map(time),
-      ],
-      longest(phases),
-    ),
-  );
+  /** @type {(title: string, key: "mean_s" | "p50_s" | "p95_s") => Column<ShownPhase>} */
+  const time = (title, key) => ({
+    title,
+    value: (row) => row[key],
+    cell: (row) => duration(row[key]),
+    kind: "plain",
+    class: "number",
+  });
+  /** @type {Column<ShownPhase>[]} */
+  const columns = [
+    {
+      title: "phase",
+      value: (row) => row.title,
+      cell: (row) => [swatch(row.colour), longText(row.title)],
+      class: "main",
+    },
+    {
+      title: "share of a step",
+      value: (row) => row.share,
+      cell: (row) => row.share !== null && [meter(row.share, row.colour), percent(row.share)],
+      kind: "plain",
+      class: "short",
+    },
+    { title: "calls", value: (row) => row.calls, kind: "number" },
+    time("mean", "mean_s"),
+    time("p50", "p50_s"),
+    time("p95", "p95_s"),
+  ];
+  const aside = `for each step, or for each call if it has no share${estimated ? " (estimated)" : ""}`;
+  return tableCard("Phases", "phases", columns, named(phases), { aside });
 }

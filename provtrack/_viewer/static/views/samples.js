@@ -1,213 +1,285 @@
-// @ts-nocheck
 // The samples that hurt, and the way from a spike in the loss to the samples of its step.
 
-import { chart } from "../chart.js";
+import { chartCard } from "../charts/card.js";
+import { parsed } from "../charts/curves.js";
+import { lineHover } from "../charts/hover.js";
+import { runChart } from "../charts/metric_chart.js";
+import { lineTraces, nonFiniteTraces } from "../charts/traces.js";
 import { colour } from "../colours.js";
-import { parsed } from "../curves.js";
 import { h } from "../dom.js";
-import { count, metricName, number } from "../format.js";
+import { count, extent, metricName, number } from "../format.js";
 import { live } from "../live.js";
-import { DEFAULT_SETTINGS, figureOf } from "../metric_chart.js";
-import { request } from "../source.js";
-import { get, getJson, set } from "../state.js";
-import { lineTraces, nonFiniteTraces, rule } from "../traces.js";
-import { card, empty, meter, table } from "../widgets.js";
+import { cautionNotice, couldNotTell, nothingFound } from "../notices.js";
+import { holds, request } from "../source.js";
+import { get, getInteger, set } from "../state.js";
+import { longText, tableCard } from "../table.js";
+import { card, empty, field, menu, meter, numberBox, pressable, select } from "../widgets.js";
 
 const CALL = 'run.log_samples(ids, {"loss": losses}, step=step, context="train")';
+const MAX_SPIKES = 20;
 
-export function samplesView(run) {
-  const outliers = () => request("outliers", { run });
-  const spikes = () => request("spikes", { run });
-  const step = async () =>
-    getJson("step", Number.isSafeInteger) ?? (await spikes()).steps[0] ?? null;
+/** @param {SampleSeries} series */
+const nameOf = ([name, context]) => metricName([name ?? "ids", context]);
+
+/**
+ * What the link chooses, with the defaults filled in. It is null if the run has no samples.
+ * @param {string} run
+ */
+async function chosen(run) {
+  const all = (await request("sample_series", { run })).filter(({ series }) =>
+    holds("outliers", { run, series }),
+  );
+  const entry = all.find((each) => JSON.stringify(each.series) === get("series")) ?? all[0];
+  if (!entry) return null;
+  const { series } = entry;
+  const losses = entry.losses.filter((each) => holds("spikes", { run, metric: each }));
+  const metric = losses.find((each) => JSON.stringify(each) === get("loss")) ?? losses.at(0);
+  const spikes = () => (metric ? request("spikes", { run, metric }) : null);
+  const outliers = () => request("outliers", { run, series });
+  const step = async () => getInteger("step") ?? (await spikes())?.steps[0] ?? null;
   const sample = async () => get("sample") ?? (await outliers()).rows[0]?.sample.toString() ?? null;
-  const loadLayout = async () => {
-    const [{ rows, why_not: whyNot }, { metric }, chosenStep] = await Promise.all([
-      outliers(),
-      spikes(),
-      step(),
-    ]);
-    const hasIds =
-      rows.length > 0 ||
-      (chosenStep !== null && (await request("batch", { run, step: chosenStep })).count > 0);
-    return { hasIds, metric, whyNot };
-  };
-  return live(h("div"), loadLayout, ({ hasIds, metric, whyNot }) => {
-    if (!hasIds)
-      return empty("No samples to rank", whyNot ?? "Say which samples each step saw.", CALL);
-    return h(
-      "div.columns.even",
-      {},
-      h(
-        "div.stack",
-        {},
-        metric ? lossChart(run, metric, step, stepPicker(spikes, step)) : stepPicker(spikes, step),
-        live(
-          h("div"),
-          async () => loadBatch(run, await step(), await outliers(), await sample()),
-          batchCard,
-        ),
-      ),
-      h(
-        "div.stack",
-        {},
-        visitsChart(run, sample),
-        live(h("div"), async () => [await outliers(), await sample()], outliersCard),
-      ),
-    );
-  });
+  return { all, series, losses, metric, spikes, outliers, step, sample };
 }
 
-function lossChart(run, metric, step, picker) {
-  let span = null;
-  const load = async () => [await request("series", { run, metric, span }), await step(), span];
-  const onZoom = (next) => {
-    span = next;
-    set({});
-  };
-  return chart(metricName(metric), picker, load, ([response, chosenStep]) => {
-    const series = { ...response, checkpoints: [], label: metricName(metric), colour: colour(0) };
-    const figure = figureOf({ options: { ...DEFAULT_SETTINGS, span }, runs: [series] });
-    const shapes = [
-      ...figure.shapes,
-      ...(chosenStep === null ? [] : [rule(chosenStep, colour(1), ` step ${number(chosenStep)}`)]),
+/** @typedef {NonNullable<Awaited<ReturnType<typeof chosen>>>} Choice */
+
+/** @param {string} run */
+export function samplesView(run) {
+  /** @type {(key: string, render: (run: string, choice: Choice) => Promise<Child>) => HTMLElement} */
+  const part = (key, render) =>
+    live(h("div.stack", { "data-key": key }), async () => {
+      const choice = await chosen(run);
+      return choice && render(run, choice);
+    });
+  return live(h("div.stack"), async () => {
+    const choice = await chosen(run);
+    if (!choice) return empty("No samples on record", "Say which samples each step saw.", CALL);
+    const { all, series, losses, metric } = choice;
+    const values = select(
+      "Values",
+      all.map((each) => [JSON.stringify(each.series), nameOf(each.series)]),
+      JSON.stringify(series),
+      (next) => set({ series: next, loss: null, step: null, sample: null }),
+    );
+    /** @type {[string, string][]} */
+    const choices = losses.map((each) => [JSON.stringify(each), metricName(each)]);
+    const loss =
+      metric &&
+      runChart(run, metric, {
+        settingsOf: async () => ({ mark: await (await chosen(run))?.step() }),
+        onPick: (step) => Number.isInteger(step) && set({ step }),
+        note: "click a step for its samples",
+      });
+    return [
+      h(
+        "div.toolbar.inline",
+        {},
+        field("Values", values),
+        metric && menu("loss", "Loss", choices, JSON.stringify(metric)),
+      ),
+      h(
+        "div.columns.even",
+        {},
+        h("div.stack", {}, loss, part("steps", stepPicker), part("batch", batchCard)),
+        h("div.stack", {}, visitsChart(run), part("outliers", outliersCard)),
+      ),
     ];
-    return {
-      ...figure,
-      shapes,
-      note: "click a step for its samples",
-      onZoom,
-      onPick: (x) => Number.isInteger(x) && set({ step: x }),
-    };
   });
 }
 
-function stepPicker(spikes, step) {
-  const load = async () => [(await spikes()).steps, await step()];
-  const onchange = (event) => set({ step: event.target.value || null });
-  const spike = (spikeStep, chosenStep) =>
+/** @type {(run: string, choice: Choice) => Promise<Child>} */
+async function stepPicker(_, choice) {
+  const [spikes, step] = await Promise.all([choice.spikes(), choice.step()]);
+  const { steps = [], why_not: whyNot = "No loss was logged beside these samples." } = spikes ?? {};
+  const left = steps.length - MAX_SPIKES;
+  return [
     h(
-      "button",
-      {
-        "aria-pressed": String(spikeStep === chosenStep),
-        "data-key": `spike ${spikeStep}`,
-        onclick: () => set({ step: spikeStep }),
-      },
-      number(spikeStep),
-    );
-  return live(h("div.picker"), load, ([steps, chosenStep]) => [
-    steps.length > 0 && h("span", {}, "Spikes"),
-    steps.map((spikeStep) => spike(spikeStep, chosenStep)),
-    h("input.edge", {
-      type: "number",
-      value: chosenStep,
-      "aria-label": "Step",
-      placeholder: "step",
-      "data-key": "step",
-      onchange,
-    }),
-  ]);
-}
-
-async function loadBatch(run, step, outliers, sample) {
-  const batch = step === null ? null : await request("batch", { run, step });
-  return { step, batch, worst: outliers.rows.map((row) => String(row.sample)), sample };
-}
-
-function sampleButton(id) {
-  return h(
-    "button.link",
-    { "data-key": `sample ${id}`, onclick: () => set({ sample: id }) },
-    String(id),
-  );
-}
-
-const greatest = (values) =>
-  Math.max(...values.map(Number).filter(Number.isFinite), Number.MIN_VALUE);
-
-function batchCard({ step, batch, worst, sample }) {
-  if (!batch) return h("p.hint", {}, "Choose a step to see its samples.");
-  const title = `Samples in step ${number(step)}`;
-  if (!batch.count)
-    return card(title, null, empty("None", "No ids were logged at this step.", CALL));
-  const { sample: ids, value, rank } = batch.rows;
-  const max = greatest(value);
-  const columns = [
-    [
-      "sample",
-      (index) => [
-        sampleButton(ids[index]),
-        worst.includes(String(ids[index])) && h("span.tag.warn", {}, "outlier"),
-      ],
-    ],
-    batch.name !== null && [
-      batch.name,
-      (index) => [meter(value[index] / max), number(value[index])],
-    ],
-    ["rank", (index) => String(rank[index]), "number"],
+      "div.picker",
+      {},
+      field(
+        "Step",
+        numberBox("Step", step, (next) => set({ step: next && Math.round(next) })),
+      ),
+      steps.length > 0 && h("span.dim", {}, "Spikes"),
+      steps
+        .slice(0, MAX_SPIKES)
+        .map((each) => pressable(number(each), each === step, () => set({ step: each }))),
+      left > 0 && h("span.dim", {}, `and ${number(left)} lower`),
+    ),
+    !steps.length &&
+      (whyNot
+        ? couldNotTell(`No spike was looked for. ${whyNot}`)
+        : nothingFound("The loss has no spike.")),
   ];
-  const aside =
-    ids.length < batch.count
-      ? `the worst ${ids.length} of ${number(batch.count)}`
-      : count(batch.count, "sample");
-  return card(
+}
+
+/** @type {(run: string, choice: Choice, id: Num) => Child} */
+function sampleButton(run, { series }, id) {
+  const sample = String(id);
+  if (!holds("visits", { run, series, sample })) return longText(sample);
+  return h("button.link", { onclick: () => set({ sample }) }, longText(sample));
+}
+
+/** @param {(Num | null)[]} values */
+const greatest = (values) => Math.max(extent(values.map(Number))[1], Number.MIN_VALUE);
+
+/** @type {(run: string, choice: Choice) => Promise<Child>} */
+async function batchCard(run, choice) {
+  const [step, sample, outliers] = await Promise.all([
+    choice.step(),
+    choice.sample(),
+    choice.outliers(),
+  ]);
+  if (step === null) return h("p.hint", {}, "Choose a step to see its samples.");
+  const [title, asked] = [`Samples in step ${number(step)}`, { run, series: choice.series, step }];
+  if (!holds("batch", asked)) {
+    return card(
+      title,
+      null,
+      h(
+        "div.panel",
+        {},
+        couldNotTell("The report has the samples of the spikes, and not of this step."),
+      ),
+    );
+  }
+  const batch = await request("batch", asked);
+  if (!batch.count)
+    return card(
+      title,
+      null,
+      empty("None on record", `No ${nameOf(choice.series)} was logged at this step.`),
+    );
+  const { sample: ids, value, rank } = batch.rows;
+  const [max, worst] = [greatest(value), new Set(outliers.rows.map((row) => String(row.sample)))];
+  /** @type {Column<number>[]} */
+  const columns = [
+    {
+      title: "sample",
+      value: (at) => ids[at],
+      cell: (at) => [
+        sampleButton(run, choice, ids[at]),
+        worst.has(String(ids[at])) && h("span.tag", {}, `top ${worst.size}`),
+      ],
+      class: "main",
+    },
+    {
+      title: batch.name ?? "",
+      value: (at) => value[at],
+      cell: (at) => [meter(Number(value[at]) / max), number(value[at])],
+      kind: "plain",
+      class: "short",
+    },
+    { title: "rank", value: (at) => rank[at], kind: "plain", class: "number" },
+  ];
+  return tableCard(
     title,
-    aside,
-    table(columns.filter(Boolean), [...ids.keys()], (index) => ({
-      class: String(ids[index]) === sample ? "current" : "",
-    })),
+    "batch",
+    batch.name === null ? columns.toSpliced(1, 1) : columns,
+    [...ids.keys()],
+    {
+      aside:
+        ids.length < batch.count
+          ? `the worst ${number(ids.length)} of ${number(batch.count)}`
+          : count(batch.count, "sample"),
+      isCurrent: (at) => String(ids[at]) === sample,
+    },
   );
 }
 
-function outliersCard([{ rows, why_not: whyNot }, sample]) {
+/** @type {(run: string, choice: Choice) => Promise<Child>} */
+async function outliersCard(run, choice) {
+  const [{ rows, cautions, why_not: whyNot }, sample] = await Promise.all([
+    choice.outliers(),
+    choice.sample(),
+  ]);
   if (!rows.length)
-    return card("Outliers", null, empty("No ranking", whyNot ?? "No sample has a loss.", CALL));
+    return card(
+      "Outliers",
+      null,
+      h("div.panel", {}, couldNotTell(whyNot ?? "No sample has a loss.")),
+    );
   const max = greatest(rows.map((row) => row.score));
   const isMeasured = rows[0].method === "sample-loss";
-  const figure = (title, key) => [title, (row) => number(row[key]), "number"];
+  /** @type {(title: string, key: string) => Column<Record<string, any>>} */
+  const figure = (title, key) => ({
+    title,
+    value: (row) => row[key],
+    cell: (row) => number(row[key]),
+    kind: "plain",
+    class: "number",
+  });
+  /** @type {Column<Record<string, any>>[]} */
   const columns = [
-    ["sample", (row) => sampleButton(row.sample)],
-    ["score", (row) => [meter(row.score / max, colour(3)), number(row.score)]],
-    isMeasured ? figure("mean loss", "mean_loss") : figure("twins", "twins"),
+    {
+      title: "sample",
+      value: (row) => row.sample,
+      cell: (row) => sampleButton(run, choice, row.sample),
+      class: "main",
+    },
+    {
+      ...figure("score", "score"),
+      cell: (row) => [meter(row.score / max, colour(3)), number(row.score)],
+      class: "short",
+    },
+    isMeasured ? figure("mean", "mean_loss") : figure("twins", "twins"),
     figure("visits", "visits"),
     ...(rows.some((row) => row.non_finite) ? [figure("not finite", "non_finite")] : []),
   ];
-  const aside = isMeasured ? "by each sample's own loss" : "estimated from the batches' losses";
-  return card(
-    "Outliers",
-    aside,
-    table(columns, rows, (row) => ({ class: String(row.sample) === sample ? "current" : "" })),
-  );
+  const aside = isMeasured ? "by their own values" : "estimated from batches";
+  return [
+    cautionNotice(cautions, null, "Cautions"),
+    tableCard("Outliers", "outliers", columns, rows, {
+      aside,
+      isCurrent: (row) => String(row.sample) === sample,
+    }),
+  ];
 }
 
-function visitsChart(run, sample) {
-  const load = async () => {
-    const id = await sample();
-    return [
-      id,
-      id === null ? { x: [], y: [], count: 0 } : await request("visits", { run, sample: id }),
-    ];
+/** @param {string} run */
+function visitsChart(run) {
+  const head = () => {
+    const box = h("input.search", {
+      type: "text",
+      value: "",
+      placeholder: "Another id",
+      "aria-label": "Sample",
+      onchange: (/** @type {{target: HTMLInputElement}} */ { target }) =>
+        set({ sample: target.value || null }),
+    });
+    return { title: "One sample over time", aside: holds("visits") && box };
   };
-  const which = live(h("span"), sample, (id) => id && `sample ${id}`);
-  return chart("One sample over time", which, load, ([id, visits]) => {
+  const load = async () => {
+    const choice = await chosen(run);
+    const sample = (await choice?.sample()) ?? null;
+    const none = { x: [], y: [], count: 0, name: null };
+    /** @type {Api["visits"]} */
+    const visits =
+      choice && sample !== null
+        ? await request("visits", { run, series: choice.series, sample })
+        : none;
+    return { sample, visits, series: choice?.series };
+  };
+  return chartCard("visits", head, load, ({ sample, visits, series }) => {
     const line = parsed(visits);
-    const curve = { label: `${visits.name ?? "visits"} of sample ${id}`, colour: colour(3) };
-    const seen = {
-      x: line.x,
-      y: line.x.map(() => 1),
-      mode: "markers",
-      marker: { color: curve.colour },
-      tip: { ...curve, text: () => "seen" },
+    const curve = {
+      label: `${series ? nameOf(series) : ""} of sample ${sample}`,
+      colour: colour(3),
+      line,
     };
+    const seen = { ...curve, line: { x: line.x, y: line.x.map(() => 1) }, show: () => "seen" };
+    const dots = { ...seen.line, mode: "markers", marker: { color: curve.colour } };
     return {
-      traces: visits.name
-        ? [...lineTraces(line, curve), ...nonFiniteTraces(line, curve.label)]
-        : [seen],
+      traces: visits.name ? [...lineTraces(curve), ...nonFiniteTraces(curve)] : [dots],
       y: { visible: Boolean(visits.name), rangemode: "tozero" },
-      heading: (point) => `step ${number(point.x)}`,
-      onPick: (x) => set({ step: x }),
-      legend: id === null ? [] : [curve],
-      note: count(visits.count, "visit"),
+      hover: lineHover([visits.name ? curve : seen], (x) => `step ${number(x)}`),
+      onPick: (step) => set({ step }),
+      legend: sample === null ? [] : [curve],
+      notes: [count(visits.count, "visit")],
+      table: () => [
+        ["sample", "step", "value"],
+        ...line.x.map((x, at) => [sample, x, visits.name ? line.y[at] : null]),
+      ],
     };
   });
 }
