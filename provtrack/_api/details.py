@@ -41,7 +41,6 @@ from provtrack._format.text import from_json_value
 from provtrack._storage import artifact_lookup
 from provtrack._storage.gaps import fold_gaps
 from provtrack._storage.gc_pause import gc_paused
-from provtrack._storage.run import RunRecord
 from provtrack._storage.writers import by_first_failure, seconds_in_run
 
 __all__ = [
@@ -63,9 +62,11 @@ __all__ = [
     "fold_gaps",
     "follow_progress",
     "frozen",
+    "frozen_if_ended",
     "gc_paused",
     "read_details",
     "read_summary",
+    "record_status",
     "seconds_in_run",
 ]
 
@@ -111,12 +112,27 @@ def read_summary(view: RunView, *, check: bool = True, series: bool = True) -> R
     """Return what `RunView.describe` does, as a model, with or without its `series`."""
     if series:
         return run_summary(view._paths, check=check)
-    return summary_without_series(RunRecord(view._paths))
+    with view._record() as record:
+        return summary_without_series(record)
 
 
 def frozen(view: RunView) -> RunView:
     """Return a view whose answers all come from one reading of the run's events."""
     return view._frozen()
+
+
+def frozen_if_ended(view: RunView) -> RunView | None:
+    """Return `frozen` if every process has left its end, so that time alone changes no answer."""
+    with gc_paused():
+        fixed = view._frozen()
+    with fixed._record() as record:
+        writers = (writer for writer in record.writers.values() if writer.id.role != "e")
+        return fixed if record.attempts and all(writer.end for writer in writers) else None
+
+
+def record_status(view: RunView) -> str:
+    with view._record() as record:
+        return record.status
 
 
 def read_details(view: RunView) -> RunDetails:

@@ -12,7 +12,7 @@ from typing import Any
 
 from provtrack._analysis.query.labels import labels_of
 from provtrack._analysis.query.names import Names, prefixed_key
-from provtrack._analysis.query.run_row import FIELDS, Key, RunRow, all_names, as_text, run_rows
+from provtrack._analysis.query.run_row import FIELDS, Key, all_names, as_text, run_rows
 from provtrack._analysis.query.runs_table import as_table
 from provtrack._analysis.query.selection import Columns, group_rows, statistics_of
 from provtrack._analysis.query.term_values import searchable_text
@@ -24,6 +24,8 @@ from provtrack._format.strict_json import to_json
 from provtrack._storage.gc_pause import gc_paused
 
 _LEADING_METRICS = 20
+_MAX_CELLS, _MIN_COLUMNS, _MAX_COLUMNS = 200_000, 100, 2_000
+_NO_FIGURE = None, None, None, None
 _SCORE = re.compile(r"loss|acc|score|error|reward|f1|ppl|perplexity", re.IGNORECASE)
 _MAX_VALUES_OF_A_TERM = 30
 _PLAIN = re.compile(r"[\w./+-]+")
@@ -51,6 +53,7 @@ class Figures:
     columns: Columns
     best: dict[str, list[str | None]]  # each run's direction, for the columns that have any
     leading: list[str]  # the columns to show at first
+    metrics: int  # how many there are, with those that `columns` leaves out
 
 
 @dataclass(frozen=True)
@@ -93,29 +96,36 @@ class RunCatalog:
         }
 
     @gc_paused()
-    def figures(self) -> Figures:
+    def figures(
+        self, wanted: Collection[str] = (), find: str = "", *, whole: bool = False
+    ) -> Figures:
+        """Give the wanted columns, and the commonest of those whose names contain `find`."""
         with self._lock:
-            return self._figures
-
-    @cached_property
-    def _figures(self) -> Figures:
+            counts = self._metric_counts
+        names = [name for name in counts if find.lower() in name.lower()] if find else list(counts)
+        if len(self._rows) > 1:
+            names.sort(key=counts.__getitem__, reverse=True)
+        if not whole:
+            limit = min(max(_MAX_CELLS // max(len(self._rows), 1), _MIN_COLUMNS), _MAX_COLUMNS)
+            names = names[:limit]
+        asked = (key.removeprefix("metrics.") for key in wanted if key.startswith("metrics."))
         columns: Columns = {}
         best: dict[str, list[str | None]] = {}
-        missing: list[Any] = [None] * len(self._rows)
+        for name in dict.fromkeys([*names, *filter(counts.__contains__, asked)]):
+            cells = [row.known_metrics.get(name, _NO_FIGURE) for row in self._rows]
+            columns[f"metrics.{name}"] = [cell[3] for cell in cells]
+            if any(cell[2] for cell in cells):
+                best[f"metrics.{name}"] = [cell[2] for cell in cells]
+        leading = sorted(columns, key=lambda key: key not in best and not _SCORE.search(key))
+        return Figures(self.columns["id"], columns, best, leading[:_LEADING_METRICS], len(counts))
+
+    @cached_property
+    def _metric_counts(self) -> Counter[str]:
         counts: Counter[str] = Counter()
-        for index, row in enumerate(self._rows):
+        for row in self._rows:
             row.load()
-            for name, (_, _, direction, value) in row.known_metrics.items():
-                key = f"metrics.{name}"
-                if key not in columns:
-                    columns[key] = missing.copy()
-                columns[key][index] = value
-                if direction is not None:
-                    best.setdefault(key, missing.copy())[index] = direction
             counts.update(row.known_metrics.keys())
-        commonest = [f"metrics.{name}" for name, _ in counts.most_common(2000)]
-        commonest.sort(key=lambda key: key not in best and not _SCORE.search(key))
-        return Figures(self.columns["id"], columns, best, commonest[:_LEADING_METRICS])
+        return counts
 
     def matching_ids(self, where: str, ranges: Mapping[str, Range] | None = None) -> list[str]:
         """List the runs that pass the filter, and whose values lie in all of the ranges."""
@@ -127,7 +137,7 @@ class RunCatalog:
             with self._lock:
                 passing &= {row.run.id for row in matching(self._all, where, self._names)}
         for key, wanted in (ranges or {}).items():
-            columns = self.figures().columns if key.startswith("metrics.") else self.columns
+            columns = self.figures([key]).columns if key.startswith("metrics.") else self.columns
             values = zip(ids, columns.get(key, []), strict=False)
             passing &= {run for run, value in values if wanted.holds(value)}
         return [run for run in ids if run in passing]

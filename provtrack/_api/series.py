@@ -213,6 +213,10 @@ class SeriesReader:
             for rank, parts in by_rank.items()
         ]
 
+    def count_ranks(self) -> int:
+        """Count the ranks of the attempt that had the most."""
+        return max([1, *(len(each.ranks) for each in self._outline().record.attempts)])
+
     def count_points(self, metric: Metric) -> int:
         """Count the points over all ranks, if the run has a rollup, and else those of one rank."""
         rolled = self._rolled_up(metric, "step", None, apart=False)
@@ -223,7 +227,8 @@ class SeriesReader:
 
     def heat_map(self, pattern: str, span: Span | None = None) -> LayerMap:
         """Map the metrics whose names fit the pattern over steps, each as its mean over ranks."""
-        names = {series_key(context, name): (name, context) for name, context in self._summaries()}
+        with gc_paused():
+            names = {series_key(each[1], each[0]): each for each in self._summaries()}
         matching = matching_names(pattern, names)
         chosen = [matching[index] for index in evenly_spaced(len(matching), _MAX_ROWS_OF_A_MAP)]
         lines = {name: self.lines(names[name], "step", apart=False) for name in chosen}
@@ -285,8 +290,9 @@ class SeriesReader:
         return self._memo("summaries", read)
 
     def _is_small(self) -> bool:
-        n_ranks = max((len(each.ranks) for each in self._outline().record.attempts), default=1)
-        return n_ranks * sum(row.count for row in self.summaries()) <= _MAX_POINTS_AT_ONCE
+        return (
+            self.count_ranks() * sum(row.count for row in self.summaries()) <= _MAX_POINTS_AT_ONCE
+        )
 
     def _by_rank(self, metric: Metric) -> list[RankSeries]:
         summaries, (name, context) = self._summaries(), metric

@@ -57,6 +57,15 @@ class Layout:
         return json.loads(self.values[name])
 
     @property
+    def columns(self) -> list[str]:
+        """List the columns of the table of runs that the link names."""
+        lists = [self.parsed(name, list[str]) or [] for name in ("columns", "axes")]
+        single = [
+            self.values.get(name, "").lstrip("-") for name in ("sort", "scatter_x", "scatter_y")
+        ]
+        return [*lists[0], *lists[1], *single, *(self.ranges or {})]
+
+    @property
     def defaults(self) -> Chart:
         x: Any = self.values.get("x")
         return Chart(

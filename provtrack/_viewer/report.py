@@ -91,7 +91,7 @@ def _build(source: StoreSource, layout: Layout) -> bytes:
     responses = Responses(source)
     columns = responses.get("runs", metrics=False)["columns"]
     runs = columns["id"]
-    responses.get("figures")
+    responses.add("figures", {}, call_endpoint(source, "figures", {"wanted": layout.columns}))
     for endpoint in ("errors", "gaps"):
         responses.add(endpoint, {}, call_endpoint(source, endpoint, {"runs": runs}))
     filters = dict(itertools.islice(source.catalog.simple_filters(), _MAX_SIMPLE_FILTERS))

@@ -176,7 +176,8 @@ class Contents:
         """The files that runs have used come first, and then the newest."""
         graph = self._get("lineage", run=run)
         used = {edge["from"] for edge in graph["edges"]}
-        nodes = sorted(graph["nodes"][::-1], key=lambda node: node["id"] not in used)
+        nodes = list(reversed(graph["nodes"]))
+        nodes.sort(key=lambda node: node["id"] not in used)
         runs = [node["id"] for node in nodes if node["type"] == "run"]
         for other, direction in itertools.product(
             dict.fromkeys([run, *runs[:max_files]]), _LINEAGE

@@ -17,6 +17,7 @@ from provtrack._viewer.page import Responses
 from provtrack._viewer.report_contents import FIRST_CHARTS, axes_of, axis_of, metrics_of_chart
 
 _FIELDS = ("experiment", "group", "name", "status")
+_NUMERIC_FIELDS = ("duration_s", "ranks", "attempts")
 _MAX_COLUMNS = 50
 _MAX_KEYS_PAIRED = 4
 _MAX_RUNS_LISTED = 100  # of which the page lists the metrics
@@ -82,15 +83,10 @@ def _add_figures(
     responses: Responses, layout: Layout, by: Grouping, filtered: dict[str, Any]
 ) -> list[list[str]]:
     """Add the groups of each level of the table, and return the runs of the innermost."""
-    figures = responses.get("figures")
-    wanted = [
-        *(layout.parsed("columns", list[str]) or []),
-        layout.values.get("sort", "").lstrip("-"),
-    ]
-    known = [key for key in wanted if key in figures["columns"]]
-    columns = _union(
-        [known, figures["leading"], itertools.islice(figures["columns"], _MAX_COLUMNS)]
-    )
+    figures = responses.source.catalog.figures(layout.columns)
+    named = [key for key in layout.columns if key in figures.columns]
+    first = itertools.islice(figures.columns, _MAX_COLUMNS)
+    columns = _union([named, figures.leading, first, _NUMERIC_FIELDS])
     for level in (by[:1], by)[: len(by)]:
         key = {"by": level} | {name: value for name, value in filtered.items() if value}
         groups = call_endpoint(responses.source, "groups", key | {"columns": columns})

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from provtrack import RunView, Store
+from provtrack._api.details import frozen_if_ended, record_status
 from provtrack._api.forks import ForkFinder, fork_finder
 from provtrack._api.run_catalog import RunCatalog
 from provtrack._api.samples import SampleReader
@@ -78,17 +79,27 @@ class Snapshot:
     """A run at one `stamp`, which differs whenever a file of it has grown, come or gone."""
 
     def __init__(self, view: RunView, cache: Cache) -> None:
-        self.view, self._cache = view, cache
+        self._live, self._cache = view, cache
         self.stamp, self.size_bytes = run_files(view)
 
+    @property
+    def view(self) -> RunView:
+        """The events of a run that has ended are read once. A running one may die at any time."""
+        ended = self.cached("ended", lambda: frozen_if_ended(self._live))
+        return ended or self._live
+
+    @property
+    def status(self) -> str:
+        return self._live.status if self.view is self._live else record_status(self.view)
+
     def cached(self, key: Hashable, make: Callable[[], T]) -> T:
-        return self._cache.get((self.view.id, key), self.stamp, make)
+        return self._cache.get((self._live.id, key), self.stamp, make)
 
     def cached_for_now(self, key: Hashable, make: Callable[[], T]) -> T:
         """Cache what may change with time alone: neither a death nor a freeze changes a file."""
-        status = self.view.status
+        status = self.status
         moment = time.monotonic() // _LIFETIME_S if status == "running" else status
-        return self._cache.get((self.view.id, key), f"{self.stamp} {moment}", make)
+        return self._cache.get((self._live.id, key), f"{self.stamp} {moment}", make)
 
     @property
     def samples(self) -> SampleReader:
@@ -153,7 +164,7 @@ class StoreSource:
         return self._cache.get(
             (view.id, "forks", key),
             f"{snapshot.stamp} {self._n_listings}",
-            lambda: make(view, fork_finder(view) if view.status == "running" else shared),
+            lambda: make(view, fork_finder(view) if snapshot.status == "running" else shared),
         )
 
     def drop_snapshots(self) -> None:

@@ -2,6 +2,7 @@
 
 import fnmatch
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -34,37 +35,35 @@ def families_of(summaries: Sequence[Summary]) -> tuple[list[Family], list[Summar
     """Return the families, and the metrics that are in none."""
     families: list[Family] = []
     others = list(summaries)
-    for split in (_by_start, _by_end, _by_numbers):
-        groups: dict[tuple[str | None, str], list[tuple[Summary, str]]] = {}
-        for series in others:
-            pattern, part = split(series.name)
-            groups.setdefault((series.context, pattern), []).append((series, part))
-        taken: set[int] = set()
-        for (context, pattern), group in groups.items():
-            if len(group) >= _MIN_MEMBERS and pattern != "*" and _is_of_layers(group):
-                families.append(Family(series_key(context, pattern), [s for s, _ in group]))
-                taken.update(id(series) for series, _ in group)
-        others = [series for series in others if id(series) not in taken]
+    for pattern_of in (_by_start, _by_end, _by_numbers):
+        keys = [(series.context, pattern_of(series.name)) for series in others]
+        groups: dict[tuple[str | None, str], list[Summary]] = {
+            key: [] for key, size in Counter(keys).items() if size >= _MIN_MEMBERS and key[1] != "*"
+        }
+        for key, series in zip(keys, others, strict=True) if groups else ():
+            if key in groups:
+                groups[key].append(series)
+        groups = {key: group for key, group in groups.items() if _is_of_layers(key[1], group)}
+        families += [Family(series_key(*key), group) for key, group in groups.items()]
+        others = [series for key, series in zip(keys, others, strict=True) if key not in groups]
     return families, others
 
 
-def _by_start(name: str) -> tuple[str, str]:
-    """Each of these returns the pattern, and the part of the name that its star stands for."""
-    start, slash, part = name.rpartition("/")
-    return f"{start}{slash}*", part
+def _by_start(name: str) -> str:
+    return name[: name.rfind("/") + 1] + "*"
 
 
-def _by_end(name: str) -> tuple[str, str]:
-    part, slash, end = name.rpartition("/")
-    return (f"*/{end}" if slash else "*"), part
+def _by_end(name: str) -> str:
+    return "*" + name[name.rfind("/") :] if "/" in name else "*"
 
 
-def _by_numbers(name: str) -> tuple[str, str]:
-    return _NUMBER.sub("*", name), name
+def _by_numbers(name: str) -> str:
+    return _NUMBER.sub("*", name)
 
 
-def _is_of_layers(group: list[tuple[Summary, str]]) -> bool:
+def _is_of_layers(pattern: str, group: list[Summary]) -> bool:
     """`val/loss` beside `val/accuracy_of_class_7` does not make `val/*` a family."""
-    unlike = [series for series, part in group if not _LIKE_A_LAYER.search(part)]
+    start = pattern.find("*")
+    unlike = [series for series in group if not _LIKE_A_LAYER.search(series.name, start)]
     has_own_meaning = any(series.direction or is_loss(series.name) for series in unlike)
     return not has_own_meaning and len(unlike) <= (1 - _MIN_SHARE_OF_LAYERS) * len(group)

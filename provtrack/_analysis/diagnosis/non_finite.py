@@ -37,13 +37,13 @@ class _Onset(NamedTuple):
 
 
 def detect(facts: Facts) -> Iterator[RunFinding | NotChecked]:
-    norms = [series for series in facts.series if is_gradient_norm(series.name)]
-    if not facts.losses and not norms:
+    if not facts.losses and not any(is_gradient_norm(series.name) for series in facts.series):
         reason = "No metric has `loss` in its name."
         yield NotChecked(["non_finite", "spike"], reason, 'Call `log({"loss": loss}, step=step)`.')
         return
-    if not (facts.is_thorough or any(map(may_have_diverged, facts.losses + norms))):
+    if not (facts.is_thorough or any(map(may_have_diverged, facts.series))):
         return
+    norms = [series for series in facts.series if is_gradient_norm(series.name)]
     losses = (list(filter(may_have_diverged, facts.losses)) or facts.losses)[:_MAX_LOSSES]
     if len(norms) > _MAX_NORMS or len(facts.losses) > _MAX_LOSSES:
         reason = (

@@ -15,6 +15,8 @@ BLOW_UP = 100  # a loss that ends this many times as high as it began has diverg
 
 
 def is_loss(name: str) -> bool:
+    if "loss" not in name.lower():  # A run may have 100,000 names, and this is quicker.
+        return False
     is_of_a_layer = name.startswith(("grad_norm/", "weight_norm/"))
     return _LOSS.search(name) is not None and name != "discarded_loss" and not is_of_a_layer
 

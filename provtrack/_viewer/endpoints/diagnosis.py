@@ -26,7 +26,7 @@ def findings(source: StoreSource, run: str, however_long: bool = False) -> dict[
 
     def read() -> dict[str, Any]:
         summaries = snapshot.series.summaries()
-        max_count = _MAX_LOSSES_READ / max(snapshot.view.ranks, 1)
+        max_count = _MAX_LOSSES_READ / snapshot.series.count_ranks()
         is_too_long = any(each.count > max_count and is_loss(each.name) for each in summaries)
         if however_long and is_too_long:
             raise BadValueError(

@@ -11,7 +11,7 @@ _MAX_FAILURES = 8
 
 def run(source: StoreSource, run: str, series: bool = True) -> dict[str, Any]:
     """Give what `RunView.describe` does, with the ranks of each attempt summed up."""
-    snapshot = source.run(run, afresh=True)
+    snapshot = source.run(run, afresh=series)
     summary = snapshot.cached_for_now(
         ("summary", series), lambda: read_summary(snapshot.view, series=series)
     )

@@ -16,14 +16,14 @@ def runs(source: StoreSource, metrics: bool = True) -> dict[str, Any]:
     return {
         "store": source.store.url or source.root.name,
         "stamp": stamp,
-        "columns": catalog.columns | (catalog.figures().columns if metrics else {}),
+        "columns": catalog.columns | (catalog.figures(whole=True).columns if metrics else {}),
         "about": catalog.about(),
     }
 
 
-def figures(source: StoreSource) -> Figures:
+def figures(source: StoreSource, wanted: tuple[str, ...] = (), find: str = "") -> Figures:
     """Give the metrics' columns. They may take long to read, so a page asks only if it must."""
-    return source.catalog.figures()
+    return source.catalog.figures(wanted, find)
 
 
 def filter_runs(
@@ -57,7 +57,7 @@ def poll(source: StoreSource, runs: list[str]) -> dict[str, Any]:
     for run_id in runs:
         try:
             snapshot = source.run(run_id, afresh=True)
-            stamps[run_id] = f"{snapshot.stamp} {snapshot.view.status}"  # a death changes no file
+            stamps[run_id] = f"{snapshot.stamp} {snapshot.status}"  # a death changes no file
         except NotFoundError:
             stamps[run_id] = "gone"
     return {"store": source.stamp(), "runs": stamps}

@@ -1,7 +1,8 @@
 // The table of runs as the server gives it.
 
 import { shortId } from "./format.js";
-import { perResponse, request } from "./source.js";
+import { isReport, perResponse, request } from "./source.js";
+import { get, getJson, isRecord } from "./state.js";
 
 const GROUPING_FIELDS = ["experiment", "group", "name", "status"];
 
@@ -43,17 +44,32 @@ const indexOf = perResponse(({ ids, columns }) => ({
  */
 export async function fullCatalog() {
   const table = await catalog();
-  const figures = await request("figures");
+  const first = await request("figures");
+  const isCut = !isReport && indexOf(first).keys.length < first.metrics;
+  const wanted = isCut
+    ? namedInLink().filter((key) => isMetric(key) && !(key in first.columns))
+    : [];
+  const figures = wanted.length ? await request("figures", { wanted }) : first;
   const { places, keys } = indexOf(figures);
   /** @type {(columns: Record<string, any[]>, row: RunRow, key: string) => any} */
   const cell = (columns, row, key) => columns[key]?.[places.get(row.id) ?? -1] ?? null;
   return {
     ...table,
     metricKeys: keys,
+    findMetrics: async (find) =>
+      isCut && find ? indexOf(await request("figures", { find })).keys : keys,
     leading: figures.leading,
     cell: (row, key) => (isMetric(key) ? cell(figures.columns, row, key) : table.cell(row, key)),
     direction: (row, key) => cell(figures.best, row, key),
   };
+}
+
+/** @returns {string[]} The columns that the link names. */
+function namedInLink() {
+  const lists = ["columns", "axes"].flatMap((name) => getJson(name, Array.isArray) ?? []);
+  const single = ["sort", "scatter_x", "scatter_y"].map((name) => get(name)?.replace(/^-/, ""));
+  const marked = Object.keys(getJson("ranges", isRecord) ?? {});
+  return [...lists, ...single, ...marked].filter((key) => typeof key === "string");
 }
 
 /** @param {string} key */

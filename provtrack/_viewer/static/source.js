@@ -5,6 +5,9 @@ export const NOT_IN_REPORT = "The report had no room for this. `provtrack ui` ha
 
 /** @typedef {Record<string, any>} Parameters */
 
+const CAN_WAIT = ["layer_map", "summaries", "slow_ranks", "timeline", "pulse"];
+const [TICK_MS, QUIET_MS, MAX_WAIT_MS] = [20, 60, 3000];
+let urgentInFlight = 0;
 const MAX_CACHED = 5000;
 /** @type {Map<string, {endpoint: string, parameters: Parameters, response: Promise<any>}>} */
 const cache = new Map();
@@ -70,6 +73,31 @@ export async function fromServer(path) {
   throw new Error(isJson ? (await response.json()).error : await response.text());
 }
 
+/** @type {(endpoint: string, parameters: Parameters) => Promise<any>} */
+async function fromApi(endpoint, parameters) {
+  const isUrgent = !CAN_WAIT.includes(endpoint);
+  if (!isUrgent) await untilQuiet();
+  const text = encodeURIComponent(JSON.stringify(Object.fromEntries(given(parameters))));
+  urgentInFlight += Number(isUrgent);
+  try {
+    return await (await fromServer(`api/${endpoint}?with=${text}`)).json();
+  } finally {
+    urgentInFlight -= Number(isUrgent);
+  }
+}
+
+/** The server works on one thing at a time, so what is slow lets the rest go first. */
+async function untilQuiet() {
+  for (
+    let waitedMs = 0, quietMs = 0;
+    quietMs < QUIET_MS && waitedMs < MAX_WAIT_MS;
+    waitedMs += TICK_MS
+  ) {
+    await new Promise((wake) => setTimeout(wake, TICK_MS));
+    quietMs = urgentInFlight ? 0 : quietMs + TICK_MS;
+  }
+}
+
 /**
  * @template {keyof Api} E
  * @param {E} endpoint
@@ -78,10 +106,7 @@ export async function fromServer(path) {
  */
 export async function requestAfresh(endpoint, parameters = {}) {
   if (!holds(endpoint, parameters)) throw new Error(NOT_IN_REPORT);
-  const text = encodeURIComponent(JSON.stringify(Object.fromEntries(given(parameters))));
-  const response = isReport
-    ? inReport(endpoint, parameters)
-    : await (await fromServer(`api/${endpoint}?with=${text}`)).json();
+  const response = isReport ? inReport(endpoint, parameters) : await fromApi(endpoint, parameters);
   if (response instanceof Object && !serials.has(response)) serials.set(response, ++lastSerial);
   return response;
 }

@@ -35,6 +35,8 @@ interface Catalog {
 
 interface FullCatalog extends Catalog {
   metricKeys: string[];
+  /** The metrics whose names contain a text. There may be more of them than `metricKeys` has. */
+  findMetrics(text: string): Promise<string[]>;
   leading: string[];
   /** "min" or "max" if the run's figure is its best, and null if it is its last. */
   direction(row: RunRow, key: string): string | null;
@@ -268,6 +270,7 @@ interface Api {
     columns: Record<string, (Num | null)[]>;
     best: Record<string, (string | null)[]>;
     leading: string[];
+    metrics: number;
   };
   filter_runs: { ids?: string[]; error?: string };
   filters: Record<string, string[]>;

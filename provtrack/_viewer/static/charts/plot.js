@@ -22,6 +22,8 @@ const dot = h("div.snap", { hidden: true });
 const figures = new WeakMap();
 /** @type {Promise<unknown> | undefined} */
 let library;
+/** @type {Promise<unknown>} */
+let queue = Promise.resolve();
 
 async function addLibrary() {
   if (isReport) return document.head.append(h("script", {}, await unpack("library")));
@@ -58,6 +60,14 @@ export const plotHost = () => h("div.chart", { role: "img" }, h("div.plot"), h("
 /** @type {(host: Element, figure: Figure) => Promise<void>} */
 export async function plot(host, figure) {
   await loadPlotly();
+  // One chart at a time, so that the first is seen, and the page answers, before the last is done.
+  const turn = queue.then(() => draw(host, figure));
+  queue = turn.catch(() => {}).then(() => new Promise((wake) => setTimeout(wake)));
+  return turn;
+}
+
+/** @type {(host: Element, figure: Figure) => Promise<void>} */
+async function draw(host, figure) {
   if (!host.isConnected) return;
   const element = /** @type {Plot} */ (host.children[0]);
   const isNew = !figures.has(element);

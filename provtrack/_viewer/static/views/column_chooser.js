@@ -11,7 +11,7 @@ const MAX_CHOICES = 200;
 
 /**
  * @param {string} label
- * @param {() => Promise<{keys: string[], chosen: string[], title: (key: string) => string}>} load
+ * @param {(wanted: string) => Promise<{keys: string[], chosen: string[], title: (key: string) => string}>} load
  * @param {(keys: string[]) => void} onChange
  */
 export function columnChooser(label, load, onChange) {
@@ -22,7 +22,7 @@ export function columnChooser(label, load, onChange) {
     updateAll();
   };
   const list = async () => {
-    const { keys, chosen, title } = await load();
+    const { keys, chosen, title } = await load(wanted);
     const found = keys.filter((key) => key.toLowerCase().includes(wanted.toLowerCase()));
     /** @param {string} key */
     const choice = (key) => {

@@ -15,9 +15,13 @@ export function runsView() {
 }
 
 export function runsToolbar() {
-  const choices = async () => {
+  /** @param {string} wanted */
+  const choices = async (wanted) => {
     const table = await fullCatalog();
-    const keys = [...table.keys.filter((key) => key !== "name"), ...table.metricKeys];
+    const keys = [
+      ...table.keys.filter((key) => key !== "name"),
+      ...(await table.findMetrics(wanted)),
+    ];
     return {
       keys,
       chosen: columnsOf(table, (await scene()).matching),

@@ -155,8 +155,13 @@ async function parallelCoordinates(card) {
   const keys = [...new Set(wanted)].flatMap((key) =>
     typeof key === "string" && isKnown(key) ? key : [],
   );
-  const choices = async () => {
-    const all = [...table.keys.filter(isParam), ...table.metricKeys, "duration_s"].filter(isKnown);
+  /** @param {string} text */
+  const choices = async (text) => {
+    const all = [
+      ...table.keys.filter(isParam).filter(isKnown),
+      ...(await table.findMetrics(text)),
+      "duration_s",
+    ];
     const chosen = getJson("axes", Array.isArray) ?? keys;
     return { keys: all, chosen, title: (/** @type {string} */ key) => titleOf(table, key) };
   };
