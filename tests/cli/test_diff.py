@@ -115,6 +115,17 @@ def test_code_shows_commits_captured_files_and_uncommitted_changes(cli, store):
         "commit",
         "uncommitted",
     ]
+    commit, uncommitted = (row["detail"] for row in cli("diff", "b", "c", "--json").json)
+    assert commit == "Every source file that both runs captured is the same.\n"
+    assert uncommitted.startswith("Uncommitted in A: config.yaml. Whether the commit of B has")
+    assert uncommitted.endswith("-depth: 1\n+depth: 3\n")
+
+    git("add", "train.py")
+    git("commit", "-m", "third")
+    script("d", 0.3)
+    git("commit", "-am", "the edit that d ran")
+    script("e", 0.3)
+    assert [row["name"] for row in cli("diff", "d", "e", "--json").json] == ["commit"]
     shutil.rmtree(store / "objects")
     assert "cannot be shown" in cli("diff", "a", "b").out
 

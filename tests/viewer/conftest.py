@@ -1,11 +1,13 @@
 import contextlib
 import os
 import subprocess
-from urllib.parse import urlencode
+from pathlib import Path
+from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import pytest
 from playwright.sync_api import expect
 
+import provtrack
 from tests.conftest import LAUNCHER_VARIABLES
 from tests.viewer import stores
 from tests.viewer.driving import CHROMIUM, PROVTRACK, chromium, serving, settle
@@ -45,7 +47,7 @@ def profile():
     if CHROMIUM is None:
         pytest.skip("there is no chromium on PATH")
     with chromium() as browser:
-        context = browser.new_context(viewport={"width": 1440, "height": 1000})
+        context = browser.new_context(viewport={"width": 1280, "height": 1000})
         context.set_default_timeout(TIMEOUT_MS)
         yield context
 
@@ -72,12 +74,12 @@ class Viewer:
         """What plotly holds for the chart, once it has put it on the screen."""
         card = self.card(title)
         card.evaluate("(card) => card.scrollIntoViewIfNeeded()")
-        card.locator("div.plot .trace").first.wait_for(state="attached")
+        card.locator("div.plot :is(.trace, .hm)").first.wait_for(state="attached")
         return self.card(title).locator("div.plot").evaluate("(plot) => plot.data")
 
     def line_traces(self, title):
         """Without the edges of bands, and marks."""
-        return [t for t in self.traces(title) if t["hoverinfo"] == "none" and "yaxis" not in t]
+        return [t for t in self.traces(title) if t.get("meta") == "line"]
 
     def lines(self, title):
         return [(trace["x"], trace["y"]) for trace in self.line_traces(title)]
@@ -86,29 +88,65 @@ class Viewer:
         marked = [trace for trace in self.traces(title) if "yaxis" in trace]
         return [x for trace in marked if trace["marker"]["symbol"] == symbol for x in trace["x"]]
 
-    def point(self, title, x):
-        """Where that x is on the screen, halfway up the chart."""
+    def layout(self, title):
         self.traces(title)
-        return (
-            self.card(title)
-            .locator("div.plot")
-            .evaluate(
-                """(plot, x) => {
-                    const box = plot.querySelector(".nsewdrag").getBoundingClientRect();
-                    const [low, high] = plot.layout.xaxis.range;
-                    return [box.x + (box.width * (x - low)) / (high - low), box.y + box.height / 2];
-                }""",
-                x,
-            )
+        return self.card(title).locator("div.plot").evaluate("(plot) => plot.layout")
+
+    def point(self, title, x, y=None):
+        """Where these values are on the screen. With no y, it is halfway up the chart."""
+        axes = self.layout(title)
+        box = self.card(title).locator(".nsewdrag").bounding_box()
+        (left, right), (low, high) = axes["xaxis"]["range"], axes["yaxis"]["range"]
+        down = 0.5 if y is None else (high - y) / (high - low)
+        return box["x"] + box["width"] * (x - left) / (right - left), box["y"] + box[
+            "height"
+        ] * down
+
+    def tooltip(self, x, y):
+        """The heading and the rows of the tooltip at this place on the screen."""
+        self.page.mouse.move(x, y)
+        tooltip = self.page.locator(".tooltip")
+        expect(tooltip).to_be_visible()
+        rows = tooltip.locator("div").evaluate_all(
+            "(rows) => rows.map((row) => [...row.children].map((cell) => cell.textContent))"
         )
+        return tooltip.locator("header").inner_text(), rows
+
+    def drag_between(self, start, end):
+        mouse = self.page.mouse
+        mouse.move(*start)
+        mouse.down()
+        mouse.move(*end, steps=4)
+        mouse.up()
 
     def drag(self, title, start, end):
-        mouse = self.page.mouse
-        mouse.move(*self.point(title, start))
-        mouse.down()
-        mouse.move(*self.point(title, end), steps=4)
-        mouse.up()
-        self.page.wait_for_url("**zoom=*")
+        before = self.page.url
+        self.drag_between(self.point(title, start), self.point(title, end))
+        self.page.wait_for_url(lambda url: url != before)
+
+    def state(self):
+        return dict(parse_qsl(urlsplit(self.settled().url).fragment, keep_blank_values=True))
+
+    def settings(self, title):
+        self.card(title).get_by_role("button", name="Settings of").click()
+        return self.settled().get_by_role("dialog")
+
+    def exported(self, title, format):
+        self.traces(title)
+        self.card(title).get_by_role("button", name="Export").click()
+        with self.page.expect_download() as saved:
+            self.page.get_by_role("dialog").get_by_role("button", name=format).click()
+        return Path(saved.value.path()).read_bytes()
+
+    def names(self):
+        """The runs and the groups of the table."""
+        return self.settled().locator(".runs td.label > :is(a.run, span)").all_text_contents()
+
+    def column(self, title):
+        """A column of the table of runs."""
+        heads = self.settled().locator(".runs th")
+        at = heads.evaluate_all("(all) => all.map((th) => th.dataset.key)").index(title)
+        return [row[at] for row in self.rows(self.page.locator(".runs"))]
 
     def rows(self, within):
         return within.locator("tbody tr").evaluate_all(
@@ -125,7 +163,7 @@ class Pages:
     def __call__(self, address):
         page, problems = self.profile.new_page(), self.problems
         self.pages.append(page)
-        own = (address.partition("?")[0], "data:")
+        own = (address.partition("?")[0], "data:", "blob:")
         page.on("console", lambda said: said.type == "error" and problems.append(said.text))
         page.on("pageerror", lambda error: problems.append(error.stack))
         page.on("request", lambda sent: sent.url.startswith(own) or problems.append(sent.url))
@@ -167,3 +205,26 @@ def viewer(kept_page):
 @pytest.fixture
 def served(viewer_of, link):
     return viewer_of(link)
+
+
+@pytest.fixture
+def serve(viewer_of):
+    """Serves a store to a page, which is closed before its server is."""
+    with contextlib.ExitStack() as stack:
+
+        def serve(store):
+            viewer = viewer_of(stack.enter_context(serving(store)))
+            stack.callback(viewer.page.close)
+            return viewer
+
+        yield serve
+
+
+@pytest.fixture
+def report_of(viewer_of, tmp_path):
+    def report_of(runs, **options):
+        path = tmp_path / f"report-{len(viewer_of.pages)}.html"
+        provtrack.write_report(path, runs, **options)
+        return viewer_of(path.as_uri())
+
+    return report_of

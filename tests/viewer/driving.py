@@ -14,6 +14,7 @@ import httpx
 
 PROVTRACK = [sys.executable, "-m", "provtrack"]
 CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser"])), None)
+VIEWS = "runs sweep charts lineage diff overview ranks samples media log artifacts".split()  # noqa: SIM905
 _OFFLINE = [
     "--disable-gpu",
     "--disable-quic",
@@ -22,7 +23,7 @@ _OFFLINE = [
     "--disable-component-update",
     "--disable-sync",
 ]
-_IS_SETTLED = """() =>
+IS_SETTLED = """() =>
     document.querySelector(".app, .compact") !== null && !document.querySelector("[aria-busy]")"""
 
 
@@ -60,4 +61,4 @@ def embedded_in(report, element_id):
 def settle(page):
     """Wait until nothing on the page is loading or being drawn."""
     page.evaluate("() => new Promise((done) => setTimeout(done))")  # after any hashchange
-    page.wait_for_function(_IS_SETTLED, polling=10)  # a locator would look only twice a second
+    page.wait_for_function(IS_SETTLED, polling=10)  # a locator would look only twice a second

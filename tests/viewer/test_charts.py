@@ -2,11 +2,11 @@
 
 import json
 from importlib.resources import files
-from urllib.parse import parse_qs, urlsplit
 
 import pytest
 from playwright.sync_api import expect
 
+import provtrack
 from provtrack._api import formatting
 from tests.viewer import stores
 from tests.viewer.driving import serving
@@ -41,66 +41,6 @@ def test_a_zoom_shows_the_same_smoothed_curve(viewer):
     assert viewer.lines("train/loss") == [([2, 3, 4], unzoomed[2:])]
 
 
-def test_a_run_keeps_its_colour_and_lines_match_the_list(served):
-    page = served.open("charts", runs="a0,a1,b0")
-    before = {run: in_the_list(served, run) for run in ("a0", "a1", "b0")}
-    assert [colour for colour, _ in strokes(served, "train/loss")] == [*before.values()]
-    for run in ("a0", "b1", "a0"):
-        served.settled().get_by_label(f"Compare {run}").click()
-    page.reload()
-    assert {run: in_the_list(served, run) for run in before} == before
-
-    page.get_by_label("Group by").select_option("params.lr")
-    (a, _), (b, _) = strokes(served, "train/loss")
-    assert a != b
-    assert [in_the_list(served, run) for run in ("a0", "a1", "b0", "b1")] == [a, a, b, b]
-
-    for runs, lines in (("many", 16), ("many,ranks", 18)):
-        served.open("charts", runs=runs, ranks="apart")
-        assert len(set(strokes(served, "loss"))) == lines
-
-
-def test_up_to_ten_selected_runs_differ_in_colour_whatever_was_selected_before(served):
-    def colours():
-        boxes = served.settled().locator(".side input:checked")
-        return boxes.evaluate_all("(all) => all.map((b) => b.style.getPropertyValue('--colour'))")
-
-    page = served.open("runs", runs="")
-    page.get_by_label("Select all").click()
-    every = colours()
-    assert len(every) > len(set(every)) == 10
-    alike = [at for at, colour in enumerate(every) if every.count(colour) > 1][:10]
-    ids = page.locator(".side a.run").evaluate_all("(all) => all.map((a) => a.dataset.key)")
-    served.open("runs", runs=",".join(ids[at].removeprefix("open ") for at in alike))
-    assert len(set(colours())) == len(alike)
-
-
-def test_a_zoom_moves_no_chart_and_what_is_not_drawn_is_said(served):
-    served.page.set_viewport_size({"width": 1366, "height": 768})
-    page = served.open("charts", runs="reader,resumed", log=1)
-    assert served.lines("loss")[0][1][:3] == [None, None, 1]
-    expect(served.card("loss")).to_contain_text("zoom for more checkpoints · values ≤ 0 are left")
-    first, second = (trace for trace in served.traces("loss") if "yaxis" in trace)
-    assert (first["x"], second["x"]) == ([*range(0, 100, 3)], [3, 7])
-    assert first["y"][0] != second["y"][0]
-
-    top = served.card("loss").bounding_box()["y"]
-    served.drag("loss", 20.5, 50.5)
-    assert served.card("loss").bounding_box()["y"] == top
-    assert parse_qs(urlsplit(page.url).fragment)["zoom"] == ["[20,51]"]
-    assert served.marks("loss", "triangle-up") == [*range(20, 52)]
-
-    page.get_by_label("From").fill("60")
-    page.keyboard.press("Enter")
-    expect(page.get_by_role("alert")).to_have_text("From must be below To.")
-
-    served.open("charts", runs="odd0,odd1")
-    assert [(bar["type"], bar["x"]) for bar in served.traces("score")] == [
-        ("bar", [1]),
-        ("bar", [2]),
-    ]
-
-
 def test_the_last_save_is_marked_and_a_log_axis_of_one_decade_has_room(viewer_of, store, tmp_path):
     with stores.start(store, "short") as run:
         for step in range(10):
@@ -112,19 +52,6 @@ def test_the_last_save_is_marked_and_a_log_axis_of_one_decade_has_room(viewer_of
         assert viewer.marks("loss", "triangle-up") == [10]
         expect(viewer.card("loss").locator(".ytick")).to_have_text(["0.2", "0.5", "1"])
         viewer.page.close()
-
-
-def test_a_group_is_drawn_on_any_axis_smoothed_and_with_its_ranks_apart(viewer):
-    by_tokens = json.dumps(["tokens", "train"])
-    viewer.open(
-        "charts", runs="a0,a1", group="params.lr", x=by_tokens, smooth=0.5, zoom="[2500,4000]"
-    )
-    ((x, y),) = viewer.lines("train/loss")
-    assert x == [2000, 3000, 4000]
-    assert y[0] == pytest.approx((10.5 / 4 + 9.5 / 2 + 8.5) / 1.75)
-
-    viewer.open("charts", runs="ranks", group="name", ranks="apart")
-    assert [t["y"] for t in viewer.traces("loss")] == [[0, 1, 2], [1, 2, 3], [0.5, 1.5, 2.5]]
 
 
 def test_a_checkpoint_is_in_the_tooltip_only_near_the_pointer(served):
@@ -146,3 +73,76 @@ def test_a_size_reads_the_same_as_on_the_command_line(profile):
     }"""
     with profile.new_page() as page:
         assert page.evaluate(script, [source, sizes]) == list(map(formatting.size, sizes))
+
+
+def test_a_run_keeps_its_colour_and_lines_match_the_list(served):
+    page = served.open("charts", runs="a0,a1,b0")
+    before = {run: in_the_list(served, run) for run in ("b0", "a1", "a0")}
+    assert [colour for colour, _ in strokes(served, "train/loss")] == [*before.values()]
+    for run in ("a0", "b1", "a0"):
+        served.settled().get_by_label(f"Compare {run}").click()
+    page.reload()
+    assert {run: in_the_list(served, run) for run in before} == before
+
+    page.get_by_label("Colour of a0").fill("#123456")
+    page.reload()
+    assert strokes(served, "train/loss")[-1] == ("#123456", None)
+
+    page.get_by_label("Group by").select_option("params.lr")
+    (b, _), (a, _) = strokes(served, "train/loss")
+    assert a != b
+    assert [in_the_list(served, run) for run in ("a0", "a1", "b0", "b1")] == [a, a, b, b]
+
+    for runs, lines in (("many", 16), ("many,ranks", 18)):
+        served.open("charts", runs=runs, ranks="apart")
+        assert len(set(strokes(served, "loss"))) == lines
+    served.open("charts", runs="many", ranks="apart")
+    ranks = [
+        int(text.split()[1]) for text in served.card("loss").locator(".entry").all_inner_texts()
+    ]
+    assert ranks == sorted(ranks)
+
+
+def test_every_run_has_its_own_colour_and_the_same_in_a_report_of_a_few(
+    served, full_store, report_of
+):
+    boxes = served.open("charts").locator(".side li input:checked")
+    colours = boxes.evaluate_all("(all) => all.map((b) => b.style.getPropertyValue('--colour'))")
+    assert len(set(colours)) == len(colours) > 12
+    report = report_of(provtrack.open_store(full_store).runs(experiment="sweep"))
+    report.open("charts")
+    assert in_the_list(report, "a1") == in_the_list(served, "a1")
+
+
+def test_a_zoom_moves_no_chart_and_what_is_not_drawn_is_said(served):
+    served.open("charts", runs="reader,resumed", log=1)
+    assert served.lines("loss")[0][1][:3] == [None, None, 1]
+    expect(served.card("loss")).to_contain_text("zoom for more checkpoints · values ≤ 0 are left")
+    first, second = (trace for trace in served.traces("loss") if "yaxis" in trace)
+    assert (first["x"], second["x"]) == ([*range(0, 100, 3)], [3, 7])
+    assert first["y"][0] != second["y"][0]
+
+    top = served.card("loss").bounding_box()["y"]
+    served.drag("loss", 20.5, 50.5)
+    assert served.card("loss").bounding_box()["y"] == top
+    assert json.loads(served.state()["charts"])[0]["span"] == [20, 51]
+    assert served.marks("loss", "triangle-up") == [*range(20, 52)]
+
+    served.settings("loss").get_by_label("X from").fill("60")
+    served.page.keyboard.press("Enter")
+    expect(served.page.get_by_role("alert")).to_have_text("From must be below To.")
+
+    served.open("charts", runs="odd0,odd1")
+    assert [(bar["type"], bar["x"]) for bar in served.traces("score")] == [
+        ("bar", [2]),
+        ("bar", [1]),
+    ]
+
+
+def test_a_group_is_drawn_on_any_axis_and_smoothed(viewer):
+    by_tokens = json.dumps(["tokens", "train"])
+    state = {"group": "params.lr", "x": by_tokens, "smooth": 0.5, "zoom": "[2500,4000]"}
+    viewer.open("charts", runs="a0,a1", **state)
+    ((x, y),) = viewer.lines("train/loss")
+    assert x == [2000, 3000, 4000]
+    assert y[0] == pytest.approx((10.5 / 4 + 9.5 / 2 + 8.5) / 1.75)

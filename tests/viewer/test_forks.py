@@ -46,11 +46,12 @@ def test_the_endpoints_give_each_ancestors_line_on_the_forks_steps(runs):
 
 
 @pytest.mark.slow
-@pytest.mark.long
 def test_a_chart_shows_each_ancestor_apart_and_marks_the_forks(viewer_of, address):
     viewer = viewer_of(address)
     page = viewer.open("overview", run="tuned")
-    expect(page.get_by_text("Forked from longer at step 8 (longer.pt)")).to_be_visible()
+    expect(viewer.card("About").locator(".fork")).to_contain_text(
+        ["Forked from longer at step 8 (longer.pt)", "Forked from <b>base</b> (base) at step 4"]
+    )
     page.get_by_role("link", name="Show the inherited history").click()
     own = ([0, 1, 2], [100, 101, 102])
     assert viewer.lines("loss") == [
@@ -63,8 +64,8 @@ def test_a_chart_shows_each_ancestor_apart_and_marks_the_forks(viewer_of, addres
     card = viewer.card("loss")
     shapes = card.locator("div.plot").evaluate("(plot) => plot.layout.shapes")
     assert [(s["x0"], s["label"]["text"]) for s in shapes] == [
-        (0, " fork at 8"),
-        (-4, " fork"),
+        (0, " fork at 8 "),
+        (-4, " fork "),
     ]
     expect(card).to_contain_text("<b>base</b>, before tuned")
 

@@ -4,9 +4,10 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
+import provtrack
 from provtrack._cli import main
 from provtrack._recorder.run import writer_of
-from provtrack._viewer import report
+from provtrack._viewer import report_contents
 from tests.viewer import stores
 
 pytestmark = pytest.mark.slow
@@ -32,20 +33,21 @@ def test_lineage_folds_checkpoints_and_is_walked(viewer):
     expect(viewer.card("step-7.pt")).to_contain_text("Step7")
 
     page.locator(".node", has_text="evaluate").click()
-    page.get_by_role("list", name="Upstream").get_by_role("button").click()
+    viewer.card("Upstream").get_by_role("button", name="step-150.pt").click()
     viewer.card("step-150.pt").get_by_role("button", name="Only upstream").click()
     expect(boxes).to_have_text(["raw.csv", "train", "step-150.pt"])
     page.get_by_role("button", name="Only downstream").click()
     expect(boxes).to_have_text(["step-150.pt", "evaluate", "scores.json"])
-    assert [top for _, top in places(viewer)] == [24, 104, 184]
+    assert [top for _, top in places(viewer)] == [24, 108, 192]
 
 
 def test_one_file_of_a_stack_can_be_walked_from(viewer):
     page = viewer.open("lineage", runs="train")
     page.get_by_role("button", name="step-*.pt 299 checkpoints").click()
-    page.get_by_role("button", name="step-7.pt").click()
-    viewer.card("step-7.pt").get_by_role("button", name="Only upstream").click()
-    expect(page.locator(".node strong")).to_have_text(["raw.csv", "train", "step-7.pt"])
+    page.get_by_label("Search In this stack").fill("297")
+    page.get_by_role("button", name="step-297.pt").click()
+    viewer.card("step-297.pt").get_by_role("button", name="Only upstream").click()
+    expect(page.locator(".node strong")).to_have_text(["raw.csv", "train", "step-297.pt"])
     expect(page.locator(".arrows path")).to_have_count(2)
 
 
@@ -63,7 +65,7 @@ def test_the_selected_runs_are_merged_and_no_other_is_drawn(viewer):
     assert sorted(runs) == ["a0", "evaluate", "resumed", "train"]
     assert "step-*.pt" not in titles(viewer)  # only `train` itself leads to those
     for (x0, y0), (x1, y1) in itertools.combinations(places(viewer), 2):
-        assert abs(x0 - x1) >= 180 or abs(y0 - y1) >= 48
+        assert abs(x0 - x1) >= 190 or abs(y0 - y1) >= 52
 
 
 def test_many_runs_that_read_one_runs_checkpoints_are_a_stack(store, tmp_path, viewer_of):
@@ -88,7 +90,7 @@ def test_many_runs_that_read_one_runs_checkpoints_are_a_stack(store, tmp_path, v
 
 
 def test_a_report_says_that_it_lacks_an_older_runs_lineage(store, tmp_path, viewer_of, monkeypatch):
-    monkeypatch.setattr(report, "_MAX_RUNS_RELATED", 2)
+    monkeypatch.setattr(report_contents, "_MAX_RUNS_RELATED", 2)
     for name in "abc":
         with stores.start(store, name) as run:
             stores.save(run, tmp_path, f"{name}.pt", name)
@@ -96,8 +98,10 @@ def test_a_report_says_that_it_lacks_an_older_runs_lineage(store, tmp_path, view
     viewer = viewer_of(Path("report.html").absolute().as_uri())
     viewer.open("lineage", runs="b,c")
     assert titles(viewer) == ["b", "b.pt", "c", "c.pt"]
-    page = viewer.open("lineage", runs="a,c")
-    expect(page.get_by_role("alert")).to_contain_text("not in the report")
+    viewer.open("lineage", runs="a,c")
+    expect(viewer.card("Lineage")).to_contain_text("It leaves out 1 ticked run")
+    page = viewer.open("lineage", runs="a")
+    expect(page.get_by_role("alert")).to_contain_text("no room")
 
 
 def test_gaps_and_the_params_of_a_save_are_shown(store, tmp_path, viewer_of):
@@ -113,6 +117,31 @@ def test_gaps_and_the_params_of_a_save_are_shown(store, tmp_path, viewer_of):
     expect(viewer.card("Lineage")).to_contain_text("See the gaps of: train")
     page.locator(".node.run").click()
     expect(viewer.card("Gaps")).to_have_text("gap: <b>unseen</b>")
-    page.screenshot(path="/tmp/gs/shot.png")
     page.locator(".node", has_text="first.pt").click()
     expect(viewer.card("first.pt")).to_contain_text("lr0.125")
+
+
+@pytest.mark.parametrize("as_report", [False, True])
+def test_a_walk_finds_what_impact_does_whichever_runs_are_ticked(
+    store, tmp_path, serve, report_of, as_report
+):
+    with stores.start(store, "pretrain") as run:
+        weights = stores.save(run, tmp_path, "pretrain.pt", "weights")
+    for name in ("slow", "fast"):
+        with stores.start(store, name) as run:
+            stores.save(run, tmp_path, f"{name}-config.json", f"saved before {name} read it")
+            run.use_artifact(weights)
+            tuned = stores.save(run, tmp_path, f"{name}.pt", name)
+    with stores.start(store, "evaluate") as run:
+        run.use_artifact(tuned)
+    opened = provtrack.open_store()
+    viewer = report_of(opened) if as_report else serve(store)
+    page = viewer.open("lineage", runs="evaluate")
+    assert "slow" not in titles(viewer)
+    page.locator(".node", has_text="pretrain.pt").click()
+    listed = viewer.rows(viewer.card("Downstream"))
+    assert {name for name, kind, _ in listed if kind == "run"} == set(opened.impact(weights).runs)
+    page.get_by_role("button", name="Only downstream").click()
+    assert titles(viewer) == ["evaluate", "fast", "fast.pt", "pretrain.pt", "slow", "slow.pt"]
+    page.go_back()
+    assert "slow" not in titles(viewer)

@@ -115,7 +115,6 @@ def test_a_groups_mean_uses_every_point_at_a_repeated_x_and_weighs_runs_alike():
 def test_a_run_counts_in_its_groups_mean_from_its_first_x_to_its_last():
     mean = mean_of_lines([line([0, 4], [0, 8]), line([1, 2, 6], [4, 6, 0]), line([], [])])
     assert (list(mean.x), list(mean.y)) == ([0, 1, 2, 4, 6], [0, 3, 5, 5.5, 0])
-    assert np.isnan(mean_of_lines([line([0], [1]), line([0], [math.nan])]).y).all()
     assert mean_of_lines([line([], [])]).count == 0
 
 
@@ -132,7 +131,7 @@ def test_a_groups_band_keeps_a_spike_where_no_two_runs_share_an_x(span):
 
 @pytest.mark.parametrize(("run", "step"), [("samples", stores.BAD_STEP), ("long", stores.NAN_STEP)])
 def test_the_worst_spike_is_found_without_the_viewer(full_store, run, step):
-    spikes = series.SeriesReader(provtrack.open_store(full_store).run(run)).loss_spikes()
+    spikes = series.SeriesReader(provtrack.open_store(full_store).run(run)).spikes()
     assert (spikes.metric[0], spikes.steps[0]) == ("loss", step)
 
 
@@ -142,3 +141,32 @@ def test_a_save_is_found_by_its_digest(full_store):
     assert view.artifact_path("notes.txt", sha256=first).read_text() == "first"
     with pytest.raises(LookupError, match="with the digest 'abc'"):
         view.artifact_path("notes.txt", sha256="abc")
+
+
+def test_a_run_that_is_not_finite_is_marked_and_does_not_end_its_groups_line():
+    diverged = line([0, 1, 2, 3], [3, 5, math.nan, math.inf])
+    mean = mean_of_lines([line([0, 1, 2], [1, 1, 2]), diverged])
+    assert (list(mean.y[:3]), list(mean.n_lines)) == ([2, 3, 2], [2, 2, 1, 0])
+    assert math.isnan(mean.y[3])
+    assert [list(map(str, each)) for each in mean.non_finite.values()] == [
+        ["2.0", "3.0"],
+        ["nan", "inf"],
+    ]
+
+
+def test_spikes_are_those_of_diagnose_and_a_short_loss_cannot_tell(store):
+    noise = np.random.default_rng(0).normal(1, 0.01, 300)
+    for run_id, steps, spike in (("calm", 300, None), ("spiky", 300, 200), ("short", 5, 3)):
+        with stores.start(store, run_id) as run:
+            for step in range(steps):
+                run.log(
+                    {"loss_scale": 2**16, "train_loss": 9 if step == spike else noise[step]}, step
+                )
+    calm, spiky, short = (
+        series.SeriesReader(provtrack.open_store().run(run)).spikes()
+        for run in ("calm", "spiky", "short")
+    )
+    assert (calm.metric, calm.steps, calm.why_not) == (("train_loss", None), [], None)
+    found = provtrack.open_store().run("spiky").diagnose()
+    assert spiky.steps == [each.step for each in found if each.kind == "spike"] == [200]
+    assert (short.steps, "too few points" in short.why_not) == ([], True)

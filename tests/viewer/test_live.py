@@ -64,7 +64,7 @@ def test_an_empty_store_is_followed_through_a_runs_life_and_death(viewer_of, sto
         training.stdout.readline()
 
     def wait_for_last_step(step):
-        wait_until(lambda: viewer.lines("loss")[0][0][-1] == step)
+        wait_until(lambda: viewer.lines("loss")[-1][0][-1] == step)
 
     with serving(store) as link:
         viewer = viewer_of(link)
@@ -74,17 +74,18 @@ def test_an_empty_store_is_followed_through_a_runs_life_and_death(viewer_of, sto
             train_until(10)
             wait_for_last_step(9)
 
-            page.get_by_label("From").fill("5")
-            page.get_by_label("To", exact=True).fill("50")
+            settings = viewer.settings("loss")
+            settings.get_by_label("X to").fill("50")
+            settings.get_by_label("X from").fill("5")
             page.keyboard.press("Enter")
             with stores.start(store, "newer") as run:
                 run.log({"loss": 0}, step=7)
             train_until(30)
             wait_for_last_step(29)
-            expect(page.get_by_label("Compare newer")).not_to_be_checked()
+            wait_until(lambda: viewer.lines("loss")[0] == ([7], [0]))  # the new run
             plot = viewer.card("loss").locator("div.plot")
             assert plot.evaluate("(plot) => plot.layout.xaxis.range") == [5, 50]
-            expect(page.get_by_label("To", exact=True)).to_be_focused()
+            expect(page.get_by_label("X from")).to_be_focused()
 
             viewer.open("overview", run="live")
             expect(page.locator(".heading .status")).to_have_text("running")
@@ -105,7 +106,83 @@ def test_thousands_of_metrics_are_paged_and_found(viewer_of, store):
     with serving(store) as link:
         viewer = viewer_of(link)
         page = viewer.open("charts")
-        assert page.locator(".chart").count() == 24
+        assert page.locator(".chart").count() == 7
+        expect(viewer.card("*/norm")).to_be_attached()
         page.get_by_label("Filter metrics").fill("2999")
         assert viewer.lines("layer2999/norm") == [([0, 1], [2999, 3000])]
         page.close()
+
+
+BUSY = """
+    import itertools, sys, threading, time
+    import provtrack
+
+    run = provtrack.start_run("live", run_id="live", flush_interval=0, system_interval=None)
+    has_ended = threading.Event()
+    threading.Thread(target=lambda: (sys.stdin.read(), has_ended.set()), daemon=True).start()
+    run.log({"stdout": "\\n".join(f"early {n}" for n in range(3000))}, context="console")
+    for step in itertools.takewhile(lambda _: not has_ended.wait(0.05), itertools.count()):
+        run.log({"loss": step}, step=step)
+        run.log({"stdout": f"step {step}"}, context="console")
+        if step < 60 or step % 10 == 0:
+            open("last.pt", "w").write(str(step))
+            run.log_artifact("last.pt", step=step)
+        if step == 60:
+            print(flush=True)
+    run.end()
+"""
+
+
+def test_an_update_takes_no_click_no_scroll_position_and_no_selection(store, serve):
+    def after_an_update(locator):
+        before = locator.text_content()
+        expect(locator).not_to_have_text(before)
+
+    for number in range(40):
+        with stores.start(store, f"old{number}") as run:
+            run.log({"loss": 0})
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, write_script(BUSY)], **pipes) as training:
+        training.stdout.readline()
+        viewer = serve(store)
+        page = viewer.open("runs")
+
+        # A new run would push every row down between the press and its release.
+        page.get_by_label("Select old38", exact=True).hover()
+        page.mouse.down()
+        with page.expect_response(
+            lambda answer: "/api/runs" in answer.url and "newer" in answer.text()
+        ):
+            stores.start(store, "newer").end()
+        page.wait_for_timeout(300)
+        page.mouse.up()
+        expect(page.get_by_label("Select newer")).to_be_checked()
+        assert viewer.state()["hide"] == "old38"
+
+        live_loss = page.locator(".runs tr[data-key=live] td").last
+        page.locator(".runs tr[data-key=old39] a.run").select_text()
+        table = page.locator(".runs .scroll")
+        table.evaluate("(box) => (box.scrollTop = 500)")
+        after_an_update(live_loss)
+        assert table.evaluate("(box) => box.scrollTop") == 500
+        assert page.evaluate("String(getSelection())") == "old39"
+
+        viewer.open("lineage", runs="live")
+        panel = page.locator(".panel")
+        panel.evaluate("(box) => (box.scrollTop = 400)")
+        after_an_update(viewer.card("Runs and files").locator("h3"))
+        assert panel.evaluate("(box) => box.scrollTop") == 400
+
+        viewer.open("log", run="live")
+        after_an_update(page.locator(".line").last)
+        expect(page.locator(".line").last).to_be_in_viewport()
+        line = page.locator(".line", has_text="early 2900")
+        line.scroll_into_view_if_needed()
+        line.locator("span").select_text()
+        top = line.bounding_box()["y"]
+        for _ in range(2):
+            after_an_update(page.locator(".toolbar .push"))
+        assert (line.bounding_box()["y"], page.evaluate("String(getSelection())")) == (
+            top,
+            "early 2900",
+        )

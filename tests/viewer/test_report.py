@@ -2,6 +2,7 @@ import json
 import re
 import subprocess
 from pathlib import Path
+from urllib.parse import urlencode
 
 import pytest
 from playwright.sync_api import expect
@@ -10,7 +11,7 @@ import provtrack
 from provtrack._cli import main
 from provtrack._probes.sensors import rapl
 from provtrack._recorder.sampling import sampler
-from provtrack._viewer import report
+from provtrack._viewer import report, report_contents
 from tests.probes.sensors.sysfs import write_tree, zone
 from tests.support import latest, run_script, wait_until
 from tests.viewer import stores
@@ -33,6 +34,9 @@ def test_the_demo_offers_a_small_report_that_shows_its_planted_faults(viewer_of)
     viewer.open("ranks")
     expect(viewer.card("Stragglers")).to_contain_text(re.compile(r"Rank 1 on \S+ is slow in data"))
     assert viewer.traces("Time by rank and phase")[0]["marker"]["pattern"]["shape"] == ["", "/"]
+    viewer.open("overview", finding=0)
+    expect(viewer.card("Timeline of the ranks").locator(".blamed")).to_have_text("rank 1")
+    expect(viewer.card("Where the time went").first).to_contain_text("waiting for data")
     viewer.open("samples")
     flipped = set(re.search("flipped label: (.*)", out)[1].split(", "))
     assert len(flipped & {row[0] for row in viewer.rows(viewer.card("Outliers"))[:10]}) >= 7
@@ -67,7 +71,9 @@ def test_a_report_holds_only_the_runs_that_were_named(full_store, capsys):
     assert main(["report", "--store", str(full_store), "a0", "b1", "a0", "-o", "two.html"]) == 0
     assert capsys.readouterr() == ("two.html\n", "")
     found = responses_in("two.html")
-    named = [given.get("runs") or [given["run"]] for _, given, _ in found if given]
+    named = [
+        given.get("runs") or [given["run"]] for _, given, _ in found if {"run", "runs"} & {*given}
+    ]
     assert set().union(*named) == {"a0", "b1"}
     assert "onerror" not in json.dumps(found)
 
@@ -98,18 +104,18 @@ def test_a_report_offers_only_the_groupings_that_it_holds(full_store, viewer_of,
     monkeypatch.setattr(report, "_MAX_BYTES_OF_GROUPS", 0)
     report.write_report("report.html", provtrack.open_store(full_store).runs(experiment="sweep"))
     page = viewer_of(Path("report.html").absolute().as_uri()).open("charts")
-    offered = page.get_by_label("Group by").locator("option").all_inner_texts()
-    assert offered[0] == "None"
-    assert "lr" not in offered
+    assert page.get_by_label("Group by").count() == 0
 
 
 @pytest.mark.slow
-def test_a_group_in_a_report_has_all_its_runs_and_says_so(full_store, viewer_of):
-    report.write_report("report.html", provtrack.open_store(full_store).runs(experiment="sweep"))
-    viewer = viewer_of(Path("report.html").absolute().as_uri())
-    viewer.open("charts", runs="a0", group="params.lr")
-    assert viewer.lines("train/loss")[0][1][0] == 10.5
-    expect(viewer.card("train/loss")).to_contain_text("lr: 0.1 (2)mean and range of each whole")
+def test_a_group_in_a_report_has_all_its_runs_and_says_so(store, report_of):
+    for number in range(6):
+        with stores.start(store, f"r{number}", params={"lr": number // 3}) as run:
+            run.log({"loss": number})
+    viewer = report_of(provtrack.open_store(store))
+    viewer.open("charts", runs="r0,r1", group="params.lr")
+    assert viewer.lines("loss")[0][1] == [1]
+    expect(viewer.card("loss")).to_contain_text("lr: 0 (3)mean and range of each whole")
 
 
 @pytest.mark.slow
@@ -121,13 +127,13 @@ def test_a_full_report_says_what_it_left_out(full_store, viewer_of, monkeypatch,
     page = viewer.open("charts")
     assert max(filter(None, viewer.lines("loss")[0][1])) == 99
     viewer.open("lineage")
-    expect(page.get_by_role("alert")).to_contain_text("not in the report")
+    expect(page.get_by_role("alert")).to_contain_text("no room")
 
 
 @pytest.mark.slow
 def test_the_charts_of_many_layers_leave_room_for_the_loss_and_the_lineage(viewer_of, monkeypatch):
     monkeypatch.setattr(report, "MAX_BYTES", 100_000)
-    monkeypatch.setattr(report, "_FIRST_CHARTS", 3)
+    monkeypatch.setattr(report_contents, "FIRST_CHARTS", 3)
     with provtrack.start_run(system_interval=None) as run:
         for step in range(200):
             run.log({f"a{layer}_norm": step / 7 for layer in range(40)} | {"loss": step}, step)
@@ -162,8 +168,92 @@ def test_odd_values_and_an_empty_store_make_reports(store, viewer_of):
         run.log_samples(["x"], step=0)
     assert main(["report"]) == 0
     viewer = viewer_of(Path("report.html").absolute().as_uri())
-    for view in ("runs", "samples", "media", "ranks", "lineage", "diff", "overview", "charts"):
+    views = "runs", "sweep", "samples", "media", "ranks", "lineage", "diff", "overview", "charts"
+    for view in views:
         assert viewer.open(view).get_by_role("alert").all_inner_texts() == [], view
     (lone,) = viewer.traces("constructor")
     assert (lone["mode"], lone["text"]) == ("markers+text", ["1.5"])
     assert viewer.marks("never", "x") == [0]
+
+
+LAYOUT = {
+    "view": "charts",
+    "filter": "sweep and (lr > 0.05 or seed = 1)",
+    "hide": "a0",
+    "group": "params.lr",
+    "smooth": 0.3,
+    "charts": json.dumps(
+        [{"id": "1", "title": "Mine", "pattern": "*/t*s", "x": ["loss", "train"], "span": [8, 10]}]
+    ),
+}
+
+
+@pytest.mark.slow
+def test_a_layout_goes_into_a_report_without_the_token_or_other_runs(served, link, viewer_of):
+    def drawn(viewer):
+        return [viewer.lines(title) for title in ("Mine", "train/loss", "validation/accuracy")]
+
+    page = served.open(**LAYOUT)
+    with page.expect_download() as saved:
+        page.get_by_role("button", name="Report").click()
+    saved.value.save_as("mailed.html")
+    assert responses_in("mailed.html")[0][2]["columns"]["id"] == ["b1", "a1"]
+    mailed = viewer_of(Path("mailed.html").absolute().as_uri())
+    mailed.page.goto(mailed.address)
+    assert mailed.state() == served.state()
+    assert drawn(mailed) == drawn(served)
+
+
+def test_the_command_takes_a_link_as_its_layout(full_store, cli):
+    link = f"http://127.0.0.1:7768/?token=not-for-a-report#{urlencode(LAYOUT)}"
+    cli("report", "--store", full_store, "--layout", link)
+    found = responses_in("report.html")
+    assert found[0][2]["columns"]["id"] == ["b1", "a1"]
+    assert "not-for-a-report" not in json.dumps(found) + Path("report.html").read_text()
+    cli(
+        "report",
+        "--store",
+        full_store,
+        "--layout",
+        "#view=charts&charts=[1,{&zoom=x&group=no",
+        "a0",
+    )
+    assert responses_in("report.html")[0][2]["columns"]["id"] == ["a0"]
+
+
+@pytest.mark.parametrize(
+    ("layout", "said"),
+    [
+        ("http://127.0.0.1/?token=x", "Copy link"),
+        ("#runs=", "Tick a run"),
+        ("#filter=nope<1", "nope"),
+    ],
+)
+def test_a_layout_that_cannot_be_used_is_refused(full_store, capsys, layout, said):
+    assert main(["report", "--store", str(full_store), "--layout", layout]) == 2
+    assert said in capsys.readouterr().err
+    assert not Path("report.html").exists()
+
+
+@pytest.mark.slow
+def test_every_choice_that_a_report_offers_is_in_it(viewer_of, report):
+    viewer = viewer_of(report)
+    for view, state in [
+        ("charts", {"runs": "a0,b0,ranks"}),
+        ("charts", {"runs": "a0,a1,b0", "group": "params.lr"}),
+        ("runs", {"group": "params.seed"}),
+        ("diff", {}),
+        ("samples", {"run": "samples"}),
+    ]:
+        page = viewer.open(view, **state)
+        for label in page.locator("select").evaluate_all("(all) => all.map((s) => s.ariaLabel)"):
+            viewer.open(view, **state)
+            menu = page.get_by_label(label, exact=True)
+            for value in menu.locator("option").evaluate_all("(all) => all.map((o) => o.value)")[
+                :8
+            ]:
+                menu.select_option(value)
+                assert "no room" not in viewer.settled().locator("main").inner_text(), (
+                    label,
+                    value,
+                )

@@ -2,11 +2,13 @@
 
 import hashlib
 import io
+import json
 import signal
 import socket
 import subprocess
 import sys
 import zipfile
+from pathlib import Path
 
 import psutil
 import pytest
@@ -18,7 +20,7 @@ from tests.support import write_script
 from tests.viewer import stores
 from tests.viewer.driving import PROVTRACK, client_of, serving
 
-PATHS = ["/", "/plotly.js", "/token", "/api/runs", "/artifact", "/nothing"]
+PATHS = ["/", "/plotly.js", "/token", "/api/runs", "/artifact", "/report", "/nothing"]
 
 
 @pytest.fixture
@@ -192,3 +194,29 @@ def test_a_missing_extra_is_named(command, monkeypatch, capsys):
     assert 'needs plotly. In a checkout of provtrack, run `pip install ".[ui]"`' in (
         capsys.readouterr().err
     )
+
+
+def test_a_trace_reads_no_file_that_the_request_names(client, full_store):
+    outside = full_store.with_name("raw.csv")
+    copy = full_store.with_name("copy-of-raw.csv")
+    copy.write_bytes(outside.read_bytes())
+    for path, runs in ((outside, ["train", "evaluate"]), (copy, [])):
+        given = json.dumps({"direction": "impact", "path": str(path)})
+        nodes = client.get("/api/trace", params={"with": given}).json()["nodes"]
+        assert [node["id"] for node in nodes if node["type"] == "run"] == runs
+
+
+@pytest.mark.slow
+def test_a_terminated_server_runs_its_exit_handlers(full_store):
+    script = write_script("""
+        import sys, tempfile
+        from provtrack._cli import main
+
+        kept = tempfile.TemporaryDirectory(dir=".", prefix="as-for-a-rollup")
+        sys.exit(main(["ui", "--store", sys.argv[1], "--port", "0"]))
+    """)
+    with subprocess.Popen([sys.executable, script, full_store], stdout=subprocess.PIPE) as server:
+        next(line for line in server.stdout if b"token=" in line)
+        assert list(Path().glob("as-for-a-rollup*"))
+        server.terminate()
+    assert (server.returncode, list(Path().glob("as-for-a-rollup*"))) == (128 + signal.SIGTERM, [])

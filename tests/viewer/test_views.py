@@ -1,69 +1,17 @@
 """Each view in a browser, both from the server and from a report."""
 
 import re
-import zipfile
-from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 from playwright.sync_api import expect
 
 import provtrack
-from tests.viewer.driving import serving
+from tests.viewer import stores
+from tests.viewer.driving import VIEWS, serving
 from tests.viewer.stores import BAD_SAMPLE, BAD_STEP, MARKUP, NAN_STEP, SPIKE_STEP
 
 pytestmark = pytest.mark.slow
-
-TABS = "Runs Charts Lineage Diff Overview Ranks Samples Media Log Artifacts".split()  # noqa: SIM905
-
-
-def names(viewer):
-    return [row[1] for row in viewer.rows(viewer.settled().locator(".runs"))]
-
-
-def test_runs_are_filtered_sorted_grouped_and_selected(viewer):
-    page = viewer.open("runs", runs="")
-    page.get_by_label("Filter runs").fill("sweep lr>0.05")
-    assert names(viewer) == ["a1", "a0"]
-    page.get_by_label("Filter runs").fill("nonsense<1")
-    expect(page.get_by_role("alert")).to_contain_text("named nonsense")
-
-    page.get_by_label("Filter runs").fill("sweep")
-    page.get_by_role("button", name="validation/accuracy").click()
-    assert names(viewer) == ["a0", "a1", "b0", "b1"]
-    assert {"finished", "0.8", "0.1"} <= set(viewer.rows(page.locator(".runs"))[0])  # the best
-    page.get_by_label("Group by").select_option("params.lr")
-    assert names(viewer) == ["lr: 0.1 2 runs", "a0", "a1", "lr: 0.01 2 runs", "b0", "b1"]
-    assert "0.805 ± 0.0071" in viewer.rows(page.locator(".runs"))[0]
-
-    page.get_by_label("Select lr: 0.1").click()
-    page.get_by_role("link", name="Compare 2 runs").click()
-    viewer.settled().get_by_label("Group by").select_option("")
-    assert [y for _, y in viewer.lines("train/loss")] == [[10, 9, 8, 7, 6], [11, 10, 9, 8, 7]]
-
-
-def test_the_filter_reads_values_as_python_writes_them(served):
-    page = served.open("runs", sort="params.big", filter="awkward")
-    assert names(served) == ["odd1", "odd0"]
-    served.open("runs", sort="-params.big")
-    for term, found in [
-        ("", ["odd0", "odd1"]),
-        (f"big={2**60 + 1}", ["odd0"]),
-        (f"big<{2**60 + 1}", ["odd1"]),
-        ("aug=True", ["odd1"]),
-        ("aug!=true", ["odd0"]),
-        ("decay=None", ["odd0"]),
-        ("decay!=None", ["odd1"]),
-        ("duration>0", ["odd0", "odd1"]),
-        ("params.name=net1", ["odd1"]),
-    ]:
-        page.get_by_label("Filter runs").fill(f"awkward {term}")
-        assert names(served) == found, term
-    page.get_by_label("Group by").select_option(label="params.name")
-    assert names(served) == ["params.name: net1 1 run", "odd1"]
-
-    page.set_viewport_size({"width": 760, "height": 600})
-    assert page.locator(".runs .scroll").evaluate("(box) => (box.scrollLeft = 999, box.scrollLeft)")
-    expect(page.locator(".runs a.run")).to_be_in_viewport(ratio=1)
 
 
 def test_a_chart_has_other_axes_a_log_scale_smoothing_and_group_means(viewer):
@@ -73,7 +21,7 @@ def test_a_chart_has_other_axes_a_log_scale_smoothing_and_group_means(viewer):
 
     page.get_by_label("Compare a1").click()
     page.get_by_label("Group by").select_option("")
-    page.get_by_label("X axis").select_option(label="train/tokens")
+    viewer.settled().get_by_label("X axis").select_option(label="train/tokens")
     assert viewer.lines("train/loss")[0][0] == [0, 1000, 2000, 3000, 4000]
     assert viewer.lines("validation/accuracy")[0][0] == [1000, 3000]
     page.get_by_label("X axis").select_option("time")
@@ -101,7 +49,7 @@ def test_a_chart_marks_attempts_checkpoints_spikes_and_nan(viewer):
     viewer.open("charts", runs="resumed")
     assert viewer.lines("loss")[0][1] == [1] * 4 + [2] * 6
     assert viewer.marks("loss", "triangle-up") == [3, 7]
-    expect(viewer.card("loss").locator(".shapelayer").last).to_have_text("attempt 2")
+    expect(viewer.card("loss").locator(".shapelayer").last).to_contain_text("attempt 2")
 
     viewer.open("charts", runs="long")
     ((x, y),) = viewer.lines("loss")
@@ -132,80 +80,32 @@ def test_a_spike_leads_to_its_samples(viewer):
     page = viewer.open("samples", run="samples")
     assert viewer.rows(viewer.card("Outliers"))[0][:2] == [str(BAD_SAMPLE), "50"]
     worst, *others = viewer.rows(viewer.card(f"Samples in step {BAD_STEP}"))
-    assert (worst, len(others)) == ([f"{BAD_SAMPLE}outlier", "50", "0"], 4)
+    assert (worst, len(others)) == ([f"{BAD_SAMPLE}top 20", "50", "0"], 4)
     assert viewer.lines("One sample over time") == [([BAD_STEP], [50])]
 
     page.mouse.move(*viewer.point("train/loss", 12))
     expect(page.locator(".tooltip header")).to_have_text("step 12")
     page.mouse.click(*viewer.point("train/loss", 12))
-    expect(viewer.card("Samples in step 12").locator("tbody button")).to_have_count(4)
-    found = viewer.card("Samples in step 12").locator("tbody button").all_inner_texts()
+    expect(viewer.card("Samples in step 12").locator("tbody tr")).to_have_count(4)
+    found = [
+        row[0].removesuffix("top 20") for row in viewer.rows(viewer.card("Samples in step 12"))
+    ]
     assert sorted(map(int, found)) == [8, 9, 10, 11]
 
 
-def test_media_go_by_step_and_the_console_is_a_log(viewer):
-    page = viewer.open("media", run="media")
-    assert page.locator(".card h2").all_inner_texts() == ["picture", "weights", "completion"]
-    for last, step in ((True, 2), (False, 0)):
-        for name in () if last else ("picture", "weights", "completion"):
-            page.get_by_label(f"Step of {name}").fill("0")
-        expect(viewer.card("picture").locator("img")).to_have_js_property("naturalWidth", 5 + step)
-        assert viewer.traces("weights")[0]["y"] == [step + 1] * 64
-        expect(viewer.card("completion").locator("pre")).to_have_text(f"text of step {step}")
-
-    page.get_by_role("link", name="Log").click()
-    expect(page.locator(".terminal div")).to_have_text(["one", "", "three", "careful"])
-    page.get_by_label("Stream").select_option("stderr")
-    expect(page.locator(".terminal div")).to_have_text(["careful"])
-
-
-def test_a_failure_has_its_traceback_and_artifacts_download(viewer):
-    page = viewer.open("overview", run="media")
-    expect(viewer.card("Failure").locator("h2")).to_have_text("RuntimeError: out of memory")
-    expect(viewer.card("Failure").locator("pre")).to_contain_text("raise RuntimeError")
-
-    page.get_by_role("link", name="Artifacts").click()
-    with page.expect_download() as saved:
-        page.get_by_label("Download notes.txt").first.click()
-    assert saved.value.suggested_filename == "notes.txt"
-    assert Path(saved.value.path()).read_text() == "second"
-    reference = page.locator("tr", has_text="outside.bin")
-    expect(reference).to_contain_text("not copied")
-    assert reference.get_by_role("link").count() == 0
-    expect(page.locator("tr", has_text="shards").locator(".tag")).to_have_text("directory")
-
-    viewer.open("artifacts", run="reader")
-    with page.expect_download() as saved:
-        viewer.card("Inputs").get_by_label("Download notes.txt").click()
-    assert Path(saved.value.path()).read_text() == "second"
-    reference = viewer.card("Inputs").locator("tr", has_text="outside.bin")
-    expect(reference).to_contain_text("inputs are not copied")
-
-
-def test_a_directory_that_another_run_stored_is_downloaded_as_an_input(served):
-    page = served.open("artifacts", run="reader")
-    with page.expect_download() as saved:
-        served.card("Inputs").get_by_label("Download shards").click()
-    assert zipfile.ZipFile(saved.value.path()).read("0.bin") == b"zero"
-
-
-def test_a_diff_shows_what_differs(viewer):
-    page = viewer.open("diff", runs="b0,a0")
-    assert viewer.rows(viewer.card("Params")) == [["lr", "0.1", "0.01"]]
-    page.get_by_role("button", name="Swap").click()
-    assert viewer.rows(viewer.card("Params")) == [["lr", "0.01", "0.1"]]
-
-
 def test_markup_stays_text_in_every_view(viewer):
-    page = viewer.open("runs", runs="markup,b1", run="markup", group="group")
-    for tab in TABS:
+    page = viewer.open("runs", runs="markup,many", run="markup", group="group")
+    for tab in VIEWS:
         page.get_by_role("navigation").get_by_role("link", name=tab).click()
-        assert MARKUP in viewer.settled().locator(".view").text_content(), tab
+        assert MARKUP[:9] in viewer.settled().locator(".view").text_content(), tab
         assert page.locator("img, a[href*=':9/']").count() == 0, tab
 
     viewer.open("charts", runs="markup")
     page.mouse.move(*viewer.point(f"{MARKUP}/loss", 1))
-    expect(page.locator(".tooltip .name")).to_have_text(MARKUP)
+    expect(page.locator(".tooltip .name")).to_contain_text("{x}")
+    svg = ElementTree.fromstring(viewer.exported(f"{MARKUP}/loss", "SVG"))
+    assert "onerror" in "".join(svg.itertext())
+    assert not [each for each in svg.iter() if each.tag.endswith(("script", "img", "}a"))]
     assert "onerror" not in str(viewer.traces(f"{MARKUP}/loss"))
     assert page.evaluate("window.hit") is None
 
@@ -225,12 +125,14 @@ def test_an_empty_view_names_the_call_that_fills_it(served):
 
 
 def test_a_mangled_link_still_shows_something(served):
-    page = served.open("charts", runs="a0,gone", zoom="[3,", x='{"a":1}', smooth="much")
+    spec = '{"id": "[\\"loss\\",\\"train\\"]", "metrics": [["loss", "train"]], "span": [3], "x": 1}'
+    mangled = {"charts": f"[null, 7, {spec}]", "ranges": '{"a": 1}', "group": "x", "colours": "[]"}
+    page = served.open("charts", runs="a0,gone", zoom="[3,", x='{"a":1}', smooth="much", **mangled)
     assert served.lines("train/loss") == [([0, 1, 2, 3, 4], [10, 9, 8, 7, 6])]
     served.open("overview", run="gone")
     expect(page.locator(".empty")).to_contain_text("There is no run gone")
     served.open("constructor")
-    assert "a0" in names(served)
+    assert "a0" in served.names()
 
 
 def test_the_keyboard_selects_a_run_and_zooms(served):
@@ -242,9 +144,11 @@ def test_the_keyboard_selects_a_run_and_zooms(served):
     page.keyboard.press("Space")
     expect(served.settled().get_by_label("Select a1")).to_be_focused()
     page.get_by_role("link", name="Charts").press("Enter")
-    served.settled().get_by_label("From").focus()
+    served.card("train/loss").get_by_role("button", name="Settings of").press("Enter")
+    served.settled().get_by_label("X from").focus()
     page.keyboard.type("2")
     page.keyboard.press("Tab")
+    served.settled().keyboard.press("Control+A")
     page.keyboard.type("3\n")
     assert served.lines("train/loss") == [([1, 2, 3, 4], [10, 9, 8, 7])]
 
@@ -271,8 +175,47 @@ def test_runs_of_one_name_have_the_same_short_ids_in_the_list_and_the_legend(vie
             run.log({"loss": 1.0})
     with serving(tmp_path / "twins") as link:
         viewer = viewer_of(link)
-        listed = viewer.open("charts").locator(".list code").all_text_contents()
-        assert sorted(listed) == sorted(short.values())
+        listed = viewer.open("charts").locator(".list a.run").all_text_contents()
+        assert sorted(listed) == sorted(f"twin {text}" for text in short.values())
         for text in short.values():
             expect(viewer.card("loss")).to_contain_text(f"twin {text}")
         viewer.page.close()
+
+
+def test_too_few_steps_to_compare_never_looks_like_no_slow_rank(store, serve):
+    for run_id, steps, slow_s in (("short", 6, 0.4), ("even", 200, 0.01)):
+        for rank in range(2):
+            with stores.start(store, run_id, rank=rank, world_size=2) as run:
+                for step in range(steps):
+                    took_s = slow_s if rank else 0.01
+                    run.log_phase("forward", start=1e9 + step, duration_s=took_s, step=step)
+    viewer = serve(store)
+    page = viewer.open("ranks", run="short")
+    expect(page.locator(".looking .verdict.unknown")).to_contain_text("nothing to compare")
+    assert page.locator(".verdict.clear").count() == 0
+    viewer.open("ranks", run="even")
+    expect(page.locator(".verdict.clear")).to_have_text(
+        "2 ranks were compared, and none holds the others up."
+    )
+
+
+def test_the_timeline_has_each_ranks_phases_at_the_step_that_is_asked_for(store, serve):
+    for rank in range(2):
+        with stores.start(store, "job", rank=rank, world_size=2) as run:
+            for step in range(30):
+                data_s = 0.75 if (rank, step) == (1, 20) else 0.25
+                run.log_phase("data", start=1e9 + step, duration_s=data_s, step=step)
+                run.log_phase(
+                    "forward", start=1e9 + step + data_s, duration_s=1 - data_s, step=step
+                )
+    viewer = serve(store)
+    page = viewer.open("ranks", run="job", step=20)
+    card = viewer.card("Timeline of the ranks")
+    card.scroll_into_view_if_needed()
+    expect(card.locator(".steps .track span")).to_have_text([f"step {n}" for n in range(19, 23)])
+    widths = card.locator(".lane[data-key='1'] i").evaluate_all(
+        "(all) => all.map((i) => i.style.width)"
+    )
+    assert widths[:4] == ["6.25%", "18.75%", "18.75%", "6.25%"]
+    card.locator(".lane[data-key='1'] i").nth(2).hover()
+    expect(page.locator(".tooltip div")).to_have_text("data750 ms")

@@ -37,23 +37,32 @@ function abbreviate(names, maxLength) {
   }
   const long = names.filter((name) => name.length > maxLength).length;
   const usual = Math.max(SHARE_OF_USUAL * long, MIN_USUAL);
-  const short = new Map(
-    [...partsOf].map(([name, parts]) => [
-      name,
-      name.length > maxLength ? fit(parts, counts, usual, maxLength) : name,
-    ]),
-  );
-  // Among the names that now look alike, the parts that differ are the rare ones.
-  for (const alike of Map.groupBy(names, (name) => short.get(name)).values()) {
-    if (alike.length === 1) continue;
+  /** @type {Map<string, string>} */
+  const short = new Map();
+  const fitAll = () => {
+    for (const [name, parts] of partsOf) {
+      short.set(name, name.length > maxLength ? fit(parts, counts, usual, maxLength) : name);
+    }
+  };
+  const lookingAlike = () =>
+    [...Map.groupBy(names, (name) => short.get(name)).values()].filter((alike) => alike.length > 1);
+  fitAll();
+  // A common part that tells two names apart, as a sweep's learning rate does, counts as a rare one.
+  for (const alike of lookingAlike()) {
+    const parts = alike.flatMap((name) => [...new Set(partsOf.get(name))]);
+    for (const [part, uses] of Map.groupBy(parts, (each) => each)) {
+      if (uses.length < alike.length) counts.set(part, 1);
+    }
+  }
+  fitAll();
+  // Among the names that still look alike, the parts that differ are the rare ones.
+  for (const alike of lookingAlike()) {
     const again = alike.length < names.length ? abbreviate(alike, maxLength) : null;
     for (const name of alike) {
       short.set(name, again ? (again.get(name) ?? name) : around(name, alike, maxLength));
     }
   }
-  for (const alike of Map.groupBy(names, (name) => short.get(name)).values()) {
-    for (const name of alike.length > 1 ? alike : []) short.set(name, name);
-  }
+  for (const name of lookingAlike().flat()) short.set(name, name);
   return short;
 }
 

@@ -6,6 +6,13 @@ import { copyHandlers, nodes } from "./dom.js";
 /** @type {(() => void) | null} Is called in place of changing text that the reader has selected. */
 let onSelectedText = null;
 
+/** @type {EventTarget | null} A box with a number that has been typed, and not entered yet. */
+let unentered = null;
+addEventListener("input", ({ target }) => {
+  unentered = target instanceof HTMLInputElement && target.type === "number" ? target : null;
+});
+addEventListener("change", () => (unentered = null), { capture: true });
+
 /**
  * Children are matched by `data-key`, and else by their place among those of their tag.
  * @type {(parent: Element, children: Child, sparingSelection?: (() => void) | null) => void}
@@ -45,15 +52,20 @@ function patchNode(old, wanted) {
   if (old instanceof Text) return patchText(old, wanted.data);
   if (old.hasAttribute("data-live")) return; // It keeps itself up to date.
   const { value, checked } = wanted;
+  const shown = old.value;
   const isNewValue = old.getAttribute("value") !== wanted.getAttribute("value");
   patchAttributes(old, wanted);
   copyHandlers(wanted, old);
   patchChildren(old, [...wanted.childNodes]);
   // What the reader is typing stays, unless the page has another value for the field.
-  const isTyping = old === document.activeElement && !isNewValue;
+  const isTyping = old === document.activeElement && (!isNewValue || old === unentered);
   if (old instanceof HTMLInputElement && old.type === "checkbox") old.checked = checked;
   else if (old instanceof HTMLSelectElement || (old instanceof HTMLInputElement && !isTyping)) {
-    if (old.value !== value) old.value = value;
+    if (shown === value && old.value === value) return;
+    old.value = value;
+    // So what the reader types next replaces a number that the page has filled in.
+    if (old.type === "number" && old === document.activeElement)
+      /** @type {HTMLInputElement} */ (old).select();
   }
 }
 

@@ -105,9 +105,15 @@ export async function editor(base, canMap, drawnSpan) {
   };
   /** @type {(axis: string, ends: (number | null)[], onChange: (ends: [number | null, number | null]) => void) => Child} */
   const rangeField = (axis, [from, to], onChange) => {
+    // The other end may have been entered since this form was drawn.
+    const typed = (/** @type {string} */ end) => {
+      const box = document.querySelector(`input[data-key="${axis} ${end}"]`);
+      return box instanceof HTMLInputElement && box.value !== "" ? box.valueAsNumber : null;
+    };
+    const enter = () => onChange([typed("from"), typed("to")]);
     const boxes = [
-      numberBox(`${axis} from`, from, (value) => onChange([value, to]), "from"),
-      numberBox(`${axis} to`, to, (value) => onChange([from, value]), "to"),
+      numberBox(`${axis} from`, from, enter, "from"),
+      numberBox(`${axis} to`, to, enter, "to"),
     ];
     const isBackwards = from !== null && to !== null && from >= to;
     const objection =

@@ -86,7 +86,9 @@ export function drawing(diagram, shown, { chosen, sides, colourOf, onClick }) {
   });
   /** @param {Box} box */
   const titleOf = (box) => (box.members.length > 1 ? box.title : box.members[0].name);
-  const short = abbreviator(boxes.map(titleOf), 32);
+  const [shortRun, shortFile] = ["run", "file"].map((type) =>
+    abbreviator(boxes.filter((box) => box.members[0].type === type).map(titleOf), 32),
+  );
   /** @param {Box} box */
   const button = (box) => {
     const { id, members, x, y } = box;
@@ -98,6 +100,7 @@ export function drawing(diagram, shown, { chosen, sides, colourOf, onClick }) {
       height: `${size.height}px`,
       "--colour": colourOf(first),
     };
+    const short = first.type === "run" ? shortRun : shortFile;
     const hasGaps = members.some((node) => node.gaps.length);
     const classes = `${first.type} ${emphasis(box)} ${members.length > 1 ? "folded" : ""}`;
     const onclick = () => onClick(box, has(box, chosen));

@@ -200,6 +200,7 @@ async function outliersCard(run, choice) {
       h("div.panel", {}, couldNotTell(whyNot ?? "No sample has a loss.")),
     );
   const max = greatest(rows.map((row) => row.score));
+  const hasNonFinite = rows.some((row) => row.non_finite);
   const isMeasured = rows[0].method === "sample-loss";
   /** @type {(title: string, key: string) => Column<Record<string, any>>} */
   const figure = (title, key) => ({
@@ -217,14 +218,16 @@ async function outliersCard(run, choice) {
       cell: (row) => sampleButton(run, choice, row.sample),
       class: "main",
     },
-    {
-      ...figure("score", "score"),
-      cell: (row) => [meter(row.score / max, colour(3)), number(row.score)],
-      class: "short",
-    },
+    hasNonFinite
+      ? figure("score", "score")
+      : {
+          ...figure("score", "score"),
+          cell: (row) => [meter(row.score / max, colour(3)), number(row.score)],
+          class: "short",
+        },
     isMeasured ? figure("mean", "mean_loss") : figure("twins", "twins"),
     figure("visits", "visits"),
-    ...(rows.some((row) => row.non_finite) ? [figure("not finite", "non_finite")] : []),
+    ...(hasNonFinite ? [figure("not finite", "non_finite")] : []),
   ];
   const aside = isMeasured ? "by their own values" : "estimated from batches";
   return [
