@@ -22,7 +22,7 @@ HEIGHT_PX, SCALE = 800, 1.25
 def record(folder: Path) -> provtrack.Store:
     store = folder / "provruns"
     pipeline = [sys.executable, ROOT / "examples" / "pipeline" / "run_all.py"]
-    for command in (pipeline, [*PROVTRACK, "demo", "--bad-labels", "10", "--slow-rank", "1"]):
+    for command in (pipeline, [*PROVTRACK, "demo", "--bad-labels", "10", "--nan-rank", "1"]):
         environment = os.environ | {"PROVTRACK_STORE": str(store)}
         subprocess.run(command, cwd=folder, env=environment, check=True)
     return provtrack.open_store(store)

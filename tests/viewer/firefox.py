@@ -121,7 +121,7 @@ def walk(page):
     area = page.find(f"{_LOSS} .nsewdrag")
     page.mouse().pointer_move(0, 0, origin=area).perform()
     page.find(".tooltip header")
-    seen["tooltip"] = page.texts(".tooltip header, .tooltip div > :last-child")
+    seen["tooltip"] = page.texts(".tooltip header, .tooltip b")
     page.drag(area, (-100, 0), (100, 0))
     page.wait(lambda: page.plot("layout.xaxis.range[0]") > 0)
     page.browser.go_back()
@@ -148,10 +148,10 @@ def walk(page):
     page.open("artifacts", run="evaluate")
     seen["file"] = page.download(page.find("[aria-label^='Download']"), ".json").decode()
 
-    background = "return getComputedStyle(document.body).backgroundColor"
-    light = page.run(background)
+    ink = "return getComputedStyle(document.body).color"
+    light = page.run(ink)
     page.find("[aria-label='Switch between light and dark']").click()
-    seen["themes"] = len({light, page.run(background)})
+    seen["themes"] = len({light, page.run(ink)})
     return seen | {"problems": page.run("return window.problems.concat(window.hit ?? [])")}
 
 

@@ -26,7 +26,7 @@ def test_a_mailed_report_and_the_server_work_in_firefox(full_store, report, tmp_
             "tooltip": ["step 2", "9", "8"],
             "mean": [10.5, 9.5, 8.5, 7.5, 6.5],
             "brushed": ["a1"],
-            "upstream": ["evaluate", "step-150.pt", "train", "raw.csv"],
+            "upstream": ["evaluate", "train", "step-150.pt", "raw.csv"],
             "log": ["one", "", "three", "careful"],
             "image": 7,
             "file": "{}",

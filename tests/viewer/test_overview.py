@@ -11,6 +11,7 @@ from playwright.sync_api import expect
 import provtrack
 from provtrack._viewer.endpoints import call_endpoint
 from provtrack._viewer.source import StoreSource
+from tests.analysis.diagnosis.replay import replay
 from tests.support import ON_LOOPBACK, TORCHRUN, wait_until, write_script
 from tests.viewer import stores
 from tests.viewer.driving import PROVTRACK
@@ -78,6 +79,16 @@ def test_a_spike_opens_its_step_on_the_chart_and_its_samples(viewer):
     expect(viewer.card(f"Samples in step {stores.BAD_STEP}")).to_contain_text(
         str(stores.BAD_SAMPLE)
     )
+
+
+@pytest.mark.slow
+def test_a_slow_rank_opens_the_timeline_and_where_the_time_went(serve, report_of):
+    replay(lambda rank, step, phase: 0.4 * (rank == 2 and phase == "data"))
+    opened = provtrack.open_store()
+    for viewer in (serve(opened.path), report_of(opened)):
+        viewer.open("overview", finding=0)
+        expect(viewer.card("Timeline of the ranks").locator(".blamed")).to_have_text("rank 2")
+        expect(viewer.card("Where the time went").first).to_contain_text("waiting for data")
 
 
 @pytest.mark.slow

@@ -195,7 +195,7 @@ def test_too_few_steps_to_compare_never_looks_like_no_slow_rank(store, serve):
     assert page.locator(".verdict.clear").count() == 0
     viewer.open("ranks", run="even")
     expect(page.locator(".verdict.clear")).to_have_text(
-        "2 ranks were compared, and none holds the others up."
+        "2 ranks were compared in the steps that ended, and none is slow."
     )
 
 

@@ -33,6 +33,16 @@ def detect(facts: Facts) -> Iterator[RunFinding | NotChecked]:
         workload = max(facts.workloads, key=lambda each: each.training_s)
         findings += [*_heavy_stage(facts, workload), *_uneven_batches(facts, workload, collections)]
     yield from (finding for finding in findings if finding.evidence["saved_s"] >= MIN_SAVED_S)
+    slight = [
+        f for f in findings if f.evidence.get("phases") and f.evidence["saved_s"] < MIN_SAVED_S
+    ]
+    if slight:
+        ranks = [rank for finding in slight for rank in finding.ranks]
+        reason = (
+            f"`provtrack stragglers` names {ranks_phrase(ranks)}, but a fix would have saved under "
+            f"{interval(MIN_SAVED_S)}, which is too little to judge by."
+        )
+        yield NotChecked(["slow_rank"], reason, "Train for longer.")
 
 
 def _slow_ranks(facts: Facts, collections: Collections) -> Iterator[RunFinding]:

@@ -1,7 +1,6 @@
 """Compares runs with the text of a term, such as `digits` or `status=failed`.
 
 A value that has no quotes has no type either, so it is compared as whatever suits each run's value.
-`_viewer/static/filter.js` does the same for a report, and a test holds the two together.
 """
 
 import json

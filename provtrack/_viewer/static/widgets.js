@@ -21,7 +21,7 @@ export function cardHeader(title, aside, shown = title) {
  * Lets a long name wrap after its separators, rather than inside a word.
  * @type {(name: string, minLength?: number) => Child}
  */
-export function breakable(name, minLength = 24) {
+export function breakable(name, minLength = 18) {
   if (name.length < minLength) return name;
   const parts = name
     .split(/(?<=[/.,])(?=\D)/)

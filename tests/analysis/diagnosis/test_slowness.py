@@ -28,6 +28,19 @@ def test_a_slow_rank_is_named_alone_with_what_it_costs_even_outside_any_phase(wh
     assert 1.25 < view.goodput().imbalance_slowdown < 1.45
 
 
+def test_a_straggler_that_cost_too_little_to_judge_is_not_ruled_out():
+    for rank in range(2):
+        with start(rank, 2) as run:
+            for step in range(100):
+                began, data_s = EPOCH_S + step / 100, 0.001 + 0.002 * rank
+                run.log_phase("data", start=began, duration_s=data_s, step=step)
+                run.log_phase("backward", start=began + data_s, duration_s=0.01 - data_s, step=step)
+    view = latest()
+    assert (view.stragglers()["rank"].to_pylist(), found(view)) == ([1], [])
+    (reason,) = [each.reason for each in view.diagnose().not_checked if "slow_rank" in each.kinds]
+    assert "names rank 1, but a fix would have saved under 250ms" in reason
+
+
 def test_a_loader_that_is_slow_on_every_rank_is_no_slow_rank():
     view = replay(lambda rank, step, phase: 0.5 * (phase == "data"))
     assert found(view) == [("warning", "input_bound", [0, 1, 2, 3])]

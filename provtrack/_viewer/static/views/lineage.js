@@ -54,7 +54,9 @@ async function aroundTicked() {
 }
 
 export function lineageView() {
-  return live(h("div.lineage"), async () => {
+  /** @type {string | null | undefined} */
+  let centredOn;
+  return live(h("div.lineage"), async (element) => {
     const found = (await walked()) ?? (await aroundTicked());
     if (!found)
       return empty("No run is ticked", "Tick a run to see what made it, and what came of it.");
@@ -98,9 +100,14 @@ export function lineageView() {
             : { node: members[0].id, box: members.length > 1 ? 1 : null },
         ),
     });
-    return [
-      h("section.card.canvas.scroll", { "aria-label": "Graph" }, picture),
-      await details({ nodes, chosen, traces, leftOut, root }),
-    ];
+    const panel = await details({ nodes, chosen, traces, leftOut, root });
+    return (draw) => {
+      draw([h("section.card.canvas.scroll", { "aria-label": "Graph" }, picture), panel]);
+      // A wide graph opens at its chosen box or its first, and then stays where the reader puts it.
+      const box =
+        element.querySelector(".node[aria-pressed=true]") ?? element.querySelector(".node");
+      if (centredOn !== root) box?.scrollIntoView({ block: "nearest", inline: "center" });
+      centredOn = root;
+    };
   });
 }

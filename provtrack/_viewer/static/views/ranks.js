@@ -85,7 +85,9 @@ function timeline(run, slow) {
 function stragglerNotice({ rows, ranks, why_not: whyNot }) {
   if (whyNot) return couldNotTell(whyNot);
   if (!rows.length)
-    return nothingFound(`${count(ranks, "rank")} were compared, and none holds the others up.`);
+    return nothingFound(
+      `${count(ranks, "rank")} were compared in the steps that ended, and none is slow.`,
+    );
   const left = rows.length - MAX_STRAGGLERS;
   /** @param {Record<string, any>} row */
   const describe = (row) => [
