@@ -150,5 +150,7 @@ def _box(key: str, stack: Stack, graph: Graph) -> Box:
             lines += first_lines([f"{name} = {param(own[name])}" for name in own], _MAX_LINES)
     if any(member.gaps for member in stack.members):
         lines.append("has gaps" if node.type == "run" else "other runs may have made or used it")
+    if any(isinstance(member, RunNode) and member.possible_runs for member in stack.members):
+        lines.append("other runs may have used its files")
     lines = [line for line in lines if line not in ("", stack.title)]
     return Box(key, stack.title, lines, "activity" if node.type == "run" else "entity")

@@ -11,6 +11,7 @@ from provtrack._format.events import End, Signal, Start
 from provtrack._format.paths import RunPaths, SegmentId, WriterId
 from provtrack._format.sharing import make_folder, share
 from provtrack._probes.children import SPAWNER
+from provtrack._probes.program.environment import torch_seed
 from provtrack._probes.redaction import Redactor
 from provtrack._probes.sensors.reading import Sensor
 from provtrack._recorder.calls.bests import Bests
@@ -211,7 +212,9 @@ class Writer:
             flusher.run_soon(lambda: roster.withdraw(self.channel.paths, self.channel.id))
         flusher.close_journal(wait_s, make_room=self._remove_heartbeat)
         duration_s, oom_kills = time.monotonic() - self._started, self._oom_kills.since_start()
-        end = End(duration_s=duration_s, oom_kills=oom_kills, **outcome._asdict())
+        seed = torch_seed()
+        seed = None if seed == self.start.seeds.get("torch") else seed
+        end = End(duration_s=duration_s, oom_kills=oom_kills, torch_seed=seed, **outcome._asdict())
         # Marked only once it is queued: on SIGTERM a second caller goes on to kill the process.
         if not self._has_queued_end:
             flusher.add_event(end)

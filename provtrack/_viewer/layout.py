@@ -1,6 +1,6 @@
 """Reads the layout that a link of the viewer holds, as far as a report must know it.
 
-`static/state.js` lists the names in a link. As on the page, a value that cannot be read is ignored.
+`static/state.js` lists the names in a link. As on the page, a value of the wrong type is ignored.
 """
 
 import json
@@ -14,6 +14,7 @@ from provtrack._api.run_catalog import Range, RunCatalog
 from provtrack._api.series import Metric, Span
 
 _Axis = Literal["step", "inherited", "time"] | Metric
+_JSON_NAMES = ("ranges", "colours", "columns", "axes", "zoom", "charts")
 
 
 class Chart(BaseModel):
@@ -41,6 +42,12 @@ class Layout:
                 "and pass the whole link, in quotes."
             )
         self.values = dict(parse_qsl(link.partition("#")[2].strip(), keep_blank_values=True))
+        for name in _JSON_NAMES:
+            if name in self.values and self.parsed(name, Any) is None:
+                raise BadValueError(
+                    f"The layout's `{name}` cannot be read, so the link may be cut short. Press "
+                    "Copy link in `provtrack ui`, and pass the whole link, in quotes."
+                )
         self.fragment = urlencode(self.values, safe=",")
         self.where = self.values.get("filter", "")
         self.grouping = list(dict.fromkeys(filter(None, map(self.values.get, ("group", "group2")))))

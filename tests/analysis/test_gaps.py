@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import provtrack
+from provtrack._api.lineage_pictures import Tracer
 from provtrack._recorder.run import writer_of
 from provtrack._storage import liveness
 from provtrack._storage.catalog import indexes
@@ -116,6 +117,14 @@ def test_impact_names_the_runs_with_a_gap_at_above_or_inside_the_target():
     assert store.why("data/a.h5").possible_runs == ["elsewhere"]
     Path("data/a.h5").unlink()
     assert store.impact("data/a.h5").possible_runs == ["file", "folder"]
+
+
+def test_a_picture_gives_no_run_the_gaps_of_another():
+    job("clean", reads=[write("data.txt")], saves=[write("model.pt")])
+    job("unsure", gaps=[("unseen", "inputs")])
+    nodes = Tracer(provtrack.open_store(), (9, 9)).around(["clean"]).nodes
+    (run,) = [node for node in nodes if node.type == "run"]
+    assert (run.gaps, run.possible_runs) == ([], ["unsure"])
 
 
 def test_many_possible_runs_take_few_lines_and_the_index_follows_new_gaps(store, monkeypatch):

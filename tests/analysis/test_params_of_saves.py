@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import provtrack
-from provtrack._api.lineage_pictures import diagram
+from provtrack._api.lineage_pictures import Tracer
 from tests.autolog.tracked import tracked
 from tests.support import rows, write_script
 
@@ -45,7 +45,7 @@ def test_a_file_has_no_param_of_a_later_training(two_trainings):
     two_trainings.why("first.pt").export("first.dot")
     assert "0.125" in Path("first.dot").read_text()
     assert "0.875" not in Path("first.dot").read_text()
-    nodes = {node.name: node.params for node in diagram(two_trainings, ["a"], (9, 9)).nodes}
+    nodes = {node.name: node.params for node in Tracer(two_trainings, (9, 9)).around(["a"]).nodes}
     assert nodes["first.pt"] == {"seed": 1, "lr": 0.125}
 
 

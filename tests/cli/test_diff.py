@@ -203,3 +203,17 @@ def test_a_terminal_gets_digests_as_short_as_still_differ_and_a_pipe_gets_them_w
     assert ["data", digests["a"][:12], digests["b"][:12]] in shown
     assert ["close", *(f'"{"c" * 39}{name}"' for name in "ab")] in shown
     assert ["data", *digests.values()] in cli("diff", "a", "b").rows
+
+
+def test_a_seed_that_is_set_after_the_start_is_the_runs_own():
+    torch = pytest.importorskip("torch")
+    torch.manual_seed(7)
+    for seed in (0, 1):
+        with provtrack.start_run(run_id=f"r{seed}", system_interval=None):
+            torch.manual_seed(seed)
+    store = provtrack.open_store()
+    rows = [row for row in store.diff("r0", "r1").to_pylist() if row["name"] == "torch"]
+    assert {(row["field"], row["a"], row["b"]) for row in rows} == {
+        (None, "0", "1"),
+        ("before start_run", "7", "0"),
+    }

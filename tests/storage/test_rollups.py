@@ -301,7 +301,7 @@ def test_a_long_chart_keeps_every_spike_and_nan_and_the_true_means(monkeypatch, 
     assert {repr(value) for value in odd.values()} <= {repr(value) for value in line.y.tolist()}
     assert (np.nanmin(line.low), line.high[np.isfinite(line.high)].max()) == (-51, 91)
     assert np.median(line.trend["y"]) == pytest.approx(1, abs=0.1)
-    assert np.median(group_mean([reader], metric, axis, apart=False, span=None).y) < 1.2
+    assert np.median(group_mean([reader], metric, axis, span=None).y) < 1.2
     spike_x = line.x[line.y == 90][0]
     if axis == "step":
         assert (spike_x, line.x[np.isnan(line.y)].tolist()) == (12_345, [12_346])

@@ -49,3 +49,18 @@ def test_runs_are_compared_at_a_step_that_each_may_lack(store, serve, report_of,
 
     page.locator(".side").get_by_role("link", name="late").click()
     expect(viewer.card("completion").locator("pre")).to_have_text("late at 900")
+
+
+def test_each_rank_of_each_run_is_labelled_and_an_empty_histogram_is_explained(store, serve):
+    for name in ("a", "b"):
+        for rank in (0, 1):
+            with stores.start(store, name, rank=rank, world_size=2) as run:
+                run.log_image("picture", np.ones((4, 4)), step=0)
+                run.log_histogram("logits", [float("nan") if name == "a" else 1.0], step=0)
+    viewer = serve(store)
+    viewer.open("media", run="a", compare=1)
+    expect(viewer.card("picture").locator("figcaption")).to_have_text(
+        [f"{name}step 0 · rank {rank}" for name in "ab" for rank in (0, 1)]
+    )
+    viewer.card("logits").scroll_into_view_if_needed()
+    expect(viewer.card("logits")).to_contain_text("no finite value: a · step 0 · rank 0")

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import signal
 import subprocess
 
@@ -45,7 +46,7 @@ def test_a_hang_opens_its_stacks_and_the_log_has_each_ranks_lines(store, serve, 
             live = serve(store)
             wait_until(provtrack.open_store().runs)
             live.open("overview", run="job")
-            expect(live.page.get_by_label("Hang")).to_be_visible(timeout=120_000)  # with no reload
+            expect(live.page.get_by_role("article", name="Hang")).to_be_visible()  # with no reload
             expect(live.card("Stacks").locator(".group")).to_have_count(2)
             mailed = report_of(provtrack.open_store())
         finally:
@@ -59,6 +60,9 @@ def test_a_hang_opens_its_stacks_and_the_log_has_each_ranks_lines(store, serve, 
         expect(waiting.locator("summary").first).to_contain_text("Rank 0, waiting for peers")
         expect(viewer.card("Timeline of the ranks").locator(".blamed")).to_have_text("rank 1")
 
+        expect(page.locator(".side .dot")).to_have_attribute("title", re.compile("hang"))
+        page.get_by_role("link", name="Open the ranks").click()
+        page.get_by_role("link", name="See which rank is stuck").click()
         page.get_by_role("link", name="Open the log").click()
         page.get_by_label("Rank", exact=True).select_option("1")
         page.get_by_label("Stream").select_option("stdout")
@@ -72,9 +76,12 @@ def test_a_spike_opens_its_step_on_the_chart_and_its_samples(viewer):
     finding.get_by_role("button", name="Evidence").click()
     plot = finding.locator("div.plot:has(.trace)")
     assert plot.evaluate("(plot) => plot.layout.shapes.map((s) => s.x0)") == [stores.BAD_STEP]
-    finding.get_by_role("link", name="Open in Charts").click()
+    finding.get_by_role("link", name="Chart this run alone").click()
     assert [shape["x0"] for shape in viewer.layout("train/loss")["shapes"]] == [stores.BAD_STEP]
-    page.go_back()
+    page.get_by_role("link", name="Runs").click()
+    page.get_by_role("link", name="Charts").click()
+    assert not viewer.layout("train/loss").get("shapes")
+    viewer.open("overview", run="samples", finding=0)
     finding.get_by_role("link", name="Open the step's samples").click()
     expect(viewer.card(f"Samples in step {stores.BAD_STEP}")).to_contain_text(
         str(stores.BAD_SAMPLE)

@@ -215,7 +215,7 @@ def test_the_command_takes_a_link_as_its_layout(full_store, cli):
         "--store",
         full_store,
         "--layout",
-        "#view=charts&charts=[1,{&zoom=x&group=no",
+        "#view=charts&charts=[1,{}]&zoom=7&group=no",
         "a0",
     )
     assert responses_in("report.html")[0][2]["columns"]["id"] == ["a0"]
@@ -226,6 +226,7 @@ def test_the_command_takes_a_link_as_its_layout(full_store, cli):
     [
         ("http://127.0.0.1/?token=x", "Copy link"),
         ("#runs=", "Tick a run"),
+        ("#view=charts&charts=%5B%7B%22id", "cut short"),
         ("#filter=nope<1", "nope"),
     ],
 )

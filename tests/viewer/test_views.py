@@ -129,6 +129,7 @@ def test_a_mangled_link_still_shows_something(served):
     mangled = {"charts": f"[null, 7, {spec}]", "ranges": '{"a": 1}', "group": "x", "colours": "[]"}
     page = served.open("charts", runs="a0,gone", zoom="[3,", x='{"a":1}', smooth="much", **mangled)
     assert served.lines("train/loss") == [([0, 1, 2, 3, 4], [10, 9, 8, 7, 6])]
+    expect(page.get_by_role("alert")).to_contain_text("cannot be read: zoom.")
     served.open("overview", run="gone")
     expect(page.locator(".empty")).to_contain_text("There is no run gone")
     served.open("constructor")

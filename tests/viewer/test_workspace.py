@@ -144,3 +144,34 @@ def test_a_pattern_means_the_same_metrics_to_lines_as_to_a_heat_map(served, patt
     )
     expect(served.settings("Lines")).to_contain_text(f"{mapped.json()['matching']} metric")
     assert served.card("Map").locator(".labels span").all_inner_texts() == mapped.json()["names"]
+
+
+def test_a_setting_that_agrees_with_the_bar_follows_it_again(served):
+    page = served.open("charts", runs="a0")
+    box = served.settings("train/loss").get_by_label("Log scale")
+    box.check()
+    expect(served.card("train/loss").locator("button.own")).to_have_count(1)
+    box.uncheck()
+    page.keyboard.press("Escape")
+    page.get_by_role("button", name="Log scale").click()
+    assert served.layout("train/loss")["yaxis"]["type"] == "log"
+
+
+def test_a_diverged_run_has_its_own_crosses_and_can_be_kept_from_flattening_the_rest(store, serve):
+    for number in range(6):
+        with stores.start(store, f"r{number}") as run:
+            for step in range(20):
+                loss = {17: 1e32, 18: float("nan")}.get(step, 1) if number == 5 else step / 10
+                run.log({"loss": loss, "other": step}, step=step)
+    viewer = serve(store)
+    viewer.open("charts")
+    (crosses,) = [trace for trace in viewer.traces("loss") if "yaxis" in trace]
+    assert crosses["marker"]["color"] == viewer.line_traces("loss")[0]["line"]["color"]
+    settings = viewer.settings("loss")
+    settings.get_by_label("Ignore outliers").check()
+    assert viewer.layout("loss")["yaxis"]["range"] == [0, 1.9]
+    expect(viewer.card("loss")).to_contain_text("outliers are cut off")
+    settings.get_by_label("Add a metric").fill("other")
+    expect(viewer.card("loss, other").locator(".entry")).to_have_text(
+        ["r5", "r4", "r3", "r2", "r1", "r0", "loss", "other"]
+    )

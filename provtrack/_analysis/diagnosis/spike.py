@@ -8,7 +8,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from provtrack._analysis.diagnosis import bad_step
 from provtrack._analysis.diagnosis.facts import Curve, Facts
-from provtrack._analysis.diagnosis.findings import RunFinding
+from provtrack._analysis.diagnosis.findings import NotChecked, RunFinding
 from provtrack._format.derived import Summary
 from provtrack._format.quantities import ranks_phrase
 from provtrack._format.text import series_key
@@ -35,9 +35,12 @@ class _Spike(NamedTuple):
         return int(self.curve.step[self.at])
 
 
-def detect(facts: Facts) -> Iterator[RunFinding]:
+def detect(facts: Facts) -> Iterator[RunFinding | NotChecked]:
     for series in facts.losses[:1]:
-        if facts.is_thorough or may_have_diverged(series):
+        if series.count <= _MIN_POINTS_BEFORE:
+            reason = f"{series_key(series.context, series.name)} has too few points."
+            yield NotChecked(["spike"], reason, f"Log it at over {_MIN_POINTS_BEFORE} steps.")
+        elif facts.is_thorough or may_have_diverged(series):
             spikes, has_blown_up = _find(_long_enough(facts.curves(series)))
             if spikes:
                 yield _finding(facts, series, spikes, has_blown_up=has_blown_up)

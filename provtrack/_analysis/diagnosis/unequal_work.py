@@ -123,10 +123,10 @@ def _uneven_batches(
     alike += list(np.flatnonzero(is_slow)[:, None])
     steady_s = max(above_mean_s[rows].mean() for rows in alike if len(rows))
     excess_s = above_mean_s.max(axis=0) - steady_s
-    slowest = np.bincount(compute_s.argmax(axis=0))
+    n_busiest = len(np.unique(compute_s.argmax(axis=0)))
     saved_s = workload.total_s(np.minimum(excess_s, np.quantile(excess_s, 0.9)))
     is_large = saved_s >= _MIN_UNEVEN_SHARE * workload.training_s > 0
-    if is_large and collections.lost_s < saved_s / 2:
+    if is_large and n_busiest > 1 and collections.lost_s < saved_s / 2:
         yield slowness(
             "uneven_batches",
             [],
@@ -135,5 +135,5 @@ def _uneven_batches(
             "Pack the sequences, or group them by length, so that each rank gets equal work.",
             saved_s=saved_s,
             training_s=facts.training_s,
-            ranks_that_were_busiest=int(np.count_nonzero(slowest)),
+            ranks_that_were_busiest=n_busiest,
         )

@@ -53,9 +53,16 @@ def seeds(attempt: Attempt) -> Facts:
     """Return the lowest rank's seeds, and those of other ranks that have their own."""
     facts: Facts = {}
     for rank in attempt.ranks:
-        for name, seed in (rank.start.seeds if rank.start else {}).items():
-            if facts.setdefault((name, None), seed) != seed:
-                facts[name, f"rank {rank.id.rank}"] = seed
+        found: Facts = {
+            (name, None): seed for name, seed in (rank.start.seeds if rank.start else {}).items()
+        }
+        if rank.end and rank.end.torch_seed is not None:
+            if ("torch", None) in found:
+                found["torch", "before start_run"] = found["torch", None]
+            found["torch", None] = rank.end.torch_seed
+        for (name, when), seed in found.items():
+            if facts.setdefault((name, when), seed) != seed:
+                facts[name, f"rank {rank.id.rank}{f' {when}' if when else ''}"] = seed
     # A captured run starts before the script seeds, and so with the seeds of the trial before.
     for name in ("torch", "numpy"):
         if f"seed.{name}" in attempt.params:

@@ -18,6 +18,7 @@ class RunNode:
     commit: str | None = None
     dirty: bool | None = None
     gaps: list[str] = field(default_factory=list)  # those that the walks depend on, in words
+    possible_runs: list[str] = field(default_factory=list)  # that may have used its files
     type: Literal["run"] = "run"
 
 
@@ -139,7 +140,9 @@ class Graph:
             # The run stands for several saves, so it keeps only the params that they share.
             for name in differences(run.params, facts["params"])[0]:
                 del run.params[name]
-        run.gaps.extend(line for line in node.cautions if line not in run.gaps)
+        own = [line for line in node.cautions if line.startswith("gap: ")]
+        run.gaps.extend(line for line in own if line not in run.gaps)
+        run.possible_runs[:] = dict.fromkeys([*run.possible_runs, *node.possible_runs])
         return self._add(run)
 
     def _save(self, node: Node) -> str:

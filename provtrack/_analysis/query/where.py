@@ -153,7 +153,9 @@ def _explain(
         hint = "A filter sees one run at a time. Use `sql` to query the views."
     elif "&&" in sql.typed or any(token.text == "," for token in tokenize(sql.typed)):
         hint = "Conditions are joined by `and` and `or`."
-    return sql.error(place, database.message_of(error), hint)
+    # The user did not write the names that stand in for terms and references.
+    message = re.sub(r' at or near ""#\w+""', "", database.message_of(error))
+    return sql.error(place, message, hint)
 
 
 def _evaluate(

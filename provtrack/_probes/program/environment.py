@@ -42,7 +42,7 @@ def read_environment() -> Environment:
 def read_seeds() -> dict[str, int]:
     """Return the seeds that can be read back, leaving every generator as it was."""
     seeds = {
-        "torch": _torch_seed(),
+        "torch": torch_seed(),
         "numpy": _numpy_seed(),
         "PYTHONHASHSEED": _integer_variable("PYTHONHASHSEED"),
         "PL_GLOBAL_SEED": _integer_variable("PL_GLOBAL_SEED"),
@@ -82,7 +82,7 @@ def _egg_version(egg_info: str) -> str | None:
     return None
 
 
-def _torch_seed() -> int | None:
+def torch_seed() -> int | None:
     initial_seed = getattr(sys.modules.get("torch"), "initial_seed", None)
     return int(initial_seed()) if initial_seed else None
 

@@ -13,6 +13,7 @@ export function number(value, digits = 4) {
     return Number(n.toPrecision(digits)).toExponential();
   }
   if (Number.isInteger(n) || size >= 10 ** digits) return GROUPED.format(Math.round(n) || 0);
+  if (size >= 1e4) return n.toLocaleString("en", { maximumSignificantDigits: digits });
   return String(Number(n.toPrecision(digits)));
 }
 

@@ -6,12 +6,12 @@ import { h } from "./dom.js";
 import { follow } from "./follow.js";
 import { moment } from "./format.js";
 import { live, updateAll } from "./live.js";
-import { closePopover, hideTooltip } from "./popups.js";
+import { closePopover, hideTooltip, showTrouble } from "./popups.js";
 import { scene } from "./scene.js";
 import { showConnection, topBar } from "./shell.js";
 import { sideBar } from "./side_bar.js";
 import { isReport, openReport, request } from "./source.js";
-import { get, onChange, setSilently } from "./state.js";
+import { get, onChange, setSilently, unreadable } from "./state.js";
 import { artifactsView } from "./views/artifacts.js";
 import { chartsView, notebookCharts } from "./views/charts.js";
 import { diffView } from "./views/diff.js";
@@ -114,6 +114,16 @@ function heading(run) {
   });
 }
 
+function dropWhatIsUnreadable() {
+  const names = unreadable();
+  if (!names.length) return;
+  setSilently(Object.fromEntries(names.map((name) => [name, null])));
+  showTrouble(
+    "The link may be cut short.",
+    `These parts of it cannot be read: ${names.join(", ")}.`,
+  );
+}
+
 async function start() {
   if (isReport) await openReport();
   const about = isReport ? await request("about") : null;
@@ -123,6 +133,7 @@ async function start() {
       document.querySelector(".view")?.remove();
       for (const tidy of [closePopover, hideTooltip, forgetPages]) tidy();
     }
+    dropWhatIsUnreadable();
     updateAll();
   });
   if (about?.notebook) {
@@ -148,6 +159,7 @@ async function start() {
       live(h("div.page"), page),
     ),
   );
+  dropWhatIsUnreadable();
   updateAll();
   if (VIEWS[viewName()].hasCharts) loadPlotly(); // while the server reads
   if (!isReport) {

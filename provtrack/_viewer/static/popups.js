@@ -89,10 +89,18 @@ export async function attempt(what, action) {
     toast.remove();
   } catch (error) {
     const { message } = /** @type {Error} */ (error);
-    const text = h("p", {}, h("b", {}, `${what} failed. `), withCode(message));
-    const close = iconButton("close", "Dismiss", () => document.querySelector(".toast")?.remove());
-    toast.replaceWith(h("div.toast.callout.bad", { role: "alert" }, text, close));
+    showTrouble(`${what} failed.`, message);
   }
+}
+
+/** @type {(title: string, message: string) => void} */
+export function showTrouble(title, message) {
+  const dismiss = () => document.querySelector(".toast")?.remove();
+  const text = h("p", {}, h("b", {}, `${title} `), withCode(message));
+  dismiss();
+  document.body.append(
+    h("div.toast.callout.bad", { role: "alert" }, text, iconButton("close", "Dismiss", dismiss)),
+  );
 }
 
 /** @type {(content: Blob | string, name: string) => void} */

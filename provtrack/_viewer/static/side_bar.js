@@ -3,13 +3,14 @@
 import { chooseColour, colourOf } from "./colours.js";
 import { h } from "./dom.js";
 import { number } from "./format.js";
-import { live, withCode } from "./live.js";
+import { live, update, withCode } from "./live.js";
 import { abbreviator } from "./names.js";
 import { pickedBy } from "./picking.js";
 import { filterBox, groupMenus, rangeChips } from "./run_controls.js";
 import { fold, groupsBy, isFolded, scene, tick, tickAll, tickedTest } from "./scene.js";
+import { isReport, request } from "./source.js";
 import { get } from "./state.js";
-import { breakable, checkbox, iconButton, paged, runLink } from "./widgets.js";
+import { breakable, checkbox, checkboxOfAll, iconButton, paged, runLink } from "./widgets.js";
 
 /**
  * @typedef {{viewOfARun: string | null, hasGroups: boolean}} Place
@@ -28,6 +29,23 @@ export function sideBar(placeOf) {
     live(h("div.controls"), controls),
     live(h("div.list.picking"), () => list(placeOf())),
   );
+}
+
+/** @type {Api["errors"]} */
+let errors = {};
+
+/**
+ * The list is drawn without them at first, since they may take a while.
+ * @param {string[]} runs
+ */
+async function loadErrors(runs) {
+  const found = await request("errors", isReport ? {} : { runs: runs.toSorted() }).catch(
+    () => errors,
+  );
+  if (JSON.stringify(found) === JSON.stringify(errors)) return;
+  errors = found;
+  const element = document.querySelector(".side > .list");
+  if (element) update(element, true);
 }
 
 /** @param {Place} place */
@@ -49,12 +67,20 @@ async function list({ viewOfARun, hasGroups }) {
     48,
   );
   const isTicked = tickedTest();
+  loadErrors(shown.flatMap(({ row }) => row?.id ?? []));
 
   /** @type {(row: RunRow, group?: Group) => HTMLElement} */
   const runItem = (row, group) => {
     const colour = group?.colour ?? colourOf(row);
     const isCurrent = viewOfARun !== null && row.id === get("run");
-    const dot = { class: row.status, title: row.status, role: "img", "aria-label": row.status };
+    const wrong = (errors[row.id] ?? []).map((kind) => kind.replaceAll("_", " "));
+    const said = [row.status, ...wrong].join(", ");
+    const dot = {
+      class: wrong.length ? "failed" : row.status,
+      title: said,
+      role: "img",
+      "aria-label": said,
+    };
     return h(
       "li",
       {
@@ -64,7 +90,7 @@ async function list({ viewOfARun, hasGroups }) {
       },
       checkbox(`Compare ${row.label}`, isTicked(row), (isOn) => tick([row.id], isOn), colour),
       runLink(row, viewOfARun ?? "overview", short(row.label)),
-      row.status !== "finished" && h("span.dot", dot),
+      said !== "finished" && h("span.dot", dot),
       !group && colourPicker(row.id, row.label, colour),
     );
   };
@@ -75,7 +101,7 @@ async function list({ viewOfARun, hasGroups }) {
     return h(
       "li.group",
       { "data-key": id, ...pickedBy([id]) },
-      checkbox(`Compare ${label}`, rows.every(isTicked), (isOn) => tick(ids, isOn), colour),
+      checkboxOfAll(`Compare ${label}`, rows.map(isTicked), (isOn) => tick(ids, isOn), colour),
       h("b", {}, breakable(label)),
       colourPicker(id, label, colour),
       iconButton("next", `Fold ${label}`, () => fold([id], !isFolded(id)), expanded),
@@ -86,7 +112,7 @@ async function list({ viewOfARun, hasGroups }) {
     h(
       "p.caption",
       {},
-      checkbox("Tick all", passing.length > 0 && ticked.length === passing.length, tickAll),
+      checkboxOfAll("Tick all", passing.map(isTicked), tickAll),
       `${number(ticked.length)} of ${number(passing.length)} ticked${ofAll}`,
     ),
     h(

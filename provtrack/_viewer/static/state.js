@@ -33,6 +33,13 @@ export function getJson(name, isValid) {
   }
 }
 
+/** The names whose JSON is broken, as it is in a link that was cut short. */
+export function unreadable() {
+  return ["ranges", "colours", "columns", "axes", "zoom", "charts"].filter(
+    (name) => get(name) !== null && getJson(name, () => true) === null,
+  );
+}
+
 /** @type {(name: string) => number | null} */
 export const getInteger = (name) => getJson(name, Number.isSafeInteger);
 
@@ -53,6 +60,10 @@ export function link(changes, base = current) {
     if (value == null) next.delete(name);
     else next.set(name, String(value));
   }
+  // The charts come last, so that a link that is cut short still chooses the same runs.
+  const charts = next.get("charts");
+  next.delete("charts");
+  if (charts !== null) next.set("charts", charts);
   return `#${next.toString().replaceAll("%2C", ",")}`;
 }
 

@@ -50,7 +50,13 @@ export function found(columns, rows, text) {
     return own.includes(word);
   };
   let left = rows;
-  for (const word of text.toLowerCase().split(/\s+/).filter(Boolean)) {
+  const words = text
+    .toLowerCase()
+    .replace(
+      /\bstep\s+(?=-?\d)/,
+      columns.some((column) => column.title === "step") ? "step=" : "$&",
+    );
+  for (const word of words.split(/\s+/).filter(Boolean)) {
     const [, title, value] = /^(\w+)=(.+)$/.exec(word) ?? [];
     const named = columns.find((column) => column.title.toLowerCase() === title);
     // A step that is there is meant, and not the names that merely contain its digits.

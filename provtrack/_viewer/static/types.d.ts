@@ -115,6 +115,7 @@ interface Artifact {
 }
 
 interface LineageNode {
+  possible_runs?: string[];
   id: string;
   type: "run" | "file";
   name: string;
@@ -382,7 +383,7 @@ interface ChartSpec {
   span?: Span;
   y?: [number | null, number | null];
   wide?: boolean;
-  mark?: number;
+  trim?: boolean;
 }
 
 interface Settings {
@@ -392,6 +393,7 @@ interface Settings {
   log: boolean;
   span: Span | null;
   y: [number | null, number | null];
+  trim: boolean;
   mark: number | null;
 }
 

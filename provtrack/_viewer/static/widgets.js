@@ -129,6 +129,17 @@ export function checkbox(label, isOn, onToggle, colour = "var(--accent)") {
   });
 }
 
+/**
+ * The box of several things, which has a dash if only some of them are ticked.
+ * @type {(label: string, ticks: boolean[], onToggle: (isOn: boolean) => void, colour?: string) => HTMLElement}
+ */
+export function checkboxOfAll(label, ticks, onToggle, colour) {
+  const [some, all] = [ticks.includes(true), !ticks.includes(false)];
+  const box = checkbox(label, some && all, onToggle, colour);
+  box.classList.add("of-all", ...(some && !all ? ["partly"] : []));
+  return box;
+}
+
 /** @type {(label: string, control: Child) => HTMLElement} */
 export function field(label, control) {
   return h("label.field", { "data-key": label }, h("span", {}, label), control);

@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 
 from provtrack._analysis.diagnosis import facts
+from provtrack._api import run_errors
+from provtrack._format.paths import StorePaths
 from tests.analysis.diagnosis.replay import found, log_curves, start
 from tests.support import latest, wait_until
 
@@ -195,7 +197,14 @@ def test_the_errors_of_many_runs_are_kept_until_a_run_changes(cli, store, monkey
         run = start(run_id=f"run{number}")
         run.log({"loss": NAN}, 0)
         run.end("interrupted")
-    wait_until(lambda: cli("runs").status == 0 and (store / "cache/errors").exists())
+
+    def are_all_kept():
+        """A run that has only just ended is not kept, and a few more are not worth a rewrite."""
+        (store / "cache/errors").unlink(missing_ok=True)
+        cli("runs")
+        return len(run_errors._INDEX.load(StorePaths(store))) == 40
+
+    wait_until(are_all_kept)
     with monkeypatch.context() as patch:
         patch.delattr("provtrack._api.diagnosis.diagnosis")
         assert [row["errors"] for row in cli("runs", "--json").json] == [["non_finite"]] * 40
@@ -217,3 +226,9 @@ def test_ranks_that_only_share_a_seed_get_a_warning_even_after_a_warm_up_from_ze
                 model(torch.ones(4) * rank).backward()
                 optimiser.step()
     assert found(latest()) == [("warning", "replica_drift", [0, 1])]
+
+
+@pytest.mark.parametrize(("losses", "is_checked"), [([1, 0.9, 50, 0.8], False), (falling(), True)])
+def test_a_loss_with_too_few_points_is_not_checked_for_spikes(losses, is_checked):
+    not_checked = log_curves(losses).diagnose().not_checked
+    assert all("spike" not in each.kinds for each in not_checked) == is_checked

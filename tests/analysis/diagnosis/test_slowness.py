@@ -159,3 +159,9 @@ def test_a_run_without_phases_has_no_timeline_and_says_what_was_not_checked(cli)
     assert "`phase`" in unchecked["slow_rank"].remedy
     assert "`log(" in unchecked["non_finite"].remedy
     assert {"input_bound", "memory_growth", "replica_drift"} < unchecked.keys()
+
+
+def test_batches_are_not_called_uneven_if_one_rank_is_always_the_busiest():
+    extra_s = np.random.default_rng(1).exponential(0.4, 60) + 0.05
+    view = replay(lambda rank, step, phase: extra_s[step] * (rank == 1 and phase == ""))
+    assert "uneven_batches" not in {kind for _, kind, _ in found(view)}

@@ -69,7 +69,7 @@ export function chartCard(key, headOf, load, figureOf) {
 function footer({ legend = [], scale, notes = [], cautions = [] }, isWide) {
   const short = abbreviator(
     legend.map((entry) => entry.label),
-    legend.length < 3 ? 120 : isWide ? 44 : 30,
+    legend.length < 3 ? 120 : isWide || legend.length <= 8 ? 44 : 30,
   );
   /** @param {LegendEntry} entry */
   const item = ({ label, colour, dash, ids }) =>

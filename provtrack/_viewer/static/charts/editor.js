@@ -3,7 +3,7 @@
 import { h } from "../dom.js";
 import { count, metricName, number } from "../format.js";
 import { closePopover } from "../popups.js";
-import { drawnOwners } from "../scene.js";
+import { drawnOwners, scene } from "../scene.js";
 import { holds, request } from "../source.js";
 import { push } from "../state.js";
 import { checkbox, chip, field, numberBox, select } from "../widgets.js";
@@ -40,9 +40,11 @@ export async function axisMenus(metrics, { x, apart }, onChange) {
   const runs = isGrouped
     ? []
     : owners.map((owner) => ({ run: owner.id })).filter((run) => holds("fork", run));
-  const mayInherit =
-    holds("inherited") ||
-    (await Promise.all(runs.map((run) => request("fork", run)))).some(Boolean);
+  const { table, ticked } = await scene();
+  const mayInherit = holds("inherited")
+    ? ticked.some((row) => table.cell(row, "parent") !== null)
+    : (await Promise.all(runs.map((run) => request("fork", run)))).some(Boolean);
+  const hasRanks = ticked.some((row) => table.cell(row, "ranks") !== 1);
   if (mayInherit && !isGrouped) axes.splice(1, 0, ["inherited", "Step, with inherited history"]);
   for (const metric of others.slice(0, MAX_CHOICES)) axes.push([metric, metricName(metric)]);
   /** @type {Map<string, string>} */
@@ -66,7 +68,9 @@ export async function axisMenus(metrics, { x, apart }, onChange) {
       "X axis",
       select("X axis", [...choices], axisText(x), (text) => onChange({ x: axisFrom(text) })),
     ),
-    !isGrouped && (apart || (await canDraw(metrics, owners, x, true))) && field("Ranks", ranks),
+    !isGrouped &&
+      (apart || (hasRanks && (await canDraw(metrics, owners, x, true)))) &&
+      field("Ranks", ranks),
   ];
 }
 
@@ -134,7 +138,7 @@ export async function editor(base, canMap, drawnSpan) {
     else drafts.set(base.id, span);
     change(base, drafts.has(base.id) ? {} : { span: isCleared ? undefined : span });
   };
-  const fitting = metrics.length - (spec.metrics?.length ?? 0);
+  const fitting = (await metricsOfChart({ id: spec.id, pattern: spec.pattern })).length;
   const cut = !spec.heat && metrics.length > MAX_METRICS_OF_A_CHART;
   const hint = `${count(fitting, "metric")} ${fitting === 1 ? "fits" : "fit"}${cut ? `; a chart draws ${MAX_METRICS_OF_A_CHART}` : ""}`;
   const mayMap = spec.heat || (spec.pattern && (await canMap(spec.pattern)));
@@ -174,6 +178,18 @@ export async function editor(base, canMap, drawnSpan) {
         change(base, { log }),
       ),
     ),
+    !spec.heat &&
+      field(
+        "Outliers",
+        h(
+          "span.beside",
+          {},
+          checkbox("Ignore outliers", settings.trim, (trim) =>
+            change(base, { trim: trim || undefined }),
+          ),
+          "Ignore them",
+        ),
+      ),
     rangeField("X", drafts.get(base.id) ?? settings.span ?? [null, null], setSpan),
     !spec.heat &&
       rangeField("Y", settings.y, (y) =>
@@ -189,10 +205,11 @@ export async function editor(base, canMap, drawnSpan) {
   );
 }
 
-let wanted = "";
+let [wanted, wantedIn] = ["", ""];
 
 /** @param {ChartSpec} base */
 async function metricChooser(base) {
+  if (wantedIn !== base.id) [wanted, wantedIn] = ["", base.id];
   const { all } = await drawnMetrics();
   const chosen = current(base).metrics ?? [];
   const names = new Set(chosen.map(metricName));
@@ -236,6 +253,7 @@ async function metricChooser(base) {
       "Metrics",
       h("input", { ...attributes, "aria-label": "Add a metric", spellcheck: "false" }),
     ),
+    wanted && !offered.length && h("small.under", {}, "No other metric has that in its name."),
     h(
       "datalist",
       { id: "metrics" },

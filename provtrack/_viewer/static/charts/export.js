@@ -1,6 +1,7 @@
 // Saves a chart: its numbers as CSV, or its picture as SVG or PNG.
 
 import { h, svg } from "../dom.js";
+import { abbreviator } from "../names.js";
 import { attempt, closePopover, download, openPopover } from "../popups.js";
 import { iconButton } from "../widgets.js";
 import { MARGIN_PX, asSvg, leftMarginOf } from "./plot.js";
@@ -82,13 +83,17 @@ async function picture(title, host, figure) {
     { label: scale.low, colour: scale.colours[0] },
     { label: scale.high, colour: scale.colours[scale.colours.length - 1] },
   ];
+  const short = abbreviator(
+    legend.map((entry) => entry.label),
+    perLine,
+  );
   for (const { label, colour, dash } of /** @type {LegendEntry[]} */ ([
     ...(ends ?? []),
     ...legend,
   ])) {
     const stroke = { stroke: colour, "stroke-width": 3, "stroke-dasharray": dash?.join(" ") };
     parts.push(svg("path", { d: `M${PADDING_PX} ${top + LINE_PX - 4}h20`, ...stroke }));
-    write(label, PADDING_PX + 26, {});
+    write(short(label), PADDING_PX + 26, {});
   }
   for (const text of [notes.filter(Boolean).join(" · "), ...cautions]) {
     write(text, PADDING_PX, { fill: "#646c80" });

@@ -1,7 +1,7 @@
 // Finds the logged point that the pointer means, and what the other lines have there.
 
 import { compare, number } from "../format.js";
-import { ALARM, CROSS_HEIGHT } from "./traces.js";
+import { CROSS_HEIGHT } from "./traces.js";
 
 const REACH_PX = 10; // to either side, within which the nearest point in the plane is taken
 const PICKING_PX = 24;
@@ -151,10 +151,11 @@ function rowOf({ curve, line, index }, x) {
       Number.isFinite(value) &&
       `smoothed ${number(smooth.y[nearestInX(smooth.x, line.x[index])[0]])}`,
   ];
-  const stroke = Number.isFinite(value) ? { colour, dash } : { colour: ALARM };
+
   return {
     label,
-    ...stroke,
+    colour,
+    dash,
     value,
     text: show(value),
     detail: details.filter(Boolean).join(" · "),

@@ -5,6 +5,7 @@ import { count, duration, extent, metricName, number } from "../format.js";
 import { abbreviator } from "../names.js";
 import { parsed, pointsEach, smoothed } from "./curves.js";
 import { lineHover } from "./hover.js";
+import { INK } from "./plot.js";
 import {
   checkpointTraces,
   lineTraces,
@@ -16,6 +17,7 @@ import {
 
 // As `variant` numbers them: paler than the run's own line, and dashed in turn in three ways.
 const INHERITED_STYLES = [5, 6, 7];
+const DISTINCT_DASHES = 4;
 const MAX_LABELLED_RULES = 3;
 const MAX_LEVELS = 3; // of checkpoints
 const MARK = "#e5484d";
@@ -179,12 +181,13 @@ export function lineFigure(lines) {
     ),
     ...rules.map((each) => ({ ...each.owner, ids: [each.owner.id], x: each.x, text: each.text })),
   ];
+  const y = yAxis(curves, settings);
   const isEmpty = !curves.some(({ line }) => line.x.some((each) => isInside({ x: each })));
   return {
     ...common,
     traces: [
       ...curves.flatMap((curve) => lineTraces(curve, { isLog, isLabelled: curves.length === 1 })),
-      ...curves.flatMap(nonFiniteTraces),
+      ...curves.flatMap((curve) => nonFiniteTraces(curve, curves.length > 1 ? curve.colour : MARK)),
       ...saves.flatMap(({ owner, kept }, level) =>
         checkpointTraces(
           kept.map((each) => each.x),
@@ -208,27 +211,63 @@ export function lineFigure(lines) {
       autorange: !span,
       ticksuffix: x === "time" ? " s" : "",
     },
-    y: yAxis(curves, settings),
+    y,
     hover: lineHover(curves, describe, marks),
-    legend: curves,
+    legend: legendOf(curves),
     notes: [
-      nameOfAxis(x) !== "step" && `by ${x === "time" ? "time" : nameOfAxis(x)}`,
+      nameOfAxis(x) !== "step" &&
+        (x === "time" ? "by time" : `by the ${nameOfAxis(x)} last logged`),
       isEmpty &&
         parts.some((part) => !part.isLeftOut) &&
         (span ? "no point in this range" : "no point has this x"),
       ...notesOn(curves, lines),
       saves.some(({ all, kept }) => kept.length < all.length) && "zoom for more checkpoints",
-      isLog && curves.some(({ line }) => line.y.some((y) => y <= 0)) && "values ≤ 0 are left out",
+      settings.trim && !y.autorange && "outliers are cut off",
+      isLog &&
+        curves.some(({ line }) => line.y.some((each) => each <= 0)) &&
+        "values ≤ 0 are left out",
     ],
   };
 }
 
-/** @type {(curves: Curve[], settings: Settings) => object} */
-function yAxis(curves, { log: isLog, y: [from, to] }) {
+/**
+ * Many runs of several metrics are listed apart: each run's colour, and then each metric's dash.
+ * @type {(curves: PartCurve[]) => LegendEntry[]}
+ */
+function legendOf(curves) {
+  const owners = [...new Set(curves.map(({ part }) => part.owner))];
+  const metrics = [...new Set(curves.map(({ part }) => metricName(part.metric)))];
+  const isOneLineEach = new Set(curves.map(({ part }) => part)).size === curves.length;
+  if (!isOneLineEach || curves.length <= owners.length + metrics.length) return curves;
+  if (metrics.length > DISTINCT_DASHES) return curves;
+  const dashes = new Map(curves.map(({ part, dash }) => [metricName(part.metric), dash]));
+  return [
+    ...owners.map(({ id, label, colour: own }) => ({ label, colour: own, ids: [id] })),
+    ...metrics.map((label) => ({ label, colour: INK, dash: dashes.get(label) ?? [20, 0] })),
+  ];
+}
+
+/**
+ * The extent of the values that lie near the middle eight tenths of them.
+ * @param {number[]} values
+ */
+function extentWithoutOutliers(values) {
+  const sorted = Float64Array.from(values.filter(Number.isFinite)).sort();
+  const [low, high] = [0.1, 0.9].map((share) => sorted[Math.floor(share * (sorted.length - 1))]);
+  const reach = 2 * (high - low);
+  return extent(values.filter((y) => low - reach <= y && y <= high + reach));
+}
+
+/** @type {(curves: Curve[], settings: Settings) => Record<string, unknown>} */
+function yAxis(curves, { log: isLog, trim, y: [from, to] }) {
   const values = curves.flatMap(({ line }) => [line.y, line.low ?? [], line.high ?? []]).flat();
-  const [least, greatest] = extent(isLog ? values.filter((y) => y > 0) : values);
+  const drawn = isLog ? values.filter((y) => y > 0) : values;
+  const whole = extent(drawn);
+  const [least, greatest] = trim ? extentWithoutOutliers(drawn) : whole;
+  const isTrimmed = least > whole[0] || greatest < whole[1];
+
   const [low, high] = [from !== null && (from > 0 || !isLog) ? from : least, to ?? greatest];
-  const isFixed = (from !== null || to !== null) && low < high;
+  const isFixed = (from !== null || to !== null || isTrimmed) && low < high;
   const range = isFixed ? { range: isLog ? [low, high].map(Math.log10) : [low, high] } : {};
   if (!isLog) return { type: "linear", autorange: !isFixed, ...range };
   // Over about a decade plotly.js would label every digit, and the labels would collide.
@@ -291,9 +330,8 @@ function barsOf(curves) {
 /** @type {(curves: PartCurve[], lines: Lines) => Figure["notes"] & {}} */
 function notesOn(curves, { parts, settings: { smooth } }) {
   const series = parts.flatMap((part) => part.series?.[0] ?? []);
-  const ranks = Math.max(
-    0,
-    ...series.filter(({ lines }) => lines[0]?.rank === null).map((each) => each.ranks),
+  const [fewest, ranks] = extent(
+    series.filter(({ lines }) => lines[0]?.rank === null).map((each) => each.ranks),
   );
   const partial = series.find(({ lines, ranks: all }) => lines.length > 1 && lines.length < all);
   const thinned = curves.filter(({ line }) => line.trend);
@@ -310,7 +348,7 @@ function notesOn(curves, { parts, settings: { smooth } }) {
       (parts.some((part) => part.isOfWholeGroup)
         ? "mean and range of each whole group, ticked or not"
         : "mean and range"),
-    ranks > 1 && `mean of ${count(ranks, "rank")}`,
+    ranks > 1 && `mean of ${fewest < ranks ? "up to " : ""}${count(ranks, "rank")}`,
     partial && `the ${partial.lines.length} most unusual of ${count(partial.ranks, "rank")}`,
     thinned.length > 0 &&
       `thinned from ${count(

@@ -93,14 +93,21 @@ export function workspaceChart(base) {
         (run) => change(base, { run }),
       );
     const isWide = spec.wide ?? spec.heat;
+    const hasOwn = [spec.x, spec.apart, spec.smooth, spec.log, spec.y, spec.trim].some(
+      (each) => each !== undefined,
+    );
     const aside = [
       runs && field("Run", runs),
       spec.span &&
         h("button.small", { onclick: () => change(base, { span: undefined }) }, "Reset zoom"),
-      iconButton("settings", `Settings of ${title}`, (event) => openEditor(event, base)),
-      iconButton("expand", `Enlarge ${title}`, () =>
-        change(base, { wide: !isWide === Boolean(spec.heat) ? undefined : !isWide }),
-      ),
+      iconButton("settings", `Settings of ${title}`, (event) => openEditor(event, base), {
+        class: hasOwn ? "own" : "",
+      }),
+      iconButton("expand", `Enlarge ${title}`, async ({ currentTarget }) => {
+        change(base, { wide: !isWide === Boolean(spec.heat) ? undefined : !isWide });
+        await updateAll();
+        currentTarget.closest(".card").scrollIntoView({ block: "nearest" });
+      }),
     ];
     return { title, aside, isWide };
   };
@@ -143,7 +150,8 @@ export function workspaceChart(base) {
     const figure = lineFigure(lines);
     drawnSpans.set(base.id, extent(figure.traces.flatMap((trace) => [trace.x[0], trace.x.at(-1)])));
     const notes = [
-      !all && "choose metrics in its settings",
+      !all &&
+        (current(base).pattern ? "no metric fits the pattern" : "choose metrics in its settings"),
       all > 0 && !lines.parts.length && "none of these runs has it",
       all > metrics.length &&
         `the first ${metrics.length} of ${count(all, "metric")}; a heat map shows all`,

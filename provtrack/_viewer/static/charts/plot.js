@@ -94,6 +94,9 @@ async function draw(host, figure) {
     element.querySelector(`.tracet${index}`)?.setAttribute("data-ids", JSON.stringify(ids ?? []));
   });
   if (isNew) listen(element);
+  // The box may be back at the size that was last observed, though the chart was drawn for another.
+  sizes.unobserve(element);
+  sizes.observe(element);
 }
 
 /** @param {Figure} figure */
@@ -155,7 +158,6 @@ function layoutOf(figure, element) {
 
 /** @param {Plot} element */
 function listen(element) {
-  sizes.observe(element);
   element.addEventListener("pointermove", (event) => hover(element, event));
   element.addEventListener("pointerleave", () => hover(element, null));
   element.addEventListener("pointerdown", (down) => {

@@ -1,6 +1,6 @@
 // The charts as the link holds them: the workspace's settings, and those of single charts.
 
-import { asJson, get, getJson, isRecord, push, set } from "../state.js";
+import { asJson, get, getInteger, getJson, isRecord, push, set } from "../state.js";
 
 /** @param {any} value */
 const isPair = (value) => Array.isArray(value) && value.length === 2;
@@ -32,7 +32,7 @@ const FIELDS = {
   y: (value) =>
     isPair(value) && value.every((/** @type {any} */ y) => y === null || Number.isFinite(y)),
   wide: isFlag,
-  mark: Number.isFinite,
+  trim: isFlag,
 };
 
 /** @type {Settings} */
@@ -41,6 +41,8 @@ export const PLAIN = {
   apart: false,
   smooth: 0,
   log: false,
+  trim: false,
+
   span: null,
   y: [null, null],
   mark: null,
@@ -116,7 +118,9 @@ export function settingsOf(spec) {
     log: spec.log ?? shared.log,
     span: spec.span ?? (axisText(x) === axisText(shared.x) ? shared.span : null),
     y: spec.y ?? [null, null],
-    mark: spec.mark ?? null,
+    trim: spec.trim ?? false,
+    // The step of a finding stays on its chart only until the reader leaves the view.
+    mark: get("marked") === spec.id ? getInteger("step") : null,
   };
 }
 
@@ -135,6 +139,13 @@ export function chartsWith(base, changes) {
 
 /** @type {(base: ChartSpec, changes: Partial<ChartSpec>) => void} */
 export function change(base, changes) {
+  // A setting that agrees with the workspace's follows it again.
+  const shared = workspace();
+  for (const name of /** @type {const} */ (["x", "apart", "smooth", "log"])) {
+    const agrees = JSON.stringify(changes[name]) === JSON.stringify(shared[name]);
+    if (agrees && !current(base).heat) changes[name] = undefined;
+  }
+
   ("span" in changes ? push : set)({ charts: chartsWith(base, changes) });
 }
 

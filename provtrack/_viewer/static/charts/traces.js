@@ -90,9 +90,9 @@ function bandTraces({ x, low, high }, colour, isDrawn) {
 
 /**
  * Crosses along the top, where a line is NaN or infinite.
- * @type {(curve: Curve) => PlotTrace[]}
+ * @type {(curve: Curve, color?: string) => PlotTrace[]}
  */
-export function nonFiniteTraces({ line, crosses, ids }) {
+export function nonFiniteTraces({ line, crosses, ids }, color = ALARM) {
   const { x, y } = crosses ?? line;
   /** @type {number[]} */
   const places = [];
@@ -102,7 +102,7 @@ export function nonFiniteTraces({ line, crosses, ids }) {
       i > 0 && !Number.isFinite(y[i - 1]) && x[i] - places[places.length - 1] < apart;
     if (!Number.isFinite(y[i]) && !isInAStretch) places.push(x[i]);
   }
-  return marks(places, CROSS_HEIGHT, { symbol: "x", size: 8, color: ALARM }, ids);
+  return marks(places, CROSS_HEIGHT, { symbol: "x", size: 8, color }, ids);
 }
 
 /**

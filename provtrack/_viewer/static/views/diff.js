@@ -156,7 +156,7 @@ function section(name, runs, diffs) {
   const title = capitalised(name);
   const short = abbreviator(
     runs.map((run) => run.label),
-    48,
+    runs.length > 4 ? 24 : 48,
   );
   /** @type {Column<Row>[]} */
   const columns = [
@@ -166,7 +166,7 @@ function section(name, runs, diffs) {
       cell: (row) => [longText(row.name), row.field && h("span.dim", {}, ` ${row.field}`)],
     },
     ...runs.map((run, index) => ({
-      title: short(run.label),
+      title: short(run.label) + (index === 0 && runs.length > 2 ? " (baseline)" : ""),
       icon: () => swatch(colourOf(run)),
       value: (/** @type {Row} */ row) => row.values[index],
       cell: (/** @type {Row} */ row) => cell(row, index, name === "metrics"),

@@ -41,7 +41,7 @@ const STATS = new Map([
 ]);
 /** The fields of evidence that have a picture or a sentence of their own. */
 const SHOWN_ELSEWHERE = new Set(
-  "attempt metric value samples checkpoint stacks collectives line waiting failure phases saved_s share".split(
+  "attempt metric value samples checkpoint stacks collectives line waiting failure exit_code phases saved_s share".split(
     " ",
   ),
 );
@@ -174,7 +174,12 @@ async function evidenceOf(run, first) {
       "div.toolbar.inline",
       {},
       bad?.links,
-      hasTimeline && h("a.button", { href: linkTo("ranks", { run }) }, "Open the ranks"),
+      hasTimeline &&
+        h(
+          "a.button",
+          { href: linkTo("ranks", { run, step: holds("timeline") ? finding.step : null }) },
+          "Open the ranks",
+        ),
       ("failure" in evidence || kind === "hang") &&
         h("a.button", { href: linkTo("log", { run }) }, "Open the log"),
     ),
@@ -245,12 +250,8 @@ async function badStep(run, { step, evidence: { metric: key, samples, checkpoint
   const metric = joined([await namesOf(run)]).all.find((each) => metricName(each) === key);
   if (!metric || step === null) return null;
   const left = (samples?.length ?? 0) - MAX_SAMPLES;
-  const charts = chartsWith(specOfMetric(metric), {
-    mark: step,
-    x: "step",
-    wide: true,
-    span: undefined,
-  });
+  const spec = specOfMetric(metric);
+  const charts = chartsWith(spec, { x: undefined, span: undefined });
   const inCharts = {
     runs: run,
     filter: null,
@@ -259,7 +260,10 @@ async function badStep(run, { step, evidence: { metric: key, samples, checkpoint
     group2: null,
     metric: null,
     zoom: null,
+    x: null,
     charts,
+    marked: spec.id,
+    step,
   };
   const at = checkpoint?.step == null ? "" : `, at step ${number(checkpoint.step)}`;
   return {
@@ -278,7 +282,7 @@ async function badStep(run, { step, evidence: { metric: key, samples, checkpoint
       ],
     ],
     links: [
-      h("a.button", { href: linkTo("charts", inCharts) }, "Open in Charts"),
+      h("a.button", { href: linkTo("charts", inCharts) }, "Chart this run alone"),
       samples &&
         h(
           "a.button",

@@ -54,7 +54,7 @@ async function aroundTicked() {
 }
 
 export function lineageView() {
-  /** @type {string | null | undefined} */
+  /** @type {string | undefined} */
   let centredOn;
   return live(h("div.lineage"), async (element) => {
     const found = (await walked()) ?? (await aroundTicked());
@@ -106,8 +106,11 @@ export function lineageView() {
       // A wide graph opens at its chosen box or its first, and then stays where the reader puts it.
       const box =
         element.querySelector(".node[aria-pressed=true]") ?? element.querySelector(".node");
-      if (centredOn !== root) box?.scrollIntoView({ block: "nearest", inline: "center" });
-      centredOn = root;
+      const place = `${root} ${get("node")}`;
+      const inline = centredOn?.startsWith(`${root} `) ? "nearest" : "center";
+      const isChosen = centredOn !== place && (chosen.length > 0 || inline === "center");
+      if (isChosen) box?.scrollIntoView({ block: "nearest", inline });
+      centredOn = place;
     };
   });
 }

@@ -43,6 +43,8 @@ export async function details({ nodes, chosen, traces, leftOut, root }) {
     const listed = chosen.length ? chosen : [...nodes.values()];
     const runs = listed.filter((node) => node.type === "run").length;
     const withGaps = listed.filter((node) => node.gaps.length).map((node) => node.name);
+    const mayLackUses = listed.some((node) => node.possible_runs?.length);
+
     const body = [
       back,
       !chosen.length &&
@@ -52,13 +54,18 @@ export async function details({ nodes, chosen, traces, leftOut, root }) {
           `${count(runs, "run")} and ${count(listed.length - runs, "file")}, linked by content. Click a box to trace it. A dashed arrow is a fork, or one of several saves of the same bytes.`,
         ),
       leftOut > 0 && h("p.dim", {}, `It leaves out ${count(leftOut, "ticked run")}.`),
-      cautionNotice(
-        withGaps.length
+      cautionNotice([
+        ...(withGaps.length
           ? [
               `It may be incomplete. See the gaps of: ${[...new Set(withGaps)].slice(0, 10).join(", ")}.`,
             ]
-          : [],
-      ),
+          : []),
+        ...(mayLackUses
+          ? [
+              "Runs whose inputs are incomplete may have used these files too. Click a run to see which.",
+            ]
+          : []),
+      ]),
       nodeList(chosen.length ? "In this stack" : "Runs and files", listed, choose),
     ];
     const title = chosen.length

@@ -3,7 +3,7 @@
 import { chartCard } from "../charts/card.js";
 import { histogramFigure } from "../charts/heat_map.js";
 import { bisect } from "../charts/hover.js";
-import { rule } from "../charts/traces.js";
+import { rule, variant } from "../charts/traces.js";
 import { colour, colourOf } from "../colours.js";
 import { h } from "../dom.js";
 import { count, metricName, number } from "../format.js";
@@ -230,7 +230,8 @@ function frameCard(run, series) {
       const isCompared = get("compare") !== null;
       const figures = runs.map(async ({ row, step, count: n, load }) => {
         const frames = await load();
-        const who = isCompared && h("b", {}, swatch(colourOf(row)), breakable(short(row.label)));
+        const who = () =>
+          isCompared && h("b", {}, swatch(colourOf(row)), breakable(short(row.label)));
         if (!frames.length) {
           const text =
             wanted === null
@@ -240,21 +241,22 @@ function frameCard(run, series) {
             "figure",
             {},
             h("div.frame", {}, h("p.problem", {}, text)),
-            h("figcaption", {}, who),
+            h("figcaption", {}, who()),
           );
         }
         return frames.map((frame, index) => {
           const words = [
             describeStep(step, wanted),
             (frame.rank > 0 || n > 1) && `rank ${frame.rank}`,
-            n > 1 && `${index + 1} of ${n}`,
+            (n > frames.length || new Set(frames.map(({ rank }) => rank)).size < n) &&
+              `${index + 1} of ${n}`,
           ];
           const content = series.kind === "image" ? image(frame, name) : text(frame);
           return h(
             "figure",
             {},
             h("div.frame", {}, content),
-            h("figcaption", {}, who, words.filter(Boolean).join(" · ")),
+            h("figcaption", {}, who(), words.filter(Boolean).join(" · ")),
           );
         });
       });
@@ -290,7 +292,10 @@ function text({ text: start, length }) {
 
 /** @type {(run: string, series: Series) => HTMLElement} */
 function mapCard(run, series) {
-  const head = () => ({ title: `${metricName(series.metric)} over steps` });
+  const head = () => ({
+    title: `${metricName(series.metric)} over steps`,
+    aside: get("compare") !== null && "of the open run",
+  });
   const load = async () => ({
     map: await request("histogram_map", { run, metric: series.metric }),
     step: stepOf(series),
@@ -320,7 +325,8 @@ function histogramCard(run, series) {
           describeStep(frame.step, wanted),
           n > 1 && `rank ${frame.rank}`,
         ];
-        const own = runs.length === 1 && n > 1 ? colour(index) : colourOf(row);
+        const own =
+          runs.length === 1 && n > 1 ? colour(index) : variant(colourOf(row), 4 * index).colour;
         return { frame, run: row.label, label: words.filter(Boolean).join(" · "), colour: own };
       }),
     );
@@ -342,6 +348,7 @@ function histogramCard(run, series) {
     legend: bars,
     notes: [
       lacking.length > 0 && `none at or before step ${number(wanted)} in ${lacking.join(", ")}`,
+      ...bars.map(({ frame, label }) => !frame.count.some(Boolean) && `no finite value: ${label}`),
     ],
     hover({ x }) {
       const rows = bars.flatMap(({ frame: { left, right, count: counts }, label, colour: own }) => {

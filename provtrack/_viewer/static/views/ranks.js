@@ -6,8 +6,8 @@ import { h } from "../dom.js";
 import { count, duration, number, percent } from "../format.js";
 import { isNearScreen, live, updateAll } from "../live.js";
 import { couldNotTell, nothingFound } from "../notices.js";
-import { holds, request } from "../source.js";
-import { getInteger, set } from "../state.js";
+import { holds, isReport, request } from "../source.js";
+import { getInteger, linkTo, set } from "../state.js";
 import { longText, tableCard } from "../table.js";
 import { empty, field, iconButton, meter, numberBox, swatch } from "../widgets.js";
 import { machines } from "./ranks_machines.js";
@@ -58,7 +58,23 @@ export function ranksView(run) {
       }),
     ];
   });
-  return [verdict, phases, machines(run, load)];
+  // The phases have only the steps that ended, so they show nothing of a hang.
+  const hang = live(h("div.stack"), async () => {
+    await slowRanks();
+    const errors = await request("errors", isReport ? {} : { runs: [run] });
+    if (!errors[run]?.includes("hang")) return null;
+    const link = h(
+      "a.action",
+      { href: linkTo("overview", { run }) },
+      "See which rank is stuck, and where.",
+    );
+    return h(
+      "section.callout.bad",
+      { "aria-label": "Hang" },
+      h("p", {}, h("b", {}, "This run has a hang. "), link),
+    );
+  });
+  return [hang, verdict, phases, machines(run, load)];
 }
 
 /** @type {(run: string, slow: number[]) => Promise<Child>} */
@@ -96,7 +112,7 @@ function stragglerNotice({ rows, ranks, why_not: whyNot }) {
       "p",
       {},
       `It adds ${duration(row.excess_s)} to a call that takes its peers ${duration(row.peer_s)}, in ${number(row.slow_calls)} of ${count(row.calls, "call")}. `,
-      `That cost ${duration(row.cost_s)}, or ${percent(row.share)} of the training time.`,
+      `That cost ${duration(row.cost_s)}, or ${percent(row.share)} of the time in steps.`,
     ),
   ];
   return h(

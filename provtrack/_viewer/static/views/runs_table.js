@@ -19,7 +19,15 @@ import { fold, groupsBy, isFolded, scene, sortOrder, tick, tickAll, tickedTest }
 import { isReport, request } from "../source.js";
 import { getJson, linkTo } from "../state.js";
 import { sortingHead } from "../table.js";
-import { breakable, checkbox, iconButton, paged, runLink, status } from "../widgets.js";
+import {
+  breakable,
+  checkbox,
+  checkboxOfAll,
+  iconButton,
+  paged,
+  runLink,
+  status,
+} from "../widgets.js";
 
 const DEFAULT_METRICS = 3;
 const DEFAULT_PARAMS = 4;
@@ -99,10 +107,7 @@ export function runsTable() {
   /** @type {Map<string, {errors: string[], gaps: number}>} They take longer, and so come later. */
   const flags = new Map();
   return live(h("section.card.runs.picking", { "aria-label": "Runs" }), async () => {
-    const [table, { matching, passing, ticked, by, error }] = await Promise.all([
-      fullCatalog(),
-      scene(),
-    ]);
+    const [table, { matching, passing, by, error }] = await Promise.all([fullCatalog(), scene()]);
     if (error) return h("p.problem", { role: "alert" }, withCode(error));
     const keys = columnsOf(table, matching);
     const all = await entriesOf(by, passing, keys);
@@ -158,15 +163,7 @@ export function runsTable() {
             h(
               "tr",
               {},
-              h(
-                "th.pick",
-                {},
-                checkbox(
-                  "Select all",
-                  passing.length > 0 && ticked.length === passing.length,
-                  tickAll,
-                ),
-              ),
+              h("th.pick", {}, checkboxOfAll("Select all", passing.map(isTicked), tickAll)),
               sortingHead("sort", "name", "name"),
               columns.map((column) => column.head()),
             ),
@@ -274,11 +271,12 @@ function columnOf(table, key, passing, shown, isFirst) {
       /** @param {Num | null} value */
       const show = (value) =>
         key === "duration_s" ? duration(Number(value)) : number(value, digits);
-      const title = `Mean of ${count(n, "run")}, from ${show(min)} to ${show(max)}`;
+      const title = `Mean ± standard deviation of ${count(n, "run")}, ticked or not, from ${show(min)} to ${show(max)}`;
       const isMixed = isMetric(key) && kindOfFigures(table, rows, key) === "mixed";
       const remarks = [
         n < response.runs.length && `of ${n}`,
         isMixed && "best and last mixed",
+        Number.isNaN(Number(mean)) && "a run has NaN",
       ].filter(Boolean);
       return [
         h(
@@ -309,7 +307,7 @@ function groupLine(group, indent, columns) {
     h(
       "td.pick",
       {},
-      checkbox(`Select ${label}`, rows.every(tickedTest()), (isOn) => tick(ids, isOn), colour),
+      checkboxOfAll(`Select ${label}`, rows.map(tickedTest()), (isOn) => tick(ids, isOn), colour),
     ),
     h(
       "td.label",

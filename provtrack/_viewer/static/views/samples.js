@@ -159,7 +159,8 @@ async function batchCard(run, choice) {
       value: (at) => ids[at],
       cell: (at) => [
         sampleButton(run, choice, ids[at]),
-        worst.has(String(ids[at])) && h("span.tag", {}, `top ${worst.size}`),
+        worst.has(String(ids[at])) &&
+          h("span.tag", { title: "It is among the outliers" }, `top ${worst.size}`),
       ],
       class: "main",
     },
@@ -230,12 +231,15 @@ async function outliersCard(run, choice) {
     ...(hasNonFinite ? [figure("not finite", "non_finite")] : []),
   ];
   const aside = isMeasured ? "by their own values" : "estimated from batches";
+  const twins =
+    "Twins are the other samples that were in just the same batches, and so cannot be told apart from it.";
   return [
     cautionNotice(cautions, null, "Cautions"),
     tableCard("Outliers", "outliers", columns, rows, {
       aside,
       isCurrent: (row) => String(row.sample) === sample,
     }),
+    !isMeasured && h("p.hint", {}, twins),
   ];
 }
 

@@ -93,7 +93,13 @@ async function about(run, row) {
         ["Size", sizeOf(row)],
         ["SHA-256", sha256 ? h("code", {}, sha256) : "It has no digest."],
         ["Was at", path && h("code", {}, breakable(path))],
-        ["Fetch it", sha256 && !row.pruned && h("code", {}, command.map(shellWord).join(" "))],
+        [
+          "Fetch it",
+          role === "output" &&
+            sha256 &&
+            !row.pruned &&
+            h("code", {}, command.map(shellWord).join(" ")),
+        ],
         ...metadata,
       ]),
     ),

@@ -197,7 +197,11 @@ async function parallelCoordinates(card) {
       ({ key, x, placeOf }) => `${x.toFixed(1)} ${yOf(placeOf(table.cell(row, key))).toFixed(1)}`,
     );
     const d = `M${points.join("L")}`;
-    return svg("a", ofRun(row, keys), svg("path.reach", { d }), svg("path.run", { d }));
+    const lacksOne = axes.some(
+      ({ key, placeOf }) => !isParam(key) && placeOf(table.cell(row, key)) < 0,
+    );
+    const line = svg("path.run", { d, class: lacksOne ? "apart" : "" });
+    return svg("a", ofRun(row, keys), svg("path.reach", { d }), line);
   };
   /** @param {typeof axes[number]} axis */
   const axis = ({ key, x, ticks, rangeOf, placesOf, isLog }) => {
@@ -224,7 +228,11 @@ async function parallelCoordinates(card) {
       label([kind, isLog && "log"].filter(Boolean).join(", "), undefined, { x, y: 32 }),
       low >= high && svg("rect.brush", between([x - 8, high - 3], [x + 8, low + 3])),
       ticks.map((tick) =>
-        label(tick.text, tick.title, { x, y: yOf(tick.place) - 5, class: "tick" }),
+        label(tick.text, tick.title, {
+          x,
+          y: yOf(tick.place) - 5,
+          class: tick.place < 0 ? "tick apart" : "tick",
+        }),
       ),
       svg("rect.handle", {
         ...between([x - 14, top - 18], [x + 14, HEIGHT_PX - 4]),
@@ -302,7 +310,7 @@ async function scatter(card) {
     { width, height: HEIGHT_PX },
     ys.ticks.map(({ place, text, title }) => [
       svg("path.rule", { d: `M80 ${yOf(place)}H${right + 12}` }),
-      label(text, title, { x: 74, y: yOf(place) + 4, class: "end" }),
+      label(text, title, { x: 74, y: yOf(place) + 4, class: place < 0 ? "end apart" : "end" }),
     ]),
     xTicks.map(({ place, text, title }) =>
       label(text, title, { x: xOf(place), y: HEIGHT_PX - 28 }),
@@ -321,7 +329,11 @@ async function scatter(card) {
       return svg(
         "a",
         ofRun(row, [...new Set([xKey, yKey])]),
-        svg("circle", { ...at, r: rows.length > 200 ? 3 : 5 }),
+        svg("circle", {
+          ...at,
+          class: at.cy > bottom || at.cx < left ? "apart" : "",
+          r: rows.length > 200 ? 3 : 5,
+        }),
       );
     }),
   );

@@ -87,7 +87,8 @@ export async function timelineCard(run, asked, blamed, controlsOf) {
   const names = [...new Set(lanes.flatMap((lane) => lane.bars.map(([name]) => name)))];
   const notes = [
     `${duration(length)} in all`,
-    asked.step == null && `step ${number(window.step)} took longest, of those after the first few`,
+    asked.step == null &&
+      `on rank ${asked.ranks?.[0] ?? lanes[0]?.rank}, step ${number(window.step)} took longest, of those after the first few`,
     !isNumbered && "steps are counted from 0, as the script gave no numbers",
     lanes.length < window.ranks && `${lanes.length} of ${count(window.ranks, "rank")}`,
     window.attempt > 1 && `attempt ${window.attempt}`,
@@ -124,7 +125,7 @@ export function wallTimeCard(goodput) {
     .map(([key, name], index) => ({
       name,
       seconds: goodput.parts[key],
-      colour: key === "other" ? ENCLOSING : colour([2, 4, 1, 5, 7, 3, 10][index]),
+      colour: key === "other" ? ENCLOSING : colour([11, 17, 8, 13, 14, 12, 10][index]),
     }))
     .filter(({ seconds }) => seconds > 0);
   const rates = [
