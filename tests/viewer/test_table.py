@@ -187,7 +187,12 @@ def test_several_runs_show_only_what_differs_and_the_digits_that_do(store, serve
             run.log({"tokens": tokens})
     viewer = serve(store)
     viewer.open("diff")
-    assert viewer.card("Params").locator("th").all_text_contents() == ["what", "a (baseline)", "c", "b"]
+    assert viewer.card("Params").locator("th").all_text_contents() == [
+        "what",
+        "a (baseline)",
+        "c",
+        "b",
+    ]
     assert viewer.rows(viewer.card("Params")) == [
         ["seed", "0", "1", "0"],
         ["extra", "absent", "absent", "true"],
