@@ -1,4 +1,7 @@
-"""Every release must read these stores. They are never regenerated or edited."""
+"""Every release must read these stores. They are never regenerated or edited.
+
+`format-2` has the runs of `format-1`, with some of their writers packed.
+"""
 
 import math
 import shutil
@@ -12,10 +15,14 @@ from provtrack._storage import liveness
 from tests.support import column, rows
 
 
+@pytest.fixture(params=["format-1", "format-2"])
+def source(request):
+    return Path(__file__).with_name(request.param)
+
+
 @pytest.fixture(params=["as written", "without derived files", "compacted", "synced"])
-def format_1(request, store, monkeypatch):
+def released(request, source, store, monkeypatch):
     monkeypatch.setattr(liveness, "HEARTBEAT_TIMEOUT_S", -math.inf)  # whatever this clock says
-    source = Path(__file__).with_name("format-1")
     if request.param == "synced":
         assert main(["sync", str(store), "--store", str(source)]) == 0
     else:
@@ -23,13 +30,13 @@ def format_1(request, store, monkeypatch):
     if request.param == "compacted":
         assert main(["compact"]) == 0
     if request.param == "without derived files":
-        for path in store.glob("runs/*/*.json"):
+        for path in [*store.glob("runs/*/run.json"), *store.glob("runs/*/provenance.json")]:
             path.unlink()
     return provtrack.open_store()
 
 
-def test_a_resumed_run_of_format_1_reads_whole(format_1):
-    view = format_1.run("resumed")
+def test_a_resumed_run_reads_whole(released):
+    view = released.run("resumed")
     assert (view.status, view.attempts, view.ranks, view.tags) == ("finished", 2, 2, ["a", "b"])
     assert view.params == {"lr": 0.1 / 3, "optim.betas": [0.9, math.inf], "caf\udce9": None}
     assert column(view.metrics("loss", reduce="mean")) == [10.5, 9.5, 8.75, 7.75, 6.75]
@@ -48,8 +55,8 @@ def test_a_resumed_run_of_format_1_reads_whole(format_1):
     assert view.describe()["damage"] == []
 
 
-def test_a_killed_run_of_format_1_reads_whole(format_1):
-    view = format_1.run("killed")
+def test_a_killed_run_reads_whole(released):
+    view = released.run("killed")
     assert (view.status, view.describe()["damage"]) == ("crashed", [])
     assert rows(view.metrics("loss"), "rank", "value") == [
         (rank, 10 - step + rank) for rank in (0, 1) for step in range(3)
