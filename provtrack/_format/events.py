@@ -471,7 +471,7 @@ class End(Event):
     oom_kills: int | None = Field(
         default=None, description="How many processes of its cgroup ran out of memory meanwhile."
     )
-    torch_seed: int | None = Field(default=None, description="If it was set after the start.")
+    seeds: dict[str, int] = Field(default={}, description="Torch's, if it is not as at the start.")
 
 
 AnyEvent = Annotated[

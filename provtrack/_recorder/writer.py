@@ -213,8 +213,8 @@ class Writer:
         flusher.close_journal(wait_s, make_room=self._remove_heartbeat)
         duration_s, oom_kills = time.monotonic() - self._started, self._oom_kills.since_start()
         seed = torch_seed()
-        seed = None if seed == self.start.seeds.get("torch") else seed
-        end = End(duration_s=duration_s, oom_kills=oom_kills, torch_seed=seed, **outcome._asdict())
+        seeds = {} if seed is None or seed == self.start.seeds.get("torch") else {"torch": seed}
+        end = End(duration_s=duration_s, oom_kills=oom_kills, seeds=seeds, **outcome._asdict())
         # Marked only once it is queued: on SIGTERM a second caller goes on to kill the process.
         if not self._has_queued_end:
             flusher.add_event(end)

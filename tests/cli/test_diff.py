@@ -208,12 +208,12 @@ def test_a_terminal_gets_digests_as_short_as_still_differ_and_a_pipe_gets_them_w
 def test_a_seed_that_is_set_after_the_start_is_the_runs_own():
     torch = pytest.importorskip("torch")
     torch.manual_seed(7)
-    for seed in (0, 1):
-        with provtrack.start_run(run_id=f"r{seed}", system_interval=None):
+    for number, seed in enumerate((0, 2**64 - 1)):  # An unseeded torch often has one past 2**63.
+        with provtrack.start_run(run_id=f"r{number}", system_interval=None):
             torch.manual_seed(seed)
     store = provtrack.open_store()
     rows = [row for row in store.diff("r0", "r1").to_pylist() if row["name"] == "torch"]
     assert {(row["field"], row["a"], row["b"]) for row in rows} == {
-        (None, "0", "1"),
+        (None, "0", str(2**64 - 1)),
         ("before start_run", "7", "0"),
     }

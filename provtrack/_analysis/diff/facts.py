@@ -56,10 +56,10 @@ def seeds(attempt: Attempt) -> Facts:
         found: Facts = {
             (name, None): seed for name, seed in (rank.start.seeds if rank.start else {}).items()
         }
-        if rank.end and rank.end.torch_seed is not None:
-            if ("torch", None) in found:
-                found["torch", "before start_run"] = found["torch", None]
-            found["torch", None] = rank.end.torch_seed
+        for name, seed in (rank.end.seeds if rank.end else {}).items():
+            if (name, None) in found:
+                found[name, "before start_run"] = found[name, None]
+            found[name, None] = seed
         for (name, when), seed in found.items():
             if facts.setdefault((name, when), seed) != seed:
                 facts[name, f"rank {rank.id.rank}{f' {when}' if when else ''}"] = seed
