@@ -1,4 +1,5 @@
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -200,7 +201,7 @@ def test_the_errors_of_many_runs_are_kept_until_a_run_changes(cli, store, monkey
 
     def are_all_kept():
         """A run that has only just ended is not kept, and a few more are not worth a rewrite."""
-        (store / "cache/errors").unlink(missing_ok=True)
+        shutil.rmtree(store / "cache", ignore_errors=True)
         cli("runs")
         return len(run_errors._INDEX.load(StorePaths(store))) == 40
 
