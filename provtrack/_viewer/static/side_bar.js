@@ -33,12 +33,19 @@ export function sideBar(placeOf) {
 
 /** @type {Api["errors"]} */
 let errors = {};
+let latestLoad = 0;
+const ERRORS_DELAY_MS = 200;
 
 /**
- * The list is drawn without them at first, since they may take a while.
+ * They may take a while, so the list is drawn without them, and they wait until the view is drawn.
  * @param {string[]} runs
  */
 async function loadErrors(runs) {
+  const thisLoad = ++latestLoad;
+  do await new Promise((wake) => setTimeout(wake, ERRORS_DELAY_MS));
+  while (thisLoad === latestLoad && document.querySelector("main [aria-busy]"));
+  if (thisLoad !== latestLoad) return;
+
   const found = await request("errors", isReport ? {} : { runs: runs.toSorted() }).catch(
     () => errors,
   );
