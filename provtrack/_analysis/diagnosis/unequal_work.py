@@ -33,6 +33,7 @@ def detect(facts: Facts) -> Iterator[RunFinding | NotChecked]:
         workload = max(facts.workloads, key=lambda each: each.training_s)
         findings += [*_heavy_stage(facts, workload), *_uneven_batches(facts, workload, collections)]
     yield from (finding for finding in findings if finding.evidence["saved_s"] >= MIN_SAVED_S)
+    # Only the finding of a straggler has phases.
     slight = [
         f for f in findings if f.evidence.get("phases") and f.evidence["saved_s"] < MIN_SAVED_S
     ]

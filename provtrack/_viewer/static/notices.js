@@ -61,3 +61,9 @@ export function cautionNotice(lines, title = null, label = "Gaps") {
     )
   );
 }
+
+/**
+ * The kinds of each run's error-level findings. A report has one answer, for all of its runs.
+ * @param {string[]} runs
+ */
+export const errorsOf = (runs) => request("errors", isReport ? {} : { runs: runs.toSorted() });

@@ -86,7 +86,7 @@ async function idsOf(table, within) {
 }
 
 /** @type {(range: ValueRange, value: any) => boolean} */
-export function isMarked({ min = -Infinity, max = Infinity, values }, value) {
+function isMarked({ min = -Infinity, max = Infinity, values }, value) {
   if (values) return values.some((each) => JSON.stringify(each) === JSON.stringify(value));
   const isNumber = typeof value === "number" || /^-?Infinity$/.test(value);
   return isNumber && min <= Number(value) && Number(value) <= max;

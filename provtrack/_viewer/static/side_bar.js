@@ -5,10 +5,11 @@ import { h } from "./dom.js";
 import { number } from "./format.js";
 import { live, update, withCode } from "./live.js";
 import { abbreviator } from "./names.js";
+import { errorsOf } from "./notices.js";
 import { pickedBy } from "./picking.js";
 import { filterBox, groupMenus, rangeChips } from "./run_controls.js";
 import { fold, groupsBy, isFolded, scene, tick, tickAll, tickedTest } from "./scene.js";
-import { isReport, request } from "./source.js";
+
 import { get } from "./state.js";
 import { breakable, checkbox, checkboxOfAll, iconButton, paged, runLink } from "./widgets.js";
 
@@ -46,9 +47,7 @@ async function loadErrors(runs) {
   while (thisLoad === latestLoad && document.querySelector("main [aria-busy]"));
   if (thisLoad !== latestLoad) return;
 
-  const found = await request("errors", isReport ? {} : { runs: runs.toSorted() }).catch(
-    () => errors,
-  );
+  const found = await errorsOf(runs).catch(() => errors);
   if (JSON.stringify(found) === JSON.stringify(errors)) return;
   errors = found;
   const element = document.querySelector(".side > .list");

@@ -1,7 +1,7 @@
 // Requests data from the server, or from the report that this page is.
 
 export const isReport = document.getElementById("answers") !== null;
-export const NOT_IN_REPORT = "The report had no room for this. `provtrack ui` has it.";
+const NOT_IN_REPORT = "The report had no room for this. `provtrack ui` has it.";
 
 /** @typedef {Record<string, any>} Parameters */
 

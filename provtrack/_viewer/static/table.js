@@ -149,3 +149,17 @@ export function longText(text, maxLength = MAX_CHARACTERS) {
   if (text.length <= maxLength) return breakable(text);
   return h("span", { title: cutInTheMiddle(text, 4000) }, cutInTheMiddle(text, maxLength));
 }
+
+/**
+ * A column of measured figures, which a search passes over.
+ * @type {(title: string, key: string, show: (value: any) => string) => Column<Record<string, any>>}
+ */
+export function figureColumn(title, key, show) {
+  return {
+    title,
+    value: (row) => row[key],
+    cell: (row) => show(row[key]),
+    kind: "plain",
+    class: "number",
+  };
+}

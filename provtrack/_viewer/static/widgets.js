@@ -136,6 +136,7 @@ export function checkbox(label, isOn, onToggle, colour = "var(--accent)") {
 export function checkboxOfAll(label, ticks, onToggle, colour) {
   const [some, all] = [ticks.includes(true), !ticks.includes(false)];
   const box = checkbox(label, some && all, onToggle, colour);
+  // `patch` knows an element by its first class, so that one must not change with the ticks.
   box.classList.add("of-all", ...(some && !all ? ["partly"] : []));
   return box;
 }

@@ -9,7 +9,7 @@ const isText = (value) => typeof value === "string";
 /** @param {any} value */
 const isFlag = (value) => typeof value === "boolean";
 /** @param {any} value */
-export const isMetricPair = (value) =>
+const isMetricPair = (value) =>
   isPair(value) && isText(value[0]) && (value[1] === null || isText(value[1]));
 /** @param {any} value */
 const isSpan = (value) => isPair(value) && value.every(Number.isFinite) && value[0] < value[1];

@@ -5,10 +5,10 @@ import { ALARM } from "../charts/traces.js";
 import { h } from "../dom.js";
 import { count, duration, number, percent } from "../format.js";
 import { isNearScreen, live, updateAll } from "../live.js";
-import { couldNotTell, nothingFound } from "../notices.js";
-import { holds, isReport, request } from "../source.js";
+import { couldNotTell, errorsOf, nothingFound } from "../notices.js";
+import { holds, request } from "../source.js";
 import { getInteger, linkTo, set } from "../state.js";
-import { longText, tableCard } from "../table.js";
+import { figureColumn, longText, tableCard } from "../table.js";
 import { empty, field, iconButton, meter, numberBox, swatch } from "../widgets.js";
 import { machines } from "./ranks_machines.js";
 import { phaseColours, timelineCard } from "./timeline.js";
@@ -61,7 +61,7 @@ export function ranksView(run) {
   // The phases have only the steps that ended, so they show nothing of a hang.
   const hang = live(h("div.stack"), async () => {
     await slowRanks();
-    const errors = await request("errors", isReport ? {} : { runs: [run] });
+    const errors = await errorsOf([run]);
     if (!errors[run]?.includes("hang")) return null;
     const link = h(
       "a.action",
@@ -229,14 +229,6 @@ function byRank({ timing: { ranks, phases, clock, estimated }, stragglers }) {
  * @param {Api["phases"]} timing
  */
 function phaseTable({ phases, estimated }) {
-  /** @type {(title: string, key: "mean_s" | "p50_s" | "p95_s") => Column<ShownPhase>} */
-  const time = (title, key) => ({
-    title,
-    value: (row) => row[key],
-    cell: (row) => duration(row[key]),
-    kind: "plain",
-    class: "number",
-  });
   /** @type {Column<ShownPhase>[]} */
   const columns = [
     {
@@ -253,9 +245,9 @@ function phaseTable({ phases, estimated }) {
       class: "short",
     },
     { title: "calls", value: (row) => row.calls, kind: "number" },
-    time("mean", "mean_s"),
-    time("p50", "p50_s"),
-    time("p95", "p95_s"),
+    figureColumn("mean", "mean_s", duration),
+    figureColumn("p50", "p50_s", duration),
+    figureColumn("p95", "p95_s", duration),
   ];
   const aside = `for each step, or for each call if it has no share${estimated ? " (estimated)" : ""}`;
   return tableCard("Phases", "phases", columns, named(phases), { aside });

@@ -13,10 +13,9 @@ import { h } from "../dom.js";
 import { compare, count, digitsToTellApart, duration, exact, moment, number } from "../format.js";
 import { live, withCode } from "../live.js";
 import { abbreviator, cutInTheMiddle } from "../names.js";
-import { gapsOf } from "../notices.js";
+import { errorsOf, gapsOf } from "../notices.js";
 import { pickedBy } from "../picking.js";
 import { fold, groupsBy, isFolded, scene, sortOrder, tick, tickAll, tickedTest } from "../scene.js";
-import { isReport, request } from "../source.js";
 import { getJson, linkTo } from "../state.js";
 import { sortingHead } from "../table.js";
 import {
@@ -198,8 +197,7 @@ export function runsTable() {
 
 /** @type {(runs: string[], flags: Map<string, {errors: string[], gaps: number}>) => Promise<void>} */
 async function readFlags(runs, flags) {
-  const asked = isReport ? {} : { runs: runs.toSorted() };
-  const [errors, gaps] = await Promise.all([request("errors", asked), gapsOf(runs)]);
+  const [errors, gaps] = await Promise.all([errorsOf(runs), gapsOf(runs)]);
   runs.forEach((run, index) =>
     flags.set(run, { errors: errors[run] ?? [], gaps: gaps[index].length }),
   );

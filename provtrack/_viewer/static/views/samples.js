@@ -12,7 +12,7 @@ import { live } from "../live.js";
 import { cautionNotice, couldNotTell, nothingFound } from "../notices.js";
 import { holds, request } from "../source.js";
 import { get, getInteger, set } from "../state.js";
-import { longText, tableCard } from "../table.js";
+import { figureColumn, longText, tableCard } from "../table.js";
 import { card, empty, field, menu, meter, numberBox, pressable, select } from "../widgets.js";
 
 const CALL = 'run.log_samples(ids, {"loss": losses}, step=step, context="train")';
@@ -203,14 +203,6 @@ async function outliersCard(run, choice) {
   const max = greatest(rows.map((row) => row.score));
   const hasNonFinite = rows.some((row) => row.non_finite);
   const isMeasured = rows[0].method === "sample-loss";
-  /** @type {(title: string, key: string) => Column<Record<string, any>>} */
-  const figure = (title, key) => ({
-    title,
-    value: (row) => row[key],
-    cell: (row) => number(row[key]),
-    kind: "plain",
-    class: "number",
-  });
   /** @type {Column<Record<string, any>>[]} */
   const columns = [
     {
@@ -220,15 +212,15 @@ async function outliersCard(run, choice) {
       class: "main",
     },
     hasNonFinite
-      ? figure("score", "score")
+      ? figureColumn("score", "score", number)
       : {
-          ...figure("score", "score"),
+          ...figureColumn("score", "score", number),
           cell: (row) => [meter(row.score / max, colour(3)), number(row.score)],
           class: "short",
         },
-    isMeasured ? figure("mean", "mean_loss") : figure("twins", "twins"),
-    figure("visits", "visits"),
-    ...(hasNonFinite ? [figure("not finite", "non_finite")] : []),
+    isMeasured ? figureColumn("mean", "mean_loss", number) : figureColumn("twins", "twins", number),
+    figureColumn("visits", "visits", number),
+    ...(hasNonFinite ? [figureColumn("not finite", "non_finite", number)] : []),
   ];
   const aside = isMeasured ? "by their own values" : "estimated from batches";
   const twins =
